@@ -1,0 +1,18 @@
+// The one interface over the public headers. Each language adds its typemaps, and nothing per operation.
+%module native
+
+%{
+#include "serrate/serrate.h"
+%}
+
+#if defined(SWIGPYTHON)
+%include "python/typemaps.i"
+#elif defined(SWIGJAVA)
+%include "java/typemaps.i"
+#elif defined(SWIGGO)
+%include "go/typemaps.i"
+#endif
+
+%include "serrate/core.h"
+%include "serrate/memory.h"
+%include "serrate/attention.h"

@@ -1,0 +1,40 @@
+# libserrate: every source under src/ but the command.
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_path(SERRATE_FMT_INCLUDE fmt/core.h REQUIRED)
+find_path(SERRATE_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/api/*.cpp src/core/*.cpp src/cpu/*.cpp src/ops/*.cpp)
+if(SERRATE_WITH_CUDA)
+  file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cu src/cuda/*.cpp)
+  serrate_set_cuda_architectures(${cuda_sources})
+  list(PREPEND sources ${cuda_sources})
+endif()
+
+# What it takes to compile against the library's inside; tests of index logic use it too.
+add_library(serrate_internal INTERFACE)
+target_include_directories(serrate_internal INTERFACE src include)
+target_include_directories(serrate_internal SYSTEM INTERFACE ${SERRATE_FMT_INCLUDE} ${SERRATE_HIGHWAY_INCLUDE})
+target_compile_definitions(serrate_internal INTERFACE FMT_HEADER_ONLY)
+target_compile_options(serrate_internal INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wshadow>)
+
+add_library(serrate SHARED ${sources})
+add_library(serrate::serrate ALIAS serrate)
+target_include_directories(serrate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(serrate PRIVATE $<BUILD_INTERFACE:serrate_internal> $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
+if(SERRATE_WITH_CUDA)
+  target_link_libraries(serrate PRIVATE $<BUILD_INTERFACE:serrate_cudart>)
+endif()
+target_compile_definitions(serrate PRIVATE SERRATE_WITH_CUDA=$<BOOL:${SERRATE_WITH_CUDA}>
+                           $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<OR:$<CONFIG:Debug>,$<BOOL:${SERRATE_TRAP_HANGS}>>>:SERRATE_TRAP_HANGS>)
+# nodelete: OpenMP's idle threads and CUDA's exit handlers outlive a dlclose.
+target_link_options(serrate PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--no-undefined
+                    LINKER:-z,nodelete)
+set_target_properties(serrate PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINKER_LANGUAGE CXX
+  CXX_VISIBILITY_PRESET hidden
+  CUDA_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON
+  LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)

@@ -1,0 +1,10 @@
+/** serrate: transformer and recommender kernels for batches of unequal length.
+ *  This header includes every family. All of them are C99 and need no CUDA header. */
+#ifndef SERRATE_SERRATE_H
+#define SERRATE_SERRATE_H
+
+#include "serrate/attention.h"
+#include "serrate/core.h"
+#include "serrate/memory.h"
+
+#endif

@@ -1,0 +1,149 @@
+// A validated attention call, and the index logic that every back end shares.
+#pragma once
+
+#include <cstdint>
+
+#include "core/dtype.hpp"
+#include "core/offsets.hpp"
+
+namespace serrate {
+
+inline constexpr int64_t kAttentionTag = tag("attn");
+inline constexpr int64_t kPaddedAttentionTag = tag("pad_attn");
+inline constexpr int64_t kBadQueryOffset = tag("q_offset");
+inline constexpr int64_t kBadKeyOffset = tag("k_offset");
+inline constexpr int64_t kBadQueryLength = tag("q_length");
+inline constexpr int64_t kBadKeyLength = tag("k_length");
+inline constexpr int64_t kSequenceTooLong = tag("too_long");
+inline constexpr int64_t kBiasTooFewRows = tag("bias_row");
+inline constexpr int64_t kBiasTooFewColumns = tag("bias_col");
+inline constexpr int64_t kBlocksTooFew = tag("blocks");
+
+inline constexpr int kMaxHeadDim = 256;
+// Sums of a position, a length and a window then fit in 32 bits.
+inline constexpr int32_t kMaxSequenceLength = 1 << 29;
+inline constexpr int32_t kNoWindow = 1 << 30;
+
+// q, k, v, out or lse. Strides are in elements; a packed tensor's batch stride is 0.
+struct HeadRows {
+  void* data = nullptr;
+  int64_t batch_stride = 0;
+  int64_t row_stride = 0;
+  int64_t head_stride = 0;
+
+  // `row` includes the sequence's first row.
+  SERRATE_HOST_DEVICE int64_t offset(int64_t batch, int64_t row, int64_t head) const {
+    return batch * batch_stride + row * row_stride + head * head_stride;
+  }
+};
+
+// How the query side or the key side is divided into sequences.
+struct AttentionSide {
+  IndexArray offsets;  // Absent when padded, and for a packed tensor that is one sequence.
+  IndexArray lengths;  // Absent when every sequence fills its slot.
+  int64_t rows = 0;    // Of the whole tensor if packed, else of one entry.
+  bool is_packed = false;
+};
+
+// An array that is added to the scores. An axis that broadcasts has stride 0.
+struct ScoreTerm {
+  const void* data = nullptr;
+  DType dtype = DType::kNone;
+  int64_t batch_stride = 0;
+  int64_t head_stride = 0;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+
+  SERRATE_HOST_DEVICE explicit operator bool() const { return dtype != DType::kNone; }
+};
+
+struct Sequence {
+  int64_t first_query = 0;  // Rows within the packed tensor; 0 when padded.
+  int64_t first_key = 0;
+  int64_t query_slot = 0;  // Rows from `queries` up to here are padding, written as zeros.
+  int32_t queries = 0;
+  int32_t keys = 0;
+};
+
+struct AttentionProblem {
+  DType dtype = DType::kNone;
+  int32_t heads = 0;
+  int32_t kv_heads = 0;
+  int32_t head_dim = 0;
+  int32_t value_dim = 0;
+  int64_t batch = 0;
+  HeadRows q, k, v, out, lse;  // lse.data is null when it is not wanted.
+  AttentionSide query_side, key_side;
+  int32_t pre_cache_length = 0;
+
+  float scale = 0;
+  float softcap = 0;
+  int32_t window_left = kNoWindow;  // Key j is visible from position p if p - left <= j <= p + right.
+  int32_t window_right = kNoWindow;
+  bool align_top_left = false;
+  bool batch_invariant = false;
+  bool allow_tf32 = false;
+
+  ScoreTerm bias;
+  int64_t bias_rows = 0;  // The most queries and keys that `bias` covers.
+  int64_t bias_columns = 0;
+  ScoreTerm block_bias;  // Indexed by head and column: the block's start + i * keys + j.
+  int64_t block_bias_elements = 0;
+  ScoreTerm relative_bias;  // Indexed by head and column: relative_radius + the clamped j - p.
+  int32_t relative_radius = 0;
+  ScoreTerm alibi_slopes;  // Indexed by batch and head.
+  ScoreTerm sinks;         // Indexed by head.
+
+  SERRATE_HOST_DEVICE int32_t group_size() const { return heads / kv_heads; }
+  // Query i stands at position i + diagonal.
+  SERRATE_HOST_DEVICE int32_t diagonal(int32_t queries, int32_t keys) const {
+    return align_top_left ? 0 : keys - queries;
+  }
+  // The keys visible from `position` are [first_visible, end_visible), which may be empty.
+  SERRATE_HOST_DEVICE int32_t first_visible(int32_t position) const { return greater(position - window_left, 0); }
+  SERRATE_HOST_DEVICE int32_t end_visible(int32_t position, int32_t keys) const {
+    return lesser(position + window_right + 1, keys);
+  }
+};
+
+namespace detail {
+
+struct Slot {
+  int64_t first = 0;
+  int64_t rows = 0;
+  int64_t used = 0;
+};
+
+SERRATE_HOST_DEVICE Fault read_slot(const AttentionSide& side, int64_t index, int64_t extra_rows, int64_t bad_offset,
+                                    int64_t bad_length, Slot& slot) {
+  slot.first = side.offsets ? side.offsets[index] : 0;
+  const int64_t end = side.offsets ? side.offsets[index + 1] : side.rows;
+  const int64_t length = side.lengths ? side.lengths[index] : 0;
+  if (const Fault fault = check_segment(index, slot.first, end, side.rows, bad_offset)) return fault;
+  slot.rows = end - slot.first;
+  if (side.lengths && (length < 0 || length > slot.rows - extra_rows)) return {bad_length, 0, index, length};
+  slot.used = side.lengths ? length + extra_rows : slot.rows;
+  if (slot.used > kMaxSequenceLength) return {kSequenceTooLong, 0, index, slot.used};
+  return {};
+}
+
+}  // namespace detail
+
+// Reads sequence `index`, or returns its fault and leaves `sequence` alone. The packed blocks' size is not checked
+// here, since it needs a running sum.
+SERRATE_HOST_DEVICE Fault read_sequence(const AttentionProblem& problem, int64_t index, Sequence& sequence) {
+  detail::Slot query, key;
+  if (const Fault fault = read_slot(problem.query_side, index, 0, kBadQueryOffset, kBadQueryLength, query))
+    return fault;
+  const int64_t pre_cache = query.used > 0 ? problem.pre_cache_length : 0;
+  if (const Fault fault = read_slot(problem.key_side, index, pre_cache, kBadKeyOffset, kBadKeyLength, key))
+    return fault;
+  if (problem.bias && query.used > 0 && key.used > 0) {
+    if (query.used > problem.bias_rows) return {kBiasTooFewRows, 0, index, query.used};
+    if (key.used > problem.bias_columns) return {kBiasTooFewColumns, 0, index, key.used};
+  }
+  sequence = {query.first, key.first, query.rows, static_cast<int32_t>(query.used), static_cast<int32_t>(key.used)};
+  return {};
+}
+
+}  // namespace serrate

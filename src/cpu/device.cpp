@@ -1,0 +1,27 @@
+#include "cpu/device.hpp"
+
+#include <omp.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+namespace serrate::cpu {
+
+serrate_device_info describe_device() {
+  serrate_device_info info{};
+  info.struct_size = sizeof info;
+  info.device_type = SERRATE_DEVICE_CPU;
+  info.path = SERRATE_PATH_CPU;
+  info.processors = omp_get_max_threads();
+  info.memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  std::snprintf(info.name, sizeof info.name, "CPU");
+  return info;
+}
+
+void report_fault(const Launch& launch, Fault fault) {
+  fault.operation = launch.faults.operation;
+  if (launch.faults.record != nullptr) *launch.faults.record = fault;
+  throw_fault(fault);
+}
+
+}  // namespace serrate::cpu

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/problems/attention.hpp"
+#include "cpu/attention.hpp"
+#include "cuda/attention/forward.hpp"
+#include "ops/operands.hpp"
+#include "serrate/attention.h"
+
+namespace serrate {
+
+AttentionProblem check_attention(Operands& operands, const serrate_attention_args& args);
+AttentionProblem check_padded_attention(Operands& operands, const serrate_padded_attention_args& args);
+
+// The carved workspace of whichever back end the context has.
+struct AttentionPlan {
+  cpu::AttentionPlan cpu;
+  cuda::AttentionPlan cuda;
+};
+
+AttentionPlan plan(const Context& context, const AttentionProblem& problem, Arena& arena);
+void run(const Launch& launch, const AttentionProblem& problem, const AttentionPlan& plan);
+
+}  // namespace serrate

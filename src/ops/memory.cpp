@@ -1,0 +1,77 @@
+#include "ops/memory.hpp"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "core/arena.hpp"
+#include "core/require.hpp"
+
+namespace serrate {
+namespace {
+
+void require_range(const void* address, const char* name, int64_t bytes) {
+  require(bytes >= 0, "bytes is {}; it must not be negative", bytes);
+  require(address != nullptr || bytes == 0, "{} is null, and bytes is {}", name, bytes);
+}
+
+}  // namespace
+
+Buffer allocate_buffer(const std::shared_ptr<const Context>& context, int64_t bytes) {
+  require(bytes >= 0, "bytes is {}; it must not be negative", bytes);
+  if (bytes == 0) return {};
+  if constexpr (cuda::kBuilt) {
+    // cudaFree finds the memory's device by its address, and waits for that device.
+    if (context->is_cuda()) return {{cuda::allocate(bytes), [context](void* memory) { cuda::release(memory); }}, bytes};
+  }
+  void* memory = nullptr;
+  if (posix_memalign(&memory, Arena::kAlignment, static_cast<size_t>(bytes)) != 0) {
+    fail(SERRATE_ERROR_OUT_OF_MEMORY, "cannot allocate {} bytes of host memory", bytes);
+  }
+  return {{memory, std::free}, bytes};
+}
+
+void copy_bytes(const Context& context, void* destination, const void* source, int64_t bytes, cuda::Copy direction,
+                void* stream) {
+  require_range(destination, "destination", bytes);
+  require_range(source, "source", bytes);
+  if (bytes == 0) return;
+  const auto to = reinterpret_cast<uintptr_t>(destination);
+  const auto from = reinterpret_cast<uintptr_t>(source);
+  require(greater(to, from) - lesser(to, from) >= static_cast<uintptr_t>(bytes),
+          "destination and source overlap within the {} bytes to copy", bytes);
+  if constexpr (cuda::kBuilt) {
+    if (context.is_cuda()) return cuda::copy(destination, source, bytes, direction, stream);
+  }
+  std::memcpy(destination, source, static_cast<size_t>(bytes));
+}
+
+void fill_bytes(const Context& context, void* destination, int32_t value, int64_t bytes, void* stream) {
+  require_range(destination, "destination", bytes);
+  require(value >= 0 && value <= 255, "value is {}; it must be 0 to 255", value);
+  if (bytes == 0) return;
+  if constexpr (cuda::kBuilt) {
+    if (context.is_cuda()) return cuda::fill(destination, value, bytes, stream);
+  }
+  std::memset(destination, value, static_cast<size_t>(bytes));
+}
+
+void* create_stream(const Context& context) {
+  if constexpr (cuda::kBuilt) {
+    if (context.is_cuda()) return cuda::create_stream();
+  }
+  return nullptr;
+}
+
+void synchronize_stream(const Context& context, void* stream) {
+  if constexpr (cuda::kBuilt) {
+    if (context.is_cuda()) cuda::synchronize(stream);
+  }
+}
+
+void destroy_stream(const Context& context, void* stream) {
+  if constexpr (cuda::kBuilt) {
+    if (context.is_cuda() && stream != nullptr) cuda::destroy_stream(stream);
+  }
+}
+
+}  // namespace serrate

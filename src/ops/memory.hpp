@@ -1,0 +1,26 @@
+// Memory and streams on either kind of device. The context's device must be current.
+#pragma once
+
+#include <memory>
+
+#include "core/context.hpp"
+#include "cuda/runtime/runtime.hpp"
+
+namespace serrate {
+
+// Memory that is given back, and lets go of its context, when its last share goes.
+struct Buffer {
+  std::shared_ptr<void> memory;
+  int64_t bytes = 0;
+};
+
+Buffer allocate_buffer(const std::shared_ptr<const Context>& context, int64_t bytes);
+void copy_bytes(const Context& context, void* destination, const void* source, int64_t bytes, cuda::Copy direction,
+                void* stream);
+void fill_bytes(const Context& context, void* destination, int32_t value, int64_t bytes, void* stream);
+
+void* create_stream(const Context& context);
+void synchronize_stream(const Context& context, void* stream);
+void destroy_stream(const Context& context, void* stream);
+
+}  // namespace serrate
