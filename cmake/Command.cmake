@@ -1,0 +1,18 @@
+# The serrate command. It sees the public headers only.
+
+find_path(SERRATE_CLI11_INCLUDE CLI/CLI.hpp REQUIRED)
+
+file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(serrate_command ${command_sources})
+target_include_directories(serrate_command SYSTEM PRIVATE ${SERRATE_CLI11_INCLUDE} ${SERRATE_FMT_INCLUDE})
+target_compile_definitions(serrate_command PRIVATE FMT_HEADER_ONLY)
+# Optimising CLI11 only lengthens the build.
+target_compile_options(serrate_command PRIVATE -Wall -Wextra -Wshadow -O0)
+target_link_libraries(serrate_command PRIVATE serrate)
+
+file(RELATIVE_PATH command_to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(serrate_command PROPERTIES
+  OUTPUT_NAME serrate
+  RUNTIME_OUTPUT_DIRECTORY bin
+  INSTALL_RPATH $ORIGIN/${command_to_library})
+install(TARGETS serrate_command)
