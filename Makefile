@@ -1,0 +1,72 @@
+# A thin front to the CMake presets. Each make/*.mk adds its own targets as prerequisites of the ones here.
+
+define HELP
+make run [INPUT=file]   build, then run attention over a text's lines, on the GPU if there is one
+make test               every suite that needs neither PyTorch nor a model
+make test-models        the suites that do
+make lint [FILES=...]   check with the formatters, linters and type checker
+make format [FILES=...] rewrite with the formatters
+make bench              the benchmarks, beside the peers
+make install PREFIX=dir the library, headers, serrate.pc, CMake package and serrate command
+make dist               the wheel, source archive, jar and prefix tarball, in dist/
+make clean              remove build/ and dist/
+endef
+
+PREFIX ?= /usr/local
+# More arguments for CMake, such as -DSERRATE_CUDA=OFF.
+CMAKE_ARGS ?=
+# The environment for Python tools. It is made if it does not exist.
+VENV := build/venv
+JOBS ?= $(shell nproc)
+
+override VENV := $(if $(filter /%,$(firstword $(VENV))),,$(CURDIR)/)$(VENV)
+PYTHON := $(VENV)/bin/python
+BUILD := $(CURDIR)/build/dev
+STAGE := $(CURDIR)/build/stage
+DIST := $(CURDIR)/dist
+STAGE_ENV := PKG_CONFIG_PATH="$(STAGE)/lib/pkgconfig" LD_LIBRARY_PATH="$(STAGE)/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+MAKEFLAGS += --no-builtin-rules
+.NOTPARALLEL:
+.PHONY: help configure build stage release install test test-ctest test-models lint format bench dist clean always
+
+help:
+	@$(info $(HELP)):
+
+# setup-GROUP installs what requirements/GROUP.apt and requirements/GROUP.txt list.
+setup-%: always
+	@scripts/setup.sh "$(VENV)" $*
+
+configure: setup-library setup-command setup-test
+	cmake --preset dev -DPython_EXECUTABLE="$(PYTHON)" $(CMAKE_ARGS)
+
+build: configure
+	cmake --build --preset dev
+
+stage: build
+	cmake --install "$(BUILD)" --prefix "$(STAGE)"
+
+release: setup-library setup-command
+	cmake --preset release $(CMAKE_ARGS)
+	cmake --build --preset release
+
+# The shell leaves the ~ of PREFIX=~/dir alone.
+install: release
+	cmake --install build/release --strip --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+
+test: test-ctest
+
+test-ctest: build
+	ctest --preset dev
+
+lint: setup-lint configure
+	"$(PYTHON)" scripts/lint.py --build "$(BUILD)" --jobs $(JOBS) $(FILES)
+
+format: setup-lint
+	"$(PYTHON)" scripts/lint.py --fix $(FILES)
+
+clean:
+	rm -rf build dist
+
+include $(sort $(wildcard make/*.mk))
