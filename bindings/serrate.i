@@ -16,3 +16,4 @@
 %include "serrate/core.h"
 %include "serrate/memory.h"
 %include "serrate/attention.h"
+%include "serrate/jagged.h"

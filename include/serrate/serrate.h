@@ -5,6 +5,7 @@
 
 #include "serrate/attention.h"
 #include "serrate/core.h"
+#include "serrate/jagged.h"
 #include "serrate/memory.h"
 
 #endif

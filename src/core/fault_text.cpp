@@ -2,6 +2,7 @@
 
 #include "core/fault.hpp"
 #include "core/problems/attention.hpp"
+#include "core/problems/jagged.hpp"
 #include "core/require.hpp"
 
 namespace serrate {
@@ -15,6 +16,21 @@ struct Text {
 constexpr Text kOperations[] = {
     {kAttentionTag, "attention"},
     {kPaddedAttentionTag, "padded_attention"},
+    {kLengthsToOffsetsTag, "lengths_to_offsets"},
+    {kMaskToOffsetsTag, "mask_to_offsets"},
+    {kJaggedJaggedTag, "jagged_jagged_bmm"},
+    {kJaggedDenseTag, "jagged_dense_bmm"},
+    {kPairwiseTag, "jagged_pairwise_bmm"},
+    {kSquareJaggedTag, "square_jagged_bmm"},
+    {kJaggedSoftmaxTag, "jagged_softmax"},
+    {kJaggedSoftmaxBackwardTag, "jagged_softmax_backward"},
+    {kJaggedReduceTag, "jagged_reduce"},
+    {kJaggedReduceBackwardTag, "jagged_reduce_backward"},
+    {kJaggedToPaddedTag, "jagged_to_padded"},
+    {kPaddedToJaggedTag, "padded_to_jagged"},
+    {kJaggedElementwiseTag, "jagged_elementwise"},
+    {kJaggedSelectTag, "jagged_select"},
+    {kJaggedSelectBackwardTag, "jagged_select_backward"},
 };
 
 // {0} is the index and {1} the value.
@@ -29,6 +45,12 @@ constexpr Text kKinds[] = {
     {kBiasTooFewRows, "sequence {0} has {1} queries, more than the bias has rows"},
     {kBiasTooFewColumns, "sequence {0} has {1} keys, more than the bias has columns"},
     {kBlocksTooFew, "the block of sequence {0} ends at element {1}, past the end of the packed blocks"},
+    {kBadLength, "lengths[{0}] is {1}; a length must not be negative"},
+    {kTotalTooLarge, "the sum for entry {0} of the offsets is too large for their type"},
+    {kBadIndex, "indices[{0}] is {1}; an index must be from 0 to one less than the count of segments"},
+    {kBadStart, "starts[{0}] is {1}; a start must be from 0 to its segment's length"},
+    {kBadOutOffset, "out_offsets[{0}] is {1}; offsets must not decrease and must lie within grad_out's rows"},
+    {kCapacityTooSmall, "selected segment {0} ends at row {1}, past the end of out"},
 };
 
 const char* find_text(std::span<const Text> texts, int64_t tag, const char* otherwise) {
