@@ -17,3 +17,4 @@
 %include "serrate/memory.h"
 %include "serrate/attention.h"
 %include "serrate/jagged.h"
+%include "serrate/linear.h"

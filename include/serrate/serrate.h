@@ -6,6 +6,7 @@
 #include "serrate/attention.h"
 #include "serrate/core.h"
 #include "serrate/jagged.h"
+#include "serrate/linear.h"
 #include "serrate/memory.h"
 
 #endif

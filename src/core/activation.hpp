@@ -1,0 +1,114 @@
+// The activations, one float at a time.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/host_device.hpp"
+#include "serrate/linear.h"
+
+namespace serrate {
+
+enum class Activation : int32_t {
+  kNone = SERRATE_ACTIVATION_NONE,
+  kRelu = SERRATE_ACTIVATION_RELU,
+  kSilu = SERRATE_ACTIVATION_SILU,
+  kGelu = SERRATE_ACTIVATION_GELU,
+  kGeluTanh = SERRATE_ACTIVATION_GELU_TANH,
+};
+
+constexpr const char* name_of(Activation activation) {
+  constexpr const char* kNames[] = {"none", "relu", "silu", "gelu", "gelu_tanh"};
+  return kNames[static_cast<int>(activation)];
+}
+
+namespace activations {
+
+inline constexpr float kLog2E = 1.44269504F;
+
+// GELU is max(x, 0) - |x| * Q(|x|), where Q is the normal distribution's tail. log2(Q) is nearly a parabola: this
+// minimax fit on [0, 6] gives Q within 6e-8, and keeps falling beyond. It costs half of what erff does.
+inline constexpr float kTailLimit = 16.0F;
+template <class Value, class MultiplyAdd>
+SERRATE_HOST_DEVICE Value log2_normal_tail(Value leading, MultiplyAdd times_a_plus) {
+  Value sum = leading;
+  sum = times_a_plus(sum, 1.94736313e-05F);
+  sum = times_a_plus(sum, -9.29222515e-05F);
+  sum = times_a_plus(sum, -3.55980388e-04F);
+  sum = times_a_plus(sum, 7.33621791e-03F);
+  sum = times_a_plus(sum, -5.26707023e-02F);
+  sum = times_a_plus(sum, -4.59157765e-01F);
+  sum = times_a_plus(sum, -1.15110981F);
+  return times_a_plus(sum, -1.0F);
+}
+inline constexpr float kTailLeading = -1.16805393e-06F;
+
+// The tanh form of GELU is x * sigmoid(x * (kTanhLinear + kTanhCubic * x^2)).
+inline constexpr float kTanhLinear = 1.59576912F;
+inline constexpr float kTanhCubic = 0.0713548163F;
+
+SERRATE_HOST_DEVICE float power_of_two(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return std::exp2(x);
+#endif
+}
+
+SERRATE_HOST_DEVICE float relu(float x) {
+#ifdef __CUDA_ARCH__
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+  return x;
+#else
+  return x < 0 ? 0 : x;
+#endif
+}
+
+// x / (1 + 2^exponent).
+SERRATE_HOST_DEVICE float gate(float x, float exponent) {
+  float denominator = 1.0F + power_of_two(exponent);
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(denominator));
+  return x * denominator;
+#else
+  return x / denominator;
+#endif
+}
+
+SERRATE_HOST_DEVICE float silu(float x) { return gate(x, -kLog2E * x); }
+
+SERRATE_HOST_DEVICE float gelu(float x) {
+  const float a = fminf(fabsf(x), kTailLimit);
+  const float tail = log2_normal_tail(kTailLeading, [a](float sum, float term) { return sum * a + term; });
+  return relu(x) - a * power_of_two(tail);
+}
+
+SERRATE_HOST_DEVICE float gelu_tanh(float x) {
+  return gate(x, x * (-kLog2E * kTanhLinear - kLog2E * kTanhCubic * (x * x)));
+}
+
+}  // namespace activations
+
+// Applies the activation to each value, behind one branch.
+template <int kCount>
+SERRATE_HOST_DEVICE void activate(Activation activation, float (&values)[kCount]) {
+  if (activation == Activation::kNone) return;
+  if (activation == Activation::kGelu) {
+    for (float& value : values) value = activations::gelu(value);
+  } else if (activation == Activation::kSilu) {
+    for (float& value : values) value = activations::silu(value);
+  } else if (activation == Activation::kGeluTanh) {
+    for (float& value : values) value = activations::gelu_tanh(value);
+  } else {
+    for (float& value : values) value = activations::relu(value);
+  }
+}
+
+SERRATE_HOST_DEVICE float activate(Activation activation, float value) {
+  float values[] = {value};
+  activate(activation, values);
+  return values[0];
+}
+
+}  // namespace serrate
