@@ -1,0 +1,20 @@
+// Programmatic dependent launch. launch_kernel() lets a grid start before the one ahead of it in the stream has
+// ended, so every kernel calls wait_for_prior_grid() before it touches global memory. Both do nothing before sm_90.
+#pragma once
+
+namespace serrate::cuda {
+
+__device__ __forceinline__ void wait_for_prior_grid() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The next grid may start once every block of this one has called this, or has ended.
+__device__ __forceinline__ void let_next_grid_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+}  // namespace serrate::cuda

@@ -1,0 +1,64 @@
+#include "cuda/runtime/tensor_map.hpp"
+
+#include <array>
+
+#include "core/require.hpp"
+#include "cuda/runtime/check.hpp"
+
+namespace serrate::cuda {
+namespace {
+
+using Encode = decltype(&cuTensorMapEncodeTiled);
+
+// Found through the run-time, so that the library loads without a driver.
+Encode find_encoder() {
+  void* entry = nullptr;
+  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault, nullptr),
+        "find cuTensorMapEncodeTiled");
+  if (entry == nullptr) fail(SERRATE_ERROR_UNAVAILABLE, "the NVIDIA driver has no cuTensorMapEncodeTiled");
+  return reinterpret_cast<Encode>(entry);
+}
+
+}  // namespace
+
+CUtensorMap encode_tensor_map(const void* data, int element_bytes, std::span<const MapAxis> axes) {
+  static const Encode encode = find_encoder();
+  constexpr size_t kMaxAxes = 5;
+  std::array<cuuint64_t, kMaxAxes> sizes{};
+  std::array<cuuint64_t, kMaxAxes> strides{};
+  std::array<cuuint32_t, kMaxAxes> box{};
+  const std::array<cuuint32_t, kMaxAxes> steps{1, 1, 1, 1, 1};
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    sizes.at(axis) = axes[axis].size;
+    strides.at(axis) = axes[axis].stride_bytes;
+    box.at(axis) = axes[axis].box;
+  }
+  const CUtensorMapDataType type = element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                   : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                        : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  const int box_bytes = axes[0].box * element_bytes;
+  const CUtensorMapSwizzle swizzle = box_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : box_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                       : CU_TENSOR_MAP_SWIZZLE_32B;
+  CUtensorMap map;
+  const CUresult status = encode(&map, type, axes.size(), const_cast<void*>(data), sizes.data(), &strides[1],
+                                 box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) {
+    fail(SERRATE_ERROR_DEVICE, "CUDA failed to encode a tensor map: driver error {}", static_cast<int>(status));
+  }
+  return map;
+}
+
+CUtensorMap encode_ragged_map(const void* data, MapAxis columns, MapAxis heads, int64_t row_stride_bytes,
+                              int box_rows) {
+  constexpr int64_t kAnyCoordinate = int64_t{1} << 31;
+  const MapAxis axes[] = {columns,
+                          heads,
+                          {kRaggedRows, row_stride_bytes, box_rows},
+                          {kAnyCoordinate, kRaggedStrideSum - row_stride_bytes, 1},
+                          {kAnyCoordinate, row_stride_bytes, 1}};
+  return encode_tensor_map(data, 2, axes);
+}
+
+}  // namespace serrate::cuda
