@@ -27,6 +27,9 @@ DIST := $(CURDIR)/dist
 STAGE_ENV := PKG_CONFIG_PATH="$(STAGE)/lib/pkgconfig" LD_LIBRARY_PATH="$(STAGE)/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
+# Quotes a path for the shell. Some shells leave the ~ of PREFIX=~/dir to us.
+shell_path = '$(subst ','\'',$(if $(filter ~/%,$(firstword $1)),$(patsubst ~/%,$(HOME)/%,$1),$1))'
+
 MAKEFLAGS += --no-builtin-rules
 .NOTPARALLEL:
 .PHONY: help configure build stage release install test test-ctest test-models lint format bench dist clean always
@@ -51,9 +54,8 @@ release: setup-library setup-command
 	cmake --preset release $(CMAKE_ARGS)
 	cmake --build --preset release
 
-# The shell leaves the ~ of PREFIX=~/dir alone.
 install: release
-	cmake --install build/release --strip --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+	cmake --install build/release --strip --prefix $(call shell_path,$(PREFIX))
 
 test: test-ctest
 

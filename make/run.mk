@@ -1,0 +1,17 @@
+# make run: the text example, linked by pkg-config to a library that holds only what this machine can use.
+
+INPUT = examples/text/sample.txt
+
+gpu_capabilities = $(sort $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+                                  | grep -xE '[0-9]+\.[0-9]'))
+
+.PHONY: run
+run: setup-library
+	@test -e $(call shell_path,$(value INPUT)) || { echo "INPUT does not exist:" $(call shell_path,$(value INPUT)) >&2; false; }
+	cmake --preset run -DSERRATE_CUDA=$(if $(filter-out 5.% 6.% 7.%,$(gpu_capabilities)),ON,OFF) \
+	  -DSERRATE_HOPPER_ONLY=$(if $(filter-out 9.0,$(gpu_capabilities)),OFF,ON) $(CMAKE_ARGS)
+	cmake --build --preset run
+	cmake --install build/run --prefix build/run/prefix >/dev/null
+	$(CC) -std=c99 -O2 examples/text/*.c -o build/run/text_attention -Wl,-rpath,'$$ORIGIN/prefix/lib' \
+	  $$(PKG_CONFIG_PATH=build/run/prefix/lib/pkgconfig pkg-config --cflags --libs serrate) -lm
+	build/run/text_attention $(call shell_path,$(value INPUT))
