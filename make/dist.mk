@@ -1,0 +1,19 @@
+# The packages in dist/, and the tests that use them as a user would.
+
+.PHONY: dist-python dist-prefix test-packaging
+dist: dist-python dist-prefix
+test: test-packaging
+
+# The wheel is built from the source archive.
+dist-python: setup-library setup-test
+	rm -f "$(DIST)"/serrate-*.whl
+	"$(PYTHON)" -m build --outdir "$(DIST)" .
+
+dist-prefix: release
+	rm -rf build/tarball && mkdir -p "$(DIST)"
+	name=serrate-$$(pkg-config --modversion build/release/serrate.pc)-linux-$$(uname -m) && \
+	  cmake --install build/release --strip --prefix build/tarball/$$name >/dev/null && \
+	  tar --create --gzip --owner=0 --group=0 --file "$(DIST)/$$name.tar.gz" --directory build/tarball $$name
+
+test-packaging: dist
+	"$(PYTHON)" -m pytest tests/packaging
