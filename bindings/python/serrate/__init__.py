@@ -1,0 +1,49 @@
+"""Transformer and recommender kernels for batches of unequal length, on the CPU and on NVIDIA GPUs.
+
+NumPy, PyTorch, CuPy and JAX arrays, and any other DLPack tensor, go in without a copy. Results are of the first
+argument's kind, on its device and its framework's current stream. Failures raise a subclass of `Error`.
+"""
+
+from . import _native
+from ._attention import attention, variable_length_memory_efficient_attention
+from ._devices import CudaInfo, DeviceInfo, cuda_info, device_info, devices, options
+from ._errors import (
+    DeviceError,
+    Error,
+    FaultError,
+    FileError,
+    InvalidArgumentError,
+    OutOfMemoryError,
+    UnavailableError,
+    UnsupportedError,
+)
+from ._faults import check_status, synchronize
+from ._memory import DeviceArray
+
+__version__ = f"{_native.SERRATE_VERSION_MAJOR}.{_native.SERRATE_VERSION_MINOR}.{_native.SERRATE_VERSION_PATCH}"
+
+__all__ = [
+    "CudaInfo",
+    "DeviceArray",
+    "DeviceError",
+    "DeviceInfo",
+    "Error",
+    "FaultError",
+    "FileError",
+    "InvalidArgumentError",
+    "OutOfMemoryError",
+    "UnavailableError",
+    "UnsupportedError",
+    "attention",
+    "check_status",
+    "cuda_info",
+    "device_info",
+    "devices",
+    "options",
+    "synchronize",
+    "variable_length_memory_efficient_attention",
+]
+
+# Tracebacks, help() and pickles then show the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,228 @@
+"""Attention over sequences of unequal length."""
+
+import operator
+import sys
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
+
+from . import _native
+from ._call import Array, ArrayT, Call, Operation
+from ._dtypes import FLOAT32
+from ._errors import InvalidArgumentError
+
+Align: TypeAlias = Literal["bottom_right", "top_left"]
+Window: TypeAlias = tuple[int | None, int | None]
+
+_ATTENTION = Operation("attention")
+_PADDED_ATTENTION = Operation("padded_attention")
+_LONGEST_SPAN = 2**62
+
+
+class _Options(TypedDict, total=False):
+    q_lengths: Array | None
+    kv_lengths: Array | None
+    scale: float | None
+    causal: bool
+    align: Align
+    window: Window | None
+    softcap: float | None
+    alibi_slopes: Array | None
+    sinks: Array | None
+    bias: Array | None
+    block_bias: Array | None
+    relative_bias: Array | None
+    batch_invariant: bool
+    allow_tf32: bool
+    out: Array | None
+    status: Array | None
+
+
+def _scale(scale: float | None) -> float | None:
+    # In the struct, zero selects the default.
+    return sys.float_info.min if scale == 0 else scale
+
+
+def _align(align: Align) -> int:
+    if align != "top_left":
+        raise InvalidArgumentError(f"attention: align is {align!r}; it must be 'bottom_right' or 'top_left'")
+    return int(_native.SERRATE_ALIGN_TOP_LEFT)
+
+
+def _spans(window: Window) -> list[int]:
+    try:
+        sides = [-1 if side is None else operator.index(side) for side in window]
+    except TypeError:
+        sides = []
+    if len(sides) != 2 or min(sides) < -1:
+        raise InvalidArgumentError(
+            f"attention: window is {window!r}; it must be (left, right), each a count of keys, or None or -1 for all"
+        )
+    return [min(side + 1, _LONGEST_SPAN) for side in sides]
+
+
+@overload
+def attention(
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    q_offsets: Array | None = None,
+    kv_offsets: Array | None = None,
+    *,
+    return_lse: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> ArrayT: ...
+@overload
+def attention(
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    q_offsets: Array | None = None,
+    kv_offsets: Array | None = None,
+    *,
+    return_lse: Literal[True],
+    **options: Unpack[_Options],
+) -> tuple[ArrayT, ArrayT]: ...
+@overload
+def attention(
+    q: ArrayT,
+    k: Array,
+    v: Array,
+    q_offsets: Array | None = None,
+    kv_offsets: Array | None = None,
+    *,
+    return_lse: bool,
+    **options: Unpack[_Options],
+) -> ArrayT | tuple[ArrayT, ArrayT]: ...
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    q_offsets: Array | None = None,
+    kv_offsets: Array | None = None,
+    *,
+    q_lengths: Array | None = None,
+    kv_lengths: Array | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+    align: Align = "bottom_right",
+    window: Window | None = None,
+    softcap: float | None = None,
+    alibi_slopes: Array | None = None,
+    sinks: Array | None = None,
+    bias: Array | None = None,
+    block_bias: Array | None = None,
+    relative_bias: Array | None = None,
+    batch_invariant: bool = False,
+    allow_tf32: bool = False,
+    return_lse: bool = False,
+    out: Array | None = None,
+    status: Array | None = None,
+) -> Any:
+    """Computes softmax(scores) @ v for each sequence and head, without padding and without storing the scores.
+
+    Each side is packed, [tokens, heads, dim] with offsets, or padded, [batch, tokens, heads, dim] with lengths.
+    Query i of a sequence stands at position p among its keys, and its score for key j is
+
+        cap(scale * dot(q[i], k[j])) - slope * abs(j - p) + bias + block_bias + relative_bias
+
+    A row that sees no key, and a row that belongs to no sequence, gives zeros.
+
+    Args:
+        q: [..., heads, dim]; float32, float16 or bfloat16. dim is 1 to 256.
+        k: [..., kv_heads, dim], where kv_heads divides heads.
+        v: [..., kv_heads, value_dim]. value_dim is 1 to 256.
+        q_offsets: [batch + 1] integers: the row where each packed sequence starts, then the end of the last.
+            Without them a packed tensor is one sequence.
+        kv_offsets: The same for k and v. Defaults to q_offsets.
+        q_lengths: [batch] integers: the rows that count, from the start of each sequence.
+        kv_lengths: The same for k and v. Defaults to q_lengths where q and k are stored alike.
+        scale: Defaults to 1 / sqrt(dim).
+        causal: Keeps j <= p.
+        align: With Lq queries and Lk keys, "bottom_right" is p = i + Lk - Lq and "top_left" is p = i.
+        window: (left, right) keeps p - left <= j <= p + right. None or -1 leaves a side open.
+        softcap: c makes cap(s) = c * tanh(s / c).
+        alibi_slopes: [heads] or [batch, heads]; float32.
+        sinks: [heads]: a score that joins each row's denominator only.
+        bias: Broadcasts to [batch, heads, queries, keys], with i and j counted within the sequence. Of q's type or
+            float32 it is added; as bool, False hides the key.
+        block_bias: [elements] or [heads, elements], typed like bias: each sequence's Lq x Lk block, end to end.
+        relative_bias: [2R + 1] or [heads, 2R + 1]. Entry R + d is added where j - p = d; greater distances take
+            the nearer end.
+        batch_invariant: A sequence's result has the same bits whatever else is in the batch.
+        allow_tf32: A GPU may round float32 operands to TF32, which is faster.
+        return_lse: Also return the logarithm of each row's softmax denominator: float32, [heads, tokens] if q is
+            packed, else [batch, heads, tokens]. It is -inf, or the sink, where a row sees no key.
+        out: Where to write the result. It must not overlap an input.
+        status: Four int64 that receive this call's fault on a GPU, for `check_status`.
+
+    Returns:
+        [..., heads, value_dim], of q's kind, type and device; with return_lse, that and the log-sum-exp.
+    """
+    inputs = {"q": q, "k": k, "v": v, "q_offsets": q_offsets, "kv_offsets": kv_offsets, "bias": bias}
+    inputs |= {"q_lengths": q_lengths, "kv_lengths": kv_lengths, "alibi_slopes": alibi_slopes, "sinks": sinks}
+    inputs |= {"block_bias": block_bias, "relative_bias": relative_bias}
+    call = Call(_ATTENTION, inputs)
+    rows = call.shape("q")[:-1]
+    out = call.output("out", out, rows + call.shape("v")[-1:])
+    lse = call.output("lse", None, rows[:-2] + rows[:-3:-1], FLOAT32) if return_lse else None
+    if status is not None:
+        call.output("status", status)
+    left_span, right_span = (None, None) if window is None else _spans(window)
+    call.run(
+        {
+            "scale": _scale(scale),
+            "softcap": softcap,
+            "left_span": left_span,
+            "right_span": right_span,
+            "causal": bool(causal),
+            "align": None if align == "bottom_right" else _align(align),
+            "batch_invariant": bool(batch_invariant),
+            "allow_tf32": bool(allow_tf32),
+        }
+    )
+    return (out, lse) if return_lse else out
+
+
+def variable_length_memory_efficient_attention(
+    query: ArrayT,
+    key: Array,
+    value: Array,
+    seq_lens: Array,
+    kv_seq_lens: Array,
+    mask: Array | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+    pre_cache_length: int = 0,
+    *,
+    allow_tf32: bool = False,
+    out: Array | None = None,
+    status: Array | None = None,
+) -> ArrayT:
+    """Attention with the layout and rules of Paddle's function of this name. Heads come before tokens.
+
+    Errors use the C names: q, k, v, q_lengths and kv_lengths.
+
+    Args:
+        query: [batch, heads, queries, dim].
+        key: [batch, kv_heads, keys, dim].
+        value: [batch, kv_heads, keys, value_dim].
+        seq_lens: [batch] or [batch, 1] integers: each sequence's queries.
+        kv_seq_lens: The same for the keys, leaving out the pre-cache.
+        mask: Added to the scores; as `bias` of `attention`.
+        scale: Defaults to 1 / sqrt(dim).
+        causal: Keeps j <= i. Neither the lengths nor the pre-cache move the diagonal.
+        pre_cache_length: Added to the key count of each sequence. key and value hold those rows.
+        allow_tf32: As in `attention`.
+        out: Where to write the result.
+        status: As in `attention`.
+
+    Returns:
+        [batch, heads, queries, value_dim]. Padding rows are zeros.
+    """
+    inputs = {"q": query, "k": key, "v": value, "q_lengths": seq_lens, "kv_lengths": kv_seq_lens, "mask": mask}
+    call = Call(_PADDED_ATTENTION, inputs)
+    result: ArrayT = call.output("out", out, call.shape("q")[:-1] + call.shape("v")[-1:])
+    if status is not None:
+        call.output("status", status)
+    flags = {"causal": bool(causal), "allow_tf32": bool(allow_tf32)}
+    call.run({"scale": _scale(scale), "pre_cache_length": pre_cache_length, **flags})
+    return result

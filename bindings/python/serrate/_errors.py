@@ -1,0 +1,59 @@
+"""The exceptions, one for each error code of the C library."""
+
+import re
+from typing import NoReturn
+
+from . import _native
+
+
+class Error(Exception):
+    """The base of every exception that serrate raises."""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """The call breaks a documented rule."""
+
+
+class UnsupportedError(Error):
+    """The call makes sense, but is beyond a limit of this library."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """There is no room for a result or a workspace."""
+
+
+class UnavailableError(Error):
+    """A device, its driver or a library that the call needs is missing."""
+
+
+class DeviceError(Error):
+    """CUDA reported a failure."""
+
+
+class FaultError(InvalidArgumentError):
+    """A tensor holds a bad offset, length or index.
+
+    On a GPU this is raised by a later call, or by `synchronize`; the message names the operation at fault.
+    """
+
+
+class FileError(Error, OSError):
+    """A file is unreadable, unwritable or damaged."""
+
+
+_BY_CODE: dict[int, type[Error]] = {
+    _native.SERRATE_ERROR_INVALID_ARGUMENT: InvalidArgumentError,
+    _native.SERRATE_ERROR_UNSUPPORTED: UnsupportedError,
+    _native.SERRATE_ERROR_OUT_OF_MEMORY: OutOfMemoryError,
+    _native.SERRATE_ERROR_UNAVAILABLE: UnavailableError,
+    _native.SERRATE_ERROR_DEVICE: DeviceError,
+    _native.SERRATE_ERROR_FAULT: FaultError,
+    _native.SERRATE_ERROR_FILE: FileError,
+}
+
+
+def raise_error(code: int, message: bytes) -> NoReturn:
+    """Called by the wrapper when an entry fails. A message starts with the C entry, which Python users never see."""
+    text = message.decode(errors="replace")
+    replacement = "" if code == _native.SERRATE_ERROR_FAULT else r"\1: "  # A fault names its own operation.
+    raise _BY_CODE.get(code, Error)(re.sub(r"^serrate_(\w+?)(?:_workspace_size)?: ", replacement, text))

@@ -1,0 +1,134 @@
+"""Views of memory, and serrate's own array for those who have no GPU framework."""
+
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._devices import CPU, current_context, device_name, parse_device, raise_faults
+from ._dtypes import NAMES, code_of, numpy_dtype, size_of
+from ._errors import InvalidArgumentError
+
+# DLPack's numbers.
+DLPACK_VERSION = (1, 0)
+DLPACK_CPU = 1
+DLPACK_CUDA = 2
+DLPACK_CUDA_MANAGED = 13
+DLPACK_LEGACY_STREAM = 1
+DLPACK_NO_ORDERING = -1
+
+
+class View(NamedTuple):
+    """What the wrapper turns into a serrate_tensor. Strides are in elements."""
+
+    address: int
+    dtype: int
+    device: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    owner: object = None
+    """Keeps the memory alive."""
+
+
+def to_host(view: View, stream: int) -> NDArray[Any]:
+    """A contiguous NumPy copy of any view, made after the stream's work."""
+    dtype = numpy_dtype(view.dtype)
+    if 0 in view.shape:
+        return np.empty(view.shape, dtype)
+    strides = [stride * dtype.itemsize for stride in view.strides]
+    reaches = [(size - 1) * stride for size, stride in zip(view.shape, strides, strict=True)]
+    before = sum(-reach for reach in reaches if reach < 0)
+    span = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
+    context = current_context(view.device)
+    _native.serrate_copy_to_host(context, span.ctypes.data, view.address - before, span.size, stream)
+    raise_faults()
+    return np.asarray(np.ndarray(view.shape, dtype, span, before, strides), order="C")
+
+
+class DeviceArray:
+    """A contiguous array in serrate's own memory, which lets a NumPy program use a GPU with no other package.
+
+    Operations on it run on CUDA's default stream. Any DLPack consumer can share it without a copy. Its memory is
+    freed when nothing refers to it and the device has finished with it.
+
+    Args:
+        array: What to copy to the device.
+        device: "cuda", "cuda:N" or "cpu".
+    """
+
+    def __init__(self, array: ArrayLike, device: object = "cuda") -> None:
+        host = np.asarray(array)
+        host = np.asarray(host, host.dtype.newbyteorder("="), order="C")
+        try:
+            dtype = code_of(host.dtype)
+        except ValueError as error:
+            raise InvalidArgumentError(f"array cannot be used: {error}") from None
+        self._allocate(host.shape, dtype, parse_device(device))
+        context = current_context(self._view.device)
+        _native.serrate_copy_to_device(context, self._view.address, host.ctypes.data, host.nbytes, None)
+        _native.serrate_stream_synchronize(context, None)  # The source may be page-locked.
+
+    @classmethod
+    def _empty(cls, shape: Sequence[int], dtype: int, device: int) -> Self:
+        array = cls.__new__(cls)
+        array._allocate(tuple(shape), dtype, device)
+        return array
+
+    def _allocate(self, shape: tuple[int, ...], dtype: int, device: int) -> None:
+        buffer = _native.serrate_buffer_create(current_context(device), math.prod(shape) * size_of(dtype))
+        # At exit, other threads may still be using it.
+        weakref.finalize(self, _native.serrate_buffer_destroy, buffer).atexit = False
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        self._view = View(_native.serrate_buffer_address(buffer), dtype, device, shape, strides)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
+        return self._view.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The element type, as NumPy names it."""
+        return numpy_dtype(self._view.dtype)
+
+    @property
+    def device(self) -> str:
+        """Where it is: "cpu" or "cuda:N"."""
+        return device_name(self._view.device)
+
+    def numpy(self) -> NDArray[Any]:
+        """Waits for the work on the array, raises any fault, and returns a copy on the host."""
+        return to_host(self._view, 0)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise InvalidArgumentError("a DeviceArray reaches NumPy only as a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[NDArray[Any], str]]:
+        # The default would duplicate the address, and not the memory.
+        return type(self), (self.numpy(), self.device)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (DLPACK_CPU, 0) if self._view.device == CPU else (DLPACK_CUDA, self._view.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a DeviceArray is shared only in place; numpy() makes a copy")
+        if stream not in (None, DLPACK_LEGACY_STREAM, DLPACK_NO_ORDERING):
+            _native.serrate_stream_synchronize(current_context(self._view.device), None)
+        return _native.make_capsule(self._view, self, max_version is not None and max_version >= DLPACK_VERSION)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={NAMES[self._view.dtype]}, device={self.device!r})"

@@ -1,0 +1,94 @@
+// Python's rules for the types of the C ABI. They name no operation.
+//
+//   serrate_error*      raised as a serrate.Error
+//   serrate_tensor      a view, as tensors.h describes
+//   void*               an address as an int; None is NULL
+//   T** and int64_t*    results, returned instead of passed
+//   args, options, info struct_size is set here
+
+%{
+#include <string.h>
+
+#include "tensors.h"
+
+// Raises `error`, and frees it.
+static void raise_error(serrate_error* error) {
+  PyObject* errors = PyImport_ImportModule("serrate._errors");
+  if (errors != NULL) {
+    Py_XDECREF(PyObject_CallMethod(errors, "raise_error", "iy", serrate_error_code(error), serrate_error_message(error)));
+    Py_DECREF(errors);
+  }
+  serrate_error_destroy(error);
+}
+
+// One result is returned as it is, and several as a tuple. Steals both references.
+static PyObject* add_result(PyObject* results, PyObject* value) {
+  if (results == NULL || results == Py_None || value == NULL) {
+    Py_XDECREF(results);
+    return value;
+  }
+  if (!PyTuple_Check(results)) return Py_BuildValue("NN", results, value);
+  PyObject* last = Py_BuildValue("(N)", value);
+  PyObject* all = last != NULL ? PySequence_Concat(results, last) : NULL;
+  Py_XDECREF(last);
+  Py_DECREF(results);
+  return all;
+}
+
+// Getting the GIL back from a busy thread takes milliseconds, so the entries that return at once keep it.
+#define RETURNS_AT_ONCE(name) \
+  (strncmp(name, "serrate_", 8) != 0 || strstr(name, "_workspace_size") != NULL || strstr(name, "_poll_") != NULL)
+%}
+
+%exception {
+  PyThreadState* released = RETURNS_AT_ONCE("$symname") ? NULL : PyEval_SaveThread();
+  $action
+  if (released != NULL) PyEval_RestoreThread(released);
+}
+
+%typemap(out) serrate_error* {
+  if ($1 != NULL) {
+    raise_error($1);
+    SWIG_fail;
+  }
+  $result = Py_NewRef(Py_None);
+}
+
+// Unlike SWIG's own, these take NumPy's scalars too.
+%typemap(in) int32_t, int64_t {
+  const long long wide = PyLong_AsLongLong($input);
+  if (wide == -1 && PyErr_Occurred()) SWIG_fail;
+  $1 = ($1_ltype)wide;
+  if ($1 != wide) SWIG_exception_fail(SWIG_OverflowError, "it does not fit in 32 bits");
+}
+%typemap(in) double {
+  $1 = PyFloat_AsDouble($input);
+  if ($1 == -1 && PyErr_Occurred()) SWIG_fail;
+}
+%typemap(out) int32_t, int64_t "$result = PyLong_FromLongLong($1);"
+
+%typemap(in) void* {
+  $1 = $input == Py_None ? NULL : PyLong_AsVoidPtr($input);
+  if ($1 == NULL && PyErr_Occurred()) SWIG_fail;
+}
+%typemap(out) void* "$result = PyLong_FromVoidPtr($1);"
+
+%ignore serrate_tensor;
+%typemap(in) serrate_tensor* (serrate_tensor tensor) {
+  if (!read_tensor($input, &tensor)) SWIG_fail;
+  $1 = &tensor;
+}
+%typemap(out) serrate_tensor* "$result = view_of($1);"
+
+%typemap(in, numinputs=0) int64_t* (int64_t value = 0) "$1 = &value;"
+%typemap(argout) int64_t* "$result = add_result($result, PyLong_FromLongLong(*$1));"
+%typemap(in, numinputs=0) SWIGTYPE** ($*1_ltype made = NULL) "$1 = &made;"
+%typemap(argout) SWIGTYPE** "$result = add_result($result, SWIG_NewPointerObj(*$1, $*1_descriptor, 0));"
+%typemap(argout) void** "$result = add_result($result, PyLong_FromVoidPtr(*$1));"
+
+%typemap(check) SWIGTYPE* args, SWIGTYPE* options, SWIGTYPE* info "if ($1 != NULL) $1->struct_size = sizeof *$1;"
+
+PyObject* has_exchange_api(PyObject* type);
+PyObject* read_capsule(PyObject* capsule);
+PyObject* make_capsule(const serrate_tensor* tensor, PyObject* owner, int32_t versioned);
+PyObject* view_of(const serrate_tensor* tensor);

@@ -1,0 +1,15 @@
+# The Python package's suites. The tests marked `frameworks` need PyTorch, JAX or a downloaded model.
+
+PYTHON_ENV := PYTHONPATH="$(BUILD)/python"
+PYTEST_BINDINGS := $(PYTHON_ENV) "$(PYTHON)" -m pytest -q bindings/python/tests
+
+.PHONY: test-python test-models-python
+
+test: test-python
+test-models: test-models-python
+
+test-python: build
+	$(PYTEST_BINDINGS) -m "not frameworks"
+
+test-models-python: build setup-models
+	$(PYTEST_BINDINGS) -m frameworks
