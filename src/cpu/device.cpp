@@ -5,6 +5,8 @@
 
 #include <cstdio>
 
+#include "cpu/simd/instruction_set.hpp"
+
 namespace serrate::cpu {
 
 serrate_device_info describe_device() {
@@ -14,7 +16,7 @@ serrate_device_info describe_device() {
   info.path = SERRATE_PATH_CPU;
   info.processors = omp_get_max_threads();
   info.memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  std::snprintf(info.name, sizeof info.name, "CPU");
+  std::snprintf(info.name, sizeof info.name, "%s", name_of(instruction_set()));
   return info;
 }
 

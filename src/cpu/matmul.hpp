@@ -1,0 +1,34 @@
+// Matrix products of any size, strides and float type, cut into tile products.
+#pragma once
+
+#include <cstdint>
+
+#include "core/activation.hpp"
+#include "cpu/matrix.hpp"
+#include "cpu/parallel.hpp"
+
+namespace serrate::cpu {
+
+// out = activation(left * right + bias), summed in float32. Each matrix has a type of its own, except that float64
+// is all or nothing and takes no activation. An element's bits depend on its own row and column alone.
+struct Matmul {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  Matrix left;    // [rows, depth]
+  Matrix right;   // [depth, columns]
+  Matrix out;     // [rows, columns]
+  Matrix bias{};  // Optional [1, columns].
+  Activation activation = Activation::kNone;
+};
+
+// Scratch for products of at most these sizes.
+PerThread<float> plan_matmul(const Context& context, int64_t rows, int64_t columns, int64_t depth, Arena& arena);
+
+// Runs on the calling thread, with that thread's scratch.
+void matmul(const Matmul& product, float* scratch);
+
+// Runs on all of the context's threads.
+void matmul(const Context& context, const Matmul& product, const PerThread<float>& scratch);
+
+}  // namespace serrate::cpu

@@ -1,0 +1,34 @@
+// The one float32 product under every CPU operation.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/matrix.hpp"
+
+namespace serrate::cpu {
+
+// The columns that one pass over the depth covers at most. A right-hand side packed this wide is read as one stream.
+inline constexpr int64_t kPanelColumns = 64;
+
+// out = (left * right + carried * carried_scales) * scale * row_scales + bias, where the terms that are null are
+// left out. An element's bits depend on its own row and column alone, not on the tile's size or its place there.
+struct TileProduct {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  Matrix left;       // [rows, depth], with any strides: a transposed one costs nothing.
+  Matrix right;      // [depth, columns]; contiguous rows, readable up to whole vectors, as pack_floats() leaves them.
+  Matrix out;        // [rows, columns]; contiguous rows.
+  Matrix carried{};  // Like `out`, and may be `out`.
+  const float* carried_scales = nullptr;  // [rows]
+  float scale = 1;
+  const float* row_scales = nullptr;  // [rows]
+  const float* bias = nullptr;        // [columns]
+};
+
+void multiply_tile(const TileProduct& product);
+
+// `columns` rounded up to whole vectors. Where the buffers have room, that many cost less than a partial vector.
+int64_t whole_vectors(int64_t columns);
+
+}  // namespace serrate::cpu
