@@ -3,10 +3,21 @@
 #include "core/arena.hpp"
 #include "core/context.hpp"
 #include "core/problems/attention.hpp"
+#include "cpu/parallel.hpp"
 
 namespace serrate::cpu {
 
-struct AttentionPlan {};
+// A checked sequence, and where it starts in the block bias and in the list of all tiles.
+struct ScheduledSequence {
+  Sequence sequence;
+  int64_t block_start = 0;
+  int64_t first_tile = 0;
+};
+
+struct AttentionPlan {
+  ScheduledSequence* sequences = nullptr;
+  PerThread<float> scratch;
+};
 
 AttentionPlan plan_attention(const Context& context, const AttentionProblem& problem, Arena& arena);
 void attention(const Launch& launch, const AttentionProblem& problem, const AttentionPlan& plan);

@@ -1,0 +1,202 @@
+// Scores  are computed transposed, as K Q^T. The keys are then read where they lie, only the queries are transposed
+//         (once for all keys), and the softmax runs down columns, one query to a lane.
+// Columns hold the queries of the tile's first head, then those of the next, so that few queries still fill vectors.
+// Terms   that depend only on a key's distance (window, ALiBi, relative bias) are constant along a tile's diagonals.
+//         One line of them, read with a row stride of -1, is the whole matrix.
+#include "cpu/attention_tile.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "cpu/half.hpp"
+
+namespace serrate::cpu {
+namespace {
+
+constexpr int32_t kTileKeys = 96;
+constexpr float kHidden = -std::numeric_limits<float>::infinity();
+
+// Where the parts of the scratch start, in floats.
+struct ScratchLayout {
+  explicit ScratchLayout(const AttentionProblem& problem)
+      : value_stride(round_up<int64_t>(problem.value_dim, kMaxLanes)),
+        values(scores + kTileKeys * kScoreStride),
+        queries(values + kTileKeys * value_stride),
+        sums(queries + problem.head_dim * kScoreStride),
+        staging(sums + kTileQueries * value_stride),
+        end(staging + kTileKeys * std::max<int64_t>(problem.head_dim, kScoreStride)) {}
+
+  int64_t value_stride;
+  int64_t scores = 0;
+  int64_t values;
+  int64_t queries;
+  int64_t sums;
+  int64_t staging;  // Converted keys, and then each of the terms.
+  int64_t end;
+};
+
+float element_of(const ScoreTerm& term, int64_t batch, int64_t head, int64_t column = 0) {
+  const int64_t index = batch * term.batch_stride + head * term.head_stride + column * term.column_stride;
+  if (term.dtype == DType::kFloat16) return static_cast<float>(static_cast<const Half*>(term.data)[index]);
+  if (term.dtype == DType::kBFloat16) return static_cast<float>(static_cast<const BFloat16*>(term.data)[index]);
+  return static_cast<const float*>(term.data)[index];
+}
+
+class TileRun {
+ public:
+  TileRun(const AttentionProblem& problem, const AttentionTile& tile, float* scratch)
+      : problem_(problem),
+        tile_(tile),
+        layout_(problem),
+        scratch_(scratch),
+        columns_(int64_t{tile.heads} * tile.queries),
+        first_position_(tile.first_query + problem.diagonal(tile.sequence.queries, tile.sequence.keys)) {}
+
+  void run() {
+    const int32_t first = problem_.first_visible(first_position_);
+    const int32_t end = problem_.end_visible(first_position_ + tile_.queries - 1, tile_.sequence.keys);
+    start();
+    for (int32_t key = first; key < end; key += kTileKeys) {
+      const Scores scores{scratch_ + layout_.scores, std::min(end - key, kTileKeys), columns_};
+      score(key, scores);
+      softmax_step(scores, state_);
+      add_values(key, scores, key == first, key + scores.keys == end);
+    }
+    for (int32_t head = 0; head < tile_.heads; ++head) finish(head, first < end);
+  }
+
+ private:
+  // `head` counts from the tile's first, here and below.
+  Matrix query_rows(const HeadRows& rows, DType dtype, int32_t head) const {
+    return head_matrix(rows, dtype, tile_.batch, tile_.sequence.first_query + tile_.first_query,
+                       tile_.first_head + head);
+  }
+
+  Matrix key_rows(const HeadRows& rows, int32_t key) const {
+    return head_matrix(rows, problem_.dtype, tile_.batch, tile_.sequence.first_key + key,
+                       tile_.first_head / problem_.group_size());
+  }
+
+  int64_t first_column(int32_t head) const { return int64_t{head} * tile_.queries; }
+  bool writes_out_directly() const { return problem_.dtype == DType::kFloat32 && tile_.heads == 1; }
+
+  // A sink is a first key, whose value is zero. Without one, the first step rescales its weight of 1 to 0.
+  void start() {
+    std::ranges::fill(state_.max, kHidden);
+    std::ranges::fill(state_.sum, 1.0F);
+    for (int32_t head = 0; head < tile_.heads; ++head) {
+      pack_floats(query_rows(problem_.q, problem_.dtype, head).transposed(), problem_.head_dim, tile_.queries,
+                  scratch_ + layout_.queries + first_column(head), kScoreStride);
+      if (problem_.sinks) {
+        std::fill_n(state_.max + first_column(head), tile_.queries,
+                    element_of(problem_.sinks, 0, tile_.first_head + head));
+      }
+    }
+  }
+
+  void score(int32_t key, const Scores& scores) const {
+    Matrix keys = key_rows(problem_.k, key);
+    if (!keys.has_float_rows()) {
+      load_floats(keys, scores.keys, problem_.head_dim, scratch_ + layout_.staging, problem_.head_dim);
+      keys = {scratch_ + layout_.staging, problem_.head_dim};
+    }
+    multiply_tile({.rows = scores.keys,
+                   .columns = whole_vectors(columns_),
+                   .depth = problem_.head_dim,
+                   .left = keys,
+                   .right = {scratch_ + layout_.queries, kScoreStride},
+                   .out = {scores.data, kScoreStride},
+                   .scale = problem_.scale});
+    if (problem_.softcap > 0) cap_scores(scores, problem_.softcap);
+    for (int32_t head = 0; head < tile_.heads; ++head) {
+      const Scores own{scores.data + first_column(head), scores.keys, tile_.queries};
+      if (const ScoreTerm& bias = problem_.bias) add_bias(bias, 0, bias.row_stride, head, key, own);
+      if (const ScoreTerm& blocks = problem_.block_bias) {
+        add_bias(blocks, tile_.block_start, tile_.sequence.keys * blocks.column_stride, head, key, own);
+      }
+      add_distance_terms(head, key, own);
+    }
+  }
+
+  void add_bias(const ScoreTerm& bias, int64_t start, int64_t row_stride, int32_t head, int32_t key,
+                const Scores& scores) const {
+    const Matrix rows = Matrix(bias.data, bias.dtype, row_stride, bias.column_stride)
+                            .shifted(tile_.batch * bias.batch_stride + (tile_.first_head + head) * bias.head_stride)
+                            .from(tile_.first_query, start + key);
+    float* terms = scratch_ + layout_.staging;
+    pack_floats(rows.transposed(), scores.keys, scores.queries, terms, kScoreStride);
+    add_to_scores(scores, {terms, kScoreStride}, bias.dtype == DType::kBool);
+  }
+
+  void add_distance_terms(int32_t head, int32_t key, const Scores& scores) const {
+    // A distance is j - p. Entry i of the line is for `greatest - i`.
+    const int64_t greatest = key + scores.keys - 1 - first_position_;
+    const int64_t count = scores.keys + scores.queries - 1;
+    const int64_t first_visible = std::max<int64_t>(greatest - problem_.window_right, 0);
+    const int64_t end_visible = std::min(greatest + problem_.window_left + 1, count);
+    if (first_visible == 0 && end_visible == count && !problem_.alibi_slopes && !problem_.relative_bias) return;
+
+    float* line = scratch_ + layout_.staging;
+    const int32_t own_head = tile_.first_head + head;
+    const float slope = problem_.alibi_slopes ? element_of(problem_.alibi_slopes, tile_.batch, own_head) : 0;
+    const int64_t radius = problem_.relative_radius;
+    std::fill_n(line, count + kMaxLanes, kHidden);
+    for (int64_t i = first_visible; i < end_visible; ++i) {
+      line[i] = -slope * static_cast<float>(std::abs(greatest - i));
+      if (problem_.relative_bias) {
+        line[i] += element_of(problem_.relative_bias, 0, own_head, radius + std::clamp(greatest - i, -radius, radius));
+      }
+    }
+    add_to_scores(scores, {line + scores.keys - 1, -1}, /*is_mask=*/false);
+  }
+
+  void add_values(int32_t key, const Scores& weights, bool is_first, bool is_last) const {
+    const Matrix values(scratch_ + layout_.values, layout_.value_stride);
+    const Matrix sums(scratch_ + layout_.sums, layout_.value_stride);
+    pack_floats(key_rows(problem_.v, key), weights.keys, problem_.value_dim, values.as<float>(), values.row_stride);
+    multiply_tile({.rows = columns_,
+                   .columns = problem_.value_dim,
+                   .depth = weights.keys,
+                   .left = Matrix(weights.data, kScoreStride).transposed(),
+                   .right = values,
+                   .out = is_last && writes_out_directly() ? query_rows(problem_.out, problem_.dtype, 0) : sums,
+                   .carried = is_first ? Matrix() : sums,
+                   .carried_scales = state_.rescale,
+                   .row_scales = is_last ? state_.inverse : nullptr});
+  }
+
+  void finish(int32_t head, bool saw_keys) const {
+    const Matrix out = query_rows(problem_.out, problem_.dtype, head);
+    const int64_t first = first_column(head);
+    if (!saw_keys) {
+      fill_zeros(out, tile_.queries, problem_.value_dim);
+    } else if (!writes_out_directly()) {
+      store_floats(scratch_ + layout_.sums + first * layout_.value_stride, layout_.value_stride, tile_.queries,
+                   problem_.value_dim, out);
+    }
+    if (problem_.lse.data == nullptr) return;
+    const Matrix lse = query_rows(problem_.lse, DType::kFloat32, head);
+    for (int64_t i = 0; i < tile_.queries; ++i) {
+      lse.as<float>()[i * lse.row_stride] = state_.max[first + i] + std::log(state_.sum[first + i]);
+    }
+  }
+
+  SoftmaxState state_;
+  const AttentionProblem& problem_;
+  const AttentionTile& tile_;
+  ScratchLayout layout_;
+  float* scratch_;
+  int64_t columns_;
+  int32_t first_position_;
+};
+
+}  // namespace
+
+int64_t attention_scratch_floats(const AttentionProblem& problem) { return ScratchLayout(problem).end; }
+
+void attend(const AttentionProblem& problem, const AttentionTile& tile, float* scratch) {
+  TileRun(problem, tile, scratch).run();
+}
+
+}  // namespace serrate::cpu
