@@ -41,7 +41,7 @@ help:
 setup-%: always
 	@scripts/setup.sh "$(VENV)" $*
 
-configure: setup-library setup-command setup-test
+configure: setup-library setup-command setup-bindings setup-test
 	cmake --preset dev -DPython_EXECUTABLE="$(PYTHON)" $(CMAKE_ARGS)
 
 build: configure

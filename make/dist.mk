@@ -5,7 +5,7 @@ dist: dist-python dist-prefix
 test: test-packaging
 
 # The wheel is built from the source archive.
-dist-python: setup-library setup-test
+dist-python: setup-library setup-bindings setup-test
 	rm -f "$(DIST)"/serrate-*.whl
 	"$(PYTHON)" -m build --outdir "$(DIST)" .
 
