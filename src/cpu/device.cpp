@@ -1,6 +1,7 @@
 #include "cpu/device.hpp"
 
 #include <omp.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -8,6 +9,15 @@
 #include "cpu/simd/instruction_set.hpp"
 
 namespace serrate::cpu {
+namespace {
+
+// A forked child has none of its parent's OpenMP threads, and libgomp would wait for them for ever. So they are ended
+// before each fork, and both processes start new ones when they need them.
+[[gnu::constructor]] void survive_forks() {
+  pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+}
+
+}  // namespace
 
 serrate_device_info describe_device() {
   serrate_device_info info{};
