@@ -1,0 +1,1 @@
+"""One module for each family of operations, found by its file name. Each has what `frame.Family` lists."""

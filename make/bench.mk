@@ -1,0 +1,14 @@
+# make bench: serrate beside its peers. BENCH_ARGS goes to the benchmark, as in BENCH_ARGS="attention:queries --peers fa2".
+
+BENCH_ARGS ?=
+
+.PHONY: bench-peers bench-host-time
+
+bench: bench-peers $(if $(BENCH_ARGS),,bench-host-time)
+
+bench-peers: build setup-bench
+	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m benchmarks $(BENCH_ARGS)
+
+bench-host-time: stage
+	$(CC) -std=c99 -O2 benchmarks/host_time.c -o "$(BUILD)/host_time" $$($(STAGE_ENV) pkg-config --cflags --libs serrate)
+	$(STAGE_ENV) "$(BUILD)/host_time"
