@@ -25,11 +25,27 @@ set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # The program also runs from any folder that holds libserrate.so.1.
 set_target_properties(serrate_tests PROPERTIES BUILD_RPATH $ORIGIN)
 
+# Runs the cases in the files that match `files`. Further arguments are environment variables.
+function(serrate_add_suite name files)
+  add_test(NAME ${name} COMMAND serrate_tests --source-file=*/${files} --no-intro)
+  # Idle OpenMP threads that spin would starve the tests beside them.
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 ENVIRONMENT "OMP_WAIT_POLICY=passive;${ARGN}")
+endfunction()
+
 foreach(source IN LISTS sources)
   if(source MATCHES "^(.*)_test\\.cpp$")
-    add_test(NAME ${CMAKE_MATCH_1} COMMAND serrate_tests --source-file=*/${source} --no-intro)
-    set_tests_properties(${CMAKE_MATCH_1} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
+    serrate_add_suite(${CMAKE_MATCH_1} ${source})
     # Test cases compile far faster like this. References, in files of their own, stay optimised.
     set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -Og)
   endif()
+endforeach()
+
+# A process uses the CPU kernels of one instruction set, so the narrower sets get runs of their own.
+list(TRANSFORM sources REPLACE "/.*" "" OUTPUT_VARIABLE families)
+list(REMOVE_DUPLICATES families)
+list(REMOVE_ITEM families core support)
+foreach(family IN LISTS families)
+  foreach(isa avx2 baseline)
+    serrate_add_suite(${family}@${isa} ${family}/*_test.cpp SERRATE_CPU_ISA=${isa} SERRATE_TEST_BACKENDS=cpu)
+  endforeach()
 endforeach()

@@ -15,6 +15,13 @@ bool ran_nothing = false;
 struct Reporter : doctest::ConsoleReporter {
   using ConsoleReporter::ConsoleReporter;
 
+  // Says which configuration crashed, or was stopped by a time limit.
+  void test_case_exception(const doctest::TestCaseException& exception) override {
+    ConsoleReporter::test_case_exception(exception);
+    if (exception.is_crash) log_contexts();
+    s.flush();
+  }
+
   void test_run_end(const doctest::TestRunStats& stats) override {
     ConsoleReporter::test_run_end(stats);
     s << "[serrate] back ends:";

@@ -1,0 +1,26 @@
+// What an attention suite needs: check({.queries = {3, 70}, .causal = true}) runs a case on every back end.
+#pragma once
+
+#include "attention/call.hpp"
+#include "attention/reference.hpp"
+#include "support/harness.hpp"
+
+namespace attention_tests {
+
+inline constexpr int64_t kTunedDims[] = {32, 64, 96, 128, 256};
+
+Verdict matches(const Result& result, const Inputs& inputs, const Reference& reference);
+
+// Fails the test case, in one line, unless the verdict holds.
+void expect(const Verdict& verdict);
+// Runs the call and compares its result.
+void check(const Call& call, const Inputs& inputs, const Reference& reference);
+void check(const Inputs& inputs);
+void check(const Case& c);
+// In each type, and with a small and a large tuned head size: every family of kernels.
+void check_variants(Case c);
+
+// A sequence's [queries, heads, value_dim + 1]: out, with lse as a last column.
+Array sequence_result(const Result& result, const Inputs& inputs, int64_t sequence);
+
+}  // namespace attention_tests

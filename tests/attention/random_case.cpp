@@ -1,0 +1,84 @@
+#include "attention/case.hpp"
+
+namespace attention_tests {
+namespace {
+
+int64_t random_length(Random& random) {
+  if (random.chance(0.08)) return 0;
+  if (random.chance(0.45)) return random.integer(1, 40);
+  if (random.chance(0.6)) return random.pick({16, 32, 64, 128, 192, 256}) + random.integer(-1, 1);
+  return random.integer(41, 330);
+}
+
+int64_t random_dim(Random& random) {
+  if (random.chance(0.7)) return random.pick({32, 64, 64, 96, 128, 128, 256});
+  return random.chance(0.5) ? 8 * random.integer(1, 32) : random.integer(1, 256);
+}
+
+Storage random_storage(Random& random) {
+  return random.pick({Storage::kPacked, Storage::kPacked, Storage::kPackedWithLengths, Storage::kPadded});
+}
+
+Term random_term(Random& random, double probability, std::initializer_list<Fill> fills,
+                 std::initializer_list<const char*> axes) {
+  if (!random.chance(probability)) return {};
+  return {random.pick(fills), random.pick(axes), random.chance(0.4), static_cast<Placement>(random.integer(0, 3))};
+}
+
+void choose_shapes(Case& c, Random& random) {
+  const int64_t batch = random.integer(1, 6);
+  const bool has_own_keys = random.chance(0.5);
+  for (int64_t b = 0; b < batch; ++b) {
+    c.queries.push_back(random_length(random));
+    if (has_own_keys) c.keys.push_back(random_length(random));
+  }
+  c.dtype = random.pick({kFloat16, kFloat16, kBFloat16, kBFloat16, kFloat32});
+  c.kv_heads = random.pick({1, 1, 2, 3});
+  c.heads = c.kv_heads * (c.kv_heads == 1 ? random.pick({1, 2, 3, 4}) : random.pick({1, 1, 2}));
+  c.dim = random_dim(random);
+  if (random.chance(0.2)) c.value_dim = random_dim(random);
+}
+
+void choose_layout(Case& c, Random& random) {
+  c.q_storage = random_storage(random);
+  c.kv_storage = random.chance(0.75) ? c.q_storage : random_storage(random);
+  if (random.chance(0.6)) c.memory = static_cast<Memory>(random.integer(1, 7));
+  c.index_dtype = random.pick({kInt32, kInt64});
+  if (random.chance(0.25)) c.first_offset = random.integer(1, 70);
+  if (random.chance(0.35)) c.spare_rows = random.integer(1, 70);
+  c.padding = random.pick({kNaN, kNaN, kInfinity, -kInfinity});
+}
+
+void choose_options(Case& c, Random& random) {
+  if (random.chance(0.25)) c.scale = random.pick({-1, 1}) * static_cast<double>(random.integer(1, 30)) / 100;
+  if (random.chance(0.2)) c.softcap = random.pick({0.5, 2.0, 30.0});
+  if (random.chance(0.25)) c.left_span = 1 + random_length(random);
+  if (random.chance(0.2)) c.right_span = 1 + random_length(random);
+  c.causal = random.chance(0.35);
+  c.top_left = random.chance(0.3);
+  c.bias =
+      random_term(random, 0.3, {Fill::kNormal, Fill::kMinusInfinity, Fill::kMinus10000, Fill::kLowest, Fill::kBool},
+                  {"bhqk", "b1qk", "1hqk", "b11k", "bh1k", "bhq1", "hqk", "qk", "k"});
+  c.block_bias = random_term(random, 0.15, {Fill::kNormal, Fill::kMinusInfinity, Fill::kBool}, {"he", "1e", "e"});
+  c.relative_bias = random_term(random, 0.15, {Fill::kNormal}, {"he", "1e", "e"});
+  c.radius = random.pick({0, 3, 32, 128, 500});
+  c.alibi = random_term(random, 0.15, {Fill::kNormal}, {"bh", "h"});
+  c.sinks = random_term(random, 0.2, {Fill::kNormal}, {"h"});
+  c.lse = random.chance(0.7);
+  c.batch_invariant = random.chance(0.2);
+  c.allow_tf32 = random.chance(0.2);
+  if (random.chance(0.15)) c.q_deviation = 6;
+}
+
+}  // namespace
+
+Case random_case(uint64_t seed) {
+  Random random(seed);
+  Case c{.seed = seed};
+  choose_shapes(c, random);
+  choose_layout(c, random);
+  choose_options(c, random);
+  return c;
+}
+
+}  // namespace attention_tests
