@@ -40,7 +40,7 @@ block()
     set_target_properties(serrate_python PROPERTIES SUFFIX .abi3.so)
   endif()
 
-  file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${bindings}/python/serrate ${bindings}/python/serrate/*.py*)
+  file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${bindings}/python/serrate ${bindings}/python/serrate/*.*)
   foreach(module IN LISTS modules)
     file(CREATE_LINK ${bindings}/python/serrate/${module} ${package}/${module} SYMBOLIC)
   endforeach()

@@ -13,3 +13,9 @@ test-python: build
 
 test-models-python: build setup-models
 	$(PYTEST_BINDINGS) -m frameworks
+
+.PHONY: bench-python
+bench: $(if $(BENCH_ARGS),,bench-python)
+
+bench-python: build setup-bench
+	$(PYTHON_ENV) "$(PYTHON)" benchmarks/python_host_time.py

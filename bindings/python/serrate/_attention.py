@@ -157,9 +157,20 @@ def attention(
     Returns:
         [..., heads, value_dim], of q's kind, type and device; with return_lse, that and the log-sum-exp.
     """
-    inputs = {"q": q, "k": k, "v": v, "q_offsets": q_offsets, "kv_offsets": kv_offsets, "bias": bias}
-    inputs |= {"q_lengths": q_lengths, "kv_lengths": kv_lengths, "alibi_slopes": alibi_slopes, "sinks": sinks}
-    inputs |= {"block_bias": block_bias, "relative_bias": relative_bias}
+    inputs = {
+        "q": q,
+        "k": k,
+        "v": v,
+        "q_offsets": q_offsets,
+        "kv_offsets": kv_offsets,
+        "q_lengths": q_lengths,
+        "kv_lengths": kv_lengths,
+        "alibi_slopes": alibi_slopes,
+        "sinks": sinks,
+        "bias": bias,
+        "block_bias": block_bias,
+        "relative_bias": relative_bias,
+    }
     call = Call(_ATTENTION, inputs)
     rows = call.shape("q")[:-1]
     out = call.output("out", out, rows + call.shape("v")[-1:])

@@ -9,7 +9,7 @@
         return out
 
 Names are those of the struct's fields, and None leaves a field zero. The C entry makes every check that it can.
-An attention call on a GPU spends under ten microseconds here, so the common path avoids every call that it can.
+A whole attention call may take 20 microseconds of host time, so the common path avoids every call that it can.
 """
 
 import re

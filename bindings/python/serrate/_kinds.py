@@ -178,7 +178,8 @@ class _TorchKind(Kind):
         return view
 
     def empty(self, like: Any, shape: Sequence[int], dtype: int | None) -> Any:
-        return like.new_empty(shape) if dtype is None else like.new_empty(shape, dtype=self._dtypes[dtype])
+        sizes = shape or ((),)  # PyTorch parses separate sizes in half the time of a tuple.
+        return like.new_empty(*sizes) if dtype is None else like.new_empty(*sizes, dtype=self._dtypes[dtype])
 
     def workspace(self, like: Any, size: int, stream: int) -> tuple[int, object]:
         array = like.new_empty(size, dtype=self._torch.uint8)
