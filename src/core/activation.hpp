@@ -26,23 +26,6 @@ namespace activations {
 
 inline constexpr float kLog2E = 1.44269504F;
 
-// GELU is max(x, 0) - |x| * Q(|x|), where Q is the normal distribution's tail. log2(Q) is nearly a parabola: this
-// minimax fit on [0, 6] gives Q within 6e-8, and keeps falling beyond. It costs half of what erff does.
-inline constexpr float kTailLimit = 16.0F;
-template <class Value, class MultiplyAdd>
-SERRATE_HOST_DEVICE Value log2_normal_tail(Value leading, MultiplyAdd times_a_plus) {
-  Value sum = leading;
-  sum = times_a_plus(sum, 1.94736313e-05F);
-  sum = times_a_plus(sum, -9.29222515e-05F);
-  sum = times_a_plus(sum, -3.55980388e-04F);
-  sum = times_a_plus(sum, 7.33621791e-03F);
-  sum = times_a_plus(sum, -5.26707023e-02F);
-  sum = times_a_plus(sum, -4.59157765e-01F);
-  sum = times_a_plus(sum, -1.15110981F);
-  return times_a_plus(sum, -1.0F);
-}
-inline constexpr float kTailLeading = -1.16805393e-06F;
-
 // The tanh form of GELU is x * sigmoid(x * (kTanhLinear + kTanhCubic * x^2)).
 inline constexpr float kTanhLinear = 1.59576912F;
 inline constexpr float kTanhCubic = 0.0713548163F;
@@ -78,10 +61,18 @@ SERRATE_HOST_DEVICE float gate(float x, float exponent) {
 
 SERRATE_HOST_DEVICE float silu(float x) { return gate(x, -kLog2E * x); }
 
+// GELU is max(x, 0) - a * Q(a), where a = |x| and Q is the normal distribution's tail. log2(Q) is nearly a parabola:
+// this minimax fit on [0, 6] gives Q within 6e-8, and keeps falling beyond. It costs half of what erff does.
 SERRATE_HOST_DEVICE float gelu(float x) {
-  const float a = fminf(fabsf(x), kTailLimit);
-  const float tail = log2_normal_tail(kTailLeading, [a](float sum, float term) { return sum * a + term; });
-  return relu(x) - a * power_of_two(tail);
+  const float a = fminf(fabsf(x), 16.0F);
+  float log2_tail = -1.16805393e-06F * a + 1.94736313e-05F;
+  log2_tail = log2_tail * a - 9.29222515e-05F;
+  log2_tail = log2_tail * a - 3.55980388e-04F;
+  log2_tail = log2_tail * a + 7.33621791e-03F;
+  log2_tail = log2_tail * a - 5.26707023e-02F;
+  log2_tail = log2_tail * a - 4.59157765e-01F;
+  log2_tail = log2_tail * a - 1.15110981F;
+  return relu(x) - a * power_of_two(log2_tail * a - 1.0F);
 }
 
 SERRATE_HOST_DEVICE float gelu_tanh(float x) {

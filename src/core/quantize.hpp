@@ -19,8 +19,18 @@ SERRATE_HOST_DEVICE float quantize_scale(float largest) {
 
 SERRATE_HOST_DEVICE int8_t quantize(float value, float scale) {
   const float quotient = value / scale;
-  if (quotient != quotient) return 0;
-  return static_cast<int8_t>(rintf(lesser(greater(quotient, -kInt8Limit), kInt8Limit)));
+#ifdef __CUDA_ARCH__
+  return static_cast<int8_t>(min(max(__float2int_rn(quotient), -127), 127));  // NaN converts to 0.
+#else
+  // Floats near the shifter are whole numbers, so the addition rounds. Without branches, loops over this vectorise.
+  constexpr float kShifter = 0x1.8p23F;
+  const auto bits = __builtin_bit_cast(int32_t, quotient);
+  const int32_t magnitude = bits & INT32_MAX;
+  const int32_t rounded = __builtin_bit_cast(int32_t, __builtin_bit_cast(float, magnitude) + kShifter) -
+                          __builtin_bit_cast(int32_t, kShifter);
+  const int32_t clamped = lesser(rounded, 127) & -static_cast<int32_t>(magnitude <= 0x7F800000);
+  return static_cast<int8_t>(bits < 0 ? -clamped : clamped);
+#endif
 }
 
 }  // namespace serrate

@@ -1,17 +1,116 @@
 #include "cpu/linear.hpp"
 
-#include "core/require.hpp"
+#include <cstring>
+
+#include "cpu/activation.hpp"
+#include "cpu/int8_product.hpp"
+#include "cpu/matmul.hpp"
 
 namespace serrate::cpu {
 namespace {
 
-void refuse() { fail(SERRATE_ERROR_UNSUPPORTED, "this back end has no kernels for dense products"); }
+// An int8 product is cut into blocks of the output, and slices of the depth.
+constexpr int64_t kBlockRows = 128;
+constexpr int64_t kBlockColumns = 64;
+constexpr int64_t kSliceDepth = 4096;
+
+struct Block {
+  int64_t row, rows, column, columns;
+};
+
+Matrix as_row(const StridedVector& vector) { return {vector.data, vector.dtype, 0, vector.stride}; }
+
+bool needs_packing(const LinearProblem& problem, const InputMatrix& operand) {
+  return problem.depth > 1 && operand.column_stride != 1;
+}
+
+// `count` rows of a slice: in place if they can be, else copied to `scratch`, which moves on.
+Int8Rows read_rows(const InputMatrix& operand, int64_t row, int64_t count, int64_t first, int64_t depth,
+                   int8_t*& scratch) {
+  const int8_t* from =
+      static_cast<const int8_t*>(operand.data) + row * operand.row_stride + first * operand.column_stride;
+  if (depth == 1 || operand.column_stride == 1) return {from, count, operand.row_stride};
+  // A few source lines at a time, so that they stay in the cache whatever their distance.
+  constexpr int64_t kRun = 8;
+  for (int64_t start = 0; start < depth; start += kRun) {
+    const int64_t end = std::min(start + kRun, depth);
+    for (int64_t i = 0; i < count; ++i) {
+      for (int64_t k = start; k < end; ++k)
+        scratch[i * depth + k] = from[i * operand.row_stride + k * operand.column_stride];
+    }
+  }
+  scratch += count * depth;
+  return {scratch - count * depth, count, depth};
+}
+
+void write_scaled(const LinearProblem& problem, const Block& block, const uint32_t* sums) {
+  float scales[kBlockColumns];
+  float bias[kBlockColumns] = {};
+  load_floats(as_row(problem.column_scale).from(0, block.column), 1, block.columns, scales, 0);
+  if (problem.bias) load_floats(as_row(problem.bias).from(0, block.column), 1, block.columns, bias, 0);
+  const Matrix out = Matrix(problem.out.data, problem.out_dtype, problem.out.row_stride).from(block.row, block.column);
+  for (int64_t i = 0; i < block.rows; ++i) {
+    const float row_scale = *as_row(problem.row_scale).from(0, block.row + i).as<float>();
+    float values[kBlockColumns];
+    for (int64_t j = 0; j < block.columns; ++j) {
+      values[j] =
+          static_cast<float>(static_cast<int32_t>(sums[i * kBlockColumns + j])) * row_scale * scales[j] + bias[j];
+    }
+    activate(problem.activation, values, block.columns);
+    store_floats(values, 0, 1, block.columns, out.from(i));
+  }
+}
+
+void multiply_block(const LinearProblem& problem, const Block& block, int8_t* scratch) {
+  uint32_t sums[kBlockRows * kBlockColumns];
+  std::fill_n(sums, block.rows * kBlockColumns, 0);
+  for (int64_t first = 0; first < problem.depth; first += kSliceDepth) {
+    const int64_t depth = std::min(problem.depth - first, kSliceDepth);
+    int8_t* unused = scratch;
+    const Int8Rows left = read_rows(problem.x, block.row, block.rows, first, depth, unused);
+    const Int8Rows right = read_rows(problem.weight, block.column, block.columns, first, depth, unused);
+    add_int8_products(left, right, depth, sums, kBlockColumns);
+  }
+  if (!problem.is_exact()) return write_scaled(problem, block, sums);
+  for (int64_t i = 0; i < block.rows; ++i) {
+    std::memcpy(static_cast<int32_t*>(problem.out.data) + (block.row + i) * problem.out.row_stride + block.column,
+                sums + i * kBlockColumns, block.columns * sizeof(int32_t));
+  }
+}
+
+void multiply_int8(const Context& context, const LinearProblem& problem, const PerThread<int8_t>& scratch) {
+  const int64_t across = ceil_div(problem.columns, kBlockColumns);
+  parallel_for(context, ceil_div(problem.rows, kBlockRows) * across, [&](int64_t index, int thread) {
+    const int64_t row = index / across * kBlockRows;
+    const int64_t column = index % across * kBlockColumns;
+    multiply_block(
+        problem,
+        {row, std::min(problem.rows - row, kBlockRows), column, std::min(problem.columns - column, kBlockColumns)},
+        scratch[thread]);
+  });
+}
 
 }  // namespace
 
-LinearPlan plan_linear(const Context&, const LinearProblem&, Arena&) { return {}; }
-void linear(const Launch&, const LinearProblem&, const LinearPlan&) { refuse(); }
-void quantize_rows(const Launch&, const QuantizeProblem&) { refuse(); }
-void dequantize_rows(const Launch&, const DequantizeProblem&) { refuse(); }
+LinearPlan plan_linear(const Context& context, const LinearProblem& problem, Arena& arena) {
+  if (!problem.is_int8()) return {plan_matmul(context, problem.rows, problem.columns, problem.depth, arena), {}};
+  const int64_t packed_rows = (needs_packing(problem, problem.x) ? std::min(problem.rows, kBlockRows) : 0) +
+                              (needs_packing(problem, problem.weight) ? std::min(problem.columns, kBlockColumns) : 0);
+  return {{}, {context, packed_rows * std::min(problem.depth, kSliceDepth), arena}};
+}
+
+void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan& plan) {
+  if (problem.is_int8()) return multiply_int8(launch.context, problem, plan.packed);
+  matmul(launch.context,
+         {.rows = problem.rows,
+          .columns = problem.columns,
+          .depth = problem.depth,
+          .left = {problem.x.data, problem.dtype, problem.x.row_stride, problem.x.column_stride},
+          .right = {problem.weight.data, problem.dtype, problem.weight.column_stride, problem.weight.row_stride},
+          .out = {problem.out.data, problem.dtype, problem.out.row_stride},
+          .bias = as_row(problem.bias),
+          .activation = problem.activation},
+         plan.floats);
+}
 
 }  // namespace serrate::cpu

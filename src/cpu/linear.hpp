@@ -1,12 +1,14 @@
 #pragma once
 
-#include "core/arena.hpp"
-#include "core/context.hpp"
 #include "core/problems/linear.hpp"
+#include "cpu/parallel.hpp"
 
 namespace serrate::cpu {
 
-struct LinearPlan {};
+struct LinearPlan {
+  PerThread<float> floats;
+  PerThread<int8_t> packed;  // For int8 operands whose depth is not contiguous.
+};
 
 LinearPlan plan_linear(const Context& context, const LinearProblem& problem, Arena& arena);
 void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan& plan);

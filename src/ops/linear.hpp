@@ -11,7 +11,7 @@ namespace serrate {
 
 Activation check_activation(int32_t value);
 // Views a weight of shape [out, in].
-Matrix weight_matrix(const Tensor& weight);
+InputMatrix weight_matrix(const Tensor& weight);
 // Checks and views an optional bias for `columns` outputs of type `dtype`.
 StridedVector check_bias(const Tensor& bias, DType dtype, int64_t columns);
 

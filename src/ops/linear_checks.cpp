@@ -86,7 +86,7 @@ Activation check_activation(int32_t value) {
   return static_cast<Activation>(value);
 }
 
-Matrix weight_matrix(const Tensor& weight) { return {weight.data(), weight.stride(0), weight.stride(1)}; }
+InputMatrix weight_matrix(const Tensor& weight) { return {weight.data(), weight.stride(0), weight.stride(1)}; }
 
 StridedVector check_bias(const Tensor& bias, DType dtype, int64_t columns) {
   if (!bias) return {};

@@ -12,7 +12,7 @@ namespace serrate {
 inline constexpr int64_t kMaxExactDepth = 131071;
 
 // An input. Strides are in elements, and that of an axis of size 1 may be anything.
-struct Matrix {
+struct InputMatrix {
   const void* data = nullptr;
   int64_t row_stride = 0;
   int64_t column_stride = 1;
@@ -44,8 +44,8 @@ struct LinearProblem {
   int64_t rows = 0;
   int64_t depth = 0;    // Input features.
   int64_t columns = 0;  // Output features.
-  Matrix x;             // [rows, depth].
-  Matrix weight;        // [columns, depth].
+  InputMatrix x;        // [rows, depth].
+  InputMatrix weight;   // [columns, depth].
   OutputRows out;       // [rows, columns].
   StridedVector bias;   // [columns], of out_dtype or float32.
   StridedVector row_scale, column_scale;
@@ -62,7 +62,7 @@ struct QuantizeProblem {
   DType dtype = DType::kNone;  // Of x.
   int64_t rows = 0;
   int64_t width = 0;
-  Matrix x;  // Its rows are contiguous.
+  InputMatrix x;  // Its rows are contiguous.
   OutputRows out;
   OutputRows scale;  // One float a row, which is only read if `fixed_scale`.
   bool fixed_scale = false;
@@ -73,7 +73,7 @@ struct DequantizeProblem {
   DType out_dtype = DType::kNone;
   int64_t rows = 0;
   int64_t width = 0;
-  Matrix x;  // Its rows are contiguous.
+  InputMatrix x;  // Its rows are contiguous.
   OutputRows out;
   StridedVector row_scale, column_scale;
 };
