@@ -18,3 +18,4 @@
 %include "serrate/attention.h"
 %include "serrate/jagged.h"
 %include "serrate/linear.h"
+%include "serrate/allocator.h"

@@ -3,6 +3,7 @@
 #ifndef SERRATE_SERRATE_H
 #define SERRATE_SERRATE_H
 
+#include "serrate/allocator.h"
 #include "serrate/attention.h"
 #include "serrate/core.h"
 #include "serrate/jagged.h"

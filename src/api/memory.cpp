@@ -1,11 +1,7 @@
 #include "serrate/memory.h"
 
 #include "api/boundary.hpp"
-#include "ops/memory.hpp"
-
-struct serrate_buffer {
-  serrate::Buffer buffer;
-};
+#include "api/buffer.hpp"
 
 using namespace serrate;
 

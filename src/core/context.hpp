@@ -7,11 +7,14 @@
 
 namespace serrate {
 
-// One device. Nothing here changes after creation, except what the device writes to the fault record.
+class TuningTable;
+
+// One device. Nothing here changes after creation, except the fault record and the tuning table.
 struct Context {
   serrate_device_info device{};
   int64_t shared_bytes_per_block = 0;  // CUDA only: the most that a kernel may opt in to.
   Fault* fault_record = nullptr;       // CUDA only: host memory that the device sees at the same address.
+  TuningTable* tuning = nullptr;       // Owned, and thread-safe.
 
   bool is_cuda() const { return device.device_type == SERRATE_DEVICE_CUDA; }
   bool is_hopper() const { return device.path == SERRATE_PATH_HOPPER; }

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "core/require.hpp"
+#include "core/tuning_table.hpp"
 #include "cpu/device.hpp"
 #include "cuda/runtime/runtime.hpp"
 
@@ -31,6 +32,7 @@ void close_context(const Context* context) noexcept {
     } catch (const std::exception&) {  // The process is exiting, and CUDA has already freed everything.
     }
   }
+  delete context->tuning;
   delete context;
 }
 
@@ -56,6 +58,7 @@ std::shared_ptr<const Context> open_context(const serrate_context_options& optio
   require(options.threads >= 0 && options.threads <= kMaxThreads, "threads is {}; it must be 0 (the default) to {}",
           options.threads, kMaxThreads);
   const std::shared_ptr<Context> context(new Context{.device = choose_device(options)}, close_context);
+  context->tuning = new TuningTable;
   serrate_device_info& device = context->device;
   if (!context->is_cuda()) {
     if (options.threads > 0) device.processors = options.threads;

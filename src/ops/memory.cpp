@@ -5,6 +5,7 @@
 
 #include "core/arena.hpp"
 #include "core/require.hpp"
+#include "ops/stream_hold.hpp"
 
 namespace serrate {
 namespace {
@@ -16,18 +17,29 @@ void require_range(const void* address, const char* name, int64_t bytes) {
 
 }  // namespace
 
-Buffer allocate_buffer(const std::shared_ptr<const Context>& context, int64_t bytes) {
-  require(bytes >= 0, "bytes is {}; it must not be negative", bytes);
-  if (bytes == 0) return {};
+void* allocate_memory(const Context& context, int64_t bytes) {
   if constexpr (cuda::kBuilt) {
-    // cudaFree finds the memory's device by its address, and waits for that device.
-    if (context->is_cuda()) return {{cuda::allocate(bytes), [context](void* memory) { cuda::release(memory); }}, bytes};
+    if (context.is_cuda()) return cuda::allocate(bytes);
   }
   void* memory = nullptr;
   if (posix_memalign(&memory, Arena::kAlignment, static_cast<size_t>(bytes)) != 0) {
     fail(SERRATE_ERROR_OUT_OF_MEMORY, "cannot allocate {} bytes of host memory", bytes);
   }
-  return {{memory, std::free}, bytes};
+  return memory;
+}
+
+void release_memory(const Context& context, void* memory) noexcept {
+  if constexpr (cuda::kBuilt) {
+    // cudaFree finds the memory's device by its address, and waits for that device.
+    if (context.is_cuda()) return cuda::release(memory);
+  }
+  std::free(memory);
+}
+
+Buffer allocate_buffer(const std::shared_ptr<const Context>& context, int64_t bytes) {
+  require(bytes >= 0, "bytes is {}; it must not be negative", bytes);
+  if (bytes == 0) return {};
+  return {{allocate_memory(*context, bytes), [context](void* memory) { release_memory(*context, memory); }}, bytes};
 }
 
 void copy_bytes(const Context& context, void* destination, const void* source, int64_t bytes, cuda::Copy direction,
@@ -70,7 +82,7 @@ void synchronize_stream(const Context& context, void* stream) {
 
 void destroy_stream(const Context& context, void* stream) {
   if constexpr (cuda::kBuilt) {
-    if (context.is_cuda() && stream != nullptr) cuda::destroy_stream(stream);
+    if (context.is_cuda() && stream != nullptr) destroy_when_unheld(stream);
   }
 }
 

@@ -14,6 +14,10 @@ struct Buffer {
   int64_t bytes = 0;
 };
 
+void* allocate_memory(const Context& context, int64_t bytes);
+// Waits for the work that may use the memory.
+void release_memory(const Context& context, void* memory) noexcept;
+
 Buffer allocate_buffer(const std::shared_ptr<const Context>& context, int64_t bytes);
 void copy_bytes(const Context& context, void* destination, const void* source, int64_t bytes, cuda::Copy direction,
                 void* stream);

@@ -4,24 +4,13 @@
 
 #include "core/require.hpp"
 #include "cuda/runtime/check.hpp"
+#include "cuda/runtime/relaxed_capture.hpp"
 
 namespace serrate::cuda {
 namespace {
 
 // Any driver of the toolkit's major version runs its machine code.
 constexpr int kRequiredDriver = CUDART_VERSION / 1000 * 1000;
-
-// Lets this thread allocate and free while some stream is being captured, without ruining that capture.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
 
 cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream); }
 
@@ -31,6 +20,14 @@ void throw_cuda_error(cudaError_t status, const char* action) {
   cudaGetLastError();  // Or a later call would report it again.
   fail(status == cudaErrorMemoryAllocation ? SERRATE_ERROR_OUT_OF_MEMORY : SERRATE_ERROR_DEVICE,
        "CUDA failed to {}: {} ({})", action, cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
+void throw_out_of_memory(int64_t bytes) {
+  cudaGetLastError();
+  size_t available = 0;
+  size_t total = 0;
+  cudaMemGetInfo(&available, &total);
+  fail(SERRATE_ERROR_OUT_OF_MEMORY, "cannot allocate {} bytes; the device has {} free of {}", bytes, available, total);
 }
 
 serrate_cuda_info describe_driver() {
@@ -103,14 +100,7 @@ void* allocate(int64_t bytes) {
   const RelaxedCapture relaxed;
   void* address = nullptr;
   const cudaError_t status = cudaMalloc(&address, static_cast<size_t>(bytes));
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    size_t available = 0;
-    size_t total = 0;
-    cudaMemGetInfo(&available, &total);
-    fail(SERRATE_ERROR_OUT_OF_MEMORY, "cannot allocate {} bytes; the device has {} free of {}", bytes, available,
-         total);
-  }
+  if (status == cudaErrorMemoryAllocation) throw_out_of_memory(bytes);
   check(status, "allocate memory");
   return address;
 }

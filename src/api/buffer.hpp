@@ -1,0 +1,7 @@
+#pragma once
+
+#include "ops/memory.hpp"
+
+struct serrate_buffer {
+  serrate::Buffer buffer;
+};

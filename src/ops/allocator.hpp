@@ -1,0 +1,55 @@
+// What both kinds of allocator share: the limit, the statistics, and the streams that use each buffer.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <vector>
+
+#include "ops/memory.hpp"
+#include "ops/pool.hpp"
+#include "serrate/allocator.h"
+
+namespace serrate {
+
+// Thread-safe, and selects its own device. Make it with std::make_shared: each buffer holds a share.
+class Allocator : public std::enable_shared_from_this<Allocator> {
+ public:
+  Allocator(std::shared_ptr<const Context> context, const serrate_allocator_options& options);
+  ~Allocator();
+
+  Buffer allocate(int64_t bytes, void* stream);
+  // Does nothing to a buffer that is not from an allocator.
+  static void record_stream(const Buffer& buffer, void* stream);
+
+  serrate_allocator_statistics statistics();
+  void trim(int64_t keep_bytes);
+  void set_limit(int64_t limit_bytes);
+
+ private:
+  struct Lease {
+    Pool::Block block;
+    int64_t bytes = 0;
+    std::vector<std::shared_ptr<void>> streams;  // Held; none on the CPU.
+  };
+  using Leases = std::list<Lease>;
+  struct Ending {
+    std::shared_ptr<Allocator> allocator;
+    Leases::iterator lease;
+
+    void operator()(void*) const noexcept { allocator->end(lease); }
+  };
+
+  Pool::Block take(int64_t bytes, void* stream);
+  void add_stream(Lease& lease, void* stream) const;
+  void end(Leases::iterator lease) noexcept;
+  void give_back_ended();
+
+  const std::shared_ptr<const Context> context_;
+  std::mutex mutex_;
+  std::unique_ptr<Pool> pool_;
+  Leases live_;
+  Leases ended_;  // These wait here while one of their streams is capturing a graph, and cannot take an event.
+  serrate_allocator_statistics counts_{};
+};
+
+}  // namespace serrate

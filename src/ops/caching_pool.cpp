@@ -1,0 +1,106 @@
+// Keeps freed blocks, each with an event for every stream that used it.
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <vector>
+
+#include "cuda/runtime/pools.hpp"
+#include "ops/memory.hpp"
+#include "ops/pool.hpp"
+
+namespace serrate {
+namespace {
+
+// Eight sizes to each doubling: at most an eighth is wasted, and batches of similar size share blocks.
+int64_t size_class(int64_t bytes) {
+  constexpr int64_t kSmallest = 512;
+  return round_up(bytes, greater(static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes))) / 8, kSmallest));
+}
+
+class CachingPool final : public Pool {
+ public:
+  explicit CachingPool(const Context& context) : context_(context) {}
+
+  ~CachingPool() override {
+    trim(0);
+    if constexpr (cuda::kBuilt) std::ranges::for_each(spare_events_, cuda::destroy_event);
+  }
+
+  Block take(int64_t bytes, void* stream, int64_t limit) override {
+    const int64_t size = size_class(bytes);
+    for (auto kept = kept_.lower_bound(size); kept != kept_.end() && kept->first < 2 * size; ++kept) {
+      if (hand_over(kept->second, stream)) return remove(kept);
+    }
+    trim(limit - size);
+    const Block block{allocate_memory(context_, size), size};
+    reserved_ += size;
+    return block;
+  }
+
+  void give_back(Block block, std::span<void* const> streams) override {
+    Kept kept{block.address, {}};
+    if constexpr (cuda::kBuilt) {
+      for (void* stream : streams) {
+        if (spare_events_.empty()) spare_events_.push_back(cuda::create_event());
+        cuda::record_event(spare_events_.back(), stream);
+        kept.uses.push_back({stream, spare_events_.back()});
+        spare_events_.pop_back();
+      }
+    }
+    kept_.emplace(block.bytes, std::move(kept));
+  }
+
+  // Releasing memory waits for the device, so pending uses need no check.
+  void trim(int64_t keep_bytes) override {
+    while (reserved_ > keep_bytes && !kept_.empty()) {
+      const Block block = remove(std::prev(kept_.end()));
+      release_memory(context_, block.address);
+      reserved_ -= block.bytes;
+    }
+  }
+
+  int64_t reserved_bytes() const override { return reserved_; }
+
+ private:
+  struct Use {
+    void* stream;
+    void* event;
+  };
+  struct Kept {
+    void* address;
+    std::vector<Use> uses;
+  };
+  using BySize = std::multimap<int64_t, Kept>;
+
+  // Whether work enqueued on `stream` from now on may use the block.
+  static bool hand_over(const Kept& kept, void* stream) {
+    if constexpr (cuda::kBuilt) {
+      for (const Use& use : kept.uses) {
+        if (use.stream != stream && !cuda::is_event_done(use.event)) return false;
+      }
+      // Equal handles can be different streams: the per-thread stream, or a new one at a destroyed one's address.
+      for (const Use& use : kept.uses) {
+        if (use.stream == stream) cuda::wait_in_stream(stream, use.event);
+      }
+    }
+    return true;
+  }
+
+  Block remove(BySize::iterator kept) {
+    const Block block{kept->second.address, kept->first};
+    for (const Use& use : kept->second.uses) spare_events_.push_back(use.event);
+    kept_.erase(kept);
+    return block;
+  }
+
+  const Context& context_;
+  BySize kept_;
+  std::vector<void*> spare_events_;
+  int64_t reserved_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Pool> make_caching_pool(const Context& context) { return std::make_unique<CachingPool>(context); }
+
+}  // namespace serrate
