@@ -1,5 +1,7 @@
 #include "cpu/activation.hpp"
 
+#include <cmath>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/activation.cpp"
 #include "cpu/simd/targets.hpp"
@@ -41,6 +43,8 @@ void activate(Activation activation, float* values, int64_t count) {
   }
 }
 
+void exponentiate(float* values, int64_t count) { transform<exp_of_negative>(values, count); }
+
 }  // namespace
 }  // namespace serrate::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -50,6 +54,12 @@ namespace serrate::cpu {
 
 void activate(Activation activation, float* values, int64_t count) {
   SERRATE_SIMD(activate)(activation, values, count);
+}
+
+void exponentiate(float* values, int64_t count) { SERRATE_SIMD(exponentiate)(values, count); }
+
+void exponentiate(double* values, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) values[i] = std::exp(values[i]);
 }
 
 }  // namespace serrate::cpu

@@ -12,7 +12,6 @@
 namespace serrate::cpu {
 namespace {
 
-constexpr int64_t kBlockRows = 528;
 constexpr int64_t kBlockColumns = 4 * kPanelColumns;
 constexpr int64_t kSliceDepth = 256;
 constexpr int64_t kStripRows = 48;
@@ -25,7 +24,7 @@ struct ScratchLayout {
         right(width),
         left(right + slice * width),
         sums(left + std::min(rows, kStripRows) * slice),
-        end(sums + std::min(rows, depth > kSliceDepth ? kBlockRows : kStripRows) * width) {}
+        end(sums + std::min(rows, depth > kSliceDepth ? kMatmulBlockRows : kStripRows) * width) {}
 
   int64_t width;
   int64_t slice;
@@ -35,17 +34,6 @@ struct ScratchLayout {
   int64_t sums;
   int64_t end;
 };
-
-Matmul part_of(const Matmul& whole, int64_t row, int64_t rows, int64_t column, int64_t columns) {
-  return {std::min(rows, whole.rows - row),
-          std::min(columns, whole.columns - column),
-          whole.depth,
-          whole.left.from(row),
-          whole.right.from(0, column),
-          whole.out.from(row, column),
-          whole.bias.from(0, column),
-          whole.activation};
-}
 
 // A strip of the left-hand side as floats: in place if it can be, else copied along its contiguous axis.
 Matrix read_strip(const Matrix& left, int64_t rows, int64_t depth, float* scratch) {
@@ -136,15 +124,26 @@ void multiply_doubles(const Matmul& product) {
 
 }  // namespace
 
+Matmul Matmul::part(int64_t row, int64_t most_rows, int64_t column, int64_t most_columns) const {
+  return {.rows = std::min(most_rows, rows - row),
+          .columns = std::min(most_columns, columns - column),
+          .depth = depth,
+          .left = left.from(row),
+          .right = right.from(0, column),
+          .out = out.from(row, column),
+          .bias = bias.from(0, column),
+          .activation = activation};
+}
+
 PerThread<float> plan_matmul(const Context& context, int64_t rows, int64_t columns, int64_t depth, Arena& arena) {
   return {context, ScratchLayout(rows, columns, depth).end, arena};
 }
 
 void matmul(const Matmul& product, float* scratch) {
   if (product.out.dtype == DType::kFloat64) return multiply_doubles(product);
-  for (int64_t row = 0; row < product.rows; row += kBlockRows) {
+  for (int64_t row = 0; row < product.rows; row += kMatmulBlockRows) {
     for (int64_t column = 0; column < product.columns; column += kBlockColumns) {
-      Block(part_of(product, row, kBlockRows, column, kBlockColumns), scratch).run();
+      Block(product.part(row, kMatmulBlockRows, column, kBlockColumns), scratch).run();
     }
   }
 }
@@ -154,13 +153,13 @@ void matmul(const Context& context, const Matmul& product, const PerThread<float
   // Each thread should get several parts. Narrow ones come first, since short ones pack the same panels again.
   const int64_t wanted = context.processors() == 1 ? 1 : int64_t{4} * context.processors();
   int64_t columns = kBlockColumns;
-  int64_t rows = ceil_div(product.rows, ceil_div(product.rows, kBlockRows));
+  int64_t rows = ceil_div(product.rows, ceil_div(product.rows, kMatmulBlockRows));
   const auto parts = [&] { return ceil_div(product.rows, rows) * ceil_div(product.columns, columns); };
   while (parts() < wanted && columns > kPanelColumns) columns /= 2;
   while (parts() < wanted && rows > 2 * kStripRows) rows = ceil_div<int64_t>(rows, 2);
   const int64_t across = ceil_div(product.columns, columns);
   parallel_for(context, parts(), [&](int64_t part, int thread) {
-    matmul(part_of(product, part / across * rows, rows, part % across * columns, columns), scratch[thread]);
+    matmul(product.part(part / across * rows, rows, part % across * columns, columns), scratch[thread]);
   });
 }
 

@@ -9,6 +9,9 @@
 
 namespace serrate::cpu {
 
+// The right-hand side is packed once for this many rows, so cutting a product here costs nothing.
+inline constexpr int64_t kMatmulBlockRows = 528;
+
 // out = activation(left * right + bias), summed in float32. Each matrix has a type of its own, except that float64
 // is all or nothing and takes no activation. An element's bits depend on its own row and column alone.
 struct Matmul {
@@ -20,6 +23,9 @@ struct Matmul {
   Matrix out;     // [rows, columns]
   Matrix bias{};  // Optional [1, columns].
   Activation activation = Activation::kNone;
+
+  // The product that gives the output from this row and column on.
+  Matmul part(int64_t row, int64_t most_rows, int64_t column, int64_t most_columns) const;
 };
 
 // Scratch for products of at most these sizes.

@@ -150,7 +150,19 @@ void store_floats(const float* from, int64_t stride, int64_t rows, int64_t colum
   SERRATE_SIMD(store_floats)(from, stride, rows, columns, to);
 }
 
+void copy_rows(const Matrix& from, int64_t rows, int64_t columns, const Matrix& to) {
+  if (columns == 0) return;
+  const int64_t run = from.row_stride == columns && to.row_stride == columns ? rows : 1;
+  for (int64_t row = 0; row < rows; row += run) {
+    std::memmove(to.from(row).data, from.from(row).data, run * columns * size_of(to.dtype));
+  }
+}
+
 void fill_zeros(const Matrix& to, int64_t rows, int64_t columns) {
+  if (to.column_stride == 1 && to.row_stride == columns) {
+    columns *= rows;
+    rows = 1;
+  }
   const int64_t run = to.column_stride == 1 ? columns : 1;
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += run) {

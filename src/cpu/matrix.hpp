@@ -45,7 +45,8 @@ void pack_floats(const Matrix& from, int64_t rows, int64_t columns, float* to, i
 // The reverse of load_floats() for the three float types, rounding to nearest even.
 void store_floats(const float* from, int64_t stride, int64_t rows, int64_t columns, const Matrix& to);
 
-// Takes any type.
+// These two take any type. A copy's rows are contiguous, and it may be onto itself.
+void copy_rows(const Matrix& from, int64_t rows, int64_t columns, const Matrix& to);
 void fill_zeros(const Matrix& to, int64_t rows, int64_t columns);
 
 // Converts `count` contiguous elements.
