@@ -267,6 +267,9 @@ def _find_kind(array: object) -> Kind:
         module = sys.modules.get(module_name)
         base = getattr(module, type_name, None)
         if base is not None and isinstance(array, base):
+            # Such a subclass only wraps other tensors, and its own address is meaningless.
+            if getattr(type(array), "__torch_dispatch__", None) != getattr(base, "__torch_dispatch__", None):
+                raise TypeError(f"it is a {type(array).__name__}, not a plain tensor; pass the tensor that it wraps")
             return KINDS.get(base) or KINDS.setdefault(base, make_kind(module))
     for own in (np.ndarray, DeviceArray):
         if isinstance(array, own):

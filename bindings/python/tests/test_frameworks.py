@@ -59,6 +59,7 @@ def test_autograd_notices_an_overwritten_out(torch):
         loss.backward()
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 @pytest.mark.parametrize("describes_itself", [True, False])
 def test_torch_views_with_and_without_dlpacks_c_table(torch, monkeypatch, describes_itself):
     q, k, v = (torch.tensor(array).float() for array in QKV)
@@ -71,11 +72,13 @@ def test_torch_views_with_and_without_dlpacks_c_table(torch, monkeypatch, descri
     with torch.inference_mode():
         out = serrate.attention(sliced, column_major, negated, OFFSETS, out=torch.empty_like(q))
     assert_close(out.numpy(), WANTED)
-    for unreadable in (k.to("meta"), k.to_sparse(), k.to(torch.int16)):
+    nested = [torch.nested.nested_tensor([k[:3], k[3:]], layout=layout) for layout in (torch.jagged, torch.strided)]
+    for unreadable in (k.to("meta"), k.to_sparse(), k.to(torch.int16), *nested):
         with pytest.raises(serrate.InvalidArgumentError, match="k cannot be used"):
             serrate.attention(q, unreadable, v)
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
 def test_a_call_inside_torch_compile(torch):
     compiled = torch.compile(lambda q, k, v: serrate.attention(q + 0, k, v, OFFSETS) + 0, backend="eager")
     assert_close(compiled(*map(torch.tensor, QKV)).numpy(), WANTED)
