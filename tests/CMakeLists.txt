@@ -49,3 +49,12 @@ foreach(family IN LISTS families)
     serrate_add_suite(${family}@${isa} ${family}/*_test.cpp SERRATE_CPU_ISA=${isa} SERRATE_TEST_BACKENDS=cpu)
   endforeach()
 endforeach()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+set(compilers CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})
+add_test(NAME abi/baseline COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/abi/check_abi.py)
+set_tests_properties(abi/baseline PROPERTIES ENVIRONMENT "SERRATE_LIBRARY=$<TARGET_FILE:serrate>;${compilers}")
+add_test(NAME abi/includes COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/abi/check_includes.py)
+add_custom_target(abi_baseline VERBATIM COMMAND ${CMAKE_COMMAND} -E env ${compilers}
+                  ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/abi/interface.py $<TARGET_FILE:serrate>)
+add_dependencies(abi_baseline serrate)
