@@ -4,10 +4,13 @@
 dist: dist-python dist-prefix
 test: test-packaging
 
+# scikit-build-core would call the same compilers by other names, and ccache would compile everything again.
+COMPILERS = CC="$${CC:-cc}" CXX="$${CXX:-c++}"
+
 # The wheel is built from the source archive.
 dist-python: setup-library setup-bindings setup-test
 	rm -f "$(DIST)"/serrate-*.whl
-	"$(PYTHON)" -m build --outdir "$(DIST)" .
+	$(COMPILERS) "$(PYTHON)" -m build --outdir "$(DIST)" .
 
 dist-prefix: release
 	rm -rf build/tarball && mkdir -p "$(DIST)"
@@ -16,4 +19,4 @@ dist-prefix: release
 	  tar --create --gzip --owner=0 --group=0 --file "$(DIST)/$$name.tar.gz" --directory build/tarball $$name
 
 test-packaging: dist
-	"$(PYTHON)" -m pytest tests/packaging
+	$(COMPILERS) "$(PYTHON)" -m pytest tests/packaging
