@@ -1,0 +1,105 @@
+package serrate;
+
+import java.util.ArrayList;
+import java.util.List;
+
+/** One use of a stream. It keeps the stream and its tensors alive until it is closed. */
+final class Call implements AutoCloseable {
+  interface WorkspaceQuery<A> {
+    void size(long context, A args, long[] bytes);
+  }
+
+  interface Operation<A> {
+    void enqueue(long context, A args, long workspace, long workspaceBytes, long stream);
+  }
+
+  final WorkQueue queue;
+  private final List<Memory> held = new ArrayList<>();
+  private final List<Tensor> made = new ArrayList<>();
+
+  /** Throws if the stream is closed, or if its device has recorded a fault. */
+  Call(Stream stream) {
+    queue = stream.acquire();
+    try {
+      queue.device.poll();
+    } catch (SerrateException fault) {
+      queue.release();
+      throw fault;
+    }
+  }
+
+  static int flag(boolean value) {
+    return value ? 1 : 0;
+  }
+
+  long context() {
+    return queue.device.handle;
+  }
+
+  long stream() {
+    return queue.handle;
+  }
+
+  /** Describes a tensor to the library. A null tensor is absent. */
+  long[] use(Tensor tensor) {
+    if (tensor == null) {
+      return null;
+    }
+    Memory memory = tensor.acquire();
+    held.add(memory);
+    // The library refuses a tensor on another device, and that must not change where it is read.
+    if (isHere(tensor)) {
+      memory.usedOn(queue);
+    }
+    return tensor.descriptor;
+  }
+
+  /** Returns the address of a tensor, for the entries that cannot check its layout and device. */
+  long useContiguous(Tensor tensor, String name) {
+    tensor.layout.requireContiguous(name);
+    if (!isHere(tensor)) {
+      throw SerrateException.invalid("%s is on %s; the stream is on %s", name, tensor.device(), queue.device.info);
+    }
+    use(tensor);
+    return tensor.layout.address();
+  }
+
+  /** Returns the tensor that the caller gave, or else makes one, which is freed again unless the call succeeds. */
+  Tensor output(Tensor given, DType dtype, long... shape) {
+    if (given != null) {
+      return given;
+    }
+    Layout layout = Layout.dense(dtype, shape);
+    var tensor = new Tensor(new Memory(queue, queue.allocate(layout.bytes()), null), layout);
+    made.add(tensor);
+    return tensor;
+  }
+
+  /** Sizes a workspace and enqueues an operation, given its two C entries. The outputs so far are then kept. */
+  <A> void run(WorkspaceQuery<A> query, Operation<A> operation, A args) {
+    long[] bytes = {0};
+    query.size(context(), args, bytes);
+    Buffer workspace = queue.takeWorkspace(bytes[0]);
+    try {
+      operation.enqueue(context(), args, workspace.address(), workspace.bytes(), stream());
+    } finally {
+      queue.giveBack(workspace);
+    }
+    keepOutputs();
+  }
+
+  void keepOutputs() {
+    made.clear();
+  }
+
+  @Override
+  public void close() {
+    made.forEach(Tensor::close);
+    held.forEach(Memory::release);
+    queue.release();
+  }
+
+  private boolean isHere(Tensor tensor) {
+    return tensor.device().isSameDeviceAs(queue.device.info);
+  }
+}

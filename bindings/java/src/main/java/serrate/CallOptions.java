@@ -1,0 +1,33 @@
+package serrate;
+
+/**
+ * The options that operations share. Options are read during a call and not kept, so they can be reused.
+ *
+ * @param <T> the class of an operation's options, which each setter returns
+ */
+public abstract class CallOptions<T extends CallOptions<T>> {
+  Tensor out;
+  Tensor status;
+
+  CallOptions() {}
+
+  /** Gives the tensor that receives the result, in place of a new one. */
+  public final T out(Tensor out) {
+    this.out = out;
+    return self();
+  }
+
+  /**
+   * Gives a tensor from {@link Tensor#status(Stream)} that receives this call's fault, which then troubles no other
+   * user of the context.
+   */
+  public final T status(Tensor status) {
+    this.status = status;
+    return self();
+  }
+
+  @SuppressWarnings("unchecked")
+  private T self() {
+    return (T) this;
+  }
+}

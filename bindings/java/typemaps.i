@@ -1,0 +1,90 @@
+// Java's view of the headers. Everything generated is private to the package serrate.
+
+%apply int { int32_t };
+%apply long long { int64_t };
+%javaconst(1);
+
+%rename("%(lowercamelcase)s", %$isfunction) "";
+%rename("%(camelcase)s", %$isclass) "";
+%rename("%(lowercamelcase)s", %$isvariable) "";
+
+%pragma(java) moduleclassmodifiers="final class"
+%pragma(java) jniclassclassmodifiers="final class"
+%pragma(java) jniclasscode=%{
+  static {
+    NativeLibraries.load();
+  }
+%}
+
+// A struct is freed by try-with-resources.
+%typemap(javaclassmodifiers) SWIGTYPE "final class"
+%typemap(javainterfaces) SWIGTYPE "AutoCloseable"
+%typemap(javafinalize) SWIGTYPE ""
+%typemap(javacode) SWIGTYPE %{
+  @Override
+  public void close() {
+    delete();
+  }
+%}
+
+%define %java_type(C_TYPE, JNI_TYPE, JAVA_TYPE)
+%typemap(jni) C_TYPE JNI_TYPE
+%typemap(jtype) C_TYPE JAVA_TYPE
+%typemap(jstype) C_TYPE JAVA_TYPE
+%typemap(javain) C_TYPE "$javainput"
+%typemap(javaout) C_TYPE { return $jnicall; }
+%enddef
+
+// Handles, addresses and streams are numbers.
+%java_type(SWIGTYPE*, "jlong", "long")
+%typemap(in) SWIGTYPE* "$1 = ($1_ltype)(intptr_t)$input;"
+%typemap(out) SWIGTYPE* "$result = (jlong)(intptr_t)$1;"
+
+// A versioned struct is passed as its class, and gets its size on the way.
+%define %java_struct(NAME)
+%typemap(jstype) SWIGTYPE* NAME "$javaclassname"
+%typemap(javain) SWIGTYPE* NAME "$javaclassname.getCPtr($javainput)"
+%typemap(check) SWIGTYPE* NAME "if ($1 != NULL) $1->struct_size = sizeof *$1;"
+%enddef
+%java_struct(args)
+%java_struct(options)
+%java_struct(info)
+%java_struct(statistics)
+
+// A result comes back in an array of one element.
+%define %java_result(C_TYPE)
+%java_type(C_TYPE, "jlongArray", "long[]")
+%typemap(in) C_TYPE ($*1_ltype value = 0) "$1 = &value;"
+%typemap(argout) C_TYPE {
+  const jlong number = (jlong)(intptr_t)*$1;
+  (*jenv)->SetLongArrayRegion(jenv, $input, 0, 1, &number);
+}
+%enddef
+%java_result(SWIGTYPE**)
+%java_result(int64_t*)
+
+// A returned error is thrown.
+%typemap(jstype) serrate_error* "void"
+%typemap(javaout) serrate_error* { SerrateException.check($jnicall); }
+%typemap(jstype) serrate_error* error "long"
+
+// A tensor is its fields in order, as numbers; null is an absent tensor. See Layout.describe().
+%ignore serrate_tensor;
+%java_type(serrate_tensor*, "jlongArray", "long[]")
+%typemap(in) serrate_tensor* (serrate_tensor tensor = {0}) {
+  if ($input != NULL) {
+    jlong fields[5 + 2 * SERRATE_MAX_RANK];
+    (*jenv)->GetLongArrayRegion(jenv, $input, 0, 5 + 2 * SERRATE_MAX_RANK, fields);
+    tensor = (serrate_tensor){fields[0], (int32_t)fields[1], (int32_t)fields[2], (int32_t)fields[3], (int32_t)fields[4]};
+    memcpy(tensor.shape, fields + 5, sizeof tensor.shape);
+    memcpy(tensor.strides, fields + 5 + SERRATE_MAX_RANK, sizeof tensor.strides);
+  }
+  $1 = &tensor;
+}
+%typemap(out) serrate_tensor* "(void)$1;"
+
+%java_type(void* direct_buffer, "jobject", "java.nio.ByteBuffer")
+%typemap(in) void* direct_buffer "$1 = (*jenv)->GetDirectBufferAddress(jenv, $input);"
+%inline %{
+static void* address_of(void* direct_buffer) { return direct_buffer; }
+%}

@@ -1,0 +1,14 @@
+.PHONY: test-java dist-jar
+
+# make test runs these with the other CTest tests.
+test-java: build
+	ctest --preset dev --tests-regex '^java/'
+
+dist: dist-jar
+
+dist-jar: configure
+	cmake --build --preset dev --target serrate_java_docs
+	mkdir -p "$(DIST)"
+	cd "$(BUILD)/java" && name="$(DIST)/serrate-$$(sed -n 's/^Implementation-Version: //p' manifest.txt)" && \
+	  cp serrate.jar "$$name.jar" && cp resources/META-INF/maven/serrate/serrate/pom.xml "$$name.pom" && \
+	  cp serrate-javadoc.jar "$$name-javadoc.jar" && cp serrate-sources.jar "$$name-sources.jar"
