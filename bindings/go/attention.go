@@ -1,0 +1,118 @@
+package serrate
+
+import (
+	"math"
+
+	"serrate/internal/native"
+)
+
+// Align says where query i of a sequence with Lq queries and Lk keys stands among the keys: its position p.
+type Align int32
+
+// The alignments.
+const (
+	BottomRight Align = native.SERRATE_ALIGN_BOTTOM_RIGHT // p = i + Lk - Lq: the last query stands at the last key.
+	TopLeft     Align = native.SERRATE_ALIGN_TOP_LEFT     // p = i.
+)
+
+// Unbounded is a side of a [Window] that has no limit.
+const Unbounded = -1
+
+// Window keeps the keys j with p - Left <= j <= p + Right.
+type Window struct {
+	Left, Right int
+}
+
+// AttentionOptions are the options of [Stream.Attention]. The zero value of each field is its default.
+type AttentionOptions struct {
+	// QOffsets is [batch + 1], int32 or int64: packed sequence b has the rows from QOffsets[b] up to QOffsets[b+1].
+	// Without it a packed tensor is one sequence. KVOffsets is the same for k and v, and defaults to QOffsets.
+	QOffsets, KVOffsets *Tensor
+	// QLengths is [batch], int32 or int64: the rows in use of each sequence. KVLengths is the same for k and v. It
+	// defaults to QLengths when KVOffsets is nil and q and k are stored alike.
+	QLengths, KVLengths *Tensor
+
+	Scale   float64 // By default 1 / sqrt(dim). Pass math.SmallestNonzeroFloat64 for a scale of zero.
+	Softcap float64 // c > 0 turns each scaled product s into c * tanh(s / c).
+	Causal  bool    // Keeps the keys j <= p.
+	Align   Align
+	Window  *Window
+
+	// Bias broadcasts to [batch, heads, queries, keys]. Of q's type or float32 it is added to the scores; as bool,
+	// false hides the key.
+	Bias *Tensor
+	// BlockBias is [elements] or [heads, elements], typed like Bias: an Lq x Lk block for each sequence, end to end.
+	BlockBias *Tensor
+	// RelativeBias is [2R + 1] or [heads, 2R + 1]. Entry R + d is added where j - p = d; greater distances take the
+	// nearer end.
+	RelativeBias *Tensor
+	// ALiBiSlopes is [heads] or [batch, heads], float32. Slope * |j - p| is subtracted from each score.
+	ALiBiSlopes *Tensor
+	// Sinks is [heads]: a score that joins the softmax's denominator only.
+	Sinks *Tensor
+
+	BatchInvariant bool // A sequence's result has the same bits whatever else is in the batch.
+	AllowTF32      bool // A GPU may round float32 operands to TF32, which is faster.
+
+	Out *Tensor // Receives the result, in place of a new tensor.
+	// LSE receives the log-sum-exp of each row. It is float32: [heads, tokens], or [batch, heads, tokens] if q is padded.
+	LSE    *Tensor
+	Status *Tensor // See [StatusSize].
+}
+
+// Attention computes softmax(scale * q * k) * v for each sequence and head. Each tensor is packed, as [tokens, heads,
+// dim] with offsets, or padded, as [batch, tokens, heads, dim] with lengths. k and v may have fewer heads than q. The
+// result has q's type and shape, with v's last size. A row that sees no key, or belongs to no sequence, is zero.
+func (s *Stream) Attention(q, k, v *Tensor, options *AttentionOptions) (*Tensor, error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	out := c.output(o.Out, q.DType(), q.shapeWith(-1, v.Size(-1))...)
+	args := &native.AttentionArgs{
+		Q: c.use(q), K: c.use(k), V: c.use(v), Out: c.use(out), Lse: c.use(o.LSE), Status: c.use(o.Status),
+		QOffsets: c.use(o.QOffsets), KvOffsets: c.use(o.KVOffsets),
+		QLengths: c.use(o.QLengths), KvLengths: c.use(o.KVLengths),
+		Bias: c.use(o.Bias), BlockBias: c.use(o.BlockBias), RelativeBias: c.use(o.RelativeBias),
+		AlibiSlopes: c.use(o.ALiBiSlopes), Sinks: c.use(o.Sinks),
+		Scale: o.Scale, Softcap: o.Softcap, Causal: flag(o.Causal), Align: int32(o.Align),
+		BatchInvariant: flag(o.BatchInvariant), AllowTf32: flag(o.AllowTF32),
+	}
+	if o.Window != nil {
+		args.LeftSpan, args.RightSpan = c.span(o.Window.Left), c.span(o.Window.Right)
+	}
+	return result(out, run(c, native.AttentionWorkspaceSize, native.Attention, args))
+}
+
+// span counts the key at p too, so that 0 can mean no limit.
+func (c *call) span(keys int) int64 {
+	if keys < Unbounded {
+		c.fail(failure(ErrInvalidArgument, "a side of Window is %d; it must be Unbounded or at least 0", keys))
+	}
+	if keys == math.MaxInt {
+		return 0
+	}
+	return int64(keys) + 1
+}
+
+// PaddedAttentionOptions are the options of [Stream.PaddedAttention]. The zero value of each field is its default.
+type PaddedAttentionOptions struct {
+	Mask           *Tensor // Like Bias of [AttentionOptions].
+	Scale          float64 // As in [AttentionOptions].
+	Causal         bool    // Keeps the keys j <= i. Neither the lengths nor the pre-cache move the diagonal.
+	PreCacheLength int     // Added to the key count of each sequence that has a query. k and v hold those rows.
+	AllowTF32      bool    // As in [AttentionOptions].
+	Out            *Tensor // Receives the result, in place of a new tensor.
+	Status         *Tensor // See [StatusSize].
+}
+
+// PaddedAttention has the meaning of Paddle's variable_length_memory_efficient_attention. q, k, v and the result are
+// [batch, heads, tokens, dim], and the lengths are [batch] or [batch, 1]. Padding rows of the result are zero.
+func (s *Stream) PaddedAttention(q, k, v, qLengths, kvLengths *Tensor, options *PaddedAttentionOptions) (*Tensor, error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	out := c.output(o.Out, q.DType(), q.shapeWith(-1, v.Size(-1))...)
+	return result(out, run(c, native.PaddedAttentionWorkspaceSize, native.PaddedAttention, &native.PaddedAttentionArgs{
+		Q: c.use(q), K: c.use(k), V: c.use(v), Out: c.use(out), QLengths: c.use(qLengths), KvLengths: c.use(kvLengths),
+		Mask: c.use(o.Mask), Status: c.use(o.Status),
+		Scale: o.Scale, PreCacheLength: int64(o.PreCacheLength), Causal: flag(o.Causal), AllowTf32: flag(o.AllowTF32),
+	}))
+}

@@ -1,0 +1,93 @@
+package serrate
+
+import (
+	"sync/atomic"
+
+	"serrate/internal/native"
+)
+
+// Options are the options of [Open].
+type Options struct {
+	Device        DeviceType // CUDA fails rather than take the CPU.
+	Index         int        // The GPU's number.
+	Threads       int        // CPU threads for each call; by default, OpenMP's count.
+	ForcePortable bool       // Run the portable kernels on a Hopper card too.
+}
+
+// Context is one device, with a first stream on it. Closing it closes that stream; other streams and tensors keep
+// working, and keep the device open until they are closed too.
+type Context struct {
+	*Stream
+}
+
+// Open opens a device. With nil options it takes a usable GPU, or else the CPU.
+func Open(options *Options) (*Context, error) {
+	o := orZero(options)
+	if int(int32(o.Index)) != o.Index || int(int32(o.Threads)) != o.Threads {
+		return nil, failure(ErrInvalidArgument, "Index is %d and Threads is %d; each must fit 32 bits", o.Index, o.Threads)
+	}
+	d := &device{}
+	raw := native.ContextOptions{
+		DeviceType: int32(o.Device), DeviceIndex: int32(o.Index), Threads: int32(o.Threads),
+		ForcePortable: flag(o.ForcePortable),
+	}
+	if err := check(native.ContextCreate(&raw, &d.handle)); err != nil {
+		return nil, err
+	}
+	d.retain()
+	defer d.release()
+	var info native.DeviceInfo
+	if err := check(native.ContextDescribe(d.handle, &info)); err != nil {
+		return nil, err
+	}
+	d.info = deviceInfoOf(&info)
+	stream, err := d.createStream()
+	return result(&Context{stream}, err)
+}
+
+// NewStream makes another stream on the device. Its work may overlap that of other streams.
+func (ctx *Context) NewStream() (*Stream, error) {
+	c := ctx.begin()
+	defer c.end()
+	if c.err != nil {
+		return nil, c.err
+	}
+	return ctx.device.createStream()
+}
+
+// WrapStream enqueues on a cudaStream_t of the caller's, which must stay valid until the result is closed.
+func (ctx *Context) WrapStream(handle uintptr) (*Stream, error) {
+	c := ctx.begin()
+	defer c.end()
+	if c.err != nil {
+		return nil, c.err
+	}
+	return newStream(ctx.device, handle, false), nil
+}
+
+// device is the C context, shared by the streams and the memory made from it.
+type device struct {
+	users  atomic.Int64
+	handle *native.Context
+	info   DeviceInfo
+}
+
+func (d *device) retain() { d.users.Add(1) }
+
+func (d *device) release() {
+	if d.users.Add(-1) == 0 {
+		native.ContextDestroy(d.handle)
+	}
+}
+
+func (d *device) isSameAs(other *device) bool {
+	return d.info.Type == other.info.Type && d.info.Index == other.info.Index
+}
+
+func (d *device) createStream() (*Stream, error) {
+	var handle uintptr
+	if err := check(native.StreamCreate(d.handle, &handle)); err != nil {
+		return nil, err
+	}
+	return newStream(d, handle, true), nil
+}

@@ -1,0 +1,3 @@
+module serrate
+
+go 1.19

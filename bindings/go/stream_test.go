@@ -1,0 +1,72 @@
+package serrate
+
+import (
+	"runtime"
+	"runtime/debug"
+	"testing"
+	"time"
+
+	"serrate/internal/cudatest"
+)
+
+// pipeline copies new inputs over old ones, runs attention, and copies the result out.
+type pipeline struct {
+	stream      *Stream
+	old, new    smallBatch
+	out, copied *Tensor
+}
+
+func newPipeline(t *testing.T, ctx *Context, stream *Stream) pipeline {
+	p := pipeline{stream, newSmallBatch(ctx.Stream, 1), newSmallBatch(ctx.Stream, 2), nil, nil}
+	p.out, p.copied = must(p.old.run(stream, nil)), must(stream.Zeros(Float32, 8, 2, 16))
+	ok(stream.Copy(p.copied, p.out))
+	ok(stream.Synchronize())
+	// Freeing memory waits for the device, so other tests' leftovers must not be collected meanwhile.
+	for round := 0; round < 3; round++ {
+		runtime.GC()
+		time.Sleep(50 * time.Millisecond)
+	}
+	percent := debug.SetGCPercent(-1)
+	t.Cleanup(func() { debug.SetGCPercent(percent) })
+	return p
+}
+
+func (p pipeline) enqueue() {
+	ok(p.stream.Copy(p.old.x, p.new.x))
+	must(p.old.run(p.stream, p.out))
+	ok(p.stream.Copy(p.copied, p.out))
+}
+
+func TestCallsFollowTheCallersStreamWithoutWaiting(t *testing.T) {
+	onEachGPU(t, func(t *testing.T, ctx *Context) {
+		owner := must(ctx.NewStream())
+		defer owner.Close()
+		p := newPipeline(t, ctx, must(ctx.WrapStream(owner.Handle())))
+		defer p.stream.Close()
+		if !cudatest.Stall(owner.Handle(), p.enqueue) {
+			t.Error("a call waited for the stream")
+		}
+		requireClose(t, p.copied, p.new.want)
+	})
+}
+
+func TestAGraphHoldsTheWholeCall(t *testing.T) {
+	onEachGPU(t, func(t *testing.T, ctx *Context) {
+		p := newPipeline(t, ctx, ctx.Stream)
+		cudatest.Replay(ctx.Handle(), p.enqueue, func() { requireClose(t, p.out, p.old.want) })
+		requireClose(t, p.copied, p.new.want)
+	})
+}
+
+func TestMemoryOutlivesTheWorkOnIt(t *testing.T) {
+	onEachGPU(t, func(t *testing.T, ctx *Context) {
+		p := newPipeline(t, ctx, must(ctx.NewStream()))
+		defer p.stream.Close()
+		cudatest.Stall(p.stream.Handle(), p.enqueue)
+		for _, input := range []*Tensor{p.new.x, p.old.x, p.old.offsets} {
+			ok(input.Close())
+			must(ctx.Zeros(input.DType(), input.Shape()...)) // Would take the same memory, if it were free.
+		}
+		requireClose(t, p.copied, p.new.want)
+	})
+}

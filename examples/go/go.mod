@@ -1,0 +1,7 @@
+module example
+
+go 1.19
+
+require serrate v1.0.0
+
+replace serrate => ../../bindings/go
