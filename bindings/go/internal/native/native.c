@@ -946,6 +946,83 @@ serrate_error *_wrap_C_serrate_dequantize_serrate(serrate_context *_swig_go_0, s
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_allocator_create_serrate(serrate_context *_swig_go_0, serrate_allocator_options *_swig_go_1, serrate_allocator **_swig_go_2) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_allocator_options *arg2 = (serrate_allocator_options *) 0 ;
+  serrate_allocator **arg3 = (serrate_allocator **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_allocator_options *)_swig_go_1;
+  arg3 = (serrate_allocator **)_swig_go_2;
+  result = (serrate_error *)serrate_allocator_create(arg1,(struct serrate_allocator_options const *)arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+void _wrap_C_serrate_allocator_destroy_serrate(serrate_allocator *_swig_go_0) {
+  serrate_allocator *arg1 = (serrate_allocator *) 0 ;
+  arg1 = (serrate_allocator *)_swig_go_0;
+  serrate_allocator_destroy(arg1);
+}
+serrate_error *_wrap_C_serrate_allocator_allocate_serrate(serrate_allocator *_swig_go_0, long long _swig_go_1, void *_swig_go_2, serrate_buffer **_swig_go_3) {
+  serrate_allocator *arg1 = (serrate_allocator *) 0 ;
+  int64_t arg2 ;
+  void *arg3 = (void *) 0 ;
+  serrate_buffer **arg4 = (serrate_buffer **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_allocator *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  arg3 = (void *)_swig_go_2;
+  arg4 = (serrate_buffer **)_swig_go_3;
+  result = (serrate_error *)serrate_allocator_allocate(arg1,arg2,arg3,arg4);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_buffer_record_stream_serrate(serrate_buffer *_swig_go_0, void *_swig_go_1) {
+  serrate_buffer *arg1 = (serrate_buffer *) 0 ;
+  void *arg2 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_buffer *)_swig_go_0;
+  arg2 = (void *)_swig_go_1;
+  result = (serrate_error *)serrate_buffer_record_stream(arg1,arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_allocator_describe_serrate(serrate_allocator *_swig_go_0, serrate_allocator_statistics *_swig_go_1) {
+  serrate_allocator *arg1 = (serrate_allocator *) 0 ;
+  serrate_allocator_statistics *arg2 = (serrate_allocator_statistics *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_allocator *)_swig_go_0;
+  arg2 = (serrate_allocator_statistics *)_swig_go_1;
+  result = (serrate_error *)serrate_allocator_describe(arg1,arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_allocator_trim_serrate(serrate_allocator *_swig_go_0, long long _swig_go_1) {
+  serrate_allocator *arg1 = (serrate_allocator *) 0 ;
+  int64_t arg2 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_allocator *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  result = (serrate_error *)serrate_allocator_trim(arg1,arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_allocator_set_limit_serrate(serrate_allocator *_swig_go_0, long long _swig_go_1) {
+  serrate_allocator *arg1 = (serrate_allocator *) 0 ;
+  int64_t arg2 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_allocator *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  result = (serrate_error *)serrate_allocator_set_limit(arg1,arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
 #ifdef __cplusplus
 }
 #endif

@@ -47,6 +47,9 @@ typedef long long swig_type_25;
 typedef long long swig_type_26;
 typedef long long swig_type_27;
 typedef long long swig_type_28;
+typedef long long swig_type_29;
+typedef long long swig_type_30;
+typedef long long swig_type_31;
 extern void _wrap_Swig_free_serrate(uintptr_t arg1);
 extern uintptr_t _wrap_Swig_malloc_serrate(swig_intgo arg1);
 extern int _wrap_C_serrate_version_serrate(void);
@@ -115,6 +118,13 @@ extern swig_voidp _wrap_C_serrate_quantize_workspace_size_serrate(swig_voidp arg
 extern swig_voidp _wrap_C_serrate_quantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_27 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_dequantize_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_dequantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_28 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_allocator_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern void _wrap_C_serrate_allocator_destroy_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_allocator_allocate_serrate(swig_voidp arg1, swig_type_29 arg2, uintptr_t arg3, swig_voidp arg4);
+extern swig_voidp _wrap_C_serrate_buffer_record_stream_serrate(swig_voidp arg1, uintptr_t arg2);
+extern swig_voidp _wrap_C_serrate_allocator_describe_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_allocator_trim_serrate(swig_voidp arg1, swig_type_30 arg2);
+extern swig_voidp _wrap_C_serrate_allocator_set_limit_serrate(swig_voidp arg1, swig_type_31 arg2);
 #undef intgo
 */
 import "C"
@@ -791,5 +801,58 @@ func Dequantize(arg1 *Context, arg2 *DequantizeArgs, arg3 unsafe.Pointer, arg4 i
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	swig_r = (*Error)(C._wrap_C_serrate_dequantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_28(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	return swig_r
+}
+func AllocatorCreate(arg1 *Context, arg2 *AllocatorOptions, arg3 **Allocator) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *AllocatorOptions
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_create_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func AllocatorDestroy(arg1 *Allocator) {
+	_swig_i_0 := arg1
+	C._wrap_C_serrate_allocator_destroy_serrate(C.swig_voidp(_swig_i_0))
+}
+func AllocatorAllocate(arg1 *Allocator, arg2 int64, arg3 uintptr, arg4 **Buffer) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_allocate_serrate(C.swig_voidp(_swig_i_0), C.swig_type_29(_swig_i_1), C.uintptr_t(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	return swig_r
+}
+func BufferRecordStream(arg1 *Buffer, arg2 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	swig_r = (*Error)(C._wrap_C_serrate_buffer_record_stream_serrate(C.swig_voidp(_swig_i_0), C.uintptr_t(_swig_i_1)))
+	return swig_r
+}
+func AllocatorDescribe(arg1 *Allocator, arg2 *AllocatorStatistics) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *AllocatorStatistics
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_describe_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	return swig_r
+}
+func AllocatorTrim(arg1 *Allocator, arg2 int64) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_trim_serrate(C.swig_voidp(_swig_i_0), C.swig_type_30(_swig_i_1)))
+	return swig_r
+}
+func AllocatorSetLimit(arg1 *Allocator, arg2 int64) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_set_limit_serrate(C.swig_voidp(_swig_i_0), C.swig_type_31(_swig_i_1)))
 	return swig_r
 }

@@ -2,6 +2,22 @@
 
 package native
 
+type Allocator struct{}
+type AllocatorOptions struct {
+	StructSize int64
+	LimitBytes int64
+	Kind       int32
+	Reserved   int32
+}
+type AllocatorStatistics struct {
+	StructSize    int64
+	UsedBytes     int64
+	PeakUsedBytes int64
+	ReservedBytes int64
+	LimitBytes    int64
+	LiveBuffers   int64
+	Allocations   int64
+}
 type AttentionArgs struct {
 	StructSize     int64
 	Q              Tensor
@@ -254,6 +270,8 @@ type DequantizeArgs struct {
 type Buffer struct{}
 
 const (
+	SERRATE_ALLOCATOR_CACHING      = 0x0
+	SERRATE_ALLOCATOR_DRIVER       = 0x1
 	SERRATE_ALIGN_BOTTOM_RIGHT     = 0x0
 	SERRATE_ALIGN_TOP_LEFT         = 0x1
 	SERRATE_VERSION_MAJOR          = 0x1
