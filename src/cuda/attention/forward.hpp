@@ -2,11 +2,16 @@
 
 #include "core/arena.hpp"
 #include "core/context.hpp"
-#include "core/problems/attention.hpp"
+#include "cuda/attention/work.hpp"
 
 namespace serrate::cuda {
 
-struct AttentionPlan {};
+struct AttentionPlan {
+  int32_t sequences_at_once = 0;
+  WorkList* list = nullptr;
+  WorkEntry* entries = nullptr;
+  int64_t* block_bounds = nullptr;
+};
 
 AttentionPlan plan_attention(const Context& context, const AttentionProblem& problem, Arena& arena);
 void attention(const Launch& launch, const AttentionProblem& problem, const AttentionPlan& plan);

@@ -43,11 +43,11 @@ __device__ __forceinline__ void wgmma_wait() {
 template <class Word, int kCount>
 __device__ __forceinline__ void pin(Word (&words)[kCount]) {
 #pragma unroll
-  for (Word& word : words) {
+  for (int i = 0; i < kCount; ++i) {
     if constexpr (std::is_same_v<Word, float>) {
-      asm volatile("" : "+f"(word)::"memory");
+      asm volatile("" : "+f"(words[i])::"memory");
     } else {
-      asm volatile("" : "+r"(word)::"memory");
+      asm volatile("" : "+r"(words[i])::"memory");
     }
   }
 }

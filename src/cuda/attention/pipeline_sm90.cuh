@@ -1,0 +1,160 @@
+// The shared memory of the Hopper attention kernel, and the producer warps that fill it.
+#pragma once
+
+#include "cuda/attention/ragged_maps.hpp"
+#include "cuda/attention/tiles.hpp"
+#include "cuda/attention/work_reader.cuh"
+#include "cuda/device/tma_sm90.cuh"
+
+namespace serrate::cuda {
+
+inline constexpr int kSlabRows = 64;
+inline constexpr int kWarpgroupThreads = 128;
+
+template <class T, int kTileWidth, bool kShapedScores>
+struct HopperConfig {
+  using Element = T;
+  static constexpr int kWidth = kTileWidth;
+  static constexpr bool kShaped = kShapedScores;
+  static constexpr HopperTiles kTiles = hopper_tiles(kWidth, kShaped);
+  static constexpr int kConsumers = kTiles.consumers;
+  static constexpr bool kInStep = kConsumers == 2;
+  static constexpr int kKeys = kTiles.keys;
+  static constexpr int kStages = kTiles.stages;
+  static constexpr int kQuerySlots = kConsumers * kTiles.query_stages;
+  static constexpr int kItemSlots = 8;
+  static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
+  static constexpr int kConsumerRegisters = kConsumers == 2 ? 232 : kConsumers == 3 ? 160 : 112;
+  static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32;
+  using QueryTile = SharedTile<kSlabRows, 2 * kWidth>;
+  using KeyTile = SharedTile<kKeys, 2 * kWidth>;
+};
+
+struct HopperMaps {
+  RaggedMap q, k, v;
+};
+
+struct PostedItem {
+  WorkItem item;
+  int32_t kv_head;
+  int32_t first_key;
+  int32_t blocks;  // At least 1; all of it may be masked.
+};
+
+template <class Config>
+struct Pipeline {
+  alignas(1024) char q[Config::kQuerySlots][Config::QueryTile::kBytes];
+  alignas(1024) char k[Config::kStages][Config::KeyTile::kBytes];
+  alignas(1024) char v[Config::kStages][Config::KeyTile::kBytes];
+  PostedItem items[Config::kItemSlots];
+  Ring<Config::kItemSlots> item_ring;
+  Ring<Config::kQuerySlots> q_ring;  // Slot s belongs to consumer s % kConsumers.
+  Ring<Config::kStages> k_ring;
+  Ring<Config::kStages> v_ring;
+
+  __device__ __forceinline__ void initialize() {
+    constexpr int kConsumerWarps = 4 * Config::kConsumers;
+    item_ring.initialize(kConsumerWarps + 2);
+    q_ring.initialize(4);
+    k_ring.initialize(kConsumerWarps);
+    v_ring.initialize(kConsumerWarps);
+  }
+};
+
+// Consumers in step each take a slab of every item, even one that lies past the sequence's end.
+template <class Config>
+__device__ __forceinline__ int slabs_run(const WorkItem& item) {
+  return Config::kInStep ? Config::kConsumers : item.slabs;
+}
+
+__device__ __forceinline__ RowRange rows_in(const RaggedMap& map, int sequence, int64_t first, int rows) {
+  return {sequence * map.batch_rows + static_cast<int32_t>(first), rows};
+}
+
+// Loads an item's blocks of K or V, calling before_block(blocks left) ahead of each.
+template <class Config, class BeforeBlock>
+__device__ __forceinline__ void load_blocks(const PostedItem& posted, const RaggedMap& map, Ring<Config::kStages>& ring,
+                                            RingCursor<Config::kStages>& at, uint32_t tiles,
+                                            BeforeBlock&& before_block) {
+  using Tile = typename Config::KeyTile;
+  const WorkEntry& entry = posted.item.entry;
+  const RowRange range = rows_in(map, entry.sequence, entry.first_key, entry.keys);
+  const int head = posted.kv_head;
+#pragma unroll 1
+  for (int left = posted.blocks, key = posted.first_key; left > 0; --left, key += Config::kKeys, at.advance()) {
+    before_block(left);
+    ring.wait_empty(at);
+    if (elect_one())
+      load_ragged_tile<Tile>(tiles + at.stage * Tile::kBytes, map.map, ring.full[at.stage], range, key, head);
+  }
+}
+
+template <class Config>
+__device__ __forceinline__ PostedItem post_item(const AttentionCall& call, const WorkItem& item) {
+  const KeyRange keys =
+      visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query, item.slabs * call.tiling.slab_queries)
+          .to_some;
+  const int first_key = Config::kShaped ? keys.begin & ~7 : keys.begin;
+  return {item, item.head / call.problem.group_size(), first_key,
+          greater(ceil_div(keys.end - first_key, Config::kKeys), 1)};
+}
+
+// The warp that loads K also takes the items, so that it claims each only when the one before is nearly loaded.
+template <class Config>
+__device__ __forceinline__ void take_items_and_load_keys(const AttentionCall& call, const RaggedMap& map,
+                                                         Pipeline<Config>& pipeline, WorkReader& reader) {
+  RingCursor<Config::kStages> key_at;
+  for (RingCursor<Config::kItemSlots> at;; at.advance()) {
+    PostedItem& posted = pipeline.items[at.stage];
+    pipeline.item_ring.wait_empty(at);
+    reader.read([&](const WorkItem& item) {
+      posted = post_item<Config>(call, item);
+      pipeline.item_ring.full[at.stage].arrive();
+    });
+    if (posted.item.slabs == 0) return;
+    const int claim_at = lesser(posted.blocks, 2);
+    load_blocks<Config>(posted, map, pipeline.k_ring, key_at, shared_address(pipeline.k), [&](int left) {
+      if (left == claim_at) reader.claim();
+    });
+  }
+}
+
+template <class Config, class Load>
+__device__ __forceinline__ void follow_items(Pipeline<Config>& pipeline, Load&& load) {
+  for (RingCursor<Config::kItemSlots> at;; at.advance()) {
+    pipeline.item_ring.wait_full(at);
+    const PostedItem& posted = pipeline.items[at.stage];
+    if (posted.item.slabs == 0) return;
+    load(posted);
+    __syncwarp();
+    pipeline.item_ring.release(at);
+  }
+}
+
+template <class Config>
+__device__ __forceinline__ void load_values(const RaggedMap& map, Pipeline<Config>& pipeline) {
+  RingCursor<Config::kStages> at;
+  follow_items(pipeline, [&](const PostedItem& posted) {
+    load_blocks<Config>(posted, map, pipeline.v_ring, at, shared_address(pipeline.v), [](int) {});
+  });
+}
+
+template <class Config>
+__device__ __forceinline__ void load_queries(const AttentionCall& call, const RaggedMap& map,
+                                             Pipeline<Config>& pipeline) {
+  RingCursor<Config::kQuerySlots> at;
+  follow_items(pipeline, [&](const PostedItem& posted) {
+    const WorkItem& item = posted.item;
+    const RowRange range = rows_in(map, item.entry.sequence, item.entry.first_query, item.entry.queries);
+#pragma unroll 1
+    for (int slab = 0; slab < slabs_run<Config>(item); ++slab, at.advance()) {
+      pipeline.q_ring.wait_empty(at);
+      if (!elect_one()) continue;
+      load_ragged_tile<typename Config::QueryTile>(
+          shared_address(pipeline.q[at.stage]), map.map, pipeline.q_ring.full[at.stage], range,
+          item.query + slab * call.tiling.slab_queries, item.head, Eviction::kFirst);
+    }
+  });
+}
+
+}  // namespace serrate::cuda

@@ -1,0 +1,325 @@
+// Attention over long sequences with mma.sync: sm_80 and later, any type, head size, stride and alignment.
+//
+// Work    Persistent blocks; an item is one slab, whose rows are dealt to the warps.
+// Tiles   One each of Q, K and V in shared memory. V loads under the product with K, and the next K under the rest.
+// Float32 Each tile is split into three bfloat16 planes as it is loaded; see mma_planes().
+// Tails   Rows past a sequence's end and columns past the head size load as zeros: 0 * NaN in V would be NaN.
+#pragma once
+
+#include "cuda/attention/kernels.hpp"
+#include "cuda/attention/softmax.cuh"
+#include "cuda/attention/tiles.hpp"
+#include "cuda/attention/work_reader.cuh"
+#include "cuda/device/async_copy.cuh"
+#include "cuda/device/grid_order.cuh"
+#include "cuda/device/mma.cuh"
+#include "cuda/device/shared_tile.cuh"
+#include "cuda/runtime/launch.cuh"
+
+namespace serrate::cuda {
+
+template <class T, int kTileWidth, bool kShapedScores>
+struct PortableConfig {
+  using Element = T;
+  static constexpr int kWidth = kTileWidth;
+  static constexpr bool kShaped = kShapedScores;
+  static constexpr bool kIsFloat = std::is_same_v<T, float>;
+  static constexpr PortableTiles kTiles = portable_tiles(kWidth, kShaped, kIsFloat);
+  static constexpr int kThreads = kTiles.warps * kWarpSize;
+  static constexpr int kStrips = kTiles.warp_rows / 16;  // Of 16 rows, in each warp.
+  static constexpr int kKeys = kTiles.keys;
+  static constexpr int kPlanes = kIsFloat ? kFloatPlanes : 1;
+  using QueryTile = SharedTile<kTiles.warps * kTiles.warp_rows, 2 * kWidth>;
+  using KeyTile = SharedTile<kKeys, 2 * kWidth>;
+  static constexpr int kKeyOffset = kPlanes * QueryTile::kBytes;
+  static constexpr int kValueOffset = kKeyOffset + kPlanes * KeyTile::kBytes;
+  static constexpr int kItemOffset = kValueOffset + kPlanes * KeyTile::kBytes;
+  static constexpr int kSharedBytes = kItemOffset + sizeof(WorkItem);
+};
+
+// Rows of q, k or v that fill a tile: its row r is row r >> pack_shift from here, of head r & (pack - 1).
+template <class T>
+struct TileSource {
+  const T* first;
+  int64_t row_stride;
+  int64_t head_stride;
+  int pack_shift;
+  int rows;  // That exist.
+  int dim;
+
+  __device__ __forceinline__ const T* at(int row) const {
+    return first + (row >> pack_shift) * row_stride + (row & ((1 << pack_shift) - 1)) * head_stride;
+  }
+};
+
+// The slow way, through registers: for float32 and for rows that are not aligned.
+template <class Config, class Tile, class T>
+__device__ __forceinline__ void convert_tile(char* tile, const TileSource<T>& source, bool is_aligned) {
+  constexpr int kChunks = Config::kWidth / 8;
+#pragma unroll(Config::kIsFloat ? 2 : 1)
+  for (int index = static_cast<int>(threadIdx.x); index < Tile::kRows * kChunks; index += Config::kThreads) {
+    const int row = index / kChunks;
+    const int chunk = index % kChunks;
+    const T* elements = source.at(row) + 8 * chunk;
+    const int count = row >> source.pack_shift < source.rows ? source.dim - 8 * chunk : 0;
+    alignas(16) T values[8];
+    if (Config::kIsFloat && is_aligned && count >= 8) {
+#pragma unroll
+      for (int i = 0; i < sizeof values / 16; ++i) {
+        reinterpret_cast<uint4*>(values)[i] = __ldg(reinterpret_cast<const uint4*>(elements) + i);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] = i < count ? __ldg(elements + i) : T{};
+    }
+#pragma unroll
+    for (int plane = 0; plane < Config::kPlanes; ++plane) {
+      uint4& stored = *reinterpret_cast<uint4*>(tile + plane * Tile::kBytes + Tile::offset(row, chunk));
+      if constexpr (Config::kIsFloat) {
+        stored = {peel_plane(values[0], values[1]), peel_plane(values[2], values[3]), peel_plane(values[4], values[5]),
+                  peel_plane(values[6], values[7])};
+      } else {
+        stored = *reinterpret_cast<const uint4*>(values);
+      }
+    }
+  }
+}
+
+// By the whole block; finish_loads() completes it.
+template <class Config, class Tile, class T>
+__device__ __forceinline__ void load_tile(char* tile, const TileSource<T>& source, bool is_aligned) {
+  if (Config::kIsFloat || !is_aligned) return convert_tile<Config, Tile>(tile, source, is_aligned);
+  constexpr int kPassRows = Config::kThreads / Tile::kPanelChunks;
+  const int row = static_cast<int>(threadIdx.x) / Tile::kPanelChunks;
+  const int chunk = static_cast<int>(threadIdx.x) % Tile::kPanelChunks;
+  const uint32_t destination = shared_address(tile) + Tile::offset(row, chunk);
+  const T* elements = source.at(row) + 8 * chunk;
+#pragma unroll
+  for (int pass = 0; pass < Tile::kRows / kPassRows; ++pass) {
+    const bool row_exists = (row + pass * kPassRows) >> source.pack_shift < source.rows;
+#pragma unroll
+    for (int panel = 0; panel < Tile::kPanels; ++panel) {
+      const int column = 8 * Tile::kPanelChunks * panel;
+      copy_async(destination + Tile::offset(pass * kPassRows, panel * Tile::kPanelChunks), elements + column,
+                 row_exists && 8 * chunk + column < source.dim);
+    }
+    elements += (kPassRows >> source.pack_shift) * source.row_stride;
+  }
+}
+
+__device__ __forceinline__ void finish_loads() {
+  commit_copies();
+  wait_copies<0>();
+  __syncthreads();
+}
+
+// One warp's rows of an item.
+template <class Config>
+class PortableWarp {
+  using T = typename Config::Element;
+  using QueryTile = typename Config::QueryTile;
+  using KeyTile = typename Config::KeyTile;
+  using Operand = uint32_t[Config::kPlanes][4];
+  static constexpr int kStrips = Config::kStrips;
+
+ public:
+  using Scores = float[kStrips][Config::kKeys / 2];
+
+  __device__ __forceinline__ PortableWarp(const AttentionCall& call, const WorkItem& item, uint32_t shared)
+      : call_(call), item_(item), shared_(shared), first_row_(warp_index() * 16 * kStrips) {
+    const int shift = call.tiling.pack_shift;
+    const int query = item.query + (first_row_ >> shift);
+    visible_ = visible_keys(call.problem, item.entry.queries, item.entry.keys, query, 16 * kStrips >> shift);
+    if (query >= item.entry.queries) visible_.to_some = {};
+  }
+
+  __device__ __forceinline__ bool sees(int key) const {
+    return key < visible_.to_some.end && key + Config::kKeys > visible_.to_some.begin;
+  }
+
+  __device__ __forceinline__ void multiply_keys(Scores& scores) const {
+    const int lane = lane_index();
+    const uint32_t queries = QueryTile::offset(first_row_ + lane % 16, lane / 16);
+    const uint32_t keys = KeyTile::offset(lane % 8 + lane / 16 * 8, lane / 8 % 2);
+#pragma unroll
+    for (int step = 0; step < Config::kWidth / 16; ++step) {
+      Operand a[kStrips];
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) {
+        load<QueryTile, false>(a[strip], QueryTile::advance(queries, 16 * strip, step));
+      }
+#pragma unroll
+      for (int pair = 0; pair < Config::kKeys / 16; ++pair) {
+        Operand b;
+        load<KeyTile, false>(b, Config::kKeyOffset + KeyTile::advance(keys, 16 * pair, step));
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip) multiply(&scores[strip][8 * pair], a[strip], b);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void add_values(Scores& scores, int key) {
+    weigh(scores, key);
+    const uint32_t values = KeyTile::offset(lane_index() % 16, lane_index() / 16);
+#pragma unroll
+    for (int step = 0; step < Config::kKeys / 16; ++step) {
+      Operand a[kStrips];
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) pack(a[strip], &scores[strip][8 * step]);
+#pragma unroll
+      for (int pair = 0; pair < Config::kWidth / 16; ++pair) {
+        Operand b;
+        load<KeyTile, true>(b, Config::kValueOffset + KeyTile::advance(values, 16 * step, pair));
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip) multiply(&sums_[strip][8 * pair], a[strip], b);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store() const {
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      if constexpr (!Config::kIsFloat) {
+        if (call_.output_aligned) {
+          store_aligned(sums_[strip], softmax_[strip], call_.problem, rows(strip), item_.entry.first_query);
+          continue;
+        }
+      }
+      store_elements(sums_[strip], softmax_[strip], call_.problem, rows(strip), item_.entry.first_query);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ LaneRows rows(int strip) const {
+    return lane_rows(item_, call_.tiling.pack_shift, first_row_ + 16 * strip);
+  }
+
+  __device__ __forceinline__ void weigh(Scores& scores, int key) {
+    if constexpr (Config::kShaped) {
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) shape_scores<T>(scores[strip], call_, rows(strip), key);
+    }
+    if (key < visible_.to_all.begin || key + Config::kKeys > visible_.to_all.end) {
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) mask_scores(scores[strip], call_.problem, rows(strip), key);
+    }
+    Rescale rescales[kStrips];
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip)
+      rescales[strip] = softmax_[strip].update(scores[strip], call_.problem);
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) rescales[strip].apply(sums_[strip]);
+  }
+
+  template <class Tile, bool kTransposed>
+  __device__ __forceinline__ void load(Operand& operand, uint32_t offset) const {
+#pragma unroll
+    for (int plane = 0; plane < Config::kPlanes; ++plane) {
+      const uint32_t address = shared_ + offset + plane * Tile::kBytes;
+      kTransposed ? load_matrices_transposed(operand[plane], address) : load_matrices(operand[plane], address);
+    }
+  }
+
+  __device__ __forceinline__ static void pack(Operand& operand, float* weights) {
+#pragma unroll
+    for (int i = 0; i < 4 * Config::kPlanes; ++i) {
+      float* pair = weights + i % 4 * 2;
+      if constexpr (Config::kIsFloat) {
+        operand[i / 4][i % 4] = peel_plane(pair[0], pair[1]);
+      } else {
+        operand[0][i] = pack_pair<T>(pair[0], pair[1]);
+      }
+    }
+  }
+
+  // Two accumulator tiles side by side.
+  __device__ __forceinline__ void multiply(float* sums, const Operand& a, const Operand& b) const {
+#pragma unroll
+    for (int tile = 0; tile < 2; ++tile) {
+      if constexpr (Config::kIsFloat) {
+        mma_planes(sums + 4 * tile, a, b, 2 * tile, !call_.problem.allow_tf32);
+      } else {
+        mma<T>(sums + 4 * tile, a[0], b[0][2 * tile], b[0][2 * tile + 1]);
+      }
+    }
+  }
+
+  const AttentionCall& call_;
+  const WorkItem& item_;
+  uint32_t shared_;
+  int first_row_;
+  VisibleKeys visible_;
+  OnlineSoftmax<T, Config::kShaped> softmax_[kStrips];
+  float sums_[kStrips][Config::kWidth / 2] = {};
+};
+
+template <class Config>
+__device__ __forceinline__ void attend_portable(const AttentionCall& call, const WorkItem& item, char* shared) {
+  using T = typename Config::Element;
+  const AttentionProblem& problem = call.problem;
+  const WorkEntry& entry = item.entry;
+  const int kv_head = item.head / problem.group_size();
+  const auto load_keys = [&](const HeadRows& tensor, int dim, int offset, int key) {
+    const T* first = static_cast<const T*>(tensor.data) + tensor.offset(entry.sequence, entry.first_key + key, kv_head);
+    load_tile<Config, typename Config::KeyTile>(
+        shared + offset, TileSource<T>{first, tensor.row_stride, 0, 0, entry.keys - key, dim}, call.inputs_aligned);
+  };
+  const HeadRows& q = problem.q;
+  const TileSource<T> queries{
+      static_cast<const T*>(q.data) + q.offset(entry.sequence, entry.first_query + item.query, item.head),
+      q.row_stride,
+      q.head_stride,
+      call.tiling.pack_shift,
+      entry.queries - item.query,
+      problem.head_dim};
+  const KeyRange keys = visible_keys(problem, entry.queries, entry.keys, item.query, call.tiling.slab_queries).to_some;
+  if (keys.begin < keys.end) {
+    load_tile<Config, typename Config::QueryTile>(shared, queries, call.inputs_aligned);
+    load_keys(problem.k, problem.head_dim, Config::kKeyOffset, keys.begin);
+  }
+  PortableWarp<Config> warp(call, item, shared_address(shared));
+  for (int key = keys.begin; key < keys.end; key += Config::kKeys) {
+    typename PortableWarp<Config>::Scores scores = {};
+    finish_loads();
+    load_keys(problem.v, problem.value_dim, Config::kValueOffset, key);
+    if (warp.sees(key)) warp.multiply_keys(scores);
+    finish_loads();
+    if (key + Config::kKeys < keys.end) load_keys(problem.k, problem.head_dim, Config::kKeyOffset, key + Config::kKeys);
+    if (warp.sees(key)) warp.add_values(scores, key);
+  }
+  warp.store();
+}
+
+template <class Config>
+__global__ void __launch_bounds__(Config::kThreads, Config::kWidth <= 64 ? 3 : 1)
+    attention_portable(const __grid_constant__ AttentionCall call) {
+  extern __shared__ __align__(1024) char shared[];
+  WorkItem& item = *reinterpret_cast<WorkItem*>(shared + Config::kItemOffset);
+  let_next_grid_start();
+  for (uint32_t cursor = 0;;) {
+    if (warp_index() == 0) {
+      WorkReader reader(call, cursor);
+      reader.start();
+      reader.read([&](const WorkItem& next) { item = next; });
+      cursor = reader.cursor();
+    }
+    __syncthreads();
+    if (item.slabs == 0) break;
+    attend_portable<Config>(call, item, shared);
+    __syncthreads();
+  }
+  wait_for_prior_grid();  // The stream must not go on while the first kernel still runs.
+}
+
+template <DType kType>
+void launch_portable(const Launch& launch, const AttentionCall& call, int64_t most_items) {
+  constexpr bool kIsFloat = kType == DType::kFloat32;
+  with_tile_kind(tile_width(call.problem), kIsFloat || call.shapes_scores(), [&](auto width, auto shaped) {
+    if constexpr (!kIsFloat || (shaped() && width() != 96)) {
+      using Config = PortableConfig<ElementOf<kType>, width(), shaped()>;
+      launch_persistent<attention_portable<Config>>(launch, most_items, Config::kThreads, Config::kSharedBytes, call);
+    }
+  });
+}
+
+}  // namespace serrate::cuda

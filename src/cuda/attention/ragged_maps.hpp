@@ -1,0 +1,26 @@
+// q, k and v as TMA sees them.
+#pragma once
+
+#include "core/problems/attention.hpp"
+#include "cuda/runtime/tensor_map.hpp"
+
+namespace serrate::cuda {
+
+// A padded tensor is mapped as if packed, with entry b starting at row b * batch_rows.
+struct RaggedMap {
+  CUtensorMap map;
+  int32_t batch_rows;
+};
+
+// Whether a 16-bit tensor with aligned rows can have a ragged map.
+bool can_map(const HeadRows& tensor, const AttentionSide& side, int64_t batch, int32_t heads);
+
+struct RaggedBox {
+  int columns;
+  int heads;
+  int rows;
+};
+
+RaggedMap map_rows(const HeadRows& tensor, int32_t heads, int32_t dim, RaggedBox box);
+
+}  // namespace serrate::cuda

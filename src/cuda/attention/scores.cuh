@@ -1,0 +1,198 @@
+// What happens to a block of scores before the softmax. Every kernel holds them as tensor-core accumulators:
+// scores[i] is in the lane's row i / 2 % 2, at column_of(i) + 2 * (lane % 4).
+#pragma once
+
+#include <cmath>
+
+#include "cuda/attention/work.hpp"
+#include "cuda/device/element.cuh"
+#include "cuda/device/warp.cuh"
+
+namespace serrate::cuda {
+
+__device__ __forceinline__ constexpr int row_of(int i) { return i / 2 % 2; }
+__device__ __forceinline__ constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
+__device__ __forceinline__ int lane_column() { return 2 * (lane_index() % 4); }
+
+// The two rows that a lane holds of a warp's 16. They may lie past the sequence's end.
+struct LaneRows {
+  int32_t sequence;
+  int32_t head;
+  int32_t query[2];
+  int32_t queries;
+  int32_t keys;
+
+  __device__ __forceinline__ int position(const AttentionProblem& problem, int row) const {
+    return query[row] + problem.diagonal(queries, keys);
+  }
+};
+
+// For a warp whose rows start at `row` of the item.
+__device__ __forceinline__ LaneRows lane_rows(const WorkItem& item, int pack_shift, int row) {
+  row += lane_index() / 4;
+  return {item.entry.sequence,
+          item.head + (row & ((1 << pack_shift) - 1)),
+          {item.query + (row >> pack_shift), item.query + ((row + 8) >> pack_shift)},
+          item.entry.queries,
+          item.entry.keys};
+}
+
+// Hides the keys that are outside a row's window or past the sequence's end.
+template <int kCount>
+__device__ __forceinline__ void mask_scores(float (&scores)[kCount], const AttentionProblem& problem,
+                                            const LaneRows& rows, int first_key) {
+  const int origin = first_key + lane_column();
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const int end = problem.end_visible(rows.position(problem, row), rows.keys) - origin;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (row_of(i) == row && column_of(i) >= end) scores[i] = -INFINITY;
+    }
+  }
+  if (problem.window_left == kNoWindow) return;
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const int begin = rows.position(problem, row) - problem.window_left - origin;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (row_of(i) == row && column_of(i) < begin) scores[i] = -INFINITY;
+    }
+  }
+}
+
+// The bias, the block bias or the relative bias, as one lane reads it: key j of a row takes the element at
+// start + clamp(j + shift, 0, last) * stride.
+struct TermRows {
+  const void* data;
+  DType dtype;
+  int64_t stride;
+  int64_t start[2];
+  int32_t shift[2];
+  int32_t last;
+};
+
+__device__ __forceinline__ TermRows term_rows(const AttentionCall& call, const ScoreTerm& term, int which,
+                                              const LaneRows& rows) {
+  const AttentionProblem& problem = call.problem;
+  const bool is_block = which == 1;
+  const bool is_relative = which == 2;
+  TermRows result{term.data, term.dtype, term.column_stride};
+  int64_t start = rows.sequence * term.batch_stride + rows.head * term.head_stride;
+  if (is_block) start += __ldcg(&call.block_bounds[rows.sequence - call.first_sequence]) * term.column_stride;
+  const int64_t row_stride = is_block ? rows.keys * term.column_stride : term.row_stride;
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    result.start[row] = start + lesser(rows.query[row], rows.queries - 1) * row_stride;
+    result.shift[row] = is_relative ? problem.relative_radius - rows.position(problem, row) : 0;
+  }
+  result.last = is_relative ? 2 * problem.relative_radius : rows.keys - 1;
+  return result;
+}
+
+template <class Element, int kCount>
+__device__ __forceinline__ void add_term(float (&scores)[kCount], const TermRows& term, int first_key) {
+  const int origin = first_key + lane_column();
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const Element* row = static_cast<const Element*>(term.data) + term.start[row_of(i)];
+    const uint32_t column = __vimin_s32_relu(origin + term.shift[row_of(i)] + column_of(i), term.last);
+    const Element value = __ldg(row + column * term.stride);
+    if constexpr (std::is_same_v<Element, uint8_t>) {
+      scores[i] = value != 0 ? scores[i] : -INFINITY;
+    } else {
+      scores[i] += static_cast<float>(value);
+    }
+  }
+}
+
+template <class T>
+__device__ __forceinline__ float tanh_for(float x) {
+  if constexpr (std::is_same_v<T, float>) return tanhf(x);
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));  // As exact as a 16-bit score.
+  return x;
+}
+
+// Turns dot products into whole scores. `bias_is_added` leaves the dense bias to the caller.
+template <class T, int kCount>
+__device__ __forceinline__ void shape_scores(float (&scores)[kCount], const AttentionCall& call, const LaneRows& rows,
+                                             int first_key, bool bias_is_added = false) {
+  const AttentionProblem& problem = call.problem;
+  float factor = problem.scale;
+  if (problem.softcap > 0) {
+    const float inner = __fdividef(problem.scale, problem.softcap);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) scores[i] = tanh_for<T>(scores[i] * inner);
+    factor = problem.softcap;
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) scores[i] *= factor;
+
+  if (const ScoreTerm& slopes = problem.alibi_slopes) {
+    const float slope = __ldg(static_cast<const float*>(slopes.data) + rows.sequence * slopes.batch_stride +
+                              rows.head * slopes.head_stride);
+    const int origin = first_key + lane_column();
+    const float distance[2] = {static_cast<float>(origin - rows.position(problem, 0)),
+                               static_cast<float>(origin - rows.position(problem, 1))};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) scores[i] -= slope * fabsf(distance[row_of(i)] + column_of(i));
+  }
+
+  const bool has_terms = (problem.bias && !bias_is_added) || problem.block_bias || problem.relative_bias;
+  if (!has_terms || rows.keys == 0) return;
+#pragma unroll 1
+  for (int which = bias_is_added ? 1 : 0; which < 3; ++which) {
+    const ScoreTerm& source = which == 0 ? problem.bias : which == 1 ? problem.block_bias : problem.relative_bias;
+    if (!source) continue;
+    const TermRows term = term_rows(call, source, which, rows);
+    if (term.dtype == DType::kBool) {
+      add_term<uint8_t>(scores, term, first_key);
+    } else if (term.dtype == DType::kFloat32) {
+      add_term<float>(scores, term, first_key);
+    } else {
+      add_term<T>(scores, term, first_key);
+    }
+  }
+}
+
+// An aligned 16-bit bias, read a block ahead and 16 bytes at a time. Blocks start at multiples of 8 keys.
+template <class T, int kKeys>
+class BiasBlock {
+ public:
+  __device__ __forceinline__ void fetch(const ScoreTerm& bias, const LaneRows& rows, int first_key) {
+    const int key = first_key + 4 * lane_column();
+    const T* head = static_cast<const T*>(bias.data) + rows.sequence * bias.batch_stride + rows.head * bias.head_stride;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const auto* chunks = reinterpret_cast<const uint4*>(head + rows.query[row] * bias.row_stride + key);
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        const bool is_inside = rows.query[row] < rows.queries && key + 32 * part < rows.keys;
+        chunks_[row][part] = is_inside ? __ldg(chunks + 4 * part) : uint4{};
+      }
+    }
+  }
+
+  __device__ __forceinline__ void add_to(float (&scores)[kKeys / 2]) const {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        const uint4 pairs = quad_transpose(chunks_[row][part]);
+        const uint32_t words[4] = {pairs.x, pairs.y, pairs.z, pairs.w};
+#pragma unroll
+        for (int word = 0; word < 4; ++word) {
+          const float2 pair = unpack_pair<T>(words[word]);
+          scores[16 * part + 4 * word + 2 * row] += pair.x;
+          scores[16 * part + 4 * word + 2 * row + 1] += pair.y;
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kParts = kKeys / 32;
+  uint4 chunks_[2][kParts];
+};
+
+}  // namespace serrate::cuda

@@ -1,0 +1,154 @@
+// The online softmax of a lane's two rows, and the writing of their results.
+#pragma once
+
+#include <cfloat>
+
+#include "cuda/attention/scores.cuh"
+
+namespace serrate::cuda {
+
+inline constexpr float kLog2E = 1.4426950408889634f;
+inline constexpr float kLn2 = 0.6931471805599453f;
+
+__device__ __forceinline__ float exp2_fast(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// What the sums so far must be multiplied by, before a new block is added to them.
+struct Rescale {
+  float factor[2];
+
+  template <int kCount>
+  __device__ __forceinline__ void apply(float (&sums)[kCount]) const {
+    if (!__any_sync(kAllLanes, factor[0] != 1 || factor[1] != 1)) return;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[i] *= factor[row_of(i)];
+  }
+};
+
+// kShaped: scores arrive whole, and may be huge (a mask of the lowest float). Otherwise they are dot products, and
+// the scale is folded into the one instruction before exp2.
+template <class T, bool kShaped>
+class OnlineSoftmax {
+ public:
+  // Turns a block of scores into weights.
+  template <int kCount>
+  __device__ __forceinline__ Rescale update(float (&scores)[kCount], const AttentionProblem& problem) {
+    // The reference may lag the true maximum by this much in log2, so that it, and the sums, seldom change.
+    constexpr float kLag = std::is_same_v<T, float> ? 0 : 4;
+    const float scale = kShaped ? 1 : problem.scale * kLog2E;
+    Rescale rescale;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float peaks[2] = {scores[2 * row], scores[2 * row + 1]};
+#pragma unroll
+      for (int i = 4; i < kCount; ++i) {
+        if (row_of(i) == row) peaks[i % 2] = fmaxf(peaks[i % 2], scores[i]);
+      }
+      const float peak = quad_max(fmaxf(peaks[0], peaks[1])) * scale;
+      const float reference = peak > reference_[row] + kLag / kToLog2 ? peak : reference_[row];
+      rescale.factor[row] = exp2_fast((reference_[row] - reference) * kToLog2);
+      reference_[row] = reference;
+    }
+    float sums[2][2] = {};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const float reference = reference_[row_of(i)];
+      scores[i] = exp2_fast(kShaped ? (scores[i] - reference) * kLog2E : fmaf(scores[i], scale, -reference));
+      sums[row_of(i)][i % 2] = i < 4 ? scores[i] : sums[row_of(i)][i % 2] + scores[i];
+    }
+#pragma unroll
+    for (int row = 0; row < 2; ++row) sum_[row] = fmaf(sum_[row], rescale.factor[row], sums[row][0] + sums[row][1]);
+    return rescale;
+  }
+
+  // Writes a row's log-sum-exp if it is wanted, and returns what its weighted sum must be multiplied by.
+  __device__ __forceinline__ float finish(const AttentionProblem& problem, const LaneRows& rows, int64_t first_query,
+                                          int row) const {
+    float total = quad_sum(sum_[row]);
+    float peak = reference_[row] * (kToLog2 == 1 ? kLn2 : 1);
+    float share = 1;
+    if (const ScoreTerm& sinks = problem.sinks) {
+      const float sink = load_as_float<T>(sinks.data, sinks.dtype, rows.head * sinks.head_stride);
+      const float top = fmaxf(peak, sink);
+      share = exp2_fast((peak - top) * kLog2E);
+      total = total * share + exp2_fast((sink - top) * kLog2E);
+      peak = top;
+    }
+    if (problem.lse.data != nullptr && lane_column() == 0 && rows.query[row] < rows.queries) {
+      static_cast<float*>(
+          problem.lse.data)[problem.lse.offset(rows.sequence, first_query + rows.query[row], rows.head)] =
+          peak + (std::is_same_v<T, float> ? logf(total) : __logf(total));
+    }
+    if (total == 0) return 0;
+    return std::is_same_v<T, float> ? share / total : __fdividef(share, total);
+  }
+
+ private:
+  static constexpr float kToLog2 = kShaped ? kLog2E : 1;
+  float reference_[2] = {-FLT_MAX, -FLT_MAX};  // Finite, so that a row of -inf needs no special case.
+  float sum_[2] = {};                          // This lane's share.
+};
+
+// Weights as the A operands of the product with the values.
+template <class T, int kCount>
+__device__ __forceinline__ void pack_weights(uint32_t (&packed)[kCount / 2], const float (&weights)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount / 2; ++i) packed[i] = pack_pair<T>(weights[2 * i], weights[2 * i + 1]);
+}
+
+template <class T>
+__device__ __forceinline__ T* output_row(const AttentionProblem& problem, const LaneRows& rows, int64_t first_query,
+                                         int row) {
+  return static_cast<T*>(problem.out.data) +
+         problem.out.offset(rows.sequence, first_query + rows.query[row], rows.head);
+}
+
+// Four tiles' pairs from one row of `sums`, from tile 4 * part on.
+template <class T, int kCount>
+__device__ __forceinline__ uint4 pack_output(const float (&sums)[kCount], int row, int part, float factor) {
+  const auto pair = [&](int tile) {
+    const int i = 16 * part + 4 * tile + 2 * row;
+    return pack_pair<T>(sums[i] * factor, sums[i + 1] * factor);
+  };
+  return {pair(0), pair(1), pair(2), pair(3)};
+}
+
+// Writes the lane's rows to an aligned 16-bit output. kInOrder: a lane's four pairs are already neighbours.
+template <bool kInOrder = false, class T, bool kShaped, int kCount>
+__device__ __forceinline__ void store_aligned(const float (&sums)[kCount], const OnlineSoftmax<T, kShaped>& softmax,
+                                              const AttentionProblem& problem, const LaneRows& rows,
+                                              int64_t first_query) {
+  const int column = 4 * lane_column();
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const float factor = softmax.finish(problem, rows, first_query, row);
+    auto* chunks = reinterpret_cast<uint4*>(output_row<T>(problem, rows, first_query, row) + column);
+    const int columns = rows.query[row] < rows.queries ? problem.value_dim - column : 0;
+#pragma unroll
+    for (int part = 0; part < kCount / 16; ++part) {
+      uint4 chunk = pack_output<T>(sums, row, part, factor);
+      if constexpr (!kInOrder) chunk = quad_transpose(chunk);
+      if (32 * part < columns) __stwb(chunks + 4 * part, chunk);
+    }
+  }
+}
+
+template <class T, bool kShaped, int kCount>
+__device__ __forceinline__ void store_elements(const float (&sums)[kCount], const OnlineSoftmax<T, kShaped>& softmax,
+                                               const AttentionProblem& problem, const LaneRows& rows,
+                                               int64_t first_query) {
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const float factor = softmax.finish(problem, rows, first_query, row);
+    T* out = output_row<T>(problem, rows, first_query, row) + lane_column();
+    const int columns = rows.query[row] < rows.queries ? problem.value_dim - lane_column() : 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (row_of(i) == row && column_of(i) < columns) out[column_of(i)] = static_cast<T>(sums[i] * factor);
+    }
+  }
+}
+
+}  // namespace serrate::cuda
