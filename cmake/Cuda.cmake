@@ -25,6 +25,9 @@ add_library(serrate_cudart INTERFACE)
 target_include_directories(serrate_cudart SYSTEM INTERFACE ${SERRATE_CUDA_INCLUDE})
 target_link_libraries(serrate_cudart INTERFACE ${SERRATE_CUDART} ${CMAKE_DL_LIBS} rt pthread)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_EXTENSIONS OFF)
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # CMake 3.25.1 does not know this flag.
 
 # name_sm90.cu is for Hopper alone. Every other file gets machine code for sm_80 and sm_90, and PTX for later cards.
 function(serrate_set_cuda_architectures)
@@ -45,4 +48,4 @@ function(serrate_set_cuda_architectures)
 endfunction()
 
 option(SERRATE_HOPPER_ONLY "Compile for compute capability 9.0 alone, which halves the CUDA build" OFF)
-string(APPEND CMAKE_CUDA_FLAGS " -std=c++20 --expt-relaxed-constexpr --compress-mode=size")
+string(APPEND CMAKE_CUDA_FLAGS " --expt-relaxed-constexpr --compress-mode=size")
