@@ -57,12 +57,16 @@ class TileRun {
     const int32_t first = problem_.first_visible(first_position_);
     const int32_t end = problem_.end_visible(first_position_ + tile_.queries - 1, tile_.sequence.keys);
     start();
+    fetch_next_queries(problem_.q, problem_.head_dim);
     for (int32_t key = first; key < end; key += kTileKeys) {
       const Scores scores{scratch_ + layout_.scores, std::min(end - key, kTileKeys), columns_};
       score(key, scores);
+      fetch_next_keys(problem_.k, problem_.head_dim);
       softmax_step(scores, state_);
+      fetch_next_keys(problem_.v, problem_.value_dim);
       add_values(key, scores, key == first, key + scores.keys == end);
     }
+    fetch_next_queries(problem_.out, problem_.value_dim);
     for (int32_t head = 0; head < tile_.heads; ++head) finish(head, first < end);
   }
 
@@ -73,9 +77,24 @@ class TileRun {
                        tile_.first_head + head);
   }
 
-  Matrix key_rows(const HeadRows& rows, int32_t key) const {
+  Matrix key_rows(const HeadRows& rows, int32_t key, int32_t head = 0) const {
     return head_matrix(rows, problem_.dtype, tile_.batch, tile_.sequence.first_key + key,
-                       tile_.first_head / problem_.group_size());
+                       (tile_.first_head + head) / problem_.group_size());
+  }
+
+  // A short sequence's tile is over before the processor has learnt its strides. So between its steps it fetches the
+  // rows of the next head, which is most often this thread's next tile.
+  bool fetches_ahead() const {
+    return tile_.sequence.queries <= kTileQueries && tile_.sequence.keys <= kTileKeys &&
+           tile_.first_head + tile_.heads < problem_.heads;
+  }
+
+  void fetch_next_queries(const HeadRows& rows, int32_t dim) const {
+    if (fetches_ahead()) prefetch_rows(query_rows(rows, problem_.dtype, tile_.heads), tile_.queries, dim);
+  }
+
+  void fetch_next_keys(const HeadRows& rows, int32_t dim) const {
+    if (fetches_ahead()) prefetch_rows(key_rows(rows, 0, tile_.heads), tile_.sequence.keys, dim);
   }
 
   int64_t first_column(int32_t head) const { return int64_t{head} * tile_.queries; }

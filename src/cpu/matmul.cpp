@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t kBlockColumns = 4 * kPanelColumns;
 constexpr int64_t kSliceDepth = 256;
 constexpr int64_t kStripRows = 48;
+constexpr int64_t kFewRows = 6;
 
 // Where the parts of one thread's scratch start, in floats. No part shrinks when a size grows.
 struct ScratchLayout {
@@ -141,9 +142,12 @@ PerThread<float> plan_matmul(const Context& context, int64_t rows, int64_t colum
 
 void matmul(const Matmul& product, float* scratch) {
   if (product.out.dtype == DType::kFloat64) return multiply_doubles(product);
+  // With so few rows all the time goes into reading the right-hand side. If that is stored by columns, narrow blocks
+  // read each column from end to end.
+  const int64_t columns = product.rows <= kFewRows && product.right.row_stride == 1 ? kMaxLanes : kBlockColumns;
   for (int64_t row = 0; row < product.rows; row += kMatmulBlockRows) {
-    for (int64_t column = 0; column < product.columns; column += kBlockColumns) {
-      Block(product.part(row, kMatmulBlockRows, column, kBlockColumns), scratch).run();
+    for (int64_t column = 0; column < product.columns; column += columns) {
+      Block(product.part(row, kMatmulBlockRows, column, columns), scratch).run();
     }
   }
 }

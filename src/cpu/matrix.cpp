@@ -80,6 +80,10 @@ void load_columns(const T* from, int64_t column_stride, const Target to) {
       const int64_t rows = std::min(to.rows - row, kLanes);
       const T* source = from + column * column_stride + row;
       float* target = to.data + row * to.stride + column;
+      // These are too many short streams for the processor to follow by itself.
+      if (column + 2 * kLanes <= to.columns) {
+        for (int64_t i = kLanes; i < 2 * kLanes; ++i) __builtin_prefetch(source + i * column_stride, 0, 2);
+      }
       if (rows == kLanes && width == kLanes) {
         transpose_block(source, column_stride, columns, target, to.stride);
       } else {
@@ -155,6 +159,15 @@ void copy_rows(const Matrix& from, int64_t rows, int64_t columns, const Matrix& 
   const int64_t run = from.row_stride == columns && to.row_stride == columns ? rows : 1;
   for (int64_t row = 0; row < rows; row += run) {
     std::memmove(to.from(row).data, from.from(row).data, run * columns * size_of(to.dtype));
+  }
+}
+
+void prefetch_rows(const Matrix& matrix, int64_t rows, int64_t columns) {
+  constexpr int64_t kLineBytes = 64;
+  const int64_t bytes = size_of(matrix.dtype);
+  for (int64_t row = 0; row < rows; ++row) {
+    const char* first = matrix.as<char>() + row * matrix.row_stride * bytes;
+    for (int64_t i = 0; i < columns * bytes; i += kLineBytes) __builtin_prefetch(first + i, 0, 2);
   }
 }
 

@@ -49,6 +49,9 @@ void store_floats(const float* from, int64_t stride, int64_t rows, int64_t colum
 void copy_rows(const Matrix& from, int64_t rows, int64_t columns, const Matrix& to);
 void fill_zeros(const Matrix& to, int64_t rows, int64_t columns);
 
+// Starts bringing contiguous rows into the cache.
+void prefetch_rows(const Matrix& matrix, int64_t rows, int64_t columns);
+
 // Converts `count` contiguous elements.
 inline void to_floats(const void* from, DType dtype, int64_t count, float* to) {
   load_floats({from, dtype, 0}, 1, count, to, 0);
