@@ -1,0 +1,69 @@
+"""The rules that keep a ratio honest. A made-up timer stands in for the clock."""
+
+import pytest
+import torch
+
+from benchmarks import measure, report
+from benchmarks.families import attention
+from benchmarks.frame import Comparison, Device, Peer
+
+CPU = Device("cpu")
+
+
+def costing(microseconds, factor=2.0):
+    def call(x):
+        return x * factor
+
+    call.microseconds = microseconds
+    return call
+
+
+def refuse(x):
+    raise RuntimeError("no kernel")
+
+
+@pytest.fixture(autouse=True)
+def made_up_timer(monkeypatch):
+    monkeypatch.setattr(measure, "sampler", lambda timer, call, inputs: lambda: getattr(call, "microseconds", 1))
+
+
+def row_of(comparison):
+    return measure.measure(comparison, "case", CPU, measure.Ceilings(100, 1000), lambda name: True)
+
+
+def doubling(ours, **peers):
+    return Comparison("table", nbytes=500, operations=1000, inputs=[(torch.ones(8),)], serrate=ours, peers=peers)
+
+
+def test_the_ratio_is_to_the_fastest_ranked_peer():
+    peers = {"slow": Peer(costing(90)), "fast": Peer(costing(30)), "guest": Peer(costing(1), ranked=False)}
+    row = row_of(doubling(costing(10), **peers))
+    assert "| case | 5.0 | 90.0 | 30.0 | 1.0 | 10.0 | 50% | 3.00 | fast |" in report.markdown("", [row])
+
+
+@pytest.mark.parametrize("factor", [2.05, float("nan")])
+def test_a_wrong_result_fails_and_is_not_timed(factor):
+    row = row_of(doubling(costing(10, factor), peer=Peer(costing(30))))
+    assert "relative error" in row.failures["serrate"]
+    assert (row.times, row.best_peer) == ({"peer": 30}, None)
+
+
+def test_only_a_peer_that_may_refuse_can():
+    row = row_of(doubling(costing(10), sound=Peer(costing(30)), must=Peer(refuse), may=Peer(refuse, may_refuse=True)))
+    assert (list(row.failures), list(row.refusals)) == (["must"], ["may"])
+
+
+def test_attention_agrees_with_its_padded_peer():
+    case = {"heads": 2, "kv_heads": 2, "head_dim": 8, "lengths": [3, 1, 7]}
+    (comparison,) = attention.comparisons(case, CPU)
+    row = row_of(comparison)
+    assert (row.failures, row.best_peer) == ({}, "torch_padded")
+    assert comparison.operations == 4 * (9 + 1 + 49) * 2 * 8
+
+
+@pytest.mark.parametrize(("options", "pairs"), [({"causal": True}, 15 + 1), ({"window": [1, 2]}, 16 + 1)])
+def test_the_floor_counts_only_visible_keys(options, pairs):
+    (comparison,) = attention.comparisons(
+        {"heads": 1, "kv_heads": 1, "head_dim": 1, "lengths": [5, 0, 1]} | options, CPU
+    )
+    assert comparison.operations == 4 * pairs
