@@ -95,10 +95,10 @@ def go_vet(files: list[str], scratch: Path) -> Iterator[Check]:
 
 
 def javac(files: list[str], build: Path, scratch: Path) -> Iterator[Check]:
-    """Compiles the sources against the jar, which holds the classes that SWIG generates."""
+    """Compiles the sources against the built classes, which include those that SWIG generates."""
     if sources := ending(files, ".java"):
-        output_of("cmake", "--build", str(build), "--target", "java/serrate.jar")
-        jars = [f"{build}/java/serrate.jar", *(f"/usr/share/java/{name}.jar" for name in JUNIT_JARS)]
+        output_of("cmake", "--build", str(build), "--target", "java/classes.stamp")
+        jars = [f"{build}/java/classes", *(f"/usr/share/java/{name}.jar" for name in JUNIT_JARS)]
         options = ["-Xlint:all,-path", "-Werror", "-proc:none", "-encoding", "UTF-8", "-cp", ":".join(jars)]
         yield Check("javac", ["javac", *options, "-d", str(scratch), *sources])
 
