@@ -12,6 +12,8 @@ type Options struct {
 	Index         int        // The GPU's number.
 	Threads       int        // CPU threads for each call; by default, OpenMP's count.
 	ForcePortable bool       // Run the portable kernels on a Hopper card too.
+	Allocator     AllocatorKind
+	MemoryLimit   int64 // See [Context.SetMemoryLimit].
 }
 
 // Context is one device, with a first stream on it. Closing it closes that stream; other streams and tensors keep
@@ -26,14 +28,17 @@ func Open(options *Options) (*Context, error) {
 	if int(int32(o.Index)) != o.Index || int(int32(o.Threads)) != o.Threads {
 		return nil, failure(ErrInvalidArgument, "Index is %d and Threads is %d; each must fit 32 bits", o.Index, o.Threads)
 	}
-	d := &device{}
 	raw := native.ContextOptions{
 		DeviceType: int32(o.Device), DeviceIndex: int32(o.Index), Threads: int32(o.Threads),
 		ForcePortable: flag(o.ForcePortable),
 	}
-	if err := check(native.ContextCreate(&raw, &d.handle)); err != nil {
+	// Results go to variables of their own, since C may not be given memory that holds a Go pointer.
+	var handle *native.Context
+	var allocator *native.Allocator
+	if err := check(native.ContextCreate(&raw, &handle)); err != nil {
 		return nil, err
 	}
+	d := &device{handle: handle}
 	d.retain()
 	defer d.release()
 	var info native.DeviceInfo
@@ -41,7 +46,12 @@ func Open(options *Options) (*Context, error) {
 		return nil, err
 	}
 	d.info = deviceInfoOf(&info)
-	stream, err := d.createStream()
+	pool := native.AllocatorOptions{Kind: int32(o.Allocator), LimitBytes: o.MemoryLimit}
+	if err := check(native.AllocatorCreate(d.handle, &pool, &allocator)); err != nil {
+		return nil, err
+	}
+	d.allocator = allocator
+	stream, err := newStream(d)
 	return result(&Context{stream}, err)
 }
 
@@ -52,42 +62,35 @@ func (ctx *Context) NewStream() (*Stream, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
-	return ctx.device.createStream()
+	return newStream(ctx.device)
 }
 
 // WrapStream enqueues on a cudaStream_t of the caller's, which must stay valid until the result is closed.
 func (ctx *Context) WrapStream(handle uintptr) (*Stream, error) {
-	c := ctx.begin()
-	defer c.end()
-	if c.err != nil {
-		return nil, c.err
+	s, err := ctx.NewStream()
+	if err == nil {
+		s.handle = handle
 	}
-	return newStream(ctx.device, handle, false), nil
+	return s, err
 }
 
-// device is the C context, shared by the streams and the memory made from it.
+// device is the C context and its allocator, shared by the streams and the memory made from it.
 type device struct {
-	users  atomic.Int64
-	handle *native.Context
-	info   DeviceInfo
+	users     atomic.Int64
+	handle    *native.Context
+	allocator *native.Allocator
+	info      DeviceInfo
 }
 
 func (d *device) retain() { d.users.Add(1) }
 
 func (d *device) release() {
 	if d.users.Add(-1) == 0 {
+		native.AllocatorDestroy(d.allocator)
 		native.ContextDestroy(d.handle)
 	}
 }
 
 func (d *device) isSameAs(other *device) bool {
 	return d.info.Type == other.info.Type && d.info.Index == other.info.Index
-}
-
-func (d *device) createStream() (*Stream, error) {
-	var handle uintptr
-	if err := check(native.StreamCreate(d.handle, &handle)); err != nil {
-		return nil, err
-	}
-	return newStream(d, handle, true), nil
 }

@@ -16,16 +16,11 @@ type buffer struct {
 	bytes   int64
 }
 
-// allocate is where all of this package's device memory comes from.
-func (s *Stream) allocate(bytes int64) (buffer, error) {
-	var handle *native.Buffer
-	if err := check(native.BufferCreate(s.device.handle, bytes, &handle)); err != nil {
-		return buffer{}, err
-	}
-	return buffer{handle, int64(uintptr(native.BufferAddress(handle))), native.BufferSize(handle)}, nil
+func bufferOf(handle *native.Buffer) buffer {
+	return buffer{handle, int64(uintptr(native.BufferAddress(handle))), native.BufferSize(handle)}
 }
 
-// The library keeps the memory until the work enqueued so far has finished.
+// free does not wait. The memory is not reused before the work of the streams that the library knows of is done.
 func (b buffer) free() { native.BufferDestroy(b.handle) }
 
 // pointerTo is for addresses outside Go's heap only.
@@ -37,6 +32,8 @@ type memory struct {
 	life       lifetime
 	device     *device
 	lastStream atomic.Pointer[Stream] // The one that a read must wait for.
+	lock       sync.Mutex
+	streams    []*Stream // Those that have used it, and may still have work.
 }
 
 func newMemory(s *Stream, b buffer) *memory {
@@ -47,7 +44,21 @@ func newMemory(s *Stream, b buffer) *memory {
 	return m
 }
 
-func (m *memory) usedOn(s *Stream) { m.lastStream.Store(s) }
+func (m *memory) usedOn(s *Stream) {
+	if m.lastStream.Load() == s {
+		return
+	}
+	m.lock.Lock()
+	defer m.lock.Unlock()
+	others := m.streams[:0]
+	for _, other := range m.streams {
+		if other != s && !other.isDrained() {
+			others = append(others, other)
+		}
+	}
+	m.streams = append(others, s)
+	m.lastStream.Store(s)
+}
 
 func (m *memory) close() {
 	if m.life.close() {
@@ -61,8 +72,17 @@ func (m *memory) release() {
 	}
 }
 
+// The library hears of the streams only now, because it must never hold one that its owner has destroyed.
 func (m *memory) free() {
 	runtime.SetFinalizer(m, nil)
+	for _, s := range m.streams {
+		if s.retainOrDrain() {
+			defer s.release()
+			if m.handle != nil && check(native.BufferRecordStream(m.handle, s.handle)) != nil {
+				s.wait()
+			}
+		}
+	}
 	m.buffer.free()
 	m.device.release()
 }
@@ -72,7 +92,7 @@ func (m *memory) free() {
 type workspaces struct {
 	lock sync.Mutex
 	idle []buffer
-	// Kept, because freeing would wait for the device, and a captured graph may still name them.
+	// Kept, because a captured graph may still name them.
 	outgrown []buffer
 }
 
@@ -86,10 +106,7 @@ func (s *Stream) takeWorkspace(bytes int64) (buffer, error) {
 	last := len(w.idle) - 1
 	taken := w.idle[last]
 	if taken.bytes < bytes {
-		if bytes < 2*taken.bytes {
-			bytes = 2 * taken.bytes
-		}
-		larger, err := s.allocate(bytes)
+		larger, err := s.grow(taken, bytes)
 		if err != nil {
 			return buffer{}, err
 		}
@@ -98,6 +115,16 @@ func (s *Stream) takeWorkspace(bytes int64) (buffer, error) {
 	}
 	w.idle = w.idle[:last]
 	return taken, nil
+}
+
+// Doubling bounds what is outgrown.
+func (s *Stream) grow(outgrown buffer, bytes int64) (buffer, error) {
+	if bytes < 2*outgrown.bytes {
+		if doubled, err := s.allocate(2 * outgrown.bytes); err == nil {
+			return doubled, nil
+		}
+	}
+	return s.allocate(bytes)
 }
 
 func (w *workspaces) giveBack(b buffer) {

@@ -9,20 +9,25 @@ import (
 // Stream is a queue of work on a device, which runs in order. On the CPU each call returns when its work is done, and
 // calls from different goroutines run side by side.
 type Stream struct {
-	life       lifetime
-	device     *device
-	handle     uintptr
-	ownsHandle bool
+	life   lifetime
+	device *device
+	handle uintptr
+	// The same, unless handle is wrapped. Then it is a stream that stands in for it at the allocator, and stays idle.
+	ownHandle  uintptr
 	workspaces workspaces
 	drained    chan struct{} // Closed once the stream is, and its work has finished.
 }
 
-func newStream(d *device, handle uintptr, ownsHandle bool) *Stream {
+func newStream(d *device) (*Stream, error) {
+	var handle uintptr
+	if err := check(native.StreamCreate(d.handle, &handle)); err != nil {
+		return nil, err
+	}
 	d.retain()
-	s := &Stream{device: d, handle: handle, ownsHandle: ownsHandle, drained: make(chan struct{})}
+	s := &Stream{device: d, handle: handle, ownHandle: handle, drained: make(chan struct{})}
 	// In a goroutine of its own, since it waits for the GPU, and all finalizers share one.
 	runtime.SetFinalizer(s, func(s *Stream) { go s.close() })
-	return s
+	return s, nil
 }
 
 // Device describes the stream's device.
@@ -65,13 +70,31 @@ func (s *Stream) release() {
 	}
 }
 
-// Nobody is left to hear of a failure here, and CUDA repeats a lasting one to the next call.
+// retainOrDrain keeps the stream until release, or else waits until its work has finished.
+func (s *Stream) retainOrDrain() (isRetained bool) {
+	if s.life.retain() {
+		return true
+	}
+	<-s.drained
+	return false
+}
+
+func (s *Stream) isDrained() bool {
+	select {
+	case <-s.drained:
+		return true
+	default:
+		return false
+	}
+}
+
+// wait is for when nobody is left to hear of a failure. CUDA repeats a lasting one to the next call.
+func (s *Stream) wait() { native.ErrorDestroy(native.StreamSynchronize(s.device.handle, s.handle)) }
+
 func (s *Stream) free() {
-	native.ErrorDestroy(native.StreamSynchronize(s.device.handle, s.handle))
+	s.wait()
 	close(s.drained)
 	s.workspaces.free()
-	if s.ownsHandle {
-		native.ErrorDestroy(native.StreamDestroy(s.device.handle, s.handle))
-	}
+	native.ErrorDestroy(native.StreamDestroy(s.device.handle, s.ownHandle))
 	s.device.release()
 }

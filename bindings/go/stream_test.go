@@ -21,7 +21,7 @@ func newPipeline(t *testing.T, ctx *Context, stream *Stream) pipeline {
 	p.out, p.copied = must(p.old.run(stream, nil)), must(stream.Zeros(Float32, 8, 2, 16))
 	ok(stream.Copy(p.copied, p.out))
 	ok(stream.Synchronize())
-	// Freeing memory waits for the device, so other tests' leftovers must not be collected meanwhile.
+	// Freeing a context waits for the device, so other tests' leftovers must not be collected meanwhile.
 	for round := 0; round < 3; round++ {
 		runtime.GC()
 		time.Sleep(50 * time.Millisecond)
@@ -59,14 +59,40 @@ func TestAGraphHoldsTheWholeCall(t *testing.T) {
 }
 
 func TestMemoryOutlivesTheWorkOnIt(t *testing.T) {
-	onEachGPU(t, func(t *testing.T, ctx *Context) {
-		p := newPipeline(t, ctx, must(ctx.NewStream()))
-		defer p.stream.Close()
-		cudatest.Stall(p.stream.Handle(), p.enqueue)
-		for _, input := range []*Tensor{p.new.x, p.old.x, p.old.offsets} {
-			ok(input.Close())
-			must(ctx.Zeros(input.DType(), input.Shape()...)) // Would take the same memory, if it were free.
+	onEachGPU(t, func(t *testing.T, _ *Context) {
+		for _, kind := range allocatorKinds {
+			ctx := must(Open(&Options{Device: CUDA, Allocator: kind}))
+			p := newPipeline(t, ctx, must(ctx.NewStream()))
+			inputs := []*Tensor{p.new.x, p.old.x, p.old.offsets}
+			if !cudatest.Stall(p.stream.Handle(), func() {
+				p.enqueue()
+				ok(must(p.old.run(p.stream, nil)).Close())
+				for _, input := range inputs {
+					ok(input.Close())
+				}
+			}) {
+				t.Error("making or closing a tensor waited for the stream")
+			}
+			for _, input := range inputs {
+				must(ctx.Zeros(input.DType(), input.Shape()...)) // Would take the same memory, if it were free.
+			}
+			requireClose(t, p.copied, p.new.want)
+			ok(p.stream.Close())
+			ok(ctx.Close())
 		}
-		requireClose(t, p.copied, p.new.want)
+	})
+}
+
+func TestATensorOutlivesTheStreamThatWasWrapped(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		owner := must(ctx.NewStream())
+		wrapped := must(ctx.WrapStream(owner.Handle()))
+		b := newSmallBatch(wrapped, 1)
+		out := must(b.run(wrapped, nil))
+		ok(wrapped.Close())
+		ok(owner.Close())
+		requireClose(t, out, b.want)
+		ok(out.Close())
+		requireEqual(t, b.verify(ctx.Stream), nil)
 	})
 }

@@ -148,14 +148,16 @@ func (c *call) clear(t *Tensor) error {
 
 // useContiguous is for the entries that take a bare address, and so cannot check its device.
 func (c *call) useContiguous(t *Tensor, name string) unsafe.Pointer {
-	if c.fail(t.requireContiguous(name)) != nil {
-		return nil
-	}
-	if !c.stream.device.isSameAs(t.memory.device) {
+	c.fail(t.requireContiguous(name))
+	return pointerTo(c.useHere(t, name).Address)
+}
+
+func (c *call) useHere(t *Tensor, name string) native.Tensor {
+	if c.fail(t.requireOpen()) == nil && !c.stream.device.isSameAs(t.memory.device) {
 		c.fail(failure(ErrInvalidArgument, "%s is on %v; the stream is on %v", name, t.memory.device.info,
 			c.stream.device.info))
 	}
-	return pointerTo(c.use(t).Address)
+	return c.use(t)
 }
 
 func write[T Element](c *call, t *Tensor, data []T) error {
@@ -170,10 +172,9 @@ func write[T Element](c *call, t *Tensor, data []T) error {
 func (t *Tensor) download(data []byte) error {
 	s := t.memory.lastStream.Load()
 	context, stream := s.device.handle, s.handle
-	if s.life.retain() {
+	if s.retainOrDrain() {
 		defer s.release()
 	} else {
-		<-s.drained
 		context, stream = t.memory.device.handle, 0
 	}
 	err := check(native.CopyToHost(context, startOf(data), pointerTo(t.raw.Address), int64(len(data)), stream))

@@ -38,5 +38,5 @@
 %go_pointer(void* stream, "uintptr")
 
 // The size is Go's, because the installed header may be newer than these wrappers.
-%typemap(goin) SWIGTYPE* args, SWIGTYPE* options, SWIGTYPE* info, SWIGTYPE* statistics
+%typemap(goin) SWIGTYPE* args, SWIGTYPE* options, SWIGTYPE* info, SWIGTYPE* statistics, SWIGTYPE* result
 %{ $input.StructSize = int64(unsafe.Sizeof(*$input)); $result = $input %}

@@ -50,6 +50,7 @@
 %java_struct(options)
 %java_struct(info)
 %java_struct(statistics)
+%java_struct(result)
 
 // A result comes back in an array of one element.
 %define %java_result(C_TYPE)

@@ -57,11 +57,15 @@ final class Call implements AutoCloseable {
   /** Returns the address of a tensor, for the entries that cannot check its layout and device. */
   long useContiguous(Tensor tensor, String name) {
     tensor.layout.requireContiguous(name);
+    useHere(tensor, name);
+    return tensor.layout.address();
+  }
+
+  void useHere(Tensor tensor, String name) {
     if (!isHere(tensor)) {
       throw SerrateException.invalid("%s is on %s; the stream is on %s", name, tensor.device(), queue.device.info);
     }
     use(tensor);
-    return tensor.layout.address();
   }
 
   /** Returns the tensor that the caller gave, or else makes one, which is freed again unless the call succeeds. */

@@ -11,6 +11,8 @@ public final class Context extends Stream {
     private int deviceIndex;
     private int threads;
     private boolean forcePortable;
+    private Allocator.Kind allocator = Allocator.Kind.CACHING;
+    private long memoryLimit;
 
     /** Selects a usable GPU, or else the CPU. */
     public Options() {}
@@ -40,6 +42,18 @@ public final class Context extends Stream {
       this.forcePortable = forcePortable;
       return this;
     }
+
+    /** Selects how memory is pooled; by default, {@link Allocator.Kind#CACHING}. */
+    public Options allocator(Allocator.Kind allocator) {
+      this.allocator = allocator;
+      return this;
+    }
+
+    /** Sets the first value of {@link Allocator#setLimit(long)}. */
+    public Options memoryLimit(long bytes) {
+      this.memoryLimit = bytes;
+      return this;
+    }
   }
 
   private Context(WorkQueue queue) {
@@ -58,13 +72,18 @@ public final class Context extends Stream {
       fields.setDeviceIndex(options.deviceIndex);
       fields.setThreads(options.threads);
       fields.setForcePortable(Call.flag(options.forcePortable));
-      var device = new Device(fields);
+      var device = new Device(fields, options.allocator, options.memoryLimit);
       try {
         return new Context(WorkQueue.create(device));
       } finally {
         device.close(); // From here on, its users keep it.
       }
     }
+  }
+
+  /** Returns the pool that the device's tensors come from. */
+  public Allocator allocator() {
+    return new Allocator(this);
   }
 
   /** Makes another stream on the device. Its work may overlap that of other streams. */
@@ -77,7 +96,7 @@ public final class Context extends Stream {
   /** Enqueues on a cudaStream_t of the caller's, which must stay valid until the result is closed. */
   public Stream wrapStream(long handle) {
     try (var call = new Call(this)) {
-      return new Stream(new WorkQueue(call.queue.device, handle, false));
+      return new Stream(WorkQueue.wrap(call.queue.device, handle));
     }
   }
 }

@@ -172,6 +172,16 @@ public final class Tensor implements AutoCloseable {
     return layout.address();
   }
 
+  /**
+   * Declares that other code enqueues work on {@link #address()} in this stream, so that the memory is not reused before
+   * that work is done. This package's own calls need no such record.
+   */
+  public void recordUse(Stream stream) {
+    try (var call = new Call(stream)) {
+      call.useHere(this, "the tensor");
+    }
+  }
+
   /** Returns a view of a contiguous tensor with another shape. */
   public Tensor reshape(long... shape) {
     return view(layout.reshape(shape));

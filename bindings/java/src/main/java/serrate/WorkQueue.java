@@ -10,31 +10,53 @@ import java.util.concurrent.CompletableFuture;
 final class WorkQueue extends Resource {
   final Device device;
   final long handle;
-  private final boolean ownsHandle;
+  // The same, unless handle is wrapped. Then it is a stream that stands in for it at the allocator, and stays idle.
+  private final long ownHandle;
   private final CompletableFuture<Void> drained = new CompletableFuture<>();
   // A call has a workspace to itself while it enqueues, and the stream's order makes it safe for the next call at once.
   private final Deque<Buffer> idleWorkspaces = new ArrayDeque<>();
-  // Kept, because freeing would wait for the device, and a captured graph may still name them.
+  // Kept, because a captured graph may still name them.
   private final List<Buffer> outgrownWorkspaces = new ArrayList<>();
 
-  WorkQueue(Device device, long handle, boolean ownsHandle) {
+  private WorkQueue(Device device, long handle, long ownHandle) {
     this.device = device;
     this.handle = handle;
-    this.ownsHandle = ownsHandle;
+    this.ownHandle = ownHandle;
     device.retain();
   }
 
   static WorkQueue create(Device device) {
-    long[] handle = {0};
-    Native.serrateStreamCreate(device.handle, handle);
-    return new WorkQueue(device, handle[0], true);
+    long handle = createStream(device);
+    return new WorkQueue(device, handle, handle);
   }
 
-  /** Where all of this package's device memory comes from. */
+  static WorkQueue wrap(Device device, long handle) {
+    return new WorkQueue(device, handle, createStream(device));
+  }
+
+  /** Where all pooled memory comes from. */
   Buffer allocate(long bytes) {
-    long[] buffer = {0};
-    Native.serrateBufferCreate(device.handle, bytes, buffer);
-    return new Buffer(buffer[0], Native.serrateBufferAddress(buffer[0]), Native.serrateBufferSize(buffer[0]));
+    long[] created = {0};
+    Native.serrateAllocatorAllocate(device.allocator, bytes, ownHandle, created);
+    Buffer buffer = Buffer.of(created[0]);
+    try {
+      if (handle != ownHandle) {
+        Native.serrateStreamSynchronize(device.handle, ownHandle);
+      }
+      return buffer;
+    } catch (SerrateException failure) {
+      buffer.free();
+      throw failure;
+    }
+  }
+
+  /** Keeps a buffer that is about to be freed from being reused before this queue's work is done. */
+  void recordUse(Buffer buffer) {
+    try {
+      Native.serrateBufferRecordStream(buffer.handle(), handle);
+    } catch (SerrateException failure) {
+      awaitWork();
+    }
   }
 
   synchronized Buffer takeWorkspace(long bytes) {
@@ -45,7 +67,7 @@ final class WorkQueue extends Resource {
     if (held >= bytes) {
       return idleWorkspaces.pop();
     }
-    Buffer larger = allocate(Math.max(bytes, 2 * held));
+    Buffer larger = grow(held, bytes);
     outgrownWorkspaces.add(idleWorkspaces.pop());
     return larger;
   }
@@ -59,21 +81,46 @@ final class WorkQueue extends Resource {
     device.poll();
   }
 
-  /** Waits until a queue that can no longer be retained has finished its work. */
-  void awaitDrained() {
+  /** Keeps the queue until its release and returns true, or else waits until its work has finished. */
+  boolean retainOrDrain() {
+    if (retain()) {
+      return true;
+    }
     drained.join();
+    return false;
+  }
+
+  boolean isDrained() {
+    return drained.isDone();
   }
 
   @Override
   void free() {
-    ignoreFailure(() -> Native.serrateStreamSynchronize(device.handle, handle));
+    awaitWork();
     drained.complete(null);
     idleWorkspaces.forEach(Buffer::free);
     outgrownWorkspaces.forEach(Buffer::free);
-    if (ownsHandle) {
-      ignoreFailure(() -> Native.serrateStreamDestroy(device.handle, handle));
-    }
+    ignoreFailure(() -> Native.serrateStreamDestroy(device.handle, ownHandle));
     device.release();
+  }
+
+  // Doubling bounds what is outgrown.
+  private Buffer grow(long held, long needed) {
+    try {
+      return allocate(Math.max(needed, 2 * held));
+    } catch (SerrateException tooMuch) {
+      return allocate(needed);
+    }
+  }
+
+  private void awaitWork() {
+    ignoreFailure(() -> Native.serrateStreamSynchronize(device.handle, handle));
+  }
+
+  private static long createStream(Device device) {
+    long[] handle = {0};
+    Native.serrateStreamCreate(device.handle, handle);
+    return handle[0];
   }
 
   private static void ignoreFailure(Runnable entry) {

@@ -52,7 +52,7 @@ class CoverageTest {
       String users = String.join("", layer.stream().filter(text -> text.contains(camelCase(struct.group(1)))).toList());
       for (MatchResult field : matches("(?m)^  \\w+ (\\w+);", struct.group(2))) {
         String name = field.group(1);
-        if (!users.isEmpty() && !name.equals("struct_size") && !users.contains(".set" + camelCase(name) + "(")) {
+        if (!users.isEmpty() && !name.matches("struct_size|reserved") && !users.contains(".set" + camelCase(name) + "(")) {
           unused.add(struct.group(1) + "." + name);
         }
       }
