@@ -22,7 +22,8 @@ add_custom_command(OUTPUT ${java_build}/serrate_jni.c
   COMMAND ${CMAKE_COMMAND} -E rm -rf ${java_build}/generated
   COMMAND ${CMAKE_COMMAND} -E make_directory ${java_build}/generated/serrate
   COMMAND ${SWIG_EXECUTABLE} -java -module Native -package serrate -I${PROJECT_SOURCE_DIR}/include
-          -outdir ${java_build}/generated/serrate -o ${java_build}/serrate_jni.c ${PROJECT_SOURCE_DIR}/bindings/serrate.i
+          -outdir ${java_build}/generated/serrate -o ${java_build}/serrate_jni.c
+          ${PROJECT_SOURCE_DIR}/bindings/serrate.i
   # SWIG 4.1 has no setting for this one's visibility.
   COMMAND sed -i "s/^public interface/interface/" ${java_build}/generated/serrate/NativeConstants.java
   DEPENDS bindings/serrate.i ${java_source}/typemaps.i ${headers}
@@ -45,7 +46,7 @@ string(REPLACE x86_64 amd64 java_architecture ${CMAKE_SYSTEM_PROCESSOR})
 set(native_folder resources/META-INF/native/linux-${java_architecture})
 configure_file(${java_source}/pom.xml.in ${java_build}/resources/META-INF/maven/serrate/serrate/pom.xml @ONLY)
 file(CONFIGURE OUTPUT ${java_build}/manifest.txt
-     CONTENT "Automatic-Module-Name: serrate\nImplementation-Title: serrate\nImplementation-Version: ${PROJECT_VERSION}\n")
+     CONTENT "Automatic-Module-Name: serrate\nImplementation-Version: ${PROJECT_VERSION}\n")
 add_custom_command(OUTPUT ${java_build}/serrate.jar
   COMMAND ${CMAKE_COMMAND} -E make_directory ${native_folder}
   COMMAND ${CMAKE_STRIP} --strip-unneeded -o ${native_folder}/libserrate.so.1 $<TARGET_FILE:serrate>

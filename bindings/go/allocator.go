@@ -45,6 +45,19 @@ func (ctx *Context) SetMemoryLimit(bytes int64) error {
 	return ctx.onAllocator(func(a *native.Allocator) *native.Error { return native.AllocatorSetLimit(a, bytes) })
 }
 
+// Unpooled is [Stream.Empty] with an allocation of its own, outside the pool's rounding, limit and statistics. It suits
+// large weights and CUDA IPC. Closing it waits for the device.
+func (s *Stream) Unpooled(dtype DType, shape ...int) (*Tensor, error) {
+	c := s.begin()
+	defer c.end()
+	raw, bytes, err := denseLayout(dtype, shape)
+	var handle *native.Buffer
+	if c.fail(err) != nil || c.fail(check(native.BufferCreate(s.device.handle, bytes, &handle))) != nil {
+		return nil, c.err
+	}
+	return newTensor(s, bufferOf(handle), raw), nil
+}
+
 // RecordUse declares that other code enqueues work on the tensor's Address in this stream, so that the memory is not
 // reused before that work is done. This package's own calls need no such record.
 func (s *Stream) RecordUse(t *Tensor) error {

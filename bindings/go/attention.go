@@ -106,7 +106,9 @@ type PaddedAttentionOptions struct {
 
 // PaddedAttention has the meaning of Paddle's variable_length_memory_efficient_attention. q, k, v and the result are
 // [batch, heads, tokens, dim], and the lengths are [batch] or [batch, 1]. Padding rows of the result are zero.
-func (s *Stream) PaddedAttention(q, k, v, qLengths, kvLengths *Tensor, options *PaddedAttentionOptions) (*Tensor, error) {
+func (s *Stream) PaddedAttention(
+	q, k, v, qLengths, kvLengths *Tensor, options *PaddedAttentionOptions,
+) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
 	out := c.output(o.Out, q.DType(), q.shapeWith(-1, v.Size(-1))...)

@@ -55,6 +55,14 @@ func Open(options *Options) (*Context, error) {
 	return result(&Context{stream}, err)
 }
 
+// Close is [Stream.Close] of the first stream.
+func (ctx *Context) Close() error {
+	if ctx == nil {
+		return nil
+	}
+	return ctx.Stream.Close()
+}
+
 // NewStream makes another stream on the device. Its work may overlap that of other streams.
 func (ctx *Context) NewStream() (*Stream, error) {
 	c := ctx.begin()

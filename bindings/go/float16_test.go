@@ -19,8 +19,8 @@ func requireConversions[T F16 | BF16](t *testing.T, fractionBits int, narrow fun
 	for bits := T(0); bits < infinity; bits++ {
 		value, tie := float32(valueOf(bits)), float32((valueOf(bits)+valueOf(bits+1))/2)
 		requireEqual(t, [2]float32{widen(bits), widen(bits | 0x8000)}, [2]float32{value, -value})
-		requireEqual(t,
-			[5]T{narrow(value), narrow(-value), narrow(math.Nextafter32(tie, 0)), narrow(tie), narrow(math.Nextafter32(tie, math.MaxFloat32))},
+		below, above := math.Nextafter32(tie, 0), math.Nextafter32(tie, math.MaxFloat32)
+		requireEqual(t, [5]T{narrow(value), narrow(-value), narrow(below), narrow(tie), narrow(above)},
 			[5]T{bits, bits | 0x8000, bits, bits + bits&1, bits + 1})
 	}
 	requireEqual(t, narrow(float32(math.Inf(1))), infinity)

@@ -19,7 +19,9 @@ func TestUseAfterCloseIsAnError(t *testing.T) {
 		requireError(t, errorOf(ToFloat32(closedView)), ErrClosed, "float32 [2 16]")
 		requireEqual(t, valuesOf(view), valuesOf(b.x)[32:64])
 
-		for _, each := range []io.Closer{b.x, b.x, stream, stream, (*Tensor)(nil), (*Stream)(nil), &Tensor{}, &Stream{}} {
+		for _, each := range []io.Closer{
+			b.x, b.x, stream, stream, (*Tensor)(nil), (*Stream)(nil), (*Context)(nil), &Tensor{}, &Stream{}, &Context{},
+		} {
 			ok(each.Close())
 		}
 		for _, err := range []error{

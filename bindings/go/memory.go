@@ -20,7 +20,7 @@ func bufferOf(handle *native.Buffer) buffer {
 	return buffer{handle, int64(uintptr(native.BufferAddress(handle))), native.BufferSize(handle)}
 }
 
-// free does not wait. The memory is not reused before the work of the streams that the library knows of is done.
+// The memory is not reused before the work of the streams that the library knows of is done.
 func (b buffer) free() { native.BufferDestroy(b.handle) }
 
 // pointerTo is for addresses outside Go's heap only.

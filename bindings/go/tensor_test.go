@@ -60,7 +60,8 @@ func counting(s *Stream, shape ...int) *Tensor {
 
 func TestViewsShareMemory(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, ctx *Context) {
-		x, read := counting(ctx.Stream, 2, 3), func(view *Tensor, err error) []int32 { return must(ToSlice[int32](must(view, err))) }
+		x := counting(ctx.Stream, 2, 3)
+		read := func(view *Tensor, err error) []int32 { return must(ToSlice[int32](must(view, err))) }
 		requireEqual(t, read(x.Transpose(0, -1)), []int32{0, 3, 1, 4, 2, 5})
 		requireEqual(t, read(x.Narrow(1, 1, 2)), []int32{1, 2, 4, 5})
 		requireEqual(t, read(x.Narrow(0, 2, 0)), []int32{})

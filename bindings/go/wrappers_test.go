@@ -53,7 +53,8 @@ func TestEveryEntryAndArgumentIsOffered(t *testing.T) {
 			for _, match := range arguments.FindAllStringSubmatch(text, -1) {
 				source := layerWith(goName(match[1]))
 				for _, name := range field.FindAllStringSubmatch(match[2], -1)[1:] {
-					if source != "" && name[1] != "reserved" && !regexp.MustCompile(`\b`+goName(name[1])+`:|\.`+goName(name[1])+`\b.* = `).MatchString(source) {
+					assignment := regexp.MustCompile(`\b` + goName(name[1]) + `:|\.` + goName(name[1]) + `\b.* = `)
+					if source != "" && name[1] != "reserved" && !assignment.MatchString(source) {
 						t.Errorf("nothing sets %s of native.%s", goName(name[1]), goName(match[1]))
 					}
 				}

@@ -76,7 +76,8 @@
   if ($input != NULL) {
     jlong fields[5 + 2 * SERRATE_MAX_RANK];
     (*jenv)->GetLongArrayRegion(jenv, $input, 0, 5 + 2 * SERRATE_MAX_RANK, fields);
-    tensor = (serrate_tensor){fields[0], (int32_t)fields[1], (int32_t)fields[2], (int32_t)fields[3], (int32_t)fields[4]};
+    tensor = (serrate_tensor){fields[0], (int32_t)fields[1], (int32_t)fields[2], (int32_t)fields[3],
+                              (int32_t)fields[4]};
     memcpy(tensor.shape, fields + 5, sizeof tensor.shape);
     memcpy(tensor.strides, fields + 5 + SERRATE_MAX_RANK, sizeof tensor.strides);
   }

@@ -6,7 +6,7 @@ record Buffer(long handle, long address, long bytes) {
     return new Buffer(handle, Native.serrateBufferAddress(handle), Native.serrateBufferSize(handle));
   }
 
-  /** Does not wait. The memory is not reused before the work of the streams that the library knows of is done. */
+  /** The memory is not reused before the work of the streams that the library knows of is done. */
   void free() {
     Native.serrateBufferDestroy(handle);
   }

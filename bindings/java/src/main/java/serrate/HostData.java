@@ -133,8 +133,9 @@ record HostData(DType dtype, long length, Mover toChunk, Mover fromChunk, ByteBu
   void upload(Call call, Tensor tensor) {
     requireLengthOf(tensor.layout);
     long address = call.useContiguous(tensor, "the tensor");
-    forEachChunk(toChunk, null,
-        (host, offset, bytes) -> Native.serrateCopyToDevice(call.context(), address + offset, host, bytes, call.stream()));
+    forEachChunk(toChunk, null, (host, offset, bytes) -> {
+      Native.serrateCopyToDevice(call.context(), address + offset, host, bytes, call.stream());
+    });
   }
 
   void download(Tensor tensor) {

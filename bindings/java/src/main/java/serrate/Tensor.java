@@ -11,8 +11,8 @@ import java.nio.ReadOnlyBufferException;
  *
  * <p>Host data is in row-major order, and has exactly the tensor's number of elements. {@code of} without a shape makes
  * one axis. {@code of} and {@code write} copy in stream order, into a contiguous tensor, and the data may be reused on
- * return. Reading takes any strides, and waits for the stream that used the tensor last. A {@link ByteBuffer} must be in
- * native byte order; its position does not move. Axis -1 is the last.
+ * return. Reading takes any strides, and waits for the stream that used the tensor last. A {@link ByteBuffer} must be
+ * in native byte order; its position does not move. Axis -1 is the last.
  */
 public final class Tensor implements AutoCloseable {
   final Layout layout;
@@ -41,6 +41,19 @@ public final class Tensor implements AutoCloseable {
       Tensor tensor = call.output(null, dtype, shape);
       call.keepOutputs();
       return tensor;
+    }
+  }
+
+  /**
+   * Is {@link #empty} with an allocation of its own, outside the pool's rounding, limit and statistics. It suits large
+   * weights and CUDA IPC. Closing it waits for the device.
+   */
+  public static Tensor unpooled(Stream stream, DType dtype, long... shape) {
+    Layout layout = Layout.dense(dtype, shape);
+    try (var call = new Call(stream)) {
+      long[] created = {0};
+      Native.serrateBufferCreate(call.context(), layout.bytes(), created);
+      return new Tensor(new Memory(call.queue, Buffer.of(created[0]), null), layout);
     }
   }
 
@@ -173,8 +186,8 @@ public final class Tensor implements AutoCloseable {
   }
 
   /**
-   * Declares that other code enqueues work on {@link #address()} in this stream, so that the memory is not reused before
-   * that work is done. This package's own calls need no such record.
+   * Declares that other code enqueues work on {@link #address()} in this stream, so that the memory is not reused
+   * before that work is done. This package's own calls need no such record.
    */
   public void recordUse(Stream stream) {
     try (var call = new Call(stream)) {
@@ -253,7 +266,8 @@ public final class Tensor implements AutoCloseable {
   /** Enqueues a copy from a tensor of this type and length. Both must be contiguous, and on the stream's device. */
   public void copyFrom(Stream stream, Tensor source) {
     if (source.dtype() != dtype() || source.elements() != elements()) {
-      throw SerrateException.invalid("the tensor is %s and source is %s; types and lengths must be equal", this, source);
+      throw SerrateException.invalid(
+          "the tensor is %s and source is %s; types and lengths must be equal", this, source);
     }
     try (var call = new Call(stream)) {
       Native.serrateCopyOnDevice(call.context(), call.useContiguous(this, "the tensor"),

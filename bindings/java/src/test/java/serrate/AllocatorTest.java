@@ -1,5 +1,6 @@
 package serrate;
 
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
@@ -17,6 +18,10 @@ class AllocatorTest {
       Allocator allocator = context.allocator();
       Tensor x = Tensor.zeros(context, DType.INT8, 2 << 20);
       Support.assertFails(OUT_OF_MEMORY, "a limit of 3145728", () -> Tensor.empty(context, DType.INT8, 2 << 20));
+      try (Tensor outside = Tensor.unpooled(context, DType.INT8, 4 << 20)) {
+        outside.clear(context);
+        assertArrayEquals(new byte[4 << 20], outside.toByteArray());
+      }
       allocator.setLimit(0);
       Tensor.empty(context, DType.INT8, 2 << 20).close();
       Allocator.Statistics counts = allocator.statistics();

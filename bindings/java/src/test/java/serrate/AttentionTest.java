@@ -17,8 +17,8 @@ import serrate.AttentionReference.Sequence;
 
 class AttentionTest {
   // Query lengths 4, 0, 37 and 3, and key lengths 6, 2, 41 and 0. Two query rows belong to no sequence.
-  private static final List<Sequence> RAGGED =
-      List.of(new Sequence(0, 4, 0, 6), new Sequence(4, 0, 6, 2), new Sequence(4, 37, 8, 41), new Sequence(41, 3, 49, 0));
+  private static final List<Sequence> RAGGED = List.of(
+      new Sequence(0, 4, 0, 6), new Sequence(4, 0, 6, 2), new Sequence(4, 37, 8, 41), new Sequence(41, 3, 49, 0));
   private static final Rule QUARTER = (dot, at) -> dot / 4;
 
   private record Case(String name, Options options, Rule rule, double... sinks) {}

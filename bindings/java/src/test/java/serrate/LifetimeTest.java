@@ -127,7 +127,7 @@ class LifetimeTest {
     Arrays.setAll(expected, i -> batch.expected()[i % data.length]);
     Tensor out = Tensor.empty(context, DType.FLOAT32, 100, 8, 2, 16);
     var collector = Executors.newSingleThreadScheduledExecutor();
-    collector.scheduleWithFixedDelay(System::gc, 0, 10, TimeUnit.MILLISECONDS);
+    collector.scheduleWithFixedDelay(System::gc, 0, 25, TimeUnit.MILLISECONDS);
     try {
       for (int round = 0; round < 100; round++) {
         out.clear(context);
