@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "core/context.hpp"
+#include "core/tensor.hpp"
+#include "graph/ir/graph.hpp"
+
+namespace serrate::graph {
+
+struct ExecutorOptions {
+  DType dtype = DType::kNone;  // The float type to compute in; kNone keeps the graph's. Inputs and outputs keep theirs.
+  bool int8_linears = false;
+  bool allow_tf32 = false;
+};
+
+// A graph made ready to run on one device, with any sizes. The context's device must be current in each call.
+class Executor {
+ public:
+  // Takes a tidy graph. Neither it nor its constants' memory is kept: that may be a mapped file, which may change.
+  Executor(std::shared_ptr<const Context> context, const Graph& graph, const ExecutorOptions& options);
+  ~Executor();
+
+  // Inputs and outputs are in the graph's order, already checked against its types; `symbols` is from bind_symbols().
+  // Each is contiguous, and on the context's device or, if its device_type says so, on the host. Host outputs are
+  // complete on return. Many threads may run at once.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Integers symbols, void* stream) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace serrate::graph
