@@ -37,7 +37,7 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
   // A second pass, over the sequences before the fault, happens only if there is one.
   for (bool counted = false; !counted;) {
     places[thread] = 0;
-    first_fault = valid;
+    if (thread == 0) first_fault = valid;
     __syncthreads();
     for (int index = thread; index < valid; index += kScheduleThreads) {
       if (read_checked(call, index, sequence)) {

@@ -75,8 +75,8 @@ struct TermRows {
 __device__ __forceinline__ TermRows term_rows(const AttentionCall& call, const ScoreTerm& term, int which,
                                               const LaneRows& rows) {
   const AttentionProblem& problem = call.problem;
-  const bool is_block = which == 1;
-  const bool is_relative = which == 2;
+  const bool is_block = which == 0;
+  const bool is_relative = which == 1;
   TermRows result{term.data, term.dtype, term.column_stride};
   int64_t start = rows.sequence * term.batch_stride + rows.head * term.head_stride;
   if (is_block) start += __ldcg(&call.block_bounds[rows.sequence - call.first_sequence]) * term.column_stride;
@@ -113,7 +113,8 @@ __device__ __forceinline__ float tanh_for(float x) {
   return x;
 }
 
-// Turns dot products into whole scores. `bias_is_added` leaves the dense bias to the caller.
+// Turns dot products into whole scores. `bias_is_added` leaves the dense bias to the caller; it comes last, and
+// nothing fuses with it, so the bits are the same either way.
 template <class T, int kCount>
 __device__ __forceinline__ void shape_scores(float (&scores)[kCount], const AttentionCall& call, const LaneRows& rows,
                                              int first_key, bool bias_is_added = false) {
@@ -126,7 +127,7 @@ __device__ __forceinline__ void shape_scores(float (&scores)[kCount], const Atte
     factor = problem.softcap;
   }
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) scores[i] *= factor;
+  for (int i = 0; i < kCount; ++i) scores[i] = __fmul_rn(scores[i], factor);
 
   if (const ScoreTerm& slopes = problem.alibi_slopes) {
     const float slope = __ldg(static_cast<const float*>(slopes.data) + rows.sequence * slopes.batch_stride +
@@ -141,8 +142,8 @@ __device__ __forceinline__ void shape_scores(float (&scores)[kCount], const Atte
   const bool has_terms = (problem.bias && !bias_is_added) || problem.block_bias || problem.relative_bias;
   if (!has_terms || rows.keys == 0) return;
 #pragma unroll 1
-  for (int which = bias_is_added ? 1 : 0; which < 3; ++which) {
-    const ScoreTerm& source = which == 0 ? problem.bias : which == 1 ? problem.block_bias : problem.relative_bias;
+  for (int which = 0; which < (bias_is_added ? 2 : 3); ++which) {
+    const ScoreTerm& source = which == 0 ? problem.block_bias : which == 1 ? problem.relative_bias : problem.bias;
     if (!source) continue;
     const TermRows term = term_rows(call, source, which, rows);
     if (term.dtype == DType::kBool) {
