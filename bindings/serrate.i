@@ -19,3 +19,6 @@
 %include "serrate/jagged.h"
 %include "serrate/linear.h"
 %include "serrate/allocator.h"
+%include "serrate/norm.h"
+%include "serrate/round.h"
+%include "serrate/blocks.h"

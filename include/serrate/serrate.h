@@ -5,9 +5,12 @@
 
 #include "serrate/allocator.h"
 #include "serrate/attention.h"
+#include "serrate/blocks.h"
 #include "serrate/core.h"
 #include "serrate/jagged.h"
 #include "serrate/linear.h"
 #include "serrate/memory.h"
+#include "serrate/norm.h"
+#include "serrate/round.h"
 
 #endif

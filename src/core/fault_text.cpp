@@ -2,7 +2,9 @@
 
 #include "core/fault.hpp"
 #include "core/problems/attention.hpp"
+#include "core/problems/blocks.hpp"
 #include "core/problems/jagged.hpp"
+#include "core/problems/norm.hpp"
 #include "core/require.hpp"
 
 namespace serrate {
@@ -16,6 +18,8 @@ struct Text {
 constexpr Text kOperations[] = {
     {kAttentionTag, "attention"},
     {kPaddedAttentionTag, "padded_attention"},
+    {kFusedAttentionTag, "fused_attention"},
+    {kEmbeddingNormTag, "embedding_norm"},
     {kLengthsToOffsetsTag, "lengths_to_offsets"},
     {kMaskToOffsetsTag, "mask_to_offsets"},
     {kJaggedJaggedTag, "jagged_jagged_bmm"},
@@ -41,6 +45,10 @@ constexpr Text kKinds[] = {
     {kBadQueryLength, "q_lengths[{0}] is {1}; a length must be from 0 to the rows that q holds for its sequence"},
     {kBadKeyLength,
      "kv_lengths[{0}] is {1}; a length, with any pre-cache, must be from 0 to the rows that k holds for its sequence"},
+    {bad_id(0), "ids_0 is {1} for row {0}; an id must be from 0 to below the entries of table_0"},
+    {bad_id(1), "ids_1 is {1} for row {0}; an id must be from 0 to below the entries of table_1"},
+    {bad_id(2), "ids_2 is {1} for row {0}; an id must be from 0 to below the entries of table_2"},
+    {bad_id(3), "ids_3 is {1} for row {0}; an id must be from 0 to below the entries of table_3"},
     {kSequenceTooLong, "sequence {0} has {1} rows; the limit is 2^29"},
     {kBiasTooFewRows, "sequence {0} has {1} queries, more than the bias has rows"},
     {kBiasTooFewColumns, "sequence {0} has {1} keys, more than the bias has columns"},

@@ -59,6 +59,59 @@ type PaddedAttentionArgs struct {
 	Causal         int32
 	AllowTf32      int32
 }
+type FusedAttentionArgs struct {
+	StructSize   int64
+	X            Tensor
+	Out          Tensor
+	QkvWeight    Tensor
+	QkvBias      Tensor
+	OutWeight    Tensor
+	OutBias      Tensor
+	NormScale    Tensor
+	NormBias     Tensor
+	Offsets      Tensor
+	Lengths      Tensor
+	Bias         Tensor
+	BlockBias    Tensor
+	RelativeBias Tensor
+	AlibiSlopes  Tensor
+	Sinks        Tensor
+	Lse          Tensor
+	Status       Tensor
+	Scale        float64
+	Softcap      float64
+	LeftSpan     int64
+	RightSpan    int64
+	Epsilon      float64
+	Heads        int32
+	KvHeads      int32
+	Causal       int32
+	WeightLayout int32
+	NormKind     int32
+	PreNorm      int32
+	OmitResidual int32
+	AllowTf32    int32
+}
+type FusedFeedforwardArgs struct {
+	StructSize   int64
+	X            Tensor
+	Out          Tensor
+	UpWeight     Tensor
+	UpBias       Tensor
+	GateWeight   Tensor
+	GateBias     Tensor
+	DownWeight   Tensor
+	DownBias     Tensor
+	NormScale    Tensor
+	NormBias     Tensor
+	Epsilon      float64
+	Activation   int32
+	WeightLayout int32
+	NormKind     int32
+	PreNorm      int32
+	OmitResidual int32
+	AllowTf32    int32
+}
 type Error struct{}
 type Tensor struct {
 	Address     int64
@@ -268,53 +321,134 @@ type DequantizeArgs struct {
 	Out         Tensor
 }
 type Buffer struct{}
+type NormArgs struct {
+	StructSize       int64
+	X                Tensor
+	Out              Tensor
+	Scale            Tensor
+	Bias             Tensor
+	Residual         Tensor
+	XBias            Tensor
+	Sum              Tensor
+	Mean             Tensor
+	Variance         Tensor
+	OutScales        Tensor
+	DropoutState     Tensor
+	Epsilon          float64
+	DropoutRate      float64
+	DropoutSeed      int64
+	DropoutOffset    int64
+	DropoutMode      int32
+	DropoutInference int32
+	Kind             int32
+	NormRank         int32
+}
+type NormBackwardArgs struct {
+	StructSize       int64
+	GradOut          Tensor
+	X                Tensor
+	Mean             Tensor
+	Variance         Tensor
+	Scale            Tensor
+	GradSum          Tensor
+	GradX            Tensor
+	GradResidual     Tensor
+	GradScale        Tensor
+	GradBias         Tensor
+	GradXBias        Tensor
+	DropoutState     Tensor
+	Epsilon          float64
+	DropoutRate      float64
+	DropoutSeed      int64
+	DropoutOffset    int64
+	DropoutMode      int32
+	DropoutInference int32
+	Kind             int32
+	NormRank         int32
+}
+type EmbeddingNormArgs struct {
+	StructSize int64
+	Ids0       Tensor
+	Table0     Tensor
+	Ids1       Tensor
+	Table1     Tensor
+	Ids2       Tensor
+	Table2     Tensor
+	Ids3       Tensor
+	Table3     Tensor
+	Out        Tensor
+	Scale      Tensor
+	Bias       Tensor
+	Sum        Tensor
+	Mean       Tensor
+	Variance   Tensor
+	OutScales  Tensor
+	Status     Tensor
+	Epsilon    float64
+	Kind       int64
+}
+type RoundArgs struct {
+	StructSize int64
+	X          Tensor
+	Out        Tensor
+	Decimals   int32
+	Ties       int32
+}
 
 const (
-	SERRATE_ALLOCATOR_CACHING      = 0x0
-	SERRATE_ALLOCATOR_DRIVER       = 0x1
-	SERRATE_ALIGN_BOTTOM_RIGHT     = 0x0
-	SERRATE_ALIGN_TOP_LEFT         = 0x1
-	SERRATE_VERSION_MAJOR          = 0x1
-	SERRATE_VERSION_MINOR          = 0x0
-	SERRATE_VERSION_PATCH          = 0x0
-	SERRATE_VERSION                = 0x2710
-	SERRATE_OK                     = 0x0
-	SERRATE_ERROR_INVALID_ARGUMENT = 0x1
-	SERRATE_ERROR_UNSUPPORTED      = 0x2
-	SERRATE_ERROR_OUT_OF_MEMORY    = 0x3
-	SERRATE_ERROR_UNAVAILABLE      = 0x4
-	SERRATE_ERROR_DEVICE           = 0x5
-	SERRATE_ERROR_FAULT            = 0x6
-	SERRATE_ERROR_FILE             = 0x7
-	SERRATE_ERROR_INTERNAL         = 0x8
-	SERRATE_DTYPE_NONE             = 0x0
-	SERRATE_DTYPE_FLOAT32          = 0x1
-	SERRATE_DTYPE_FLOAT16          = 0x2
-	SERRATE_DTYPE_BFLOAT16         = 0x3
-	SERRATE_DTYPE_FLOAT64          = 0x4
-	SERRATE_DTYPE_INT32            = 0x5
-	SERRATE_DTYPE_INT64            = 0x6
-	SERRATE_DTYPE_BOOL             = 0x7
-	SERRATE_DTYPE_INT8             = 0x8
-	SERRATE_DTYPE_UINT8            = 0x9
-	SERRATE_DEVICE_DEFAULT         = 0x0
-	SERRATE_DEVICE_CPU             = 0x1
-	SERRATE_DEVICE_CUDA            = 0x2
-	SERRATE_MAX_RANK               = 0x8
-	SERRATE_PATH_NONE              = 0x0
-	SERRATE_PATH_CPU               = 0x1
-	SERRATE_PATH_PORTABLE          = 0x2
-	SERRATE_PATH_HOPPER            = 0x3
-	SERRATE_STATUS_SIZE            = 0x4
-	SERRATE_NO_ROWS                = -0x1
-	SERRATE_REDUCE_SUM             = 0x0
-	SERRATE_REDUCE_MEAN            = 0x1
-	SERRATE_REDUCE_MAX             = 0x2
-	SERRATE_ELEMENTWISE_ADD        = 0x0
-	SERRATE_ELEMENTWISE_MULTIPLY   = 0x1
-	SERRATE_ACTIVATION_NONE        = 0x0
-	SERRATE_ACTIVATION_RELU        = 0x1
-	SERRATE_ACTIVATION_SILU        = 0x2
-	SERRATE_ACTIVATION_GELU        = 0x3
-	SERRATE_ACTIVATION_GELU_TANH   = 0x4
+	SERRATE_ALLOCATOR_CACHING              = 0x0
+	SERRATE_ALLOCATOR_DRIVER               = 0x1
+	SERRATE_ALIGN_BOTTOM_RIGHT             = 0x0
+	SERRATE_ALIGN_TOP_LEFT                 = 0x1
+	SERRATE_WEIGHTS_OUT_IN                 = 0x0
+	SERRATE_WEIGHTS_IN_OUT                 = 0x1
+	SERRATE_VERSION_MAJOR                  = 0x1
+	SERRATE_VERSION_MINOR                  = 0x0
+	SERRATE_VERSION_PATCH                  = 0x0
+	SERRATE_VERSION                        = 0x2710
+	SERRATE_OK                             = 0x0
+	SERRATE_ERROR_INVALID_ARGUMENT         = 0x1
+	SERRATE_ERROR_UNSUPPORTED              = 0x2
+	SERRATE_ERROR_OUT_OF_MEMORY            = 0x3
+	SERRATE_ERROR_UNAVAILABLE              = 0x4
+	SERRATE_ERROR_DEVICE                   = 0x5
+	SERRATE_ERROR_FAULT                    = 0x6
+	SERRATE_ERROR_FILE                     = 0x7
+	SERRATE_ERROR_INTERNAL                 = 0x8
+	SERRATE_DTYPE_NONE                     = 0x0
+	SERRATE_DTYPE_FLOAT32                  = 0x1
+	SERRATE_DTYPE_FLOAT16                  = 0x2
+	SERRATE_DTYPE_BFLOAT16                 = 0x3
+	SERRATE_DTYPE_FLOAT64                  = 0x4
+	SERRATE_DTYPE_INT32                    = 0x5
+	SERRATE_DTYPE_INT64                    = 0x6
+	SERRATE_DTYPE_BOOL                     = 0x7
+	SERRATE_DTYPE_INT8                     = 0x8
+	SERRATE_DTYPE_UINT8                    = 0x9
+	SERRATE_DEVICE_DEFAULT                 = 0x0
+	SERRATE_DEVICE_CPU                     = 0x1
+	SERRATE_DEVICE_CUDA                    = 0x2
+	SERRATE_MAX_RANK                       = 0x8
+	SERRATE_PATH_NONE                      = 0x0
+	SERRATE_PATH_CPU                       = 0x1
+	SERRATE_PATH_PORTABLE                  = 0x2
+	SERRATE_PATH_HOPPER                    = 0x3
+	SERRATE_STATUS_SIZE                    = 0x4
+	SERRATE_NO_ROWS                        = -0x1
+	SERRATE_REDUCE_SUM                     = 0x0
+	SERRATE_REDUCE_MEAN                    = 0x1
+	SERRATE_REDUCE_MAX                     = 0x2
+	SERRATE_ELEMENTWISE_ADD                = 0x0
+	SERRATE_ELEMENTWISE_MULTIPLY           = 0x1
+	SERRATE_ACTIVATION_NONE                = 0x0
+	SERRATE_ACTIVATION_RELU                = 0x1
+	SERRATE_ACTIVATION_SILU                = 0x2
+	SERRATE_ACTIVATION_GELU                = 0x3
+	SERRATE_ACTIVATION_GELU_TANH           = 0x4
+	SERRATE_NORM_LAYER                     = 0x0
+	SERRATE_NORM_RMS                       = 0x1
+	SERRATE_DROPOUT_UPSCALE_IN_TRAINING    = 0x0
+	SERRATE_DROPOUT_DOWNSCALE_IN_INFERENCE = 0x1
+	SERRATE_TIES_AWAY                      = 0x0
+	SERRATE_TIES_EVEN                      = 0x1
 )

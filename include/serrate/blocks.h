@@ -1,0 +1,111 @@
+/** The two halves of a transformer layer, each one call with one workspace. With f for the half's own work:
+ *    post-norm  out = norm(x + f(x))
+ *    pre-norm   out = x + f(norm(x))
+ *  Weights have the type of x and any strides. Biases and the norm's parameters are optional, and have the type of x
+ *  or float32. What passes from one step to the next is rounded to the type of x. */
+#ifndef SERRATE_BLOCKS_H
+#define SERRATE_BLOCKS_H
+
+#include "serrate/attention.h"
+#include "serrate/core.h"
+#include "serrate/linear.h"
+#include "serrate/norm.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The order of the axes of a block's weights of rank 2. Their shapes below are given as [out, in]. */
+enum {
+  SERRATE_WEIGHTS_OUT_IN = 0, /**< As in PyTorch. */
+  SERRATE_WEIGHTS_IN_OUT = 1  /**< As in Paddle and ONNX. */
+};
+
+/** Arguments of serrate_fused_attention(), whose f is a QKV projection, self-attention and an output projection. */
+typedef struct serrate_fused_attention_args {
+  int64_t struct_size; /**< sizeof(serrate_fused_attention_args), as the caller compiled it. */
+  /** [tokens, width] (packed) or [batch, tokens, width] (padded); float32, float16 or bfloat16. The last axis is
+   *  contiguous. */
+  serrate_tensor x;
+  /** Output, with the shape and type of x. It may be x itself. Rows that belong to no sequence are set to zero. */
+  serrate_tensor out;
+  /** [(heads + 2 * kv_heads) * dim, width]: the rows for q, then k, then v. Or, whatever `weight_layout` says, Paddle's
+   *  [3, heads, dim, width]. */
+  serrate_tensor qkv_weight;
+  serrate_tensor qkv_bias;   /**< [(heads + 2 * kv_heads) * dim] or [3, heads, dim]. */
+  serrate_tensor out_weight; /**< [width, heads * dim]. */
+  serrate_tensor out_bias;   /**< [width]. */
+  serrate_tensor norm_scale; /**< [width]. */
+  serrate_tensor norm_bias;  /**< [width]. */
+  serrate_tensor offsets;    /**< As q_offsets of serrate_attention_args. */
+  serrate_tensor lengths;    /**< As q_lengths. */
+  serrate_tensor bias;       /**< This and the next ten are as in serrate_attention_args. */
+  serrate_tensor block_bias;
+  serrate_tensor relative_bias;
+  serrate_tensor alibi_slopes;
+  serrate_tensor sinks;
+  serrate_tensor lse;
+  serrate_tensor status;
+  double scale;
+  double softcap;
+  int64_t left_span;
+  int64_t right_span;
+  double epsilon;        /**< As in serrate_norm_args. */
+  int32_t heads;         /**< May be 0 if qkv_weight has rank 4. */
+  int32_t kv_heads;      /**< It divides `heads`; 0 means `heads`. */
+  int32_t causal;        /**< Not 0: a token sees no later one. */
+  int32_t weight_layout; /**< A SERRATE_WEIGHTS_ value. */
+  int32_t norm_kind;     /**< A SERRATE_NORM_ value. */
+  int32_t pre_norm;      /**< Not 0: pre-norm. */
+  int32_t omit_residual; /**< Not 0: x is not added to the result of f. */
+  int32_t allow_tf32;    /**< Not 0: a GPU may round float32 operands to TF32, which is faster. */
+} serrate_fused_attention_args;
+
+/** The workspace that serrate_fused_attention() needs. No tensor is read, so addresses may be 0. On a GPU it needs
+ *  cuBLASLt, as serrate_linear_workspace_size() does. @since 1.0 */
+SERRATE_API serrate_error* serrate_fused_attention_workspace_size(serrate_context* context,
+                                                                  const serrate_fused_attention_args* args,
+                                                                  int64_t* bytes);
+
+/** Runs an attention block. Sequences are isolated, and bad offsets reported, as by serrate_attention(). @since 1.0 */
+SERRATE_API serrate_error* serrate_fused_attention(serrate_context* context, const serrate_fused_attention_args* args,
+                                                   void* workspace, int64_t workspace_bytes, void* stream);
+
+/** Arguments of serrate_fused_feedforward(). Its f is down(activation(up(h))), or with a gate
+ *  down(activation(gate(h)) * up(h)). */
+typedef struct serrate_fused_feedforward_args {
+  int64_t struct_size;
+  serrate_tensor x;           /**< [..., width]; float32, float16 or bfloat16. The last axis is contiguous. */
+  serrate_tensor out;         /**< Output, with the shape and type of x. It may be x itself. */
+  serrate_tensor up_weight;   /**< [inner, width]. */
+  serrate_tensor up_bias;     /**< [inner]. */
+  serrate_tensor gate_weight; /**< Optional [inner, width]. */
+  serrate_tensor gate_bias;   /**< [inner]; only with gate_weight. */
+  serrate_tensor down_weight; /**< [width, inner]. */
+  serrate_tensor down_bias;   /**< [width]. */
+  serrate_tensor norm_scale;  /**< [width]. */
+  serrate_tensor norm_bias;   /**< [width]. */
+  double epsilon;             /**< As in serrate_norm_args. */
+  int32_t activation;         /**< A SERRATE_ACTIVATION_ value. */
+  int32_t weight_layout;      /**< This and the rest are as in serrate_fused_attention_args. */
+  int32_t norm_kind;
+  int32_t pre_norm;
+  int32_t omit_residual;
+  int32_t allow_tf32;
+} serrate_fused_feedforward_args;
+
+/** The workspace that serrate_fused_feedforward() needs. @since 1.0 */
+SERRATE_API serrate_error* serrate_fused_feedforward_workspace_size(serrate_context* context,
+                                                                    const serrate_fused_feedforward_args* args,
+                                                                    int64_t* bytes);
+
+/** Runs a feed-forward block. Each row is computed from that row alone, so packed and padded input are alike: a row of
+ *  padding is computed like any other, and reaches no other. @since 1.0 */
+SERRATE_API serrate_error* serrate_fused_feedforward(serrate_context* context,
+                                                     const serrate_fused_feedforward_args* args, void* workspace,
+                                                     int64_t workspace_bytes, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,264 @@
+// The row norm: the one kernel behind LayerNorm, RMSNorm and every fused form.
+//
+// Work      A group of 1 to 1024 threads holds a row in registers (row_split.hpp), so memory is read once. A source
+//           functor makes the row and a sink stores it.
+// Moments   The first reduction finds a pivot near the mean. The second sums the differences from it and their
+//           squares, which gives the variance and what rounding took from the mean.
+// Passes    A row too long for one block is cut into chunks. One launch leaves each chunk's moments in the workspace
+//           and the next merges them; an int8 result needs a launch between the two for its largest magnitude.
+#pragma once
+
+#include "core/quantize.hpp"
+#include "cuda/device/fault.cuh"
+#include "cuda/device/grid_order.cuh"
+#include "cuda/norm/fragment.cuh"
+
+namespace serrate::cuda {
+
+enum class NormPass : int32_t { kWhole, kMoments, kLargest, kResult };
+
+// Of the differences from `pivot`.
+template <class Real>
+struct Moments {
+  Real pivot;
+  Real sum;
+  Real squares;
+};
+
+template <class Real>
+struct ChunkSummary {
+  Moments<Real> moments;
+  uint32_t largest;  // The bits of a float32 magnitude: as integers they sort with NaN on top.
+};
+
+struct NormCall {
+  RowSplit split;
+  NormPass pass;
+  bool runs_backwards;  // A later pass starts with what the one before it left in L2.
+  int32_t rows_ahead;
+  double inverse_width;
+  void* summaries;  // [rows, chunks].
+  FaultSink faults;
+  NormProblem problem;
+};
+
+// residual + dropout(x + x_bias).
+struct TensorSource {
+  template <class Config>
+  __device__ __forceinline__ static void load(const NormCall& call, const Fragment<Config>& fragment, bool,
+                                              Values<Config>& values) {
+    const NormProblem& problem = call.problem;
+    const uint64_t kept = fragment.draw(problem.dropout, problem.width);
+    const auto x = fragment.load(fragment.chunk_in(problem.x));
+    const bool is_plain = !Config::kGeneral || !(problem.x_bias || problem.dropout);
+    if (problem.residual && is_plain) {
+      const auto residual = fragment.load(fragment.chunk_in(problem.residual));
+      fragment.combine(values, x, Replace());
+      return fragment.combine(values, residual, Plus());
+    }
+    if (is_plain) return fragment.combine(values, x, Replace());
+    // No registers are free to receive the residual yet.
+    if (problem.residual) fragment.prefetch(fragment.chunk_in(problem.residual));
+    fragment.combine(values, x, Replace());
+    fragment.combine(values, problem.x_bias, Plus());
+    fragment.drop(values, problem.dropout, kept);
+    if (problem.residual) fragment.combine(values, fragment.load(fragment.chunk_in(problem.residual)), Plus());
+  }
+
+  template <class Config>
+  __device__ __forceinline__ static void prefetch(const NormProblem& problem, const Fragment<Config>& fragment) {
+    fragment.prefetch(fragment.chunk_in(problem.x));
+    if (problem.residual) fragment.prefetch(fragment.chunk_in(problem.residual));
+  }
+};
+
+// The sum of the look-ups. One with a bad id is left out.
+struct LookupSource {
+  template <class Config>
+  __device__ __forceinline__ static void load(const NormCall& call, const Fragment<Config>& fragment, bool is_leader,
+                                              Values<Config>& values) {
+#pragma unroll 1
+    for (int i = 0; i < call.problem.lookup_count; ++i) {
+      const Lookup& lookup = call.problem.lookups[i];
+      const int64_t id = lookup.id(fragment.row);
+      if (lookup.holds(id)) {
+        const auto* entry = static_cast<const typename Config::Element*>(lookup.table) + id * lookup.entry_stride;
+        fragment.combine(values, fragment.template load<Reuse::kExpected>(entry + fragment.start), Plus());
+      } else if (is_leader) {
+        report_fault(call.faults, {bad_id(i), 0, fragment.row, id});
+      }
+    }
+  }
+
+  template <class Config>
+  __device__ __forceinline__ static void prefetch(const NormProblem&, const Fragment<Config>&) {}
+};
+
+template <class Config>
+struct RowNorm {
+  using Real = typename Config::Real;
+
+  const NormCall& call;
+  const Group& group;
+  const Fragment<Config>& fragment;
+  uint32_t chunk;
+  bool is_leader;  // Of a group that has a row.
+
+  __device__ __forceinline__ ChunkSummary<Real>* summaries() const {
+    return static_cast<ChunkSummary<Real>*>(call.summaries) + fragment.row * call.split.chunks;
+  }
+
+  // Leaves the differences from the pivot in `values`.
+  __device__ __forceinline__ Moments<Real> measure(Values<Config>& values) const {
+    Real pivot[1] = {};
+    if (!call.problem.is_rms) {
+      Real halves[2] = {};
+#pragma unroll
+      for (int i = 0; i < Config::kValues; ++i) halves[i % 2] += values[i];
+      pivot[0] = halves[0] + halves[1];
+      group.sum(pivot, 0);
+      pivot[0] *= __fdividef(1, static_cast<float>(fragment.columns));
+      fragment.subtract(values, pivot[0]);
+    }
+    Real sums[2] = {};
+#pragma unroll
+    for (const Real value : values) {
+      sums[0] += value;
+      sums[1] += value * value;
+    }
+    group.sum(sums, 0);
+    return {pivot[0], sums[0], sums[1]};
+  }
+
+  // The same from the chunks' moments, each moved to the pivot of the whole row.
+  __device__ __forceinline__ Moments<Real> merge(Values<Config>& values) const {
+    const auto count = [&](uint32_t i) { return static_cast<Real>(call.split.columns_of(i)); };
+    Real pivot[1] = {};
+#pragma unroll 1
+    for (uint32_t i = group.lane; i < call.split.chunks; i += group.threads)
+      pivot[0] += count(i) * summaries()[i].moments.pivot;
+    group.sum(pivot, 1);
+    pivot[0] *= static_cast<Real>(call.inverse_width);
+    Real sums[2] = {};
+#pragma unroll 1
+    for (uint32_t i = group.lane; i < call.split.chunks; i += group.threads) {
+      const Moments<Real> part = summaries()[i].moments;
+      const Real shift = part.pivot - pivot[0];
+      sums[0] += part.sum + count(i) * shift;
+      sums[1] += part.squares + shift * (2 * part.sum + count(i) * shift);
+    }
+    group.sum(sums, 1);
+    fragment.subtract(values, pivot[0]);
+    return {pivot[0], sums[0], sums[1]};
+  }
+
+  __device__ __forceinline__ void normalize(Values<Config>& values, const Moments<Real>& moments) const {
+    const NormProblem& problem = call.problem;
+    const auto inverse_width = static_cast<Real>(call.inverse_width);
+    const Real rest = problem.is_rms ? 0 : moments.sum * inverse_width;
+    const Real variance = greater<Real>(moments.squares * inverse_width - rest * rest, 0);
+    if (is_leader && chunk == 0) {
+      if (problem.mean) fragment.template of_row<Real>(problem.mean) = moments.pivot + rest;
+      if (problem.variance) fragment.template of_row<Real>(problem.variance) = variance;
+    }
+    const Real factor = inverse_root(variance + static_cast<Real>(problem.epsilon));
+#pragma unroll
+    for (Real& value : values) value = value * factor - rest * factor;
+    fragment.combine(values, problem.scale, Times());
+    fragment.combine(values, problem.bias, Plus());
+  }
+
+  __device__ __forceinline__ void store_quantized(const Values<Config>& values) const {
+    uint32_t largest[1] = {};
+    if (call.pass == NormPass::kResult) {
+#pragma unroll 1
+      for (uint32_t i = group.lane; i < call.split.chunks; i += group.threads)
+        largest[0] = max(largest[0], summaries()[i].largest);
+    } else {
+#pragma unroll
+      for (int i = 0; i < Config::kValues; ++i) {
+        if (fragment.holds(i))
+          largest[0] = max(largest[0], __float_as_uint(static_cast<float>(values[i])) & 0x7FFFFFFF);
+      }
+    }
+    group.reduce(largest, 0, [](uint32_t a, uint32_t b) { return max(a, b); });
+    if (call.pass == NormPass::kLargest) {
+      if (is_leader) summaries()[chunk].largest = largest[0];
+      return;
+    }
+    const float scale = quantize_scale(__uint_as_float(largest[0]));
+    if (is_leader && chunk == 0) fragment.template of_row<float>(call.problem.out_scales) = scale;
+    const Quantizer quantizer(scale);
+    struct alignas(Config::kPack) Bytes {
+      int8_t values[Config::kPack];
+    };
+    const auto pack = [&](int packet) {
+      Bytes bytes;
+#pragma unroll
+      for (int i = 0; i < Config::kPack; ++i)
+        bytes.values[i] = quantizer(static_cast<float>(values[packet * Config::kPack + i]));
+      return bytes;
+    };
+    fragment.store_as(fragment.template chunk_in<int8_t>(call.problem.out), pack,
+                      quantizer(static_cast<float>(values[Config::kValues - 1])));
+  }
+
+  // quantize() for values within the scale's range, with the division's reciprocal shared by the row.
+  struct Quantizer {
+    float scale;
+    float inverse;
+
+    __device__ explicit Quantizer(float row_scale) : scale(row_scale), inverse(1 / row_scale) {}
+    __device__ __forceinline__ int8_t operator()(float value) const {
+      const float estimate = value * inverse;
+      return static_cast<int8_t>(__float2int_rn(fmaf(fmaf(-estimate, scale, value), inverse, estimate)));
+    }
+  };
+};
+
+// A general kernel needs 80 registers a thread, and the others 64.
+SERRATE_HOST_DEVICE constexpr int most_threads(bool is_general) { return is_general ? 768 : 1024; }
+
+template <class Config, class Source>
+__global__ void __launch_bounds__(most_threads(Config::kGeneral || Config::kEdges), 1)
+    norm_kernel(const __grid_constant__ NormCall call) {
+  const NormProblem& problem = call.problem;
+  const Group group(call.split);
+  const NormPass pass = Config::kGeneral ? call.pass : NormPass::kWhole;
+  const uint32_t block = Config::kGeneral && call.runs_backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  int64_t row = (int64_t{block} << call.split.log2_groups) + group.index;
+  uint32_t chunk = 0;
+  if (pass != NormPass::kWhole) {
+    // Neighbouring blocks share a chunk of the parameters.
+    chunk = block / static_cast<uint32_t>(problem.rows);
+    row = block % static_cast<uint32_t>(problem.rows);
+  }
+  Fragment<Config> fragment(call.split, group, row, chunk, problem.out ? problem.out : problem.sum);
+  if (row >= problem.rows) fragment.hold_nothing(0);
+  const RowNorm<Config> norm{call, group, fragment, chunk, group.lane == 0 && row < problem.rows};
+  wait_for_prior_grid();
+  let_next_grid_start();
+
+  if (call.rows_ahead > 0 && row + call.rows_ahead < problem.rows) {
+    Fragment<Config> later = fragment;
+    later.row += call.rows_ahead;
+    Source::prefetch(problem, later);
+  }
+  Values<Config> values = {};
+  Source::load(call, fragment, norm.is_leader, values);
+  const bool is_last = pass == NormPass::kWhole || pass == NormPass::kResult;
+  if (problem.sum && is_last) fragment.store(fragment.chunk_in(problem.sum), values);
+  if (!problem.out) return;
+  const auto moments = pass <= NormPass::kMoments ? norm.measure(values) : norm.merge(values);
+  if (pass == NormPass::kMoments) {
+    if (norm.is_leader) norm.summaries()[chunk].moments = moments;
+    return;
+  }
+  norm.normalize(values, moments);
+  if constexpr (Config::kGeneral) {
+    if (problem.out_scales) return norm.store_quantized(values);
+  }
+  fragment.store(fragment.chunk_in(problem.out), values);
+}
+
+}  // namespace serrate::cuda

@@ -1,0 +1,295 @@
+// A thread's share of a row, in registers: its loads, its stores, and sums over the group that holds the rest.
+#pragma once
+
+#include "core/problems/norm.hpp"
+#include "cuda/device/async_copy.cuh"
+#include "cuda/device/warp.cuh"
+#include "cuda/norm/packet.cuh"
+#include "cuda/norm/row_split.hpp"
+
+namespace serrate::cuda {
+
+// Whether a kernel takes rows that packets do not cover exactly.
+enum class Edges { kNone, kAny };
+// The plain kernels take evenly spaced rows, and leave out the rarer options to save instructions and registers.
+enum class Options { kPlain, kAll };
+
+template <class ElementType, int kPacketCount, Edges kEdgeKind, Options kOptions>
+struct NormConfig {
+  using Element = ElementType;
+  using Real = RealOf<Element>;
+  static constexpr bool kEdges = kEdgeKind == Edges::kAny;
+  static constexpr bool kGeneral = kOptions == Options::kAll;
+  static constexpr int kPack = kPackOf<Element>;
+  static constexpr int kPackets = kPacketCount;
+  static constexpr int kEdge = kPack * kPackets;  // The edge element's place among the values.
+  static constexpr int kValues = kEdge + (kEdges ? 1 : 0);
+};
+
+template <class Config>
+using Values = typename Config::Real[Config::kValues];
+
+// The threads that hold one chunk. Every thread of the block must take part in each reduction.
+struct Group {
+  int threads;
+  int lane;
+  int index;  // Within the block.
+
+  __device__ explicit Group(const RowSplit& split) : threads(split.threads) {
+    const auto thread = static_cast<int>(threadIdx.x);
+    lane = split.log2_groups == 0 ? thread : thread & (threads - 1);
+    index = split.log2_groups == 0 ? 0 : thread >> (__ffs(threads) - 1);
+  }
+
+  // Gives every thread the same bits. Zero must be neutral to `combine`. Two reductions in a row of the same type and
+  // count must differ in `turn`, which is 0 or 1.
+  template <class Value, int kCount, class Combine>
+  __device__ __forceinline__ void reduce(Value (&values)[kCount], int turn, Combine combine) const {
+    __shared__ Value of_warps[2][kCount][kWarpSize];
+    exchange(values, threads, combine);
+    if (threads <= kWarpSize) return;
+    if (lane_index() == 0) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) of_warps[turn][i][lane / kWarpSize] = values[i];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      values[i] = lane_index() * kWarpSize < threads ? of_warps[turn][i][lane_index()] : 0;
+    exchange(values, kWarpSize, combine);
+  }
+
+  template <class Value, int kCount>
+  __device__ __forceinline__ void sum(Value (&values)[kCount], int turn) const {
+    reduce(values, turn, Plus());
+  }
+
+ private:
+  template <class Value, int kCount, class Combine>
+  __device__ __forceinline__ static void exchange(Value (&values)[kCount], int lanes, Combine combine) {
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize && distance < lanes; distance *= 2) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) values[i] = combine(values[i], __shfl_xor_sync(kAllLanes, values[i], distance));
+    }
+  }
+};
+
+// Out of line, since its divisions are long and few tensors need them.
+__device__ __noinline__ inline int64_t folded_offset(const StridedRows& rows, int64_t row) { return rows.offset(row); }
+
+// Where a thread's values lie in every tensor of a call. Values that it does not hold load as zeros.
+template <class Config>
+struct Fragment {
+  using Element = typename Config::Element;
+  using Real = typename Config::Real;
+  static constexpr int kPack = Config::kPack;
+  static constexpr int kPackets = Config::kPackets;
+  static constexpr int kEdge = Config::kEdge;
+
+  struct Loaded {
+    Packet packets[kPackets];
+    Element edge;
+  };
+
+  int64_t row;
+  int64_t start;  // The chunk's first column.
+  int columns;    // Of the chunk.
+  Share share;
+
+  // Packets are aligned in `anchor`, and so in every tensor that is laid out like it.
+  __device__ __forceinline__ Fragment(const RowSplit& split, const Group& group, int64_t first_row, uint32_t chunk,
+                                      const StridedRows& anchor)
+      : row(first_row), start(int64_t{chunk} * split.chunk_columns), columns(split.columns_of(chunk)) {
+    const bool has_edges = Config::kEdges && split.has_edges;
+    int phase = 0;
+    if (has_edges) {
+      const auto address = reinterpret_cast<uint64_t>(anchor.data);
+      phase = static_cast<int>(((anchor.dtype == DType::kInt8 ? address : address / sizeof(Element)) + offset(anchor)) %
+                               kPack);
+    }
+    share = split.share(group.lane, columns, kPack, phase, has_edges);
+  }
+
+  // For a group that has no row left, but must still take part in reductions.
+  __device__ __forceinline__ void hold_nothing(int64_t valid_row) {
+    row = valid_row;
+    share.end = 0;
+    share.edge = -1;
+  }
+
+  __device__ __forceinline__ bool holds(int value) const {
+    return value == kEdge ? share.edge >= 0 : share.has_packet(value / kPack);
+  }
+  __device__ __forceinline__ int column(int value) const {
+    return value == kEdge ? share.edge : share.first + value / kPack * share.step + value % kPack;
+  }
+
+  __device__ __forceinline__ int64_t offset(const StridedRows& rows) const {
+    return Config::kGeneral && rows.fold_count > 0 ? folded_offset(rows, row) : row * rows.stride;
+  }
+  // The row's one value in a tensor of statistics.
+  template <class T>
+  __device__ __forceinline__ T& of_row(const StridedRows& rows) const {
+    return static_cast<T*>(rows.data)[offset(rows)];
+  }
+  template <class T = Element>
+  __device__ __forceinline__ T* chunk_in(const StridedRows& rows) const {
+    return &of_row<T>(rows) + start;
+  }
+
+  // Issues the loads; nothing waits until they are combined.
+  template <Reuse kReuse = Reuse::kNone>
+  __device__ __forceinline__ Loaded load(const Element* chunk) const {
+    Loaded loaded;
+    load_packets<kReuse>(chunk, loaded.packets);
+    loaded.edge = Config::kEdges && holds(kEdge) ? chunk[share.edge] : Element{};
+    return loaded;
+  }
+
+  __device__ __forceinline__ void prefetch(const Element* chunk) const {
+#pragma unroll
+    for (int p = 0; p < kPackets; ++p) {
+      if (share.has_packet(p)) prefetch_to_l2(chunk + column(p * kPack));
+    }
+  }
+
+  // values[i] = operation(values[i], the loaded element).
+  template <class Operation>
+  __device__ __forceinline__ void combine(Values<Config>& values, const Loaded& loaded, Operation operation) const {
+#pragma unroll
+    for (int i = 0; i < kEdge; ++i)
+      values[i] = operation(values[i], element_of<Element>(loaded.packets[i / kPack], i % kPack));
+    if constexpr (Config::kEdges) values[kEdge] = operation(values[kEdge], static_cast<Real>(loaded.edge));
+  }
+
+  // The same with a parameter, if there is one.
+  template <class Operation>
+  __device__ __forceinline__ void combine(Values<Config>& values, const NormParameter& parameter,
+                                          Operation operation) const {
+    if (!parameter) return;
+    if constexpr (sizeof(Element) < sizeof(Real)) {
+      if (parameter.dtype == DType::kFloat32)
+        return combine_wide(values, static_cast<const float*>(parameter.data) + start, operation);
+    }
+    combine(values, load<Reuse::kExpected>(static_cast<const Element*>(parameter.data) + start), operation);
+  }
+
+  __device__ __forceinline__ void store(Element* chunk, const Values<Config>& values) const {
+    store_as(
+        chunk, [&](int p) { return packet_of<Element>(values + p * kPack); },
+        static_cast<Element>(values[Config::kValues - 1]));
+  }
+
+  // `pack(p)` gives packet p's elements of type T as one value, whose size is also its alignment.
+  template <class T, class Pack>
+  __device__ __forceinline__ void store_as(T* chunk, Pack pack, T edge) const {
+    using Packed = decltype(pack(0));
+    T* const first = chunk + share.first;
+    const bool is_aligned = !Config::kEdges || reinterpret_cast<uint64_t>(first) % sizeof(Packed) == 0;
+#pragma unroll
+    for (int p = 0; p < kPackets; ++p) {
+      const Packed packed = pack(p);
+      if (!share.has_packet(p)) continue;
+      if (is_aligned) {
+        store_aligned(first + p * share.step, packed);
+      } else {
+        store_elements(first + p * share.step, packed);
+      }
+    }
+    if (Config::kEdges && holds(kEdge)) chunk[share.edge] = edge;
+  }
+
+  // Bit i says whether dropout keeps value i. Draw it while few registers are in use.
+  __device__ __forceinline__ uint64_t draw(const Dropout& dropout, int64_t width) const {
+    if (!Config::kGeneral || !dropout) return 0;
+    uint64_t kept = 0;
+#pragma unroll 1
+    for (int i = 0; i < Config::kValues; i += kPack) {
+      if (!holds(i)) continue;
+      const uint32_t bits = dropout.kept(row * width + start + column(i), i == kEdge ? 1 : kPack);
+      kept |= static_cast<uint64_t>(bits % (1 << kPack)) << i;
+    }
+    return kept;
+  }
+
+  __device__ __forceinline__ void drop(Values<Config>& values, const Dropout& dropout, uint64_t kept) const {
+    if (!Config::kGeneral || !dropout) return;
+    const auto scale = static_cast<Real>(dropout.scale);
+#pragma unroll
+    for (int i = 0; i < Config::kValues; ++i) values[i] = (kept >> i & 1) != 0 ? values[i] * scale : 0;
+  }
+
+  // Subtracts `pivot` from the values that this thread holds; the others stay zero.
+  __device__ __forceinline__ void subtract(Values<Config>& values, Real pivot) const {
+#pragma unroll
+    for (int i = 0; i < Config::kValues; ++i) values[i] -= holds(i) ? pivot : 0;
+  }
+
+ private:
+  template <Reuse kReuse, class T>
+  __device__ __forceinline__ void load_packets(const T* chunk, Packet (&packets)[kPackets]) const {
+    const T* const first = chunk + share.first;
+    const auto skew = static_cast<int>(Config::kEdges ? reinterpret_cast<uint64_t>(first) % kPacketBytes : 0);
+    if (skew == 0) {
+#pragma unroll
+      for (int p = 0; p < kPackets; ++p) packets[p] = load_packet<kReuse>(first + p * share.step, share.has_packet(p));
+    } else {
+#pragma unroll
+      for (int p = 0; p < kPackets; ++p)
+        packets[p] = load_skewed_packet(first + p * share.step, skew, share.has_packet(p));
+    }
+  }
+
+  // A float32 parameter of 16-bit rows has two packets for each of theirs.
+  template <class Operation>
+  __device__ __forceinline__ void combine_wide(Values<Config>& values, const float* chunk, Operation operation) const {
+    constexpr int kHalf = kPackOf<float>;
+#pragma unroll
+    for (int first = 0; first < kPack; first += kHalf) {
+      Packet packets[kPackets];
+      load_packets<Reuse::kExpected>(chunk + first, packets);
+#pragma unroll
+      for (int i = 0; i < kPackets * kHalf; ++i) {
+        Real& value = values[i / kHalf * kPack + first + i % kHalf];
+        value = operation(value, element_of<float>(packets[i / kHalf], i % kHalf));
+      }
+    }
+    if constexpr (Config::kEdges) values[kEdge] = operation(values[kEdge], holds(kEdge) ? chunk[share.edge] : 0);
+  }
+};
+
+template <class Real>
+__device__ __forceinline__ Real inverse_root(Real value) {
+  if constexpr (std::is_same_v<Real, float>) {
+    // A Newton step gives the estimate its last bits; it is NaN for 0 and infinity, where the estimate is exact.
+    const float estimate = rsqrtf(value);
+    const float refined = fmaf(fmaf(-value * estimate, estimate, 1), estimate / 2, estimate);
+    return refined == refined ? refined : estimate;
+  } else {
+    return 1 / sqrt(value);
+  }
+}
+
+// For the host: whether a tensor or parameter, if present, lets every packet be aligned.
+inline bool is_aligned(const NormParameter& parameter) {
+  return reinterpret_cast<uint64_t>(parameter.data) % kPacketBytes == 0;
+}
+
+inline bool is_aligned(const StridedRows& rows) {
+  int64_t strides = rows.stride;
+  for (int i = 0; i < rows.fold_count; ++i) strides |= rows.folds[i].stride;
+  return (reinterpret_cast<uint64_t>(rows.data) | strides * size_of(rows.dtype)) % kPacketBytes == 0;
+}
+
+template <class... Tensors>
+bool has_edges(const NormRows& problem, const Tensors&... tensors) {
+  return problem.width * size_of(problem.dtype) % kPacketBytes != 0 || !(is_aligned(tensors) && ...);
+}
+
+template <class... Tensors>
+bool has_folds(const Tensors&... tensors) {
+  return ((tensors.fold_count > 0) || ...);
+}
+
+}  // namespace serrate::cuda
