@@ -6,6 +6,7 @@ argument's kind, on its device and its framework's current stream. Failures rais
 
 from . import _native
 from ._attention import attention, variable_length_memory_efficient_attention
+from ._blocks import fused_attention, fused_feedforward
 from ._devices import CudaInfo, DeviceInfo, cuda_info, device_info, devices, options
 from ._errors import (
     DeviceError,
@@ -19,6 +20,8 @@ from ._errors import (
 )
 from ._faults import check_status, synchronize
 from ._memory import DeviceArray
+from ._norm import Dropout, NormGradients, embedding_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
+from ._round import round
 
 __version__ = f"{_native.SERRATE_VERSION_MAJOR}.{_native.SERRATE_VERSION_MINOR}.{_native.SERRATE_VERSION_PATCH}"
 
@@ -27,10 +30,12 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "DeviceInfo",
+    "Dropout",
     "Error",
     "FaultError",
     "FileError",
     "InvalidArgumentError",
+    "NormGradients",
     "OutOfMemoryError",
     "UnavailableError",
     "UnsupportedError",
@@ -39,7 +44,15 @@ __all__ = [
     "cuda_info",
     "device_info",
     "devices",
+    "embedding_norm",
+    "fused_attention",
+    "fused_feedforward",
+    "layer_norm",
+    "layer_norm_backward",
     "options",
+    "rms_norm",
+    "rms_norm_backward",
+    "round",
     "synchronize",
     "variable_length_memory_efficient_attention",
 ]
