@@ -94,13 +94,19 @@ def go_vet(files: list[str], scratch: Path) -> Iterator[Check]:
             yield Check(f"go vet {module}", ["go", "vet", "./..."], ROOT / module, environment)
 
 
-def javac(files: list[str], build: Path, scratch: Path) -> Iterator[Check]:
-    """Compiles the sources against the built classes, which include those that SWIG generates."""
+def javac(files: list[str], scratch: Path) -> Iterator[Check]:
+    """Generates the wrappers afresh, because taking them from the build would compile the whole library first."""
     if sources := ending(files, ".java"):
-        output_of("cmake", "--build", str(build), "--target", "java/classes.stamp")
-        jars = [f"{build}/java/classes", *(f"/usr/share/java/{name}.jar" for name in JUNIT_JARS)]
-        options = ["-Xlint:all,-path", "-Werror", "-proc:none", "-encoding", "UTF-8", "-cp", ":".join(jars)]
-        yield Check("javac", ["javac", *options, "-d", str(scratch), *sources])
+        package = scratch / "serrate"
+        package.mkdir()
+        outputs = ["-outdir", str(package), "-o", str(scratch / "wrapper.c")]
+        output_of(
+            "swig", "-java", "-module", "Native", "-package", "serrate", "-Iinclude", *outputs, "bindings/serrate.i"
+        )
+        jars = ":".join(f"/usr/share/java/{name}.jar" for name in JUNIT_JARS)
+        paths = ["-cp", jars, "-sourcepath", f"{scratch}:bindings/java/src/main/java:bindings/java/src/test/java"]
+        options = ["-Xlint:all,-path", "-Werror", "-proc:none", "-encoding", "UTF-8", "-d", str(scratch / "classes")]
+        yield Check("javac", ["javac", *options, *paths, *sources])
 
 
 def passes(check: Check) -> bool:
@@ -135,7 +141,7 @@ def main() -> int:
         checks = list(formatters(files, arguments.fix))
         if not arguments.fix:
             build, scratch = arguments.build, Path(folder)
-            checks += [*mypy(files), *go_vet(files, scratch), *javac(files, build, scratch), *clang_tidy(files, build)]
+            checks += [*mypy(files), *go_vet(files, scratch), *javac(files, scratch), *clang_tidy(files, build)]
         failures = list(pool.map(passes, checks)).count(False)
     print(f"lint: {len(checks) - failures} of {len(checks)} checks passed")
     return 1 if failures else 0
