@@ -56,7 +56,7 @@ def formatters(files: list[str], fix: bool) -> Iterator[Check]:
     if sources := ending(files, *CLANG_FORMAT_SUFFIXES):
         yield Check("clang-format", ["clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"]), *sources])
     if sources := ending(files, ".py", ".pyi"):
-        yield Check("ruff check", python_tool("ruff", "check", "--quiet", *(["--fix"] if fix else []), *sources))
+        yield Check("ruff check", python_tool("ruff", "check", "--quiet", *(["--fix-only"] if fix else []), *sources))
         yield Check("ruff format", python_tool("ruff", "format", "--quiet", *([] if fix else ["--diff"]), *sources))
     if sources := ending(files, ".go"):
         yield Check("gofmt", ["gofmt", "-w" if fix else "-d", *sources], output_is_failure=True)
