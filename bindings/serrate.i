@@ -22,3 +22,4 @@
 %include "serrate/norm.h"
 %include "serrate/round.h"
 %include "serrate/blocks.h"
+%include "serrate/tuning.h"

@@ -12,5 +12,6 @@
 #include "serrate/memory.h"
 #include "serrate/norm.h"
 #include "serrate/round.h"
+#include "serrate/tuning.h"
 
 #endif

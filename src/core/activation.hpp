@@ -79,21 +79,24 @@ SERRATE_HOST_DEVICE float gelu_tanh(float x) {
   return gate(x, x * (-kLog2E * kTanhLinear - kLog2E * kTanhCubic * (x * x)));
 }
 
+template <float kFunction(float), int kCount>
+SERRATE_HOST_DEVICE void transform(float (&values)[kCount]) {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+#endif
+  for (int i = 0; i < kCount; ++i) values[i] = kFunction(values[i]);
+}
+
 }  // namespace activations
 
 // Applies the activation to each value, behind one branch.
 template <int kCount>
 SERRATE_HOST_DEVICE void activate(Activation activation, float (&values)[kCount]) {
   if (activation == Activation::kNone) return;
-  if (activation == Activation::kGelu) {
-    for (float& value : values) value = activations::gelu(value);
-  } else if (activation == Activation::kSilu) {
-    for (float& value : values) value = activations::silu(value);
-  } else if (activation == Activation::kGeluTanh) {
-    for (float& value : values) value = activations::gelu_tanh(value);
-  } else {
-    for (float& value : values) value = activations::relu(value);
-  }
+  if (activation == Activation::kGelu) return activations::transform<activations::gelu>(values);
+  if (activation == Activation::kSilu) return activations::transform<activations::silu>(values);
+  if (activation == Activation::kGeluTanh) return activations::transform<activations::gelu_tanh>(values);
+  activations::transform<activations::relu>(values);
 }
 
 SERRATE_HOST_DEVICE float activate(Activation activation, float value) {

@@ -13,6 +13,7 @@ struct Grid {
   dim3 blocks;
   int threads = 0;
   int shared_bytes = 0;
+  unsigned cluster = 1;  // Blocks in a cluster, along x; more than 1 needs sm_90.
 };
 
 // Readies a kernel for the context's device, once, and returns how many of its blocks a multiprocessor holds.
@@ -35,15 +36,18 @@ int resident_blocks(const Context& context, int threads, int shared_bytes) {
 // memory needs resident_blocks() first.
 template <auto kKernel, class... Arguments>
 void launch_kernel(const Launch& launch, const Grid& grid, const Arguments&... arguments) {
-  cudaLaunchAttribute early_start{};
-  early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early_start.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2]{};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {grid.cluster, 1, 1};
+  const unsigned used = grid.cluster > 1 ? 2 : 1;
   const cudaLaunchConfig_t config{grid.blocks,
                                   dim3(grid.threads),
                                   static_cast<size_t>(grid.shared_bytes),
                                   static_cast<cudaStream_t>(launch.stream),
-                                  &early_start,
-                                  launch.context.device.compute_capability >= 90 ? 1u : 0u};
+                                  attributes,
+                                  launch.context.device.compute_capability >= 90 ? used : 0u};
   check(cudaLaunchKernelEx(&config, kKernel, arguments...), "launch a kernel");
 }
 

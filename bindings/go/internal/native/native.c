@@ -1203,6 +1203,41 @@ serrate_error *_wrap_C_serrate_fused_feedforward_serrate(serrate_context *_swig_
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_tune_serrate(serrate_context *_swig_go_0, serrate_tune_args *_swig_go_1, serrate_tune_result *_swig_go_2) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_tune_args *arg2 = (serrate_tune_args *) 0 ;
+  serrate_tune_result *arg3 = (serrate_tune_result *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_tune_args *)_swig_go_1;
+  arg3 = (serrate_tune_result *)_swig_go_2;
+  result = (serrate_error *)serrate_tune(arg1,(struct serrate_tune_args const *)arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_tuning_load_serrate(serrate_context *_swig_go_0, char *_swig_go_1) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  char *arg2 = (char *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (char *)_swig_go_1;
+  result = (serrate_error *)serrate_tuning_load(arg1,(char const *)arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_tuning_save_serrate(serrate_context *_swig_go_0, char *_swig_go_1) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  char *arg2 = (char *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (char *)_swig_go_1;
+  result = (serrate_error *)serrate_tuning_save(arg1,(char const *)arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
 #ifdef __cplusplus
 }
 #endif

@@ -143,6 +143,9 @@ extern swig_voidp _wrap_C_serrate_fused_attention_workspace_size_serrate(swig_vo
 extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_36 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_37 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_tune_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_tuning_load_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_tuning_save_serrate(swig_voidp arg1, swig_voidp arg2);
 #undef intgo
 */
 import "C"
@@ -1004,5 +1007,33 @@ func FusedFeedforward(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 unsafe.Poi
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_37(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	return swig_r
+}
+func Tune(arg1 *Context, arg2 *TuneArgs, arg3 *TuneResult) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *TuneArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	var _swig_i_2 *TuneResult
+	arg3.StructSize = int64(unsafe.Sizeof(*arg3))
+	_swig_i_2 = arg3
+	swig_r = (*Error)(C._wrap_C_serrate_tune_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func TuningLoad(arg1 *Context, arg2 string) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 unsafe.Pointer
+	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
+	swig_r = (*Error)(C._wrap_C_serrate_tuning_load_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	return swig_r
+}
+func TuningSave(arg1 *Context, arg2 string) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 unsafe.Pointer
+	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
+	swig_r = (*Error)(C._wrap_C_serrate_tuning_save_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
 	return swig_r
 }

@@ -394,6 +394,27 @@ type RoundArgs struct {
 	Decimals   int32
 	Ties       int32
 }
+type TuneArgs struct {
+	StructSize    int64
+	M             int64
+	K             int64
+	N             int64
+	Dtype         int32
+	OutDtype      int32
+	BiasDtype     int32
+	Activation    int32
+	WeightLayout  int32
+	AllowTf32     int32
+	BudgetSeconds float64
+}
+type TuneResult struct {
+	StructSize           int64
+	Candidates           int64
+	UntunedMicroseconds  float64
+	CublasltMicroseconds float64
+	TunedMicroseconds    float64
+	Choice               [256]int8
+}
 
 const (
 	SERRATE_ALLOCATOR_CACHING              = 0x0

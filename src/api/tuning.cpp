@@ -1,0 +1,22 @@
+#include "ops/tuning.hpp"
+
+#include "api/boundary.hpp"
+#include "core/tuning_table.hpp"
+
+using namespace serrate;
+
+serrate_error* serrate_tune(serrate_context* context, const serrate_tune_args* args, serrate_tune_result* info) {
+  return on_device(__func__, context, [&](const Context& device) {
+    if (info != nullptr) versioned_size(info, "info");
+    const serrate_tune_result found = tune(device, read_versioned(args, "args"));
+    if (info != nullptr) write_versioned(info, "info", found);
+  });
+}
+
+serrate_error* serrate_tuning_load(serrate_context* context, const char* path) {
+  return guarded(__func__, [&] { deref(context, "context").shared->tuning->load(&deref(path, "path")); });
+}
+
+serrate_error* serrate_tuning_save(serrate_context* context, const char* path) {
+  return guarded(__func__, [&] { deref(context, "context").shared->tuning->save(&deref(path, "path")); });
+}
