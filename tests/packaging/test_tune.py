@@ -1,0 +1,93 @@
+"""serrate tune, from an installed prefix."""
+
+import re
+
+import pytest
+from programs import run
+
+SHAPES = "1x4096x768\n333x768x12288\n"
+PLAIN = "m,k,n\n1,4096,768\n333,768,12288\n"
+
+
+@pytest.fixture
+def tune(prefix, tmp_path):
+    return lambda *arguments, **keywords: run(prefix / "bin/serrate", "tune", *arguments, cwd=tmp_path, **keywords)
+
+
+@pytest.fixture
+def read(tune, tmp_path):
+    def list_shapes(table, status=0):
+        (tmp_path / "shapes.csv").write_bytes(table.encode() if isinstance(table, str) else table)
+        return tune("--list", "--csv", "shapes.csv", status=status)
+
+    return list_shapes
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        PLAIN,
+        PLAIN.strip().replace("\n", "\r"),
+        PLAIN.removeprefix("m,k,n\n"),
+        PLAIN.replace(",", "\t").encode("utf-16"),
+        PLAIN.replace(",", "   "),
+        "1.000e+00 4.096e+03 7.680e+02\n#5 6 7\n3.33E2 768 1.2288e4\n",
+        "\ufeffN;M;K\r\n\r\n768;1;4096\r\n;;\r\n12288;333;768,00\r\n\r\n",
+        'Layers of a model,,\n\nname, "K" ,n (outputs),m,\n"a, ""b""\nc",4096.0,768,1,\nd,768,"12,288",333,\n',
+        "sep=;\n# m;k;n\n1;4 096;768\n# A note\nn;k;m\n12288;768;333\n12288;768;333\n",
+    ],
+)
+def test_a_table_is_read_as_people_save_it(read, table):
+    assert read(table) == SHAPES
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("", "it lists no shapes"),
+        ("m,k,n\n", "it lists no shapes"),
+        ("m,n\n1,2\n", "no line names the columns m, k and n"),
+        ("n,k,rows\n1,2,3\n", "no line names the columns m, k and n"),
+        ("m,k,n,M\n1,2,3,4\n", "line 1: m, k or n heads two columns"),
+        (PLAIN + "\n5,6\n", 'line 5: n is ""'),
+        (PLAIN + "5,4,096,7\n", "line 4: there are 4 values where 3 belong"),
+        (PLAIN + "0,6,7\n", 'line 4: m is "0"; it must be a whole number, 1 or more'),
+        (PLAIN + "#N/A,6,7\n", 'line 4: m is "#N/A"'),
+        (PLAIN + "5,6.5,7\n", 'line 4: k is "6.5"'),
+        (PLAIN + "5,4.000,7\n", 'line 4: k is "4.000", which could be 4 or 4000'),
+        (PLAIN + "5,6,99999999999999999999\n", "line 4: n is"),
+        (PLAIN + '"5,6,7\n', "line 4: m is"),
+        (b"PK\3\4", "it is a spreadsheet or an archive; save it as CSV"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_line(read, table, message):
+    assert f"shapes.csv: {message}" in read(table, status=1)
+
+
+def test_shapes_come_from_flags_and_standard_input(tune):
+    assert tune("--list", "--shape", "1x4096x768", "333,768,12288") == SHAPES
+    assert tune("--list", "-m", "1,32", "-k", "8", "-n", "9") == "1x8x9\n32x8x9\n"
+    assert tune("--list", "--csv", "-", stdin=PLAIN) == SHAPES
+
+
+def test_mistakes_are_named(tune):
+    assert "--shape MxKxN" in tune(status=2)
+    assert "requires -" in tune("-m", "4", "-k", "8", status=2)
+    assert "fp8" in tune("1x2x3", "--type", "fp8", status=2)
+    assert "it must be MxKxN" in tune("12x13", status=1)
+    assert "cannot read none.csv: No such file" in tune("--csv", "none.csv", status=1)
+
+
+def test_without_a_gpu_nothing_is_written(tune, tmp_path):
+    assert re.search("driver|CUDA", tune("1x2x3", status=1, CUDA_VISIBLE_DEVICES=""))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_on_a_gpu_each_shape_is_shown_and_saved(prefix, tune, tmp_path):
+    if "default  cpu" in run(prefix / "bin/serrate", "info"):
+        pytest.skip("no GPU")
+    output = tune("3x64x32", "200x64x32", "--budget", "0.05")
+    assert re.search(r"\[2/2\] +200x64x32 .*x\).* kernel=", output)
+    tune("3x64x32", "--type", "bfloat16", "--budget", "0.05")
+    saved = (tmp_path / "serrate-tuning.txt").read_text()
+    assert sorted(re.findall(r"type=(\w+) .* m=(\d+)", saved)) == [("bfloat16", "4"), ("int8", "256"), ("int8", "4")]
