@@ -1,0 +1,88 @@
+#include "linear/products.hpp"
+
+using namespace linear_tests;
+
+namespace {
+
+void check_quantize(const Array& x, const Array& fixed_scale = {}, const Layout& layout = {}) {
+  const Quantized wanted = quantized(x, fixed_scale);
+  for (const Backend& backend : backends()) {
+    INFO(backend.name, " ", std::string(dtype_name(x.dtype)), " ", list_text(x.shape));
+    const DeviceTensor in = input(backend, x, layout);
+    const DeviceTensor out = output(backend, kInt8, x.shape, layout);
+    const DeviceTensor scale =
+        fixed_scale ? input(backend, fixed_scale) : output(backend, kFloat32, wanted.scale.shape);
+    const serrate_quantize_args args{sizeof args, in, out, scale, fixed_scale ? 1 : 0, 0};
+    must(run(backend, serrate_quantize_workspace_size, serrate_quantize, args));
+    CHECK(same_bits(out.read(), wanted.values));
+    CHECK(same_bits(scale.read(), fixed_scale ? fixed_scale : wanted.scale));
+  }
+}
+
+void check_dequantize(const Array& x, const Array& scale, const Array& column_scale, int32_t dtype,
+                      const Layout& layout) {
+  Array wanted = filled(dtype, x.shape);
+  const int64_t width = x.shape.back();
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const double scaled = round_to(kFloat32, round_to(kFloat32, x[i]) * scale[i / width % scale.size()]);
+    wanted[i] = round_to(dtype, column_scale ? round_to(kFloat32, scaled * column_scale[i % width]) : scaled);
+  }
+  for (const Backend& backend : backends()) {
+    INFO(backend.name, " ", std::string(dtype_name(dtype)), " ", list_text(x.shape));
+    const DeviceTensor in = input(backend, x, layout), rows = input(backend, scale),
+                       columns = input(backend, column_scale);
+    const DeviceTensor out = output(backend, dtype, x.shape, layout);
+    const serrate_dequantize_args args{sizeof args, in, rows, columns, out};
+    must(run(backend, serrate_dequantize_workspace_size, serrate_dequantize, args));
+    CHECK(same_bits(out.read(), wanted));
+  }
+}
+
+}  // namespace
+
+TEST_SUITE("linear/quantize") {
+  TEST_CASE("each type and width gives the same bits as the rule") {
+    Random random(1);
+    for (const int32_t dtype : kFloatTypes) {
+      for (const int64_t width : {0, 1, 8, 13, 64, 129, 768, 1537, 5000}) {
+        const Array x = random.normals(dtype, {37, width}, 3);
+        check_quantize(x);
+        check_quantize(x, {}, {strides_for(x.shape, 3), 1});
+      }
+    }
+    check_quantize(random.normals(kFloat16, {70000, 3}));
+    check_quantize(random.normals(kFloat32, {2, 3, 5}), {}, {{40, 8, 1}});
+    check_quantize(random.normals(kFloat32, {5}));
+    check_quantize(random.normals(kFloat32, {0, 5}));
+  }
+
+  TEST_CASE("ties go to even, and a fixed scale clamps") {
+    const Array x{kFloat32, {1, 10}, {0.5, 1.5, 2.5, -0.5, -1.5, 126.5, 127.5, -200, kInfinity, kNaN}};
+    CHECK(quantized(x, filled(kFloat32, {}, 1)).values.values ==
+          std::vector<double>{0, 2, 2, 0, -2, 126, 127, -127, 127, 0});
+    check_quantize(x, filled(kFloat32, {}, 1));
+    Random random(2);
+    check_quantize(random.normals(kBFloat16, {9, 300}), random.uniforms(kFloat32, {9}, 0.005, 0.05));
+  }
+
+  TEST_CASE("zero, tiny, huge and non-finite rows") {
+    const double huge = largest_finite(kFloat32);
+    const Array x{kFloat32, {5, 3}, {0, -0.0, 0, 0x1p-149, 0, -0x1p-125, huge, -huge, 1, 1, kNaN, 2, 1, -kInfinity, 2}};
+    CHECK(quantized(x).scale[0] == 1);
+    CHECK(quantized(x).scale[1] == 0x1p-126);
+    check_quantize(x);
+  }
+
+  TEST_CASE("dequantising int8 and int32 gives the same bits as the rule") {
+    Random random(3);
+    for (const int32_t dtype : kFloatTypes) {
+      for (const Sizes& shape :
+           {Sizes{1, 1}, Sizes{7, 13}, Sizes{40, 256}, Sizes{3, 2500}, Sizes{0, 4}, Sizes{90000, 2}}) {
+        const Array scale = random.uniforms(kFloat32, {shape[0]}, 0.001, 0.1);
+        check_dequantize(random.integers(kInt8, shape, -128, 127), scale, {}, dtype, {});
+        check_dequantize(random.integers(kInt32, shape, -(1 << 26), 1 << 26), filled(kFloat32, {}, 0x1p-8),
+                         random.uniforms(kFloat32, {shape[1]}, 0.001, 0.1), dtype, {strides_for(shape, 1), 1});
+      }
+    }
+  }
+}

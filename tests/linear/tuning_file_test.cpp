@@ -1,0 +1,159 @@
+#include <sys/stat.h>
+
+#include <thread>
+
+#include "linear/tuning_files.hpp"
+
+using namespace harness;
+using namespace linear_tests;
+
+namespace {
+
+const std::string kHeader = "serrate-tuning 1\n";
+const Backend kCpu{"cpu"};
+
+std::string entry(int n, const std::string& choice = "kernel=default time=100",
+                  const std::string& device = "\"Card A\"") {
+  return "device=" + device +
+         " path=hopper cublaslt=130100 type=int8 out=int32 layout=rows,rows alignment=16 bias=none " +
+         "activation=none m=64 k=128 n=" + std::to_string(n) + " -> " + choice + "\n";
+}
+
+std::string replaced(std::string text, const std::string& from, const std::string& to) {
+  return text.replace(text.find(from), from.size(), to);
+}
+
+// The text of a file that held `existing`, after a context that had loaded `loaded` saved to it.
+std::string merged(const std::string& loaded, const std::string& existing) {
+  const Folder folder;
+  const OwnContext own(kCpu);
+  must(serrate_tuning_load(own.context, folder.write("in", loaded).c_str()));
+  must(serrate_tuning_save(own.context, folder.write("out", existing).c_str()));
+  return folder.read("out");
+}
+
+}  // namespace
+
+TEST_SUITE("linear/tuning_file") {
+  TEST_CASE("version 1 is read and written back unchanged") {
+    const std::string text =
+        kHeader + entry(1, "kernel=wgmma rows=128 columns=256 cluster=2 lead=0 microseconds=97.25 time=5") +
+        entry(2,
+              "kernel=cublaslt algorithm=21 tile=20 split_k=1 reduction=0 swizzle=0 custom=0 stages=15 "
+              "inner_shape=0 cluster_shape=0 time=6");
+    CHECK(merged(text, "") == text);
+    CHECK(merged("", "") == kHeader);
+  }
+
+  TEST_CASE("other cards, versions, fields and kernels are kept") {
+    const std::string others[] = {entry(1, "kernel=default time=1", "B"), replaced(entry(1), "130100", "140000"),
+                                  replaced(entry(1), " ->", " sparsity=2:4 ->"),
+                                  entry(2, "kernel=future mood=\"a b\" time=1")};
+    const std::string text = merged(kHeader + entry(1), kHeader + others[0] + others[1] + others[2] + others[3]);
+    CHECK(text.find(entry(1)) != text.npos);
+    for (const std::string& line : others) CHECK(text.find(line) != text.npos);
+  }
+
+  TEST_CASE("the later entry wins, whichever side has it and however its fields are ordered") {
+    const std::string early = kHeader + replaced(entry(1, "kernel=mma time=9"), "m=64 k=128", "k=128 m=64");
+    const std::string late = kHeader + entry(1, "kernel=few_rows time=10");
+    CHECK(merged(early, late) == late);
+    CHECK(merged(late, early) == late);
+    CHECK(merged(late + early, "") == late);
+  }
+
+  TEST_CASE("a file may have been through an editor") {
+    const std::string line = replaced(replaced(entry(1), " m=", "\t  m="), "\n", " ");
+    CHECK(merged("\xEF\xBB\xBFserrate-tuning 1\r\n\r\n# A note\r\n  " + line, "") == kHeader + entry(1));
+  }
+
+  TEST_CASE("a damaged file names its line, is left as it is, and adds nothing") {
+    const std::string start = kHeader + entry(1);
+    const std::pair<std::string, std::string> cases[] = {
+        {"m,k,n\n", "line 1: it starts with \"m,k,n\""},
+        {"serrate-tuning 2\n", "line 1: the format's version is \"2\""},
+        {std::string("\x7f"
+                     "ELF\0\1",
+                     6),
+         "line 1: it starts with \"?ELF??\""},
+        {start + entry(2).substr(0, 39), "line 3: there is no \"->\""},
+        {start + entry(2).substr(0, 12), "line 3: the value of device has no closing quote"},
+        {start + "\n" + entry(2, "kernel=mma"), "line 4: the field \"time\" is missing"},
+        {start + entry(2, "time=1"), "line 3: the field \"kernel\" is missing"},
+        {start + entry(2, "kernel= time=1"), "line 3: kernel has no value"},
+        {start + entry(2, "kernel=a kernel=b time=1"), "line 3: the field \"kernel\" comes twice"},
+        {start + entry(2, "kernel=mma fast time=1"), "line 3: found \"fast time=1\" where name=value belongs"},
+        {start + entry(-2), "line 3: n is \"-2\"; it must be a whole number"},
+        {start + replaced(entry(2), "k=128", "k=99999999999999999999"), "line 3: k is"}};
+    for (const auto& [text, message] : cases) {
+      const Folder folder;
+      const OwnContext own(kCpu);
+      const std::string path = folder.write("damaged", text);
+      CHECK(fails_with(serrate_tuning_load(own.context, path.c_str()), SERRATE_ERROR_FILE, path + ", " + message));
+      CHECK(fails_with(serrate_tuning_save(own.context, path.c_str()), SERRATE_ERROR_FILE, path + ", " + message));
+      CHECK(folder.read("damaged") == text);
+      must(serrate_tuning_save(own.context, folder.path("new").c_str()));
+      CHECK(folder.read("new") == kHeader);
+    }
+  }
+
+  TEST_CASE("any change to one byte is refused, or survives a save") {
+    const Folder folder;
+    Random random(1);
+    for (int round = 0; round < 200; ++round) {
+      std::string text = kHeader + entry(1);
+      text[random.integer(0, std::ssize(text) - 1)] = random.pick({'\0', '"', ' ', '=', '\n', '#', '-', '\xff', '7'});
+      const OwnContext own(kCpu);
+      const Outcome outcome = serrate_tuning_load(own.context, folder.write("in", text).c_str());
+      if (outcome.code != SERRATE_OK) {
+        CHECK(fails_with(outcome, SERRATE_ERROR_FILE, "line"));
+      } else {
+        const std::string saved = merged(text, "");
+        CHECK(merged(saved, saved) == saved);
+      }
+    }
+  }
+
+  TEST_CASE("paths that cannot be used are named") {
+    const Folder folder;
+    const OwnContext own(kCpu);
+    CHECK(fails_with(serrate_tuning_load(own.context, folder.path("none").c_str()), SERRATE_ERROR_FILE,
+                     "none: there is no such file"));
+    CHECK(fails_with(serrate_tuning_save(own.context, folder.path("no/file").c_str()), SERRATE_ERROR_FILE,
+                     "no/file: No such file"));
+    CHECK(fails_with(serrate_tuning_save(own.context, folder.path("").c_str()), SERRATE_ERROR_FILE,
+                     "not a regular file"));
+    CHECK(fails_with(serrate_tuning_save(own.context, ""), SERRATE_ERROR_INVALID_ARGUMENT, "path is empty"));
+    CHECK(fails_with(serrate_tuning_load(own.context, nullptr), SERRATE_ERROR_INVALID_ARGUMENT, "path is null"));
+  }
+
+  TEST_CASE("saving keeps a link and the file's permissions") {
+    const Folder folder;
+    const OwnContext own(kCpu);
+    REQUIRE(chmod(folder.write("real", kHeader).c_str(), 0640) == 0);
+    std::filesystem::create_symlink("real", folder.path("link"));
+    must(serrate_tuning_load(own.context, folder.write("in", kHeader + entry(1)).c_str()));
+    must(serrate_tuning_save(own.context, folder.path("link").c_str()));
+    CHECK(folder.read("real") == kHeader + entry(1));
+    CHECK(std::filesystem::status(folder.path("real")).permissions() == std::filesystem::perms{0640});
+  }
+
+  // Each writer opens the lock file itself, so threads contend for it just as processes do.
+  TEST_CASE("writers at once lose nothing") {
+    constexpr int kWriters = 6, kEach = 5;
+    const Folder folder;
+    std::vector<std::thread> writers;
+    for (int writer = 0; writer < kWriters; ++writer) {
+      writers.emplace_back([&, writer] {
+        for (int n = writer * kEach; n < (writer + 1) * kEach; ++n) {
+          const OwnContext own(kCpu);
+          CHECK(
+              succeeds(serrate_tuning_load(own.context, folder.write(std::to_string(n), kHeader + entry(n)).c_str())));
+          CHECK(succeeds(serrate_tuning_save(own.context, folder.path("shared").c_str())));
+        }
+      });
+    }
+    for (std::thread& writer : writers) writer.join();
+    for (int n = 0; n < kWriters * kEach; ++n) CHECK(folder.read("shared").find(entry(n)) != std::string::npos);
+  }
+}
