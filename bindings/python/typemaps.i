@@ -86,7 +86,8 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
 %typemap(argout) SWIGTYPE** "$result = add_result($result, SWIG_NewPointerObj(*$1, $*1_descriptor, 0));"
 %typemap(argout) void** "$result = add_result($result, PyLong_FromVoidPtr(*$1));"
 
-%typemap(check) SWIGTYPE* args, SWIGTYPE* options, SWIGTYPE* info "if ($1 != NULL) $1->struct_size = sizeof *$1;"
+%typemap(check) SWIGTYPE* args, SWIGTYPE* options, SWIGTYPE* info, SWIGTYPE* statistics
+  "if ($1 != NULL) $1->struct_size = sizeof *$1;"
 
 PyObject* has_exchange_api(PyObject* type);
 PyObject* read_capsule(PyObject* capsule);

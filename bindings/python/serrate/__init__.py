@@ -5,6 +5,7 @@ argument's kind, on its device and its framework's current stream. Failures rais
 """
 
 from . import _native
+from ._allocator import Allocator, AllocatorStatistics, Buffer, get_allocator, set_allocator
 from ._attention import attention, variable_length_memory_efficient_attention
 from ._blocks import fused_attention, fused_feedforward
 from ._devices import CudaInfo, DeviceInfo, cuda_info, device_info, devices, options
@@ -19,13 +20,18 @@ from ._errors import (
     UnsupportedError,
 )
 from ._faults import check_status, synchronize
+from ._linear import dequantize, linear, matmul_int8, quantize, quantized_linear
 from ._memory import DeviceArray
 from ._norm import Dropout, NormGradients, embedding_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from ._round import round
+from ._tuning import TuneResult, load_tuning, save_tuning, tune
 
 __version__ = f"{_native.SERRATE_VERSION_MAJOR}.{_native.SERRATE_VERSION_MINOR}.{_native.SERRATE_VERSION_PATCH}"
 
 __all__ = [
+    "Allocator",
+    "AllocatorStatistics",
+    "Buffer",
     "CudaInfo",
     "DeviceArray",
     "DeviceError",
@@ -37,23 +43,34 @@ __all__ = [
     "InvalidArgumentError",
     "NormGradients",
     "OutOfMemoryError",
+    "TuneResult",
     "UnavailableError",
     "UnsupportedError",
     "attention",
     "check_status",
     "cuda_info",
+    "dequantize",
     "device_info",
     "devices",
     "embedding_norm",
     "fused_attention",
     "fused_feedforward",
+    "get_allocator",
     "layer_norm",
     "layer_norm_backward",
+    "linear",
+    "load_tuning",
+    "matmul_int8",
     "options",
+    "quantize",
+    "quantized_linear",
     "rms_norm",
     "rms_norm_backward",
     "round",
+    "save_tuning",
+    "set_allocator",
     "synchronize",
+    "tune",
     "variable_length_memory_efficient_attention",
 ]
 

@@ -6,19 +6,14 @@ from . import _native
 from ._attention import Window, _scale, _spans
 from ._call import Array, ArrayT, Call, Operation
 from ._dtypes import FLOAT32
+from ._linear import Activation, activation_code
 from ._norm import KINDS, NormKind, choose, epsilon_field
 
 WeightLayout: TypeAlias = Literal["torch", "paddle"]
 
 _ATTENTION = Operation("fused_attention")
 _FEEDFORWARD = Operation("fused_feedforward")
-_LAYOUTS: dict[str, int] = {"torch": _native.SERRATE_WEIGHTS_OUT_IN, "paddle": _native.SERRATE_WEIGHTS_IN_OUT}
-_ACTIVATIONS: dict[str, int] = {
-    "relu": _native.SERRATE_ACTIVATION_RELU,
-    "silu": _native.SERRATE_ACTIVATION_SILU,
-    "gelu": _native.SERRATE_ACTIVATION_GELU,
-    "gelu_tanh": _native.SERRATE_ACTIVATION_GELU_TANH,
-}
+LAYOUTS: dict[str, int] = {"torch": _native.SERRATE_WEIGHTS_OUT_IN, "paddle": _native.SERRATE_WEIGHTS_IN_OUT}
 
 
 def _frame(
@@ -29,7 +24,7 @@ def _frame(
         "epsilon": epsilon_field(epsilon),
         "pre_norm": bool(pre_norm),
         "omit_residual": not add_residual,
-        "weight_layout": choose("weight_layout", weight_layout, _LAYOUTS),
+        "weight_layout": choose("weight_layout", weight_layout, LAYOUTS),
         "allow_tf32": bool(allow_tf32),
     }
 
@@ -121,7 +116,7 @@ def fused_feedforward(
     down_bias: Array | None = None,
     gate_weight: Array | None = None,
     gate_bias: Array | None = None,
-    activation: Literal["relu", "silu", "gelu", "gelu_tanh"] | None = "relu",
+    activation: Activation | None = "relu",
     norm_scale: Array | None = None,
     norm_bias: Array | None = None,
     norm: NormKind = "layer",
@@ -155,5 +150,5 @@ def fused_feedforward(
     call = Call(_FEEDFORWARD, inputs)
     result: ArrayT = call.output("out", out, call.shape("x"))
     options = _frame(norm, epsilon, pre_norm, add_residual, weight_layout, allow_tf32)
-    call.run(options | {"activation": None if activation is None else choose("activation", activation, _ACTIVATIONS)})
+    call.run(options | {"activation": activation_code(activation)})
     return result

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
+from ._allocator import Buffer, allocator_of
 from ._devices import CPU, current_context, device_name, parse_device, raise_faults
 from ._dtypes import NAMES, code_of, numpy_dtype, size_of
 from ._errors import InvalidArgumentError
@@ -49,11 +50,17 @@ def to_host(view: View, stream: int) -> NDArray[Any]:
     return np.asarray(np.ndarray(view.shape, dtype, span, before, strides), order="C")
 
 
+def _outlast_device_work(_buffer: Buffer, device: int) -> None:
+    """Holds a buffer until all of the device's work is done: another framework may have used it on any stream."""
+    # Freeing memory that is not an allocator's is the library's way to wait for every stream.
+    _native.serrate_buffer_destroy(_native.serrate_buffer_create(current_context(device), 1))
+
+
 class DeviceArray:
     """A contiguous array in serrate's own memory, which lets a NumPy program use a GPU with no other package.
 
-    Operations on it run on CUDA's default stream. Any DLPack consumer can share it without a copy. Its memory is
-    freed when nothing refers to it and the device has finished with it.
+    Operations on it run on CUDA's default stream. Any DLPack consumer can share it without a copy. Its memory
+    comes from `get_allocator`, and is reused when nothing refers to it and the device has finished with it.
 
     Args:
         array: What to copy to the device.
@@ -79,11 +86,10 @@ class DeviceArray:
         return array
 
     def _allocate(self, shape: tuple[int, ...], dtype: int, device: int) -> None:
-        buffer = _native.serrate_buffer_create(current_context(device), math.prod(shape) * size_of(dtype))
-        # At exit, other threads may still be using it.
-        weakref.finalize(self, _native.serrate_buffer_destroy, buffer).atexit = False
+        self._buffer = allocator_of(device).allocate(math.prod(shape) * size_of(dtype))
+        self._is_shared = False
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        self._view = View(_native.serrate_buffer_address(buffer), dtype, device, shape, strides)
+        self._view = View(self._buffer.address, dtype, device, shape, strides)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -128,6 +134,9 @@ class DeviceArray:
             raise BufferError("a DeviceArray is shared only in place; numpy() makes a copy")
         if stream not in (None, DLPACK_LEGACY_STREAM, DLPACK_NO_ORDERING):
             _native.serrate_stream_synchronize(current_context(self._view.device), None)
+        if self._view.device != CPU and not self._is_shared:
+            self._is_shared = True
+            weakref.finalize(self, _outlast_device_work, self._buffer, self._view.device).atexit = False
         return _native.make_capsule(self._view, self, max_version is not None and max_version >= DLPACK_VERSION)
 
     def __repr__(self) -> str:

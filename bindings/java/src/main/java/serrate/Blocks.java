@@ -11,7 +11,7 @@ public final class Blocks {
     /** As in Paddle and ONNX. */
     IN_OUT(Native.SERRATE_WEIGHTS_IN_OUT);
 
-    private final int value;
+    final int value;
 
     WeightLayout(int value) {
       this.value = value;
