@@ -31,7 +31,7 @@ class SystemPool final : public Pool {
 template <class MemoryPool>
 class DevicePool final : public Pool {
  public:
-  explicit DevicePool(const Context& context) : pool_(context.device.device_index) {}
+  explicit DevicePool(const Context& context) : pool_(context.device) {}
 
   Block take(int64_t bytes, void* stream, int64_t limit) override {
     const int64_t before = pool_.reserved_bytes();

@@ -87,7 +87,7 @@ bool late_read_is_safe(const Allocator& allocator, const Backend& owner, const B
   Buffer source = allocator.allocate(kMebibyte, owner.stream);
   fill(owner, source, 1);
   must(finish(owner));
-  enqueue_delay(reader, 100);
+  enqueue_delay(reader, 200);
   must(serrate_copy_on_device(reader.context, address(copy), address(source), kMebibyte, reader.stream));
   if (record) must(serrate_buffer_record_stream(source.get(), reader.stream));
   source.reset();
@@ -240,8 +240,12 @@ TEST_SUITE("allocator/allocator") {
       const OtherStream second(first);
       CHECK(late_read_is_safe(allocator, first, second, first, true));
       CHECK(late_read_is_safe(Allocator(first, allocator.kind), first, first, second, false));
-      // Without the record the same steps do go wrong, so the two checks above can fail.
-      CHECK_FALSE(late_read_is_safe(Allocator(first, allocator.kind), first, second, first, false));
+      // Without the record the same steps go wrong, so the checks above can fail. A busy card may hide the race once.
+      bool went_wrong = false;
+      for (int attempt = 0; attempt < 20 && !went_wrong; ++attempt) {
+        went_wrong = !late_read_is_safe(Allocator(first, allocator.kind), first, OtherStream(first), first, false);
+      }
+      CHECK(went_wrong);
     });
   }
 

@@ -1,6 +1,8 @@
 // cuBLASLt is column-major, so it computes the transpose: weight * transpose(x), with the weight as its A.
 #include "cuda/linear/cublaslt_product.hpp"
 
+#include <algorithm>
+
 #include "cuda/linear/layout.hpp"
 #include "cuda/linear/linear.hpp"
 
@@ -115,10 +117,11 @@ int CublasLtProduct::ask_heuristic(cublasLtMatmulHeuristicResult_t* results, int
 std::vector<Algorithm> CublasLtProduct::picks(int most) {
   std::vector<cublasLtMatmulHeuristicResult_t> results(most);
   std::vector<Algorithm> algorithms(ask_heuristic(results.data(), most));
+  size_t written = 0;
   for (size_t i = 0; i < algorithms.size(); ++i) {
     for (int setting = 0; setting < kSettings; ++setting) {
       library_.check(library_.get_setting(&results[i].algo, static_cast<cublasLtMatmulAlgoConfigAttributes_t>(setting),
-                                          &algorithms[i][setting], bytes_of(setting), nullptr),
+                                          &algorithms[i][setting], bytes_of(setting), &written),
                      "describe an algorithm");
     }
   }
@@ -138,12 +141,13 @@ std::vector<int32_t> CublasLtProduct::algorithm_ids() const {
 
 std::vector<int32_t> CublasLtProduct::capability(int32_t id, cublasLtMatmulAlgoCapAttributes_t which) const {
   cublasLtMatmulAlgo_t native;
-  size_t bytes = 0;
-  if (!initialize(id, native) || library_.get_capability(&native, which, nullptr, 0, &bytes) != CUBLAS_STATUS_SUCCESS)
-    return {};
+  if (!initialize(id, native)) return {};
+  size_t bytes = sizeof(int32_t);
+  if (which == CUBLASLT_ALGO_CAP_TILE_IDS || which == CUBLASLT_ALGO_CAP_STAGES_IDS) {
+    library_.get_capability(&native, which, nullptr, 0, &bytes);
+  }
   std::vector<int32_t> values(bytes / sizeof(int32_t));
-  if (values.empty() || library_.get_capability(&native, which, values.data(), bytes, &bytes) != CUBLAS_STATUS_SUCCESS)
-    return {};
+  if (library_.get_capability(&native, which, values.data(), bytes, &bytes) != CUBLAS_STATUS_SUCCESS) return {};
   return values;
 }
 
@@ -155,6 +159,8 @@ bool CublasLtProduct::initialize(int32_t id, cublasLtMatmulAlgo_t& native) const
 }
 
 bool CublasLtProduct::build(const Algorithm& algorithm, cublasLtMatmulAlgo_t& native) {
+  // The heuristic may give a negative split, which is undocumented, and which a tuning file cannot hold.
+  if (std::ranges::min(algorithm) < 0) return false;
   const bool is_split = algorithm[kSplitK] > 1;
   if (algorithm[kReduction] != CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE &&
       (is_split || algorithm[kReduction] != CUBLASLT_REDUCTION_SCHEME_NONE)) {
@@ -176,11 +182,10 @@ bool CublasLtProduct::build(const Algorithm& algorithm, cublasLtMatmulAlgo_t& na
   // That check does not see the addresses.
   for (const auto which : {CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_A_BYTES, CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_B_BYTES,
                            CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_C_BYTES, CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_D_BYTES}) {
-    int32_t needed = 0;
-    if (library_.get_capability(&native, which, &needed, sizeof needed, nullptr) != CUBLAS_STATUS_SUCCESS ||
-        needed > alignment_of(problem_)) {
-      return false;
-    }
+    int32_t needed = kPieceBytes;  // If it does not say.
+    size_t written = 0;
+    library_.get_capability(&native, which, &needed, sizeof needed, &written);
+    if (needed > alignment_of(problem_)) return false;
   }
   return true;
 }

@@ -55,7 +55,8 @@ void wait_in_stream(void* stream, void* event) {
   check(cudaStreamWaitEvent(as_stream(stream), as_event(event)), "order two streams");
 }
 
-MemoryPool::MemoryPool(int device_index) {
+MemoryPool::MemoryPool(const serrate_device_info& device) : device_bytes_(device.memory_bytes) {
+  const int device_index = device.device_index;
   int supported = 0;
   check(cudaDeviceGetAttribute(&supported, cudaDevAttrMemoryPoolsSupported, device_index), "describe the device");
   require_supported(supported != 0, "CUDA device {} has no memory pools; use the caching allocator", device_index);
@@ -93,6 +94,7 @@ void MemoryPool::close() noexcept {
 
 void* MemoryPool::allocate(int64_t bytes, void* stream) {
   const RelaxedCapture relaxed;
+  if (bytes > device_bytes_) throw_out_of_memory(bytes);  // The pool would take all that is free before it gave up.
   void* address = nullptr;
   const cudaError_t status =
       cudaMallocFromPoolAsync(&address, static_cast<size_t>(bytes), as_pool(pool_), as_stream(stream));

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "serrate/core.h"
+
 namespace serrate::cuda {
 
 // Also true of the legacy stream while it would join another stream's capture.
@@ -17,7 +19,7 @@ void wait_in_stream(void* stream, void* event);
 
 class MemoryPool {
  public:
-  explicit MemoryPool(int device_index);
+  explicit MemoryPool(const serrate_device_info& device);
   ~MemoryPool();
   MemoryPool(const MemoryPool&) = delete;
   MemoryPool& operator=(const MemoryPool&) = delete;
@@ -31,6 +33,7 @@ class MemoryPool {
  private:
   void close() noexcept;
 
+  int64_t device_bytes_;
   void* pool_ = nullptr;
   void* event_ = nullptr;
   void* shared_frees_ = nullptr;  // The stream that frees what several streams used.
