@@ -3,8 +3,9 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_path(SERRATE_FMT_INCLUDE fmt/core.h REQUIRED)
 find_path(SERRATE_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
+find_path(SERRATE_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/api/*.cpp src/core/*.cpp src/cpu/*.cpp src/ops/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/api/*.cpp src/core/*.cpp src/cpu/*.cpp src/graph/*.cpp src/ops/*.cpp)
 if(SERRATE_WITH_CUDA)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cu src/cuda/*.cpp)
   serrate_set_cuda_architectures(${cuda_sources})
@@ -14,7 +15,8 @@ endif()
 # What it takes to compile against the library's inside; tests of index logic use it too.
 add_library(serrate_internal INTERFACE)
 target_include_directories(serrate_internal INTERFACE src include)
-target_include_directories(serrate_internal SYSTEM INTERFACE ${SERRATE_FMT_INCLUDE} ${SERRATE_HIGHWAY_INCLUDE})
+target_include_directories(serrate_internal SYSTEM INTERFACE ${SERRATE_FMT_INCLUDE} ${SERRATE_HIGHWAY_INCLUDE}
+                           ${SERRATE_PROTOZERO_INCLUDE})
 target_compile_definitions(serrate_internal INTERFACE FMT_HEADER_ONLY)
 target_compile_options(serrate_internal INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wshadow>)
 

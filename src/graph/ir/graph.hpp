@@ -98,7 +98,9 @@ class Graph {
   static bool is_erased(const Node* node) { return node->outputs.front()->producer == nullptr; }
   // Frees the nodes and constants that no output needs, and sorts the nodes so that producers come first.
   void tidy();
-  // Records that two sizes are equal in every valid run, and writes the simpler for the other throughout.
+  // Has each run check that two sizes are equal. Throws if they never are.
+  void check_equal(const Dim& a, const Dim& b, const std::string& node);
+  // The same, and writes the simpler for the other throughout, if that one is a symbol or a call.
   void assume_equal(const Dim& a, const Dim& b, const std::string& node);
 
   // In order of execution after tidy(); add_node() appends.
