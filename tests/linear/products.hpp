@@ -26,7 +26,7 @@ serrate_tensor transposed(serrate_tensor matrix);
 // A product's tensors on a back end.
 class Placed {
  public:
-  Placed(const Backend& backend, const Product& product, const Layouts& layouts = {});
+  Placed(const Backend& where, const Product& product, const Layouts& layouts = {});
 
   // Calls body(query, operation, args) with those of the operation that the types select.
   template <class Body>

@@ -83,8 +83,8 @@ TEST_SUITE("linear/tuning") {
     for (const Backend& backend : gpu_backends()) {
       const OwnContext own(backend);
       for (const auto& [dtype, out_dtype] : types) {
-        INFO(backend.name, " ", dtype, " ", out_dtype);
         const Product product = random_product(random, {50, 2048, 96}, dtype, out_dtype);
+        INFO(backend.name, " ", product.x.dtype, " ", product.out_dtype);
         const Placed placed(own, product);
         const int64_t bytes = placed.workspace_bytes();
         const serrate_tune_args args = args_for(product, 0.1);
@@ -144,8 +144,8 @@ TEST_SUITE("linear/tuning") {
       CHECK_FALSE(same_bits(placed.result(), untuned));
       for (const char* choice :
            {"kernel=mma", "kernel=future", "kernel=wgmma", "kernel=wgmma rows=7 columns=9 cluster=1 lead=0",
-            "kernel=cublaslt algorithm=9999 tile=1 split_k=1 reduction=0 swizzle=0 custom=0 stages=0 "
-            "inner_shape=0 cluster_shape=0"}) {
+            ("kernel=cublaslt algorithm=9999 tile=1 split_k=1 reduction=0 swizzle=0 custom=0 stages=0 "
+             "inner_shape=0 cluster_shape=0")}) {
         INFO(std::string(choice));
         forcer.force(choice);
         CHECK(same_bits(placed.result(), untuned));

@@ -15,6 +15,12 @@ def tune(prefix, tmp_path):
 
 
 @pytest.fixture
+def gpu(prefix):
+    if "default  cpu" in run(prefix / "bin/serrate", "info"):
+        pytest.skip("no GPU")
+
+
+@pytest.fixture
 def read(tune, tmp_path):
     def list_shapes(table, status=0):
         (tmp_path / "shapes.csv").write_bytes(table.encode() if isinstance(table, str) else table)
@@ -83,9 +89,12 @@ def test_without_a_gpu_nothing_is_written(tune, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_on_a_gpu_each_shape_is_shown_and_saved(prefix, tune, tmp_path):
-    if "default  cpu" in run(prefix / "bin/serrate", "info"):
-        pytest.skip("no GPU")
+def test_a_missing_cublaslt_is_named(gpu, tune):
+    output = tune("3x64x32", status=1, SERRATE_CUBLASLT="/none/libcublasLt.so")
+    assert "SERRATE_CUBLASLT names a cuBLASLt that cannot be opened: /none/libcublasLt.so" in output
+
+
+def test_each_shape_is_shown_and_saved(gpu, tune, tmp_path):
     output = tune("3x64x32", "200x64x32", "--budget", "0.05")
     assert re.search(r"\[2/2\] +200x64x32 .*x\).* kernel=", output)
     tune("3x64x32", "--type", "bfloat16", "--budget", "0.05")

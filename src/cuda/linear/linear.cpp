@@ -1,5 +1,7 @@
 #include "cuda/linear/linear.hpp"
 
+#include <atomic>
+
 #include "core/require.hpp"
 #include "cuda/linear/cublaslt_product.hpp"
 #include "cuda/linear/layout.hpp"
@@ -69,10 +71,13 @@ bool multiply(const Launch& launch, const LinearProblem& packed, const LinearPla
 
 // An int8 product needs no cuBLASLt until something was tuned, and without it just stays untuned.
 std::optional<int64_t> cublaslt_version(const Context& context) {
+  static std::atomic<bool> is_missing = false;  // Searching again would slow every call.
+  if (is_missing) return {};
   try {
     return open_cublaslt(context).version();
   } catch (const Error& error) {
     if (error.code() != SERRATE_ERROR_UNAVAILABLE) throw;
+    is_missing = true;
     return {};
   }
 }
