@@ -20,6 +20,7 @@ func newPipeline(t *testing.T, ctx *Context, stream *Stream) pipeline {
 	p := pipeline{stream, newSmallBatch(ctx.Stream, 1), newSmallBatch(ctx.Stream, 2), nil, nil}
 	p.out, p.copied = must(p.old.run(stream, nil)), must(stream.Zeros(Float32, 8, 2, 16))
 	ok(stream.Copy(p.copied, p.out))
+	ok(must(p.old.run(stream, nil)).Close()) // Leaves a block in the pool, since growing it may wait.
 	ok(stream.Synchronize())
 	// Freeing a context waits for the device, so other tests' leftovers must not be collected meanwhile.
 	for round := 0; round < 3; round++ {

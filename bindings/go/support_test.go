@@ -7,6 +7,7 @@ import (
 	"math/rand"
 	"os"
 	"reflect"
+	"runtime/debug"
 	"strings"
 	"testing"
 )
@@ -72,6 +73,10 @@ func onBackends(t *testing.T, names []string, test func(t *testing.T, ctx *Conte
 		t.Run(name, func(t *testing.T) {
 			ctx := openBackend(name)
 			defer func() {
+				// A failed must ends this test alone.
+				if failure := recover(); failure != nil {
+					t.Errorf("%v\n%s", failure, debug.Stack())
+				}
 				if err := ctx.Close(); err != nil {
 					t.Error(err)
 				}

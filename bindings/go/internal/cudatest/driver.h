@@ -13,6 +13,8 @@ enum { kStalled, kResumed, kTimedOut };
 static atomic_int stall_state;
 
 static inline int enter_context_of(intptr_t stream) {
+  const int not_found = 500;
+  if (dlopen("libcuda.so.1", RTLD_NOW) == NULL) return not_found;
   void* context = NULL;
   const int status = DRIVER("cuStreamGetCtx", intptr_t, void**)(stream, &context);
   return status != 0 ? status : DRIVER("cuCtxSetCurrent", void*)(context);

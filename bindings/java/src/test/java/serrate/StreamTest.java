@@ -13,6 +13,7 @@ class StreamTest {
       var pipeline = new Pipeline(
           stream, old, SmallBatch.of(context, 2), old.run(stream, null), Tensor.zeros(stream, DType.FLOAT32, 8, 2, 16));
       pipeline.copied.copyFrom(stream, pipeline.out);
+      old.run(stream, null).close(); // Leaves a block in the pool, since growing it may wait.
       stream.synchronize();
       // Freeing a context waits for the device, so other tests' leftovers must be gone first.
       System.gc();
