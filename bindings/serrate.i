@@ -23,3 +23,5 @@
 %include "serrate/round.h"
 %include "serrate/blocks.h"
 %include "serrate/tuning.h"
+%include "serrate/graph.h"
+%include "serrate/model.h"

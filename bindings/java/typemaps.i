@@ -70,19 +70,41 @@
 %typemap(jstype) serrate_error* error "long"
 
 // A tensor is its fields in order, as numbers; null is an absent tensor. See Layout.describe().
+%{
+enum { TENSOR_FIELDS = 5 + 2 * SERRATE_MAX_RANK };
+
+static serrate_tensor read_tensor(JNIEnv* jenv, jlongArray array, jsize index) {
+  jlong fields[TENSOR_FIELDS];
+  (*jenv)->GetLongArrayRegion(jenv, array, index * TENSOR_FIELDS, TENSOR_FIELDS, fields);
+  serrate_tensor tensor = {fields[0], (int32_t)fields[1], (int32_t)fields[2], (int32_t)fields[3], (int32_t)fields[4]};
+  memcpy(tensor.shape, fields + 5, sizeof tensor.shape);
+  memcpy(tensor.strides, fields + 5 + SERRATE_MAX_RANK, sizeof tensor.strides);
+  return tensor;
+}
+%}
 %ignore serrate_tensor;
 %java_type(serrate_tensor*, "jlongArray", "long[]")
 %typemap(in) serrate_tensor* (serrate_tensor tensor = {0}) {
-  if ($input != NULL) {
-    jlong fields[5 + 2 * SERRATE_MAX_RANK];
-    (*jenv)->GetLongArrayRegion(jenv, $input, 0, 5 + 2 * SERRATE_MAX_RANK, fields);
-    tensor = (serrate_tensor){fields[0], (int32_t)fields[1], (int32_t)fields[2], (int32_t)fields[3],
-                              (int32_t)fields[4]};
-    memcpy(tensor.shape, fields + 5, sizeof tensor.shape);
-    memcpy(tensor.strides, fields + 5 + SERRATE_MAX_RANK, sizeof tensor.strides);
-  }
+  if ($input != NULL) tensor = read_tensor(jenv, $input, 0);
   $1 = &tensor;
 }
+%typemap(argout) serrate_tensor* description {
+  jlong fields[TENSOR_FIELDS] = {$1->address, $1->dtype, $1->device_type, $1->device_index, $1->rank};
+  memcpy(fields + 5, $1->shape, sizeof $1->shape);
+  memcpy(fields + 5 + SERRATE_MAX_RANK, $1->strides, sizeof $1->strides);
+  (*jenv)->SetLongArrayRegion(jenv, $input, 0, TENSOR_FIELDS, fields);
+}
+// An array of tensors and its count are their fields, end to end.
+%define %java_tensors(ARRAY, COUNT)
+%typemap(in) (const serrate_tensor* ARRAY, int64_t COUNT) {
+  $2 = (*jenv)->GetArrayLength(jenv, $input) / TENSOR_FIELDS;
+  $1 = calloc($2 + 1, sizeof *$1); // The library refuses a null array.
+  for (jsize i = 0; $1 != NULL && i < $2; ++i) $1[i] = read_tensor(jenv, $input, i);
+}
+%typemap(freearg) (const serrate_tensor* ARRAY, int64_t COUNT) "free($1);"
+%enddef
+%java_tensors(inputs, input_count)
+%java_tensors(outputs, output_count)
 %typemap(out) serrate_tensor* "(void)$1;"
 
 %java_type(void* direct_buffer, "jobject", "java.nio.ByteBuffer")

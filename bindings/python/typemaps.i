@@ -80,6 +80,20 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
 }
 %typemap(out) serrate_tensor* "$result = view_of($1);"
 
+%typemap(in, numinputs=0) serrate_tensor* description (serrate_tensor tensor = {0}) "$1 = &tensor;"
+%typemap(argout) serrate_tensor* description "$result = add_result($result, view_of($1));"
+
+// An array of tensors and its count are one list.
+%typemap(in) (const serrate_tensor* inputs, int64_t input_count), (const serrate_tensor* outputs, int64_t output_count) {
+  if (($2 = PyList_Size($input)) < 0) SWIG_fail;
+  if (($1 = calloc($2 + 1, sizeof *$1)) == NULL) SWIG_exception_fail(SWIG_MemoryError, "no room for the tensors");
+  for (int64_t i = 0; i < $2; ++i) {
+    if (!read_tensor(PyList_GetItem($input, i), &$1[i])) SWIG_fail;
+  }
+}
+%typemap(freearg) (const serrate_tensor* inputs, int64_t input_count), (const serrate_tensor* outputs, int64_t output_count)
+  "free($1);"
+
 %typemap(in, numinputs=0) int64_t* (int64_t value = 0) "$1 = &value;"
 %typemap(argout) int64_t* "$result = add_result($result, PyLong_FromLongLong(*$1));"
 %typemap(in, numinputs=0) SWIGTYPE** ($*1_ltype made = NULL) "$1 = &made;"

@@ -105,4 +105,19 @@ void update_file(const std::string& path, const std::function<std::string(const 
   }
 }
 
+void write_new_file(const std::string& path, const std::string& text) {
+  if (access(path.c_str(), F_OK) == 0) return;
+  for (size_t end = path.find('/', 1); end != std::string::npos; end = path.find('/', end + 1)) {
+    mkdir(path.substr(0, end).c_str(), 0777);  // If that matters and fails, so does the write.
+  }
+  const std::string temporary = fmt::format("{}.{}.partial", path, gettid());
+  try {
+    write_new(temporary, text, path);
+    if (std::rename(temporary.c_str(), path.c_str()) != 0) fail_on("write", path);
+  } catch (...) {
+    unlink(temporary.c_str());
+    throw;
+  }
+}
+
 }  // namespace serrate

@@ -14,4 +14,7 @@ std::optional<std::string> read_file(const std::string& path);
 // new, and writers take turns under a lock on PATH.lock. If anything throws, the file stays as it was.
 void update_file(const std::string& path, const std::function<std::string(const std::string&)>& change);
 
+// Writes a file, and makes its folders, unless it is there already. Readers see all of it or nothing.
+void write_new_file(const std::string& path, const std::string& text);
+
 }  // namespace serrate

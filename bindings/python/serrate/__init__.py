@@ -21,7 +21,9 @@ from ._errors import (
 )
 from ._faults import check_status, synchronize
 from ._linear import dequantize, linear, matmul_int8, quantize, quantized_linear
+from ._graph import Graph
 from ._memory import DeviceArray
+from ._model import Model, TensorInfo
 from ._norm import Dropout, NormGradients, embedding_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from ._round import round
 from ._tuning import TuneResult, load_tuning, save_tuning, tune
@@ -40,7 +42,10 @@ __all__ = [
     "Error",
     "FaultError",
     "FileError",
+    "Graph",
     "InvalidArgumentError",
+    "Model",
+    "TensorInfo",
     "NormGradients",
     "OutOfMemoryError",
     "TuneResult",

@@ -31,7 +31,19 @@ ArrayT = TypeVar("ArrayT")
 """The first argument's kind of array, which the results have too."""
 
 _LISTS = (list, tuple, range)
-_REFUSALS = (Error, TypeError, ValueError, OverflowError, BufferError, RuntimeError)
+REFUSALS = (Error, TypeError, ValueError, OverflowError, BufferError, RuntimeError)
+
+
+def refusal_of(argument: str, cause: Exception) -> Error:
+    """The error for an argument that one of REFUSALS was raised on."""
+    error = type(cause) if isinstance(cause, Error) else InvalidArgumentError
+    reason = str(cause).partition("\n")[0]
+    return error(f"{argument} cannot be used: {reason}")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether this is how some framework says that an array does not fit."""
+    return isinstance(error, MemoryError) or bool(re.search("(?i)out of memory|allocate memory", str(error)))
 
 
 def _accessors(struct: str, suffix: str) -> dict[str, Callable[..., Any]]:
@@ -87,7 +99,7 @@ class Call:
                     view = kind.view(array, stream) if type(array) is own_type else self._view_other(array)
                     setters[name](args, view)
                     hold(view)
-        except _REFUSALS as error:
+        except REFUSALS as error:
             raise self._refusal(name, error) from error
 
     def view(self, name: str) -> View:
@@ -118,7 +130,7 @@ class Call:
             self._operation.setters[name](self.args, view)
         except OutOfMemoryError:
             raise
-        except _REFUSALS as error:
+        except REFUSALS as error:
             raise self._refusal(name, error) from error
         self._held.append(view)
         return array
@@ -131,7 +143,7 @@ class Call:
                 if value is not None and value is not False:
                     try:
                         operation.setters[name](args, value)
-                    except _REFUSALS as error:
+                    except REFUSALS as error:
                         raise self._refusal(f"{name}={value!r}", error) from error
         context = current_context(self.device)
         raise_faults()
@@ -154,7 +166,7 @@ class Call:
         try:
             return allocate(self._first, size, detail)
         except (MemoryError, RuntimeError) as error:
-            if isinstance(error, MemoryError) or re.search("(?i)out of memory|allocate memory", str(error)):
+            if is_out_of_memory(error):
                 raise OutOfMemoryError(f"{self._operation.name}: no room for {name}: {error}") from error
             raise
 
@@ -188,6 +200,4 @@ class Call:
         raise refusal
 
     def _refusal(self, name: str, cause: Exception) -> Error:
-        error = type(cause) if isinstance(cause, Error) else InvalidArgumentError
-        reason = str(cause).partition("\n")[0]
-        return error(f"{self._operation.name}: {name} cannot be used: {reason}")
+        return refusal_of(f"{self._operation.name}: {name}", cause)

@@ -1238,6 +1238,285 @@ serrate_error *_wrap_C_serrate_tuning_save_serrate(serrate_context *_swig_go_0, 
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_graph_create_serrate(long long _swig_go_0, serrate_graph **_swig_go_1) {
+  int64_t arg1 ;
+  serrate_graph **arg2 = (serrate_graph **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (int64_t)_swig_go_0;
+  arg2 = (serrate_graph **)_swig_go_1;
+  result = (serrate_error *)serrate_graph_create(arg1,arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_graph_load_serrate(char *_swig_go_0, serrate_graph **_swig_go_1) {
+  char *arg1 = (char *) 0 ;
+  serrate_graph **arg2 = (serrate_graph **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (char *)_swig_go_0;
+  arg2 = (serrate_graph **)_swig_go_1;
+  result = (serrate_error *)serrate_graph_load((char const *)arg1,arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_graph_parse_serrate(void *_swig_go_0, long long _swig_go_1, serrate_graph **_swig_go_2) {
+  void *arg1 = (void *) 0 ;
+  int64_t arg2 ;
+  serrate_graph **arg3 = (serrate_graph **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (void *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  arg3 = (serrate_graph **)_swig_go_2;
+  result = (serrate_error *)serrate_graph_parse((void const *)arg1,arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+void _wrap_C_serrate_graph_destroy_serrate(serrate_graph *_swig_go_0) {
+  serrate_graph *arg1 = (serrate_graph *) 0 ;
+  arg1 = (serrate_graph *)_swig_go_0;
+  serrate_graph_destroy(arg1);
+}
+serrate_error *_wrap_C_serrate_graph_add_input_serrate(serrate_graph *_swig_go_0, char *_swig_go_1, int _swig_go_2, char *_swig_go_3) {
+  serrate_graph *arg1 = (serrate_graph *) 0 ;
+  char *arg2 = (char *) 0 ;
+  int32_t arg3 ;
+  char *arg4 = (char *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_graph *)_swig_go_0;
+  arg2 = (char *)_swig_go_1;
+  arg3 = (int32_t)_swig_go_2;
+  arg4 = (char *)_swig_go_3;
+  result = (serrate_error *)serrate_graph_add_input(arg1,(char const *)arg2,arg3,(char const *)arg4);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_graph_add_constant_serrate(serrate_graph *_swig_go_0, char *_swig_go_1, serrate_tensor *_swig_go_2) {
+  serrate_graph *arg1 = (serrate_graph *) 0 ;
+  char *arg2 = (char *) 0 ;
+  serrate_tensor *arg3 = (serrate_tensor *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_graph *)_swig_go_0;
+  arg2 = (char *)_swig_go_1;
+  arg3 = (serrate_tensor *)_swig_go_2;
+  result = (serrate_error *)serrate_graph_add_constant(arg1,(char const *)arg2,(struct serrate_tensor const *)arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_graph_add_node_serrate(serrate_graph *_swig_go_0, char *_swig_go_1, char *_swig_go_2, char *_swig_go_3, char *_swig_go_4) {
+  serrate_graph *arg1 = (serrate_graph *) 0 ;
+  char *arg2 = (char *) 0 ;
+  char *arg3 = (char *) 0 ;
+  char *arg4 = (char *) 0 ;
+  char *arg5 = (char *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_graph *)_swig_go_0;
+  arg2 = (char *)_swig_go_1;
+  arg3 = (char *)_swig_go_2;
+  arg4 = (char *)_swig_go_3;
+  arg5 = (char *)_swig_go_4;
+  result = (serrate_error *)serrate_graph_add_node(arg1,(char const *)arg2,(char const *)arg3,(char const *)arg4,(char const *)arg5);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_graph_add_output_serrate(serrate_graph *_swig_go_0, char *_swig_go_1) {
+  serrate_graph *arg1 = (serrate_graph *) 0 ;
+  char *arg2 = (char *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_graph *)_swig_go_0;
+  arg2 = (char *)_swig_go_1;
+  result = (serrate_error *)serrate_graph_add_output(arg1,(char const *)arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_create_serrate(serrate_context *_swig_go_0, serrate_graph *_swig_go_1, serrate_model_options *_swig_go_2, serrate_model **_swig_go_3) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_graph *arg2 = (serrate_graph *) 0 ;
+  serrate_model_options *arg3 = (serrate_model_options *) 0 ;
+  serrate_model **arg4 = (serrate_model **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_graph *)_swig_go_1;
+  arg3 = (serrate_model_options *)_swig_go_2;
+  arg4 = (serrate_model **)_swig_go_3;
+  result = (serrate_error *)serrate_model_create(arg1,(struct serrate_graph const *)arg2,(struct serrate_model_options const *)arg3,arg4);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_load_serrate(serrate_context *_swig_go_0, char *_swig_go_1, serrate_model_options *_swig_go_2, serrate_model **_swig_go_3) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  char *arg2 = (char *) 0 ;
+  serrate_model_options *arg3 = (serrate_model_options *) 0 ;
+  serrate_model **arg4 = (serrate_model **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (char *)_swig_go_1;
+  arg3 = (serrate_model_options *)_swig_go_2;
+  arg4 = (serrate_model **)_swig_go_3;
+  result = (serrate_error *)serrate_model_load(arg1,(char const *)arg2,(struct serrate_model_options const *)arg3,arg4);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+void _wrap_C_serrate_model_destroy_serrate(serrate_model *_swig_go_0) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  arg1 = (serrate_model *)_swig_go_0;
+  serrate_model_destroy(arg1);
+}
+long long _wrap_C_serrate_model_input_count_serrate(serrate_model *_swig_go_0) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int64_t result;
+  long long _swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  result = (int64_t)serrate_model_input_count((struct serrate_model const *)arg1);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+long long _wrap_C_serrate_model_output_count_serrate(serrate_model *_swig_go_0) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int64_t result;
+  long long _swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  result = (int64_t)serrate_model_output_count((struct serrate_model const *)arg1);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+char *_wrap_C_serrate_model_input_name_serrate(serrate_model *_swig_go_0, long long _swig_go_1) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int64_t arg2 ;
+  char *result = 0 ;
+  char *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  result = (char *)serrate_model_input_name((struct serrate_model const *)arg1,arg2);
+  _swig_go_result = (void*)result;
+  return _swig_go_result;
+}
+char *_wrap_C_serrate_model_output_name_serrate(serrate_model *_swig_go_0, long long _swig_go_1) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int64_t arg2 ;
+  char *result = 0 ;
+  char *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  result = (char *)serrate_model_output_name((struct serrate_model const *)arg1,arg2);
+  _swig_go_result = (void*)result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_describe_input_serrate(serrate_model *_swig_go_0, long long _swig_go_1, serrate_tensor *_swig_go_2) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int64_t arg2 ;
+  serrate_tensor *arg3 = (serrate_tensor *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  arg3 = (serrate_tensor *)_swig_go_2;
+  result = (serrate_error *)serrate_model_describe_input((struct serrate_model const *)arg1,arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_describe_output_serrate(serrate_model *_swig_go_0, long long _swig_go_1, serrate_tensor *_swig_go_2) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int64_t arg2 ;
+  serrate_tensor *arg3 = (serrate_tensor *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  arg3 = (serrate_tensor *)_swig_go_2;
+  result = (serrate_error *)serrate_model_describe_output((struct serrate_model const *)arg1,arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_size_output_serrate(serrate_model *_swig_go_0, serrate_tensor *_swig_go_1, long long _swig_go_2, long long _swig_go_3, serrate_tensor *_swig_go_4, void *_swig_go_5) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  serrate_tensor *arg2 = (serrate_tensor *) 0 ;
+  int64_t arg3 ;
+  int64_t arg4 ;
+  serrate_tensor *arg5 = (serrate_tensor *) 0 ;
+  void *arg6 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (serrate_tensor *)_swig_go_1;
+  arg3 = (int64_t)_swig_go_2;
+  arg4 = (int64_t)_swig_go_3;
+  arg5 = (serrate_tensor *)_swig_go_4;
+  arg6 = (void *)_swig_go_5;
+  result = (serrate_error *)serrate_model_size_output((struct serrate_model const *)arg1,(struct serrate_tensor const *)arg2,arg3,arg4,arg5,arg6);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_run_serrate(serrate_model *_swig_go_0, serrate_tensor *_swig_go_1, long long _swig_go_2, serrate_tensor *_swig_go_3, long long _swig_go_4, void *_swig_go_5) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  serrate_tensor *arg2 = (serrate_tensor *) 0 ;
+  int64_t arg3 ;
+  serrate_tensor *arg4 = (serrate_tensor *) 0 ;
+  int64_t arg5 ;
+  void *arg6 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (serrate_tensor *)_swig_go_1;
+  arg3 = (int64_t)_swig_go_2;
+  arg4 = (serrate_tensor *)_swig_go_3;
+  arg5 = (int64_t)_swig_go_4;
+  arg6 = (void *)_swig_go_5;
+  result = (serrate_error *)serrate_model_run((struct serrate_model const *)arg1,(struct serrate_tensor const *)arg2,arg3,(struct serrate_tensor const *)arg4,arg5,arg6);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+char *_wrap_C_serrate_model_text_serrate(serrate_model *_swig_go_0, int _swig_go_1) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int32_t arg2 ;
+  char *result = 0 ;
+  char *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (int32_t)_swig_go_1;
+  result = (char *)serrate_model_text((struct serrate_model const *)arg1,arg2);
+  _swig_go_result = (void*)result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_write_dumps_serrate(serrate_model *_swig_go_0, char *_swig_go_1) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  char *arg2 = (char *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (char *)_swig_go_1;
+  result = (serrate_error *)serrate_model_write_dumps((struct serrate_model const *)arg1,(char const *)arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+char *_wrap_C_serrate_model_operator_name_serrate(serrate_model *_swig_go_0, long long _swig_go_1) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int64_t arg2 ;
+  char *result = 0 ;
+  char *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  result = (char *)serrate_model_operator_name((struct serrate_model const *)arg1,arg2);
+  _swig_go_result = (void*)result;
+  return _swig_go_result;
+}
+long long _wrap_C_serrate_model_operator_count_serrate(serrate_model *_swig_go_0, char *_swig_go_1) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  char *arg2 = (char *) 0 ;
+  int64_t result;
+  long long _swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (char *)_swig_go_1;
+  result = (int64_t)serrate_model_operator_count((struct serrate_model const *)arg1,(char const *)arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
 #ifdef __cplusplus
 }
 #endif

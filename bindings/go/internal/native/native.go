@@ -56,6 +56,20 @@ typedef long long swig_type_34;
 typedef long long swig_type_35;
 typedef long long swig_type_36;
 typedef long long swig_type_37;
+typedef long long swig_type_38;
+typedef long long swig_type_39;
+typedef long long swig_type_40;
+typedef long long swig_type_41;
+typedef long long swig_type_42;
+typedef long long swig_type_43;
+typedef long long swig_type_44;
+typedef long long swig_type_45;
+typedef long long swig_type_46;
+typedef long long swig_type_47;
+typedef long long swig_type_48;
+typedef long long swig_type_49;
+typedef long long swig_type_50;
+typedef long long swig_type_51;
 extern void _wrap_Swig_free_serrate(uintptr_t arg1);
 extern uintptr_t _wrap_Swig_malloc_serrate(swig_intgo arg1);
 extern int _wrap_C_serrate_version_serrate(void);
@@ -146,6 +160,29 @@ extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swi
 extern swig_voidp _wrap_C_serrate_tune_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_tuning_load_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_tuning_save_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_38 arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_graph_load_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_39 arg2, swig_voidp arg3);
+extern void _wrap_C_serrate_graph_destroy_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_graph_add_input_serrate(swig_voidp arg1, swig_voidp arg2, int arg3, swig_voidp arg4);
+extern swig_voidp _wrap_C_serrate_graph_add_constant_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_graph_add_node_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4, swig_voidp arg5);
+extern swig_voidp _wrap_C_serrate_graph_add_output_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_model_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
+extern swig_voidp _wrap_C_serrate_model_load_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
+extern void _wrap_C_serrate_model_destroy_serrate(swig_voidp arg1);
+extern swig_type_40 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
+extern swig_type_41 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_42 arg2);
+extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_43 arg2);
+extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_44 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_45 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_46 arg3, swig_type_47 arg4, swig_voidp arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_48 arg3, swig_voidp arg4, swig_type_49 arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_text_serrate(swig_voidp arg1, int arg2);
+extern swig_voidp _wrap_C_serrate_model_write_dumps_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_50 arg2);
+extern swig_type_51 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
 #undef intgo
 */
 import "C"
@@ -1035,5 +1072,203 @@ func TuningSave(arg1 *Context, arg2 string) (_swig_ret *Error) {
 	var _swig_i_1 unsafe.Pointer
 	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
 	swig_r = (*Error)(C._wrap_C_serrate_tuning_save_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	return swig_r
+}
+func GraphCreate(arg1 int64, arg2 **Graph) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_38(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	return swig_r
+}
+func GraphLoad(arg1 string, arg2 **Graph) (_swig_ret *Error) {
+	var swig_r *Error
+	var _swig_i_0 unsafe.Pointer
+	_swig_i_0 = unsafe.Pointer(&append([]byte(arg1), 0)[0])
+	_swig_i_1 := arg2
+	swig_r = (*Error)(C._wrap_C_serrate_graph_load_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	return swig_r
+}
+func GraphParse(arg1 unsafe.Pointer, arg2 int64, arg3 **Graph) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_39(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func GraphDestroy(arg1 *Graph) {
+	_swig_i_0 := arg1
+	C._wrap_C_serrate_graph_destroy_serrate(C.swig_voidp(_swig_i_0))
+}
+func GraphAddInput(arg1 *Graph, arg2 string, arg3 int32, arg4 string) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 unsafe.Pointer
+	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
+	_swig_i_2 := arg3
+	var _swig_i_3 unsafe.Pointer
+	_swig_i_3 = unsafe.Pointer(&append([]byte(arg4), 0)[0])
+	swig_r = (*Error)(C._wrap_C_serrate_graph_add_input_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.int(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	return swig_r
+}
+func GraphAddConstant(arg1 *Graph, arg2 string, arg3 *Tensor) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 unsafe.Pointer
+	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_graph_add_constant_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func GraphAddNode(arg1 *Graph, arg2 string, arg3 string, arg4 string, arg5 string) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 unsafe.Pointer
+	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
+	var _swig_i_2 unsafe.Pointer
+	_swig_i_2 = unsafe.Pointer(&append([]byte(arg3), 0)[0])
+	var _swig_i_3 unsafe.Pointer
+	_swig_i_3 = unsafe.Pointer(&append([]byte(arg4), 0)[0])
+	var _swig_i_4 unsafe.Pointer
+	_swig_i_4 = unsafe.Pointer(&append([]byte(arg5), 0)[0])
+	swig_r = (*Error)(C._wrap_C_serrate_graph_add_node_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4)))
+	return swig_r
+}
+func GraphAddOutput(arg1 *Graph, arg2 string) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 unsafe.Pointer
+	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
+	swig_r = (*Error)(C._wrap_C_serrate_graph_add_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	return swig_r
+}
+func ModelCreate(arg1 *Context, arg2 *Graph, arg3 *ModelOptions, arg4 **Model) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	var _swig_i_2 *ModelOptions
+	arg3.StructSize = int64(unsafe.Sizeof(*arg3))
+	_swig_i_2 = arg3
+	_swig_i_3 := arg4
+	swig_r = (*Error)(C._wrap_C_serrate_model_create_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	return swig_r
+}
+func ModelLoad(arg1 *Context, arg2 string, arg3 *ModelOptions, arg4 **Model) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 unsafe.Pointer
+	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
+	var _swig_i_2 *ModelOptions
+	arg3.StructSize = int64(unsafe.Sizeof(*arg3))
+	_swig_i_2 = arg3
+	_swig_i_3 := arg4
+	swig_r = (*Error)(C._wrap_C_serrate_model_load_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	return swig_r
+}
+func ModelDestroy(arg1 *Model) {
+	_swig_i_0 := arg1
+	C._wrap_C_serrate_model_destroy_serrate(C.swig_voidp(_swig_i_0))
+}
+func ModelInputCount(arg1 *Model) (_swig_ret int64) {
+	var swig_r int64
+	_swig_i_0 := arg1
+	swig_r = (int64)(C._wrap_C_serrate_model_input_count_serrate(C.swig_voidp(_swig_i_0)))
+	return swig_r
+}
+func ModelOutputCount(arg1 *Model) (_swig_ret int64) {
+	var swig_r int64
+	_swig_i_0 := arg1
+	swig_r = (int64)(C._wrap_C_serrate_model_output_count_serrate(C.swig_voidp(_swig_i_0)))
+	return swig_r
+}
+func ModelInputName(arg1 *Model, arg2 int64) (_swig_ret string) {
+	var swig_r unsafe.Pointer
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_42(_swig_i_1)))
+	var swig_r_1 string
+	swig_r_1 = C.GoString((*C.char)(swig_r))
+	return swig_r_1
+}
+func ModelOutputName(arg1 *Model, arg2 int64) (_swig_ret string) {
+	var swig_r unsafe.Pointer
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_43(_swig_i_1)))
+	var swig_r_1 string
+	swig_r_1 = C.GoString((*C.char)(swig_r))
+	return swig_r_1
+}
+func ModelDescribeInput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_44(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_45(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Tensor, arg6 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	_swig_i_5 := arg6
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_46(_swig_i_2), C.swig_type_47(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	return swig_r
+}
+func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	_swig_i_5 := arg6
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_48(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_49(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	return swig_r
+}
+func ModelText(arg1 *Model, arg2 int32) (_swig_ret string) {
+	var swig_r unsafe.Pointer
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_text_serrate(C.swig_voidp(_swig_i_0), C.int(_swig_i_1)))
+	var swig_r_1 string
+	swig_r_1 = C.GoString((*C.char)(swig_r))
+	return swig_r_1
+}
+func ModelWriteDumps(arg1 *Model, arg2 string) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 unsafe.Pointer
+	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
+	swig_r = (*Error)(C._wrap_C_serrate_model_write_dumps_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	return swig_r
+}
+func ModelOperatorName(arg1 *Model, arg2 int64) (_swig_ret string) {
+	var swig_r unsafe.Pointer
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_50(_swig_i_1)))
+	var swig_r_1 string
+	swig_r_1 = C.GoString((*C.char)(swig_r))
+	return swig_r_1
+}
+func ModelOperatorCount(arg1 *Model, arg2 string) (_swig_ret int64) {
+	var swig_r int64
+	_swig_i_0 := arg1
+	var _swig_i_1 unsafe.Pointer
+	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
+	swig_r = (int64)(C._wrap_C_serrate_model_operator_count_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
 	return swig_r
 }

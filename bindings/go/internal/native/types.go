@@ -146,6 +146,7 @@ type ContextOptions struct {
 	Threads       int32
 	ForcePortable int32
 }
+type Graph struct{}
 type LengthsToOffsetsArgs struct {
 	StructSize int64
 	Lengths    Tensor
@@ -321,6 +322,14 @@ type DequantizeArgs struct {
 	Out         Tensor
 }
 type Buffer struct{}
+type Model struct{}
+type ModelOptions struct {
+	StructSize     int64
+	DisabledPasses int32
+	Dtype          int32
+	Int8Linears    int32
+	AllowTf32      int32
+}
 type NormArgs struct {
 	StructSize       int64
 	X                Tensor
@@ -466,6 +475,19 @@ const (
 	SERRATE_ACTIVATION_SILU                = 0x2
 	SERRATE_ACTIVATION_GELU                = 0x3
 	SERRATE_ACTIVATION_GELU_TANH           = 0x4
+	SERRATE_PASS_ALL                       = -0x1
+	SERRATE_PASS_NORMALIZE                 = 0x1
+	SERRATE_PASS_NORM_FUSE                 = 0x2
+	SERRATE_PASS_ACTIVATION_FUSE           = 0x4
+	SERRATE_PASS_LINEAR_FUSE               = 0x8
+	SERRATE_PASS_ATTENTION_FUSE            = 0x10
+	SERRATE_PASS_EMBEDDING_NORM_FUSE       = 0x20
+	SERRATE_PASS_RESIDUAL_NORM_FUSE        = 0x40
+	SERRATE_PASS_REMOVE_PADDING            = 0x80
+	SERRATE_TEXT_REPORT                    = 0x0
+	SERRATE_TEXT_DUMP                      = 0x1
+	SERRATE_TEXT_IMPORTED_DUMP             = 0x2
+	SERRATE_TEXT_GRAPHVIZ                  = 0x3
 	SERRATE_NORM_LAYER                     = 0x0
 	SERRATE_NORM_RMS                       = 0x1
 	SERRATE_DROPOUT_UPSCALE_IN_TRAINING    = 0x0

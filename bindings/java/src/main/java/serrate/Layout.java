@@ -6,6 +6,9 @@ import java.util.Arrays;
 record Layout(long address, DType dtype, long[] shape, long[] strides) {
   // The library's limit on a tensor's elements. Staying under it rules out overflow.
   private static final long MAX_ELEMENTS = 1L << 56;
+  // A serrate_tensor as numbers: address, type, device type and index, rank, then the shape and the strides.
+  private static final int SHAPE_FIELD = 5;
+  static final int FIELDS = SHAPE_FIELD + 2 * Native.SERRATE_MAX_RANK;
 
   /** Describes a row-major tensor that has no address yet. */
   static Layout dense(DType dtype, long... sizes) {
@@ -131,10 +134,18 @@ record Layout(long address, DType dtype, long[] shape, long[] strides) {
   /** The fields of serrate_tensor, as typemaps.i reads them. */
   long[] describe(DeviceInfo device) {
     long[] head = {address, dtype.value, device.type().value, device.index(), shape.length};
-    long[] fields = Arrays.copyOf(head, head.length + 2 * Native.SERRATE_MAX_RANK);
+    long[] fields = Arrays.copyOf(head, FIELDS);
     System.arraycopy(shape, 0, fields, head.length, shape.length);
     System.arraycopy(strides, 0, fields, head.length + Native.SERRATE_MAX_RANK, shape.length);
     return fields;
+  }
+
+  static DType dtypeIn(long[] fields) {
+    return Enums.find(DType.values(), each -> each.value, (int) fields[1]);
+  }
+
+  static long[] shapeIn(long[] fields) {
+    return Arrays.copyOfRange(fields, SHAPE_FIELD, SHAPE_FIELD + (int) fields[SHAPE_FIELD - 1]);
   }
 
   @Override

@@ -1,0 +1,247 @@
+"""Models: an ONNX file, optimised and ready to run."""
+
+import dataclasses
+import itertools
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from . import _native, _structs
+from ._call import REFUSALS, Array, is_out_of_memory, refusal_of
+from ._devices import CPU, current_context, device_name, parse_device, raise_faults
+from ._dtypes import NAMES, code_of, numpy_dtype
+from ._errors import InvalidArgumentError, OutOfMemoryError
+from ._graph import Graph, Path, c_text, dtype_code
+from ._kinds import Kind, kind_of
+
+_PASSES: dict[str, int] = {
+    name.removeprefix("SERRATE_PASS_").lower(): bit
+    for name, bit in vars(_native).items()
+    if name.startswith("SERRATE_PASS_") and bit > 0
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorInfo:
+    """The type and shape of a model's input or output."""
+
+    dtype: str
+    """As in "float32"."""
+    shape: tuple[int | None, ...]
+    """None where the size varies from run to run."""
+
+
+def _pass_bits(names: str | Iterable[str]) -> int:
+    bits = 0
+    for name in [names] if isinstance(names, str) else names:
+        if name not in _PASSES:
+            raise InvalidArgumentError(f"disabled_passes holds {name!r}; the passes are {', '.join(_PASSES)}")
+        bits |= _PASSES[name]
+    return bits
+
+
+def _is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    expected = 1
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if size > 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def _from_list(values: object, dtype: str) -> Array:
+    array, wanted = np.asarray(values), numpy_dtype(code_of(dtype))
+    if array.size and array.dtype.kind == "f" and wanted.kind in "iub":
+        raise ValueError(f"it holds floats, and the model takes {dtype}")
+    return np.asarray(values, wanted)
+
+
+def _ports(handle: Any, role: str) -> dict[str, TensorInfo]:
+    ports = {}
+    for index in range(getattr(_native, f"serrate_model_{role}_count")(handle)):
+        _, dtype, _, shape, _ = getattr(_native, f"serrate_model_describe_{role}")(handle, index)
+        name = getattr(_native, f"serrate_model_{role}_name")(handle, index)
+        ports[name] = TensorInfo(NAMES[dtype], tuple(None if size < 0 else size for size in shape))
+    return ports
+
+
+class Model:
+    """A graph, optimised and with its weights on one device. It takes any batch size and length, on many threads.
+
+    Args:
+        graph: What to run. `Model.load` takes a file instead.
+        device: "cpu", "cuda" or "cuda:N". The `options` in force now apply to every run.
+        dtype: "float32", "float16" or "bfloat16": the type to compute in. Inputs and outputs keep the graph's types.
+        optimize: False runs the graph as it came.
+        disabled_passes: Names of passes to leave out, such as "remove_padding".
+        int8: Quantise the products with weights to INT8, which costs accuracy.
+        allow_tf32: Let a GPU round float32 operands to TF32, which is faster.
+        dump_directory: Where to write the program as text, before and after the passes, once for each program.
+    """
+
+    device: str
+    """Where it runs: "cpu" or "cuda:N"."""
+    inputs: Mapping[str, TensorInfo]
+    outputs: Mapping[str, TensorInfo]
+
+    def __init__(
+        self,
+        graph: Graph,
+        device: object = "cpu",
+        *,
+        dtype: object = None,
+        optimize: bool = True,
+        disabled_passes: Iterable[str] = (),
+        int8: bool = False,
+        allow_tf32: bool = False,
+        dump_directory: Path | None = None,
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise InvalidArgumentError(f"graph is a {type(graph).__name__}, not a Graph; Model.load takes a file")
+        options = _structs.serrate_model_options()
+        options.disabled_passes = _pass_bits(disabled_passes) | (0 if optimize else _native.SERRATE_PASS_ALL)
+        options.dtype = 0 if dtype is None else dtype_code(dtype)
+        options.int8_linears, options.allow_tf32 = bool(int8), bool(allow_tf32)
+        number = parse_device(device)
+        self._context = current_context(number)
+        with graph._lock:
+            self._handle = _native.serrate_model_create(self._context, graph._handle, options)
+        # At exit, other threads may still be running it.
+        weakref.finalize(self, _native.serrate_model_destroy, self._handle).atexit = False
+        self.device = device_name(number)
+        self.inputs, self.outputs = _ports(self._handle, "input"), _ports(self._handle, "output")
+        if dump_directory is not None:
+            _native.serrate_model_write_dumps(self._handle, c_text("dump_directory", dump_directory))
+
+    @classmethod
+    def load(
+        cls, path: Path | bytes, device: object = "cpu", *, dtype: object = None, optimize: bool = True, **options: Any
+    ) -> Self:
+        """Loads an ONNX file, or its contents as bytes. The keywords are those of `Model`."""
+        return cls(Graph.load(path), device, dtype=dtype, optimize=optimize, **options)
+
+    def run(self, inputs: Mapping[str, Array], *, out: Mapping[str, Array] | None = None) -> dict[str, Any]:
+        """Computes every output, as arrays of the first input's kind and on its device.
+
+        A model on a GPU takes host arrays too, and copies them; a mask that stays on the host saves it a wait.
+        Where padding was removed, outputs at padded positions are zeros.
+
+        Args:
+            inputs: An array or a list for each of the model's inputs, by name.
+            out: Contiguous arrays to write some of the outputs to.
+        """
+        given = out or {}
+        if not hasattr(inputs, "keys") or inputs.keys() != self.inputs.keys():
+            found = list(inputs) if hasattr(inputs, "keys") else f"a {type(inputs).__name__}"
+            raise InvalidArgumentError(f"inputs is {found}; the model takes a mapping of {list(self.inputs)}")
+        if not given.keys() <= self.outputs.keys():
+            raise InvalidArgumentError(f"out is {list(given)}; the model's outputs are {list(self.outputs)}")
+        raise_faults()
+        run = _Run(self._context)
+        arrays = {name: run.add_input(name, array, self.inputs[name]) for name, array in inputs.items()}
+        views = [arrays[name] for name in self.inputs]
+        results, targets = {}, []
+        for index, name in enumerate(self.outputs):
+            array = given.get(name)
+            if array is None:
+                _, dtype, _, shape, _ = _native.serrate_model_size_output(self._handle, views, index, run.stream)
+                array = run.empty(shape, dtype)
+            results[name] = array
+            targets.append(run.add_output(name, array, is_given=name in given))
+        _native.serrate_model_run(self._handle, views, targets, run.stream)
+        run.finish()
+        return results
+
+    def report(self) -> str:
+        """What was fused, and why each softmax that is left was not."""
+        return str(_native.serrate_model_text(self._handle, _native.SERRATE_TEXT_REPORT))
+
+    def operator_counts(self) -> dict[str, int]:
+        """The nodes of each operator in the program that runs. Fused attention is "attention"."""
+        names = itertools.takewhile(
+            bool, (_native.serrate_model_operator_name(self._handle, i) for i in itertools.count())
+        )
+        return {name: _native.serrate_model_operator_count(self._handle, name) for name in names}
+
+    def dump(self, *, imported: bool = False) -> str:
+        """The program that runs, or the one `imported` before the passes, with each value's type and shape."""
+        kind = _native.SERRATE_TEXT_IMPORTED_DUMP if imported else _native.SERRATE_TEXT_DUMP
+        return str(_native.serrate_model_text(self._handle, kind))
+
+    def graphviz(self) -> str:
+        """The program that runs, in the DOT language."""
+        return str(_native.serrate_model_text(self._handle, _native.SERRATE_TEXT_GRAPHVIZ))
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Model cannot be copied or pickled; load it again in each process")
+
+    def __repr__(self) -> str:
+        return f"Model(inputs={list(self.inputs)}, outputs={list(self.outputs)}, device={self.device!r})"
+
+
+class _Run:
+    """The arrays of one run. The first decides the kind of the results, and the first on a GPU the stream."""
+
+    def __init__(self, context: Any) -> None:
+        self.stream = 0
+        self._context = context
+        self._first: Array = None
+        self._has_stream = self._must_wait = False
+
+    def add_input(self, name: str, array: Array, declared: TensorInfo) -> Any:
+        """The view of an input, or of a contiguous copy of it."""
+        try:
+            if isinstance(array, list | tuple | int | float | np.generic):
+                array = _from_list(array, declared.dtype)
+            if self._first is None:
+                self._first = array
+            kind = self._join(array)
+            view = kind.view(array, self.stream)
+            if _is_contiguous(*_native.view_of(view)[3:]):
+                return view
+            array = kind.contiguous(array, self.stream)
+            return self._join(array).view(array, self.stream)
+        except REFUSALS as error:
+            raise refusal_of(f"run: input {name!r}", error) from error
+
+    def empty(self, shape: tuple[int, ...], dtype: int) -> Any:
+        """A new result."""
+        like = np.empty(0) if self._first is None else self._first
+        try:
+            return kind_of(like).empty(like, shape, dtype)
+        except (MemoryError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise OutOfMemoryError(f"run: no room for an output of shape {list(shape)}: {error}") from error
+            raise
+
+    def add_output(self, name: str, array: Array, *, is_given: bool) -> Any:
+        """The view of an array to write to."""
+        try:
+            return (
+                self._join(array).output_view(array, self.stream)
+                if is_given
+                else kind_of(array).view(array, self.stream)
+            )
+        except REFUSALS as error:
+            raise refusal_of(f"run: output {name!r}", error) from error
+
+    def finish(self) -> None:
+        """Waits if an array's owner could not be made to."""
+        if self._must_wait:
+            _native.serrate_stream_synchronize(self._context, self.stream)
+        raise_faults()
+
+    def _join(self, array: Array) -> Kind:
+        kind = kind_of(array)
+        device = kind.device(array)
+        if device != CPU:
+            stream = kind.stream(device)
+            if not self._has_stream:
+                self.stream, self._has_stream = stream or 0, True
+            if stream != self.stream:
+                self._must_wait = True
+                if stream is not None:  # Otherwise __dlpack__ orders the two streams.
+                    _native.serrate_stream_synchronize(current_context(device), stream)
+        return kind

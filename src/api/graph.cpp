@@ -1,0 +1,73 @@
+#include "api/graph.hpp"
+
+#include "api/boundary.hpp"
+#include "graph/onnx/source_text.hpp"
+#include "serrate/graph.h"
+
+using namespace serrate;
+namespace onnx = graph::onnx;
+
+namespace {
+
+template <class Read>
+serrate_error* make_graph(const char* entry, serrate_graph** graph, Read read) {
+  return guarded(entry, [&] {
+    serrate_graph*& result = deref(graph, "graph");
+    result = nullptr;
+    result = new serrate_graph{read()};
+  });
+}
+
+}  // namespace
+
+serrate_error* serrate_graph_create(int64_t opset, serrate_graph** graph) {
+  return make_graph(__func__, graph, [&] {
+    require_supported(opset >= onnx::kFirstOpset, "opset is {}; the oldest supported is {}", opset, onnx::kFirstOpset);
+    onnx::Source source;
+    source.opset = opset;
+    return source;
+  });
+}
+
+serrate_error* serrate_graph_load(const char* path, serrate_graph** graph) {
+  return make_graph(__func__, graph, [&] { return onnx::read_file(&deref(path, "path")); });
+}
+
+serrate_error* serrate_graph_parse(const void* contents, int64_t bytes, serrate_graph** graph) {
+  return make_graph(__func__, graph, [&] {
+    require(bytes >= 0, "bytes is {}; it must not be negative", bytes);
+    require(contents != nullptr || bytes == 0, "contents is null");
+    return onnx::read_bytes({static_cast<const char*>(contents), static_cast<size_t>(bytes)});
+  });
+}
+
+void serrate_graph_destroy(serrate_graph* graph) { delete graph; }
+
+serrate_error* serrate_graph_add_input(serrate_graph* graph, const char* name, int32_t dtype, const char* shape) {
+  return guarded(__func__, [&] {
+    deref(graph, "graph")
+        .source.inputs.push_back(
+            onnx::parse_input(&deref(name, "name"), static_cast<DType>(dtype), &deref(shape, "shape")));
+  });
+}
+
+serrate_error* serrate_graph_add_constant(serrate_graph* graph, const char* name, const serrate_tensor* value) {
+  return guarded(__func__, [&] {
+    deref(graph, "graph")
+        .source.constants.emplace_back(&deref(name, "name"), onnx::copy_constant({deref(value, "value"), "value"}));
+  });
+}
+
+serrate_error* serrate_graph_add_node(serrate_graph* graph, const char* type, const char* inputs, const char* outputs,
+                                      const char* attributes) {
+  return guarded(__func__, [&] {
+    auto& nodes = deref(graph, "graph").source.nodes;
+    require_supported(nodes.size() < onnx::kMaxNodes, "the graph has {} nodes, the limit", nodes.size());
+    nodes.push_back(onnx::parse_node(&deref(type, "type"), &deref(inputs, "inputs"), &deref(outputs, "outputs"),
+                                     &deref(attributes, "attributes")));
+  });
+}
+
+serrate_error* serrate_graph_add_output(serrate_graph* graph, const char* name) {
+  return guarded(__func__, [&] { deref(graph, "graph").source.outputs.push_back({&deref(name, "name"), {}, {}}); });
+}

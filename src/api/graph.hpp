@@ -1,0 +1,7 @@
+#pragma once
+
+#include "graph/onnx/source.hpp"
+
+struct serrate_graph {
+  serrate::graph::onnx::Source source;
+};

@@ -1,0 +1,152 @@
+#include "graph/model.hpp"
+
+#include "core/files.hpp"
+#include "core/require.hpp"
+#include "graph/ir/symbols.hpp"
+#include "graph/optimize.hpp"
+#include "ops/memory.hpp"
+
+namespace serrate::graph {
+namespace {
+
+constexpr std::pair<int32_t, const char*> kPasses[] = {
+    {SERRATE_PASS_NORMALIZE, "normalize"},
+    {SERRATE_PASS_NORM_FUSE, "norm_fuse"},
+    {SERRATE_PASS_ACTIVATION_FUSE, "activation_fuse"},
+    {SERRATE_PASS_LINEAR_FUSE, "linear_fuse"},
+    {SERRATE_PASS_ATTENTION_FUSE, "attention_fuse"},
+    {SERRATE_PASS_EMBEDDING_NORM_FUSE, "embedding_norm_fuse"},
+    {SERRATE_PASS_RESIDUAL_NORM_FUSE, "residual_norm_fuse"},
+    {SERRATE_PASS_REMOVE_PADDING, "remove_padding"},
+};
+
+// Returns the report.
+std::string run_passes(Graph& graph, int32_t disabled) {
+  if (disabled == SERRATE_PASS_ALL) return "No pass ran: the graph runs as it came.\n";
+  OptimizeOptions options;
+  int32_t known = 0;
+  for (const auto& [bit, name] : kPasses) {
+    known |= bit;
+    if ((disabled & bit) != 0) options.disabled_passes.emplace_back(name);
+  }
+  // A negative value is "all but some", and so has every unknown bit set.
+  require(disabled < 0 || (disabled & ~known) == 0, "disabled_passes is {}; it must join SERRATE_PASS_ values",
+          disabled);
+  std::string report = optimize(graph, options);
+  verify(graph);
+  return report;
+}
+
+uint64_t fnv1a(const std::string& text) {
+  uint64_t hash = 0xCBF29CE484222325;
+  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3;
+  return hash;
+}
+
+void require_address(const Tensor& tensor) {
+  require(tensor.elements() == 0 || tensor.data() != nullptr, "'{}' has a null address", tensor.name());
+}
+
+}  // namespace
+
+Model::Model(std::shared_ptr<const Context> context, Graph graph, const serrate_model_options& options)
+    : context_(std::move(context)) {
+  const auto dtype = static_cast<DType>(options.dtype);
+  require(dtype == DType::kNone || (is_float(dtype) && dtype != DType::kFloat64),
+          "dtype is {}; it must be float32, float16 or bfloat16", name_of(dtype));
+  texts_[SERRATE_TEXT_IMPORTED_DUMP] = dump(graph);
+  texts_[SERRATE_TEXT_REPORT] = run_passes(graph, options.disabled_passes);
+  texts_[SERRATE_TEXT_DUMP] = dump(graph);
+  texts_[SERRATE_TEXT_GRAPHVIZ] = to_graphviz(graph);
+  for (const Node* node : graph.nodes()) ++operator_counts_[name_of(node->op)];
+  for (const Value* input : graph.inputs()) inputs_.push_back({input->name, input->type});
+  for (const Output& output : graph.outputs()) outputs_.push_back({output.name, output.value->type});
+  executor_ = std::make_unique<Executor>(
+      context_, graph,
+      ExecutorOptions{
+          .dtype = dtype, .int8_linears = options.int8_linears != 0, .allow_tf32 = options.allow_tf32 != 0});
+
+  // With no output that needs them, the nodes and the weights go.
+  Value* nothing = graph.add_constant(Constant(DType::kBool, {}));
+  for (int i = 0; i < std::ssize(outputs_); ++i) graph.set_output(i, nothing);
+  graph.tidy();
+  signature_ = std::move(graph);
+}
+
+std::vector<Tensor> Model::check(Tensors given, const std::vector<Port>& ports, const char* role) const {
+  require(given.size() == ports.size(), "{}_count is {}; the model has {}", role, given.size(), ports.size());
+  const serrate_device_info& device = context_->device;
+  std::vector<Tensor> tensors;
+  tensors.reserve(given.size());
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Tensor& tensor = tensors.emplace_back(given[i], ports[i].name.c_str());
+    require(static_cast<bool>(tensor), "{} '{}' is absent", role, tensor.name());
+    require(given[i].device_type == SERRATE_DEVICE_DEFAULT || given[i].device_type == SERRATE_DEVICE_CPU ||
+                (given[i].device_type == device.device_type && given[i].device_index == device.device_index),
+            "{} '{}' is on CUDA device {}; it must be on the model's device or the host", role, tensor.name(),
+            given[i].device_index);
+    require_supported(tensor.is_contiguous(), "{} '{}' must be row-major, with no gaps", role, tensor.name());
+  }
+  return tensors;
+}
+
+Integers Model::bind(std::span<const Tensor> inputs, void* stream) const {
+  return bind_symbols(signature_, inputs, [&](const Tensor& input, int64_t index) {
+    require_address(input);
+    const int size = size_of(input.dtype());
+    const char* address = static_cast<const char*>(input.data()) + index * size;
+    Constant element(input.dtype(), {});
+    if (context_->is_cuda() && input.raw().device_type != SERRATE_DEVICE_CPU) {
+      copy_bytes(*context_, element.mutable_data(), address, size, cuda::Copy::kToHost, stream);
+      synchronize_stream(*context_, stream);
+    } else {
+      std::copy_n(address, size, static_cast<char*>(element.mutable_data()));
+    }
+    return element.integer(0);
+  });
+}
+
+serrate_tensor Model::size_output(Tensors inputs, const Port& output, void* stream) const {
+  const Integers shape = evaluate(output.type.shape, bind(check(inputs, inputs_, "input"), stream));
+  count_elements(shape);
+  return serrate_dense_tensor(nullptr, static_cast<int32_t>(output.type.dtype), static_cast<int32_t>(shape.size()),
+                              shape.data());
+}
+
+void Model::run(Tensors inputs, Tensors outputs, void* stream) const {
+  const std::vector<Tensor> in = check(inputs, inputs_, "input"), out = check(outputs, outputs_, "output");
+  Integers symbols = bind(in, stream);
+  for (const Tensor& input : in) require_address(input);
+  for (size_t i = 0; i < out.size(); ++i) {
+    const Integers shape = evaluate(outputs_[i].type.shape, symbols);
+    if (out[i].dtype() != outputs_[i].type.dtype ||
+        !std::equal(shape.begin(), shape.end(), outputs[i].shape, outputs[i].shape + outputs[i].rank)) {
+      fail(SERRATE_ERROR_INVALID_ARGUMENT, "output '{}' is {}{}; these inputs give {}", out[i].name(),
+           name_of(out[i].dtype()), out[i].shape_text(), Type{outputs_[i].type.dtype, to_shape(shape)}.text());
+    }
+    require_address(out[i]);
+    for (const auto others : {std::span(in), std::span(out).first(i)}) {
+      for (const Tensor& other : others) {
+        require(!overlap(out[i], other), "output '{}' overlaps '{}'", out[i].name(), other.name());
+      }
+    }
+  }
+  executor_->run(in, out, std::move(symbols), stream);
+}
+
+void Model::write_dumps(const std::string& directory) const {
+  require(!directory.empty(), "directory is empty");
+  const std::string &before = texts_[SERRATE_TEXT_IMPORTED_DUMP], &after = texts_[SERRATE_TEXT_DUMP];
+  const std::string stem = fmt::format("{}/{:016x}", directory, fnv1a(before + after));
+  write_new_file(stem + ".before.txt", before);
+  write_new_file(stem + ".after.txt", after);
+}
+
+serrate_tensor describe(const Type& type) {
+  serrate_tensor tensor{};
+  tensor.dtype = static_cast<int32_t>(type.dtype);
+  for (const Dim& size : type.shape) tensor.shape[tensor.rank++] = size.is_constant() ? size.constant() : -1;
+  return tensor;
+}
+
+}  // namespace serrate::graph

@@ -1,0 +1,19 @@
+// Arithmetic on the small integer tensors that exporters compute shapes with.
+#pragma once
+
+#include <optional>
+
+#include "graph/ir/graph.hpp"
+
+namespace serrate::graph::onnx {
+
+// Whether the value is an int32, int64 or bool tensor that is small enough to be followed element by element.
+bool is_small(const Value& value);
+
+// The elements of a small constant, or of a kSizes node's output.
+std::optional<Shape> known_elements(const Value& value);
+
+// The elements of a node's small output, given those of its operands; nothing if it is not an operator that folds.
+std::optional<Shape> fold(const Node& node, const std::vector<Shape>& operands);
+
+}  // namespace serrate::graph::onnx

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <bit>
+#include <protozero/pbf_reader.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/require.hpp"
+
+namespace serrate::graph::onnx {
+
+// The fields of one protobuf message. protozero trusts its caller about each field's wire type; this checks it.
+class Message {
+ public:
+  explicit Message(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
+
+  bool next() { return reader_.next(); }
+  uint32_t tag() const { return reader_.tag(); }
+  void skip() { reader_.skip(); }
+
+  int64_t integer() { return expect(Wire::varint).get_int64(); }
+  float real() { return expect(Wire::fixed32).get_float(); }
+  std::string_view bytes() {
+    const protozero::data_view view = expect(Wire::length_delimited).get_view();
+    return {view.data(), view.size()};
+  }
+  Message message() { return Message(bytes()); }
+  // Names reach C strings and other languages' text, so they must be UTF-8 with no NUL.
+  std::string text();
+
+  // Each adds one element of a repeated field, or a packed run of them.
+  void append(std::vector<int64_t>& values) {
+    if (reader_.wire_type() != Wire::length_delimited) return values.push_back(integer());
+    for (const int64_t value : reader_.get_packed_int64()) values.push_back(value);
+  }
+  void append_floats(std::vector<double>& values) {
+    if (reader_.wire_type() != Wire::length_delimited) return values.push_back(real());
+    for (const float value : reader_.get_packed_float()) values.push_back(value);
+  }
+  void append_doubles(std::vector<double>& values) {
+    if (reader_.wire_type() != Wire::length_delimited) return values.push_back(expect(Wire::fixed64).get_double());
+    for (const double value : reader_.get_packed_double()) values.push_back(value);
+  }
+
+ private:
+  using Wire = protozero::pbf_wire_type;
+
+  protozero::pbf_reader& expect(Wire wire) {
+    require(reader_.wire_type() == wire, "it is damaged, or not ONNX: field {} has the wrong encoding", tag());
+    return reader_;
+  }
+
+  protozero::pbf_reader reader_;
+};
+
+inline std::string Message::text() {
+  const std::string_view text = bytes();
+  int pending = 0;
+  bool valid = true;
+  for (const char letter : text) {
+    const int ones = std::countl_one(static_cast<unsigned char>(letter));
+    valid &= letter != 0 && ones <= 4 && (ones == 1) == (pending > 0);
+    pending = ones == 1 ? pending - 1 : std::max(ones - 1, 0);
+  }
+  require(valid && pending == 0, "it is damaged, or not ONNX: a name is not UTF-8 text");
+  return std::string(text);
+}
+
+}  // namespace serrate::graph::onnx
