@@ -1,4 +1,4 @@
-"""Dense products. On a GPU each is tuned first, and the first pick of cuBLASLt is shown for scale."""
+"""Dense products. Only matmul_int8 is tuned first; the progress lines give its gain over cuBLASLt's first pick."""
 
 import sys
 from collections.abc import Iterator
@@ -32,12 +32,12 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
         yield _cpu_float(m, k, n, device)
 
 
-def _tune(m: int, k: int, n: int, **options: Any) -> None:
-    found = serrate.tune(m, k, n, budget=_TUNING_SECONDS, **options)
+def _tune_int8(m: int, k: int, n: int) -> None:
+    found = serrate.tune(m, k, n, budget=_TUNING_SECONDS)
     first = found.cublaslt_microseconds
     gain = f", {first / found.tuned_microseconds:.2f}x cuBLASLt's first pick ({first:.1f})" if first else ""
     times = f"{found.tuned_microseconds:.1f} (untuned {found.untuned_microseconds:.1f}){gain}"
-    print(f"tuned {m}x{k}x{n} in {options['dtype']}: {times}; {found.choice}", file=sys.stderr)
+    print(f"tuned {m}x{k}x{n}: {times}; {found.choice}", file=sys.stderr)
 
 
 def _random_int8(*shape: int) -> Tensor:
@@ -45,7 +45,7 @@ def _random_int8(*shape: int) -> Tensor:
 
 
 def _int8(m: int, k: int, n: int) -> Comparison:
-    _tune(m, k, n, dtype="int8")
+    _tune_int8(m, k, n)
     has_int_mm = m >= _FEWEST_INT_MM_ROWS
     peers = {"torch_int_mm": Peer(lambda x, weight: torch._int_mm(x, weight.T))} if has_int_mm else {}
     peers["torch_bf16"] = Peer(
@@ -74,7 +74,6 @@ def _quantized(m: int, k: int, n: int, device: Device) -> Comparison:
     def in_bfloat16(x: Tensor, x_scale: Tensor, weight: Tensor, weight_scale: Tensor, bias: Tensor) -> Arguments:
         return (x * x_scale[:, None]).bfloat16(), (weight * weight_scale[:, None]).bfloat16(), bias
 
-    _tune(m, k, n, dtype="int8", out_dtype=device.dtype, bias_dtype=device.dtype)
     return Comparison(
         table="quantized_linear",
         nbytes=k * (m + n) + 2 * m * n,
@@ -92,7 +91,6 @@ def _float_comparison(table: str, shape: tuple[int, int, int], device: Device, *
 
 
 def _gelu(m: int, k: int, n: int, device: Device) -> Comparison:
-    _tune(m, k, n, dtype=device.dtype, bias_dtype=device.dtype, activation="gelu")
     return _float_comparison(
         "linear_gelu",
         (m, k, n),

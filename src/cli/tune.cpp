@@ -148,8 +148,9 @@ void add_tune_command(CLI::App& app) {
   m->needs(k, n);
   k->needs(m);
   n->needs(m);
-  command.add_option("--csv", options->tables, "Files with the columns m, k and n; - is standard input")
-      ->type_name("FILE");
+  command.add_option("--csv", options->tables, "A file with the columns m, k and n; - is standard input")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   command.add_option("--type", options->type, "The operands' type")
       ->transform(one_of({"int8", "bfloat16", "float16", "float32"}))
       ->capture_default_str();

@@ -74,6 +74,7 @@ def test_shapes_come_from_flags_and_standard_input(tune):
     assert tune("--list", "--shape", "1x4096x768", "333,768,12288") == SHAPES
     assert tune("--list", "-m", "1,32", "-k", "8", "-n", "9") == "1x8x9\n32x8x9\n"
     assert tune("--list", "--csv", "-", stdin=PLAIN) == SHAPES
+    assert tune("--list", "--csv", "-", "5x6x7", stdin=PLAIN) == "5x6x7\n" + SHAPES
 
 
 def test_mistakes_are_named(tune):
