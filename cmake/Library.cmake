@@ -12,6 +12,10 @@ if(SERRATE_WITH_CUDA)
   list(PREPEND sources ${cuda_sources})
 endif()
 
+# These run once, when a model loads, and compile in half the time this way.
+file(GLOB pass_sources src/graph/analysis/*.cpp src/graph/passes/*.cpp src/graph/rewrite/*.cpp src/graph/rules/*.cpp)
+set_source_files_properties(${pass_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
 # What it takes to compile against the library's inside; tests of index logic use it too.
 add_library(serrate_internal INTERFACE)
 target_include_directories(serrate_internal INTERFACE src include)

@@ -1,12 +1,12 @@
-// Stands in for the passes and the executor, which override it, until both are in the tree.
+// Stands in for the executor, which overrides it, until that is in the tree.
 #include "core/require.hpp"
+#include "graph/executor/evaluate.hpp"
 #include "graph/executor/executor.hpp"
-#include "graph/optimize.hpp"
 
 namespace serrate::graph {
 
-[[gnu::weak]] std::string optimize(Graph& /*graph*/, const OptimizeOptions& /*options*/) {
-  fail(SERRATE_ERROR_UNSUPPORTED, "this build has no passes");
+[[gnu::weak]] std::vector<Constant> evaluate(const Node& /*node*/) {
+  fail(SERRATE_ERROR_UNSUPPORTED, "this build has no executor");
 }
 
 struct Executor::State {};

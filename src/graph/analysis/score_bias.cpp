@@ -1,0 +1,131 @@
+#include "graph/analysis/score_bias.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/analysis/elements.hpp"
+
+namespace serrate::graph {
+namespace {
+
+using namespace operand;
+
+enum class Key { kBefore, kAt, kAfter };
+constexpr Key kEverywhere[] = {Key::kBefore, Key::kAt, Key::kAfter};
+
+class Cases {
+ public:
+  // `mask` may be null.
+  Cases(const Node& attention, const Value* mask) : node_(attention), mask_(mask) {
+    elements_.declare(batch_, q().size(0));
+    elements_.declare(head_, q().size(2));
+  }
+
+  bool is_square() const { return q().size(1) == node_.operands[kKey]->size(1); }
+  bool took_zero_or_one() const { return elements_.took_zero_or_one(); }
+
+  // The `bias` operand alone.
+  Interval bias(Key key, bool real_key = true, bool real_query = true) {
+    const Dim i = key == Key::kBefore ? first_ + 1 + gap_ : first_, j = key == Key::kAfter ? first_ + 1 + gap_ : first_;
+    elements_.declare(i, q().size(1));
+    elements_.declare(j, node_.operands[kKey]->size(1));
+    elements_.forget_suppositions();
+    if (mask_) elements_.suppose({mask_, {batch_, j}}, !real_key);
+    if (mask_ && is_square()) elements_.suppose({mask_, {batch_, i}}, !real_query);
+    const Value* bias = node_.operands[kAttentionBias];
+    const Interval found = elements_.bound(broadcast_from(bias, {batch_, head_, i, j}));
+    if (bias->dtype() != DType::kBool) return found;
+    return {found.is(1) ? 0 : -kInfinity, found.is(0) ? -kInfinity : 0};
+  }
+
+  // All that is added to the score of a real query. The attention must be square.
+  Interval total(Key key, bool real_key) {
+    if (key == Key::kAfter && node_.integer("causal")) return Interval::of(-kInfinity);
+    Interval sum = bias(key, real_key);
+    if (const Value* table = node_.operands[kRelativeBias]; table && !sum.is(-kInfinity)) {
+      const Dim entry = key == Key::kAt ? (table->size(1) - 1) / 2 : elements_.variable();
+      const Interval terms[] = {sum, elements_.bound(broadcast_from(table, {head_, entry}))};
+      sum = apply(Op::kAdd, DType::kFloat32, terms);
+    }
+    return sum;
+  }
+
+  // A query always sees itself, so that is the score to be far below.
+  bool is_hidden(Key key, bool real_key) {
+    const double own = total(Key::kAt, true).least;
+    return own > -kInfinity && total(key, real_key).most <= own - kHidingGap;
+  }
+
+ private:
+  const Value& q() const { return *node_.operands[kQuery]; }
+
+  const Node& node_;
+  const Value* mask_;
+  Elements elements_;
+  Dim batch_ = elements_.variable(), head_ = elements_.variable();
+  Dim first_ = elements_.variable(), gap_ = elements_.variable();
+};
+
+// What could be the mask: the inputs, and then the bool values, of shape [batch, keys] that the bias depends on.
+std::vector<Value*> mask_candidates(const Node& attention) {
+  constexpr size_t kMostVisited = 256, kMostCandidates = 8;
+  const Shape shape{attention.operands[kKey]->size(0), attention.operands[kKey]->size(1)};
+  std::vector<Value*> visited{attention.operands[kAttentionBias]}, found;
+  if (!visited.front() || attention.operands[kAttentionOffsets]) return {};
+  std::set<Value*> seen;
+  for (size_t i = 0; i < std::min(visited.size(), kMostVisited) && found.size() < kMostCandidates; ++i) {
+    Value* value = visited[i];
+    if (value->shape() == shape && !value->constant) {
+      if (!value->producer) found.insert(found.begin(), value);
+      if (value->producer && value->dtype() == DType::kBool) found.push_back(value);
+    }
+    if (!value->producer) continue;
+    for (Value* operand : value->producer->operands) {
+      if (operand && seen.insert(operand).second) visited.push_back(operand);
+    }
+  }
+  return found;
+}
+
+PaddingMask::Rest rest_of(const Node& attention, Cases& cases) {
+  using Rest = PaddingMask::Rest;
+  if (attention.operands[kRelativeBias] || !cases.bias(Key::kBefore).is(0) || !cases.bias(Key::kAt).is(0))
+    return Rest::kOther;
+  if (cases.is_hidden(Key::kAfter, true)) return Rest::kCausal;
+  return cases.bias(Key::kAfter).is(0) ? Rest::kNothing : Rest::kOther;
+}
+
+}  // namespace
+
+bool has_causal_bias(const Node& attention) {
+  Cases cases(attention, nullptr);
+  return cases.is_square() && cases.bias(Key::kAt).is(0) && cases.bias(Key::kBefore).is(0) &&
+         cases.is_hidden(Key::kAfter, true);
+}
+
+std::optional<KeyMask> find_key_mask(const Node& attention) {
+  for (Value* mask : mask_candidates(attention)) {
+    Cases cases(attention, mask);
+    const double padding = cases.bias(Key::kAt, false, false).least;
+    const bool holds = std::all_of(std::begin(kEverywhere), std::end(kEverywhere), [&](Key key) {
+      return cases.bias(key, true, true).is(0) && cases.bias(key, true, false).is(0) &&
+             cases.bias(key, false, true).is(padding) && cases.bias(key, false, false).is(padding);
+    });
+    if (holds && !cases.took_zero_or_one()) return KeyMask{mask, padding};
+  }
+  return std::nullopt;
+}
+
+std::optional<PaddingMask> find_padding_mask(const Node& attention) {
+  std::optional<PaddingMask> best;
+  for (Value* mask : mask_candidates(attention)) {
+    Cases cases(attention, mask);
+    if (!cases.is_square() || !cases.is_hidden(Key::kBefore, false) || !cases.is_hidden(Key::kAfter, false)) continue;
+    const PaddingMask::Rest rest = rest_of(attention, cases);
+    if (!cases.took_zero_or_one()) return PaddingMask{mask, rest, false};
+    if (!best) best = {mask, rest, true};
+  }
+  return best;
+}
+
+}  // namespace serrate::graph

@@ -1,0 +1,112 @@
+// The passes, their order, and the report.
+#include "graph/optimize.hpp"
+
+#include <algorithm>
+
+#include "core/require.hpp"
+#include "graph/passes/passes.hpp"
+#include "graph/rules/rules.hpp"
+
+namespace serrate::graph {
+namespace {
+
+// Models settle in under ten. The graph is right after every round, so stopping early costs only speed.
+constexpr int kMostRounds = 32;
+
+struct Pass {
+  const char* name;
+  std::vector<Rule (*)()> rules;
+  void (*then)(Graph&, PassReport&) = nullptr;
+  bool enabled = true;
+  PassReport report{};
+};
+
+// Normalisation comes first, and again between the rounds of each later pass.
+std::vector<Pass> all_passes() {
+  using namespace rules;
+  return {
+      {"normalize",
+       {drop_identity, drop_neutral_operand, merge_reshapes, merge_transposes, unflatten_transpose, move_scale}},
+      {"norm_fuse", {layer_norm, rms_norm, norm_casts, norm_scale, norm_bias}},
+      {"activation_fuse", {gelu, gelu_tanh, silu}},
+      {"linear_fuse", {linear, linear_bias, unflatten_linear, linear_activation}},
+      {"attention_fuse", {attention, grouped_heads, relative_bias, causal_mask, key_mask, merge_projections}},
+      {"embedding_norm_fuse", {embedding_norm}},
+      {"residual_norm_fuse", {residual_norm}},
+      {"remove_padding", {}, remove_padding},
+  };
+}
+
+void disable(std::vector<Pass>& passes, const std::string& name) {
+  std::string known;
+  for (Pass& pass : passes) {
+    if (name == pass.name) {
+      pass.enabled = false;
+      return;
+    }
+    known.append(known.empty() ? "" : ", ").append(pass.name);
+  }
+  fail(SERRATE_ERROR_INVALID_ARGUMENT, "no pass is named '{}'; the passes are {}", name, known);
+}
+
+std::vector<Rule> rules_of(const Pass& pass) {
+  std::vector<Rule> made;
+  for (const auto make : pass.rules) made.push_back(make());
+  return made;
+}
+
+void run(Graph& graph, std::vector<Pass>& passes) {
+  Pass& first = passes.front();
+  const std::vector<Rule> normal_form = rules_of(first);
+  const auto normalize = [&] {
+    for (int round = 0; first.enabled && round < kMostRounds; ++round) {
+      const bool merged = fold_and_merge(graph, first.report);
+      if (!apply_rules(graph, normal_form, first.report) && !merged) break;
+    }
+  };
+  normalize();
+  for (Pass& pass : std::span(passes).subspan(1)) {
+    if (!pass.enabled) continue;
+    const std::vector<Rule> own = rules_of(pass);
+    for (int round = 0; round < kMostRounds && apply_rules(graph, own, pass.report); ++round) normalize();
+    if (!pass.then) continue;
+    pass.then(graph, pass.report);
+    normalize();
+  }
+}
+
+std::string text_of(const Pass& pass) {
+  std::string done;
+  for (const auto& [what, times] : pass.report.counts)
+    done.append(done.empty() ? "" : ", ").append(what + " " + std::to_string(times));
+  std::string text = std::string(pass.name) + ": " +
+                     (!pass.enabled  ? "switched off"
+                      : done.empty() ? "no change"
+                                     : done) +
+                     "\n";
+  for (const std::string& note : pass.report.notes) text += "  " + note + "\n";
+  return text;
+}
+
+std::string count_of(const Graph& graph, Op op) {
+  const std::vector<Node*> nodes = graph.nodes();
+  return std::to_string(std::count_if(nodes.begin(), nodes.end(), [=](const Node* node) { return node->op == op; }));
+}
+
+}  // namespace
+
+std::string optimize(Graph& graph, const OptimizeOptions& options) {
+  std::vector<Pass> passes = all_passes();
+  for (const std::string& name : options.disabled_passes) disable(passes, name);
+  graph.tidy();
+  const size_t before = graph.nodes().size();
+  run(graph, passes);
+  verify(graph);
+  std::string report = std::to_string(before) + " nodes became " + std::to_string(graph.nodes().size()) +
+                       ". Fused attentions: " + count_of(graph, Op::kAttention) +
+                       ". Softmaxes left: " + count_of(graph, Op::kSoftmax) + ".\n";
+  for (const Pass& pass : passes) report += text_of(pass);
+  return report;
+}
+
+}  // namespace serrate::graph

@@ -1,0 +1,135 @@
+// softmax(scale * q * k + bias) * v, where k is [..., dim, keys].
+//
+// The result transposes q, k and v from the layout that the products themselves fix. Those transpositions cancel the
+// model's own if these are the usual ones, and remain if not, so no permutation is taken on trust.
+#include <cfloat>
+#include <cmath>
+
+#include "graph/analysis/score_bias.hpp"
+#include "graph/rules/parts.hpp"
+#include "graph/rules/rules.hpp"
+
+namespace serrate::graph::rules {
+namespace {
+
+constexpr int64_t kMostHeadDim = 256;
+
+struct Attention {
+  Pattern q = any(), k = any(), v = any();
+  Scaled scaled_q{q}, scaled_k{k};
+  Pattern product = matmul(scaled_q.optional, scaled_k.optional);
+  Pattern widened_product = cast(product);
+  Scaled scaled{maybe(widened_product)}, rescaled{scaled.optional};
+
+  Pattern cap = scalar();
+  Pattern capped = either({op(Op::kTanh, {rescaled.optional}) * cap, rescaled.optional});
+
+  // Terms are added, and scores are overwritten where a mask says so.
+  Pattern first = any(), second = any(), third = any(), keeps = any(), hides = any(), fill = scalar();
+  Pattern biased = maybe(capped + first);
+  Pattern filled = either({where(keeps, biased, fill), where(hides, fill, biased), biased});
+  Pattern scores = maybe(maybe(filled + second) + third);
+
+  Pattern widened = cast(scores);
+  Pattern softmax = op(Op::kSoftmax, {maybe(widened)});
+  // Rows that see no key become zeros, as they do in the kernel.
+  Pattern zero = scalar();
+  Pattern guarded = either({where(op(Op::kIsNan, {softmax}), zero, softmax), softmax});
+  Pattern result = matmul(maybe(cast(guarded)), v);
+
+  double scale(const Match& m) const {
+    return scaled_q.factor(m) * scaled_k.factor(m) * scaled.factor(m) * rescaled.factor(m) * m.number(cap, 1);
+  }
+
+  // A value that broadcasts against the scores, as [batch, heads, rows, columns]. Scores of rank 3 have one head.
+  Shape four_axes(const Match& m, const Pattern& x) const {
+    Shape shape = m[x]->shape();
+    shape.insert(shape.begin(), std::max(m[product]->rank(), 3) - shape.size(), 1);
+    if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
+    return shape;
+  }
+
+  Pattern bias(const Match& m) const {
+    Pattern sum;
+    const auto add = [&](const Pattern& term) { sum = sum.get() ? sum + term : term; };
+    for (const Pattern& term : {first, second, third}) {
+      if (m.has(term)) add(cast(reshape(term, four_axes(m, term)), DType::kFloat32));
+    }
+    if (m.has(fill)) {
+      // Adding float32's lowest number erases a score as overwriting does.
+      const Pattern hidden = number(DType::kFloat32, std::min<double>(m.number(fill), -FLT_MAX));
+      const Pattern shown = number(DType::kFloat32, 0);
+      add(m.has(keeps) ? where(reshape(keeps, four_axes(m, keeps)), shown, hidden)
+                       : where(reshape(hides, four_axes(m, hides)), hidden, shown));
+    }
+    return sum;
+  }
+
+  Pattern fused(const Match& m) const {
+    const auto tokens_first = [&](const Pattern& x, Integers order) {
+      return transpose(reshape(x, four_axes(m, x)), std::move(order));
+    };
+    const Pattern node = op(Op::kAttention, {tokens_first(q, {0, 2, 1, 3}), tokens_first(k, {0, 3, 1, 2}),
+                                             tokens_first(v, {0, 2, 1, 3}), bias(m)})
+                             .with("scale", scale(m))
+                             .with("softcap", m.number(cap, 0));
+    return shaped_like(transpose(node, {0, 2, 1, 3}), result);
+  }
+};
+
+bool fits_kernel(const Dim& size) {
+  return size.is_constant() && size.constant() >= 1 && size.constant() <= kMostHeadDim;
+}
+
+Condition keeps_precision(const Pattern& wide) {
+  return {wide, [=](const Match& m) { return is_float(m[wide]->dtype()) && size_of(m[wide]->dtype()) >= 4; }};
+}
+
+}  // namespace
+
+Rule attention() {
+  const auto a = std::make_shared<const Attention>();
+  const auto is_over_keys = [=](const Match& m) {
+    return m.node(a->softmax).integer("axis") == m[a->softmax]->rank() - 1;
+  };
+  const auto ranks_fit = [=](const Match& m) {
+    return m[a->product]->rank() <= 4 && m[a->v]->rank() <= m[a->product]->rank();
+  };
+  const auto types_agree = [=](const Match& m) { return m[a->v]->dtype() == m[a->q]->dtype(); };
+  const auto batches_agree = [=](const Match& m) {
+    const Dim batch = a->four_axes(m, a->q)[0];
+    return a->four_axes(m, a->k)[0] == batch && a->four_axes(m, a->v)[0] == batch;
+  };
+  const auto heads_agree = [=](const Match& m) {
+    const Dim heads = a->four_axes(m, a->q)[1], key_heads = a->four_axes(m, a->k)[1];
+    return key_heads == a->four_axes(m, a->v)[1] && (key_heads == heads || key_heads == 1);
+  };
+  const auto sizes_fit = [=](const Match& m) {
+    return fits_kernel(m[a->q]->size(-1)) && fits_kernel(m[a->v]->size(-1));
+  };
+  const auto scale_is_finite = [=](const Match& m) { return std::abs(a->scale(m)) <= FLT_MAX; };
+  const auto cap_is_positive = [=](const Match& m) { return m.number(a->cap) > 0; };
+  const auto fill_hides = [=](const Match& m) { return m.number(a->fill) <= -kHidingGap; };
+  return Rule("attention")
+      .match(a->result)
+      .anchor(a->softmax)
+      .when(a->softmax, is_over_keys, "the softmax is not over the keys, which are the last axis")
+      .when(a->product, ranks_fit, "the products have more than four axes, or the values more than the scores")
+      .when(has_same_shape(a->scores, a->product), "the mask or bias broadcasts the scores to a larger shape")
+      .when(has_same_shape(a->guarded, a->product), "the guard against NaN adds axes")
+      .when(has_kernel_type(a->product), "there is no kernel for float64")
+      .when(keeps_precision(a->widened_product), "a cast rounds the scores")
+      .when(keeps_precision(a->widened), "a cast rounds the scores")
+      .when(a->result, types_agree, "the values and the queries differ in type")
+      .when(a->product, batches_agree, "the queries, keys and values differ in batch size")
+      .when(a->product, heads_agree, "the heads of the queries, keys and values do not pair up")
+      .when(a->product, sizes_fit, "the head size is not a constant from 1 to 256")
+      .when(a->product, scale_is_finite, "the scale is not finite")
+      .when(a->cap, cap_is_positive, "the soft cap is not positive")
+      .when(a->fill, fill_hides, "masked scores get a number that is not low enough to hide them")
+      .when(is_exactly(a->zero, 0), "NaN weights are not replaced by zero")
+      .replace(computed([=](const Match& m) { return a->fused(m); }))
+      .priority(2);
+}
+
+}  // namespace serrate::graph::rules

@@ -1,0 +1,35 @@
+// Pieces of pattern that several rules share.
+#pragma once
+
+#include "graph/rewrite/rule.hpp"
+
+namespace serrate::graph::rules {
+
+// x * c, x / c, or x alone.
+struct Scaled {
+  explicit Scaled(const Pattern& x);
+  double factor(const Match& match) const;
+
+  Pattern multiplier, divisor;
+  Pattern always;  // Without the last choice.
+  Pattern optional;
+};
+
+// x / sqrt(mean(x^2) + epsilon) over the last axis, in its usual spellings.
+struct UnitRms {
+  explicit UnitRms(const Pattern& x);
+  // A rule that matches this, with its conditions, and makes it a norm of `input`.
+  Rule rule(const char* name, const Pattern& input, int64_t kind) const;
+
+  Pattern two, one, minus_half, epsilon, mean_square, result;
+};
+
+// x * gate / 2, however the three are grouped.
+Pattern half_product(const Pattern& x, const Pattern& gate, const Pattern& half);
+
+Pattern activation(const Pattern& x, int64_t kind);
+
+// A parameter such as [1, 1, width] as [width].
+Pattern as_row(const Pattern& parameter);
+
+}  // namespace serrate::graph::rules

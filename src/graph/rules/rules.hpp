@@ -1,0 +1,40 @@
+// Every rule, by pass. Each is defined in the file of its name.
+#pragma once
+
+#include "graph/rewrite/rule.hpp"
+
+namespace serrate::graph::rules {
+
+Rule drop_identity();
+Rule drop_neutral_operand();
+Rule merge_reshapes();
+Rule merge_transposes();
+Rule unflatten_transpose();
+Rule move_scale();
+
+Rule layer_norm();
+Rule rms_norm();
+Rule norm_casts();
+Rule norm_scale();
+Rule norm_bias();
+
+Rule gelu();
+Rule gelu_tanh();
+Rule silu();
+
+Rule linear();
+Rule unflatten_linear();
+Rule linear_bias();
+Rule linear_activation();
+
+Rule attention();
+Rule grouped_heads();
+Rule causal_mask();
+Rule key_mask();
+Rule relative_bias();
+Rule merge_projections();
+
+Rule embedding_norm();
+Rule residual_norm();
+
+}  // namespace serrate::graph::rules
