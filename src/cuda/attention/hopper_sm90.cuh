@@ -14,6 +14,7 @@
 #include "cuda/attention/kernels.hpp"
 #include "cuda/attention/pipeline_sm90.cuh"
 #include "cuda/attention/softmax.cuh"
+#include "cuda/attention/staged_bias.cuh"
 #include "cuda/device/grid_order.cuh"
 #include "cuda/device/mma.cuh"
 #include "cuda/device/wgmma_sm90.cuh"
@@ -131,7 +132,10 @@ class HopperConsumer {
     }
     softmax_ = {};
     has_sums_ = false;
-    fetch_bias(key_);
+    if (Config::kShaped && call_.bias_aligned) {
+      bias_.begin(call_.problem.bias, rows(item_at_));
+      bias_.fetch(bias_tile(), key_);
+    }
     pipeline_.q_ring.wait_full(query_at_);
     if constexpr (kQueryInRegisters) {
       const uint32_t start = QueryTile::offset(threadIdx.x / kWarpSize % 4 * 16 + lane_index() % 16, lane_index() / 16);
@@ -143,10 +147,8 @@ class HopperConsumer {
     }
   }
 
-  __device__ __forceinline__ void fetch_bias(int key) {
-    if constexpr (Config::kShaped) {
-      if (call_.bias_aligned) bias_.fetch(call_.problem.bias, rows(item_at_), key);
-    }
+  __device__ __forceinline__ uint32_t bias_tile() const {
+    return shared_address(pipeline_.bias[threadIdx.x / kWarpSize - 4]);
   }
 
   __device__ __forceinline__ void issue_scores() {
@@ -190,8 +192,10 @@ class HopperConsumer {
     }
     if constexpr (Config::kShaped) {
       shape_scores<T>(scores_, call_, rows(item_at_), key_, call_.bias_aligned);
-      if (call_.bias_aligned) bias_.add_to(scores_);
-      fetch_bias(key_ + kKeys);
+      if (call_.bias_aligned) {
+        bias_.add_to(scores_, bias_tile());
+        if (key_ + kKeys < key_end_) bias_.fetch(bias_tile(), key_ + kKeys);
+      }
     }
     if (key_ < unmasked_.begin || key_ > unmasked_.end) mask_scores(scores_, call_.problem, rows(item_at_), key_);
     const Rescale rescale = softmax_.update(scores_, call_.problem);
@@ -251,8 +255,6 @@ class HopperConsumer {
     __syncwarp();
   }
 
-  struct NoBias {};
-
   const AttentionCall& call_;
   Pipeline<Config>& pipeline_;
   const int consumer_;
@@ -266,7 +268,7 @@ class HopperConsumer {
   KeyRange unmasked_{};  // The first and last starts of a block that needs no mask.
   bool has_sums_ = false;
   Softmax softmax_;
-  std::conditional_t<Config::kShaped, BiasBlock<T, kKeys>, NoBias> bias_;
+  StagedBias<T, Config::kShaped ? kKeys : 32> bias_;
   uint32_t query_[4 * kSteps];
   float scores_[kKeys / 2];
   uint32_t weights_[kKeys / 4];

@@ -46,6 +46,7 @@ struct Pipeline {
   alignas(1024) char q[Config::kQuerySlots][Config::QueryTile::kBytes];
   alignas(1024) char k[Config::kStages][Config::KeyTile::kBytes];
   alignas(1024) char v[Config::kStages][Config::KeyTile::kBytes];
+  char bias[4 * Config::kConsumers][Config::kShaped ? 16 * 2 * Config::kKeys : 16];  // A tile for each consumer warp.
   PostedItem items[Config::kItemSlots];
   Ring<Config::kItemSlots> item_ring;
   Ring<Config::kQuerySlots> q_ring;  // Slot s belongs to consumer s % kConsumers.

@@ -29,8 +29,8 @@ __global__ void __launch_bounds__(kBoundsThreads) attention_block_bounds(const _
 }
 
 __global__ void __launch_bounds__(kScheduleThreads)
-    attention_prepare(const __grid_constant__ AttentionCall call, uint32_t margin_blocks) {
-  prepare_and(call, margin_blocks, [](int, const Sequence&, int) {});
+    attention_prepare(const __grid_constant__ AttentionCall call, PrepareGrid grid) {
+  prepare_and(call, grid, [](int, const Sequence&, int) {});
 }
 
 }  // namespace

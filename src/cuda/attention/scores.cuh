@@ -156,44 +156,4 @@ __device__ __forceinline__ void shape_scores(float (&scores)[kCount], const Atte
   }
 }
 
-// An aligned 16-bit bias, read a block ahead and 16 bytes at a time. Blocks start at multiples of 8 keys.
-template <class T, int kKeys>
-class BiasBlock {
- public:
-  __device__ __forceinline__ void fetch(const ScoreTerm& bias, const LaneRows& rows, int first_key) {
-    const int key = first_key + 4 * lane_column();
-    const T* head = static_cast<const T*>(bias.data) + rows.sequence * bias.batch_stride + rows.head * bias.head_stride;
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const auto* chunks = reinterpret_cast<const uint4*>(head + rows.query[row] * bias.row_stride + key);
-#pragma unroll
-      for (int part = 0; part < kParts; ++part) {
-        const bool is_inside = rows.query[row] < rows.queries && key + 32 * part < rows.keys;
-        chunks_[row][part] = is_inside ? __ldg(chunks + 4 * part) : uint4{};
-      }
-    }
-  }
-
-  __device__ __forceinline__ void add_to(float (&scores)[kKeys / 2]) const {
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-#pragma unroll
-      for (int part = 0; part < kParts; ++part) {
-        const uint4 pairs = quad_transpose(chunks_[row][part]);
-        const uint32_t words[4] = {pairs.x, pairs.y, pairs.z, pairs.w};
-#pragma unroll
-        for (int word = 0; word < 4; ++word) {
-          const float2 pair = unpack_pair<T>(words[word]);
-          scores[16 * part + 4 * word + 2 * row] += pair.x;
-          scores[16 * part + 4 * word + 2 * row + 1] += pair.y;
-        }
-      }
-    }
-  }
-
- private:
-  static constexpr int kParts = kKeys / 32;
-  uint4 chunks_[2][kParts];
-};
-
 }  // namespace serrate::cuda

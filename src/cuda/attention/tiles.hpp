@@ -63,12 +63,12 @@ struct HopperTiles {
 };
 
 constexpr HopperTiles hopper_tiles(int width, bool shaped) {
-  if (width <= 64 && shaped) return {3, 64, 10, 2, false};
+  if (width <= 64 && shaped) return {3, 64, 9, 2, false};
   if (width == 32) return {4, 64, 16, 4, false};
   if (width == 64) return {4, 64, 10, 2, false};
   if (width <= 128 && shaped) return {2, 64, 4, 2, false};
   if (width == 96) return {2, 128, 3, 2, false};
-  if (width == 128) return {2, 128, 2, 2, false};
+  if (width == 128) return {2, 128, 3, 1, true};
   if (shaped) return {2, 64, 2, 1, false};
   return {2, 80, 2, 1, false};
 }
