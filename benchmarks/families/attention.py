@@ -15,6 +15,7 @@ COMPILES = True
 
 aten = torch.ops.aten
 _MASKED_POSITIONS = 512
+_FLEX_BLOCK = 128
 
 
 def cases(device: Device) -> list[Case]:
@@ -103,19 +104,43 @@ def _packed_peers(case: Case, offsets: Tensor) -> dict[str, Peer]:
     return peers
 
 
+def _flex_blocks(lengths: list[int], causal: bool, left: int | None, right: int | None) -> list[Tensor]:
+    """The partly and the wholly visible blocks, as create_block_mask finds them; compiling that takes a minute."""
+    total, counts = sum(lengths), torch.tensor(lengths)
+    position = torch.arange(total)
+    first = (counts.cumsum(0) - counts).repeat_interleave(counts)
+    end = counts.cumsum(0).repeat_interleave(counts)
+    if left is not None and right is not None:
+        first, end = first.maximum(position - left), end.minimum(position + right + 1)
+    if causal:
+        end = end.minimum(position + 1)
+    # The visible keys move right from query to query, so a block's first and last query tell all.
+    starts = torch.arange(0, total, _FLEX_BLOCK)
+    last = (starts + _FLEX_BLOCK - 1).clamp(max=total - 1)
+    some = (first[starts, None] < starts + _FLEX_BLOCK) & (starts < end[last, None])
+    whole = (first[last, None] <= starts) & (starts + _FLEX_BLOCK <= end[starts, None])
+    whole &= (starts + _FLEX_BLOCK <= total)[:, None]
+    lists = []
+    for blocks in ((some & ~whole).int(), whole.int()):
+        lists += [blocks.sum(1), blocks.argsort(dim=1, descending=True, stable=True)]
+    return [indices.int()[None, None] for indices in lists]
+
+
 def _packed_flex(lengths: list[int], causal: bool, left: int | None, right: int | None) -> Call:
     """FlexAttention over one long sequence with a block-diagonal mask. Building that mask is not timed."""
-    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+    from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
     total = sum(lengths)
-    owner = F.pad(torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths)), (0, 128), value=-1).int().cuda()
+    owner = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
+    owner = F.pad(owner, (0, _FLEX_BLOCK), value=-1).int().cuda()
 
     def visible(batch: Tensor, head: Tensor, i: Tensor, j: Tensor) -> Tensor:
         keep = owner[i] == owner[j]
         keep = keep & (j <= i) if causal else keep
         return keep if left is None else keep & (j >= i - left) & (j <= i + right)
 
-    blocks = torch.compile(create_block_mask, dynamic=False)(visible, 1, 1, total, total)
+    lists = (indices.cuda() for indices in _flex_blocks(lengths, causal, left, right))
+    blocks = BlockMask.from_kv_blocks(*lists, BLOCK_SIZE=_FLEX_BLOCK, mask_mod=visible, seq_lengths=(total, total))
     flex = torch.compile(flex_attention, dynamic=False)
     return lambda *qkv: flex(*(t.transpose(0, 1)[None] for t in qkv), block_mask=blocks)[0].transpose(0, 1)
 
