@@ -12,10 +12,12 @@ from ..frame import Arguments, Case, Comparison, Device, Peer, Tensor, rotation,
 
 COMPILES = False
 
-_CPU_CASES = [{"name": f"{m}x{k}x{n}", "m": m, "k": k, "n": n} for m, k, n in ((512, 768, 3072), (16, 768, 3072))]
+_CPU_CASES = [{"name": f"{m}x{k}x{n}", "m": m, "k": k, "n": n} for m, k, n in ((512, 768, 3072), (1, 768, 3072))]
 _TUNING_SECONDS = 0.25
 # torch._int_mm refuses fewer.
 _FEWEST_INT_MM_ROWS = 17
+# With fewer, quantising x is no more than a launch.
+_FEWEST_QUANTIZE_ROWS = 1000
 
 
 def cases(device: Device) -> list[Case]:
@@ -28,6 +30,8 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
         yield _int8(m, k, n)
         yield _quantized(m, k, n, device)
         yield _gelu(m, k, n, device)
+        if m >= _FEWEST_QUANTIZE_ROWS:
+            yield _quantize(m, k, device)
     else:
         yield _cpu_float(m, k, n, device)
 
@@ -82,6 +86,16 @@ def _quantized(m: int, k: int, n: int, device: Device) -> Comparison:
         serrate=serrate.quantized_linear,
         peers={"torch_bf16": Peer(functional.linear, prepare=in_bfloat16)},
     )
+
+
+def _quantize(m: int, k: int, device: Device) -> Comparison:
+    def by_torch(x: Tensor) -> Arguments:
+        scale = x.abs().amax(1).float() / 127
+        return (x / scale[:, None]).round().to(torch.int8), scale
+
+    nbytes = (device.element_bytes + 1) * m * k
+    inputs = rotation(lambda: (device.randn(m, k),), nbytes)
+    return Comparison("quantize", nbytes, 0, inputs, serrate.quantize, {"torch": Peer(by_torch)}, has_portable=False)
 
 
 def _float_comparison(table: str, shape: tuple[int, int, int], device: Device, **rest: Any) -> Comparison:

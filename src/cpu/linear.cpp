@@ -3,13 +3,14 @@
 #include <cstring>
 
 #include "cpu/activation.hpp"
+#include "cpu/few_rows.hpp"
 #include "cpu/int8_product.hpp"
 #include "cpu/matmul.hpp"
 
 namespace serrate::cpu {
 namespace {
 
-// An int8 product is cut into blocks of the output, and slices of the depth.
+// What does not go to the tile product is cut into blocks of the output, and in int8 into slices of the depth.
 constexpr int64_t kBlockRows = 128;
 constexpr int64_t kBlockColumns = 64;
 constexpr int64_t kSliceDepth = 4096;
@@ -43,25 +44,39 @@ Int8Rows read_rows(const InputMatrix& operand, int64_t row, int64_t count, int64
   return {scratch - count * depth, count, depth};
 }
 
-void write_scaled(const LinearProblem& problem, const Block& block, const uint32_t* sums) {
+// Applies the scales, bias and activation to a block's sums, whose rows are kBlockColumns apart.
+template <class Sum>
+void write_finished(const LinearProblem& problem, const Block& block, const Sum* sums) {
   float scales[kBlockColumns];
   float bias[kBlockColumns] = {};
-  load_floats(as_row(problem.column_scale).from(0, block.column), 1, block.columns, scales, 0);
+  std::ranges::fill(scales, 1.0F);
+  if (problem.column_scale)
+    load_floats(as_row(problem.column_scale).from(0, block.column), 1, block.columns, scales, 0);
   if (problem.bias) load_floats(as_row(problem.bias).from(0, block.column), 1, block.columns, bias, 0);
   const Matrix out = Matrix(problem.out.data, problem.out_dtype, problem.out.row_stride).from(block.row, block.column);
-  for (int64_t i = 0; i < block.rows; ++i) {
-    const float row_scale = *as_row(problem.row_scale).from(0, block.row + i).as<float>();
+  for (int64_t i = 0; i < block.rows; ++i, sums += kBlockColumns) {
+    const float row_scale = problem.row_scale ? *as_row(problem.row_scale).from(0, block.row + i).as<float>() : 1;
     float values[kBlockColumns];
-    for (int64_t j = 0; j < block.columns; ++j) {
-      values[j] =
-          static_cast<float>(static_cast<int32_t>(sums[i * kBlockColumns + j])) * row_scale * scales[j] + bias[j];
-    }
+    for (int64_t j = 0; j < kBlockColumns; ++j)
+      values[j] = static_cast<float>(sums[j]) * row_scale * scales[j] + bias[j];
     activate(problem.activation, values, block.columns);
     store_floats(values, 0, 1, block.columns, out.from(i));
   }
 }
 
-void multiply_block(const LinearProblem& problem, const Block& block, int8_t* scratch) {
+bool has_few_rows(const LinearProblem& problem) {
+  return problem.rows <= kFewRows && problem.x.column_stride == 1 && problem.weight.column_stride == 1;
+}
+
+void multiply_few_floats(const LinearProblem& problem, const Block& block) {
+  float sums[kFewRows * kBlockColumns] = {};
+  multiply_few_rows({problem.x.data, problem.dtype, problem.x.row_stride}, problem.rows,
+                    Matrix(problem.weight.data, problem.dtype, problem.weight.row_stride).from(block.column),
+                    block.columns, problem.depth, sums, kBlockColumns);
+  write_finished(problem, block, sums);
+}
+
+void multiply_int8(const LinearProblem& problem, const Block& block, int8_t* scratch) {
   uint32_t sums[kBlockRows * kBlockColumns];
   std::fill_n(sums, block.rows * kBlockColumns, 0);
   for (int64_t first = 0; first < problem.depth; first += kSliceDepth) {
@@ -71,22 +86,22 @@ void multiply_block(const LinearProblem& problem, const Block& block, int8_t* sc
     const Int8Rows right = read_rows(problem.weight, block.column, block.columns, first, depth, unused);
     add_int8_products(left, right, depth, sums, kBlockColumns);
   }
-  if (!problem.is_exact()) return write_scaled(problem, block, sums);
+  if (!problem.is_exact()) return write_finished(problem, block, reinterpret_cast<const int32_t*>(sums));
   for (int64_t i = 0; i < block.rows; ++i) {
     std::memcpy(static_cast<int32_t*>(problem.out.data) + (block.row + i) * problem.out.row_stride + block.column,
                 sums + i * kBlockColumns, block.columns * sizeof(int32_t));
   }
 }
 
-void multiply_int8(const Context& context, const LinearProblem& problem, const PerThread<int8_t>& scratch) {
+template <class Body>
+void for_each_block(const Context& context, const LinearProblem& problem, const Body& body) {
   const int64_t across = ceil_div(problem.columns, kBlockColumns);
   parallel_for(context, ceil_div(problem.rows, kBlockRows) * across, [&](int64_t index, int thread) {
     const int64_t row = index / across * kBlockRows;
     const int64_t column = index % across * kBlockColumns;
-    multiply_block(
-        problem,
-        {row, std::min(problem.rows - row, kBlockRows), column, std::min(problem.columns - column, kBlockColumns)},
-        scratch[thread]);
+    body(
+        Block{row, std::min(problem.rows - row, kBlockRows), column, std::min(problem.columns - column, kBlockColumns)},
+        thread);
   });
 }
 
@@ -100,7 +115,14 @@ LinearPlan plan_linear(const Context& context, const LinearProblem& problem, Are
 }
 
 void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan& plan) {
-  if (problem.is_int8()) return multiply_int8(launch.context, problem, plan.packed);
+  if (problem.is_int8()) {
+    return for_each_block(launch.context, problem,
+                          [&](const Block& block, int thread) { multiply_int8(problem, block, plan.packed[thread]); });
+  }
+  if (has_few_rows(problem)) {
+    return for_each_block(launch.context, problem,
+                          [&](const Block& block, int) { multiply_few_floats(problem, block); });
+  }
   matmul(launch.context,
          {.rows = problem.rows,
           .columns = problem.columns,

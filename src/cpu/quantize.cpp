@@ -34,7 +34,9 @@ void read_chunks(const Matrix& row, int64_t width, const Body& body) {
 float largest_magnitude(const Matrix& row, int64_t width) {
   int32_t largest = 0;
   read_chunks(row, width, [&](const float* values, int64_t, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) largest = std::max(largest, std::bit_cast<int32_t>(values[i]) & INT32_MAX);
+    int32_t of_chunk = 0;
+    for (int64_t i = 0; i < count; ++i) of_chunk = greater(of_chunk, std::bit_cast<int32_t>(values[i]) & INT32_MAX);
+    largest = greater(largest, of_chunk);
   });
   return std::bit_cast<float>(largest);
 }

@@ -76,6 +76,7 @@ TEST_SUITE("linear/float") {
   TEST_CASE("a long sum stays accurate") {
     Random random(4);
     for (const int32_t dtype : kFloatTypes) {
+      check_everywhere(random_product(random, {3, 8195, 70}, dtype, dtype));
       check_everywhere(random_product(random, {5, 16384, 24}, dtype, dtype));
       check_everywhere(random_product(random, {66, 4096, 24}, dtype, dtype, SERRATE_ACTIVATION_SILU));
     }
