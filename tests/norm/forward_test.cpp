@@ -6,8 +6,8 @@ namespace norm_tests {
 namespace {
 
 // Either side of each size at which a GPU changes its group of threads, its packets or its passes.
-const Sizes kWidths = {1,   2,    7,    8,    24,   31,   33,   47,   64,   72,    128,   136,   384,   512,  768,
-                       776, 1001, 1024, 1032, 1536, 3001, 4096, 6152, 8200, 12296, 16384, 24577, 32768, 32776};
+const Sizes kWidths = {1,   2,    7,    8,    24,   31,   33,   47,   64,   72,    128,   136,   384,   512,   768,
+                       776, 1001, 1024, 1032, 1536, 3001, 4096, 6152, 8200, 12296, 16384, 24577, 32768, 32776, 70001};
 
 Array normalized(const Backend& backend, const Array& array, double epsilon = 0) {
   const DeviceTensor x = input(backend, array);
@@ -43,6 +43,11 @@ TEST_SUITE("norm/forward") {
     }
   }
 
+  TEST_CASE("rows that no cluster of blocks holds take every option too") {
+    check_forward({.dtype = kFloat16, .shape = {2, 262160}, .residual = true, .sum = true, .in_place = true});
+    check_forward({.shape = {2, 131075}, .kind = SERRATE_NORM_RMS, .x_bias = true, .int8 = true, .dropout_rate = 0.5});
+  }
+
   TEST_CASE("several axes are normalised together") {
     for (const int32_t norm_rank : {1, 2, 3, 4}) check_forward({.shape = {3, 5, 6, 7}, .norm_rank = norm_rank});
     check_forward({.shape = {2, 3, 2, 2, 3, 2, 2, 40}, .placement = Placement::kTransposed});
@@ -54,7 +59,7 @@ TEST_SUITE("norm/forward") {
   }
 
   TEST_CASE("the variance survives a large mean") {
-    for (const int64_t width : {100, 4096, 70000}) {
+    for (const int64_t width : {100, 4096, 70000, 140000}) {
       const Inputs inputs = inputs_of({.shape = {4, width}, .scale = false, .bias = false, .mean = 1e6});
       const Array exact = reference_norm(inputs, Precision::kExact).out;
       for (const Backend& backend : backends()) CHECK(is_close(normalized(backend, inputs.x), exact, 1e-5));

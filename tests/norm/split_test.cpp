@@ -37,8 +37,8 @@ harness::Verdict covers_once(int64_t width, const SplitLimits& limits, bool has_
 TEST_SUITE("norm/split") {
   TEST_CASE("each column is held by one thread, at every width and phase") {
     for (const SplitLimits limits :
-         {SplitLimits{8, 4, 128, 64}, SplitLimits{8, 3, 128, 64}, SplitLimits{2, 4, 128, 64}}) {
-      for (int64_t width = 1; width < 6300; width += width < 300 || width % 2048 > 2040 || width % 2048 < 40 ? 1 : 7) {
+         {SplitLimits{8, 4, 256, 1, 128}, SplitLimits{8, 2, 256, 2, 128}, SplitLimits{2, 3, 256, 3, 128}}) {
+      for (int64_t width = 1; width < 8300; width += width < 300 || width % 2048 > 2040 || width % 2048 < 40 ? 1 : 7) {
         CAPTURE(width);
         if (width % limits.pack == 0) REQUIRE(covers_once(width, limits, false, 0));
         for (int phase = 0; phase < limits.pack; ++phase) REQUIRE(covers_once(width, limits, true, phase));

@@ -2,8 +2,9 @@
 //
 // Work      Persistent groups stride through the rows, each thread keeping the same columns, so the parameters'
 //           gradients build up in registers. A second kernel adds the groups' sums in a fixed order.
-// Latency   A group asks L2 for a later row before it works on this one.
-// Passes    A row too long for one block is cut into chunks, and a first launch leaves each chunk's sums.
+// Latency   A group asks L2 for its next row before it works on this one.
+// Passes    A row too long for a block or a pair of them is cut into chunks, and a first launch leaves each chunk's
+// sums.
 #include "cuda/device/grid_order.cuh"
 #include "cuda/norm/fragment.cuh"
 #include "cuda/norm/norm.hpp"
@@ -24,7 +25,6 @@ struct BackwardCall {
   RowSplit split;
   Pass pass;
   uint32_t blocks_per_chunk;
-  int ahead;
   double inverse_width;
   NormPlan plan;  // row_scratch is [rows, chunks, kRowSums].
   NormBackwardProblem problem;
@@ -49,9 +49,17 @@ __device__ __forceinline__ void store_column_sums(const BackwardCall& call, cons
       int64_t{block} * parts_per_block(call.split) + (call.split.log2_groups == 0 ? 0 : threadIdx.x / kWarpSize);
   auto* const chunk =
       static_cast<typename Config::Real*>(call.plan.column_sums[index]) + part * call.problem.width + fragment.start;
+  using Real = typename Config::Real;
+  if (Config::kEdges && call.split.has_edges) {
 #pragma unroll
-  for (int i = 0; i < Config::kValues; ++i) {
-    if (fragment.holds(i)) chunk[fragment.column(i)] = sums[i];
+    for (int i = 0; i < Config::kValues; ++i) {
+      if (fragment.holds(i)) chunk[fragment.column(i)] = sums[i];
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < Config::kEdge; i += kPackOf<Real>) {
+      if (fragment.holds(i)) store_aligned(chunk + fragment.column(i), packet_of<Real>(sums + i));
+    }
   }
 }
 
@@ -60,8 +68,8 @@ __global__ void __launch_bounds__(kResidentThreads, 1) backward_kernel(const __g
   using Real = typename Config::Real;
   const NormBackwardProblem& problem = call.problem;
   const Group group(call.split);
-  const uint32_t chunk = blockIdx.x / call.blocks_per_chunk;
-  const uint32_t block = blockIdx.x % call.blocks_per_chunk;
+  const uint32_t chunk = blockIdx.x % call.split.chunks;
+  const uint32_t block = blockIdx.x / call.split.chunks;
   const int64_t row_step = int64_t{call.blocks_per_chunk} << call.split.log2_groups;
   const int64_t first_row = int64_t{block} << call.split.log2_groups;
   const Fragment<Config> own(call.split, group, first_row + group.index, chunk, problem.grad_x);
@@ -81,8 +89,8 @@ __global__ void __launch_bounds__(kResidentThreads, 1) backward_kernel(const __g
     const Real mean = problem.is_rms ? 0 : fragment.template of_row<Real>(problem.mean);
     const Real variance = fragment.template of_row<Real>(problem.variance);
     Fragment<Config> later = own;
-    later.row = fragment.row + call.ahead * row_step;
-    if (later.row < problem.rows && call.ahead > 0) {
+    later.row = fragment.row + row_step;
+    if (later.row < problem.rows) {
       later.prefetch(later.chunk_in(problem.x));
       later.prefetch(later.chunk_in(problem.grad_out));
       if (problem.grad_sum && call.pass != Pass::kRowSums) later.prefetch(later.chunk_in(problem.grad_sum));
@@ -202,7 +210,10 @@ struct Shape {
 Shape shape_of(const Context& context, const NormBackwardProblem& problem, bool has_edges) {
   const int bytes = size_of(problem.dtype);
   const int pack = kPacketBytes / bytes;
-  const RowSplit split = split_row(problem.width, has_edges, {pack, packets_for(bytes), kResidentThreads, 256});
+  // Larger clusters leave multiprocessors unused, so that some of a persistent grid would have to wait.
+  const int cluster = context.is_hopper() ? 2 : 1;
+  const RowSplit split =
+      split_row(problem.width, has_edges, {pack, packets_for(bytes), kResidentThreads, cluster, kResidentThreads});
   const int64_t resident = int64_t{context.processors()} * (kResidentThreads / split.block_threads());
   int64_t blocks = greater<int64_t>(resident / split.chunks, 1);
   // Rows that are a multiple of `pack` apart have the same phase, so a group's packets stay aligned.
@@ -215,10 +226,11 @@ void launch_passes(const Launch& launch, BackwardCall call) {
   const int64_t blocks = int64_t{call.blocks_per_chunk} * call.split.chunks;
   const auto run_pass = [&](Pass pass) {
     call.pass = pass;
-    launch_kernel<backward_kernel<Config>>(launch, {dim3(blocks), call.split.block_threads()}, call);
+    launch_kernel<backward_kernel<Config>>(
+        launch, {dim3(blocks), call.split.block_threads(), 0, call.split.cluster_blocks()}, call);
   };
   if (blocks == 0) return;
-  if (call.split.chunks == 1) return run_pass(Pass::kWhole);
+  if (!call.split.needs_passes()) return run_pass(Pass::kWhole);
   run_pass(Pass::kRowSums);
   run_pass(Pass::kResult);
 }
@@ -243,7 +255,7 @@ NormPlan plan_norm_backward(const Context& context, const NormBackwardProblem& p
   const int64_t parts = greater(aligned.parts(), shape_of(context, problem, true).parts());
   const int64_t real_bytes = size_of(statistics_type(problem.dtype));
   const int64_t chunks = aligned.split.chunks;
-  NormPlan plan{arena.take<char>(chunks == 1 ? 0 : problem.rows * chunks * kRowSums * real_bytes)};
+  NormPlan plan{arena.take<char>(aligned.split.needs_passes() ? problem.rows * chunks * kRowSums * real_bytes : 0)};
   for (int i = 0; i < kColumnSums; ++i) {
     if (problem.column_sum(i)) plan.column_sums[i] = arena.take<char>(parts * problem.width * real_bytes);
   }
@@ -258,7 +270,7 @@ void norm_backward(const Launch& launch, const NormBackwardProblem& problem, con
                                     problem.grad_residual, problem.mean, problem.variance);
   const Shape shape = shape_of(launch.context, problem, edges);
   const BackwardCall call{
-      shape.split, {},     static_cast<uint32_t>(shape.blocks_per_chunk), 1, 1 / static_cast<double>(problem.width),
+      shape.split, {},     static_cast<uint32_t>(shape.blocks_per_chunk), 1 / static_cast<double>(problem.width),
       plan,        problem};
   with_float_type(problem.dtype, [&]<class T>(T) {
     constexpr int kPackets = packets_for(sizeof(T));

@@ -1,10 +1,11 @@
 // The row norm: the one kernel behind LayerNorm, RMSNorm and every fused form.
 //
-// Work      A group of 1 to 1024 threads holds a row in registers (row_split.hpp), so memory is read once. A source
+// Work      Part of a warp, a block or a cluster holds a row in registers (row_split.hpp), so memory is read once. A
+// source
 //           functor makes the row and a sink stores it.
 // Moments   The first reduction finds a pivot near the mean. The second sums the differences from it and their
 //           squares, which gives the variance and what rounding took from the mean.
-// Passes    A row too long for one block is cut into chunks. One launch leaves each chunk's moments in the workspace
+// Passes    A row too long for that is cut into chunks. One launch leaves each chunk's moments in the workspace
 //           and the next merges them; an int8 result needs a launch between the two for its largest magnitude.
 #pragma once
 
@@ -34,8 +35,8 @@ struct ChunkSummary {
 struct NormCall {
   RowSplit split;
   NormPass pass;
-  bool runs_backwards;  // A later pass starts with what the one before it left in L2.
-  int32_t rows_ahead;
+  bool runs_backwards;    // A later pass starts with what the one before it left in L2.
+  uint32_t blocks_ahead;  // A block asks L2 for the input of the block this far on: whole clusters away.
   double inverse_width;
   void* summaries;  // [rows, chunks].
   FaultSink faults;
@@ -117,7 +118,8 @@ struct RowNorm {
       for (int i = 0; i < Config::kValues; ++i) halves[i % 2] += values[i];
       pivot[0] = halves[0] + halves[1];
       group.sum(pivot, 0);
-      pivot[0] *= __fdividef(1, static_cast<float>(fragment.columns));
+      const bool is_part = Config::kPasses && call.pass == NormPass::kMoments;
+      pivot[0] *= is_part ? __fdividef(1, static_cast<float>(fragment.columns)) : static_cast<Real>(call.inverse_width);
       fragment.subtract(values, pivot[0]);
     }
     Real sums[2] = {};
@@ -170,7 +172,7 @@ struct RowNorm {
 
   __device__ __forceinline__ void store_quantized(const Values<Config>& values) const {
     uint32_t largest[1] = {};
-    if (call.pass == NormPass::kResult) {
+    if (Config::kPasses && call.pass == NormPass::kResult) {
 #pragma unroll 1
       for (uint32_t i = group.lane; i < call.split.chunks; i += group.threads)
         largest[0] = max(largest[0], summaries()[i].largest);
@@ -182,7 +184,7 @@ struct RowNorm {
       }
     }
     group.reduce(largest, 0, [](uint32_t a, uint32_t b) { return max(a, b); });
-    if (call.pass == NormPass::kLargest) {
+    if (Config::kPasses && call.pass == NormPass::kLargest) {
       if (is_leader) summaries()[chunk].largest = largest[0];
       return;
     }
@@ -216,33 +218,46 @@ struct RowNorm {
   };
 };
 
-// A general kernel needs 80 registers a thread, and the others 64.
-SERRATE_HOST_DEVICE constexpr int most_threads(bool is_general) { return is_general ? 768 : 1024; }
+// A kernel with edges or all options needs 80 registers a thread, and the others 64.
+SERRATE_HOST_DEVICE constexpr int most_threads(bool is_large) { return is_large ? 768 : 1024; }
+
+struct RowPlace {
+  int64_t row;
+  uint32_t chunk;
+};
+
+__device__ __forceinline__ RowPlace place_of(const NormCall& call, NormPass pass, const Group& group, uint32_t block) {
+  if (pass != NormPass::kWhole) {
+    // Neighbouring blocks share a chunk of the parameters.
+    const auto rows = static_cast<uint32_t>(call.problem.rows);
+    const uint32_t index = call.runs_backwards ? gridDim.x - 1 - block : block;
+    return {index % rows, index / rows};
+  }
+  if (call.split.is_cluster) return {block / call.split.chunks, block % call.split.chunks};
+  return {(int64_t{block} << call.split.log2_groups) + group.index, 0};
+}
 
 template <class Config, class Source>
 __global__ void __launch_bounds__(most_threads(Config::kGeneral || Config::kEdges), 1)
     norm_kernel(const __grid_constant__ NormCall call) {
   const NormProblem& problem = call.problem;
   const Group group(call.split);
-  const NormPass pass = Config::kGeneral ? call.pass : NormPass::kWhole;
-  const uint32_t block = Config::kGeneral && call.runs_backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
-  int64_t row = (int64_t{block} << call.split.log2_groups) + group.index;
-  uint32_t chunk = 0;
-  if (pass != NormPass::kWhole) {
-    // Neighbouring blocks share a chunk of the parameters.
-    chunk = block / static_cast<uint32_t>(problem.rows);
-    row = block % static_cast<uint32_t>(problem.rows);
-  }
+  const NormPass pass = Config::kPasses ? call.pass : NormPass::kWhole;
+  const auto [row, chunk] = place_of(call, pass, group, blockIdx.x);
   Fragment<Config> fragment(call.split, group, row, chunk, problem.out ? problem.out : problem.sum);
   if (row >= problem.rows) fragment.hold_nothing(0);
   const RowNorm<Config> norm{call, group, fragment, chunk, group.lane == 0 && row < problem.rows};
   wait_for_prior_grid();
   let_next_grid_start();
 
-  if (call.rows_ahead > 0 && row + call.rows_ahead < problem.rows) {
+  // The kernels with all options are bound by their instructions, and only lose by this.
+  if (!Config::kGeneral && blockIdx.x + call.blocks_ahead + 1 < gridDim.x) {
+    const RowPlace place = place_of(call, pass, group, blockIdx.x + call.blocks_ahead);
     Fragment<Config> later = fragment;
-    later.row += call.rows_ahead;
-    Source::prefetch(problem, later);
+    later.row = place.row;
+    later.start = int64_t{place.chunk} * call.split.chunk_columns;
+    const bool fits = !Config::kPasses || call.split.columns_of(place.chunk) >= fragment.columns;
+    if (fits) Source::prefetch(problem, later);
   }
   Values<Config> values = {};
   Source::load(call, fragment, norm.is_leader, values);
@@ -255,8 +270,8 @@ __global__ void __launch_bounds__(most_threads(Config::kGeneral || Config::kEdge
     return;
   }
   norm.normalize(values, moments);
-  if constexpr (Config::kGeneral) {
-    if (problem.out_scales) return norm.store_quantized(values);
+  if constexpr (Config::kInt8) {
+    if (!Config::kGeneral || problem.out_scales) return norm.store_quantized(values);
   }
   fragment.store(fragment.chunk_in(problem.out), values);
 }

@@ -1,9 +1,9 @@
-// A thread's share of a row, in registers: its loads, its stores, and sums over the group that holds the rest.
+// A thread's share of a row, in registers: its loads and its stores.
 #pragma once
 
 #include "core/problems/norm.hpp"
 #include "cuda/device/async_copy.cuh"
-#include "cuda/device/warp.cuh"
+#include "cuda/norm/group.cuh"
 #include "cuda/norm/packet.cuh"
 #include "cuda/norm/row_split.hpp"
 
@@ -11,8 +11,9 @@ namespace serrate::cuda {
 
 // Whether a kernel takes rows that packets do not cover exactly.
 enum class Edges { kNone, kAny };
-// The plain kernels take evenly spaced rows, and leave out the rarer options to save instructions and registers.
-enum class Options { kPlain, kAll };
+// Each option costs instructions and registers, so the common calls have kernels with one option or none. Only kAll has
+// dropout, x_bias and unevenly spaced rows.
+enum class Options { kPlain, kPasses, kInt8, kAll };
 
 template <class ElementType, int kPacketCount, Edges kEdgeKind, Options kOptions>
 struct NormConfig {
@@ -20,6 +21,8 @@ struct NormConfig {
   using Real = RealOf<Element>;
   static constexpr bool kEdges = kEdgeKind == Edges::kAny;
   static constexpr bool kGeneral = kOptions == Options::kAll;
+  static constexpr bool kPasses = kGeneral || kOptions == Options::kPasses;
+  static constexpr bool kInt8 = kGeneral || kOptions == Options::kInt8;
   static constexpr int kPack = kPackOf<Element>;
   static constexpr int kPackets = kPacketCount;
   static constexpr int kEdge = kPack * kPackets;  // The edge element's place among the values.
@@ -28,52 +31,6 @@ struct NormConfig {
 
 template <class Config>
 using Values = typename Config::Real[Config::kValues];
-
-// The threads that hold one chunk. Every thread of the block must take part in each reduction.
-struct Group {
-  int threads;
-  int lane;
-  int index;  // Within the block.
-
-  __device__ explicit Group(const RowSplit& split) : threads(split.threads) {
-    const auto thread = static_cast<int>(threadIdx.x);
-    lane = split.log2_groups == 0 ? thread : thread & (threads - 1);
-    index = split.log2_groups == 0 ? 0 : thread >> (__ffs(threads) - 1);
-  }
-
-  // Gives every thread the same bits. Zero must be neutral to `combine`. Two reductions in a row of the same type and
-  // count must differ in `turn`, which is 0 or 1.
-  template <class Value, int kCount, class Combine>
-  __device__ __forceinline__ void reduce(Value (&values)[kCount], int turn, Combine combine) const {
-    __shared__ Value of_warps[2][kCount][kWarpSize];
-    exchange(values, threads, combine);
-    if (threads <= kWarpSize) return;
-    if (lane_index() == 0) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) of_warps[turn][i][lane / kWarpSize] = values[i];
-    }
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kCount; ++i)
-      values[i] = lane_index() * kWarpSize < threads ? of_warps[turn][i][lane_index()] : 0;
-    exchange(values, kWarpSize, combine);
-  }
-
-  template <class Value, int kCount>
-  __device__ __forceinline__ void sum(Value (&values)[kCount], int turn) const {
-    reduce(values, turn, Plus());
-  }
-
- private:
-  template <class Value, int kCount, class Combine>
-  __device__ __forceinline__ static void exchange(Value (&values)[kCount], int lanes, Combine combine) {
-#pragma unroll
-    for (int distance = 1; distance < kWarpSize && distance < lanes; distance *= 2) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) values[i] = combine(values[i], __shfl_xor_sync(kAllLanes, values[i], distance));
-    }
-  }
-};
 
 // Out of line, since its divisions are long and few tensors need them.
 __device__ __noinline__ inline int64_t folded_offset(const StridedRows& rows, int64_t row) { return rows.offset(row); }

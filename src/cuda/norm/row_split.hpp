@@ -10,6 +10,7 @@ namespace serrate::cuda {
 
 inline constexpr int kPacketBytes = 16;
 inline constexpr int kRowWarp = 32;
+inline constexpr int kMostClusterBlocks = 8;
 
 // The columns of a chunk that one thread holds: packets that start at `first` and are `step` apart.
 struct Share {
@@ -25,10 +26,14 @@ struct RowSplit {
   uint32_t chunks = 1;
   int chunk_columns = 0;  // Of every chunk but the last.
   int last_columns = 0;
-  int threads = 0;         // Of a group: a power of two up to a warp, or else whole warps and a block to itself.
-  int log2_groups = 0;     // In a block.
-  bool has_edges = false;  // Some row or parameter does not start or end on a packet's boundary.
+  int threads = 0;          // Of a group: a power of two up to a warp, or else whole warps and a block to itself.
+  int log2_groups = 0;      // In a block.
+  bool has_edges = false;   // Some row or parameter does not start or end on a packet's boundary.
+  bool is_cluster = false;  // The blocks that hold a row's chunks run together, and share their sums.
 
+  // Whether the row is too long to be held at once.
+  SERRATE_HOST_DEVICE bool needs_passes() const { return chunks > 1 && !is_cluster; }
+  SERRATE_HOST_DEVICE uint32_t cluster_blocks() const { return is_cluster ? chunks : 1; }
   SERRATE_HOST_DEVICE int block_threads() const { return threads << log2_groups; }
 
   SERRATE_HOST_DEVICE int columns_of(uint32_t chunk) const {
@@ -46,19 +51,29 @@ struct RowSplit {
 };
 
 struct SplitLimits {
-  int pack;           // Elements in a packet.
-  int packets;        // That a thread holds.
-  int most_threads;   // Of a group that holds a whole row.
-  int chunk_threads;  // Of a group that holds a chunk of a longer row.
+  int pack;          // Elements in a packet.
+  int packets;       // That a thread holds.
+  int most_threads;  // In a block.
+  int most_blocks;   // In a cluster; 1 where there are none.
+  int good_threads;  // A row that needs more is shared by a cluster, if there are any.
 };
 
 inline RowSplit split_row(int64_t width, bool has_edges, const SplitLimits& limits) {
   constexpr int kSharedBlockThreads = 128;
+  constexpr int kChunkThreads = 256;
   const int64_t per_thread = int64_t{limits.pack} * limits.packets;
+  const int64_t all_threads = ceil_div(width, per_thread);
   RowSplit split{.has_edges = has_edges};
-  if (width > per_thread * limits.most_threads)
-    split.chunks = static_cast<uint32_t>(ceil_div(width, per_thread * limits.chunk_threads));
-  split.chunk_columns = static_cast<int>(split.chunks == 1 ? width : per_thread * limits.chunk_threads);
+  if (all_threads > int64_t{limits.most_threads} * limits.most_blocks) {
+    split.chunks = static_cast<uint32_t>(ceil_div<int64_t>(all_threads, kChunkThreads));
+    split.chunk_columns = static_cast<int>(per_thread * kChunkThreads);
+  } else {
+    split.chunks =
+        static_cast<uint32_t>(lesser<int64_t>(ceil_div<int64_t>(all_threads, limits.good_threads), limits.most_blocks));
+    split.is_cluster = split.chunks > 1;
+    const int64_t even_share = round_up<int64_t>(ceil_div<int64_t>(width, split.chunks), limits.pack * kRowWarp);
+    split.chunk_columns = static_cast<int>(lesser(even_share, width));
+  }
   split.last_columns = static_cast<int>(width - int64_t{split.chunks - 1} * split.chunk_columns);
   // The two edges together have up to 30 elements. A warp to itself also keeps rows of different phases apart.
   const int needed =
