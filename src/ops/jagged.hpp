@@ -37,7 +37,7 @@ concept JaggedProblem = requires(const Context& context, const Problem& problem,
 template <JaggedProblem Problem>
 struct JaggedPlan {
   decltype(cpu::plan_jagged(std::declval<Context>(), Problem{}, std::declval<Arena&>())) cpu;
-  cuda::JaggedPlan cuda;
+  decltype(cuda::plan_jagged(std::declval<Context>(), Problem{}, std::declval<Arena&>())) cuda;
 };
 
 template <JaggedProblem Problem>
