@@ -1,5 +1,7 @@
 #include "cuda/jagged/product.hpp"
 
+#include <initializer_list>
+
 #include "cuda/jagged/jagged.hpp"
 
 namespace serrate::cuda {
