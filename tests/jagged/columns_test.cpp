@@ -9,7 +9,9 @@ void check_columns(Random& random, const Array& values, const Batch& batch, Plac
   const int64_t width = values.shape[1];
   const Array summary = random.normals(values.dtype, {batch.count(), width});
   check(softmax(values), batch, placement);
-  check(softmax_backward(random_rows(random, values.dtype, batch, width), reference::softmax(values, batch, Precision::kPlain)), batch, placement);
+  check(softmax_backward(random_rows(random, values.dtype, batch, width),
+                         reference::softmax(values, batch, Precision::kPlain)),
+        batch, placement);
   for (const int64_t reduction : kReductions) {
     CAPTURE(reduction);
     check(reduce(values, reduction, batch), batch, placement);
@@ -22,7 +24,8 @@ TEST_SUITE("jagged/columns") {
     Random random(1);
     const Batch batch = batch_of({0, 1, 2, 31, 0, 33, 128, 129, 260, 0}, 3, 40);
     for (const int32_t dtype : kAllFloatTypes) {
-      for (const int64_t width : {1, 3, 8, 24, 100, 264}) check_columns(random, random_rows(random, dtype, batch, width), batch);
+      for (const int64_t width : {1, 3, 8, 24, 100, 264})
+        check_columns(random, random_rows(random, dtype, batch, width), batch);
     }
   }
 

@@ -21,8 +21,8 @@ Entries entries(Query query, Run run, Args args, const Tensors& t) {
 }
 
 // A function that fills the given fields from the tensors `t`.
-#define BIND(entry, ...)                                                                                      \
-  [=](const Tensors& t) {                                                                                     \
+#define BIND(entry, ...)                                                                                       \
+  [=](const Tensors& t) {                                                                                      \
     return entries(serrate_##entry##_workspace_size, serrate_##entry, serrate_##entry##_args{__VA_ARGS__}, t); \
   }
 
@@ -40,83 +40,141 @@ Layout layout_of(const Sizes& shape, const Placement& placement, bool transposed
 }  // namespace
 
 Operation jagged_jagged(const Array& x, const Array& y, const Batch& batch, bool transposed_out) {
-  return {"jagged_jagged_bmm", {x, y}, {batch.count(), x.shape[1], y.shape[1]}, 2,
-          BIND(jagged_jagged_bmm, .x = t.in[0], .y = t.in[1], .out = t.out),
+  return {"jagged_jagged_bmm",
+          {x, y},
+          {batch.count(), x.shape[1], y.shape[1]},
+          2,
+          BIND(jagged_jagged_bmm, .x = t[0], .y = t[1], .out = t.result()),
           [](const Inputs& in, const Batch& b, Precision p) { return reference::jagged_jagged(in[0], in[1], b, p); },
           transposed_out ? kTransposedOut : -1};
 }
 
 Operation jagged_dense(const Array& x, const Array& y, const Array& bias, bool transposed_y) {
-  return {"jagged_dense_bmm", {x, y, bias}, {x.shape[0], y.shape[2]}, 2,
-          BIND(jagged_dense_bmm, .x = t.in[0], .y = t.in[1], .bias = t.in[2], .out = t.out),
-          [](const Inputs& in, const Batch& b, Precision p) { return reference::jagged_dense(in[0], in[1], in[2], b, p); },
-          transposed_y ? 1 : -1};
+  return {
+      "jagged_dense_bmm",
+      {x, y, bias},
+      {x.shape[0], y.shape[2]},
+      2,
+      BIND(jagged_dense_bmm, .x = t[0], .y = t[1], .bias = t[2], .out = t.result()),
+      [](const Inputs& in, const Batch& b, Precision p) { return reference::jagged_dense(in[0], in[1], in[2], b, p); },
+      transposed_y ? 1 : -1};
 }
 
 Operation pairwise(const Array& x, const Array& y, int64_t elements) {
-  return {"jagged_pairwise_bmm", {x, y}, {elements}, 2, BIND(jagged_pairwise_bmm, .x = t.in[0], .y = t.in[1], .out = t.out),
-          [=](const Inputs& in, const Batch& b, Precision p) { return reference::pairwise(in[0], in[1], elements, b, p); }};
+  return {
+      "jagged_pairwise_bmm",
+      {x, y},
+      {elements},
+      2,
+      BIND(jagged_pairwise_bmm, .x = t[0], .y = t[1], .out = t.result()),
+      [=](const Inputs& in, const Batch& b, Precision p) { return reference::pairwise(in[0], in[1], elements, b, p); }};
 }
 
 Operation square_jagged(const Array& blocks, const Array& y, bool transpose) {
-  return {"square_jagged_bmm", {blocks, y}, y.shape, 2,
-          BIND(square_jagged_bmm, .blocks = t.in[0], .y = t.in[1], .out = t.out, .transpose = transpose),
-          [=](const Inputs& in, const Batch& b, Precision p) { return reference::square_jagged(in[0], in[1], transpose, b, p); }};
+  return {"square_jagged_bmm",
+          {blocks, y},
+          y.shape,
+          2,
+          BIND(square_jagged_bmm, .blocks = t[0], .y = t[1], .out = t.result(), .transpose = transpose),
+          [=](const Inputs& in, const Batch& b, Precision p) {
+            return reference::square_jagged(in[0], in[1], transpose, b, p);
+          }};
 }
 
 Operation softmax(const Array& values) {
-  return {"jagged_softmax", {values}, values.shape, 2, BIND(jagged_softmax, .values = t.in[0], .out = t.out),
+  return {"jagged_softmax",
+          {values},
+          values.shape,
+          2,
+          BIND(jagged_softmax, .values = t[0], .out = t.result()),
           [](const Inputs& in, const Batch& b, Precision p) { return reference::softmax(in[0], b, p); }};
 }
 
 Operation softmax_backward(const Array& grad_out, const Array& out) {
-  return {"jagged_softmax_backward", {grad_out, out}, out.shape, 3,
-          BIND(jagged_softmax_backward, .grad_out = t.in[0], .out = t.in[1], .grad_values = t.out),
-          [](const Inputs& in, const Batch& b, Precision p) { return reference::softmax_backward(in[0], in[1], b, p); }};
+  return {
+      "jagged_softmax_backward",
+      {grad_out, out},
+      out.shape,
+      3,
+      BIND(jagged_softmax_backward, .grad_out = t[0], .out = t[1], .grad_values = t.result()),
+      [](const Inputs& in, const Batch& b, Precision p) { return reference::softmax_backward(in[0], in[1], b, p); }};
 }
 
 Operation reduce(const Array& values, int64_t reduction, const Batch& batch) {
-  return {"jagged_reduce", {values}, {batch.count(), values.shape[1]}, reduction == SERRATE_REDUCE_MAX ? 0.0 : 2.0,
-          BIND(jagged_reduce, .values = t.in[0], .out = t.out, .reduction = reduction),
+  return {"jagged_reduce",
+          {values},
+          {batch.count(), values.shape[1]},
+          reduction == SERRATE_REDUCE_MAX ? 0.0 : 2.0,
+          BIND(jagged_reduce, .values = t[0], .out = t.result(), .reduction = reduction),
           [=](const Inputs& in, const Batch& b, Precision p) { return reference::reduce(in[0], reduction, b, p); }};
 }
 
 Operation reduce_backward(const Array& grad_out, const Array& values, int64_t reduction) {
-  return {"jagged_reduce_backward", {grad_out, values}, values.shape, 3,
-          BIND(jagged_reduce_backward, .grad_out = t.in[0], .values = t.in[1], .grad_values = t.out, .reduction = reduction),
-          [=](const Inputs& in, const Batch& b, Precision p) { return reference::reduce_backward(in[0], in[1], reduction, b, p); }};
+  return {
+      "jagged_reduce_backward",
+      {grad_out, values},
+      values.shape,
+      3,
+      BIND(jagged_reduce_backward, .grad_out = t[0], .values = t[1], .grad_values = t.result(), .reduction = reduction),
+      [=](const Inputs& in, const Batch& b, Precision p) {
+        return reference::reduce_backward(in[0], in[1], reduction, b, p);
+      }};
 }
 
 Operation to_padded(const Array& values, const Batch& batch, int64_t positions, double padding, const Array& mask) {
-  return {"jagged_to_padded", {values, mask}, {batch.count(), positions, values.shape[1]}, 0,
-          BIND(jagged_to_padded, .values = t.in[0], .mask = t.in[1], .out = t.out, .padding_value = padding),
-          [=](const Inputs& in, const Batch& b, Precision) { return reference::to_padded(in[0], in[1], positions, padding, b); }};
+  return {"jagged_to_padded",
+          {values, mask},
+          {batch.count(), positions, values.shape[1]},
+          0,
+          BIND(jagged_to_padded, .values = t[0], .mask = t[1], .out = t.result(), .padding_value = padding),
+          [=](const Inputs& in, const Batch& b, Precision) {
+            return reference::to_padded(in[0], in[1], positions, padding, b);
+          }};
 }
 
 Operation to_jagged(const Array& padded, const Batch& batch, const Array& mask) {
-  return {"padded_to_jagged", {padded, mask}, {batch.rows, padded.shape[2]}, 0,
-          BIND(padded_to_jagged, .padded = t.in[0], .mask = t.in[1], .out = t.out),
+  return {"padded_to_jagged",
+          {padded, mask},
+          {batch.rows, padded.shape[2]},
+          0,
+          BIND(padded_to_jagged, .padded = t[0], .mask = t[1], .out = t.result()),
           [](const Inputs& in, const Batch& b, Precision) { return reference::to_jagged(in[0], in[1], b); }};
 }
 
 Operation elementwise(const Array& x, const Array& y, int64_t operation, const Sizes& out_shape) {
-  return {"jagged_elementwise", {x, y}, out_shape, 0,
-          BIND(jagged_elementwise, .x = t.in[0], .y = t.in[1], .out = t.out, .operation = operation),
-          [=](const Inputs& in, const Batch& b, Precision) { return reference::elementwise(in[0], in[1], operation, out_shape, b); }};
+  return {"jagged_elementwise",
+          {x, y},
+          out_shape,
+          0,
+          BIND(jagged_elementwise, .x = t[0], .y = t[1], .out = t.result(), .operation = operation),
+          [=](const Inputs& in, const Batch& b, Precision) {
+            return reference::elementwise(in[0], in[1], operation, out_shape, b);
+          }};
 }
 
 Operation select(const Array& values, const Array& indices, const Array& starts, const Batch& batch, int64_t capacity) {
   const Array out_offsets = filled(kInt32, {(indices ? indices.size() : batch.count()) + 1}, -1);
-  return {"jagged_select", {values, indices, starts, out_offsets}, {capacity, values.shape[1]}, 0,
-          BIND(jagged_select, .values = t.in[0], .indices = t.in[1], .starts = t.in[2], .out = t.out, .out_offsets = t.in[3]),
-          [=](const Inputs& in, const Batch& b, Precision) { return reference::select(in[0], reference::selected_rows(in[1], in[2], b), capacity); }};
+  return {"jagged_select",
+          {values, indices, starts, out_offsets},
+          {capacity, values.shape[1]},
+          0,
+          BIND(jagged_select, .values = t[0], .indices = t[1], .starts = t[2], .out = t.result(), .out_offsets = t[3]),
+          [=](const Inputs& in, const Batch& b, Precision) {
+            return reference::select(in[0], reference::selected_rows(in[1], in[2], b), capacity);
+          }};
 }
 
 Operation select_backward(const Array& grad_out, const Array& indices, const Array& starts, const Batch& batch) {
   const std::vector<Sizes> rows = reference::selected_rows(indices, starts, batch);
-  return {"jagged_select_backward", {grad_out, indices, starts, offsets_of_entries(rows)}, {batch.rows, grad_out.shape[1]}, 3,
-          BIND(jagged_select_backward, .grad_out = t.in[0], .indices = t.in[1], .starts = t.in[2], .out_offsets = t.in[3], .grad_values = t.out),
-          [=](const Inputs& in, const Batch& b, Precision p) { return reference::select_backward(in[0], rows, b.rows, p); }};
+  return {"jagged_select_backward",
+          {grad_out, indices, starts, offsets_of_entries(rows)},
+          {batch.rows, grad_out.shape[1]},
+          3,
+          BIND(jagged_select_backward, .grad_out = t[0], .indices = t[1], .starts = t[2], .out_offsets = t[3],
+               .grad_values = t.result()),
+          [=](const Inputs& in, const Batch& b, Precision p) {
+            return reference::select_backward(in[0], rows, b.rows, p);
+          }};
 }
 
 Array random_rows(Random& random, int32_t dtype, const Batch& batch, int64_t width) {
@@ -179,8 +237,11 @@ Tensors place(const Backend& backend, const Operation& operation, const Batch& b
 
 Outcome call(const Backend& backend, const Operation& operation, const Tensors& tensors) {
   return run(
-      backend, [&](serrate_context*, const Entries* bound, int64_t* bytes) { return bound->workspace_size(backend, bytes); },
-      [&](serrate_context*, const Entries* bound, void* workspace, int64_t bytes, void*) { return bound->enqueue(backend, workspace, bytes); },
+      backend,
+      [&](serrate_context*, const Entries* bound, int64_t* bytes) { return bound->workspace_size(backend, bytes); },
+      [&](serrate_context*, const Entries* bound, void* workspace, int64_t bytes, void*) {
+        return bound->enqueue(backend, workspace, bytes);
+      },
       operation.bind(tensors));
 }
 
@@ -203,11 +264,11 @@ void check(const Operation& operation, const Batch& batch, const Placement& plac
   const Expected expected(operation, batch);
   for (const Backend& backend : backends()) {
     const std::string setting =
-        text("%s %s on %s: %s and %s give %s, transposed %d, offsets %s, max_length %ld, gap %ld, misalignment %ld", operation.name.c_str(),
-             dtype_name(operation.inputs[0].dtype), backend.name.c_str(), list_text(operation.inputs[0].shape).c_str(),
-             list_text(operation.inputs.back().shape).c_str(), list_text(operation.out_shape).c_str(), operation.transposed,
-             list_text(batch.offsets).c_str(), batch.max_length == kNoLimit ? -1 : batch.max_length, placement.gap,
-             placement.misalignment);
+        text("%s %s on %s: %s and %s give %s, transposed %d, offsets %s, max_length %ld, gap %ld, misalignment %ld",
+             operation.name.c_str(), dtype_name(operation.inputs[0].dtype), backend.name.c_str(),
+             list_text(operation.inputs[0].shape).c_str(), list_text(operation.inputs.back().shape).c_str(),
+             list_text(operation.out_shape).c_str(), operation.transposed, list_text(batch.offsets).c_str(),
+             batch.max_length == kNoLimit ? -1 : batch.max_length, placement.gap, placement.misalignment);
     INFO(setting);
     CHECK(expected.matches(compute(backend, operation, batch, placement)));
   }

@@ -18,6 +18,11 @@ struct Tensors {
   std::vector<DeviceTensor> in;
   DeviceTensor offsets, out, status;
   int64_t max_length = 0;
+  // Lets a test change what the call is told of an input or of the output.
+  std::function<serrate_tensor(serrate_tensor)> adjust = [](serrate_tensor tensor) { return tensor; };
+
+  serrate_tensor operator[](size_t input) const { return adjust(in[input]); }
+  serrate_tensor result() const { return adjust(out); }
 };
 
 // A pair of entries with their arguments.
@@ -46,7 +51,8 @@ Operation softmax(const Array& values);
 Operation softmax_backward(const Array& grad_out, const Array& out);
 Operation reduce(const Array& values, int64_t reduction, const Batch& batch);
 Operation reduce_backward(const Array& grad_out, const Array& values, int64_t reduction);
-Operation to_padded(const Array& values, const Batch& batch, int64_t positions, double padding = 0, const Array& mask = {});
+Operation to_padded(const Array& values, const Batch& batch, int64_t positions, double padding = 0,
+                    const Array& mask = {});
 Operation to_jagged(const Array& padded, const Batch& batch, const Array& mask = {});
 Operation elementwise(const Array& x, const Array& y, int64_t operation, const Sizes& out_shape);
 // The last input is where out_offsets go.

@@ -100,11 +100,14 @@ TEST_SUITE("jagged/products") {
     const Expected expected(jagged_dense(x, matrix), batch_of({230}));
     for (const Backend& backend : backends()) {
       CAPTURE(backend.name);
-      const Tensors tensors = place(backend, jagged_dense(x, matrix), batch);
-      serrate_jagged_dense_bmm_args args{.struct_size = sizeof args, .x = tensors.in[0], .y = tensors.in[1], .offsets = tensors.offsets, .out = tensors.out};
-      args.y.shape[0] = batch.count();
-      args.y.strides[0] = 0;
-      REQUIRE(succeeds(run(backend, serrate_jagged_dense_bmm_workspace_size, serrate_jagged_dense_bmm, args)));
+      Tensors tensors = place(backend, jagged_dense(x, matrix), batch);
+      tensors.adjust = [&](serrate_tensor tensor) {
+        if (tensor.rank != 3) return tensor;
+        tensor.shape[0] = batch.count();
+        tensor.strides[0] = 0;
+        return tensor;
+      };
+      REQUIRE(succeeds(call(backend, jagged_dense(x, matrix), tensors)));
       CHECK(expected.matches(tensors.out.read()));
     }
   }
@@ -113,10 +116,12 @@ TEST_SUITE("jagged/products") {
     Random random(static_cast<uint64_t>(setting("SERRATE_TEST_SEED", 10)));
     for (int64_t trial = 0; trial < setting("SERRATE_TEST_CASES", 40); ++trial) {
       const int64_t unit = random.pick({1, 2, 4, 8, 8});
-      Batch batch = batch_of(random.lengths(random.integer(4, 12), 0, random.pick({20, 150, 400})), random.integer(0, 3), random.integer(0, 3));
+      Batch batch = batch_of(random.lengths(random.integer(4, 12), 0, random.pick({20, 150, 400})),
+                             random.integer(0, 3), random.integer(0, 3));
       if (random.chance(0.3)) batch.max_length = random.integer(1, 100);
       const int32_t dtype = random.pick({kFloat16, kBFloat16, kBFloat16, kFloat32});
-      const Placement placement{unit * random.integer(0, 2), unit * random.integer(0, 2), random.pick({kInt32, kInt64})};
+      const Placement placement{unit * random.integer(0, 2), unit * random.integer(0, 2),
+                                random.pick({kInt32, kInt64})};
       const int64_t m = unit * random.integer(3, 20);
       const int64_t n = unit * random.integer(3, 20);
       check_products(random, dtype, batch, m, n, placement);

@@ -65,7 +65,8 @@ void multiply(Matrix a, Matrix b, Extents size, double* out, int64_t out_stride,
     Real* const sum = sums.data();
     for (int64_t l = 0; l < size.k; ++l) {
       const auto left = static_cast<Real>(a.data[i * a.row_stride + l * a.column_stride]);
-      for (int64_t j = 0; j < size.n; ++j) sum[j] += left * static_cast<Real>(b.data[l * b.row_stride + j * b.column_stride]);
+      for (int64_t j = 0; j < size.n; ++j)
+        sum[j] += left * static_cast<Real>(b.data[l * b.row_stride + j * b.column_stride]);
     }
     for (int64_t j = 0; j < size.n; ++j) {
       out[i * out_stride + j] = static_cast<double>(sum[j] + static_cast<Real>(bias != nullptr ? bias[j] : 0));
@@ -204,14 +205,16 @@ Array reduce_backward(const Array& grad_out, const Array& values, int64_t reduct
 }
 
 Array to_padded(const Array& values, const Array& mask, int64_t positions, double padding, const Batch& batch) {
-  Array out = filled(values.dtype, {batch.count(), positions, values.shape[1]}, harness::round_to(values.dtype, padding));
+  Array out =
+      filled(values.dtype, {batch.count(), positions, values.shape[1]}, harness::round_to(values.dtype, padding));
   for_each_placed_row(batch, mask, positions, [&](int64_t row, int64_t place) { copy_row(values, row, out, place); });
   return out;
 }
 
 Array to_jagged(const Array& padded, const Array& mask, const Batch& batch) {
   Array out = filled(padded.dtype, {batch.rows, padded.shape[2]});
-  for_each_placed_row(batch, mask, padded.shape[1], [&](int64_t row, int64_t place) { copy_row(padded, place, out, row); });
+  for_each_placed_row(batch, mask, padded.shape[1],
+                      [&](int64_t row, int64_t place) { copy_row(padded, place, out, row); });
   return out;
 }
 

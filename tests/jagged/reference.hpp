@@ -27,10 +27,12 @@ struct Batch {
 
 Batch batch_of(const Sizes& lengths, int64_t rows_before = 0, int64_t rows_after = 0);
 
-// kExact is wider than the inputs' type. kPlain sums in order in float32 (float64 for that type), and rounds at the end.
+// kExact is wider than the inputs' type. kPlain sums in order in float32 (float64 for that type), and rounds at the
+// end.
 enum class Precision { kExact, kPlain };
 
-// Jagged arrays are [rows, width] and padded ones [batch, positions, width]. A mask, bias, indices or starts may be absent.
+// Jagged arrays are [rows, width] and padded ones [batch, positions, width]. A mask, bias, indices or starts may be
+// absent.
 namespace reference {
 
 Array jagged_jagged(const Array& x, const Array& y, const Batch& batch, Precision precision);

@@ -51,7 +51,8 @@ TEST_SUITE("jagged/rows") {
   TEST_CASE("the padding value is rounded to the type") {
     const Batch batch = batch_of({1, 0});
     for (const int32_t dtype : kAllFloatTypes) {
-      for (const double padding : {-0.0, 0.1, -3.999999, 2049.0, 65519.9, 65520.0, 3e-8, 1e-39, 1e300, -kInfinity, kNaN}) {
+      for (const double padding :
+           {-0.0, 0.1, -3.999999, 2049.0, 65519.9, 65520.0, 3e-8, 1e-39, 1e300, -kInfinity, kNaN}) {
         check(to_padded(filled(dtype, {1, 2}, 1), batch, 2, padding), batch);
       }
     }
@@ -93,7 +94,8 @@ TEST_SUITE("jagged/rows") {
     for (const int32_t dtype : kAllFloatTypes) {
       for (const int64_t width : {3, 32}) {
         const Array x = random_rows(random, dtype, batch, width);
-        for (const Array& y : {random.normals(dtype, {batch.count(), 20, width}), random_rows(random, dtype, batch, width)}) {
+        for (const Array& y :
+             {random.normals(dtype, {batch.count(), 20, width}), random_rows(random, dtype, batch, width)}) {
           for (const int64_t operation : {SERRATE_ELEMENTWISE_ADD, SERRATE_ELEMENTWISE_MULTIPLY}) {
             check(elementwise(x, y, operation, x.shape), batch, kPlacements[random.integer(0, 3)]);
             check(elementwise(x, y, operation, {batch.count(), 25, width}), batch);
