@@ -79,7 +79,7 @@ class Line {
       const int64_t next = clamped_offset(segments_, index + 1);
       const int64_t distance = from - position(index, first);
       if (distance + share_ <= 0 || next < first) return;
-      const Piece piece = piece_at(index, first, next - first, distance);
+      const Piece piece = piece_at(part, index, first, next - first, distance);
       if (piece.begin < piece.end || (next == first && distance <= 0)) visit(piece);
       first = next;
     }
@@ -89,7 +89,7 @@ class Line {
   SERRATE_HOST_DEVICE Piece piece(int64_t part, int64_t index) const {
     const int64_t first = clamped_offset(segments_, index);
     const int64_t length = greater(clamped_offset(segments_, index + 1) - first, int64_t{0});
-    return piece_at(index, first, length, start(part) - position(index, first));
+    return piece_at(part, index, first, length, start(part) - position(index, first));
   }
 
   // For a partial piece with begin > 0, which `part` holds.
@@ -111,11 +111,14 @@ class Line {
            (partition_.block_starts != nullptr ? partition_.block_starts[index] : 0);
   }
 
-  SERRATE_HOST_DEVICE Piece piece_at(int64_t index, int64_t first, int64_t length, int64_t distance) const {
+  // Good offsets keep every segment within the line. Bad ones must not make the first or last part take a slot that
+  // does not exist.
+  SERRATE_HOST_DEVICE Piece piece_at(int64_t part, int64_t index, int64_t first, int64_t length,
+                                     int64_t distance) const {
     return {index,
             {first, length, lesser(length, segments_.max_length)},
-            cut(distance, length),
-            cut(distance + share_, length)};
+            part == 0 ? 0 : cut(distance, length),
+            part + 1 == partition_.parts ? length : cut(distance + share_, length)};
   }
 
   // The row at which a segment is cut by a boundary that lies `distance` past its position.

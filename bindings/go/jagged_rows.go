@@ -1,0 +1,172 @@
+package serrate
+
+import (
+	"math"
+
+	"serrate/internal/native"
+)
+
+// OffsetsOptions are the options of [Stream.LengthsToOffsets] and [Stream.MaskToOffsets].
+type OffsetsOptions struct {
+	Out    *Tensor // Receives the result, in place of a new tensor. It is int32 or int64.
+	Status *Tensor // See [StatusSize].
+}
+
+// LengthsToOffsets gives 0 and the running sums of lengths, which is [batch] or [lists, batch], in its type.
+func (s *Stream) LengthsToOffsets(lengths *Tensor, options *OffsetsOptions) (*Tensor, error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	out := c.output(o.Out, lengths.DType(), lengths.shapeWith(-1, lengths.Size(-1)+1)...)
+	args := &native.LengthsToOffsetsArgs{Lengths: c.use(lengths), Offsets: c.use(out), Status: c.use(o.Status)}
+	return result(out, run(c, native.LengthsToOffsetsWorkspaceSize, native.LengthsToOffsets, args))
+}
+
+// MaskToOffsets gives the offsets of the positions that a [batch, positions] mask keeps. They are int32, unless the
+// mask has 2^31 elements or more. See Mask of [PaddingOptions].
+func (s *Stream) MaskToOffsets(mask *Tensor, options *OffsetsOptions) (*Tensor, error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	dtype := Int32
+	if mask.Len() > math.MaxInt32 {
+		dtype = Int64
+	}
+	out := c.output(o.Out, dtype, mask.Size(0)+1)
+	args := &native.MaskToOffsetsArgs{Mask: c.use(mask), Offsets: c.use(out), Status: c.use(o.Status)}
+	return result(out, run(c, native.MaskToOffsetsWorkspaceSize, native.MaskToOffsets, args))
+}
+
+// PaddingOptions are the options of [Stream.JaggedToPadded] and [Stream.PaddedToJagged].
+type PaddingOptions struct {
+	// Mask is [batch, positions], of bool or an integer type. Row i of a segment then stands at the i-th position that
+	// is not 0, rather than at position i.
+	Mask   *Tensor
+	Out    *Tensor // Receives the result, in place of a new tensor.
+	Status *Tensor // See [StatusSize].
+}
+
+// JaggedToPadded pads or cuts each segment: [rows, ...] of any type gives [batch, positions, ...].
+func (s *Stream) JaggedToPadded(
+	values, offsets *Tensor, positions int, paddingValue float64, options *PaddingOptions,
+) (*Tensor, error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	out := c.output(o.Out, values.DType(), rowsLike(values, 1, segmentCount(offsets), positions)...)
+	return result(out, run(c, native.JaggedToPaddedWorkspaceSize, native.JaggedToPadded, &native.JaggedToPaddedArgs{
+		Values: c.use(values), Offsets: c.use(offsets), Mask: c.use(o.Mask), Out: c.use(out), Status: c.use(o.Status),
+		PaddingValue: paddingValue,
+	}))
+}
+
+// PaddedToJagged packs [batch, positions, ...] into [total, ...]. total is at least the last offset. If it is 0 and
+// there is no Out, the call waits to read that. This and [Stream.JaggedToPadded] are each other's gradients.
+func (s *Stream) PaddedToJagged(padded, offsets *Tensor, total int, options *PaddingOptions) (*Tensor, error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	out := c.jaggedOutput(o.Out, padded, 2, total, offsets)
+	return result(out, run(c, native.PaddedToJaggedWorkspaceSize, native.PaddedToJagged, &native.PaddedToJaggedArgs{
+		Padded: c.use(padded), Offsets: c.use(offsets), Mask: c.use(o.Mask), Out: c.use(out), Status: c.use(o.Status),
+	}))
+}
+
+// ElementwiseOptions are the options of [Stream.JaggedAdd] and [Stream.JaggedMultiply].
+type ElementwiseOptions struct {
+	Positions int     // If not 0, the result is padded, as [batch, Positions, ...], rather than jagged.
+	Out       *Tensor // Receives the result, in either form. It may be x or y.
+	Status    *Tensor // See [StatusSize].
+}
+
+// JaggedAdd adds x [rows, ...] and y, which is [batch, positions, ...] or like x. Where one has no row, the result is
+// the other.
+func (s *Stream) JaggedAdd(x, offsets, y *Tensor, options *ElementwiseOptions) (*Tensor, error) {
+	return s.elementwise(native.SERRATE_ELEMENTWISE_ADD, x, offsets, y, orZero(options))
+}
+
+// JaggedMultiply is like [Stream.JaggedAdd]. Where one operand has no row, the result is zero.
+func (s *Stream) JaggedMultiply(x, offsets, y *Tensor, options *ElementwiseOptions) (*Tensor, error) {
+	return s.elementwise(native.SERRATE_ELEMENTWISE_MULTIPLY, x, offsets, y, orZero(options))
+}
+
+func (s *Stream) elementwise(operation int64, x, offsets, y *Tensor, o *ElementwiseOptions) (*Tensor, error) {
+	c := s.begin()
+	defer c.end()
+	shape := x.Shape()
+	if o.Positions != 0 {
+		shape = rowsLike(x, 1, segmentCount(offsets), o.Positions)
+	}
+	out := c.output(o.Out, x.DType(), shape...)
+	args := &native.JaggedElementwiseArgs{
+		X: c.use(x), Y: c.use(y), Offsets: c.use(offsets), Out: c.use(out), Status: c.use(o.Status), Operation: operation,
+	}
+	return result(out, run(c, native.JaggedElementwiseWorkspaceSize, native.JaggedElementwise, args))
+}
+
+// Selection says which rows [Stream.JaggedSelect] takes. The zero value takes all.
+type Selection struct {
+	Indices   *Tensor // The segments to take, repeats allowed.
+	Starts    *Tensor // The first row of each, from 0 to its length.
+	MaxLength int     // The most rows taken from each start.
+}
+
+// SelectOptions are the options of [Stream.JaggedSelect].
+type SelectOptions struct {
+	Out, OutOffsets *Tensor // Receive the results, in place of new tensors.
+	Status          *Tensor // See [StatusSize].
+}
+
+// JaggedSelect selects and slices segments, and returns their rows and offsets. total is the result's rows, at least as
+// many as are taken. If it is 0 and there is no Out, the call waits to count them.
+func (s *Stream) JaggedSelect(
+	values, offsets *Tensor, selection Selection, total int, options *SelectOptions,
+) (out, outOffsets *Tensor, err error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	selected := segmentCount(offsets)
+	if selection.Indices != nil {
+		selected = selection.Indices.Size(0)
+	}
+	outOffsets = c.output(o.OutOffsets, offsets.DType(), selected+1)
+	args := &native.JaggedSelectArgs{
+		Values: c.use(values), Offsets: c.use(offsets), Indices: c.use(selection.Indices),
+		Starts: c.use(selection.Starts), OutOffsets: c.use(outOffsets), MaxLength: int64(selection.MaxLength),
+	}
+	if total == 0 && o.Out == nil {
+		run(c, native.JaggedSelectWorkspaceSize, native.JaggedSelect, args)
+	}
+	out = c.jaggedOutput(o.Out, values, 1, total, outOffsets)
+	args.Out, args.Status = c.use(out), c.use(o.Status)
+	if err := run(c, native.JaggedSelectWorkspaceSize, native.JaggedSelect, args); err != nil {
+		return nil, nil, err
+	}
+	return out, outOffsets, nil
+}
+
+// JaggedSelectBackward computes the gradient of [Stream.JaggedSelect], which adds up repeats. total is the rows of its
+// values. If it is 0 and there is no Out, the call waits to read the last offset.
+func (s *Stream) JaggedSelectBackward(
+	gradOut, offsets, outOffsets *Tensor, selection Selection, total int, options *SelectBackwardOptions,
+) (*Tensor, error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	grad := c.jaggedOutput(o.Out, gradOut, 1, total, offsets)
+	args := &native.JaggedSelectBackwardArgs{
+		GradOut: c.use(gradOut), Offsets: c.use(offsets), Indices: c.use(selection.Indices),
+		Starts: c.use(selection.Starts), OutOffsets: c.use(outOffsets), GradValues: c.use(grad), Status: c.use(o.Status),
+	}
+	return result(grad, run(c, native.JaggedSelectBackwardWorkspaceSize, native.JaggedSelectBackward, args))
+}
+
+// SelectBackwardOptions are the options of [Stream.JaggedSelectBackward].
+type SelectBackwardOptions struct {
+	Out    *Tensor // Receives the result, in place of a new tensor.
+	Status *Tensor // See [StatusSize].
+}
+
+// jaggedOutput is the given tensor, or a new one with the rows of like. Their count is total or else the last offset.
+func (c *call) jaggedOutput(given, like *Tensor, axes, total int, offsets *Tensor) *Tensor {
+	if total == 0 && given == nil {
+		if ends := c.readOffsets(offsets); len(ends) > 0 && ends[len(ends)-1] > 0 {
+			total = ends[len(ends)-1]
+		}
+	}
+	return c.output(given, like.DType(), rowsLike(like, axes, total)...)
+}
