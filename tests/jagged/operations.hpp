@@ -7,6 +7,9 @@
 #include "serrate/jagged.h"
 #include "support/harness.hpp"
 
+// A call names only the fields that differ from their defaults.
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
 namespace jagged {
 
 using namespace harness;

@@ -70,11 +70,13 @@ TEST_SUITE("jagged/products") {
   TEST_CASE("wide matrices match the reference") {
     Random random(5);
     check_products(random, kBFloat16, batch_of({130, 0, 600, 40}, 0, 1), 520, 776);
+    // Even counts of tiles, which pair up on Hopper, with a segment that is split.
+    check_products(random, kFloat16, batch_of({3, 0, 1400, 70}).cut_to(1300), 200, 264);
   }
 
   TEST_CASE("matrices of more tiles than processors match the reference" * needs_gpu()) {
     Random random(6);
-    check_products(random, kBFloat16, batch_of({70, 0, 140}), 2056, 1800);
+    check_products(random, kBFloat16, batch_of({70, 0, 140}), 2184, 1800);
   }
 
   TEST_CASE("the square-jagged products match the reference") {

@@ -47,7 +47,7 @@ struct TileShape {
 struct Schedule {
   Partition partition;
   int64_t members = 1;
-  int64_t column_tiles = 1;
+  int64_t row_tiles = 1;  // Among the members. Neighbouring members differ in this first.
   int blocks = 1;
   void* partials = nullptr;
   FaultSink faults;
@@ -88,9 +88,9 @@ SERRATE_HOST_DEVICE void tiles_of_piece(const Product& product, const Schedule& 
     } else if (!piece.is_whole()) {
       return;
     }
-    const int64_t row_tile = schedule.members == 1 ? 0 : member / schedule.column_tiles;
-    member -= row_tile * schedule.column_tiles;
-    first_row = row_tile * kRows;
+    const int64_t column_tile = schedule.members == 1 ? 0 : member / schedule.row_tiles;
+    first_row = (member - column_tile * schedule.row_tiles) * kRows;
+    member = column_tile;
     end_row = lesser(first_row + kRows, product.m);
     used_rows = product.m;
     tile.sum_begin = piece.begin;
@@ -134,8 +134,10 @@ inline Schedule schedule_product(const Product& product, TileShape shape, int pr
   const int64_t blocks = int64_t{processors} * shape.blocks_per_processor;
   Schedule schedule;
   Partition& partition = schedule.partition;
-  schedule.column_tiles = product.n == kSegmentLength ? kPairwiseMembers : ceil_div<int64_t>(product.n, shape.columns);
-  schedule.members = schedule.column_tiles * (product.splits_sum() ? ceil_div<int64_t>(product.m, shape.rows) : 1);
+  schedule.row_tiles = product.splits_sum() ? ceil_div<int64_t>(product.m, shape.rows) : 1;
+  const int64_t column_tiles =
+      product.n == kSegmentLength ? kPairwiseMembers : ceil_div<int64_t>(product.n, shape.columns);
+  schedule.members = schedule.row_tiles * column_tiles;
   int64_t teams = greater<int64_t>(blocks / schedule.members, 1);
   // A segment's dense matrix costs as much as so many rows, and its last tile is half empty.
   const auto cost_with = [&](int64_t side) {

@@ -4,10 +4,12 @@
 //         64 x 64 box with the 128-byte swizzle.
 // Roles   First warpgroups  64 rows each. A warp stores its 16 rows by itself, through two buffers and TMA.
 //         The next warp     walks the segments and issues every load, running on from one tile into the next
+// Pairs   With the widest tile, two blocks that share an operand form a cluster, and each loads half of it for both.
 // Sync    A tile's description travels with its first stage, through the ring's barriers.
 // Tails   Ragged maps load zeros past a segment's end and drop stores there. Boxes that lie wholly outside the output
 //         are not loaded: their stale values reach only sums that are not written.
-#include "cuda/device/tma_store_sm90.cuh"
+#include "cuda/device/batch_tma_sm90.cuh"
+#include "cuda/device/cluster_sm90.cuh"
 #include "cuda/device/wgmma_sm90.cuh"
 #include "cuda/jagged/product_tiles.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -33,6 +35,7 @@ struct Config {
   static constexpr int kWorkers = kGroups * kGroupThreads;
   // Only the widest tile needs the loader's registers, and only a whole warpgroup can give them up.
   static constexpr bool kMovesRegisters = kColumns == 256;
+  static constexpr bool kMayPair = kColumns == 256;
   static constexpr int kThreads = kWorkers + (kMovesRegisters ? kGroupThreads : kWarpSize);
 };
 
@@ -52,6 +55,11 @@ auto with_config(const Product& product, Body&& body) {
 struct Maps {
   CUtensorMap a, b, out;
 };
+
+// A pair is neighbouring members of a team. They share B in jagged_jagged_bmm, and A in jagged_dense_bmm.
+constexpr int kPair = 2;
+// In a cluster, the high bits of a shared address hold the block's rank. They would spill into a descriptor's stride.
+constexpr uint32_t kWithinBlock = (1 << 18) - 1;
 
 struct alignas(16) TileNote {
   int steps;  // 0 when there are no more tiles.
@@ -76,7 +84,7 @@ struct Storage {
 // kADown means jagged_jagged_bmm: both operands are jagged. Otherwise A and the output are.
 template <class T, class C, bool kADown, bool kBDown>
 __device__ __forceinline__ void load_tiles(const Product& product, const Schedule& schedule, const Maps& maps,
-                                           Storage<C>& storage) {
+                                           bool is_paired, Storage<C>& storage) {
   RingCursor<C::kStages> cursor;
   for_each_tile<C::kRows, C::kColumns>(product, schedule, [&](const Tile& tile) {
     const auto depth = static_cast<int>(tile.sum_end - tile.sum_begin);
@@ -107,22 +115,29 @@ __device__ __forceinline__ void load_tiles(const Product& product, const Schedul
         Barrier& full = storage.ring.full[cursor.stage];
         full.arrive_expecting((a_boxes + b_boxes) * kBoxBytes);
         const int k = step * kBox;
+        const auto load_jagged = [&](int place, const CUtensorMap& map, int first_row, int first_column,
+                                     bool is_shared) {
+          const uint32_t destination = shared_address(storage.stages[cursor.stage][place]);
+          if (!is_shared) return load_ragged_box(destination, map, full, range, first_row, 0, first_column);
+          if (place % kPair != blockIdx.x % kPair) return;
+          multicast_ragged_box(destination, map, full, range, first_row, 0, first_column, (1 << kPair) - 1);
+        };
 #pragma unroll
         for (int box = 0; box < C::kGroups; ++box) {
           if (box >= a_boxes) break;
           const int across = box * kBox;
-          load_ragged_box(shared_address(storage.stages[cursor.stage][box]), maps.a, full, range, kADown ? k : across,
-                          0, kADown ? row + across : k);
+          load_jagged(box, maps.a, kADown ? k : across, kADown ? row + across : k, !kADown && is_paired);
         }
 #pragma unroll
         for (int box = 0; box < C::kColumns / kBox; ++box) {
           if (box >= b_boxes) break;
-          const uint32_t destination = shared_address(storage.stages[cursor.stage][C::kGroups + box]);
+
           const int across = column + box * kBox;
           if constexpr (kADown) {
-            load_ragged_box(destination, maps.b, full, range, k, 0, across);
+            load_jagged(C::kGroups + box, maps.b, k, across, is_paired);
           } else {
-            load_box(destination, maps.b, full, matrix, kBDown ? k : across, kBDown ? across : k);
+            load_box(shared_address(storage.stages[cursor.stage][C::kGroups + box]), maps.b, full, matrix,
+                     kBDown ? k : across, kBDown ? across : k);
           }
         }
       }
@@ -171,7 +186,7 @@ __device__ __forceinline__ void store_rows(const float (&sums)[kCount], const Ti
       }
     }
     const uint32_t buffer = staging + stored++ % kStagingBuffers * Staging::kBytes;
-    if (lane_index() == 0) wait_store_reads<kStagingBuffers - 1>();
+    if (lane_index() == 0) wait_matrix_stores<kStagingBuffers - 1>();
     __syncwarp();
 #pragma unroll
     for (int j = 0; j < kBox / 16; ++j) {
@@ -193,7 +208,8 @@ __device__ __forceinline__ void store_rows(const float (&sums)[kCount], const Ti
 }
 
 template <class T, class C, bool kADown, bool kBDown>
-__device__ __forceinline__ void multiply_tiles(const Product& product, const Maps& maps, Storage<C>& storage) {
+__device__ __forceinline__ void multiply_tiles(const Product& product, const Maps& maps, bool is_paired,
+                                               Storage<C>& storage) {
   using A = TileOperand<SharedTile<kBox, kBox * 2>, kADown ? Sum::kDownRows : Sum::kAlongRows>;
   using B = std::conditional_t<kBDown, TileOperand<SharedTile<kBox, C::kColumns * 2>, Sum::kDownRows>,
                                TileOperand<SharedTile<C::kColumns, kBox * 2>, Sum::kAlongRows>>;
@@ -202,6 +218,11 @@ __device__ __forceinline__ void multiply_tiles(const Product& product, const Map
   const int first_row = warp * kWarpRows;
   Ring<C::kStages>& ring = storage.ring;
   RingCursor<C::kStages> cursor;
+  const auto release = [&](RingCursor<C::kStages> at) {
+    if (!is_paired) return ring.release(at);
+    if (lane_index() < kPair) arrive_in_block(ring.empty[at.stage], lane_index());
+    __syncwarp();
+  };
   uint32_t stored = 0;
   float sums[C::kColumns / 2];
   while (true) {
@@ -215,7 +236,7 @@ __device__ __forceinline__ void multiply_tiles(const Product& product, const Map
       for (int step = 0; step < steps; ++step, cursor.advance()) {
         ring.wait_full(cursor);
         __syncwarp();
-        ring.release(cursor);
+        release(cursor);
       }
     } else {
       RingCursor<C::kStages> previous;
@@ -223,18 +244,18 @@ __device__ __forceinline__ void multiply_tiles(const Product& product, const Map
 #pragma unroll 1
       for (int step = 0; step < steps; ++step, previous = cursor, cursor.advance()) {
         ring.wait_full(cursor);
-        const A a(shared_address(storage.stages[cursor.stage][group]));
-        const B b(shared_address(storage.stages[cursor.stage][C::kGroups]));
+        const A a(shared_address(storage.stages[cursor.stage][group]) & kWithinBlock);
+        const B b(shared_address(storage.stages[cursor.stage][C::kGroups]) & kWithinBlock);
         wgmma_begin();
 #pragma unroll
         for (int k = 0; k < kBox / 16; ++k) wgmma<T, kADown, kBDown>(sums, a.step(k), b.step(k), step > 0 || k > 0);
         wgmma_commit();
         wgmma_wait<1>();
-        if (step > 0) ring.release(previous);
+        if (step > 0) release(previous);
       }
       wgmma_wait<0>();
       pin(sums);
-      ring.release(previous);
+      release(previous);
     }
     if (first_row >= note.rows) continue;
     if (kADown && note.partial != nullptr) {
@@ -244,30 +265,38 @@ __device__ __forceinline__ void multiply_tiles(const Product& product, const Map
     }
     __syncwarp();
   }
-  if (lane_index() == 0) wait_store_reads<0>();
+  if (lane_index() == 0) wait_matrix_stores<0>();
+  __syncwarp();
+  // The other block may still arrive on this one's barriers.
+  if (is_paired) asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 template <class T, class C, bool kADown, bool kBDown>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
     product_kernel(const __grid_constant__ Product product, const __grid_constant__ Schedule schedule,
-                   const __grid_constant__ Maps maps) {
+                   const __grid_constant__ Maps maps, const bool has_clusters) {
+  const bool is_paired = C::kMayPair && has_clusters;
   extern __shared__ __align__(1024) char shared[];
   Storage<C>& storage = *reinterpret_cast<Storage<C>*>(shared);
   if (threadIdx.x == 0) {
-    storage.ring.initialize(C::kWorkers / kWarpSize);
+    storage.ring.initialize(C::kWorkers / kWarpSize * (is_paired ? kPair : 1));
     prefetch_map(maps.a);
     prefetch_map(maps.b);
     prefetch_map(maps.out);
   }
-  publish_barriers();
+  if (is_paired) {
+    publish_barriers_to_cluster();
+  } else {
+    publish_barriers();
+  }
   begin_grid(product.segments);
   if (const int warp = warp_index(); warp >= C::kWorkers / kWarpSize) {
     if constexpr (C::kMovesRegisters) shrink_registers<88>();
-    if (warp == C::kWorkers / kWarpSize) load_tiles<T, C, kADown, kBDown>(product, schedule, maps, storage);
+    if (warp == C::kWorkers / kWarpSize) load_tiles<T, C, kADown, kBDown>(product, schedule, maps, is_paired, storage);
   } else {
     if constexpr (C::kMovesRegisters) grow_registers<208>();
     check_and_zero<T>(product, schedule, grid_worker(C::kWorkers));
-    multiply_tiles<T, C, kADown, kBDown>(product, maps, storage);
+    multiply_tiles<T, C, kADown, kBDown>(product, maps, is_paired, storage);
   }
 }
 
@@ -291,7 +320,10 @@ void launch_with(const Launch& launch, const Product& product, const Schedule& s
   with_config(product, [&]<class C>(C) {
     constexpr auto kKernel = product_kernel<T, C, kADown, kBDown>;
     resident_blocks<kKernel>(launch.context, C::kThreads, sizeof(Storage<C>));
-    launch_kernel<kKernel>(launch, {dim3(schedule.blocks), C::kThreads, sizeof(Storage<C>)}, product, schedule, maps);
+    const int64_t neighbours = kADown ? schedule.row_tiles : schedule.members;
+    const bool is_paired = C::kMayPair && neighbours % kPair == 0 && schedule.blocks % kPair == 0;
+    const Grid grid{dim3(schedule.blocks), C::kThreads, sizeof(Storage<C>), is_paired ? kPair : 1u};
+    launch_kernel<kKernel>(launch, grid, product, schedule, maps, is_paired);
   });
 }
 

@@ -1,7 +1,7 @@
-// Tile stores by the tensor memory accelerator, and loads from maps of three axes. One thread issues each.
+// Boxes of batched and of ragged tensor maps, loaded and stored by TMA. One thread issues each.
 #pragma once
 
-#include "cuda/device/tma_sm90.cuh"
+#include "cuda/device/matrix_tma_sm90.cuh"
 
 namespace serrate::cuda {
 
@@ -11,6 +11,17 @@ __device__ __forceinline__ void load_box(uint32_t destination, const CUtensorMap
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(destination),
       "l"(&map), "r"(shared_address(&barrier)), "r"(column), "r"(row), "r"(matrix), "l"(static_cast<uint64_t>(eviction))
+      : "memory");
+}
+
+// load_ragged_box() to the same place and barrier in each block of the cluster whose bit is set in `blocks`.
+__device__ __forceinline__ void multicast_ragged_box(uint32_t destination, const CUtensorMap& map, Barrier& barrier,
+                                                     RowRange range, int row, int head, int column, uint16_t blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(destination),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(column), "r"(head), "r"(kRaggedRows - range.rows + row),
+      "r"(kRaggedRows), "r"(range.first + range.rows), "h"(blocks)
       : "memory");
 }
 
@@ -31,12 +42,6 @@ __device__ __forceinline__ void store_ragged_box(const CUtensorMap& map, uint32_
 }
 
 __device__ __forceinline__ void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
-
-// Waits until at most kPending of this thread's committed groups have yet to read their shared memory.
-template <int kPending>
-__device__ __forceinline__ void wait_store_reads() {
-  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
-}
 
 // The converse of load_matrices().
 __device__ __forceinline__ void store_matrices(uint32_t address, uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
