@@ -1,10 +1,13 @@
 // Softmax, reductions and their gradients: a statistic down each column of a segment, then perhaps a pass that
 // applies it.
 //
-// Work    A block takes one part of the rows (see partition.hpp) and one slice of the columns. `lanes` neighbouring
-//         threads span the slice with a vector each, and the block's groups of lanes take rows in turn.
-// Passes  The second reads the rows last to first, while the cache still holds them.
+// Work    A block takes one slice of the columns. `lanes` neighbouring threads span it with a vector each, and the
+//         block's groups of lanes take rows in turn. The first blocks share the long segments by rows (see
+//         partition.hpp). Each of the others takes one short segment, and the hardware deals them out as room appears.
+// Cache   Rows pass through shared memory a chunk at a time, each thread's in places of its own. The second pass starts
+//         with the last chunk, which is still there, so a segment that fits is read once.
 // Splits  A piece of a split segment stores its state. A second launch merges those in order and ends the work.
+#include "cuda/device/shared_tile.cuh"
 #include "cuda/jagged/column_operations.cuh"
 #include "cuda/jagged/jagged.hpp"
 #include "cuda/jagged/segments.cuh"
@@ -16,10 +19,13 @@ namespace {
 constexpr int kMostThreads = 256;
 constexpr int kLeastThreads = 64;
 constexpr int kBlocksPerProcessor = 3;  // Of the most threads.
-constexpr int kMostSliceColumns = 128;
-constexpr int kMostLanes = 16;  // When they hold vectors.
-constexpr int kSlackSixteenths = 3;
-constexpr int kLoadsInFlight = 8;
+constexpr int kLongBlocksPerProcessor = 2;
+constexpr int kMostSliceColumns = 64;
+constexpr int kMostLanes = 8;       // When they hold vectors.
+constexpr int kCachedVectors = 16;  // For each thread.
+constexpr int kLongChunks = 2;      // A segment of more is long.
+constexpr int kRows = 4;            // That a thread takes in at once.
+constexpr int64_t kMostShortBlocks = 1 << 30;
 
 struct Job {
   ColumnProblem problem;
@@ -27,6 +33,9 @@ struct Job {
   FaultSink faults;
   void* partials = nullptr;  // [slots, width] states.
   int slices = 0;
+  int long_blocks = 0;
+  int long_rows = 0;
+  int thread_rows = 0;  // Of one chunk.
   int lane_bits = 0;
   bool is_merge = false;
 };
@@ -36,7 +45,6 @@ class Slice {
   using W = Wide<T>;
   using State = ColumnState<W>;
   using Values = Vector<T, kCount>;
-  static constexpr int kRows = Operation::kInputs == 2 ? kLoadsInFlight / 2 : kLoadsInFlight;
   static constexpr int kSliceColumns = kCount == 1 ? kWarpSize : kMostLanes * kCount;
 
  public:
@@ -45,8 +53,11 @@ class Slice {
     State result[kSliceColumns];
   };
 
-  __device__ __forceinline__ Slice(const Job& job, int slice, Storage& storage)
-      : job_(job), storage_(storage), first_column_((slice << job.lane_bits) * kCount) {}
+  __device__ __forceinline__ Slice(const Job& job, int slice, Storage& storage, void* cache)
+      : job_(job),
+        storage_(storage),
+        cache_(static_cast<Values*>(cache) + threadIdx.x),
+        first_column_((slice << job.lane_bits) * kCount) {}
 
   __device__ __forceinline__ void process(const Piece& piece, int64_t part) {
     const bool ends_here = piece.is_whole() || Operation::kInputs == 0;
@@ -57,7 +68,7 @@ class Slice {
         if (ends_here) return finish(piece, column, state);
         partial(partial_slot(part, piece.begin == 0))[column] = state;
       });
-      if (ends_here) apply(piece);
+      if (ends_here) apply(piece, true);
     }
     if constexpr (Operation::kWritesRows) zero_cut_rows(piece);
   }
@@ -65,6 +76,7 @@ class Slice {
   __device__ __forceinline__ void merge(const Piece& piece, const Split& split) {
     clear();
     if (is_active()) {
+#pragma unroll 2
       for (int64_t i = group(); i < split.pieces; i += groups()) {
         const State* const stored = partial(split.slot(i)) + lane() * kCount;
 #pragma unroll
@@ -72,7 +84,7 @@ class Slice {
       }
     }
     reduce([&](int column, State state) { finish(piece, column, state); });
-    apply(piece);
+    apply(piece, false);
   }
 
  private:
@@ -95,47 +107,81 @@ class Slice {
     for (State& state : states_) state = {Operation::kAbsent, 0};
   }
 
-  // This thread's rows from `row` on, of which kRows are taken at a time.
-  struct Batch {
-    Values x[kRows];
-    Values y[kRows];
-    int present;
+  __device__ __forceinline__ int chunk_rows() const { return job_.thread_rows * groups(); }
+
+  // This thread's rows of one chunk: `count` of them from `row` on, a group apart.
+  struct Chunk {
+    int64_t row;
+    int count;
   };
 
-  __device__ __forceinline__ Batch load(int64_t row, int64_t end) const {
-    const ColumnProblem& problem = job_.problem;
-    const Values absent = Values::of([](int) { return Operation::kAbsent; });
-    const int left = static_cast<int>(lesser<int64_t>(end - row, kRows * kMostThreads));
-    Batch batch;
-    batch.present = 0;
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      batch.x[i] = batch.y[i] = absent;
-      if (i * groups() >= left) continue;
-      ++batch.present;
-      if constexpr (Operation::kInputs >= 1) batch.x[i] = *at(problem.x, row + i * groups());
-      if constexpr (Operation::kInputs >= 2) batch.y[i] = *at(problem.y, row + i * groups());
-    }
-    return batch;
+  // Chunks are counted back from the piece's end, so that the one that stays in the cache is full.
+  __device__ __forceinline__ Chunk chunk_until(const Piece& piece, int64_t end) const {
+    const int rows = static_cast<int>(lesser<int64_t>(end - piece.begin, chunk_rows()));
+    return {piece.segment.first + end - rows + group(), (rows - group() + groups() - 1) >> (__ffs(groups()) - 1)};
   }
 
-  __device__ __forceinline__ void add_rows(const Piece& piece) {
-    if (!is_active()) return;
-    const int64_t end = piece.segment.first + piece.used_end();
+  __device__ __forceinline__ Values& cached(int input, int index) const {
+    return cache_[(index * Operation::kInputs + input) * blockDim.x];
+  }
+
+  __device__ __forceinline__ void fetch(Chunk chunk) const {
+#pragma unroll
+    for (int input = 0; input < Operation::kInputs; ++input) {
+      const Rows& tensor = input == 0 ? job_.problem.x : job_.problem.y;
+      const auto* source = reinterpret_cast<const T*>(at(tensor, chunk.row));
+      const int64_t step = groups() * tensor.row_stride;
+      if constexpr (sizeof(Values) >= 4) {
+#pragma unroll 4
+        for (int i = 0; i < chunk.count; ++i, source += step) {
+          copy_async<sizeof(Values)>(shared_address(&cached(input, i)), source, true);
+        }
+      } else {
+#pragma unroll 8
+        for (int i = 0; i < chunk.count; ++i, source += step)
+          cached(input, i).word = __ldcg(reinterpret_cast<const uint16_t*>(source));
+      }
+    }
+    commit_copies();
+    wait_copies<0>();
+  }
+
+  __device__ __forceinline__ void add_chunk(Chunk chunk) {
+    const Values absent = Values::of([](int) { return Operation::kAbsent; });
 #pragma unroll 1
-    for (int64_t row = piece.segment.first + piece.begin + group(); row < end; row += kRows * groups()) {
-      const Batch batch = load(row, end);
+    for (int first = 0; first < chunk.count; first += kRows) {
+      Values xs[kRows];
+      Values ys[kRows];
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        xs[i] = ys[i] = absent;
+        if (first + i >= chunk.count) continue;
+        xs[i] = cached(0, first + i);
+        if constexpr (Operation::kInputs == 2) ys[i] = cached(1, first + i);
+      }
 #pragma unroll
       for (int c = 0; c < kCount; ++c) {
         W x[kRows];
         W y[kRows];
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
-          x[i] = batch.x[i][c];
-          y[i] = batch.y[i][c];
+          x[i] = xs[i][c];
+          y[i] = ys[i][c];
         }
-        Operation::add(states_[c], x, y, batch.present);
+        Operation::add(states_[c], x, y, chunk.count - first);
       }
+    }
+  }
+
+  __device__ __forceinline__ void add_rows(const Piece& piece) {
+    const int64_t rows = piece.used_end() - piece.begin;
+    if (!is_active() || rows <= 0) return;
+#pragma unroll 1
+    for (int64_t end = piece.begin + ((rows - 1) & (chunk_rows() - 1)) + 1; end <= piece.used_end();
+         end += chunk_rows()) {
+      const Chunk chunk = chunk_until(piece, end);
+      fetch(chunk);
+      add_chunk(chunk);
     }
   }
 
@@ -191,23 +237,23 @@ class Slice {
     }
   }
 
-  __device__ __forceinline__ void apply(const Piece& piece) {
+  __device__ __forceinline__ void apply(const Piece& piece, bool holds_last_chunk) {
     if constexpr (Operation::kWritesRows) {
-      const int64_t rows = piece.used_end() - piece.begin;
-      if (!is_active() || rows <= 0) return;
+      if (!is_active()) return;
 #pragma unroll
       for (int c = 0; c < kCount; ++c) states_[c] = storage_.result[place(lane(), c)];
-      const int64_t first = piece.segment.first + piece.begin;
-      const int step = kRows * groups();
+      const int64_t step = groups() * job_.problem.out.row_stride;
 #pragma unroll 1
-      for (int64_t row = first + ((rows - 1) & -int64_t{step}) + group(); row >= first; row -= step) {
-        const Batch batch = load(row, first + rows);
-#pragma unroll
-        for (int i = 0; i < kRows; ++i) {
-          if (i >= batch.present) break;
-          const Values result =
-              Values::of([&](int c) { return Operation::apply(states_[c], batch.x[i][c], batch.y[i][c]); });
-          __stcs(&at(job_.problem.out, row + i * groups())->word, result.word);
+      for (int64_t end = piece.used_end(); end > piece.begin; end -= chunk_rows(), holds_last_chunk = false) {
+        const Chunk chunk = chunk_until(piece, end);
+        if (!holds_last_chunk) fetch(chunk);
+        auto* target = reinterpret_cast<T*>(at(job_.problem.out, chunk.row));
+#pragma unroll 2
+        for (int i = 0; i < chunk.count; ++i, target += step) {
+          const Values x = Operation::kInputs >= 1 ? cached(0, i) : Values{};
+          const Values y = Operation::kInputs >= 2 ? cached(1, i) : Values{};
+          __stcg(&reinterpret_cast<Values*>(target)->word,
+                 Values::of([&](int c) { return Operation::apply(states_[c], x[c], y[c]); }).word);
         }
       }
     }
@@ -223,46 +269,65 @@ class Slice {
 
   const Job& job_;
   Storage& storage_;
+  Values* cache_;
   int first_column_;
   State states_[kCount];
 };
+
+// Ends what the first launch left of split segments.
+template <class Work>
+__device__ __forceinline__ void merge_pieces(const Job& job, Work& work) {
+  // This grid starts once the first launch has seen the offsets final, so it searches them before it waits.
+  let_next_grid_start();
+  const int part = static_cast<int>(blockIdx.x) / job.slices + 1;
+  const Line line(job.problem.segments, job.partition);
+  Piece piece = line.has_work(part) ? line.piece(part, first_segment(job.problem.segments, line, part)) : Piece{};
+  Split split;
+  if (piece.begin > 0 && piece.is_partial() && piece.segment.length > job.long_rows) split = line.split(part, piece);
+  // The block of a segment's second piece has a twin, which ends the first piece or writes the segment's row.
+  const bool is_twin = blockIdx.y == 0;
+  if (is_twin) {
+    piece.end = piece.begin;
+    piece.begin = 0;
+  }
+  const bool has_work = split.pieces > 0 && (!is_twin || part == split.first_part + 1);
+  // One block waits in any case, so that this grid never ends before the first launch.
+  if (has_work || blockIdx.x == 0) wait_for_prior_grid();
+  if (has_work) work.merge(piece, split);
+}
 
 template <class T, int kCount, class Operation>
 __global__ void __launch_bounds__(kMostThreads, kBlocksPerProcessor) column_kernel(const __grid_constant__ Job job) {
   using Work = Slice<T, kCount, Operation>;
   __shared__ typename Work::Storage storage;
+  extern __shared__ uint4 cache[];
   const Segments& segments = job.problem.segments;
-  // The merge starts once the first launch has seen the offsets final, so it searches them before it waits.
+  const int unit = static_cast<int>(blockIdx.x) / job.slices;
+  Work work(job, static_cast<int>(blockIdx.x) % job.slices, storage, cache);
   if (job.is_merge) {
-    let_next_grid_start();
-  } else {
-    begin_grid(segments);
+    if constexpr (Operation::kInputs > 0) merge_pieces(job, work);
+    return;
   }
-  const int part = static_cast<int>(blockIdx.x) / job.slices + (job.is_merge ? 1 : 0);
-  Work work(job, static_cast<int>(blockIdx.x) % job.slices, storage);
-  const Line line(segments, job.partition);
-  const int index = line.has_work(part) ? first_segment(segments, line, part) : -1;
-  if (!job.is_merge) {
-    if (index >= 0) line.walk(part, index, [&](const Piece& piece) { work.process(piece, part); });
-    const Worker worker = grid_worker(static_cast<int>(blockDim.x));
-    if (Operation::kWritesRows) zero_outside(segments, job.problem.out, job.problem.width, sizeof(T), worker);
-    return check_offsets(segments, job.faults, worker);
-  }
-  if constexpr (Operation::kInputs > 0) {
-    Piece piece = index >= 0 ? line.piece(part, index) : Piece{};
-    Split split;
-    if (piece.begin > 0 && piece.is_partial()) split = line.split(part, piece);
-    // The block of a segment's second piece has a twin, which ends the first piece or writes the segment's row.
-    const bool is_twin = blockIdx.y == 0;
-    if (is_twin) {
-      piece.end = piece.begin;
-      piece.begin = 0;
+  begin_grid(segments);
+  if (static_cast<int>(blockIdx.x) >= job.long_blocks) {
+    const int parts = static_cast<int>(job.partition.parts);
+#pragma unroll 1
+    for (int64_t index = unit - parts; index < segments.count; index += gridDim.x / job.slices - parts) {
+      const int64_t first = clamped_offset(segments, index);
+      const int64_t length = clamped_offset(segments, index + 1) - first;
+      if (length < 0 || length > job.long_rows) continue;
+      work.process({index, {first, length, lesser(length, segments.max_length)}, 0, length}, 0);
     }
-    const bool has_work = split.pieces > 0 && (!is_twin || part == split.first_part + 1);
-    // One block waits in any case, so that this grid never ends before the first launch.
-    if (has_work || blockIdx.x == 0) wait_for_prior_grid();
-    if (has_work) work.merge(piece, split);
+    return;
   }
+  const Worker worker{grid_worker(static_cast<int>(blockDim.x)).index, int64_t{job.long_blocks} * blockDim.x};
+  check_offsets(segments, job.faults, worker);
+  if (const Line line(segments, job.partition); line.has_work(unit)) {
+    line.walk(unit, first_segment(segments, line, unit), [&](const Piece& piece) {
+      if (piece.segment.length > job.long_rows) work.process(piece, unit);
+    });
+  }
+  if (Operation::kWritesRows) zero_outside(segments, job.problem.out, job.problem.width, sizeof(T), worker);
 }
 
 int ceil_log2(int64_t value) {
@@ -278,24 +343,30 @@ void launch_with(const Launch& launch, const ColumnProblem& problem, const Parti
   const int64_t vectors = problem.width / kCount;
   job.lane_bits = ceil_log2(lesser<int64_t>(vectors, kCount == 1 ? kWarpSize : kMostLanes));
   job.slices = static_cast<int>(ceil_div(vectors, int64_t{1} << job.lane_bits));
-  // Short segments get small blocks, and so more of them.
+  constexpr int kInputs = Operation<T>::kInputs;
+  job.thread_rows = kCachedVectors / greater(kInputs, 1);
+  // Short segments get small blocks, and so more of them. A chunk is to hold about twice the mean length.
   const int64_t mean_rows = lesser<int64_t>(segments.rows / greater<int64_t>(segments.count, 1), 1 << 20);
-  const int wanted_threads = 1 << ceil_log2((mean_rows << job.lane_bits) / kLoadsInFlight / 2);
+  const int wanted_threads = 1 << ceil_log2((mean_rows << job.lane_bits) * 3 / 2 / job.thread_rows);
   const int threads = greater(lesser(wanted_threads, kMostThreads), kLeastThreads);
-  const int batch_rows = (threads >> job.lane_bits) * kLoadsInFlight;
-  const int64_t blocks = int64_t{kBlocksPerProcessor} * kMostThreads / threads * launch.context.processors();
+  job.long_rows = kLongChunks * kCachedVectors * (threads >> job.lane_bits);
+  const int64_t blocks = int64_t{kLongBlocksPerProcessor} * kMostThreads / threads * launch.context.processors();
   const int64_t slots = partials.bytes / (problem.width * static_cast<int64_t>(sizeof(ColumnState<Wide<T>>)));
-  job.partition.segment_cost = batch_rows / 2;
-  job.partition.least_share = 2 * batch_rows;
-  job.partition.slack_sixteenths = kSlackSixteenths;
+  job.partition.least_share = job.long_rows / kLongChunks;
+  job.partition.slack_sixteenths = 8;
   job.partition.choose_parts(lesser(blocks / job.slices, slots / 2 + 1), segments);
+  job.long_blocks = static_cast<int>(job.partition.parts * job.slices);
+  const int64_t short_blocks = lesser(segments.count, kMostShortBlocks / job.slices) * job.slices;
 
   constexpr auto kKernel = column_kernel<T, kCount, Operation<T>>;
-  launch_kernel<kKernel>(launch, {dim3(job.partition.parts * job.slices), threads}, job);
-  if (Operation<T>::kInputs == 0 || job.partition.parts == 1) return;
+  constexpr int kThreadBytes = kInputs == 0 ? 0 : kCachedVectors * sizeof(Vector<T, kCount>);
+  resident_blocks<kKernel>(launch.context, kMostThreads, kMostThreads * kThreadBytes);
+  const int shared_bytes = threads * kThreadBytes;
+  launch_kernel<kKernel>(launch, {dim3(job.long_blocks + short_blocks), threads, shared_bytes}, job);
+  if (kInputs == 0 || job.partition.parts == 1) return;
   job.is_merge = true;
-  const dim3 merges((job.partition.parts - 1) * job.slices, Operation<T>::kWritesRows ? 2 : 1);
-  launch_kernel<kKernel>(launch, {merges, threads}, job);
+  const dim3 merges(job.long_blocks - job.slices, Operation<T>::kWritesRows ? 2 : 1);
+  launch_kernel<kKernel>(launch, {merges, threads, Operation<T>::kWritesRows ? shared_bytes : 0}, job);
 }
 
 template <template <class> class Operation>
@@ -312,7 +383,7 @@ void launch_operation(const Launch& launch, const ColumnProblem& problem, const 
 }  // namespace
 
 Partials plan_jagged(const Context& context, const ColumnProblem& problem, Arena& arena) {
-  const int64_t most_blocks = int64_t{kBlocksPerProcessor} * kMostThreads / kLeastThreads * context.processors();
+  const int64_t most_blocks = int64_t{kLongBlocksPerProcessor} * kMostThreads / kLeastThreads * context.processors();
   const int64_t state_bytes = 2 * greater(size_of(problem.dtype), 4);
   const int64_t bytes = 2 * most_blocks * lesser<int64_t>(problem.width, kMostSliceColumns) * state_bytes;
   return {arena.take<char>(bytes), bytes};

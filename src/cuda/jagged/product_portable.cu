@@ -21,6 +21,7 @@ constexpr int kDepthBytes = 64;
 constexpr int kStages = 4;
 constexpr int kDescribedSteps = 8;
 constexpr int kWarpRows = 32;
+constexpr int kWarpTiles = kWarpRows / 16;
 constexpr int kWorkers = kRows / kWarpRows * kWarpSize;
 constexpr int kThreads = kWorkers + kWarpSize;
 constexpr int kStepBarrier = 1;
@@ -149,7 +150,7 @@ struct Operand {
 // A warp's 32 x 64 sums, as 16 x 8 accumulators of mma.cuh.
 template <class T>
 struct Sums {
-  Wide<T> of[kWarpRows / 16][kColumns / 8][4] = {};
+  Wide<T> of[kWarpTiles][kColumns / 8][4] = {};
 
   template <class A, class B>
   __device__ __forceinline__ void add(const char* a, const char* b, int first_row, int depth) {
@@ -159,29 +160,30 @@ struct Sums {
       const uint32_t b_start = B::template fragment_start<true>(b, lane, 0);
 #pragma unroll 1
       for (int k = 0; k < depth; k += 16) {
-        uint32_t left[2][4];
+        uint32_t left[kWarpTiles][4];
         uint32_t right[kColumns / 16][4];
 #pragma unroll
-        for (int i = 0; i < 2; ++i) A::fragment(left[i], a_start, 16 * i, k);
+        for (int i = 0; i < kWarpTiles; ++i) A::fragment(left[i], a_start, 16 * i, k);
 #pragma unroll
         for (int j = 0; j < kColumns / 16; ++j) B::fragment(right[j], b_start, 16 * j, k);
 #pragma unroll
         for (int j = 0; j < kColumns / 8; ++j) {
 #pragma unroll
-          for (int i = 0; i < 2; ++i) mma<T>(of[i][j], left[i], right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
+          for (int i = 0; i < kWarpTiles; ++i)
+            mma<T>(of[i][j], left[i], right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
         }
       }
     } else {
 #pragma unroll 2
       for (int k = 0; k < depth; ++k) {
-        T left[4];
+        T left[2 * kWarpTiles];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) left[i] = A::element(a, first_row + 8 * i + lane / 4, k);
+        for (int i = 0; i < 2 * kWarpTiles; ++i) left[i] = A::element(a, first_row + 8 * i + lane / 4, k);
 #pragma unroll
         for (int j = 0; j < kColumns / 4; ++j) {
           const T right = B::element(b, j / 2 * 8 + lane % 4 * 2 + j % 2, k);
 #pragma unroll
-          for (int i = 0; i < 4; ++i) of[i / 2][j / 2][i % 2 * 2 + j % 2] += left[i] * right;
+          for (int i = 0; i < 2 * kWarpTiles; ++i) of[i / 2][j / 2][i % 2 * 2 + j % 2] += left[i] * right;
         }
       }
     }
@@ -192,7 +194,7 @@ struct Sums {
   __device__ __forceinline__ void for_each(int first_row, Visit visit) {
     const int lane = opaque_thread() % kWarpSize;
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < kWarpTiles; ++i) {
 #pragma unroll
       for (int j = 0; j < kColumns / 8; ++j) {
         visit(of[i][j], first_row + 16 * i + lane / 4, 8 * j + lane % 4 * 2);
@@ -232,7 +234,7 @@ struct Sums {
     const uint32_t misalignment = out.misalignment();
     const uint32_t lane = opaque_thread() % kWarpSize;
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < kWarpTiles; ++i) {
 #pragma unroll
       for (int j = 0; j < kColumns / 4; ++j) {
         const float* const pair = &of[i][j / 2][j % 2 * 2];
