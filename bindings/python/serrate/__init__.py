@@ -20,6 +20,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._faults import check_status, synchronize
+from ._graph import Graph
 from ._jagged import (
     jagged_add,
     jagged_dense_bmm,
@@ -39,7 +40,6 @@ from ._jagged import (
     square_jagged_bmm,
 )
 from ._linear import dequantize, linear, matmul_int8, quantize, quantized_linear
-from ._graph import Graph
 from ._memory import DeviceArray
 from ._model import Model, TensorInfo
 from ._norm import Dropout, NormGradients, embedding_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
@@ -63,9 +63,9 @@ __all__ = [
     "Graph",
     "InvalidArgumentError",
     "Model",
-    "TensorInfo",
     "NormGradients",
     "OutOfMemoryError",
+    "TensorInfo",
     "TuneResult",
     "UnavailableError",
     "UnsupportedError",

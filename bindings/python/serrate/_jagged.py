@@ -134,7 +134,8 @@ def jagged_dense_bmm(
     """X y[b] + bias for each segment b: x [rows, k] and y [batch, k, n] give [rows, n].
 
     y may be a transposed view, which is not copied. `bias` is [n] or [batch, n]. With g the result's gradient, x's is
-    `jagged_dense_bmm(g, offsets, y.mT)`, y's `jagged_jagged_bmm(x, g, offsets)` and the bias's `jagged_reduce(g, offsets)`.
+    `jagged_dense_bmm(g, offsets, y.mT)`, y's `jagged_jagged_bmm(x, g, offsets)` and the bias's
+    `jagged_reduce(g, offsets)`.
     """
     call = Call(_JAGGED_DENSE, {"x": x, "offsets": offsets, "y": y, "bias": bias})
     shape = (call.shape("x", 2)[0], call.shape("y", 3)[2])
@@ -264,7 +265,7 @@ def jagged_to_padded(
 ) -> ArrayT:
     """Pads or cuts each segment: [rows, ...] of any type gives [batch, max_length, ...].
 
-    With a [batch, max_length] `mask`, row i goes to the i-th position that it keeps. The gradient is `padded_to_jagged`.
+    With a [batch, max_length] `mask`, row i goes to the i-th kept position. The gradient is `padded_to_jagged`.
     """
     call = Call(_TO_PADDED, {"values": values, "offsets": offsets, "mask": mask})
     shape = (_batch(call), _count("max_length", max_length), *call.shape("values")[1:])

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+
 #include "core/arena.hpp"
 #include "core/context.hpp"
 #include "core/problems/jagged.hpp"
@@ -24,7 +26,7 @@ struct NoPlan {};
 struct SortPlan {
   uint64_t* keys = nullptr;
   char* storage = nullptr;
-  size_t storage_bytes = 0;
+  std::size_t storage_bytes = 0;
 };
 
 MaskRanks plan_jagged(const Context& context, const OffsetsProblem& problem, Arena& arena);
