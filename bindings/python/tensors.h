@@ -39,6 +39,10 @@ static void set_device(serrate_tensor* tensor, int32_t device) {
   tensor->device_index = device < 0 ? 0 : device;
 }
 
+static int device_of(const serrate_tensor* tensor) {
+  return tensor->device_type == SERRATE_DEVICE_CUDA ? tensor->device_index : -1;
+}
+
 static bool read_dlpack(const DlTensor* source, serrate_tensor* tensor) {
   const bool is_cuda = source->device_type == kDlCuda || source->device_type == kDlCudaManaged;
   if (!is_cuda && source->device_type != kDlCpu && source->device_type != kDlCudaHost) {
@@ -87,11 +91,15 @@ static bool read_view(PyObject* view, serrate_tensor* tensor) {
   return read;
 }
 
+static PyObject* interned(PyObject** name, const char* text) {
+  if (*name == NULL) *name = PyUnicode_InternFromString(text);
+  return *name;
+}
+
 // The table through which an object describes itself with no Python call, or NULL. It sets no exception.
 static const DlExchangeApi* exchange_api(PyObject* type) {
   static PyObject* name = NULL;
-  if (name == NULL) name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  PyObject* capsule = name != NULL ? PyObject_GetAttr(type, name) : NULL;
+  PyObject* capsule = PyObject_GetAttr(type, interned(&name, "__dlpack_c_exchange_api__"));
   const DlExchangeApi* api = capsule != NULL ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
   Py_XDECREF(capsule);
   if (api == NULL) PyErr_Clear();
@@ -118,8 +126,7 @@ static PyObject* integers_of(const int64_t* values, int32_t count) {
 }
 
 static PyObject* view_of(const serrate_tensor* tensor) {
-  const int device = tensor->device_type == SERRATE_DEVICE_CUDA ? tensor->device_index : -1;
-  return Py_BuildValue("LiiNN", (long long)tensor->address, tensor->dtype, device,
+  return Py_BuildValue("LiiNN", (long long)tensor->address, tensor->dtype, device_of(tensor),
                        integers_of(tensor->shape, tensor->rank), integers_of(tensor->strides, tensor->rank));
 }
 

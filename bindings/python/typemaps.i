@@ -9,6 +9,7 @@
 %{
 #include <string.h>
 
+#include "shortcut.h"
 #include "tensors.h"
 
 // Raises `error`, and frees it.
@@ -104,6 +105,7 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
   "if ($1 != NULL) $1->struct_size = sizeof *$1;"
 
 PyObject* has_exchange_api(PyObject* type);
+PyObject* run_shortcut(PyObject* operation, PyObject* inputs, PyObject* scalars, PyObject* given);
 PyObject* read_capsule(PyObject* capsule);
 PyObject* make_capsule(const serrate_tensor* tensor, PyObject* owner, int32_t versioned);
 PyObject* view_of(const serrate_tensor* tensor);

@@ -14,6 +14,8 @@ Window: TypeAlias = tuple[int | None, int | None]
 
 _ATTENTION = Operation("attention")
 _PADDED_ATTENTION = Operation("padded_attention")
+_attention_shortcut = _ATTENTION.shortcut("out", last_axis_from="v")
+_padded_attention_shortcut = _PADDED_ATTENTION.shortcut("out", last_axis_from="v")
 _LONGEST_SPAN = 2**62
 
 
@@ -171,25 +173,26 @@ def attention(
         "block_bias": block_bias,
         "relative_bias": relative_bias,
     }
+    options = {
+        "scale": None if scale is None else _scale(scale),
+        "softcap": softcap,
+        "causal": bool(causal),
+        "batch_invariant": bool(batch_invariant),
+        "allow_tf32": bool(allow_tf32),
+    }
+    if align != "bottom_right":
+        options["align"] = _align(align)
+    if window is not None:
+        options["left_span"], options["right_span"] = _spans(window)
+    if not return_lse and status is None and (result := _attention_shortcut(inputs, options, out)) is not None:
+        return result
     call = Call(_ATTENTION, inputs)
     rows = call.shape("q")[:-1]
     out = call.output("out", out, rows + call.shape("v")[-1:])
     lse = call.output("lse", None, rows[:-2] + rows[:-3:-1], FLOAT32) if return_lse else None
     if status is not None:
         call.output("status", status)
-    left_span, right_span = (None, None) if window is None else _spans(window)
-    call.run(
-        {
-            "scale": _scale(scale),
-            "softcap": softcap,
-            "left_span": left_span,
-            "right_span": right_span,
-            "causal": bool(causal),
-            "align": None if align == "bottom_right" else _align(align),
-            "batch_invariant": bool(batch_invariant),
-            "allow_tf32": bool(allow_tf32),
-        }
-    )
+    call.run(options)
     return (out, lse) if return_lse else out
 
 
@@ -230,10 +233,14 @@ def variable_length_memory_efficient_attention(
         [batch, heads, queries, value_dim]. Padding rows are zeros.
     """
     inputs = {"q": query, "k": key, "v": value, "q_lengths": seq_lens, "kv_lengths": kv_seq_lens, "mask": mask}
+    flags = {"causal": bool(causal), "allow_tf32": bool(allow_tf32)}
+    options = {"scale": _scale(scale), "pre_cache_length": pre_cache_length, **flags}
+    result: ArrayT | None = _padded_attention_shortcut(inputs, options, out) if status is None else None
+    if result is not None:
+        return result
     call = Call(_PADDED_ATTENTION, inputs)
-    result: ArrayT = call.output("out", out, call.shape("q")[:-1] + call.shape("v")[-1:])
+    written: ArrayT = call.output("out", out, call.shape("q")[:-1] + call.shape("v")[-1:])
     if status is not None:
         call.output("status", status)
-    flags = {"causal": bool(causal), "allow_tf32": bool(allow_tf32)}
-    call.run({"scale": _scale(scale), "pre_cache_length": pre_cache_length, **flags})
-    return result
+    call.run(options)
+    return written

@@ -115,6 +115,12 @@ def raise_faults() -> None:
         _native.serrate_context_poll_error(context)
 
 
+def ready_context(device: int) -> Any:
+    """The context for a call that is about to run, once earlier calls' faults have been raised."""
+    raise_faults()
+    return current_context(device)
+
+
 @contextlib.contextmanager
 def options(*, threads: int | None = None, force_portable: bool | None = None) -> Iterator[None]:
     """Sets how the calls inside a `with` block run, on this thread alone. What is not given stays as it was.

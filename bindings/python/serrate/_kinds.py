@@ -1,8 +1,8 @@
 """What serrate needs of each kind of array. No framework is imported until one of its arrays is seen."""
 
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,22 @@ from ._memory import (
     View,
     to_host,
 )
+
+
+class Hooks(NamedTuple):
+    """What shortcut.h needs of a framework. It reads these by position."""
+
+    device_type: int
+    current_device: Callable[[], int]
+    current_stream: Callable[[int], int]
+    allocate: Callable[[int, int], int]
+    """From bytes and a stream to an address on the current device."""
+    release: Callable[[int], None]
+    mark_written: Callable[[Any], None]
+    is_grad_enabled: Callable[[], bool]
+
+
+HOOKS: dict[type, Hooks] = {}
 
 
 class Kind:
@@ -141,10 +157,19 @@ class _TorchKind(Kind):
         self._torch = torch
         self._dtypes = {code: getattr(torch, name) for code, name in NAMES.items()}
         self._describes_itself: bool = _native.has_exchange_api(torch.Tensor)
-        # The public call builds a Stream object, which takes microseconds.
-        raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-        if raw_stream is not None:
-            self.stream = raw_stream  # type: ignore[method-assign]
+        # What torch.cuda's public functions call, without the microseconds that they add.
+        names = (
+            "getDevice",
+            "getCurrentRawStream",
+            "cudaCachingAllocator_raw_alloc",
+            "cudaCachingAllocator_raw_delete",
+        )
+        raw: list[Any] = [getattr(torch._C, f"_cuda_{name}", None) for name in names]
+        if self._describes_itself and all(raw):
+            autograd = (torch.autograd.graph.increment_version, torch.is_grad_enabled)
+            HOOKS[torch.Tensor] = Hooks._make((_native.SERRATE_DEVICE_CUDA, *raw, *autograd))
+        if raw[1]:
+            self.stream = raw[1]  # type: ignore[method-assign]
 
     def device(self, array: Any) -> int:
         return array.get_device() if array.is_cuda else CPU

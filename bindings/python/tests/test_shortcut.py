@@ -1,0 +1,158 @@
+"""The call in C that plain PyTorch tensors take on a GPU. Stand-ins for PyTorch's CUDA hooks run it on the CPU too."""
+
+import sys
+
+import attention_reference as reference
+import numpy as np
+import pytest
+import serrate
+from attention_reference import assert_close, make_qkv, normal
+from serrate import _attention, _kinds, _native
+
+pytestmark = pytest.mark.frameworks
+
+OFFSETS = np.int32([0, 3, 3, 12])
+Q, K, _ = make_qkv(12)
+V = normal(12, 2, 8)
+WANTED = reference.packed(Q, K, V, OFFSETS)[0]
+
+
+class Bench:
+    """Tensors on one device, and a record of what calls did."""
+
+    def __init__(self, torch, device):
+        self.torch = torch
+        self.put = lambda array: torch.tensor(array, device=device)
+        self.arguments = [self.put(array) for array in (Q, K, V, OFFSETS)]
+        self.sizes, self.live, self.general_calls = [], set(), 0
+
+    def cpu_hooks(self):
+        blocks = {}
+
+        def allocate(size, _stream):
+            block = np.empty(size + 1, np.uint8)
+            blocks[block.ctypes.data] = block
+            return block.ctypes.data
+
+        autograd = (self.torch.autograd.graph.increment_version, self.torch.is_grad_enabled)
+        return _kinds.Hooks(_native.SERRATE_DEVICE_CPU, lambda: -1, lambda _: 0, allocate, blocks.pop, *autograd)
+
+    def recording(self, hooks):
+        def allocate(size, stream):
+            address = hooks.allocate(size, stream)
+            self.sizes.append(size)
+            self.live.add(address)
+            return address
+
+        def release(address):
+            self.live.remove(address)
+            hooks.release(address)
+
+        return hooks._replace(allocate=allocate, release=release)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def bench(request, monkeypatch):
+    torch = pytest.importorskip("torch")
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    bench = Bench(torch, request.param)
+    serrate.attention(*bench.arguments)
+    hooks = bench.cpu_hooks() if request.param == "cpu" else _kinds.HOOKS[torch.Tensor]
+    monkeypatch.setitem(_kinds.HOOKS, torch.Tensor, bench.recording(hooks))
+
+    def counted_call(*arguments, call=_attention.Call):
+        bench.general_calls += 1
+        return call(*arguments)
+
+    monkeypatch.setattr(_attention, "Call", counted_call)
+    with serrate.options(threads=1):
+        yield bench
+    assert not bench.live
+
+
+def test_plain_tensors_take_it_with_any_option(bench):
+    options = {"causal": True, "scale": 0.3, "window": (4, 0), "align": "top_left", "softcap": 2}
+    for _ in range(3):
+        out = serrate.attention(*bench.arguments, sinks=bench.put(normal(2)), **options)
+        assert_close(out.cpu().numpy(), reference.packed(Q, K, V, OFFSETS, sinks=normal(2), **options)[0])
+    assert bench.general_calls == 0
+
+
+def test_paddles_function_takes_it(bench):
+    q, k, v = (tensor.transpose(0, 1)[None] for tensor in bench.arguments[:3])
+    out = serrate.variable_length_memory_efficient_attention(q, k, v, *bench.put(np.int32([[12], [12]])))
+    assert_close(out[0].transpose(0, 1).cpu().numpy(), reference.attend(Q, K, V)[0])
+    assert bench.general_calls == 0
+
+
+def test_out_is_written_and_autograd_is_told(bench):
+    out = bench.put(np.full_like(V, np.nan))
+    assert serrate.attention(*bench.arguments, out=out) is out
+    assert_close(out.cpu().numpy(), WANTED)
+    assert (out._version, bench.general_calls) == (1, 0)
+    with bench.torch.inference_mode():
+        assert_close(serrate.attention(*bench.arguments, out=out + 1).cpu().numpy(), WANTED)
+
+
+def test_a_workspace_that_outgrows_the_guess(bench):
+    count = 200_000
+    ones = bench.put(np.ones((count, 1, 8), np.float32))
+    offsets = bench.put(np.arange(count + 1))
+    for _ in range(2):
+        serrate.attention(*bench.arguments)
+    del bench.sizes[:]
+    for _ in range(2):
+        assert bench.torch.allclose(serrate.attention(ones, ones, ones, offsets), ones)
+    guess, needed, needed_again = bench.sizes
+    assert guess < needed == needed_again
+    assert bench.general_calls == 0
+
+
+def test_what_is_unusual_is_left_to_the_general_call(bench):
+    q, k, v, offsets = bench.arguments
+    column_major = k.transpose(0, 2).contiguous().transpose(0, 2)
+    negated = bench.torch._neg_view(-v)
+    for arguments in ((q, column_major, v, offsets), (q, k, negated, offsets), (q, k, v, OFFSETS.tolist())):
+        assert_close(serrate.attention(*arguments).cpu().numpy(), WANTED)
+    assert bench.general_calls == 3
+
+
+def test_errors_are_the_general_calls(bench):
+    q, k, v, offsets = bench.arguments
+    for changes, message in [
+        ({"k": k.clone().requires_grad_()}, "k cannot be used: it requires grad"),
+        ({"out": v.clone().requires_grad_()}, "out cannot be used: it requires grad"),
+        ({"k": k.half()}, "k is float16"),
+        ({"k": k.short()}, "k cannot be used"),
+        ({"v": None}, "v is absent"),
+        ({"v": v[0, 0, 0]}, r"v has shape \[\]"),
+        ({"bias": False}, "bias cannot be used"),
+        ({"scale": "big"}, "scale='big' cannot be used"),
+        ({"out": v}, "out overlaps v"),
+        ({"q": q[:1].expand(2**40, -1, -1)}, "no room for out"),
+        ({"q_offsets": offsets + 1}, r"fault in attention: q_offsets\[3\] is 13"),
+    ]:
+        with pytest.raises(serrate.Error, match=message):
+            serrate.attention(**{"q": q, "k": k, "v": v, "q_offsets": offsets, **changes})
+            serrate.synchronize()
+
+
+def test_an_earlier_fault_is_raised_and_not_lost(bench):
+    if not bench.arguments[0].is_cuda:
+        pytest.skip("only a GPU reports late")
+    serrate.attention(*bench.arguments[:3], bench.arguments[3] + 1)
+    bench.torch.cuda.synchronize()
+    with pytest.raises(serrate.FaultError):
+        serrate.attention(*bench.arguments)
+
+
+def test_no_reference_is_kept_or_lost(bench):
+    out = serrate.attention(*bench.arguments)
+    fresh = bench.put(V)
+    assert sys.getrefcount(out) == sys.getrefcount(fresh)
+    counts = [sys.getrefcount(tensor) for tensor in (*bench.arguments, out)]
+    for _ in range(10):
+        serrate.attention(*bench.arguments, out=out)
+        serrate.attention(*bench.arguments[:3], OFFSETS.tolist(), out=out)
+    assert [sys.getrefcount(tensor) for tensor in (*bench.arguments, out)] == counts
