@@ -6,8 +6,9 @@ namespace norm_tests {
 namespace {
 
 // Either side of each size at which a GPU changes its group of threads, its packets or its passes.
-const Sizes kWidths = {1,   2,    7,    8,    24,   31,   33,   47,   64,   72,    128,   136,   384,   512,   768,
-                       776, 1001, 1024, 1032, 1536, 3001, 4096, 6152, 8200, 12296, 16384, 24577, 32768, 32776, 70001};
+const Sizes kWidths = {1,    2,    7,    8,    24,   31,    33,    47,    64,    72,    100,
+                       128,  136,  255,  333,  384,  512,   768,   776,   1001,  1024,  1032,
+                       1536, 3001, 4096, 6152, 8200, 12296, 16384, 24577, 32768, 32776, 70001};
 
 Array normalized(const Backend& backend, const Array& array, double epsilon = 0) {
   const DeviceTensor x = input(backend, array);
@@ -28,7 +29,7 @@ TEST_SUITE("norm/forward") {
   }
 
   TEST_CASE("each option is right alone, in every layout") {
-    for (const int64_t width : {64, 1001, 1536, 33008}) {
+    for (const int64_t width : {64, 100, 1001, 1536, 33008}) {
       for (const Placement placement : kPlacements) {
         const Case base{.dtype = width == 1536 ? kFloat32 : kBFloat16,
                         .shape = {2, 2 + 900 / width, width},

@@ -10,11 +10,18 @@ constexpr int kMostPackets = 4;
 constexpr int64_t kBytesAhead = 4 << 20;  // More than is in flight, and far less than L2 holds.
 constexpr int64_t kNarrowRowBytes = 512;  // Up to here, more threads with fewer packets touch fewer lines in each load.
 
+constexpr int kLooseElements = 8;  // That a thread of an elementwise kernel holds.
+
 // Two blocks on a multiprocessor hide each other's waits, so a cluster is chosen before a block reaches its limit.
-RowSplit split_of(const Context& context, const NormProblem& problem, bool has_edges, int packets, int threads) {
-  const int blocks = context.is_hopper() ? kMostClusterBlocks : 1;
-  return split_row(problem.width, has_edges,
-                   {kPacketBytes / size_of(problem.dtype), packets, threads, blocks, threads / 2});
+RowSplit split_of(const Context& context, int64_t width, bool has_edges, int pack, int packets, int threads) {
+  return split_row(width, has_edges,
+                   {pack, packets, threads, context.is_hopper() ? kMostClusterBlocks : 1, threads / 2});
+}
+
+// How the kernels for wide rows divide one.
+RowSplit wide_split(const Context& context, const NormProblem& problem, bool is_large) {
+  return split_of(context, problem.width, false, kPacketBytes / size_of(problem.dtype), kMostPackets,
+                  most_threads(is_large));
 }
 
 bool any_edges(const NormProblem& problem) {
@@ -28,7 +35,7 @@ bool any_edges(const NormProblem& problem) {
 
 // The leanest kind of kernel that can do the work.
 Options options_for(const Context& context, const NormProblem& problem, bool has_edges) {
-  const bool is_long = split_of(context, problem, has_edges, kMostPackets, most_threads(has_edges)).needs_passes();
+  const bool is_long = wide_split(context, problem, has_edges).needs_passes();
   const bool is_int8 = static_cast<bool>(problem.out_scales);
   if (problem.dropout || problem.x_bias || int{is_long} + int{is_int8} + int{has_edges} > 1 ||
       has_folds(problem.x, problem.residual, problem.sum, problem.out, problem.mean, problem.variance,
@@ -41,8 +48,8 @@ Options options_for(const Context& context, const NormProblem& problem, bool has
 template <class T, int kPackets, Edges kEdges, Options kOptions, class Source = TensorSource>
 void launch_passes(const Launch& launch, const NormProblem& problem, const NormPlan& plan) {
   using Config = NormConfig<T, kPackets, kEdges, kOptions>;
-  const RowSplit split =
-      split_of(launch.context, problem, any_edges(problem), kPackets, most_threads(Config::kGeneral || Config::kEdges));
+  const RowSplit split = split_of(launch.context, problem.width, Config::kEdges && any_edges(problem), Config::kPack,
+                                  kPackets, most_threads(Config::kGeneral || Config::kEdges));
   const int64_t blocks = ceil_div(problem.rows, int64_t{1} << split.log2_groups) * split.chunks;
   if (blocks > INT32_MAX) throw Error(SERRATE_ERROR_UNSUPPORTED, "a GPU norm takes rows for at most 2^31 - 1 blocks");
   const int64_t block_bytes =
@@ -63,6 +70,18 @@ void launch_passes(const Launch& launch, const NormProblem& problem, const NormP
 }
 
 template <class T>
+auto choose_plain_kernel(int64_t width, bool has_edges) {
+  constexpr Options kPlain = Options::kPlain;
+  if (!has_edges) {
+    if (width * sizeof(T) <= kNarrowRowBytes) return launch_passes<T, 2, Edges::kNone, kPlain>;
+    return launch_passes<T, kMostPackets, Edges::kNone, kPlain>;
+  }
+  if (width <= kLooseElements * kWarpSize) return launch_passes<T, kLooseElements, Edges::kElementwise, kPlain>;
+  if (width <= 2 * kPackOf<T> * kWarpSize) return launch_passes<T, 2, Edges::kAny, kPlain>;
+  return launch_passes<T, kMostPackets, Edges::kAny, kPlain>;
+}
+
+template <class T>
 auto choose_kernel(const Context& context, const NormProblem& problem) {
   if (problem.lookup_count > 0) return launch_passes<T, kMostPackets, Edges::kAny, Options::kAll, LookupSource>;
   if constexpr (!std::is_same_v<T, double>) {
@@ -70,12 +89,7 @@ auto choose_kernel(const Context& context, const NormProblem& problem) {
     const Options options = options_for(context, problem, edges);
     if (options == Options::kPasses) return launch_passes<T, kMostPackets, Edges::kNone, Options::kPasses>;
     if (options == Options::kInt8) return launch_passes<T, kMostPackets, Edges::kNone, Options::kInt8>;
-    if (options == Options::kPlain) {
-      if (edges) return launch_passes<T, kMostPackets, Edges::kAny, Options::kPlain>;
-      if (problem.width * size_of(problem.dtype) <= kNarrowRowBytes)
-        return launch_passes<T, 2, Edges::kNone, Options::kPlain>;
-      return launch_passes<T, kMostPackets, Edges::kNone, Options::kPlain>;
-    }
+    if (options == Options::kPlain) return choose_plain_kernel<T>(problem.width, edges);
     if (!edges) return launch_passes<T, kMostPackets, Edges::kNone, Options::kAll>;
   }
   return launch_passes<T, kMostPackets, Edges::kAny, Options::kAll>;
@@ -84,7 +98,7 @@ auto choose_kernel(const Context& context, const NormProblem& problem) {
 }  // namespace
 
 NormPlan plan_norm(const Context& context, const NormProblem& problem, Arena& arena) {
-  const RowSplit split = split_of(context, problem, false, kMostPackets, most_threads(true));
+  const RowSplit split = wide_split(context, problem, true);
   return {arena.take<ChunkSummary<double>>(split.needs_passes() ? problem.rows * split.chunks : 0)};
 }
 

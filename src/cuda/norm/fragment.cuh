@@ -9,8 +9,9 @@
 
 namespace serrate::cuda {
 
-// Whether a kernel takes rows that packets do not cover exactly.
-enum class Edges { kNone, kAny };
+// Whether a kernel takes rows that packets do not cover exactly. Narrow ones would be mostly edge, so kElementwise
+// takes them with packets of one element.
+enum class Edges { kNone, kAny, kElementwise };
 // Each option costs instructions and registers, so the common calls have kernels with one option or none. Only kAll has
 // dropout, x_bias and unevenly spaced rows.
 enum class Options { kPlain, kPasses, kInt8, kAll };
@@ -23,7 +24,7 @@ struct NormConfig {
   static constexpr bool kGeneral = kOptions == Options::kAll;
   static constexpr bool kPasses = kGeneral || kOptions == Options::kPasses;
   static constexpr bool kInt8 = kGeneral || kOptions == Options::kInt8;
-  static constexpr int kPack = kPackOf<Element>;
+  static constexpr int kPack = kEdgeKind == Edges::kElementwise ? 1 : kPackOf<Element>;
   static constexpr int kPackets = kPacketCount;
   static constexpr int kEdge = kPack * kPackets;  // The edge element's place among the values.
   static constexpr int kValues = kEdge + (kEdges ? 1 : 0);
@@ -45,7 +46,7 @@ struct Fragment {
   static constexpr int kEdge = Config::kEdge;
 
   struct Loaded {
-    Packet packets[kPackets];
+    std::conditional_t<kPack == 1, Element, Packet> packets[kPackets];
     Element edge;
   };
 
@@ -105,9 +106,13 @@ struct Fragment {
   }
 
   __device__ __forceinline__ void prefetch(const Element* chunk) const {
+    if constexpr (kPack == 1) {
+      if (share.first * kPackets < share.end) prefetch_to_l2(chunk + share.first * kPackets);
+    } else {
 #pragma unroll
-    for (int p = 0; p < kPackets; ++p) {
-      if (share.has_packet(p)) prefetch_to_l2(chunk + column(p * kPack));
+      for (int p = 0; p < kPackets; ++p) {
+        if (share.has_packet(p)) prefetch_to_l2(chunk + column(p * kPack));
+      }
     }
   }
 
@@ -133,9 +138,14 @@ struct Fragment {
   }
 
   __device__ __forceinline__ void store(Element* chunk, const Values<Config>& values) const {
-    store_as(
-        chunk, [&](int p) { return packet_of<Element>(values + p * kPack); },
-        static_cast<Element>(values[Config::kValues - 1]));
+    const auto pack = [&](int p) {
+      if constexpr (kPack == 1) {
+        return static_cast<Element>(values[p]);
+      } else {
+        return packet_of<Element>(values + p * kPack);
+      }
+    };
+    store_as(chunk, pack, static_cast<Element>(values[Config::kValues - 1]));
   }
 
   // `pack(p)` gives packet p's elements of type T as one value, whose size is also its alignment.
@@ -184,6 +194,12 @@ struct Fragment {
   }
 
  private:
+  template <Reuse, class T>
+  __device__ __forceinline__ void load_packets(const T* chunk, T (&elements)[kPackets]) const {
+#pragma unroll
+    for (int p = 0; p < kPackets; ++p) elements[p] = share.has_packet(p) ? chunk[column(p)] : T{};
+  }
+
   template <Reuse kReuse, class T>
   __device__ __forceinline__ void load_packets(const T* chunk, Packet (&packets)[kPackets]) const {
     const T* const first = chunk + share.first;
@@ -201,10 +217,10 @@ struct Fragment {
   // A float32 parameter of 16-bit rows has two packets for each of theirs.
   template <class Operation>
   __device__ __forceinline__ void combine_wide(Values<Config>& values, const float* chunk, Operation operation) const {
-    constexpr int kHalf = kPackOf<float>;
+    constexpr int kHalf = lesser(kPackOf<float>, kPack);
 #pragma unroll
     for (int first = 0; first < kPack; first += kHalf) {
-      Packet packets[kPackets];
+      std::conditional_t<kPack == 1, float, Packet> packets[kPackets];
       load_packets<Reuse::kExpected>(chunk + first, packets);
 #pragma unroll
       for (int i = 0; i < kPackets * kHalf; ++i) {

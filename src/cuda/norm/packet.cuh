@@ -122,6 +122,11 @@ __device__ __forceinline__ RealOf<T> element_of(const Packet& packet, int index)
 }
 
 template <class T>
+__device__ __forceinline__ RealOf<T> element_of(T element, int) {
+  return static_cast<RealOf<T>>(element);
+}
+
+template <class T>
 __device__ __forceinline__ Packet packet_of(const RealOf<T>* values) {
   Packet packet;
 #pragma unroll
