@@ -70,7 +70,8 @@ enum {
   SERRATE_DTYPE_INT64 = 6,
   SERRATE_DTYPE_BOOL = 7, /**< One byte; any value but 0 is true. */
   SERRATE_DTYPE_INT8 = 8,
-  SERRATE_DTYPE_UINT8 = 9
+  SERRATE_DTYPE_UINT8 = 9,
+  SERRATE_DTYPE_FLOAT8_E4M3 = 10 /**< For KV caches. It has NaN and no infinity; its largest value is 448. */
 };
 
 /** Device types. */

@@ -18,6 +18,7 @@ enum class DType : int32_t {
   kBool = SERRATE_DTYPE_BOOL,
   kInt8 = SERRATE_DTYPE_INT8,
   kUInt8 = SERRATE_DTYPE_UINT8,
+  kFloat8 = SERRATE_DTYPE_FLOAT8_E4M3,
 };
 
 // Bytes in an element; 0 for a value that is no type.
@@ -26,6 +27,7 @@ SERRATE_HOST_DEVICE constexpr int size_of(DType dtype) {
     case DType::kBool:
     case DType::kInt8:
     case DType::kUInt8:
+    case DType::kFloat8:
       return 1;
     case DType::kFloat16:
     case DType::kBFloat16:
@@ -42,8 +44,8 @@ SERRATE_HOST_DEVICE constexpr int size_of(DType dtype) {
 }
 
 constexpr const char* name_of(DType dtype) {
-  constexpr const char* kNames[] = {"absent", "float32", "float16", "bfloat16", "float64",
-                                    "int32",  "int64",   "bool",    "int8",     "uint8"};
+  constexpr const char* kNames[] = {"absent", "float32", "float16", "bfloat16", "float64",    "int32",
+                                    "int64",  "bool",    "int8",    "uint8",    "float8_e4m3"};
   return size_of(dtype) == 0 && dtype != DType::kNone ? "unknown" : kNames[static_cast<int>(dtype)];
 }
 

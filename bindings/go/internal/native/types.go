@@ -455,6 +455,7 @@ const (
 	SERRATE_DTYPE_BOOL                     = 0x7
 	SERRATE_DTYPE_INT8                     = 0x8
 	SERRATE_DTYPE_UINT8                    = 0x9
+	SERRATE_DTYPE_FLOAT8_E4M3              = 0xa
 	SERRATE_DEVICE_DEFAULT                 = 0x0
 	SERRATE_DEVICE_CPU                     = 0x1
 	SERRATE_DEVICE_CUDA                    = 0x2
