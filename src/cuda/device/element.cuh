@@ -15,8 +15,8 @@ using Half = __half;
 using BFloat16 = __nv_bfloat16;
 
 template <DType kType>
-using ElementOf = std::conditional_t<kType == DType::kFloat16, Half,
-                                     std::conditional_t<kType == DType::kBFloat16, BFloat16, float>>;
+using ElementOf =
+    std::conditional_t<kType == DType::kFloat16, Half, std::conditional_t<kType == DType::kBFloat16, BFloat16, float>>;
 
 template <class T>
 inline constexpr bool kIsHalf = std::is_same_v<T, Half>;
