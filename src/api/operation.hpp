@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/boundary.hpp"
+#include "cuda/runtime/ranges.hpp"
 #include "ops/operands.hpp"
 
 namespace serrate {
@@ -23,6 +24,7 @@ template <class Args, class Check>
 serrate_error* run_operation(const char* entry, Check check, serrate_context* handle, const Args* args, void* workspace,
                              int64_t workspace_bytes, void* stream) noexcept {
   return on_device(entry, handle, [&](const Context& context) {
+    const cuda::ProfilerRange range(entry);
     Operands operands(context);
     const auto problem = check(operands, read_versioned(args, "args"));
     Arena arena(workspace, workspace_bytes);
