@@ -3,18 +3,13 @@
 #include <cuda_runtime.h>
 
 #include <atomic>
+#include <type_traits>
 
 #include "core/context.hpp"
 #include "cuda/runtime/check.hpp"
+#include "cuda/runtime/enqueue.hpp"
 
 namespace serrate::cuda {
-
-struct Grid {
-  dim3 blocks;
-  int threads = 0;
-  int shared_bytes = 0;
-  unsigned cluster = 1;  // Blocks in a cluster, along x; more than 1 needs sm_90.
-};
 
 // Readies a kernel for the context's device, once, and returns how many of its blocks a multiprocessor holds.
 // `threads` and `shared_bytes` must be the same on every call for one kernel.
@@ -32,23 +27,20 @@ int resident_blocks(const Context& context, int threads, int shared_bytes) {
   return blocks;
 }
 
+// Converts the arguments to the kernel's own parameter types, since the driver sees only their addresses.
+template <class... Parameters>
+void enqueue_converted(const Launch& launch, const Grid& grid, void (*kernel)(Parameters...), KernelHandle& handle,
+                       const std::type_identity_t<Parameters>&... arguments) {
+  const void* addresses[] = {&arguments...};
+  enqueue(launch, grid, reinterpret_cast<const void*>(kernel), handle, addresses);
+}
+
 // Enqueues a kernel, which must follow the rule of device/grid_order.cuh. One that takes more than 48 KiB of shared
 // memory needs resident_blocks() first.
 template <auto kKernel, class... Arguments>
 void launch_kernel(const Launch& launch, const Grid& grid, const Arguments&... arguments) {
-  cudaLaunchAttribute attributes[2]{};
-  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attributes[0].val.programmaticStreamSerializationAllowed = 1;
-  attributes[1].id = cudaLaunchAttributeClusterDimension;
-  attributes[1].val.clusterDim = {grid.cluster, 1, 1};
-  const unsigned used = grid.cluster > 1 ? 2 : 1;
-  const cudaLaunchConfig_t config{grid.blocks,
-                                  dim3(grid.threads),
-                                  static_cast<size_t>(grid.shared_bytes),
-                                  static_cast<cudaStream_t>(launch.stream),
-                                  attributes,
-                                  launch.context.device.compute_capability >= 90 ? used : 0u};
-  check(cudaLaunchKernelEx(&config, kKernel, arguments...), "launch a kernel");
+  static KernelHandle handle;
+  enqueue_converted(launch, grid, kKernel, handle, arguments...);
 }
 
 // Launches as many blocks as the device holds at once, or `most_blocks` if that is fewer.

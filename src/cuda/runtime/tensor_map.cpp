@@ -2,27 +2,12 @@
 
 #include <array>
 
-#include "core/require.hpp"
-#include "cuda/runtime/check.hpp"
+#include "cuda/runtime/driver.hpp"
 
 namespace serrate::cuda {
-namespace {
-
-using Encode = decltype(&cuTensorMapEncodeTiled);
-
-// Found through the run-time, so that the library loads without a driver.
-Encode find_encoder() {
-  void* entry = nullptr;
-  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault, nullptr),
-        "find cuTensorMapEncodeTiled");
-  if (entry == nullptr) fail(SERRATE_ERROR_UNAVAILABLE, "the NVIDIA driver has no cuTensorMapEncodeTiled");
-  return reinterpret_cast<Encode>(entry);
-}
-
-}  // namespace
 
 CUtensorMap encode_tensor_map(const void* data, int element_bytes, std::span<const MapAxis> axes) {
-  static const Encode encode = find_encoder();
+  static auto* const encode = find_in_driver<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   constexpr size_t kMaxAxes = 5;
   std::array<cuuint64_t, kMaxAxes> sizes{};
   std::array<cuuint64_t, kMaxAxes> strides{};

@@ -1,0 +1,36 @@
+// Launches go straight to the driver: the run-time's look-ups would add to the host time of every call.
+#include "cuda/runtime/enqueue.hpp"
+
+#include "cuda/runtime/driver.hpp"
+
+namespace serrate::cuda {
+
+void enqueue(const Launch& launch, const Grid& grid, const void* kernel, KernelHandle& handle, const void** arguments) {
+  static auto* const launch_in_driver = find_in_driver<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
+  cudaKernel_t known = handle.load(std::memory_order_acquire);
+  if (known == nullptr) {
+    check(cudaGetKernel(&known, kernel), "load a kernel");
+    handle.store(known, std::memory_order_release);
+  }
+  CUlaunchAttribute attributes[2]{};
+  attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  attributes[0].value.programmaticStreamSerializationAllowed = 1;
+  attributes[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  attributes[1].value.clusterDim = {grid.cluster, 1, 1};
+  const unsigned used = grid.cluster > 1 ? 2 : 1;
+  const CUlaunchConfig config{.gridDimX = grid.blocks.x,
+                              .gridDimY = grid.blocks.y,
+                              .gridDimZ = grid.blocks.z,
+                              .blockDimX = static_cast<unsigned>(grid.threads),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = static_cast<unsigned>(grid.shared_bytes),
+                              .hStream = static_cast<CUstream>(launch.stream),
+                              .attrs = attributes,
+                              .numAttrs = launch.context.device.compute_capability >= 90 ? used : 0};
+  const CUresult status =
+      launch_in_driver(&config, reinterpret_cast<CUfunction>(known), const_cast<void**>(arguments), nullptr);
+  check(static_cast<cudaError_t>(status), "launch a kernel");  // The two kinds of code agree.
+}
+
+}  // namespace serrate::cuda
