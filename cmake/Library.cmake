@@ -12,9 +12,15 @@ if(SERRATE_WITH_CUDA)
   list(PREPEND sources ${cuda_sources})
 endif()
 
-# These run once, when a model loads, and compile in half the time this way.
-file(GLOB pass_sources src/graph/analysis/*.cpp src/graph/passes/*.cpp src/graph/rewrite/*.cpp src/graph/rules/*.cpp)
-set_source_files_properties(${pass_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+# Many small files that parse the same headers, compiled as two. They run once, when a model loads, and compile in half
+# the time with -Os.
+file(GLOB pass_sources CONFIGURE_DEPENDS src/graph/analysis/*.cpp src/graph/passes/*.cpp src/graph/rewrite/*.cpp)
+file(GLOB rule_sources CONFIGURE_DEPENDS src/graph/rules/*.cpp src/graph/optimize.cpp)
+set_source_files_properties(${pass_sources} PROPERTIES UNITY_GROUP passes)
+set_source_files_properties(${rule_sources} PROPERTIES UNITY_GROUP rules)
+set(unity_prefix ${PROJECT_BINARY_DIR}/CMakeFiles/serrate.dir/Unity/unity)
+set_source_files_properties(${unity_prefix}_passes_cxx.cxx ${unity_prefix}_rules_cxx.cxx PROPERTIES
+                            COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # What it takes to compile against the library's inside; tests of index logic use it too.
 add_library(serrate_internal INTERFACE)
@@ -40,6 +46,8 @@ set_target_properties(serrate PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LINKER_LANGUAGE CXX
+  UNITY_BUILD ON
+  UNITY_BUILD_MODE GROUP
   CXX_VISIBILITY_PRESET hidden
   CUDA_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON

@@ -62,12 +62,20 @@ def formatters(files: list[str], fix: bool) -> Iterator[Check]:
         yield Check("gofmt", ["gofmt", "-w" if fix else "-d", *sources], output_is_failure=True)
 
 
+def translation_units(sources: list[str], build: Path) -> list[str]:
+    """The sources, with each one that is compiled as part of a unity file replaced by that file."""
+    groups = {str(path.resolve()): path.read_text() for path in build.glob("CMakeFiles/*/Unity/*.cxx")}
+    units = (next((group for group, text in groups.items() if f'/{name}"' in text), name) for name in sources)
+    return list(dict.fromkeys(units))
+
+
 def clang_tidy(files: list[str], build: Path) -> Iterator[Check]:
     """Headers are checked through their sources. Debian 12's clang cannot parse CUDA 13, so .cu files are left out."""
     database = (build / "compile_commands.json").read_text()
-    for name in ending(files, ".c", ".cpp"):
-        command = ["clang-tidy", "--quiet", *(f"--extra-arg={flag}" for flag in TIDY_FLAGS), name]
-        if f'/{name}"' in database:
+    for name in translation_units(ending(files, ".c", ".cpp"), build):
+        command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", name]
+        command += [f"--extra-arg={flag}" for flag in TIDY_FLAGS]
+        if f'/{name.lstrip("/")}"' in database:
             command += ["-p", str(build)]
         elif name.startswith("src/cuda/"):
             print(f"skipped clang-tidy {name}: this build has no CUDA")

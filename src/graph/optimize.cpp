@@ -26,7 +26,8 @@ std::vector<Pass> all_passes() {
   using namespace rules;
   return {
       {"normalize",
-       {drop_identity, drop_neutral_operand, merge_reshapes, merge_transposes, unflatten_transpose, move_scale}},
+       {drop_identity, drop_neutral_operand, merge_reshapes, merge_transposes, merge_casts, unflatten_transpose,
+        unflatten_stack, move_scale}},
       {"norm_fuse", {layer_norm, rms_norm, norm_casts, norm_scale, norm_bias}},
       {"activation_fuse", {gelu, gelu_tanh, silu}},
       {"linear_fuse", {linear, linear_bias, unflatten_linear, linear_activation}},
@@ -85,6 +86,7 @@ std::string text_of(const Pass& pass) {
                                      : done) +
                      "\n";
   for (const std::string& note : pass.report.notes) text += "  " + note + "\n";
+  for (const std::string& refusal : pass.report.refusals) text += "  " + refusal + "\n";
   return text;
 }
 

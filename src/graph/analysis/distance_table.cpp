@@ -8,7 +8,7 @@
 namespace serrate::graph {
 namespace {
 
-constexpr int kMostSteps = 256;
+constexpr int kMostRewrites = 256;
 
 // It broadcasts to [heads, distances].
 struct Table {
@@ -28,7 +28,7 @@ class Rewriter {
 
  private:
   std::optional<Table> rewrite(const Element& element) {
-    if (++steps_ > kMostSteps) return std::nullopt;
+    if (++steps_ > kMostRewrites) return std::nullopt;
     const Interval known = elements_.bound(element);
     const DType dtype = element.value->dtype();
     if (known.is_single()) return Table{number(dtype, known.least)};

@@ -222,7 +222,7 @@ Interval Elements::bound_constant(const Element& element) {
   for (const auto& [scanned, interval] : scanned_) {
     if (same(scanned, element)) return interval;
   }
-  const Interval interval = scan(*element.value->constant, element.index);
+  Interval interval = scan(*element.value->constant, element.index);
   constexpr int64_t kWorthKeeping = 1024;
   if (element.value->constant->elements() >= kWorthKeeping) scanned_.emplace_back(element, interval);
   return interval;

@@ -8,8 +8,6 @@
 namespace serrate::graph {
 namespace {
 
-using namespace operand;
-
 enum class Key { kBefore, kAt, kAfter };
 constexpr Key kEverywhere[] = {Key::kBefore, Key::kAt, Key::kAfter};
 
@@ -21,19 +19,19 @@ class Cases {
     elements_.declare(head_, q().size(2));
   }
 
-  bool is_square() const { return q().size(1) == node_.operands[kKey]->size(1); }
+  bool is_square() const { return q().size(1) == node_.operands[operand::kKey]->size(1); }
   bool took_zero_or_one() const { return elements_.took_zero_or_one(); }
 
   // The `bias` operand alone.
   Interval bias(Key key, bool real_key = true, bool real_query = true) {
     const Dim i = key == Key::kBefore ? first_ + 1 + gap_ : first_, j = key == Key::kAfter ? first_ + 1 + gap_ : first_;
     elements_.declare(i, q().size(1));
-    elements_.declare(j, node_.operands[kKey]->size(1));
+    elements_.declare(j, node_.operands[operand::kKey]->size(1));
     elements_.forget_suppositions();
     if (mask_) elements_.suppose({mask_, {batch_, j}}, !real_key);
     if (mask_ && is_square()) elements_.suppose({mask_, {batch_, i}}, !real_query);
-    const Value* bias = node_.operands[kAttentionBias];
-    const Interval found = elements_.bound(broadcast_from(bias, {batch_, head_, i, j}));
+    const Value* bias = node_.operands[operand::kAttentionBias];
+    Interval found = elements_.bound(broadcast_from(bias, {batch_, head_, i, j}));
     if (bias->dtype() != DType::kBool) return found;
     return {found.is(1) ? 0 : -kInfinity, found.is(0) ? -kInfinity : 0};
   }
@@ -42,7 +40,7 @@ class Cases {
   Interval total(Key key, bool real_key) {
     if (key == Key::kAfter && node_.integer("causal")) return Interval::of(-kInfinity);
     Interval sum = bias(key, real_key);
-    if (const Value* table = node_.operands[kRelativeBias]; table && !sum.is(-kInfinity)) {
+    if (const Value* table = node_.operands[operand::kRelativeBias]; table && !sum.is(-kInfinity)) {
       const Dim entry = key == Key::kAt ? (table->size(1) - 1) / 2 : elements_.variable();
       const Interval terms[] = {sum, elements_.bound(broadcast_from(table, {head_, entry}))};
       sum = apply(Op::kAdd, DType::kFloat32, terms);
@@ -53,11 +51,11 @@ class Cases {
   // A query always sees itself, so that is the score to be far below.
   bool is_hidden(Key key, bool real_key) {
     const double own = total(Key::kAt, true).least;
-    return own > -kInfinity && total(key, real_key).most <= own - kHidingGap;
+    return own > -kInfinity && own - total(key, real_key).most >= kHidingGap;
   }
 
  private:
-  const Value& q() const { return *node_.operands[kQuery]; }
+  const Value& q() const { return *node_.operands[operand::kQuery]; }
 
   const Node& node_;
   const Value* mask_;
@@ -69,9 +67,9 @@ class Cases {
 // What could be the mask: the inputs, and then the bool values, of shape [batch, keys] that the bias depends on.
 std::vector<Value*> mask_candidates(const Node& attention) {
   constexpr size_t kMostVisited = 256, kMostCandidates = 8;
-  const Shape shape{attention.operands[kKey]->size(0), attention.operands[kKey]->size(1)};
-  std::vector<Value*> visited{attention.operands[kAttentionBias]}, found;
-  if (!visited.front() || attention.operands[kAttentionOffsets]) return {};
+  const Shape shape{attention.operands[operand::kKey]->size(0), attention.operands[operand::kKey]->size(1)};
+  std::vector<Value*> visited{attention.operands[operand::kAttentionBias]}, found;
+  if (!visited.front() || attention.operands[operand::kAttentionOffsets]) return {};
   std::set<Value*> seen;
   for (size_t i = 0; i < std::min(visited.size(), kMostVisited) && found.size() < kMostCandidates; ++i) {
     Value* value = visited[i];
@@ -89,7 +87,7 @@ std::vector<Value*> mask_candidates(const Node& attention) {
 
 PaddingMask::Rest rest_of(const Node& attention, Cases& cases) {
   using Rest = PaddingMask::Rest;
-  if (attention.operands[kRelativeBias] || !cases.bias(Key::kBefore).is(0) || !cases.bias(Key::kAt).is(0))
+  if (attention.operands[operand::kRelativeBias] || !cases.bias(Key::kBefore).is(0) || !cases.bias(Key::kAt).is(0))
     return Rest::kOther;
   if (cases.is_hidden(Key::kAfter, true)) return Rest::kCausal;
   return cases.bias(Key::kAfter).is(0) ? Rest::kNothing : Rest::kOther;

@@ -6,8 +6,7 @@ namespace serrate::graph {
 namespace {
 
 // How far before the first attention packing may move.
-constexpr int kMostDepth = 64;
-constexpr const char* kName = "remove_padding";
+constexpr int kMostHoisted = 64;
 
 // `first`, and then the entries of the axes that do not count tokens.
 Shape packed_list(const Dim& first, const Shape& list, TokenAxes axes) {
@@ -52,13 +51,13 @@ Packer::Packer(Graph& graph, Value* mask, bool must_be_zero_or_one)
       count_(graph.add_token_count()),
       mask_(mask),
       offsets_(graph.add(Op::kOffsets, {mask},
-                         {{"tokens", Shape{count_}}, {"zero_or_one", int64_t{must_be_zero_or_one}}}, kName)) {}
+                         {{"tokens", Shape{count_}}, {"zero_or_one", int64_t{must_be_zero_or_one}}}, kPackingName)) {}
 
 Value* Packer::twin(Value* value, TokenAxes axes, int depth) {
   const std::tuple key{value, axes.batch, axes.length};
   if (const auto found = twins_.find(key); found != twins_.end()) return found->second;
   const Node* node = value->producer;
-  if (node && node->op != Op::kAttention && depth < kMostDepth && is_float(value->dtype()) &&
+  if (node && node->op != Op::kAttention && depth < kMostHoisted && is_float(value->dtype()) &&
       tokens_.fill(*value, axes) && tokens_.operand_axes(*node, axes)) {
     add_twin(*node, axes, depth + 1);
     return twins_.at(key);
@@ -69,12 +68,12 @@ Value* Packer::twin(Value* value, TokenAxes axes, int depth) {
 Value* Packer::pack(Value* value, TokenAxes axes) {
   const auto is_shared = [&](int axis) { return axis < 0 || value->size(axis) == 1; };
   if (is_shared(axes.batch) && is_shared(axes.length)) {
-    return build(graph_, reshape(existing(value), packed_list(1, value->shape(), axes)), kName);
+    return build(graph_, reshape(existing(value), packed_list(1, value->shape(), axes)), kPackingName);
   }
   const Separated apart(value->shape(), axes, tokens_);
   const Pattern tokens_first = transpose(reshape(existing(value), apart.shape), apart.order);
   const Pattern packed = op(Op::kPack, {tokens_first, existing(mask_), existing(offsets_)});
-  return build(graph_, reshape(packed, packed_list(count_, value->shape(), axes)), kName);
+  return build(graph_, reshape(packed, packed_list(count_, value->shape(), axes)), kPackingName);
 }
 
 Value* Packer::unpack(Value* packed, const Value& padded, TokenAxes axes) {
@@ -82,13 +81,14 @@ Value* Packer::unpack(Value* packed, const Value& padded, TokenAxes axes) {
   Integers back(apart.order.size());
   for (int axis = 0; axis < std::ssize(back); ++axis) back[apart.order[axis]] = axis;
   const Pattern unpacked = op(Op::kUnpack, {existing(packed), existing(mask_), existing(offsets_)});
-  return build(graph_, reshape(transpose(unpacked, back), padded.shape()), kName);
+  return build(graph_, reshape(transpose(unpacked, back), padded.shape()), kPackingName);
 }
 
 Value* Packer::first_tokens(Value* packed) {
-  Value* starts = graph_.add(Op::kSlice, {offsets_},
-                             {{"starts", Shape{0}}, {"steps", Shape{1}}, {"shape", Shape{tokens_.batch}}}, kName);
-  return graph_.add(Op::kGather, {packed, starts}, {{"axis", int64_t{0}}}, kName);
+  Value* starts =
+      graph_.add(Op::kSlice, {offsets_}, {{"starts", Shape{0}}, {"steps", Shape{1}}, {"shape", Shape{tokens_.batch}}},
+                 kPackingName);
+  return graph_.add(Op::kGather, {packed, starts}, {{"axis", int64_t{0}}}, kPackingName);
 }
 
 Node* Packer::add_twin(const Node& node, TokenAxes axes, int depth) {
@@ -103,7 +103,7 @@ Node* Packer::add_twin(const Node& node, TokenAxes axes, int depth) {
     // Broadcasting aligns the last axes, but the tokens must stay first.
     Shape shape = operands[i]->shape();
     shape.insert(shape.begin() + 1, rank - (node.op == Op::kEmbeddingNorm) - shape.size(), 1);
-    operands[i] = build(graph_, reshape(existing(operands[i]), shape), kName);
+    operands[i] = build(graph_, reshape(existing(operands[i]), shape), kPackingName);
   }
   if (node.op == Op::kAttention) {
     operands[operand::kAttentionMask] = mask_;

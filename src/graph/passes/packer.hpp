@@ -7,6 +7,9 @@
 
 namespace serrate::graph {
 
+// The name of the nodes that packing adds.
+inline constexpr const char* kPackingName = "remove_padding";
+
 class Packer {
  public:
   // `mask` is [batch, length]; the tokens where it is not 0 are kept.

@@ -11,8 +11,6 @@
 namespace serrate::graph {
 namespace {
 
-constexpr const char* kName = "remove_padding";
-
 // The attentions that one mask pads.
 struct Group {
   Value* mask;
@@ -78,7 +76,7 @@ class Plan {
     });
     const bool zero_or_one =
         !cuts_ends && any_attention([](const auto& member) { return member.second.must_be_zero_or_one; });
-    Packer packer(graph_, build(graph_, cuts_ends ? up_to_last_token() : integer_mask(), kName), zero_or_one);
+    Packer packer(graph_, build(graph_, cuts_ends ? up_to_last_token() : integer_mask(), kPackingName), zero_or_one);
     for (const Node* node : packed_) {
       Node* twin = packer.add_twin(*node, changed_.at(node->output()));
       if (node->op != Op::kAttention || cuts_ends) continue;
@@ -128,9 +126,10 @@ class Plan {
       return node.integer("axis") == 1 && index && index->elements() == 1 && index->integer(0) == 0;
     }
     Shape shape = node.operands[0]->shape();
-    shape[1] = 1;
-    return node.op == Op::kSlice && node.output()->shape() == shape && node.dims("starts") == Shape(shape.size(), 0) &&
-           node.dims("steps") == Shape(shape.size(), 1);
+    if (node.op != Op::kSlice) return false;
+    shape[1] = node.output()->size(1);
+    return (shape[1] == 1 || shape[1] == min(tokens_.length, 1)) && node.output()->shape() == shape &&
+           node.dims("starts") == Shape(shape.size(), 0) && node.dims("steps") == Shape(shape.size(), 1);
   }
 
   // As mean pooling does, by a product with the mask, and max pooling, by a choice.
@@ -197,7 +196,7 @@ class Plan {
         Shape column(packed->rank(), 1);
         column[0] = packed->size(0);
         const Pattern real = reshape(cast(existing(packer.twin(group_.mask, {})), DType::kBool), column);
-        packed = build(graph_, where(real, existing(packed), number(packed->dtype(), 0)), kName);
+        packed = build(graph_, where(real, existing(packed), number(packed->dtype(), 0)), kPackingName);
       }
       return result = packer.unpack(packed, *value, changed_.at(value));
     };

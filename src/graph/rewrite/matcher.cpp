@@ -5,10 +5,7 @@
 namespace serrate::graph {
 namespace {
 
-using Kind = PatternNode::Kind;
-using Accepts = PatternNode::Accepts;
-
-// Ranks a failed condition above any mismatch, whose progress is the count of operators matched.
+// Ranks a failed condition above any mismatch, whose progress goes by the operators matched.
 constexpr size_t kShapeMatched = 1000;
 
 // The most operators that can stand above `part` in `pattern`, or -1 if it is not there.
@@ -17,12 +14,12 @@ int depth_of(const Pattern& part, const Pattern& pattern) {
   if (!pattern.get()) return -1;
   int depth = -1;
   for (const Pattern& operand : pattern->operands) depth = std::max(depth, depth_of(part, operand));
-  return depth >= 0 && pattern->kind == Kind::kOperator ? depth + 1 : depth;
+  return depth >= 0 && pattern->kind == PatternNode::Kind::kOperator ? depth + 1 : depth;
 }
 
 bool accepts(const PatternNode& variable, const Value& value) {
-  return variable.accepts == Accepts::kAny ||
-         (value.constant && (variable.accepts == Accepts::kConstant || value.constant->elements() == 1));
+  return variable.accepts == PatternNode::Accepts::kAny ||
+         (value.constant && (variable.accepts == PatternNode::Accepts::kConstant || value.constant->elements() == 1));
 }
 
 bool has_attributes(const Node& node, const PatternNode& pattern) {
@@ -34,7 +31,7 @@ bool has_attributes(const Node& node, const PatternNode& pattern) {
 std::string origin_of(const Value* value) {
   if (!value) return "nothing";
   if (value->producer) return describe(*value->producer);
-  return value->constant ? "a constant" : "the input '" + value->name + "'";
+  return value->constant ? "a constant " + value->type.text() : "the input '" + value->name + "'";
 }
 
 }  // namespace
@@ -90,11 +87,11 @@ bool Matcher::solve(const Goal* goal) {
 
 bool Matcher::solve_unbound(const Goal& goal) {
   const PatternNode& pattern = *goal.pattern->get();
-  if (pattern.kind == Kind::kVariable) {
+  if (pattern.kind == PatternNode::Kind::kVariable) {
     if (accepts(pattern, *goal.value)) return solve(goal.next);
-    return mismatch(goal, pattern.accepts == Accepts::kScalar ? "one constant number" : "a constant");
+    return mismatch(goal, pattern.accepts == PatternNode::Accepts::kScalar ? "one constant number" : "a constant");
   }
-  if (pattern.kind == Kind::kEither) {
+  if (pattern.kind == PatternNode::Kind::kEither) {
     return std::any_of(pattern.operands.begin(), pattern.operands.end(), [&](const Pattern& choice) {
       const Goal chosen{&choice, goal.value, goal.user, goal.next};
       return solve(&chosen);
@@ -133,7 +130,7 @@ bool Matcher::solve_other_outputs() {
 
 bool Matcher::is_matched(const Node* node) const {
   return std::any_of(match_.bindings_.begin(), match_.bindings_.end(), [&](const auto& binding) {
-    return binding.first->kind == Kind::kOperator && binding.second->producer == node;
+    return binding.first->kind == PatternNode::Kind::kOperator && binding.second->producer == node;
   });
 }
 
@@ -152,7 +149,7 @@ bool Matcher::accept() {
 
 bool Matcher::is_closed() {
   for (const auto& [pattern, bound] : match_.bindings_) {
-    if (pattern->kind != Kind::kOperator) continue;
+    if (pattern->kind != PatternNode::Kind::kOperator) continue;
     for (const Value* value : bound->producer->outputs) {
       const auto is_value = [&](const Pattern& output) { return match_[output] == value; };
       if (std::any_of(rule_->outputs.begin(), rule_->outputs.end(), is_value)) continue;
@@ -168,10 +165,13 @@ bool Matcher::is_closed() {
 
 bool Matcher::mismatch(const Goal& goal, const char* wanted) {
   if (!rule_->anchor.get() || !match_.has(rule_->anchor)) return false;
-  const auto progress =
-      static_cast<size_t>(std::count_if(match_.bindings_.begin(), match_.bindings_.end(), [&](const auto& binding) {
-        return binding.first->kind == Kind::kOperator && binding.first != goal.pattern->get();
-      }));
+  // Only values of the anchor's shape count, or an attempt that took the mask for the scores could seem the best.
+  const auto is_on_path = [&](const Value* value) { return value && value->shape() == start_->output()->shape(); };
+  size_t progress = is_on_path(goal.value);
+  for (const auto& [pattern, value] : match_.bindings_) {
+    if (pattern->kind == PatternNode::Kind::kOperator && pattern != goal.pattern->get() && is_on_path(value))
+      progress += 2;
+  }
   // Among equals the later is kept: the last choice is the plainest, and says best what is missing.
   if (progress >= progress_) {
     progress_ = progress;

@@ -2,9 +2,6 @@
 
 namespace serrate::graph {
 
-using Kind = PatternNode::Kind;
-using Accepts = PatternNode::Accepts;
-
 Pattern::Pattern() = default;
 Pattern::Pattern(PatternNode node) : node_(std::make_shared<const PatternNode>(std::move(node))) {}
 Pattern::Pattern(const Pattern&) = default;
@@ -24,16 +21,16 @@ Pattern Pattern::with(const char* key, std::function<Attribute(const Match&)> co
 }
 
 Pattern Pattern::output(int index) const {
-  return Pattern({.kind = Kind::kOutput, .output = index, .operands = {*this}});
+  return Pattern({.kind = PatternNode::Kind::kOutput, .output = index, .operands = {*this}});
 }
 
 Pattern any() { return Pattern(PatternNode{}); }
-Pattern constant() { return Pattern(PatternNode{.accepts = Accepts::kConstant}); }
-Pattern scalar() { return Pattern(PatternNode{.accepts = Accepts::kScalar}); }
+Pattern constant() { return Pattern(PatternNode{.accepts = PatternNode::Accepts::kConstant}); }
+Pattern scalar() { return Pattern(PatternNode{.accepts = PatternNode::Accepts::kScalar}); }
 Pattern or_absent(const Pattern& variable) { return Pattern({.accepts = variable->accepts, .may_be_absent = true}); }
 
 Pattern op(Op op, std::vector<Pattern> operands) {
-  return Pattern({.kind = Kind::kOperator, .op = op, .operands = std::move(operands)});
+  return Pattern({.kind = PatternNode::Kind::kOperator, .op = op, .operands = std::move(operands)});
 }
 Pattern operator+(const Pattern& a, const Pattern& b) { return op(Op::kAdd, {a, b}); }
 Pattern operator-(const Pattern& a, const Pattern& b) { return op(Op::kSubtract, {a, b}); }
@@ -46,7 +43,7 @@ Pattern where(const Pattern& condition, const Pattern& a, const Pattern& b) {
 Pattern power(const Pattern& a, const Pattern& b) { return op(Op::kPower, {a, b}); }
 
 Pattern either(std::vector<Pattern> choices) {
-  return Pattern({.kind = Kind::kEither, .operands = std::move(choices)});
+  return Pattern({.kind = PatternNode::Kind::kEither, .operands = std::move(choices)});
 }
 Pattern maybe(const Pattern& node) { return either({node, node->operands.front()}); }
 Pattern reshape(const Pattern& x) { return op(Op::kReshape, {x}); }
@@ -62,10 +59,12 @@ Pattern shaped_like(const Pattern& x, const Pattern& model) {
   return reshape(x).with("shape", [model](const Match& m) { return m[model]->shape(); });
 }
 Pattern like(const Pattern& original, std::vector<Pattern> operands) {
-  return Pattern({.kind = Kind::kCopy, .operands = std::move(operands), .original = original});
+  return Pattern({.kind = PatternNode::Kind::kCopy, .operands = std::move(operands), .original = original});
 }
-Pattern existing(Value* value) { return Pattern({.kind = Kind::kValue, .value = value}); }
-Pattern literal(Constant constant) { return Pattern({.kind = Kind::kValue, .constant = std::move(constant)}); }
+Pattern existing(Value* value) { return Pattern({.kind = PatternNode::Kind::kValue, .value = value}); }
+Pattern literal(Constant constant) {
+  return Pattern({.kind = PatternNode::Kind::kValue, .constant = std::move(constant)});
+}
 Pattern number(DType dtype, double value) { return literal(Constant::scalar(dtype, value)); }
 Pattern size_tensor(const Dim& size) {
   return op(Op::kSizes, {})
@@ -74,7 +73,7 @@ Pattern size_tensor(const Dim& size) {
       .with("dtype", static_cast<int64_t>(DType::kInt64));
 }
 Pattern computed(std::function<Pattern(const Match&)> compute) {
-  return Pattern({.kind = Kind::kComputed, .compute = std::move(compute)});
+  return Pattern({.kind = PatternNode::Kind::kComputed, .compute = std::move(compute)});
 }
 
 Value* Match::operator[](const Pattern& pattern) const {

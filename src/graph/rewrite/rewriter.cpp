@@ -10,7 +10,6 @@
 namespace serrate::graph {
 namespace {
 
-using Kind = PatternNode::Kind;
 using PatternSet = std::set<const PatternNode*>;
 
 void collect(const Pattern& pattern, PatternSet& parts) {
@@ -49,26 +48,28 @@ class Builder {
  private:
   Value* build_new(const PatternNode& pattern) {
     switch (pattern.kind) {
-      case Kind::kValue:
+      case PatternNode::Kind::kValue:
         return pattern.constant ? graph_.add_constant(*pattern.constant) : pattern.value;
-      case Kind::kComputed:
+      case PatternNode::Kind::kComputed:
         return build(pattern.compute(match_));
-      case Kind::kOutput:
+      case PatternNode::Kind::kOutput:
         return build(pattern.operands.front())->producer->outputs.at(pattern.output);
-      case Kind::kCopy:
+      case PatternNode::Kind::kCopy: {
         if (!match_.has(pattern.original)) return build(pattern.operands.front());
-        return build_node(pattern, match_.node(pattern.original).op, match_.node(pattern.original).attributes);
+        const Node& original = match_.node(pattern.original);
+        return build_node(pattern, original.op, original.attributes, original.name);
+      }
       default:
-        return build_node(pattern, pattern.op, {});
+        return build_node(pattern, pattern.op, {}, name_);
     }
   }
 
-  Value* build_node(const PatternNode& pattern, Op op, Attributes attributes) {
+  Value* build_node(const PatternNode& pattern, Op op, Attributes attributes, const std::string& name) {
     std::vector<Value*> operands;
     for (const Pattern& operand : pattern.operands) operands.push_back(build(operand));
     for (const auto& [key, value] : pattern.attributes) attributes.insert_or_assign(key, value);
     for (const auto& [key, compute] : pattern.computed_attributes) attributes.insert_or_assign(key, compute(match_));
-    Node* node = graph_.add_node(op, std::move(operands), std::move(attributes), name_);
+    Node* node = graph_.add_node(op, std::move(operands), std::move(attributes), name);
     added_.push_back(node);
     if (changes_nothing(*node)) return node->operands[0];
     // Parameters are rearranged once, here, even if normalisation is switched off.
@@ -103,7 +104,9 @@ std::optional<std::string> replace(Graph& graph, const Rule& rule, const Match& 
   return problem;
 }
 
-bool apply_rule(Graph& graph, const Rule& rule, PassReport& report) {
+using Refusals = std::vector<std::pair<const Node*, std::string>>;
+
+bool apply_rule(Graph& graph, const Rule& rule, PassReport& report, Refusals& refusals) {
   PatternSet source;
   for (const Pattern& output : rule->outputs) collect(output, source);
   const bool anchored = rule->anchor.get() != nullptr;
@@ -111,7 +114,7 @@ bool apply_rule(Graph& graph, const Rule& rule, PassReport& report) {
   Matcher matcher(graph, rule);
   bool fired = false;
   for (Node* node : graph.nodes()) {
-    if (Graph::is_erased(node) || (start->kind == Kind::kOperator && node->op != start->op)) continue;
+    if (Graph::is_erased(node) || (start->kind == PatternNode::Kind::kOperator && node->op != start->op)) continue;
     const bool found = matcher.find(node);
     Refusal refusal = matcher.refusal();
     if (found) {
@@ -125,8 +128,8 @@ bool apply_rule(Graph& graph, const Rule& rule, PassReport& report) {
       refusal = {node, *problem, true};
     }
     if (rule->quiet || !(anchored || refusal.shape_matched)) continue;
-    report.notes.push_back(std::string(rule->name) + " left " + describe(*node) + ": " + refusal.reason + ", at " +
-                           describe(*refusal.node));
+    refusals.emplace_back(node, std::string(rule->name) + " left " + describe(*node) + ": " + refusal.reason + ", at " +
+                                    describe(*refusal.node));
   }
   return fired;
 }
@@ -150,15 +153,19 @@ void PassReport::count(const std::string& what, int times) {
 }
 
 bool apply_rules(Graph& graph, const std::vector<Rule>& rules, PassReport& report) {
-  report.notes.clear();
+  Refusals refusals;
   std::set<int, std::greater<>> priorities;
   for (const Rule& rule : rules) priorities.insert(rule->priority);
   bool fired = false;
   for (const int priority : priorities) {
     for (const Rule& rule : rules) {
-      if (rule->priority == priority) fired |= apply_rule(graph, rule, report);
+      if (rule->priority == priority) fired |= apply_rule(graph, rule, report, refusals);
     }
   }
+  // Where a lesser rule took the node, the refusal is final.
+  report.refusals.clear();
+  for (auto& [node, text] : refusals)
+    (Graph::is_erased(node) ? report.notes : report.refusals).push_back(std::move(text));
   graph.tidy();
   return fired;
 }

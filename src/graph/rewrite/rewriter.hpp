@@ -9,12 +9,12 @@ namespace serrate::graph {
 struct PassReport {
   std::vector<std::pair<std::string, int>> counts;
   std::vector<std::string> notes;
+  std::vector<std::string> refusals;  // Of the last round, for nodes that a later one may yet rewrite.
 
   void count(const std::string& what, int times = 1);
 };
 
 // Gives each rule a turn on every node, in order of priority, and tidies the graph. Returns whether any fired.
-// The report's notes become this round's refusals, so after a round that changes nothing they are all current.
 bool apply_rules(Graph& graph, const std::vector<Rule>& rules, PassReport& report);
 
 // Adds a result that stands on existing() values alone, as for a rule.

@@ -14,6 +14,16 @@ namespace {
 
 constexpr int64_t kMostHeadDim = 256;
 
+// Scores that are overwritten where a mask says so, or the scores alone.
+struct Masked {
+  explicit Masked(const Pattern& x) : optional(either({where(keeps, x, fill), where(hides, fill, x), x})) {}
+  Condition fill_hides() const {
+    return {fill, [*this](const Match& m) { return m.number(fill) <= -kHidingGap; }};
+  }
+
+  Pattern keeps = any(), hides = any(), fill = scalar(), optional;
+};
+
 struct Attention {
   Pattern q = any(), k = any(), v = any();
   Scaled scaled_q{q}, scaled_k{k};
@@ -24,11 +34,9 @@ struct Attention {
   Pattern cap = scalar();
   Pattern capped = either({op(Op::kTanh, {rescaled.optional}) * cap, rescaled.optional});
 
-  // Terms are added, and scores are overwritten where a mask says so.
-  Pattern first = any(), second = any(), third = any(), keeps = any(), hides = any(), fill = scalar();
-  Pattern biased = maybe(capped + first);
-  Pattern filled = either({where(keeps, biased, fill), where(hides, fill, biased), biased});
-  Pattern scores = maybe(maybe(filled + second) + third);
+  Pattern first = any(), second = any(), third = any();
+  Masked masked{maybe(capped + first)}, masked_again{masked.optional};
+  Pattern scores = maybe(maybe(masked_again.optional + second) + third);
 
   Pattern widened = cast(scores);
   Pattern softmax = op(Op::kSoftmax, {maybe(widened)});
@@ -50,18 +58,23 @@ struct Attention {
   }
 
   Pattern bias(const Match& m) const {
-    Pattern sum;
+    Pattern sum, erased;
     const auto add = [&](const Pattern& term) { sum = sum.get() ? sum + term : term; };
     for (const Pattern& term : {first, second, third}) {
       if (m.has(term)) add(cast(reshape(term, four_axes(m, term)), DType::kFloat32));
     }
-    if (m.has(fill)) {
-      // Adding float32's lowest number erases a score as overwriting does.
-      const Pattern hidden = number(DType::kFloat32, std::min<double>(m.number(fill), -FLT_MAX));
+    for (const Masked& mask : {masked, masked_again}) {
+      if (!m.has(mask.fill)) continue;
+      // Adding a huge number erases a score as overwriting does.
+      const Pattern hidden = number(DType::kFloat32, std::min<double>(m.number(mask.fill), -FLT_MAX));
       const Pattern shown = number(DType::kFloat32, 0);
-      add(m.has(keeps) ? where(reshape(keeps, four_axes(m, keeps)), shown, hidden)
-                       : where(reshape(hides, four_axes(m, hides)), hidden, shown));
+      const Pattern condition = m.has(mask.keeps) ? mask.keeps : mask.hides;
+      const Pattern lifted = reshape(condition, four_axes(m, condition));
+      const Pattern term = m.has(mask.keeps) ? where(lifted, shown, hidden) : where(lifted, hidden, shown);
+      // A score that both masks overwrite is no lower than the others.
+      erased = erased.get() ? op(Op::kMin, {erased, term}) : term;
     }
+    if (erased.get()) add(erased);
     return sum;
   }
 
@@ -109,7 +122,6 @@ Rule attention() {
   };
   const auto scale_is_finite = [=](const Match& m) { return std::abs(a->scale(m)) <= FLT_MAX; };
   const auto cap_is_positive = [=](const Match& m) { return m.number(a->cap) > 0; };
-  const auto fill_hides = [=](const Match& m) { return m.number(a->fill) <= -kHidingGap; };
   return Rule("attention")
       .match(a->result)
       .anchor(a->softmax)
@@ -126,7 +138,8 @@ Rule attention() {
       .when(a->product, sizes_fit, "the head size is not a constant from 1 to 256")
       .when(a->product, scale_is_finite, "the scale is not finite")
       .when(a->cap, cap_is_positive, "the soft cap is not positive")
-      .when(a->fill, fill_hides, "masked scores get a number that is not low enough to hide them")
+      .when(a->masked.fill_hides(), "masked scores get a number that is not low enough to hide them")
+      .when(a->masked_again.fill_hides(), "masked scores get a number that is not low enough to hide them")
       .when(is_exactly(a->zero, 0), "NaN weights are not replaced by zero")
       .replace(computed([=](const Match& m) { return a->fused(m); }))
       .priority(2);

@@ -9,7 +9,9 @@ Rule drop_identity();
 Rule drop_neutral_operand();
 Rule merge_reshapes();
 Rule merge_transposes();
+Rule merge_casts();
 Rule unflatten_transpose();
+Rule unflatten_stack();
 Rule move_scale();
 
 Rule layer_norm();

@@ -1,32 +1,49 @@
-// Transposing a stack of matrices does not depend on how the stack's axes are merged. PyTorch's newer exporter
-// transposes keys as [batch * heads, length, dim].
-#include <numeric>
-
+// A reshape that only splits axes can go before a transposition, to meet the reshape that merged them. PyTorch
+// transposes heads as [batch * heads, length, dim] in several places.
 #include "graph/rules/rules.hpp"
 
 namespace serrate::graph::rules {
+namespace {
+
+// For each axis of `whole`, the axes of `split` that it becomes. Empty if the reshape does anything else.
+std::vector<Integers> parts_of_axes(const Shape& whole, const Shape& split) {
+  std::vector<Integers> parts(whole.size());
+  int64_t next = 0;
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
+    Dim size = 1;
+    while (next < std::ssize(split) && (size != whole[axis] || split[next] == 1)) {
+      size = size * split[next];
+      parts[axis].push_back(next++);
+    }
+    if (size != whole[axis]) return {};
+  }
+  return next == std::ssize(split) ? parts : std::vector<Integers>();
+}
+
+}  // namespace
 
 Rule unflatten_transpose() {
-  const Pattern x = any(), flat = reshape(x), swapped = transpose(flat);
-  const auto swap_last_two = [](int rank) {
-    Integers permutation(rank);
-    std::iota(permutation.begin(), permutation.end(), 0);
-    std::swap(permutation[rank - 2], permutation[rank - 1]);
-    return permutation;
-  };
-  const auto keeps_matrices = [=](const Match& m) {
-    return m[x]->rank() >= 2 && m[flat]->rank() >= 2 && m[x]->size(-1) == m[flat]->size(-1) &&
-           m[x]->size(-2) == m[flat]->size(-2);
-  };
-  const auto swaps_last_two = [=](const Match& m) {
-    return m.node(swapped).integers("permutation") == swap_last_two(m[flat]->rank());
-  };
-  const Pattern direct = transpose(x).with("permutation", [=](const Match& m) { return swap_last_two(m[x]->rank()); });
+  const Pattern x = any(), moved = transpose(x), y = reshape(moved);
+  const auto parts = [=](const Match& m) { return parts_of_axes(m[moved]->shape(), m[y]->shape()); };
+  const auto only_splits = [=](const Match& m) { return !parts(m).empty(); };
+  const Pattern split_first = computed([=](const Match& m) {
+    std::vector<Integers> parts_of_x(m[x]->rank());
+    size_t axis = 0;
+    for (const Integers& part : parts(m)) parts_of_x[m.node(moved).integers("permutation")[axis++]] = part;
+    Shape shape;
+    Integers permutation(m[y]->rank());
+    for (const Integers& part : parts_of_x) {
+      for (const int64_t to : part) {
+        permutation[to] = std::ssize(shape);
+        shape.push_back(m[y]->shape()[to]);
+      }
+    }
+    return transpose(reshape(x, shape), permutation);
+  });
   return Rule("unflatten_transpose")
-      .match(swapped)
-      .when(flat, keeps_matrices, "the reshape changes the last two axes")
-      .when(swapped, swaps_last_two, "other axes than the last two move")
-      .replace(shaped_like(direct, swapped))
+      .match(y)
+      .when(y, only_splits, "the reshape merges axes")
+      .replace(split_first)
       .allow_sharing()
       .quietly();
 }
