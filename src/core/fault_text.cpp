@@ -3,6 +3,7 @@
 #include "core/fault.hpp"
 #include "core/problems/attention.hpp"
 #include "core/problems/blocks.hpp"
+#include "core/problems/generic.hpp"
 #include "core/problems/jagged.hpp"
 #include "core/problems/norm.hpp"
 #include "core/require.hpp"
@@ -20,6 +21,7 @@ constexpr Text kOperations[] = {
     {kPaddedAttentionTag, "padded_attention"},
     {kFusedAttentionTag, "fused_attention"},
     {kEmbeddingNormTag, "embedding_norm"},
+    {kModelTag, "a model's run"},
     {kLengthsToOffsetsTag, "lengths_to_offsets"},
     {kMaskToOffsetsTag, "mask_to_offsets"},
     {kJaggedJaggedTag, "jagged_jagged_bmm"},
@@ -49,6 +51,9 @@ constexpr Text kKinds[] = {
     {bad_id(1), "ids_1 is {1} for row {0}; an id must be from 0 to below the entries of table_1"},
     {bad_id(2), "ids_2 is {1} for row {0}; an id must be from 0 to below the entries of table_2"},
     {bad_id(3), "ids_3 is {1} for row {0}; an id must be from 0 to below the entries of table_3"},
+    {kBadGatherIndex, "an index or token id is {1}, out of range for an axis or table of {0} entries"},
+    {kBadMaskValue,
+     "element {0} of the padding mask is {1}; it must hold only 0 and 1, unless the pass remove_padding is off"},
     {kSequenceTooLong, "sequence {0} has {1} rows; the limit is 2^29"},
     {kBiasTooFewRows, "sequence {0} has {1} queries, more than the bias has rows"},
     {kBiasTooFewColumns, "sequence {0} has {1} keys, more than the bias has columns"},

@@ -60,8 +60,8 @@ class Block {
     for (int64_t slice = 0; slice < slices; ++slice) {
       const int64_t first = slice * kSliceDepth;
       const int64_t depth = std::min(product_.depth - first, kSliceDepth);
-      for (int64_t column = 0; column < product_.columns; column += kPanelColumns) {
-        const Matrix panel = panel_at(column);
+      for (int64_t column = 0; column < product_.columns && !product_.right_in_panels; column += kPanelColumns) {
+        const Matrix panel = panel_at(first, column);
         pack_floats(product_.right.from(first, column), depth, columns_at(column), panel.as<float>(), panel.row_stride);
       }
       for (int64_t row = 0; row < product_.rows; row += kStripRows) multiply_strip(row, first, depth);
@@ -71,7 +71,10 @@ class Block {
  private:
   int64_t columns_at(int64_t column) const { return std::min(product_.columns - column, kPanelColumns); }
 
-  Matrix panel_at(int64_t column) const {
+  Matrix panel_at(int64_t first, int64_t column) const {
+    if (product_.right_in_panels) {
+      return Matrix(product_.right.as<float>() + column * product_.depth, kPanelColumns).from(first);
+    }
     return {scratch_ + layout_.right + column * layout_.slice, round_up(columns_at(column), kMaxLanes)};
   }
 
@@ -91,7 +94,7 @@ class Block {
                      .columns = columns_at(column),
                      .depth = depth,
                      .left = left,
-                     .right = panel_at(column),
+                     .right = panel_at(first, column),
                      .out = sums.from(0, column),
                      .carried = first > 0 ? sums.from(0, column) : Matrix(),
                      .bias = is_last && product_.bias ? scratch_ + layout_.bias + column : nullptr});
@@ -130,10 +133,21 @@ Matmul Matmul::part(int64_t row, int64_t most_rows, int64_t column, int64_t most
           .columns = std::min(most_columns, columns - column),
           .depth = depth,
           .left = left.from(row),
-          .right = right.from(0, column),
+          .right = right_in_panels ? right.shifted(column * depth) : right.from(0, column),
           .out = out.from(row, column),
           .bias = bias.from(0, column),
-          .activation = activation};
+          .activation = activation,
+          .right_in_panels = right_in_panels};
+}
+
+int64_t panel_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, kPanelColumns); }
+
+void pack_panels(const Context& context, const Matrix& right, int64_t depth, int64_t columns, float* to) {
+  parallel_for(context, ceil_div(columns, kPanelColumns), [&](int64_t panel, int) {
+    const int64_t column = panel * kPanelColumns;
+    pack_floats(right.from(0, column), depth, std::min(columns - column, kPanelColumns), to + column * depth,
+                kPanelColumns);
+  });
 }
 
 PerThread<float> plan_matmul(const Context& context, int64_t rows, int64_t columns, int64_t depth, Arena& arena) {

@@ -23,10 +23,15 @@ struct Matmul {
   Matrix out;     // [rows, columns]
   Matrix bias{};  // Optional [1, columns].
   Activation activation = Activation::kNone;
+  bool right_in_panels = false;  // `right` is where pack_panels() wrote it, and its strides are not read.
 
   // The product that gives the output from this row and column on.
   Matmul part(int64_t row, int64_t most_rows, int64_t column, int64_t most_columns) const;
 };
+
+// Packs a right-hand side that many products will use, to panel_floats() floats.
+int64_t panel_floats(int64_t depth, int64_t columns);
+void pack_panels(const Context& context, const Matrix& right, int64_t depth, int64_t columns, float* to);
 
 // Scratch for products of at most these sizes.
 PerThread<float> plan_matmul(const Context& context, int64_t rows, int64_t columns, int64_t depth, Arena& arena);

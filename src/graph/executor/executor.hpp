@@ -6,6 +6,7 @@
 #include "core/context.hpp"
 #include "core/tensor.hpp"
 #include "graph/ir/graph.hpp"
+#include "serrate/allocator.h"
 
 namespace serrate::graph {
 
@@ -26,6 +27,9 @@ class Executor {
   // Each is contiguous, and on the context's device or, if its device_type says so, on the host. Host outputs are
   // complete on return. Many threads may run at once.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Integers symbols, void* stream) const;
+
+  // Of the memory that runs work in; the weights are not counted.
+  serrate_allocator_statistics memory_statistics() const;
 
  private:
   struct State;

@@ -1,0 +1,20 @@
+// CUDA graphs and pinned memory, for models. No CUDA header is needed to call these.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+namespace serrate::cuda {
+
+// The work that `enqueue` puts on `stream`, which is not run, as a graph. Null if the capture fails, as it does when
+// another thread waits for the whole device meanwhile.
+std::shared_ptr<void> capture_graph(void* stream, const std::function<void()>& enqueue);
+void launch_graph(void* graph, void* stream);
+
+// Host memory that the device sees at the same address.
+std::shared_ptr<void> allocate_mapped(int64_t bytes);
+
+void wait_for_event(void* event);
+
+}  // namespace serrate::cuda

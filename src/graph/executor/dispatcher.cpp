@@ -1,0 +1,68 @@
+#include "graph/executor/dispatcher.hpp"
+
+#include "core/require.hpp"
+
+namespace serrate::graph {
+namespace {
+
+constexpr int64_t kMostBytes = int64_t{1} << 56;
+
+// Gives views an aligned address while they are only measured. It is never read or written.
+alignas(Arena::kAlignment) char no_memory[Arena::kAlignment];
+
+}  // namespace
+
+Dispatcher::Dispatcher(const Context& context) : context_(context), memory_(no_memory), only_measures_(true) {}
+
+Dispatcher::Dispatcher(const Context& context, void* memory, void* stream, Fault* faults)
+    : context_(context), memory_(static_cast<char*>(memory)), stream_(stream), faults_(faults) {}
+
+View Dispatcher::allocate(DType dtype, Integers shape) {
+  View view = View::dense(memory_, dtype, std::move(shape));
+  const int64_t bytes = round_up(view.bytes(), Arena::kAlignment);
+  if (bytes == 0) return view;
+  int64_t start = 0;
+  for (const auto& [first, end] : live_) {
+    if (first - start >= bytes) break;
+    start = end;
+  }
+  if (bytes > kMostBytes - start) fail(SERRATE_ERROR_OUT_OF_MEMORY, "these sizes need more than 2^56 bytes");
+  live_.emplace(start, start + bytes);
+  peak_bytes_ = greater(peak_bytes_, start + bytes);
+  view.data += start;
+  view.hold = {view.data, [this, start](void*) { live_.erase(start); }};
+  return view;
+}
+
+void Dispatcher::map(MapProblem problem, std::span<const View> operands, const View& out) {
+  if (only_measures_ || out.elements() == 0) return;
+  problem.operands = static_cast<int32_t>(operands.size());
+  problem.arrays[0] = out.array();
+  PerArray<MapProblem::kArrays> strides[SERRATE_MAX_RANK];
+  for (int i = 0; i < problem.operands; ++i) {
+    const View spread = operands[i].broadcast(out.shape);
+    problem.arrays[i + 1] = spread.array();
+    for (int axis = 0; axis < out.rank(); ++axis) strides[axis].of[i + 1] = spread.strides[axis];
+  }
+  Walk<MapProblem::kArrays> walk;
+  for (int axis = 0; axis < out.rank(); ++axis) {
+    strides[axis].of[0] = out.strides[axis];
+    walk.append(out.shape[axis], strides[axis]);
+  }
+  problem.walk = RowWalk(walk);
+  launch(problem);
+}
+
+void Dispatcher::copy(const View& from, const View& to) {
+  MapProblem problem;
+  problem.arithmetic = arithmetic_for(from.dtype);
+  map(problem, {&from, 1}, to);
+}
+
+View Dispatcher::dense_copy(const View& from, DType dtype) {
+  View to = allocate(dtype, from.shape);
+  copy(from, to);
+  return to;
+}
+
+}  // namespace serrate::graph

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+
+#include "graph/executor/view.hpp"
+#include "ops/generic.hpp"
+
+namespace serrate::graph {
+
+// Lays values out in one buffer, and launches the operations on them. A run is made twice with the same requests: once
+// to measure the buffer, when nothing is launched, and once in earnest. It must outlive the views that it gives.
+class Dispatcher {
+ public:
+  // Measures.
+  explicit Dispatcher(const Context& context);
+  // `memory` is aligned like an Arena, and may be null if nothing is allocated.
+  Dispatcher(const Context& context, void* memory, void* stream, Fault* faults);
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+
+  const Context& context() const { return context_; }
+  bool only_measures() const { return only_measures_; }
+  int64_t peak_bytes() const { return peak_bytes_; }
+
+  // A dense view, in the first gap that is large enough.
+  View allocate(DType dtype, Integers shape);
+
+  // `operation` names the problem in its faults.
+  template <class Problem>
+  void launch(const Problem& problem, int64_t operation = kModelTag) {
+    Arena counting;
+    auto carved = plan(context_, problem, counting);
+    const View scratch = counting.bytes_needed() == 0 ? View() : allocate(DType::kUInt8, {counting.bytes_needed()});
+    if (only_measures_) return;
+    if (scratch) {
+      Arena arena(scratch.data, counting.bytes_needed());
+      carved = plan(context_, problem, arena);
+    }
+    run(Launch{context_, stream_, {faults_, operation}}, problem, carved);
+  }
+
+  // Completes `problem` with its arrays, and launches it. The operands broadcast to `out`.
+  void map(MapProblem problem, std::span<const View> operands, const View& out);
+  // Converts to the type of `to`.
+  void copy(const View& from, const View& to);
+  View dense_copy(const View& from, DType dtype);
+  // `from` itself if it will do, or else a dense copy.
+  View dense(const View& from, DType dtype) {
+    return from.dtype == dtype && from.is_dense() ? from : dense_copy(from, dtype);
+  }
+
+ private:
+  const Context& context_;
+  char* memory_;
+  void* stream_ = nullptr;
+  Fault* faults_ = nullptr;
+  bool only_measures_ = false;
+  std::map<int64_t, int64_t> live_;  // From where each block starts to where it ends.
+  int64_t peak_bytes_ = 0;
+};
+
+}  // namespace serrate::graph

@@ -1,0 +1,69 @@
+// A graph as the executor keeps it: steps over numbered slots, with the constants on the device.
+#pragma once
+
+#include "graph/executor/executor.hpp"
+#include "graph/executor/weights.hpp"
+
+namespace serrate::graph {
+
+inline constexpr int kNoSlot = -1;
+
+// Numbered as the graph's values are.
+struct Slot {
+  DType dtype = DType::kNone;  // What it is stored as.
+  Shape shape;
+  View constant;
+  View host_constant;  // On a GPU, a second copy of what a Count may read on the host.
+  int output = -1;     // An output of the graph that is this value, or a reshaping of it.
+};
+
+struct Step {
+  Op op;
+  std::string name;
+  std::vector<int> operands, outputs;
+  Attributes attributes;
+  std::optional<Weight> weight;  // Of a linear layer, in place of the operand.
+
+  int64_t integer(std::string_view key) const { return integer_of(attributes, key); }
+  double number(std::string_view key) const { return number_of(attributes, key); }
+};
+
+// Some of the steps, in order.
+struct Routine {
+  std::vector<int> steps;
+  std::vector<int> reads;  // Of each slot. Being an output counts as one.
+};
+
+// The steps that lead to a mask, and last the one that counts its tokens.
+struct Count {
+  Routine routine;
+  int symbol = 0;
+  Shape mask_shape;
+  bool suits_host = false;  // It is only arithmetic on inputs and small constants.
+};
+
+struct Program {
+  Program(const std::shared_ptr<const Context>& context, const Graph& graph, const ExecutorOptions& options);
+
+  std::vector<Slot> slots;
+  std::vector<Step> steps;
+  std::vector<int> inputs, outputs;
+  std::vector<Count> counts;
+  Routine whole;
+  bool allow_tf32 = false;
+};
+
+// Whether the operator's result is its operand with other strides.
+constexpr bool is_view(Op op) {
+  return op == Op::kReshape || op == Op::kTranspose || op == Op::kExpand || op == Op::kSlice;
+}
+
+// Whether it is a product, a norm or attention: what ExecutorOptions::dtype applies to.
+constexpr bool is_layer(Op op) {
+  return op == Op::kMatMul || op == Op::kLinear || op == Op::kNorm || op == Op::kEmbeddingNorm || op == Op::kAttention;
+}
+
+// The calling thread, as a device.
+const std::shared_ptr<const Context>& host_context();
+
+}  // namespace serrate::graph

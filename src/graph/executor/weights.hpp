@@ -1,0 +1,42 @@
+#pragma once
+
+#include "core/context.hpp"
+#include "graph/executor/view.hpp"
+#include "graph/ir/constant.hpp"
+#include "ops/memory.hpp"
+
+namespace serrate::graph {
+
+// A linear layer's weight, in the form that its product reads fastest.
+struct Weight {
+  View values;  // [out, in]; if in_panels, float32 as cpu::pack_panels() leaves it.
+  View scales;  // [out], with int8 values.
+  bool in_panels = false;
+};
+
+// Copies constants to a device, converting them there. The views own their memory.
+class WeightLoader {
+ public:
+  explicit WeightLoader(std::shared_ptr<const Context> context);
+  ~WeightLoader();
+  WeightLoader(const WeightLoader&) = delete;
+  WeightLoader& operator=(const WeightLoader&) = delete;
+
+  View load(const Constant& constant, DType dtype);
+  // If `transposed`, the constant is [in, out]. A `dtype` of int8 quantises it.
+  Weight load_weight(const Constant& constant, bool transposed, DType dtype);
+  // Waits until everything has arrived.
+  void finish() const;
+
+ private:
+  View allocate(DType dtype, Integers shape) const;
+  View borrow(Buffer& buffer, DType dtype, Integers shape) const;
+  View upload(const Constant& constant);
+  View copy(const View& from, View to) const;
+
+  std::shared_ptr<const Context> context_;
+  void* stream_;
+  Buffer uploaded_, transposed_;
+};
+
+}  // namespace serrate::graph
