@@ -12,12 +12,14 @@ if(SERRATE_WITH_CUDA)
   list(PREPEND sources ${cuda_sources})
 endif()
 
-# Many small files that parse the same headers, compiled as two. They run once, when a model loads, and compile in half
-# the time with -Os.
+# Many small files that parse the same headers, compiled in groups. The passes and rules run once, when a model loads,
+# and compile in half the time with -Os.
 file(GLOB pass_sources CONFIGURE_DEPENDS src/graph/analysis/*.cpp src/graph/passes/*.cpp src/graph/rewrite/*.cpp)
 file(GLOB rule_sources CONFIGURE_DEPENDS src/graph/rules/*.cpp src/graph/optimize.cpp)
 set_source_files_properties(${pass_sources} PROPERTIES UNITY_GROUP passes)
 set_source_files_properties(${rule_sources} PROPERTIES UNITY_GROUP rules)
+file(GLOB executor_sources CONFIGURE_DEPENDS src/graph/executor/*.cpp)
+set_source_files_properties(${executor_sources} PROPERTIES UNITY_GROUP executor)
 set(unity_prefix ${PROJECT_BINARY_DIR}/CMakeFiles/serrate.dir/Unity/unity)
 set_source_files_properties(${unity_prefix}_passes_cxx.cxx ${unity_prefix}_rules_cxx.cxx PROPERTIES
                             COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
