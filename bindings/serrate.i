@@ -16,6 +16,7 @@
 %include "serrate/core.h"
 %include "serrate/memory.h"
 %include "serrate/attention.h"
+%include "serrate/attention_backward.h"
 %include "serrate/jagged.h"
 %include "serrate/linear.h"
 %include "serrate/allocator.h"

@@ -51,8 +51,9 @@ type AttentionOptions struct {
 	// Sinks is [heads]: a score that joins the softmax's denominator only.
 	Sinks *Tensor
 
-	BatchInvariant bool // A sequence's result has the same bits whatever else is in the batch.
-	AllowTF32      bool // A GPU may round float32 operands to TF32, which is faster.
+	Dropout        Dropout // Applied to the weights. The log-sum-exp does not change.
+	BatchInvariant bool    // A sequence's result has the same bits whatever else is in the batch.
+	AllowTF32      bool    // A GPU may round float32 operands to TF32, which is faster.
 
 	Out *Tensor // Receives the result, in place of a new tensor.
 	// LSE receives the log-sum-exp of each row. It is float32: [heads, tokens], or [batch, heads, tokens] if q is padded.
@@ -67,6 +68,7 @@ func (s *Stream) Attention(q, k, v *Tensor, options *AttentionOptions) (*Tensor,
 	c, o := s.begin(), orZero(options)
 	defer c.end()
 	out := c.output(o.Out, q.DType(), q.shapeWith(-1, v.Size(-1))...)
+	d := &o.Dropout
 	args := &native.AttentionArgs{
 		Q: c.use(q), K: c.use(k), V: c.use(v), Out: c.use(out), Lse: c.use(o.LSE), Status: c.use(o.Status),
 		QOffsets: c.use(o.QOffsets), KvOffsets: c.use(o.KVOffsets),
@@ -75,6 +77,8 @@ func (s *Stream) Attention(q, k, v *Tensor, options *AttentionOptions) (*Tensor,
 		AlibiSlopes: c.use(o.ALiBiSlopes), Sinks: c.use(o.Sinks),
 		Scale: o.Scale, Softcap: o.Softcap, Causal: flag(o.Causal), Align: int32(o.Align),
 		BatchInvariant: flag(o.BatchInvariant), AllowTf32: flag(o.AllowTF32),
+		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),
+		DropoutMode: d.mode(), DropoutInference: flag(d.Inference),
 	}
 	if o.Window != nil {
 		args.LeftSpan, args.RightSpan = c.span(o.Window.Left), c.span(o.Window.Right)

@@ -3,6 +3,7 @@
 #define SERRATE_ATTENTION_H
 
 #include "serrate/core.h"
+#include "serrate/norm.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -60,9 +61,18 @@ typedef struct serrate_attention_args {
   int64_t right_span;          /**< n > 0 keeps j < p + n. */
   int32_t causal;              /**< Not 0: keeps j <= p. */
   int32_t align;               /**< A SERRATE_ALIGN_ value. */
-  /** Not 0: a sequence's result has the same bits whatever else is in the batch, and wherever it stands there. */
+  /** Not 0: a sequence's result has the same bits whatever else is in the batch, and wherever it stands there. A
+   *  dropout mask does depend on where it stands. */
   int32_t batch_invariant;
   int32_t allow_tf32; /**< Not 0: a GPU may round float32 operands to TF32, which is faster. */
+  /** This and the next five are as in serrate_norm_args. Dropout acts on the softmax's weights and leaves `lse` alone.
+   *  Whether it keeps one depends only on the rate, the seed, the offset, the sequence's index, the head, i and j. */
+  serrate_tensor dropout_state;
+  double dropout_rate;
+  int64_t dropout_seed;
+  int64_t dropout_offset;
+  int32_t dropout_mode;
+  int32_t dropout_inference;
 } serrate_attention_args;
 
 /** The workspace that serrate_attention() needs for these shapes and options. No tensor is read, so addresses may be

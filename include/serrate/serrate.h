@@ -5,6 +5,7 @@
 
 #include "serrate/allocator.h"
 #include "serrate/attention.h"
+#include "serrate/attention_backward.h"
 #include "serrate/blocks.h"
 #include "serrate/core.h"
 #include "serrate/graph.h"

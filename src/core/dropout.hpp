@@ -16,6 +16,9 @@ SERRATE_HOST_DEVICE RandomBlock philox(uint64_t key, uint64_t counter_low, uint6
   const auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
   const auto high = [](uint64_t value) { return static_cast<uint32_t>(value >> 32); };
   RandomBlock block{{low(counter_low), high(counter_low), low(counter_high), high(counter_high)}};
+#if !defined(__CUDACC__)
+#pragma GCC unroll 10
+#endif
   for (uint32_t round = 0; round < 10; ++round) {
     const uint64_t first = uint64_t{0xD2511F53} * block.words[0];
     const uint64_t second = uint64_t{0xCD9E8D57} * block.words[2];
@@ -38,11 +41,22 @@ struct Dropout {
   // Whether any element is changed.
   SERRATE_HOST_DEVICE explicit operator bool() const { return threshold != 0 || scale != 1; }
 
+  SERRATE_HOST_DEVICE uint64_t current_seed() const {
+    return seed + (state != nullptr ? static_cast<uint64_t>(state[0]) : 0);
+  }
+  SERRATE_HOST_DEVICE uint64_t current_offset() const {
+    return offset + (state != nullptr ? static_cast<uint64_t>(state[1]) : 0);
+  }
+
+  SERRATE_HOST_DEVICE static uint32_t draw(const RandomBlock& block, int index) {
+    return (block.words[index / 2] >> (index % 2 * 16)) % kDrawRange;
+  }
+
   // Bit i says whether element `position + i` is kept, for i < count <= 24. The other bits are unspecified.
   SERRATE_HOST_DEVICE uint32_t kept(uint64_t position, int count) const {
     if (threshold == 0) return ~uint32_t{0};
-    const uint64_t key = seed + (state != nullptr ? static_cast<uint64_t>(state[0]) : 0);
-    const uint64_t stream = offset + (state != nullptr ? static_cast<uint64_t>(state[1]) : 0);
+    const uint64_t key = current_seed();
+    const uint64_t stream = current_offset();
     const int skipped = static_cast<int>(position % kDrawsPerBlock);
     uint64_t index = position / kDrawsPerBlock;
     uint32_t bits = 0;
@@ -59,8 +73,7 @@ struct Dropout {
   SERRATE_HOST_DEVICE uint32_t kept_in(const RandomBlock& block) const {
     uint32_t bits = 0;
     for (int i = 0; i < kDrawsPerBlock; ++i) {
-      const uint32_t draw = (block.words[i / 2] >> (i % 2 * 16)) % kDrawRange;
-      bits |= static_cast<uint32_t>(draw >= threshold) << i;
+      bits |= static_cast<uint32_t>(draw(block, i) >= threshold) << i;
     }
     return bits;
   }

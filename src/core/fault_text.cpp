@@ -2,6 +2,7 @@
 
 #include "core/fault.hpp"
 #include "core/problems/attention.hpp"
+#include "core/problems/attention_backward.hpp"
 #include "core/problems/blocks.hpp"
 #include "core/problems/generic.hpp"
 #include "core/problems/jagged.hpp"
@@ -18,6 +19,7 @@ struct Text {
 
 constexpr Text kOperations[] = {
     {kAttentionTag, "attention"},
+    {kAttentionBackwardTag, "attention_backward"},
     {kPaddedAttentionTag, "padded_attention"},
     {kFusedAttentionTag, "fused_attention"},
     {kEmbeddingNormTag, "embedding_norm"},

@@ -45,17 +45,12 @@ class Tiling {
   int32_t tiles_across_group_;
 };
 
-// Checks every sequence before anything is written, and returns the number of tiles.
-int64_t schedule(const Launch& launch, const AttentionProblem& problem, ScheduledSequence* sequences) {
+// Returns the number of tiles.
+int64_t schedule(const AttentionProblem& problem, ScheduledSequence* sequences) {
   int64_t tiles = 0;
-  int64_t block_end = 0;
-  for (int64_t batch = 0; batch < problem.batch; ++batch) {
-    Sequence sequence;
-    if (const Fault fault = read_sequence(problem, batch, sequence)) report_fault(launch, fault);
-    sequences[batch] = {sequence, block_end, tiles};
-    if (problem.block_bias) block_end += int64_t{sequence.queries} * sequence.keys;
-    if (block_end > problem.block_bias_elements) report_fault(launch, {kBlocksTooFew, 0, batch, block_end});
-    if (sequence.queries > 0) tiles += Tiling(problem, sequence).tiles_per_key_head() * problem.kv_heads;
+  for (ScheduledSequence& entry : std::span(sequences, problem.batch)) {
+    entry.first_tile = tiles;
+    if (entry.sequence.queries > 0) tiles += Tiling(problem, entry.sequence).tiles_per_key_head() * problem.kv_heads;
   }
   return tiles;
 }
@@ -89,12 +84,24 @@ void zero_padding(const Context& context, const AttentionProblem& problem,
 
 }  // namespace
 
+void read_sequences(const Launch& launch, const AttentionProblem& problem, ScheduledSequence* sequences) {
+  int64_t block_end = 0;
+  for (int64_t batch = 0; batch < problem.batch; ++batch) {
+    Sequence sequence;
+    if (const Fault fault = read_sequence(problem, batch, sequence)) report_fault(launch, fault);
+    sequences[batch] = {sequence, block_end};
+    if (problem.block_bias) block_end += int64_t{sequence.queries} * sequence.keys;
+    if (block_end > problem.block_bias_elements) report_fault(launch, {kBlocksTooFew, 0, batch, block_end});
+  }
+}
+
 AttentionPlan plan_attention(const Context& context, const AttentionProblem& problem, Arena& arena) {
   return {arena.take<ScheduledSequence>(problem.batch), {context, attention_scratch_floats(problem), arena}};
 }
 
 void attention(const Launch& launch, const AttentionProblem& problem, const AttentionPlan& plan) {
-  const int64_t tiles = schedule(launch, problem, plan.sequences);
+  read_sequences(launch, problem, plan.sequences);
+  const int64_t tiles = schedule(problem, plan.sequences);
   const std::span<const ScheduledSequence> sequences(plan.sequences, problem.batch);
   zero_padding(launch.context, problem, sequences);
   parallel_for(launch.context, tiles, [&](int64_t index, int thread) {

@@ -14,6 +14,9 @@ struct ScheduledSequence {
   int64_t first_tile = 0;
 };
 
+// Checks every sequence, before anything is written. It leaves `first_tile` to the caller.
+void read_sequences(const Launch& launch, const AttentionProblem& problem, ScheduledSequence* sequences);
+
 struct AttentionPlan {
   ScheduledSequence* sequences = nullptr;
   PerThread<float> scratch;

@@ -1,20 +1,17 @@
 // Scores  are computed transposed, as K Q^T. The keys are then read where they lie, only the queries are transposed
 //         (once for all keys), and the softmax runs down columns, one query to a lane.
 // Columns hold the queries of the tile's first head, then those of the next, so that few queries still fill vectors.
-// Terms   that depend only on a key's distance (window, ALiBi, relative bias) are constant along a tile's diagonals.
-//         One line of them, read with a row stride of -1, is the whole matrix.
 #include "cpu/attention_tile.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "cpu/half.hpp"
+#include "cpu/attention_scores.hpp"
 
 namespace serrate::cpu {
 namespace {
 
-constexpr int32_t kTileKeys = 96;
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 // Where the parts of the scratch start, in floats.
@@ -36,13 +33,6 @@ struct ScratchLayout {
   int64_t end;
 };
 
-float element_of(const ScoreTerm& term, int64_t batch, int64_t head, int64_t column = 0) {
-  const int64_t index = batch * term.batch_stride + head * term.head_stride + column * term.column_stride;
-  if (term.dtype == DType::kFloat16) return static_cast<float>(static_cast<const Half*>(term.data)[index]);
-  if (term.dtype == DType::kBFloat16) return static_cast<float>(static_cast<const BFloat16*>(term.data)[index]);
-  return static_cast<const float*>(term.data)[index];
-}
-
 class TileRun {
  public:
   TileRun(const AttentionProblem& problem, const AttentionTile& tile, float* scratch)
@@ -63,6 +53,7 @@ class TileRun {
       score(key, scores);
       fetch_next_keys(problem_.k, problem_.head_dim);
       softmax_step(scores, state_);
+      if (problem_.dropout) drop(key, scores);
       fetch_next_keys(problem_.v, problem_.value_dim);
       add_values(key, scores, key == first, key + scores.keys == end);
     }
@@ -130,44 +121,17 @@ class TileRun {
     if (problem_.softcap > 0) cap_scores(scores, problem_.softcap);
     for (int32_t head = 0; head < tile_.heads; ++head) {
       const Scores own{scores.data + first_column(head), scores.keys, tile_.queries};
-      if (const ScoreTerm& bias = problem_.bias) add_bias(bias, 0, bias.row_stride, head, key, own);
-      if (const ScoreTerm& blocks = problem_.block_bias) {
-        add_bias(blocks, tile_.block_start, tile_.sequence.keys * blocks.column_stride, head, key, own);
-      }
-      add_distance_terms(head, key, own);
+      add_score_terms(problem_, tile_, tile_.first_head + head, key, own, scratch_ + layout_.staging);
     }
   }
 
-  void add_bias(const ScoreTerm& bias, int64_t start, int64_t row_stride, int32_t head, int32_t key,
-                const Scores& scores) const {
-    const Matrix rows = Matrix(bias.data, bias.dtype, row_stride, bias.column_stride)
-                            .shifted(tile_.batch * bias.batch_stride + (tile_.first_head + head) * bias.head_stride)
-                            .from(tile_.first_query, start + key);
-    float* terms = scratch_ + layout_.staging;
-    pack_floats(rows.transposed(), scores.keys, scores.queries, terms, kScoreStride);
-    add_to_scores(scores, {terms, kScoreStride}, bias.dtype == DType::kBool);
-  }
-
-  void add_distance_terms(int32_t head, int32_t key, const Scores& scores) const {
-    // A distance is j - p. Entry i of the line is for `greatest - i`.
-    const int64_t greatest = key + scores.keys - 1 - first_position_;
-    const int64_t count = scores.keys + scores.queries - 1;
-    const int64_t first_visible = std::max<int64_t>(greatest - problem_.window_right, 0);
-    const int64_t end_visible = std::min(greatest + problem_.window_left + 1, count);
-    if (first_visible == 0 && end_visible == count && !problem_.alibi_slopes && !problem_.relative_bias) return;
-
-    float* line = scratch_ + layout_.staging;
-    const int32_t own_head = tile_.first_head + head;
-    const float slope = problem_.alibi_slopes ? element_of(problem_.alibi_slopes, tile_.batch, own_head) : 0;
-    const int64_t radius = problem_.relative_radius;
-    std::fill_n(line, count + kMaxLanes, kHidden);
-    for (int64_t i = first_visible; i < end_visible; ++i) {
-      line[i] = -slope * static_cast<float>(std::abs(greatest - i));
-      if (problem_.relative_bias) {
-        line[i] += element_of(problem_.relative_bias, 0, own_head, radius + std::clamp(greatest - i, -radius, radius));
-      }
+  void drop(int32_t key, const Scores& weights) const {
+    float* factors = scratch_ + layout_.staging;
+    for (int32_t head = 0; head < tile_.heads; ++head) {
+      dropout_factors({factors + first_column(head), weights.keys, tile_.queries}, problem_.dropout,
+                      {tile_.batch, tile_.first_head + head, tile_.first_query, key});
     }
-    add_to_scores(scores, {line + scores.keys - 1, -1}, /*is_mask=*/false);
+    multiply_scores(weights, factors);
   }
 
   void add_values(int32_t key, const Scores& weights, bool is_first, bool is_last) const {

@@ -10,6 +10,12 @@ namespace serrate {
 
 AttentionProblem check_attention(Operands& operands, const serrate_attention_args& args);
 AttentionProblem check_padded_attention(Operands& operands, const serrate_padded_attention_args& args);
+// For the backward pass, which reads `out` and `lse`.
+AttentionProblem check_finished_attention(Operands& operands, const serrate_attention_args& args);
+
+// Views a tensor that is laid out like q, and one that must be laid out like its log-sum-exp.
+HeadRows head_rows(const Tensor& tensor);
+HeadRows check_lse(const Tensor& lse, const Tensor& q);
 
 // The carved workspace of whichever back end the context has.
 struct AttentionPlan {

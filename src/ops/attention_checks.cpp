@@ -4,6 +4,7 @@
 
 #include "core/require.hpp"
 #include "ops/attention.hpp"
+#include "ops/dropout.hpp"
 
 namespace serrate {
 namespace {
@@ -13,11 +14,6 @@ constexpr int64_t kMaxBatch = int64_t{1} << 30;
 constexpr const char* kLayouts = "[tokens, heads, dim] (packed) or [batch, tokens, heads, dim] (padded)";
 
 bool is_packed(const Tensor& tensor) { return tensor.rank() == 3; }
-
-HeadRows head_rows(const Tensor& tensor) {
-  tensor.require_contiguous_rows();
-  return {tensor.data(), is_packed(tensor) ? 0 : tensor.stride(0), tensor.stride(-3), tensor.stride(-2)};
-}
 
 // `tensor` must have the leading axes and heads of `like`, and rows of `dim`.
 void require_rows_like(const Tensor& tensor, const Tensor& like, int64_t dim) {
@@ -55,17 +51,6 @@ void check_heads(AttentionProblem& problem, const Tensor& q, const Tensor& k, co
   problem.k = head_rows(k);
   problem.v = head_rows(v);
   problem.out = head_rows(out);
-}
-
-HeadRows check_lse(const Tensor& lse, const Tensor& q) {
-  if (!lse) return {};
-  lse.require_dtype({DType::kFloat32});
-  if (is_packed(q)) {
-    lse.require_shape({q.size(1), q.size(0)}, "[heads, tokens]");
-  } else {
-    lse.require_shape({q.size(0), q.size(2), q.size(1)}, "[batch, heads, tokens]");
-  }
-  return {lse.data(), is_packed(q) ? 0 : lse.stride(0), lse.stride(-1), lse.stride(-2)};
 }
 
 // Returns the side and its number of sequences.
@@ -184,17 +169,22 @@ void check_options(AttentionProblem& problem, const serrate_attention_args& args
   problem.allow_tf32 = args.allow_tf32 != 0;
 }
 
-AttentionProblem check_all(Operands& operands, const serrate_attention_args& args, const char* bias_name) {
+AttentionProblem check_all(Operands& operands, const serrate_attention_args& args, const char* bias_name,
+                           bool is_finished = false) {
   AttentionProblem problem;
   const Tensor& q = operands.input(args.q, "q");
   const Tensor& k = operands.input(args.k, "k");
   const Tensor& v = operands.input(args.v, "v");
-  check_heads(problem, q, k, v, operands.output(args.out, "out"));
-  problem.lse = check_lse(operands.output(args.lse, "lse"), q);
+  const auto result = [&](const serrate_tensor& raw, const char* name) -> const Tensor& {
+    return is_finished ? operands.input(raw, name) : operands.output(raw, name);
+  };
+  check_heads(problem, q, k, v, result(args.out, "out"));
+  problem.lse = check_lse(result(args.lse, "lse"), q);
   check_sequences(problem, operands, args, q, k);
   check_bias(problem, operands.input(args.bias, bias_name));
   check_score_terms(problem, operands, args);
   check_options(problem, args);
+  problem.dropout = check_dropout(operands, args);
   return problem;
 }
 
@@ -216,9 +206,29 @@ serrate_tensor as_vector(serrate_tensor raw, const char* name) {
 
 }  // namespace
 
+HeadRows head_rows(const Tensor& tensor) {
+  tensor.require_contiguous_rows();
+  return {tensor.data(), is_packed(tensor) ? 0 : tensor.stride(0), tensor.stride(-3), tensor.stride(-2)};
+}
+
+HeadRows check_lse(const Tensor& lse, const Tensor& q) {
+  if (!lse) return {};
+  lse.require_dtype({DType::kFloat32});
+  if (is_packed(q)) {
+    lse.require_shape({q.size(1), q.size(0)}, "[heads, tokens]");
+  } else {
+    lse.require_shape({q.size(0), q.size(2), q.size(1)}, "[batch, heads, tokens]");
+  }
+  return {lse.data(), is_packed(q) ? 0 : lse.stride(0), lse.stride(-1), lse.stride(-2)};
+}
+
 AttentionProblem check_attention(Operands& operands, const serrate_attention_args& args) {
   operands.report_to(kAttentionTag, args.status);
   return check_all(operands, args, "bias");
+}
+
+AttentionProblem check_finished_attention(Operands& operands, const serrate_attention_args& args) {
+  return check_all(operands, args, "bias", /*is_finished=*/true);
 }
 
 AttentionProblem check_padded_attention(Operands& operands, const serrate_padded_attention_args& args) {

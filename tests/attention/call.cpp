@@ -14,37 +14,11 @@ Sizes order_with_swap(const Sizes& shape, size_t first, size_t second) {
   return order;
 }
 
-// `which` numbers q, k, v and out.
-Layout rows_layout(const Case& c, const Sizes& shape, uint64_t which) {
-  switch (c.memory) {
-    case Memory::kHeadsFirst:
-      return {strides_for(shape, 0, order_with_swap(shape, shape.size() - 3, shape.size() - 2))};
-    case Memory::kTokensFirst:
-      return {strides_for(shape, 0, order_with_swap(shape, 0, shape.size() - 3))};
-    case Memory::kAlignedGaps:
-      return {strides_for(shape, 8 * static_cast<int64_t>(which + 1)), 8};
-    case Memory::kOddGaps:
-      return {strides_for(shape, static_cast<int64_t>(which + 1))};
-    case Memory::kMisaligned:
-      return {.misalignment = 1};
-    case Memory::kOneMisaligned:
-      return {.misalignment = c.seed % 4 == which ? int64_t{1} << (c.seed / 4 % 3) : 0};
-    default:
-      return {};
-  }
-}
-
 Layout term_layout(Placement placement, const Sizes& shape) {
   if (placement == Placement::kOdd) return {strides_for(shape, 3), 1};
   if (placement != Placement::kTransposed || shape.empty()) return {};
   if (shape.size() == 1) return {{2}};
   return {strides_for(shape, 0, order_with_swap(shape, shape.size() - 2, shape.size() - 1))};
-}
-
-// For lse, offsets and lengths.
-Layout small_layout(const Case& c, const Sizes& shape) {
-  if (c.memory == Memory::kOddGaps) return term_layout(Placement::kTransposed, shape);
-  return term_layout(c.memory == Memory::kMisaligned ? Placement::kOdd : Placement::kAligned, shape);
 }
 
 int64_t row_width(const Array& array) { return array.shape.back() * array.shape[array.shape.size() - 2]; }
@@ -92,7 +66,35 @@ void overwrite(const DeviceTensor& tensor, const Array& array) {
   if (tensor.raw().dtype != SERRATE_DTYPE_NONE) tensor.write(array);
 }
 
+Array dropout_state_of(const Case& c) {
+  return c.dropout.has_state ? vector_of(kInt64, Sizes(2, static_cast<int64_t>(c.seed))) : Array{};
+}
+
 }  // namespace
+
+Layout rows_layout(const Case& c, const Sizes& shape, uint64_t which) {
+  switch (c.memory) {
+    case Memory::kHeadsFirst:
+      return {strides_for(shape, 0, order_with_swap(shape, shape.size() - 3, shape.size() - 2))};
+    case Memory::kTokensFirst:
+      return {strides_for(shape, 0, order_with_swap(shape, 0, shape.size() - 3))};
+    case Memory::kAlignedGaps:
+      return {strides_for(shape, 8 * static_cast<int64_t>(which + 1)), 8};
+    case Memory::kOddGaps:
+      return {strides_for(shape, static_cast<int64_t>(which + 1))};
+    case Memory::kMisaligned:
+      return {.misalignment = 1};
+    case Memory::kOneMisaligned:
+      return {.misalignment = c.seed % 4 == which ? int64_t{1} << (c.seed / 4 % 3) : 0};
+    default:
+      return {};
+  }
+}
+
+Layout small_layout(const Case& c, const Sizes& shape) {
+  if (c.memory == Memory::kOddGaps) return term_layout(Placement::kTransposed, shape);
+  return term_layout(c.memory == Memory::kMisaligned ? Placement::kOdd : Placement::kAligned, shape);
+}
 
 Call::Call(const Backend& on, const Inputs& in) : backend(on), c(in.c) {
   args.struct_size = sizeof args;
@@ -133,6 +135,13 @@ Call::Call(const Backend& on, const Inputs& in) : backend(on), c(in.c) {
   args.align = c.top_left ? SERRATE_ALIGN_TOP_LEFT : SERRATE_ALIGN_BOTTOM_RIGHT;
   args.batch_invariant = c.batch_invariant ? 1 : 0;
   args.allow_tf32 = c.allow_tf32 ? 1 : 0;
+  args.dropout_state = dropout_state = input(on, dropout_state_of(c));
+  args.dropout_rate = c.dropout.rate;
+  args.dropout_seed = Dropout::kSeed;
+  args.dropout_offset = Dropout::kOffset;
+  args.dropout_mode =
+      c.dropout.downscales ? SERRATE_DROPOUT_DOWNSCALE_IN_INFERENCE : SERRATE_DROPOUT_UPSCALE_IN_TRAINING;
+  args.dropout_inference = c.dropout.is_inference ? 1 : 0;
 }
 
 serrate_padded_attention_args Call::paddle_args() const {
@@ -170,6 +179,7 @@ void Call::load(const Inputs& in) const {
   overwrite(relative_bias, in.relative_bias);
   overwrite(alibi, in.alibi);
   overwrite(sinks, in.sinks);
+  overwrite(dropout_state, dropout_state_of(in.c));
   out.poison();
   lse.poison();
 }

@@ -11,6 +11,11 @@ struct Result {
   Array out, lse;
 };
 
+// `which` numbers q, k, v and out.
+Layout rows_layout(const Case& c, const Sizes& shape, uint64_t which);
+// For lse, offsets and lengths.
+Layout small_layout(const Case& c, const Sizes& shape);
+
 struct Call {
   Call(const Backend& on, const Inputs& inputs);
 
@@ -24,7 +29,7 @@ struct Call {
   Backend backend;
   Case c;
   DeviceTensor q, k, v, fused, out, lse, q_offsets, kv_offsets, q_lengths, kv_lengths;
-  DeviceTensor bias, block_bias, relative_bias, alibi, sinks;
+  DeviceTensor bias, block_bias, relative_bias, alibi, sinks, dropout_state;
   serrate_attention_args args{};
 };
 

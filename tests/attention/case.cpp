@@ -1,5 +1,7 @@
 #include "attention/case.hpp"
 
+#include <cmath>
+
 #include "support/verdict.hpp"
 
 namespace attention_tests {
@@ -29,6 +31,10 @@ std::string sizes_text(const char* name, const Sizes& sizes) {
 
 }  // namespace
 
+double Case::rounded_scale() const {
+  return static_cast<float>(scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(dim)));
+}
+
 std::string describe(const Case& c) {
   std::string line =
       text("%s heads=%ld/%ld dim=%ld/%ld %s/%s %s %s seed=%lu", dtype_name(c.dtype), c.heads, c.key_heads(), c.dim,
@@ -43,6 +49,10 @@ std::string describe(const Case& c) {
   line += term_text("bias", c.bias) + term_text("block_bias", c.block_bias) +
           term_text("relative_bias", c.relative_bias) + count_text("radius", c.relative_bias ? c.radius : 0) +
           term_text("alibi", c.alibi) + term_text("sinks", c.sinks);
+  line += number_text("dropout", c.dropout.rate);
+  if (c.dropout.downscales) line += " downscales";
+  if (c.dropout.is_inference) line += " inference";
+  if (c.dropout.has_state) line += " dropout_state";
   if (c.causal) line += " causal";
   if (c.top_left) line += " top_left";
   if (!c.lse) line += " no_lse";

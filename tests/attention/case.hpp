@@ -43,6 +43,16 @@ struct Term {
   explicit operator bool() const { return fill != Fill::kNone; }
 };
 
+struct Dropout {
+  static constexpr int64_t kOffset = 0x700000003;
+  static constexpr int64_t kSeed = -0x123456789AB;
+
+  double rate = 0;
+  bool downscales = false;
+  bool is_inference = false;
+  bool has_state = false;  // The case's seed then reaches the call on the device, to be added to both of the above.
+};
+
 struct Case {
   Sizes queries = {};
   Sizes keys = {};  // By default the same, and then the call leaves out kv_offsets and kv_lengths where it can.
@@ -72,6 +82,7 @@ struct Case {
   int64_t radius = 20;
   Term alibi = {};  // Axes "bh".
   Term sinks = {};
+  Dropout dropout = {};
   bool lse = true;
   bool batch_invariant = false;
   bool allow_tf32 = false;
@@ -88,6 +99,7 @@ struct Case {
   const Sizes& key_counts() const { return keys.empty() ? queries : keys; }
   int64_t key_heads() const { return kv_heads > 0 ? kv_heads : heads; }
   int64_t out_dim() const { return value_dim > 0 ? value_dim : dim; }
+  double rounded_scale() const;
 };
 
 // One line with all that differs from the defaults.

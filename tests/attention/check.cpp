@@ -120,7 +120,6 @@ void check(const Inputs& inputs) {
 void check(const Case& c) { check(Inputs(c)); }
 
 void check_variants(Case c) {
-  constexpr std::pair<int32_t, int64_t> kVariants[] = {{kFloat16, 64}, {kBFloat16, 128}, {kFloat32, 32}};
   for (const auto& [dtype, dim] : kVariants) {
     c.dtype = dtype;
     c.dim = dim;

@@ -68,6 +68,8 @@ void choose_options(Case& c, Random& random) {
   c.batch_invariant = random.chance(0.2);
   c.allow_tf32 = random.chance(0.2);
   if (random.chance(0.15)) c.q_deviation = 6;
+  if (random.chance(0.2))
+    c.dropout = {random.pick({0.1, 0.5}), random.chance(0.3), random.chance(0.1), random.chance(0.3)};
 }
 
 }  // namespace

@@ -4,20 +4,16 @@
 #include <bit>
 #include <cmath>
 
+#include "support/philox.hpp"
+
 namespace attention_tests {
 namespace {
 
 constexpr double kFloatRoundoff = 0x1p-24;
 constexpr double kTf32Roundoff = 0x1p-11;
 
-// The element of a term at coordinates that count from its last axis, and that it may broadcast over.
 double term_at(const Array& term, std::initializer_list<int64_t> place) {
-  int64_t index = 0;
-  const int64_t* coordinate = place.end() - term.shape.size();
-  for (const int64_t size : term.shape) {
-    index = index * size + (size == 1 ? 0 : *coordinate);
-    ++coordinate;
-  }
+  const int64_t index = term_index(term, place);
   if (term.dtype == kBool) return term[index] != 0 ? 0 : -kInfinity;
   return term[index];
 }
@@ -32,7 +28,7 @@ class Head {
         h_(head),
         keys_(c_.key_counts()[b_]),
         uses_tf32_(c_.allow_tf32 && c_.dtype == kFloat32),
-        scale_(static_cast<float>(c_.scale != 0 ? c_.scale : 1 / std::sqrt(static_cast<double>(c_.dim)))),
+        scale_(c_.rounded_scale()),
         sink_(in_.sinks ? in_.sinks[h_] : -kInfinity),
         k_by_column_(keys_ * c_.dim),
         v_(keys_ * c_.out_dim()),
@@ -49,7 +45,7 @@ class Head {
     plain_v_ = as_operands(v_);
   }
 
-  void compute_row(int64_t i, Reference& result) {
+  ScoreRow score_row(int64_t i) {
     const int64_t row = in_.query_side.first_rows[b_] + i;
     const int64_t position = c_.top_left ? i : i + keys_ - c_.queries[b_];
     first_ = c_.left_span > 0 && c_.left_span <= position ? position - c_.left_span + 1 : 0;
@@ -57,6 +53,22 @@ class Head {
     if (c_.right_span > 0 && c_.right_span < end_ - position) end_ = position + c_.right_span;
     take_dots(row * c_.heads + h_);
     for (int64_t j = first_; j < end_; ++j) make_score(i, position, j);
+    draw_dropout(i);
+    return {i,
+            position,
+            first_,
+            end_,
+            scores_.data(),
+            plain_scores_.data(),
+            score_slacks_.data(),
+            capped_.data(),
+            cap_slacks_.data(),
+            dropout_.data()};
+  }
+
+  void compute_row(int64_t i, Reference& result) {
+    const int64_t row = in_.query_side.first_rows[b_] + i;
+    score_row(i);
     weigh_exactly(row, result);
     weigh_plainly(row, result);
   }
@@ -81,10 +93,24 @@ class Head {
     return static_cast<float>(c_.dtype == kFloat32 ? value : round_to(c_.dtype, value));
   }
 
+  void draw_dropout(uint64_t i) {
+    const Dropout& dropout = c_.dropout;
+    dropout_.assign(keys_, dropout.is_inference && dropout.downscales ? 1 - dropout.rate : 1);
+    if (dropout.rate == 0 || dropout.is_inference) return;
+    const uint64_t state = dropout.has_state ? c_.seed : 0;
+    for (int64_t j = first_; j < end_; ++j) {
+      const auto [block, draw] = attention_draw(Dropout::kSeed + state, Dropout::kOffset + state, b_, h_, i, j);
+      const bool is_kept = draw_keeps(block, draw, dropout.rate);
+      dropout_[j] = !is_kept ? 0 : dropout.downscales ? 1 : 1 / (1 - dropout.rate);
+    }
+  }
+
   void take_dots(int64_t q_row) {
     scores_.resize(keys_);
     plain_scores_.resize(keys_);
     score_slacks_.resize(keys_);
+    capped_.resize(keys_);
+    cap_slacks_.resize(keys_);
     for (int64_t j = first_; j < end_; ++j) scores_[j] = plain_scores_[j] = 0;
     query_norm_ = norm(in_.q, q_row);
     for (int64_t d = 0; d < c_.dim; ++d) {
@@ -105,6 +131,8 @@ class Head {
       plain = stored(c_.softcap * stored(std::tanh(stored(plain / c_.softcap))));
       // The hardware's tanh has the accuracy of a 16-bit type.
       slack += (c_.dtype == kFloat32 ? 8 * kFloatRoundoff : 0x1p-10) * std::abs(score);
+      capped_[j] = score;
+      cap_slacks_[j] = slack;
     }
     const auto add = [&](double term) {
       score += term;
@@ -144,8 +172,8 @@ class Head {
       total_slack += weight * score_slacks_[j];
       const double weight_slack = weight * (score_slacks_[j] + weight_roundoff + sum_roundoff) + spacing(c_.dtype, 0);
       const float* v = &v_[j * dim];
-      for (int64_t d = 0; d < dim; ++d) out[d] += weight * v[d];
-      for (int64_t d = 0; d < dim; ++d) slack[d] += weight_slack * std::abs(v[d]);
+      for (int64_t d = 0; d < dim; ++d) out[d] += weight * dropout_[j] * v[d];
+      for (int64_t d = 0; d < dim; ++d) slack[d] += weight_slack * dropout_[j] * std::abs(v[d]);
     }
     const double relative_slack = total_slack / total + sum_roundoff;
     for (int64_t d = 0; d < dim; ++d) {
@@ -167,7 +195,7 @@ class Head {
     const int64_t dim = c_.out_dim();
     plain_sums_.assign(dim, 0);
     for (int64_t j = first_; j < end_; ++j) {
-      const float weight = as_operand(stored(plain_scores_[j] / total));
+      const float weight = as_operand(stored(stored(plain_scores_[j] / total) * dropout_[j]));
       if (weight < 1e-30F) continue;  // Subnormal products are slow, and change nothing.
       for (int64_t d = 0; d < dim; ++d) plain_sums_[d] += weight * plain_v_[j * dim + d];
     }
@@ -185,7 +213,7 @@ class Head {
   // The row at hand, which sees keys [first_, end_).
   int64_t first_ = 0, end_ = 0;
   double query_norm_ = 0;
-  std::vector<double> scores_, score_slacks_;
+  std::vector<double> scores_, score_slacks_, capped_, cap_slacks_, dropout_;
   std::vector<float> plain_scores_, plain_sums_;
 };
 
@@ -194,6 +222,22 @@ struct Task {
 };
 
 }  // namespace
+
+int64_t term_index(const Array& term, std::initializer_list<int64_t> place) {
+  int64_t index = 0;
+  const int64_t* coordinate = place.end() - term.shape.size();
+  for (const int64_t size : term.shape) {
+    index = index * size + (size == 1 ? 0 : *coordinate);
+    ++coordinate;
+  }
+  return index;
+}
+
+void for_each_row(const Inputs& inputs, int64_t sequence, int64_t head,
+                  const std::function<void(const ScoreRow&)>& visit) {
+  Head rows(inputs, sequence, head);
+  for (int64_t i = 0; i < inputs.c.queries[sequence]; ++i) visit(rows.score_row(i));
+}
 
 Reference::Reference(const Inputs& inputs)
     : out(filled(kFloat64, inputs.out_shape())),

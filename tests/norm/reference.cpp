@@ -3,6 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "support/philox.hpp"
+
 namespace norm_tests {
 namespace {
 
@@ -126,17 +128,8 @@ Gradients reference_backward(const Inputs& inputs, int32_t parameter_type, Preci
 }
 
 bool is_kept(double rate, uint64_t seed, uint64_t offset, uint64_t position) {
-  constexpr uint64_t kWord = 0xFFFFFFFF;
-  std::array<uint64_t, 4> words = {position / 8 & kWord, position / 8 >> 32, offset & kWord, offset >> 32};
-  std::array<uint64_t, 2> key = {seed & kWord, seed >> 32};
-  for (int round = 0; round < 10; ++round) {
-    const uint64_t left = words[0] * 0xD2511F53;
-    const uint64_t right = words[2] * 0xCD9E8D57;
-    words = {right >> 32 ^ words[1] ^ key[0], right & kWord, left >> 32 ^ words[3] ^ key[1], left & kWord};
-    key = {(key[0] + 0x9E3779B9) & kWord, (key[1] + 0xBB67AE85) & kWord};
-  }
-  const uint64_t word = words[position % 8 / 2];
-  return static_cast<double>(position % 2 == 0 ? word & 0xFFFF : word >> 16) >= std::round(rate * 65536);
+  const Words counter = {position / 8 & kWord, position / 8 >> 32, offset & kWord, offset >> 32};
+  return draw_keeps(philox_block(seed, counter), position % 8, rate);
 }
 
 }  // namespace norm_tests

@@ -7,8 +7,10 @@ argument's kind, on its device and its framework's current stream. Failures rais
 from . import _native
 from ._allocator import Allocator, AllocatorStatistics, Buffer, get_allocator, set_allocator
 from ._attention import attention, variable_length_memory_efficient_attention
+from ._attention_backward import attention_backward
 from ._blocks import fused_attention, fused_feedforward
 from ._devices import CudaInfo, DeviceInfo, cuda_info, device_info, devices, options
+from ._dropout import Dropout
 from ._errors import (
     DeviceError,
     Error,
@@ -42,7 +44,7 @@ from ._jagged import (
 from ._linear import dequantize, linear, matmul_int8, quantize, quantized_linear
 from ._memory import DeviceArray
 from ._model import Model, TensorInfo
-from ._norm import Dropout, NormGradients, embedding_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
+from ._norm import NormGradients, embedding_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from ._round import round
 from ._tuning import TuneResult, load_tuning, save_tuning, tune
 
@@ -70,6 +72,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "attention",
+    "attention_backward",
     "check_status",
     "cuda_info",
     "dequantize",

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from . import _native
 from ._call import Array, ArrayT, Call, Operation
+from ._dropout import Dropout, dropout_fields, dropout_state
 from ._dtypes import FLOAT32
 from ._errors import InvalidArgumentError
 
@@ -32,6 +33,7 @@ class _Options(TypedDict, total=False):
     bias: Array | None
     block_bias: Array | None
     relative_bias: Array | None
+    dropout: Dropout | None
     batch_invariant: bool
     allow_tf32: bool
     out: Array | None
@@ -59,6 +61,16 @@ def _spans(window: Window) -> list[int]:
             f"attention: window is {window!r}; it must be (left, right), each a count of keys, or None or -1 for all"
         )
     return [min(side + 1, _LONGEST_SPAN) for side in sides]
+
+
+def score_fields(scale: float | None, align: Align, window: Window | None) -> dict[str, Any]:
+    """The struct's fields for these options."""
+    fields: dict[str, Any] = {"scale": None if scale is None else _scale(scale)}
+    if align != "bottom_right":
+        fields["align"] = _align(align)
+    if window is not None:
+        fields["left_span"], fields["right_span"] = _spans(window)
+    return fields
 
 
 @overload
@@ -113,6 +125,7 @@ def attention(
     bias: Array | None = None,
     block_bias: Array | None = None,
     relative_bias: Array | None = None,
+    dropout: Dropout | None = None,
     batch_invariant: bool = False,
     allow_tf32: bool = False,
     return_lse: bool = False,
@@ -149,6 +162,7 @@ def attention(
         block_bias: [elements] or [heads, elements], typed like bias: each sequence's Lq x Lk block, end to end.
         relative_bias: [2R + 1] or [heads, 2R + 1]. Entry R + d is added where j - p = d; greater distances take
             the nearer end.
+        dropout: Applied to the weights. The log-sum-exp does not change.
         batch_invariant: A sequence's result has the same bits whatever else is in the batch.
         allow_tf32: A GPU may round float32 operands to TF32, which is faster.
         return_lse: Also return the logarithm of each row's softmax denominator: float32, [heads, tokens] if q is
@@ -174,16 +188,16 @@ def attention(
         "relative_bias": relative_bias,
     }
     options = {
-        "scale": None if scale is None else _scale(scale),
         "softcap": softcap,
         "causal": bool(causal),
         "batch_invariant": bool(batch_invariant),
         "allow_tf32": bool(allow_tf32),
     }
-    if align != "bottom_right":
-        options["align"] = _align(align)
-    if window is not None:
-        options["left_span"], options["right_span"] = _spans(window)
+    if scale is not None or window is not None or align != "bottom_right":
+        options |= score_fields(scale, align, window)
+    if dropout is not None:
+        inputs["dropout_state"] = dropout_state(dropout)
+        options |= dropout_fields(dropout)
     if not return_lse and status is None and (result := _attention_shortcut(inputs, options, out)) is not None:
         return result
     call = Call(_ATTENTION, inputs)

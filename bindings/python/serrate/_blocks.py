@@ -7,7 +7,8 @@ from ._attention import Window, _scale, _spans
 from ._call import Array, ArrayT, Call, Operation
 from ._dtypes import FLOAT32
 from ._linear import Activation, activation_code
-from ._norm import KINDS, NormKind, choose, epsilon_field
+from ._norm import KINDS, NormKind, epsilon_field
+from ._options import choose
 
 WeightLayout: TypeAlias = Literal["torch", "paddle"]
 

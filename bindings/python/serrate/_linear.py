@@ -6,7 +6,7 @@ from . import _native
 from ._call import Array, ArrayT, Call, Operation
 from ._dtypes import FLOAT32, INT8, INT32, code_of
 from ._errors import InvalidArgumentError
-from ._norm import choose
+from ._options import choose
 
 Activation = Literal["relu", "silu", "gelu", "gelu_tanh"]
 _ACTIVATIONS: dict[str, int] = {

@@ -1,15 +1,16 @@
 """LayerNorm and RMSNorm, forward and backward, with their fused forms."""
 
 import dataclasses
-import operator
 import sys
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from . import _native
 from ._call import Array, Call, Operation
+from ._dropout import Dropout, dropout_fields, dropout_state
 from ._dtypes import FLOAT32, FLOAT64, INT8
 from ._errors import InvalidArgumentError
+from ._options import choose, integer
 
 NormKind: TypeAlias = Literal["layer", "rms"]
 
@@ -18,32 +19,6 @@ _BACKWARD = Operation("norm_backward")
 _EMBEDDING = Operation("embedding_norm")
 _MOST_LOOKUPS = 4
 KINDS: dict[str, int] = {"layer": _native.SERRATE_NORM_LAYER, "rms": _native.SERRATE_NORM_RMS}
-_MODES: dict[str, int] = {
-    "upscale_in_train": _native.SERRATE_DROPOUT_UPSCALE_IN_TRAINING,
-    "downscale_in_infer": _native.SERRATE_DROPOUT_DOWNSCALE_IN_INFERENCE,
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Dropout:
-    """A dropout mask, which depends on these values and each element's position alone, and not on the device.
-
-    Attributes:
-        rate: The probability of a zero, from 0 to 1.
-        seed: Any integer; its low 64 bits count.
-        offset: The same. Give each call that shares a seed an offset of its own.
-        state: Two int64 on the device that are added to seed and offset, for a new mask in each replay of a graph.
-        mode: "upscale_in_train" divides by 1 - rate in training. "downscale_in_infer" multiplies by it in inference.
-        training: False drops nothing.
-    """
-
-    rate: float
-    seed: int
-    offset: int = 0
-    _: dataclasses.KW_ONLY
-    state: Array | None = None
-    mode: Literal["upscale_in_train", "downscale_in_infer"] = "upscale_in_train"
-    training: bool = True
 
 
 class NormGradients(NamedTuple):
@@ -56,30 +31,9 @@ class NormGradients(NamedTuple):
     x_bias: Any
 
 
-def choose(name: str, value: str, choices: dict[str, int]) -> int:
-    """The code of an option that is given as a word."""
-    if not isinstance(value, str) or value not in choices:
-        raise InvalidArgumentError(f"{name} is {value!r}; it must be {' or '.join(map(repr, choices))}")
-    return choices[value]
-
-
-def integer(name: str, value: int) -> int:
-    """The value of an option that must be an integer."""
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise InvalidArgumentError(f"{name} is {value!r}; it must be an integer") from None
-
-
 def epsilon_field(epsilon: float | None) -> float | None:
     """In the struct, zero selects the default."""
     return sys.float_info.min if epsilon == 0 else epsilon
-
-
-def _state(dropout: Dropout | None) -> Array | None:
-    if dropout is not None and not isinstance(dropout, Dropout):
-        raise InvalidArgumentError(f"dropout is {dropout!r}; it must be a serrate.Dropout(rate, seed)")
-    return dropout and dropout.state
 
 
 def _options(call: Call, kind: str, epsilon: float, begin_norm_axis: int, dropout: Dropout | None) -> dict[str, Any]:
@@ -87,12 +41,7 @@ def _options(call: Call, kind: str, epsilon: float, begin_norm_axis: int, dropou
     if not -rank <= axis < rank:
         raise InvalidArgumentError(f"begin_norm_axis is {axis}; it must be an axis of x, whose rank is {rank}")
     options = {"kind": KINDS[kind], "epsilon": epsilon_field(epsilon), "norm_rank": rank - axis % rank}
-    if dropout:
-        for name, value in (("dropout_seed", dropout.seed), ("dropout_offset", dropout.offset)):
-            options[name] = (integer(name, value) + 2**63) % 2**64 - 2**63
-        options["dropout_mode"] = choose("the dropout's mode", dropout.mode, _MODES)
-        options |= {"dropout_rate": dropout.rate, "dropout_inference": not dropout.training}
-    return options
+    return options | dropout_fields(dropout)
 
 
 @dataclasses.dataclass(slots=True)
@@ -118,7 +67,7 @@ class _Wanted:
 def _forward(
     kind: str, inputs: dict[str, Array], epsilon: float, axis: int, dropout: Dropout | None, wanted: _Wanted
 ) -> Any:
-    call = Call(_NORM, inputs | {"dropout_state": _state(dropout)})
+    call = Call(_NORM, inputs | {"dropout_state": dropout_state(dropout)})
     options = _options(call, kind, epsilon, axis, dropout)
     results = wanted.allocate(call, call.shape("x"), options["norm_rank"], call.dtype("x"))
     call.run(options)
@@ -200,7 +149,7 @@ def _backward(
     dropout: Dropout | None,
     out: Array | None,
 ) -> NormGradients:
-    call = Call(_BACKWARD, inputs | {"scale": parameters["scale"], "dropout_state": _state(dropout)})
+    call = Call(_BACKWARD, inputs | {"scale": parameters["scale"], "dropout_state": dropout_state(dropout)})
     options = _options(call, kind, epsilon, axis, dropout)
     grad_x = call.output("grad_x", out, call.shape("x"))
     grad_residual = call.output("grad_residual", None, call.shape("x")) if dropout else grad_x

@@ -4,7 +4,7 @@ from typing import Literal
 
 from . import _native
 from ._call import Array, ArrayT, Call, Operation
-from ._norm import choose, integer
+from ._options import choose, integer
 
 _ROUND = Operation("round")
 _TIES: dict[str, int] = {"away": _native.SERRATE_TIES_AWAY, "even": _native.SERRATE_TIES_EVEN}

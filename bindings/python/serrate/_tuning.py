@@ -9,7 +9,7 @@ from ._blocks import LAYOUTS, WeightLayout
 from ._devices import current_context, parse_device
 from ._errors import InvalidArgumentError
 from ._linear import Activation, activation_code, dtype_code
-from ._norm import choose
+from ._options import choose
 
 
 @dataclasses.dataclass(frozen=True)

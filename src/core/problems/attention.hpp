@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/dropout.hpp"
 #include "core/dtype.hpp"
 #include "core/offsets.hpp"
 
@@ -93,6 +94,7 @@ struct AttentionProblem {
   int32_t relative_radius = 0;
   ScoreTerm alibi_slopes;  // Indexed by batch and head.
   ScoreTerm sinks;         // Indexed by head.
+  Dropout dropout;         // Of the weights, by core/attention_dropout.hpp. The log-sum-exp ignores it.
 
   SERRATE_HOST_DEVICE int32_t group_size() const { return heads / kv_heads; }
   // Query i stands at position i + diagonal.

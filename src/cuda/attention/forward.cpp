@@ -61,6 +61,7 @@ Tiling choose_tiling(const AttentionCall& call, bool on_hopper) {
   Tiling tiling;
   tiling.short_limit = has_fast_layout(call) ? short_tiles(width).limit : 0;
   tiling.pack_shift = lesser(std::countr_zero(static_cast<uint32_t>(problem.group_size())), kMaxPackShift);
+  if (problem.dropout.threshold != 0) tiling.pack_shift = 0;  // A patch of the mask spans queries that are 8 apart.
   tiling.slab_queries = (on_hopper ? 64 : portable.warps * portable.warp_rows) >> tiling.pack_shift;
   tiling.item_slabs = on_hopper ? hopper_tiles(width, call.shapes_scores()).consumers : 1;
   tiling.cached_keys = kCachedKeyBytes / ((problem.head_dim + problem.value_dim) * size_of(problem.dtype));

@@ -199,6 +199,7 @@ class HopperConsumer {
     }
     if (key_ < unmasked_.begin || key_ > unmasked_.end) mask_scores(scores_, call_.problem, rows(item_at_), key_);
     const Rescale rescale = softmax_.update(scores_, call_.problem);
+    if constexpr (Config::kShaped) drop_weights(scores_, call_.problem, rows(item_at_), key_);
     pin(scores_);
     key_ += kKeys;
     return rescale;

@@ -95,7 +95,7 @@ __device__ __forceinline__ PostedItem post_item(const AttentionCall& call, const
   const KeyRange keys =
       visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query, item.slabs * call.tiling.slab_queries)
           .to_some;
-  const int first_key = Config::kShaped ? keys.begin & ~7 : keys.begin;
+  const int first_key = Config::kShaped ? keys.begin & ~15 : keys.begin;
   return {item, item.head / call.problem.group_size(), first_key,
           greater(ceil_div(keys.end - first_key, Config::kKeys), 1)};
 }

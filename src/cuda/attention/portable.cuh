@@ -209,6 +209,10 @@ class PortableWarp {
       rescales[strip] = softmax_[strip].update(scores[strip], call_.problem);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) rescales[strip].apply(sums_[strip]);
+    if constexpr (Config::kShaped) {
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) drop_weights(scores[strip], call_.problem, rows(strip), key);
+    }
   }
 
   template <class Tile, bool kTransposed>
@@ -272,7 +276,8 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
       call.tiling.pack_shift,
       entry.queries - item.query,
       problem.head_dim};
-  const KeyRange keys = visible_keys(problem, entry.queries, entry.keys, item.query, call.tiling.slab_queries).to_some;
+  const KeyRange keys = in_mask_tiles<Config::kShaped>(
+      problem, visible_keys(problem, entry.queries, entry.keys, item.query, call.tiling.slab_queries).to_some);
   if (keys.begin < keys.end) {
     load_tile<Config, typename Config::QueryTile>(shared, queries, call.inputs_aligned);
     load_keys(problem.k, problem.head_dim, Config::kKeyOffset, keys.begin);

@@ -132,7 +132,8 @@ class ShortSequence {
 
   __device__ __forceinline__ void attend_rows(int head, int kv_head, int query) const {
     const AttentionProblem& problem = call_.problem;
-    const KeyRange visible = visible_keys(problem, sequence_.queries, sequence_.keys, query, 16).to_some;
+    const KeyRange visible =
+        in_mask_tiles<kShaped>(problem, visible_keys(problem, sequence_.queries, sequence_.keys, query, 16).to_some);
     const int lane_query = query + lane_index() / 4;
     const LaneRows rows{index_, head, {lane_query, lane_query + 8}, sequence_.queries, sequence_.keys};
     uint4 q[2][Rows::kParts], k[kKeys / 8][Rows::kParts], v[kKeys / 8][Rows::kParts];
@@ -149,6 +150,7 @@ class ShortSequence {
       if constexpr (kShaped) shape_scores<T>(scores, call_, rows, key);
       mask_scores(scores, problem, rows, key);
       const Rescale rescale = softmax.update(scores, problem);
+      if constexpr (kShaped) drop_weights(scores, problem, rows, key);
       if (key > visible.begin) rescale.apply(sums);
       uint32_t weights[kKeys / 4];
       pack_weights<T>(weights, scores);

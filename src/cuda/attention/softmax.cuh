@@ -3,6 +3,7 @@
 
 #include <cfloat>
 
+#include "core/attention_dropout.hpp"
 #include "cuda/attention/scores.cuh"
 
 namespace serrate::cuda {
@@ -82,6 +83,7 @@ class OnlineSoftmax {
           peak + (std::is_same_v<T, float> ? logf(total) : __logf(total));
     }
     if (total == 0) return 0;
+    if constexpr (kShaped) share *= static_cast<float>(problem.dropout.scale);
     return std::is_same_v<T, float> ? share / total : __fdividef(share, total);
   }
 
@@ -90,6 +92,27 @@ class OnlineSoftmax {
   float reference_[2] = {-FLT_MAX, -FLT_MAX};  // Finite, so that a row of -inf needs no special case.
   float sum_[2] = {};                          // This lane's share.
 };
+
+// Where a row's first block of keys starts. Under dropout, blocks are whole tiles of the mask.
+template <bool kShaped>
+__device__ __forceinline__ KeyRange in_mask_tiles(const AttentionProblem& problem, KeyRange keys) {
+  if (kShaped && problem.dropout.threshold != 0) keys.begin &= -AttentionMask::kTile;
+  return keys;
+}
+
+// Zeroes the weights that dropout drops, after they were summed. finish() scales the others.
+template <int kCount>
+__device__ __forceinline__ void drop_weights(float (&weights)[kCount], const AttentionProblem& problem,
+                                             const LaneRows& rows, int first_key) {
+  if (problem.dropout.threshold == 0) return;
+  const AttentionMask mask(problem.dropout, rows.sequence, rows.head);
+#pragma unroll
+  for (int first = 0; first < kCount; first += 8) {
+    const RandomBlock draws = mask.draws(rows.query[0], first_key + lane_column() + column_of(first));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) weights[first + i] = mask.keeps(draws, i) ? weights[first + i] : 0;
+  }
+}
 
 // Weights as the A operands of the product with the values.
 template <class T, int kCount>

@@ -110,10 +110,10 @@ struct AttentionCall {
   bool output_aligned = false;
   bool bias_aligned = false;  // The same for the bias, which also is of the inputs' type.
 
-  // Whether scores take more than a positive scale and a mask.
+  // Whether scores take more than a positive scale and a mask, or weights take dropout.
   SERRATE_HOST_DEVICE bool shapes_scores() const {
     return problem.softcap > 0 || !(problem.scale > 0) || problem.alibi_slopes || problem.bias || problem.block_bias ||
-           problem.relative_bias;
+           problem.relative_bias || problem.dropout;
   }
 };
 

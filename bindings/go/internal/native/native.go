@@ -70,6 +70,7 @@ typedef long long swig_type_48;
 typedef long long swig_type_49;
 typedef long long swig_type_50;
 typedef long long swig_type_51;
+typedef long long swig_type_52;
 extern void _wrap_Swig_free_serrate(uintptr_t arg1);
 extern uintptr_t _wrap_Swig_malloc_serrate(swig_intgo arg1);
 extern int _wrap_C_serrate_version_serrate(void);
@@ -98,71 +99,73 @@ extern swig_voidp _wrap_C_serrate_attention_workspace_size_serrate(swig_voidp ar
 extern swig_voidp _wrap_C_serrate_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_7 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_padded_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_padded_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_8 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_attention_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_9 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_lengths_to_offsets_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_lengths_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_9 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_lengths_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_10 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_mask_to_offsets_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_mask_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_10 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_mask_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_11 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_jagged_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_11 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_12 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_dense_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_dense_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_12 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_dense_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_13 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_pairwise_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_pairwise_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_13 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_pairwise_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_14 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_square_jagged_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_square_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_14 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_square_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_15 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_softmax_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_softmax_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_15 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_softmax_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_16 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_softmax_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_softmax_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_16 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_softmax_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_17 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_reduce_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_reduce_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_17 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_reduce_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_18 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_reduce_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_reduce_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_18 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_reduce_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_19 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_to_padded_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_to_padded_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_19 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_to_padded_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_20 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_padded_to_jagged_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_padded_to_jagged_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_20 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_padded_to_jagged_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_21 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_elementwise_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_elementwise_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_21 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_elementwise_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_22 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_select_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_select_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_22 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_select_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_23 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_select_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_select_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_23 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_select_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_24 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_linear_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_24 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_25 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_matmul_int8_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_matmul_int8_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_25 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_matmul_int8_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_26 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_quantized_linear_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_quantized_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_26 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_quantized_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_27 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_quantize_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_quantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_27 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_quantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_28 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_dequantize_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_dequantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_28 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_dequantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_29 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_allocator_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_allocator_destroy_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_allocator_allocate_serrate(swig_voidp arg1, swig_type_29 arg2, uintptr_t arg3, swig_voidp arg4);
+extern swig_voidp _wrap_C_serrate_allocator_allocate_serrate(swig_voidp arg1, swig_type_30 arg2, uintptr_t arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_buffer_record_stream_serrate(swig_voidp arg1, uintptr_t arg2);
 extern swig_voidp _wrap_C_serrate_allocator_describe_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_allocator_trim_serrate(swig_voidp arg1, swig_type_30 arg2);
-extern swig_voidp _wrap_C_serrate_allocator_set_limit_serrate(swig_voidp arg1, swig_type_31 arg2);
+extern swig_voidp _wrap_C_serrate_allocator_trim_serrate(swig_voidp arg1, swig_type_31 arg2);
+extern swig_voidp _wrap_C_serrate_allocator_set_limit_serrate(swig_voidp arg1, swig_type_32 arg2);
 extern swig_voidp _wrap_C_serrate_norm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_32 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_33 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_norm_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_norm_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_33 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_norm_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_34 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_embedding_norm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_embedding_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_34 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_embedding_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_35 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_round_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_round_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_35 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_round_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_36 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_36 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_37 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_37 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_38 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_tune_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_tuning_load_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_tuning_save_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_38 arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_39 arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_graph_load_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_39 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_40 arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_graph_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_graph_add_input_serrate(swig_voidp arg1, swig_voidp arg2, int arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_graph_add_constant_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
@@ -171,18 +174,18 @@ extern swig_voidp _wrap_C_serrate_graph_add_output_serrate(swig_voidp arg1, swig
 extern swig_voidp _wrap_C_serrate_model_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_model_load_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern void _wrap_C_serrate_model_destroy_serrate(swig_voidp arg1);
-extern swig_type_40 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
-extern swig_type_41 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_42 arg2);
-extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_43 arg2);
-extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_44 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_45 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_46 arg3, swig_type_47 arg4, swig_voidp arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_48 arg3, swig_voidp arg4, swig_type_49 arg5, uintptr_t arg6);
+extern swig_type_41 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
+extern swig_type_42 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_43 arg2);
+extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_44 arg2);
+extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_45 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_46 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_47 arg3, swig_type_48 arg4, swig_voidp arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_49 arg3, swig_voidp arg4, swig_type_50 arg5, uintptr_t arg6);
 extern swig_voidp _wrap_C_serrate_model_text_serrate(swig_voidp arg1, int arg2);
 extern swig_voidp _wrap_C_serrate_model_write_dumps_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_50 arg2);
-extern swig_type_51 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_51 arg2);
+extern swig_type_52 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
 #undef intgo
 */
 import "C"
@@ -421,6 +424,28 @@ func PaddedAttention(arg1 *Context, arg2 *PaddedAttentionArgs, arg3 unsafe.Point
 	swig_r = (*Error)(C._wrap_C_serrate_padded_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_8(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
+func AttentionBackwardWorkspaceSize(arg1 *Context, arg2 *AttentionBackwardArgs, arg3 *int64) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *AttentionBackwardArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_attention_backward_workspace_size_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func AttentionBackward(arg1 *Context, arg2 *AttentionBackwardArgs, arg3 unsafe.Pointer, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *AttentionBackwardArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	swig_r = (*Error)(C._wrap_C_serrate_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_9(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	return swig_r
+}
 func LengthsToOffsetsWorkspaceSize(arg1 *Context, arg2 *LengthsToOffsetsArgs, arg3 *int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
@@ -440,7 +465,7 @@ func LengthsToOffsets(arg1 *Context, arg2 *LengthsToOffsetsArgs, arg3 unsafe.Poi
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_lengths_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_9(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_lengths_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_10(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func MaskToOffsetsWorkspaceSize(arg1 *Context, arg2 *MaskToOffsetsArgs, arg3 *int64) (_swig_ret *Error) {
@@ -462,7 +487,7 @@ func MaskToOffsets(arg1 *Context, arg2 *MaskToOffsetsArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_mask_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_10(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_mask_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_11(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedJaggedBmmWorkspaceSize(arg1 *Context, arg2 *JaggedJaggedBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -484,7 +509,7 @@ func JaggedJaggedBmm(arg1 *Context, arg2 *JaggedJaggedBmmArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_11(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_12(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedDenseBmmWorkspaceSize(arg1 *Context, arg2 *JaggedDenseBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -506,7 +531,7 @@ func JaggedDenseBmm(arg1 *Context, arg2 *JaggedDenseBmmArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_dense_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_12(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_dense_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_13(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedPairwiseBmmWorkspaceSize(arg1 *Context, arg2 *JaggedPairwiseBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -528,7 +553,7 @@ func JaggedPairwiseBmm(arg1 *Context, arg2 *JaggedPairwiseBmmArgs, arg3 unsafe.P
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_pairwise_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_13(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_pairwise_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_14(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func SquareJaggedBmmWorkspaceSize(arg1 *Context, arg2 *SquareJaggedBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -550,7 +575,7 @@ func SquareJaggedBmm(arg1 *Context, arg2 *SquareJaggedBmmArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_square_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_14(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_square_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_15(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSoftmaxWorkspaceSize(arg1 *Context, arg2 *JaggedSoftmaxArgs, arg3 *int64) (_swig_ret *Error) {
@@ -572,7 +597,7 @@ func JaggedSoftmax(arg1 *Context, arg2 *JaggedSoftmaxArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_15(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_16(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSoftmaxBackwardWorkspaceSize(arg1 *Context, arg2 *JaggedSoftmaxBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -594,7 +619,7 @@ func JaggedSoftmaxBackward(arg1 *Context, arg2 *JaggedSoftmaxBackwardArgs, arg3 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_16(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_17(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedReduceWorkspaceSize(arg1 *Context, arg2 *JaggedReduceArgs, arg3 *int64) (_swig_ret *Error) {
@@ -616,7 +641,7 @@ func JaggedReduce(arg1 *Context, arg2 *JaggedReduceArgs, arg3 unsafe.Pointer, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_17(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_18(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedReduceBackwardWorkspaceSize(arg1 *Context, arg2 *JaggedReduceBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -638,7 +663,7 @@ func JaggedReduceBackward(arg1 *Context, arg2 *JaggedReduceBackwardArgs, arg3 un
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_18(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_19(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedToPaddedWorkspaceSize(arg1 *Context, arg2 *JaggedToPaddedArgs, arg3 *int64) (_swig_ret *Error) {
@@ -660,7 +685,7 @@ func JaggedToPadded(arg1 *Context, arg2 *JaggedToPaddedArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_to_padded_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_19(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_to_padded_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_20(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func PaddedToJaggedWorkspaceSize(arg1 *Context, arg2 *PaddedToJaggedArgs, arg3 *int64) (_swig_ret *Error) {
@@ -682,7 +707,7 @@ func PaddedToJagged(arg1 *Context, arg2 *PaddedToJaggedArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_padded_to_jagged_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_20(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_padded_to_jagged_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_21(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedElementwiseWorkspaceSize(arg1 *Context, arg2 *JaggedElementwiseArgs, arg3 *int64) (_swig_ret *Error) {
@@ -704,7 +729,7 @@ func JaggedElementwise(arg1 *Context, arg2 *JaggedElementwiseArgs, arg3 unsafe.P
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_elementwise_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_21(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_elementwise_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_22(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSelectWorkspaceSize(arg1 *Context, arg2 *JaggedSelectArgs, arg3 *int64) (_swig_ret *Error) {
@@ -726,7 +751,7 @@ func JaggedSelect(arg1 *Context, arg2 *JaggedSelectArgs, arg3 unsafe.Pointer, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_22(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_23(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSelectBackwardWorkspaceSize(arg1 *Context, arg2 *JaggedSelectBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -748,7 +773,7 @@ func JaggedSelectBackward(arg1 *Context, arg2 *JaggedSelectBackwardArgs, arg3 un
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_23(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_24(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func LinearWorkspaceSize(arg1 *Context, arg2 *LinearArgs, arg3 *int64) (_swig_ret *Error) {
@@ -770,7 +795,7 @@ func Linear(arg1 *Context, arg2 *LinearArgs, arg3 unsafe.Pointer, arg4 int64, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_24(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_25(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func MatmulInt8WorkspaceSize(arg1 *Context, arg2 *MatmulInt8Args, arg3 *int64) (_swig_ret *Error) {
@@ -792,7 +817,7 @@ func MatmulInt8(arg1 *Context, arg2 *MatmulInt8Args, arg3 unsafe.Pointer, arg4 i
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_matmul_int8_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_25(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_matmul_int8_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_26(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func QuantizedLinearWorkspaceSize(arg1 *Context, arg2 *QuantizedLinearArgs, arg3 *int64) (_swig_ret *Error) {
@@ -814,7 +839,7 @@ func QuantizedLinear(arg1 *Context, arg2 *QuantizedLinearArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_quantized_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_26(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_quantized_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_27(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func QuantizeWorkspaceSize(arg1 *Context, arg2 *QuantizeArgs, arg3 *int64) (_swig_ret *Error) {
@@ -836,7 +861,7 @@ func Quantize(arg1 *Context, arg2 *QuantizeArgs, arg3 unsafe.Pointer, arg4 int64
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_quantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_27(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_quantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_28(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func DequantizeWorkspaceSize(arg1 *Context, arg2 *DequantizeArgs, arg3 *int64) (_swig_ret *Error) {
@@ -858,7 +883,7 @@ func Dequantize(arg1 *Context, arg2 *DequantizeArgs, arg3 unsafe.Pointer, arg4 i
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_dequantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_28(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_dequantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_29(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func AllocatorCreate(arg1 *Context, arg2 *AllocatorOptions, arg3 **Allocator) (_swig_ret *Error) {
@@ -881,7 +906,7 @@ func AllocatorAllocate(arg1 *Allocator, arg2 int64, arg3 uintptr, arg4 **Buffer)
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_allocate_serrate(C.swig_voidp(_swig_i_0), C.swig_type_29(_swig_i_1), C.uintptr_t(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_allocate_serrate(C.swig_voidp(_swig_i_0), C.swig_type_30(_swig_i_1), C.uintptr_t(_swig_i_2), C.swig_voidp(_swig_i_3)))
 	return swig_r
 }
 func BufferRecordStream(arg1 *Buffer, arg2 uintptr) (_swig_ret *Error) {
@@ -904,14 +929,14 @@ func AllocatorTrim(arg1 *Allocator, arg2 int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_trim_serrate(C.swig_voidp(_swig_i_0), C.swig_type_30(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_trim_serrate(C.swig_voidp(_swig_i_0), C.swig_type_31(_swig_i_1)))
 	return swig_r
 }
 func AllocatorSetLimit(arg1 *Allocator, arg2 int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_set_limit_serrate(C.swig_voidp(_swig_i_0), C.swig_type_31(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_set_limit_serrate(C.swig_voidp(_swig_i_0), C.swig_type_32(_swig_i_1)))
 	return swig_r
 }
 func NormWorkspaceSize(arg1 *Context, arg2 *NormArgs, arg3 *int64) (_swig_ret *Error) {
@@ -933,7 +958,7 @@ func Norm(arg1 *Context, arg2 *NormArgs, arg3 unsafe.Pointer, arg4 int64, arg5 u
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_32(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_33(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func NormBackwardWorkspaceSize(arg1 *Context, arg2 *NormBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -955,7 +980,7 @@ func NormBackward(arg1 *Context, arg2 *NormBackwardArgs, arg3 unsafe.Pointer, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_norm_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_33(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_norm_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_34(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func EmbeddingNormWorkspaceSize(arg1 *Context, arg2 *EmbeddingNormArgs, arg3 *int64) (_swig_ret *Error) {
@@ -977,7 +1002,7 @@ func EmbeddingNorm(arg1 *Context, arg2 *EmbeddingNormArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_embedding_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_34(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_embedding_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_35(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func RoundWorkspaceSize(arg1 *Context, arg2 *RoundArgs, arg3 *int64) (_swig_ret *Error) {
@@ -999,7 +1024,7 @@ func Round(arg1 *Context, arg2 *RoundArgs, arg3 unsafe.Pointer, arg4 int64, arg5
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_round_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_35(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_round_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_36(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedAttentionWorkspaceSize(arg1 *Context, arg2 *FusedAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1021,7 +1046,7 @@ func FusedAttention(arg1 *Context, arg2 *FusedAttentionArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_36(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_37(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedFeedforwardWorkspaceSize(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1043,7 +1068,7 @@ func FusedFeedforward(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 unsafe.Poi
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_37(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_38(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func Tune(arg1 *Context, arg2 *TuneArgs, arg3 *TuneResult) (_swig_ret *Error) {
@@ -1078,7 +1103,7 @@ func GraphCreate(arg1 int64, arg2 **Graph) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_38(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_39(_swig_i_0), C.swig_voidp(_swig_i_1)))
 	return swig_r
 }
 func GraphLoad(arg1 string, arg2 **Graph) (_swig_ret *Error) {
@@ -1094,7 +1119,7 @@ func GraphParse(arg1 unsafe.Pointer, arg2 int64, arg3 **Graph) (_swig_ret *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_39(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_40(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func GraphDestroy(arg1 *Graph) {
@@ -1186,7 +1211,7 @@ func ModelInputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_42(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_43(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1195,7 +1220,7 @@ func ModelOutputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_43(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_44(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1205,7 +1230,7 @@ func ModelDescribeInput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_44(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_45(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error) {
@@ -1213,7 +1238,7 @@ func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Erro
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_45(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_46(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Tensor, arg6 uintptr) (_swig_ret *Error) {
@@ -1224,7 +1249,7 @@ func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Te
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_46(_swig_i_2), C.swig_type_47(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_47(_swig_i_2), C.swig_type_48(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
@@ -1235,7 +1260,7 @@ func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, a
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_48(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_49(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_49(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_50(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelText(arg1 *Model, arg2 int32) (_swig_ret string) {
@@ -1259,7 +1284,7 @@ func ModelOperatorName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_50(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_51(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1

@@ -19,30 +19,36 @@ type AllocatorStatistics struct {
 	Allocations   int64
 }
 type AttentionArgs struct {
-	StructSize     int64
-	Q              Tensor
-	K              Tensor
-	V              Tensor
-	Out            Tensor
-	Lse            Tensor
-	QOffsets       Tensor
-	KvOffsets      Tensor
-	QLengths       Tensor
-	KvLengths      Tensor
-	Bias           Tensor
-	BlockBias      Tensor
-	RelativeBias   Tensor
-	AlibiSlopes    Tensor
-	Sinks          Tensor
-	Status         Tensor
-	Scale          float64
-	Softcap        float64
-	LeftSpan       int64
-	RightSpan      int64
-	Causal         int32
-	Align          int32
-	BatchInvariant int32
-	AllowTf32      int32
+	StructSize       int64
+	Q                Tensor
+	K                Tensor
+	V                Tensor
+	Out              Tensor
+	Lse              Tensor
+	QOffsets         Tensor
+	KvOffsets        Tensor
+	QLengths         Tensor
+	KvLengths        Tensor
+	Bias             Tensor
+	BlockBias        Tensor
+	RelativeBias     Tensor
+	AlibiSlopes      Tensor
+	Sinks            Tensor
+	Status           Tensor
+	Scale            float64
+	Softcap          float64
+	LeftSpan         int64
+	RightSpan        int64
+	Causal           int32
+	Align            int32
+	BatchInvariant   int32
+	AllowTf32        int32
+	DropoutState     Tensor
+	DropoutRate      float64
+	DropoutSeed      int64
+	DropoutOffset    int64
+	DropoutMode      int32
+	DropoutInference int32
 }
 type PaddedAttentionArgs struct {
 	StructSize     int64
@@ -58,6 +64,47 @@ type PaddedAttentionArgs struct {
 	PreCacheLength int64
 	Causal         int32
 	AllowTf32      int32
+}
+type AttentionBackwardArgs struct {
+	StructSize       int64
+	GradOut          Tensor
+	Q                Tensor
+	K                Tensor
+	V                Tensor
+	Out              Tensor
+	Lse              Tensor
+	GradLse          Tensor
+	GradQ            Tensor
+	GradK            Tensor
+	GradV            Tensor
+	QOffsets         Tensor
+	KvOffsets        Tensor
+	QLengths         Tensor
+	KvLengths        Tensor
+	Bias             Tensor
+	BlockBias        Tensor
+	RelativeBias     Tensor
+	AlibiSlopes      Tensor
+	Sinks            Tensor
+	GradBias         Tensor
+	GradBlockBias    Tensor
+	GradRelativeBias Tensor
+	GradSinks        Tensor
+	DropoutState     Tensor
+	Status           Tensor
+	Scale            float64
+	Softcap          float64
+	LeftSpan         int64
+	RightSpan        int64
+	DropoutRate      float64
+	DropoutSeed      int64
+	DropoutOffset    int64
+	DropoutMode      int32
+	DropoutInference int32
+	Causal           int32
+	Align            int32
+	Deterministic    int32
+	AllowTf32        int32
 }
 type FusedAttentionArgs struct {
 	StructSize   int64

@@ -14,7 +14,7 @@ public final class Attention {
     /** At i. */
     TOP_LEFT(Native.SERRATE_ALIGN_TOP_LEFT);
 
-    private final int value;
+    final int value;
 
     Align(int value) {
       this.value = value;
@@ -23,24 +23,25 @@ public final class Attention {
 
   /** The options of {@link Attention#forward}. */
   public static final class Options extends CallOptions<Options> {
-    private Tensor qOffsets;
-    private Tensor kvOffsets;
-    private Tensor qLengths;
-    private Tensor kvLengths;
-    private double scale;
-    private double softcap;
-    private boolean causal;
-    private Align align = Align.BOTTOM_RIGHT;
-    private Tensor bias;
-    private Tensor blockBias;
-    private Tensor relativeBias;
-    private Tensor alibiSlopes;
-    private Tensor sinks;
+    Tensor qOffsets;
+    Tensor kvOffsets;
+    Tensor qLengths;
+    Tensor kvLengths;
+    double scale;
+    double softcap;
+    boolean causal;
+    Align align = Align.BOTTOM_RIGHT;
+    Tensor bias;
+    Tensor blockBias;
+    Tensor relativeBias;
+    Tensor alibiSlopes;
+    Tensor sinks;
     private boolean batchInvariant;
-    private boolean allowTf32;
+    boolean allowTf32;
     private Tensor lse;
-    private long leftSpan;
-    private long rightSpan;
+    long leftSpan;
+    long rightSpan;
+    Dropout dropout;
 
     /** Selects every default. */
     public Options() {}
@@ -129,6 +130,12 @@ public final class Attention {
     /** Gives [heads]: a score that joins the softmax's denominator only. */
     public Options sinks(Tensor sinks) {
       this.sinks = sinks;
+      return this;
+    }
+
+    /** Gives a dropout of the weights. The log-sum-exp does not change. */
+    public Options dropout(Dropout dropout) {
+      this.dropout = dropout;
       return this;
     }
 
@@ -242,6 +249,13 @@ public final class Attention {
       args.setAlign(options.align.value);
       args.setBatchInvariant(Call.flag(options.batchInvariant));
       args.setAllowTf32(Call.flag(options.allowTf32));
+      Dropout dropout = Dropout.orNone(options.dropout);
+      args.setDropoutRate(dropout.rate);
+      args.setDropoutSeed(dropout.seed);
+      args.setDropoutOffset(dropout.offset);
+      args.setDropoutState(call.use(dropout.state));
+      args.setDropoutMode(dropout.mode);
+      args.setDropoutInference(Call.flag(dropout.inference));
       call.run(Native::serrateAttentionWorkspaceSize, Native::serrateAttention, args);
       return out;
     }

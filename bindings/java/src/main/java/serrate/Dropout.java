@@ -18,6 +18,10 @@ public final class Dropout {
     this.offset = offset;
   }
 
+  static Dropout orNone(Dropout dropout) {
+    return dropout == null ? NONE : dropout;
+  }
+
   /** Gives two int64 that are added to the seed and the offset when the work runs, as in each replay of a graph. */
   public Dropout state(Tensor state) {
     this.state = state;

@@ -1,0 +1,71 @@
+package serrate;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static serrate.Support.assertClose;
+import static serrate.Support.assertInvalid;
+import static serrate.Support.ints;
+import static serrate.Support.randomTensor;
+import static serrate.Support.valuesOf;
+
+import java.util.function.Function;
+import java.util.function.ToDoubleFunction;
+import java.util.stream.IntStream;
+
+/** Each gradient predicts how the forward pass changes. */
+class TrainingTest {
+  private static double dot(Tensor a, Tensor b) {
+    double[] left = valuesOf(a);
+    double[] right = valuesOf(b);
+    return IntStream.range(0, left.length).mapToDouble(i -> left[i] * right[i]).sum();
+  }
+
+  private static Tensor[] randomTensors(Stream stream, long[]... shapes) {
+    return IntStream.range(0, shapes.length)
+        .mapToObj(i -> randomTensor(stream, i, DType.FLOAT32, shapes[i]))
+        .toArray(Tensor[] ::new);
+  }
+
+  private static void assertSlopes(Stream stream, Tensor[] inputs, Tensor[] gradients, ToDoubleFunction<Tensor[]> loss) {
+    double step = 0.01;
+    for (int which = 0; which < inputs.length; which++) {
+      Tensor direction = randomTensor(stream, 99, DType.FLOAT32, inputs[which].shape());
+      double[] parts = valuesOf(direction);
+      double slope = 0;
+      for (int sign : new int[] {1, -1}) {
+        float[] values = inputs[which].toFloatArray();
+        for (int i = 0; i < values.length; i++) {
+          values[i] += (float) (sign * step * parts[i]);
+        }
+        Tensor[] moved = inputs.clone();
+        moved[which] = Tensor.of(stream, DType.FLOAT32, values, direction.shape());
+        slope += sign * loss.applyAsDouble(moved) / (2 * step);
+      }
+      assertEquals(slope, dot(gradients[which], direction), 0.002 * (1 + Math.abs(slope)), "input " + which);
+    }
+  }
+
+  @OnEachDevice
+  void attention(Context context) {
+    long[][] shapes = {{9, 2, 16}, {12, 1, 16}, {12, 1, 16}, {5, 7}, {55}, {2, 5}, {2}};
+    Tensor[] in = randomTensors(context, shapes);
+    Tensor[] grads = randomTensors(context, shapes);
+    Tensor gradOut = randomTensor(context, 10, DType.FLOAT32, 9, 2, 16);
+    Tensor gradLse = randomTensor(context, 11, DType.FLOAT32, 2, 9);
+    Tensor lse = randomTensor(context, 0, DType.FLOAT32, 2, 9);
+    var options = new Attention.Options().qOffsets(ints(context, 0, 4, 9)).kvOffsets(ints(context, 0, 5, 12)).lse(lse);
+    options.scale(0.7).softcap(3).window(4, 2).align(Attention.Align.TOP_LEFT).dropout(new Dropout(0.3, 1, 2));
+    Function<Tensor[], Tensor> forward = at -> {
+      options.bias(at[3]).blockBias(at[4]).relativeBias(at[5]).sinks(at[6]);
+      return Attention.forward(context, at[0], at[1], at[2], options);
+    };
+    Tensor out = forward.apply(in);
+    var backward = new AttentionBackward.Options(options).gradLse(gradLse).deterministic(true);
+    backward.gradK(grads[1]).gradV(grads[2]).gradBias(grads[3]).gradBlockBias(grads[4]);
+    backward.gradRelativeBias(grads[5]).gradSinks(grads[6]);
+    grads[0] = AttentionBackward.run(context, gradOut, in[0], in[1], in[2], out, lse, backward).q();
+    assertSlopes(context, in, grads, at -> dot(forward.apply(at), gradOut) + dot(lse, gradLse));
+    assertInvalid("lse", () -> AttentionBackward.run(context, gradOut, in[0], in[1], in[2], out, null, backward));
+    options.dropout(new Dropout(1, 0, 0));
+    assertClose(new double[9 * 2 * 16], forward.apply(in));
+  }
+}

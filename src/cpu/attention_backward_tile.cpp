@@ -1,0 +1,134 @@
+// Scores are transposed, as in the forward pass: a key is a row, and a query a column.
+#include "cpu/attention_backward_tile.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace serrate::cpu {
+
+BackwardTile::Layout::Layout(const AttentionProblem& problem)
+    : key_stride(round_up<int64_t>(problem.head_dim, kMaxLanes)),
+      value_stride(round_up<int64_t>(problem.value_dim, kMaxLanes)),
+      gradients(weights + kTileKeys * kScoreStride),
+      capped(gradients + kTileKeys * kScoreStride),
+      staging(capped + kTileKeys * kScoreStride),
+      q_columns(staging + kTileKeys * kScoreStride),
+      grad_out_columns(q_columns + problem.head_dim * kScoreStride),
+      q(grad_out_columns + problem.value_dim * kScoreStride),
+      grad_out(q + kTileQueries * key_stride),
+      grad_q(grad_out + kTileQueries * value_stride),
+      k(grad_q + kTileQueries * key_stride),
+      v(k + kTileKeys * key_stride),
+      end(v + kTileKeys * value_stride) {}
+
+BackwardTile::BackwardTile(const AttentionBackwardProblem& problem, const AttentionTile& tile, float* scratch)
+    : problem_(problem), tile_(tile), layout_(problem.forward), scratch_(scratch) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const AttentionProblem& forward = problem.forward;
+  const int64_t stride = layout_.value_stride;
+  float* grad_out = scratch + layout_.grad_out;
+  float* out = scratch + layout_.v;
+  pack_floats(query_rows(problem.grad_out, forward.dtype), tile.queries, forward.value_dim, grad_out, stride);
+  pack_floats(query_rows(forward.out, forward.dtype), tile.queries, forward.value_dim, out, stride);
+  dot_rows({grad_out, stride}, {out, stride}, tile.queries, forward.value_dim, softmax_.delta);
+  const auto element = [&](const HeadRows& rows, int64_t i) {
+    return rows.data != nullptr ? *query_rows(rows, DType::kFloat32).from(i).as<float>() : 0;
+  };
+  for (int64_t i = 0; i < tile.queries; ++i) {
+    const float lse = element(forward.lse, i);
+    softmax_.lse[i] = lse == -kInfinity ? kInfinity : lse;
+    softmax_.delta[i] = lse == -kInfinity ? 0 : softmax_.delta[i] - element(problem.grad_lse, i);
+  }
+}
+
+Matrix BackwardTile::query_rows(const HeadRows& rows, DType dtype) const {
+  return head_matrix(rows, dtype, tile_.batch, tile_.sequence.first_query + tile_.first_query, tile_.first_head);
+}
+
+Matrix BackwardTile::key_rows(const HeadRows& rows, int32_t key) const {
+  const AttentionProblem& forward = problem_.forward;
+  return head_matrix(rows, forward.dtype, tile_.batch, tile_.sequence.first_key + key,
+                     tile_.first_head / forward.group_size());
+}
+
+void BackwardTile::load_queries() const {
+  const AttentionProblem& forward = problem_.forward;
+  const Matrix q(scratch_ + layout_.q, layout_.key_stride);
+  const Matrix grad_out(scratch_ + layout_.grad_out, layout_.value_stride);
+  pack_floats(query_rows(forward.q, forward.dtype), tile_.queries, forward.head_dim, q.as<float>(), q.row_stride);
+  pack_floats(q.transposed(), forward.head_dim, tile_.queries, scratch_ + layout_.q_columns, kScoreStride);
+  pack_floats(grad_out.transposed(), forward.value_dim, tile_.queries, scratch_ + layout_.grad_out_columns,
+              kScoreStride);
+}
+
+Scores BackwardTile::differentiate(int32_t key, int32_t keys, bool of_terms) const {
+  const AttentionProblem& forward = problem_.forward;
+  const auto multiply = [&](const HeadRows& rows, int32_t dim, const Matrix& packed, int64_t columns, int64_t out,
+                            float scale) {
+    pack_floats(key_rows(rows, key), keys, dim, packed.as<float>(), packed.row_stride);
+    multiply_tile({.rows = keys,
+                   .columns = whole_vectors(tile_.queries),
+                   .depth = dim,
+                   .left = packed,
+                   .right = {scratch_ + columns, kScoreStride},
+                   .out = {scratch_ + out, kScoreStride},
+                   .scale = scale});
+    return Scores{scratch_ + out, keys, tile_.queries};
+  };
+  const Scores scores = multiply(forward.k, forward.head_dim, {scratch_ + layout_.k, layout_.key_stride},
+                                 layout_.q_columns, layout_.weights, forward.scale);
+  const Scores gradients = multiply(forward.v, forward.value_dim, {scratch_ + layout_.v, layout_.value_stride},
+                                    layout_.grad_out_columns, layout_.gradients, 1);
+  SoftmaxBackward step{.gradients = gradients.data, .scale = of_terms ? 1 : forward.scale};
+  if (forward.softcap > 0) cap_scores(scores, forward.softcap);
+  if (forward.softcap > 0 && !of_terms) {
+    std::copy_n(scores.data, keys * kScoreStride, scratch_ + layout_.capped);
+    step.capped = scratch_ + layout_.capped;
+    step.cap = forward.softcap;
+  }
+  float* staging = scratch_ + layout_.staging;
+  add_score_terms(forward, tile_, tile_.first_head, key, scores, staging);
+  if (forward.dropout) {
+    dropout_factors({staging, keys, tile_.queries}, forward.dropout,
+                    {tile_.batch, tile_.first_head, tile_.first_query, key});
+    step.factors = staging;
+  }
+  softmax_backward_step(scores, softmax_, step);
+  return gradients;
+}
+
+void BackwardTile::add_key_gradients(const Scores& gradients, const Matrix& k_sums, const Matrix& v_sums) const {
+  const auto add = [&](const float* left, const Matrix& right, int32_t dim, const Matrix& sums) {
+    multiply_tile({.rows = gradients.keys,
+                   .columns = dim,
+                   .depth = gradients.queries,
+                   .left = {left, kScoreStride},
+                   .right = right,
+                   .out = sums,
+                   .carried = sums});
+  };
+  const AttentionProblem& forward = problem_.forward;
+  add(scratch_ + layout_.weights, {scratch_ + layout_.grad_out, layout_.value_stride}, forward.value_dim, v_sums);
+  add(gradients.data, {scratch_ + layout_.q, layout_.key_stride}, forward.head_dim, k_sums);
+}
+
+void BackwardTile::add_query_gradients(const Scores& gradients) {
+  const Matrix sums(scratch_ + layout_.grad_q, layout_.key_stride);
+  multiply_tile({.rows = gradients.queries,
+                 .columns = problem_.forward.head_dim,
+                 .depth = gradients.keys,
+                 .left = Matrix(gradients.data, kScoreStride).transposed(),
+                 .right = {scratch_ + layout_.k, layout_.key_stride},
+                 .out = sums,
+                 .carried = has_query_sums_ ? sums : Matrix()});
+  has_query_sums_ = true;
+}
+
+void BackwardTile::store_query_gradients() const {
+  const AttentionProblem& forward = problem_.forward;
+  const Matrix grad_q = query_rows(problem_.grad_q, forward.dtype);
+  if (!has_query_sums_) return fill_zeros(grad_q, tile_.queries, forward.head_dim);
+  store_floats(scratch_ + layout_.grad_q, layout_.key_stride, tile_.queries, forward.head_dim, grad_q);
+}
+
+}  // namespace serrate::cpu
