@@ -95,6 +95,11 @@ PaddingMask::Rest rest_of(const Node& attention, Cases& cases) {
 
 }  // namespace
 
+bool has_zero_bias(const Node& attention) {
+  Cases cases(attention, nullptr);
+  return std::all_of(std::begin(kEverywhere), std::end(kEverywhere), [&](Key key) { return cases.bias(key).is(0); });
+}
+
 bool has_causal_bias(const Node& attention) {
   Cases cases(attention, nullptr);
   return cases.is_square() && cases.bias(Key::kAt).is(0) && cases.bias(Key::kBefore).is(0) &&

@@ -10,6 +10,8 @@ namespace serrate::graph {
 // The mildest in use is -10,000.
 inline constexpr double kHidingGap = 9000;
 
+bool has_zero_bias(const Node& attention);
+
 // The bias is 0 up to the query, and hides each key after it.
 bool has_causal_bias(const Node& attention);
 

@@ -49,4 +49,18 @@ Pattern as_row(const Pattern& parameter) {
   return reshape(parameter).with("shape", [=](const Match& m) { return Shape{m[parameter]->size(-1)}; });
 }
 
+std::vector<Integers> parts_of_axes(const Shape& whole, const Shape& split) {
+  std::vector<Integers> parts(whole.size());
+  int64_t next = 0;
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
+    Dim size = 1;
+    while (next < std::ssize(split) && (size != whole[axis] || split[next] == 1)) {
+      size = size * split[next];
+      parts[axis].push_back(next++);
+    }
+    if (size != whole[axis]) return {};
+  }
+  return next == std::ssize(split) ? parts : std::vector<Integers>();
+}
+
 }  // namespace serrate::graph::rules

@@ -32,4 +32,7 @@ Pattern activation(const Pattern& x, int64_t kind);
 // A parameter such as [1, 1, width] as [width].
 Pattern as_row(const Pattern& parameter);
 
+// For each axis of `whole`, the axes of `split` that it becomes. Empty if a reshape between the two does anything else.
+std::vector<Integers> parts_of_axes(const Shape& whole, const Shape& split);
+
 }  // namespace serrate::graph::rules

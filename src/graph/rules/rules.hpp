@@ -12,6 +12,7 @@ Rule merge_transposes();
 Rule merge_casts();
 Rule unflatten_transpose();
 Rule unflatten_stack();
+Rule flatten_last();
 Rule move_scale();
 
 Rule layer_norm();
@@ -30,7 +31,9 @@ Rule linear_bias();
 Rule linear_activation();
 
 Rule attention();
+Rule unstack_heads();
 Rule grouped_heads();
+Rule drop_zero_bias();
 Rule causal_mask();
 Rule key_mask();
 Rule relative_bias();

@@ -1,26 +1,9 @@
 // A reshape that only splits axes can go before a transposition, to meet the reshape that merged them. PyTorch
 // transposes heads as [batch * heads, length, dim] in several places.
+#include "graph/rules/parts.hpp"
 #include "graph/rules/rules.hpp"
 
 namespace serrate::graph::rules {
-namespace {
-
-// For each axis of `whole`, the axes of `split` that it becomes. Empty if the reshape does anything else.
-std::vector<Integers> parts_of_axes(const Shape& whole, const Shape& split) {
-  std::vector<Integers> parts(whole.size());
-  int64_t next = 0;
-  for (size_t axis = 0; axis < whole.size(); ++axis) {
-    Dim size = 1;
-    while (next < std::ssize(split) && (size != whole[axis] || split[next] == 1)) {
-      size = size * split[next];
-      parts[axis].push_back(next++);
-    }
-    if (size != whole[axis]) return {};
-  }
-  return next == std::ssize(split) ? parts : std::vector<Integers>();
-}
-
-}  // namespace
 
 Rule unflatten_transpose() {
   const Pattern x = any(), moved = transpose(x), y = reshape(moved);
