@@ -17,36 +17,74 @@ CONFIGURATIONS = {
 }
 
 
-def export(path, family, attention, exporter, opset=None):
-    """`attention` is eager or sdpa; `exporter` is torchscript or dynamo."""
-    import torch
+def _stock_model(family, attention, head):
     import transformers
 
-    class LastHiddenState(torch.nn.Module):
-        def __init__(self, model):
-            super().__init__()
-            self.model = model
-
-        def forward(self, input_ids, attention_mask):
-            return self.model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
-
-    torch.manual_seed(0)
     configuration = transformers.AutoConfig.for_model(
         family, vocab_size=VOCABULARY, pad_token_id=PAD_ID, **CONFIGURATIONS[family]
     )
     kind = transformers.AutoModelForTextEncoding if family == "t5" else transformers.AutoModel
-    model = LastHiddenState(kind.from_config(configuration, attn_implementation=attention)).eval().requires_grad_(False)
+    if head == "classifier":
+        kind = transformers.AutoModelForSequenceClassification
+    return kind.from_config(configuration, attn_implementation=attention)
+
+
+def _torch_model(attention):
+    """PyTorch's own MultiheadAttention, without biases. It is eager when asked for its weights."""
+    import torch
+
+    class Encoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding = torch.nn.Embedding(VOCABULARY, 48)
+            self.layers = torch.nn.ModuleList(torch.nn.MultiheadAttention(48, 3, bias=False) for _ in range(LAYERS))
+
+        def forward(self, input_ids, attention_mask):
+            x = self.embedding(input_ids).transpose(0, 1)
+            for layer in self.layers:
+                y = torch.nn.functional.layer_norm(x, [48])
+                x = x + layer(y, y, y, key_padding_mask=attention_mask == 0, need_weights=attention == "eager")[0]
+            return (x.transpose(0, 1),)
+
+    return Encoder()
+
+
+def export(path, family, attention, exporter, opset=None, head=None):
+    """`attention` is eager or sdpa; `exporter` is torchscript or dynamo.
+
+    The output is the last hidden state, unless `head` is "mean" or "classifier". With "unmasked" there is no mask.
+    """
+    import torch
+
+    class Whole(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = _torch_model(attention) if family == "torch" else _stock_model(family, attention, head)
+
+        def forward(self, input_ids, attention_mask=None):
+            output = self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
+            if head != "mean":
+                return output
+            weights = attention_mask.unsqueeze(-1).expand(output.size()).float()
+            return torch.nn.functional.normalize((output * weights).sum(1) / weights.sum(1).clamp(min=1e-9))
+
+    torch.manual_seed(0)
+    model = Whole().eval().requires_grad_(False)
     # The stock initialisation has zero biases, unit scales and almost uniform attention, which would hide faults.
     for parameter in model.parameters():
         parameter += 0.15 * torch.randn_like(parameter)
 
     mask = (torch.arange(7) < torch.tensor([[7], [4]])).long()
     inputs = {"input_ids": torch.randint(2, VOCABULARY, (2, 7)), "attention_mask": mask}
+    if head == "unmasked":
+        del inputs["attention_mask"]
     axes = {0: "batch", 1: "sequence"}
+    output = {"mean": "embedding", "classifier": "logits"}.get(head, "last_hidden_state")
     if exporter == "dynamo":
         options = {"dynamo": True, "dynamic_shapes": dict.fromkeys(inputs, axes), "verbose": False}
     else:
-        options = {"dynamo": False, "dynamic_axes": dict.fromkeys([*inputs, "last_hidden_state"], axes)}
+        options = {"dynamo": False, "dynamic_axes": dict.fromkeys(inputs, axes)}
+        options["dynamic_axes"][output] = axes if output == "last_hidden_state" else {0: "batch"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
@@ -54,7 +92,7 @@ def export(path, family, attention, exporter, opset=None):
             tuple(inputs.values()),
             path,
             input_names=list(inputs),
-            output_names=["last_hidden_state"],
+            output_names=[output],
             opset_version=opset,
             **options,
         )
