@@ -9,7 +9,7 @@
 
 // The items of _Shortcut in _call.py, and of Hooks in _kinds.py.
 enum { kHooksByType, kReadyContext, kNewArgs, kSetters, kWorkspaceSize, kRun, kLastSize, kOutput, kLastAxisFrom };
-enum { kDeviceType, kCurrentDevice, kCurrentStream, kAllocate, kRelease, kMarkWritten, kIsGradEnabled };
+enum { kDeviceType, kCurrentDevice, kCurrentStream, kAllocate, kRelease, kMarkWritten, kIsGradEnabled, kEmpty };
 
 // Asking for the workspace's size repeats the entry's checks. While calls need no more than this, they just get it.
 enum { kUsualWorkspace = 512 * 1024 };
@@ -63,7 +63,7 @@ static bool set_fields(const Shortcut* call, PyObject* values, bool are_tensors)
   return true;
 }
 
-// The raw allocator works on the current device alone.
+// The raw allocators work on the current device alone.
 static bool find_stream(Shortcut* call, const serrate_tensor* first) {
   if (first->device_type != PyLong_AsLong(PyTuple_GetItem(call->hooks, kDeviceType))) return false;
   call->device = PyObject_CallNoArgs(PyTuple_GetItem(call->hooks, kCurrentDevice));
@@ -73,15 +73,22 @@ static bool find_stream(Shortcut* call, const serrate_tensor* first) {
 }
 
 static PyObject* new_output(const Shortcut* call, serrate_tensor* first, PyObject* inputs) {
-  static PyObject* new_empty = NULL;
+  static PyObject* dtype_name = NULL;
   PyObject* source = PyDict_GetItem(inputs, PyTuple_GetItem(call->operation, kLastAxisFrom));
   serrate_tensor columns;
   if (source == NULL || !read_tensor(source, &columns) || columns.rank == 0 || first->rank == 0) return NULL;
   first->shape[first->rank - 1] = columns.shape[columns.rank - 1];
+  int64_t step = 1;
+  for (int32_t axis = first->rank; axis-- > 0;) {
+    first->strides[axis] = step;
+    if (__builtin_mul_overflow(step, first->shape[axis] > 0 ? first->shape[axis] : 1, &step)) return NULL;
+  }
   PyObject* sizes = integers_of(first->shape, first->rank);
-  PyObject* allocate = sizes != NULL ? PyObject_GetAttr(call->first, interned(&new_empty, "new_empty")) : NULL;
-  PyObject* out = allocate != NULL ? PyObject_CallObject(allocate, sizes) : NULL;
-  Py_XDECREF(allocate);
+  PyObject* strides = sizes != NULL ? integers_of(first->strides, first->rank) : NULL;
+  PyObject* dtype = strides != NULL ? PyObject_GetAttr(call->first, interned(&dtype_name, "dtype")) : NULL;
+  PyObject* out = dtype != NULL ? CALL_ITEM(call->hooks, kEmpty, sizes, strides, dtype) : NULL;
+  Py_XDECREF(dtype);
+  Py_XDECREF(strides);
   Py_XDECREF(sizes);
   return out;
 }

@@ -99,12 +99,20 @@ static PyObject* interned(PyObject** name, const char* text) {
 // The table through which an object describes itself with no Python call, or NULL. It sets no exception.
 static const DlExchangeApi* exchange_api(PyObject* type) {
   static PyObject* name = NULL;
+  static PyObject* known_type = NULL;  // The first that has a table. It is kept alive, and the table is static.
+  static const DlExchangeApi* known_api = NULL;
+  if (type == known_type) return known_api;
   PyObject* capsule = PyObject_GetAttr(type, interned(&name, "__dlpack_c_exchange_api__"));
   const DlExchangeApi* api = capsule != NULL ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
   Py_XDECREF(capsule);
   if (api == NULL) PyErr_Clear();
   while (api != NULL && api->version.major != kDlMajorVersion) api = api->previous;
-  return api != NULL && api->describe != NULL ? api : NULL;
+  if (api == NULL || api->describe == NULL) return NULL;
+  if (known_type == NULL) {
+    known_type = Py_NewRef(type);
+    known_api = api;
+  }
+  return api;
 }
 
 // Reads a view, or an object whose type has the exchange table.

@@ -25,8 +25,8 @@ void require_on_device(const Tensor& tensor, const serrate_device_info& device) 
 }  // namespace
 
 const Tensor& Operands::add(const serrate_tensor& raw, const char* name, bool is_output, const Tensor* in_place) {
-  Entry& entry = entries_.at(count_++);
-  entry = {Tensor(raw, name), is_output, in_place};
+  const Entry& entry = *new (&entries_.at(count_)) Entry{Tensor(raw, name), is_output, in_place};
+  ++count_;
   if (entry.tensor) require_on_device(entry.tensor, context_.device);
   return entry.tensor;
 }

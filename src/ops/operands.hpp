@@ -41,7 +41,9 @@ class Operands {
   void require_apart(const Entry& output) const;
 
   const Context& context_;
-  std::array<Entry, kMaxOperands> entries_;
+  union {
+    std::array<Entry, kMaxOperands> entries_;  // Left unset until added: clearing them all would show in host time.
+  };
   int count_ = 0;
   FaultSink faults_;
 };

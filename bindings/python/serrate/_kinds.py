@@ -33,6 +33,8 @@ class Hooks(NamedTuple):
     release: Callable[[int], None]
     mark_written: Callable[[Any], None]
     is_grad_enabled: Callable[[], bool]
+    empty: Callable[[tuple[int, ...], tuple[int, ...], Any], Any]
+    """From sizes, strides and a dtype to a tensor on the current device."""
 
 
 HOOKS: dict[type, Hooks] = {}
@@ -165,9 +167,10 @@ class _TorchKind(Kind):
             "cudaCachingAllocator_raw_delete",
         )
         raw: list[Any] = [getattr(torch._C, f"_cuda_{name}", None) for name in names]
-        if self._describes_itself and all(raw):
+        empty = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+        if self._describes_itself and all(raw) and empty:
             autograd = (torch.autograd.graph.increment_version, torch.is_grad_enabled)
-            HOOKS[torch.Tensor] = Hooks._make((_native.SERRATE_DEVICE_CUDA, *raw, *autograd))
+            HOOKS[torch.Tensor] = Hooks._make((_native.SERRATE_DEVICE_CUDA, *raw, *autograd, empty))
         if raw[1]:
             self.stream = raw[1]  # type: ignore[method-assign]
 

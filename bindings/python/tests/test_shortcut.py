@@ -35,7 +35,8 @@ class Bench:
             return block.ctypes.data
 
         autograd = (self.torch.autograd.graph.increment_version, self.torch.is_grad_enabled)
-        return _kinds.Hooks(_native.SERRATE_DEVICE_CPU, lambda: -1, lambda _: 0, allocate, blocks.pop, *autograd)
+        empty = self.torch._C._dynamo.guards._empty_strided_cpu
+        return _kinds.Hooks(_native.SERRATE_DEVICE_CPU, lambda: -1, lambda _: 0, allocate, blocks.pop, *autograd, empty)
 
     def recording(self, hooks):
         def allocate(size, stream):
@@ -130,7 +131,7 @@ def test_errors_are_the_general_calls(bench):
         ({"bias": False}, "bias cannot be used"),
         ({"scale": "big"}, "scale='big' cannot be used"),
         ({"out": v}, "out overlaps v"),
-        ({"q": q[:1].expand(2**40, -1, -1)}, "no room for out"),
+        ({"q": q[:1].expand(2**48, -1, -1)}, "no room for out"),
         ({"q_offsets": offsets + 1}, r"fault in attention: q_offsets\[3\] is 13"),
     ]:
         with pytest.raises(serrate.Error, match=message):
