@@ -1,8 +1,7 @@
 // The row norm: the one kernel behind LayerNorm, RMSNorm and every fused form.
 //
-// Work      Part of a warp, a block or a cluster holds a row in registers (row_split.hpp), so memory is read once. A
-// source
-//           functor makes the row and a sink stores it.
+// Work      Part of a warp, a block or a cluster holds a row in registers (row_split.hpp), so memory is read once.
+//           A source functor makes the row and a sink stores it.
 // Moments   The first reduction finds a pivot near the mean. The second sums the differences from it and their
 //           squares, which gives the variance and what rounding took from the mean.
 // Passes    A row too long for that is cut into chunks. One launch leaves each chunk's moments in the workspace
@@ -119,7 +118,10 @@ struct RowNorm {
       pivot[0] = halves[0] + halves[1];
       group.sum(pivot, 0);
       const bool is_part = Config::kPasses && call.pass == NormPass::kMoments;
-      pivot[0] *= is_part ? __fdividef(1, static_cast<float>(fragment.columns)) : static_cast<Real>(call.inverse_width);
+      const Real count = static_cast<Real>(is_part ? fragment.columns : call.problem.width);
+      const Real inverse = is_part ? __fdividef(1, static_cast<float>(count)) : static_cast<Real>(call.inverse_width);
+      const Real estimate = pivot[0] * inverse;
+      pivot[0] = fma(fma(-estimate, count, pivot[0]), inverse, estimate);  // As exact as a division.
       fragment.subtract(values, pivot[0]);
     }
     Real sums[2] = {};
@@ -157,8 +159,11 @@ struct RowNorm {
   __device__ __forceinline__ void normalize(Values<Config>& values, const Moments<Real>& moments) const {
     const NormProblem& problem = call.problem;
     const auto inverse_width = static_cast<Real>(call.inverse_width);
-    const Real rest = problem.is_rms ? 0 : moments.sum * inverse_width;
-    const Real variance = greater<Real>(moments.squares * inverse_width - rest * rest, 0);
+    const Real spread = moments.squares * inverse_width;
+    // Near zero, the differences were rounded more than the pivot was, and their sum would only add noise.
+    const bool keeps_pivot = problem.is_rms || moments.pivot * moments.pivot < spread;
+    const Real rest = keeps_pivot ? 0 : moments.sum * inverse_width;
+    const Real variance = greater<Real>(spread - rest * rest, 0);
     if (is_leader && chunk == 0) {
       if (problem.mean) fragment.template of_row<Real>(problem.mean) = moments.pivot + rest;
       if (problem.variance) fragment.template of_row<Real>(problem.variance) = variance;
