@@ -26,6 +26,7 @@ type BlockOptions struct {
 	OmitResidual        bool    // x is not added to the result of f.
 	WeightLayout        WeightLayout
 	AllowTF32           bool    // A GPU may round float32 operands to TF32, which is faster.
+	Dropout             Dropout // Applied to the result of f.
 	Out                 *Tensor // Receives the result, in place of a new tensor. It may be x.
 }
 
@@ -40,6 +41,12 @@ type FusedAttentionOptions struct {
 	Window                                            *Window
 	Bias, BlockBias, RelativeBias, ALiBiSlopes, Sinks *Tensor
 	LSE, Status                                       *Tensor
+	// AttentionDropoutRate is that of a second dropout, of attention's weights. The rest comes from Dropout.
+	AttentionDropoutRate float64
+
+	// Only the backward pass uses these, which are as in [AttentionBackwardOptions].
+	GradLSE, GradBias, GradBlockBias, GradRelativeBias, GradSinks *Tensor
+	Deterministic                                                 bool
 }
 
 // FusedAttention runs a block whose f is a QKV projection, self-attention and an output projection. x is packed, as
@@ -51,26 +58,39 @@ func (s *Stream) FusedAttention(
 	c, o := s.begin(), orZero(options)
 	defer c.end()
 	out := c.output(o.Out, x.DType(), x.Shape()...)
+	args := c.attentionBlock(x, qkv, output, heads, o)
+	args.Out, args.Lse = c.use(out), c.use(o.LSE)
+	return result(out, run(c, native.FusedAttentionWorkspaceSize, native.FusedAttention, args))
+}
+
+func (c *call) attentionBlock(
+	x *Tensor, qkv, output Projection, heads int, o *FusedAttentionOptions,
+) *native.FusedAttentionArgs {
+	d := &o.Dropout
 	args := &native.FusedAttentionArgs{
-		X: c.use(x), Out: c.use(out), Heads: c.int32Of(heads, "heads"), KvHeads: c.int32Of(o.KVHeads, "KVHeads"),
+		X: c.use(x), Heads: c.int32Of(heads, "heads"), KvHeads: c.int32Of(o.KVHeads, "KVHeads"),
 		QkvWeight: c.use(qkv.Weight), QkvBias: c.use(qkv.Bias), OutWeight: c.use(output.Weight), OutBias: c.use(output.Bias),
-		Offsets: c.use(o.Offsets), Lengths: c.use(o.Lengths), Lse: c.use(o.LSE), Status: c.use(o.Status),
+		Offsets: c.use(o.Offsets), Lengths: c.use(o.Lengths), Status: c.use(o.Status),
 		Bias: c.use(o.Bias), BlockBias: c.use(o.BlockBias), RelativeBias: c.use(o.RelativeBias),
 		AlibiSlopes: c.use(o.ALiBiSlopes), Sinks: c.use(o.Sinks), Scale: o.Scale, Softcap: o.Softcap, Causal: flag(o.Causal),
 		NormScale: c.use(o.NormScale), NormBias: c.use(o.NormBias), Epsilon: o.Epsilon, NormKind: normKind(o.RMS),
 		PreNorm: flag(o.PreNorm), OmitResidual: flag(o.OmitResidual),
 		WeightLayout: int32(o.WeightLayout), AllowTf32: flag(o.AllowTF32),
+		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),
+		DropoutMode: d.mode(), DropoutInference: flag(d.Inference), AttentionDropoutRate: o.AttentionDropoutRate,
 	}
 	if o.Window != nil {
 		args.LeftSpan, args.RightSpan = c.span(o.Window.Left), c.span(o.Window.Right)
 	}
-	return result(out, run(c, native.FusedAttentionWorkspaceSize, native.FusedAttention, args))
+	return args
 }
 
 // FusedFeedforwardOptions are the options of [Stream.FusedFeedforward].
 type FusedFeedforwardOptions struct {
 	BlockOptions
 	Gate Projection // Shaped like up. It makes f(h) = down(activation(gate(h)) * up(h)).
+	// ActivationDropoutRate is that of a second dropout, of the input of down. The rest comes from Dropout.
+	ActivationDropoutRate float64
 }
 
 // FusedFeedforward runs a block whose f(h) is down(activation(up(h))). x is [..., width].
@@ -80,12 +100,23 @@ func (s *Stream) FusedFeedforward(
 	c, o := s.begin(), orZero(options)
 	defer c.end()
 	out := c.output(o.Out, x.DType(), x.Shape()...)
-	return result(out, run(c, native.FusedFeedforwardWorkspaceSize, native.FusedFeedforward, &native.FusedFeedforwardArgs{
-		X: c.use(x), Out: c.use(out), Activation: int32(activation),
+	args := c.feedforwardBlock(x, up, down, activation, o)
+	args.Out = c.use(out)
+	return result(out, run(c, native.FusedFeedforwardWorkspaceSize, native.FusedFeedforward, args))
+}
+
+func (c *call) feedforwardBlock(
+	x *Tensor, up, down Projection, activation Activation, o *FusedFeedforwardOptions,
+) *native.FusedFeedforwardArgs {
+	d := &o.Dropout
+	return &native.FusedFeedforwardArgs{
+		X: c.use(x), Activation: int32(activation),
 		UpWeight: c.use(up.Weight), UpBias: c.use(up.Bias), DownWeight: c.use(down.Weight), DownBias: c.use(down.Bias),
 		GateWeight: c.use(o.Gate.Weight), GateBias: c.use(o.Gate.Bias),
 		NormScale: c.use(o.NormScale), NormBias: c.use(o.NormBias), Epsilon: o.Epsilon, NormKind: normKind(o.RMS),
 		PreNorm: flag(o.PreNorm), OmitResidual: flag(o.OmitResidual),
 		WeightLayout: int32(o.WeightLayout), AllowTf32: flag(o.AllowTF32),
-	}))
+		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),
+		DropoutMode: d.mode(), DropoutInference: flag(d.Inference), ActivationDropoutRate: o.ActivationDropoutRate,
+	}
 }

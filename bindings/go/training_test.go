@@ -63,3 +63,39 @@ func TestAttentionBackwardPredictsTheForwardPass(t *testing.T) {
 		requireClose(t, must(s.Attention(q, k, v, f)), make([]float64, 9*2*16))
 	})
 }
+
+func TestBlockBackwardPredictsTheForwardPass(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		s := ctx.Stream
+		random := func(seed int64, shape ...int) *Tensor { return randomTensor(s, seed, Float32, shape...) }
+		x, gradOut := random(1, 9, 4), random(2, 9, 4)
+		first, last := Projection{random(3, 12, 4), random(4, 12)}, Projection{random(5, 4, 4), random(6, 4)}
+		frame := BlockOptions{NormScale: random(7, 4), NormBias: random(8, 4), Epsilon: 0.5, Dropout: Dropout{Rate: 0.2}}
+		requireSlopes := func(g *BlockGradients, o *BlockOptions, loss func() float64) {
+			requireSlope(t, s, "x", &x, g.X, loss)
+			requireSlope(t, s, "the first weight", &first.Weight, g.First.Weight, loss)
+			requireSlope(t, s, "the first bias", &first.Bias, g.First.Bias, loss)
+			requireSlope(t, s, "the last weight", &last.Weight, g.Last.Weight, loss)
+			requireSlope(t, s, "the last bias", &last.Bias, g.Last.Bias, loss)
+			requireSlope(t, s, "the norm's scale", &o.NormScale, g.NormScale, loss)
+			requireSlope(t, s, "the norm's bias", &o.NormBias, g.NormBias, loss)
+		}
+
+		a := FusedAttentionOptions{
+			BlockOptions: frame, Offsets: int32s(s, 0, 4, 9), AttentionDropoutRate: 0.3, Sinks: random(9, 2),
+			GradSinks: random(0, 2),
+		}
+		loss := func() float64 { return dot(must(s.FusedAttention(x, first, last, 2, &a)), gradOut) }
+		requireSlopes(must(s.FusedAttentionBackward(gradOut, x, first, last, 2, &a)), &a.BlockOptions, loss)
+		requireSlope(t, s, "sinks", &a.Sinks, a.GradSinks, loss)
+
+		last.Weight = random(5, 4, 12)
+		f := FusedFeedforwardOptions{BlockOptions: frame, ActivationDropoutRate: 0.3}
+		f.Gate.Weight = random(9, 12, 4)
+		loss = func() float64 { return dot(must(s.FusedFeedforward(x, first, last, SiLU, &f)), gradOut) }
+		g := must(s.FusedFeedforwardBackward(gradOut, x, first, last, SiLU, &f))
+		requireSlopes(g, &f.BlockOptions, loss)
+		requireSlope(t, s, "the gate", &f.Gate.Weight, g.Gate.Weight, loss)
+		requireEqual(t, g.Gate.Bias, nil)
+	})
+}

@@ -1,8 +1,13 @@
 /** The two halves of a transformer layer, each one call with one workspace. With f for the half's own work:
- *    post-norm  out = norm(x + f(x))
- *    pre-norm   out = x + f(norm(x))
+ *    post-norm  out = norm(x + dropout(f(x)))
+ *    pre-norm   out = x + dropout(f(norm(x)))
  *  Weights have the type of x and any strides. Biases and the norm's parameters are optional, and have the type of x
- *  or float32. What passes from one step to the next is rounded to the type of x. */
+ *  or float32. What passes from one step to the next is rounded to the type of x.
+ *
+ *  A backward pass takes the forward call's struct, and ignores its outputs; the forward pass ignores the grad_ fields.
+ *  It computes again what it needs of the forward pass, so nothing is saved between the two. A parameter's gradient is
+ *  optional, has the parameter's shape and a contiguous last axis, and is overwritten. That of a weight has the type of
+ *  x, and the others that type or float32. */
 #ifndef SERRATE_BLOCKS_H
 #define SERRATE_BLOCKS_H
 
@@ -21,7 +26,8 @@ enum {
   SERRATE_WEIGHTS_IN_OUT = 1  /**< As in Paddle and ONNX. */
 };
 
-/** Arguments of serrate_fused_attention(), whose f is a QKV projection, self-attention and an output projection. */
+/** Arguments of serrate_fused_attention() and its backward pass. Its f is a QKV projection, self-attention and an
+ * output projection. */
 typedef struct serrate_fused_attention_args {
   int64_t struct_size; /**< sizeof(serrate_fused_attention_args), as the caller compiled it. */
   /** [tokens, width] (packed) or [batch, tokens, width] (padded); float32, float16 or bfloat16. The last axis is
@@ -59,6 +65,30 @@ typedef struct serrate_fused_attention_args {
   int32_t pre_norm;      /**< Not 0: pre-norm. */
   int32_t omit_residual; /**< Not 0: x is not added to the result of f. */
   int32_t allow_tf32;    /**< Not 0: a GPU may round float32 operands to TF32, which is faster. */
+  /** This and the next five are as in serrate_norm_args, for the result of f. */
+  serrate_tensor dropout_state;
+  double dropout_rate;
+  int64_t dropout_seed;
+  int64_t dropout_offset;
+  int32_t dropout_mode;
+  int32_t dropout_inference;
+  /** The rate of a second dropout, of attention's weights. It shares the fields above, with 2^63 added to the offset.
+   */
+  double attention_dropout_rate;
+  serrate_tensor grad_out; /**< The gradient of `out`, with its shape and type. */
+  serrate_tensor grad_x;   /**< Output, like x. It may be grad_out itself. Rows that belong to no sequence get zeros. */
+  serrate_tensor grad_qkv_weight;
+  serrate_tensor grad_qkv_bias;
+  serrate_tensor grad_out_weight;
+  serrate_tensor grad_out_bias;
+  serrate_tensor grad_norm_scale;
+  serrate_tensor grad_norm_bias;
+  serrate_tensor grad_lse; /**< This and the rest are as in serrate_attention_backward_args. */
+  serrate_tensor grad_bias;
+  serrate_tensor grad_block_bias;
+  serrate_tensor grad_relative_bias;
+  serrate_tensor grad_sinks;
+  int64_t deterministic;
 } serrate_fused_attention_args;
 
 /** The workspace that serrate_fused_attention() needs. No tensor is read, so addresses may be 0. On a GPU it needs
@@ -71,7 +101,18 @@ SERRATE_API serrate_error* serrate_fused_attention_workspace_size(serrate_contex
 SERRATE_API serrate_error* serrate_fused_attention(serrate_context* context, const serrate_fused_attention_args* args,
                                                    void* workspace, int64_t workspace_bytes, void* stream);
 
-/** Arguments of serrate_fused_feedforward(). Its f is down(activation(up(h))), or with a gate
+/** The workspace that serrate_fused_attention_backward() needs. @since 1.0 */
+SERRATE_API serrate_error* serrate_fused_attention_backward_workspace_size(serrate_context* context,
+                                                                           const serrate_fused_attention_args* args,
+                                                                           int64_t* bytes);
+
+/** The gradients of an attention block. What x and grad_out hold in rows that belong to no sequence reaches none.
+ *  @since 1.0 */
+SERRATE_API serrate_error* serrate_fused_attention_backward(serrate_context* context,
+                                                            const serrate_fused_attention_args* args, void* workspace,
+                                                            int64_t workspace_bytes, void* stream);
+
+/** Arguments of serrate_fused_feedforward() and its backward pass. Its f is down(activation(up(h))), or with a gate
  *  down(activation(gate(h)) * up(h)). */
 typedef struct serrate_fused_feedforward_args {
   int64_t struct_size;
@@ -87,11 +128,28 @@ typedef struct serrate_fused_feedforward_args {
   serrate_tensor norm_bias;   /**< [width]. */
   double epsilon;             /**< As in serrate_norm_args. */
   int32_t activation;         /**< A SERRATE_ACTIVATION_ value. */
-  int32_t weight_layout;      /**< This and the rest are as in serrate_fused_attention_args. */
+  int32_t weight_layout;      /**< This and the next ten are as in serrate_fused_attention_args. */
   int32_t norm_kind;
   int32_t pre_norm;
   int32_t omit_residual;
   int32_t allow_tf32;
+  serrate_tensor dropout_state;
+  double dropout_rate;
+  int64_t dropout_seed;
+  int64_t dropout_offset;
+  int32_t dropout_mode;
+  int32_t dropout_inference;
+  double activation_dropout_rate; /**< As attention_dropout_rate, for the input of `down`. */
+  serrate_tensor grad_out;        /**< The gradient of `out`, with its shape and type. */
+  serrate_tensor grad_x;          /**< Output, like x. It may be grad_out itself. */
+  serrate_tensor grad_up_weight;
+  serrate_tensor grad_up_bias;
+  serrate_tensor grad_gate_weight;
+  serrate_tensor grad_gate_bias;
+  serrate_tensor grad_down_weight;
+  serrate_tensor grad_down_bias;
+  serrate_tensor grad_norm_scale;
+  serrate_tensor grad_norm_bias;
 } serrate_fused_feedforward_args;
 
 /** The workspace that serrate_fused_feedforward() needs. @since 1.0 */
@@ -104,6 +162,17 @@ SERRATE_API serrate_error* serrate_fused_feedforward_workspace_size(serrate_cont
 SERRATE_API serrate_error* serrate_fused_feedforward(serrate_context* context,
                                                      const serrate_fused_feedforward_args* args, void* workspace,
                                                      int64_t workspace_bytes, void* stream);
+
+/** The workspace that serrate_fused_feedforward_backward() needs. @since 1.0 */
+SERRATE_API serrate_error* serrate_fused_feedforward_backward_workspace_size(serrate_context* context,
+                                                                             const serrate_fused_feedforward_args* args,
+                                                                             int64_t* bytes);
+
+/** The gradients of a feed-forward block. Every row counts in the parameters' gradients, so a row of padding needs a
+ *  finite x and a grad_out of zeros. @since 1.0 */
+SERRATE_API serrate_error* serrate_fused_feedforward_backward(serrate_context* context,
+                                                              const serrate_fused_feedforward_args* args,
+                                                              void* workspace, int64_t workspace_bytes, void* stream);
 
 #ifdef __cplusplus
 }

@@ -1,10 +1,8 @@
 #include "cpu/elementwise.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "cpu/half.hpp"
-#include "cpu/matrix.hpp"
 #include "cpu/parallel.hpp"
 
 namespace serrate::cpu {
@@ -46,25 +44,6 @@ void round(const Launch& launch, const RoundProblem& problem) {
     default:
       return round_rows<int64_t>(launch.context, problem);
   }
-}
-
-void apply_gate(const Launch& launch, const GateProblem& problem) {
-  parallel_for(launch.context, ceil_div(problem.count, kPiece), [&](int64_t piece, int) {
-    const int64_t count = std::min(kPiece, problem.count - piece * kPiece);
-    const int64_t start = piece * kPiece * size_of(problem.dtype);
-    float values[kPiece];
-    float gates[kPiece];
-    to_floats(static_cast<const char*>(problem.values) + start, problem.dtype, count, values);
-    to_floats(static_cast<const char*>(problem.gates) + start, problem.dtype, count, gates);
-    for (int64_t i = 0; i < count; ++i) values[i] *= gates[i];
-    from_floats(values, count, static_cast<char*>(problem.values) + start, problem.dtype);
-  });
-}
-
-void zero_padding(const Launch& launch, const ZeroPaddingProblem& problem) {
-  parallel_for(launch.context, problem.rows, [&](int64_t row, int) {
-    if (problem.is_padding(row)) std::memset(problem.out.address(row), 0, problem.width * size_of(problem.out.dtype));
-  });
 }
 
 }  // namespace serrate::cpu

@@ -4,7 +4,6 @@
 
 #include "core/require.hpp"
 #include "cuda/runtime/runtime.hpp"
-#include "ops/attention.hpp"
 
 namespace serrate {
 namespace {
@@ -41,34 +40,32 @@ serrate_attention_args forward_args(const serrate_attention_backward_args& args)
   return forward;
 }
 
-void require_gradient_of(const Tensor& gradient, const Tensor& value, DType dtype) {
-  gradient.require_dtype({dtype});
+HeadRows check_rows_gradient(const Tensor& gradient, const Tensor& value) {
+  require_gradient_of(gradient.require_dtype({value.dtype()}), value);
+  return head_rows(gradient);
+}
+
+}  // namespace
+
+void require_gradient_of(const Tensor& gradient, const Tensor& value) {
+  require(static_cast<bool>(value), "{} is given without {}", gradient.name(), value.name());
   const int64_t* shape = value.raw().shape;
   require(gradient.rank() == value.rank() && std::equal(shape, shape + value.rank(), gradient.raw().shape),
           "{} has shape {}; it must have the shape of {}, which is {}", gradient.name(), gradient.shape_text(),
           value.name(), value.shape_text());
 }
 
-HeadRows check_rows_gradient(const Tensor& gradient, const Tensor& value) {
-  require_gradient_of(gradient, value, value.dtype());
-  return head_rows(gradient);
-}
-
-// `gradient` with the stride of its last axis for columns, and that of the one before for heads.
 TermGradient check_term_gradient(const Tensor& gradient, const Tensor& term) {
   if (!gradient) return {};
-  require(static_cast<bool>(term), "{} is given without {}", gradient.name(), term.name());
   require(term.dtype() != DType::kBool, "{} is given, but {} is bool, which has no gradient", gradient.name(),
           term.name());
-  require_gradient_of(gradient, term, DType::kFloat32);
+  require_gradient_of(gradient.require_dtype({DType::kFloat32}), term);
   require_supported(gradient.is_contiguous(), "{} has gaps or permuted axes; it must be contiguous", gradient.name());
   return {.data = static_cast<float*>(gradient.data()),
           .elements = gradient.elements(),
           .head_stride = gradient.rank() > 1 ? gradient.stride(-2) : 0,
           .column_stride = gradient.stride(-1)};
 }
-
-}  // namespace
 
 TermGradient check_bias_gradient(const Tensor& gradient, const Tensor& bias) {
   TermGradient result = check_term_gradient(gradient, bias);
@@ -88,15 +85,7 @@ AttentionBackwardProblem check_attention_backward(Operands& operands, const serr
   problem.grad_q = check_rows_gradient(operands.output(args.grad_q, "grad_q"), {args.q, "q"});
   problem.grad_k = check_rows_gradient(operands.output(args.grad_k, "grad_k"), {args.k, "k"});
   problem.grad_v = check_rows_gradient(operands.output(args.grad_v, "grad_v"), {args.v, "v"});
-  problem.grad_lse = check_lse(operands.input(args.grad_lse, "grad_lse"), {args.q, "q"});
-  problem.grad_bias = check_bias_gradient(operands.output(args.grad_bias, "grad_bias"), {args.bias, "bias"});
-  problem.grad_block_bias =
-      check_term_gradient(operands.output(args.grad_block_bias, "grad_block_bias"), {args.block_bias, "block_bias"});
-  problem.grad_relative_bias = check_term_gradient(operands.output(args.grad_relative_bias, "grad_relative_bias"),
-                                                   {args.relative_bias, "relative_bias"});
-  problem.grad_sinks = check_term_gradient(operands.output(args.grad_sinks, "grad_sinks"), {args.sinks, "sinks"});
-  std::swap(problem.grad_sinks.head_stride, problem.grad_sinks.column_stride);
-  problem.deterministic = args.deterministic != 0;
+  check_optional_gradients(problem, operands, args, {args.q, "q"});
   return problem;
 }
 

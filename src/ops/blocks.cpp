@@ -1,45 +1,9 @@
 #include "ops/blocks.hpp"
 
-#include "cpu/elementwise.hpp"
-#include "cuda/norm/elementwise.hpp"
-#include "cuda/runtime/runtime.hpp"
+#include "ops/block_steps.hpp"
 
 namespace serrate {
 namespace {
-
-// Steps run one after another, so their own workspaces share the memory that follows the arrays between them.
-class Planner {
- public:
-  Planner(const Context& context, Arena& arena) : context_(context), arena_(arena), start_(arena) {}
-
-  template <class Problem>
-  auto step(const Problem& problem) {
-    Arena own = start_;
-    const auto carved = plan(context_, problem, own);
-    if (own.bytes_needed() > arena_.bytes_needed()) arena_ = own;
-    return Step<Problem, std::remove_const_t<decltype(carved)>>{problem, carved};
-  }
-
- private:
-  const Context& context_;
-  Arena& arena_;
-  Arena start_;
-};
-
-StridedRows take_rows(Arena& arena, const NormProblem& block, int64_t width) {
-  int64_t bytes = 0;
-  // The arena refuses a size this large by name.
-  if (__builtin_mul_overflow(block.rows, width * size_of(block.dtype), &bytes)) bytes = INT64_MAX;
-  return {arena.take<char>(bytes), width, block.dtype};
-}
-
-// A norm problem that only adds: sum = x + residual.
-NormProblem addition(NormProblem problem, const StridedRows& sum) {
-  problem.scale = problem.bias = {};
-  problem.out = {};
-  problem.sum = sum;
-  return problem;
-}
 
 // A product reads evenly spaced rows, so other rows are first copied to `hidden`, as normalised ones are.
 bool stages_input(const BlockFrame& frame) { return frame.is_pre_norm || frame.norm.x.fold_count > 0; }
@@ -47,41 +11,20 @@ bool stages_input(const BlockFrame& frame) { return frame.is_pre_norm || frame.n
 NormProblem before(const BlockFrame& frame, const StridedRows& hidden) {
   NormProblem problem = frame.norm;
   problem.out = hidden;
-  return frame.is_pre_norm ? problem : addition(problem, hidden);
+  return frame.is_pre_norm ? problem : addition(problem, problem.x, hidden);
 }
 
 NormProblem after(const BlockFrame& frame, const StridedRows& hidden) {
   NormProblem problem = frame.norm;
   if (frame.adds_residual) problem.residual = problem.x;
   problem.x = hidden;
-  return frame.is_pre_norm ? addition(problem, frame.norm.out) : problem;
-}
-
-LinearProblem between(LinearProblem problem, const StridedRows& x, const StridedRows& out) {
-  problem.x = {x.data, x.stride};
-  problem.out = {out.data, out.stride};
-  return problem;
+  problem.dropout = frame.dropout;
+  return frame.is_pre_norm ? addition(problem, hidden, problem.out, problem.residual, problem.dropout) : problem;
 }
 
 template <class... Steps>
 void run_steps(const Launch& launch, const Steps&... steps) {
   (run(launch, steps.problem, steps.plan), ...);
-}
-
-void zero_padding(const Launch& launch, const ZeroPaddingProblem& problem) {
-  if (problem.rows == 0 || (!problem.side.offsets && !problem.side.lengths)) return;
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::zero_padding(launch, problem);
-  }
-  cpu::zero_padding(launch, problem);
-}
-
-void apply_gate(const Launch& launch, const GateProblem& problem) {
-  if (problem.count == 0) return;
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::apply_gate(launch, problem);
-  }
-  cpu::apply_gate(launch, problem);
 }
 
 }  // namespace
@@ -92,12 +35,7 @@ FusedAttentionPlan plan(const Context& context, const FusedAttentionProblem& pro
   const StridedRows qkv = take_rows(arena, frame.norm, problem.qkv.columns);
   const StridedRows mixed = take_rows(arena, frame.norm, problem.projection.depth);
   AttentionProblem attention = problem.attention;
-  if (auto* const first = static_cast<char*>(qkv.data)) {
-    const int64_t head_bytes = int64_t{attention.head_dim} * size_of(attention.dtype);
-    attention.q.data = first;
-    attention.k.data = first + attention.heads * head_bytes;
-    attention.v.data = first + (attention.heads + attention.kv_heads) * head_bytes;
-  }
+  split_heads(attention, qkv, attention.q, attention.k, attention.v);
   attention.out.data = mixed.data;
   Planner planner(context, arena);
   return {.before = planner.step(before(frame, hidden)),
@@ -111,7 +49,8 @@ void run(const Launch& launch, const FusedAttentionProblem& problem, const Fused
   const NormProblem& block = problem.frame.norm;
   if (stages_input(problem.frame)) run_steps(launch, plan.before);
   run_steps(launch, plan.qkv, plan.attention, plan.projection, plan.after);
-  zero_padding(launch, {problem.attention.query_side, problem.attention.batch, block.rows, block.width, block.out});
+  const AttentionProblem& attention = problem.attention;
+  run(launch, ZeroPaddingProblem{attention.query_side, attention.batch, block.rows, block.width, block.out}, {});
 }
 
 FusedFeedforwardPlan plan(const Context& context, const FusedFeedforwardProblem& problem, Arena& arena) {
@@ -125,17 +64,21 @@ FusedFeedforwardPlan plan(const Context& context, const FusedFeedforwardProblem&
           .after = planner.step(after(frame, hidden)),
           .up = planner.step(between(problem.up, input, inner)),
           .gate = planner.step(between(problem.gate, input, gates)),
-          .down = planner.step(between(problem.down, inner, hidden))};
+          .down = planner.step(between(problem.down, inner, hidden)),
+          // The products have applied the activation.
+          .inner = {.dtype = inner.dtype,
+                    .count = frame.norm.rows * problem.up.columns,
+                    .dropout = problem.dropout,
+                    .values = inner.data,
+                    .factors = problem.is_gated ? gates.data : nullptr,
+                    .result = inner.data}};
 }
 
 void run(const Launch& launch, const FusedFeedforwardProblem& problem, const FusedFeedforwardPlan& plan) {
   if (stages_input(problem.frame)) run_steps(launch, plan.before);
   run_steps(launch, plan.up);
-  if (problem.is_gated) {
-    const LinearProblem& up = plan.up.problem;
-    run_steps(launch, plan.gate);
-    apply_gate(launch, {up.dtype, up.rows * up.columns, up.out.data, plan.gate.problem.out.data});
-  }
+  if (problem.is_gated) run_steps(launch, plan.gate);
+  if (problem.is_gated || problem.dropout) run(launch, plan.inner, {});
   run_steps(launch, plan.down, plan.after);
 }
 

@@ -12,6 +12,7 @@ namespace serrate {
 // What surrounds a block's own work: the norm and the residual.
 struct BlockFrame {
   NormProblem norm;  // From the block's x to its out.
+  Dropout dropout;   // Of the result of its own work.
   bool is_pre_norm = false;
   bool adds_residual = true;
 };
@@ -27,6 +28,7 @@ struct FusedAttentionProblem {
 struct FusedFeedforwardProblem {
   BlockFrame frame;
   LinearProblem up, gate, down;
+  Dropout dropout;  // Of the input of `down`.
   bool is_gated = false;
 };
 
@@ -52,6 +54,7 @@ struct FusedAttentionPlan {
 struct FusedFeedforwardPlan {
   NormStep before, after;
   LinearStep up, gate, down;
+  InnerProblem inner;
 };
 
 FusedAttentionPlan plan(const Context& context, const FusedAttentionProblem& problem, Arena& arena);

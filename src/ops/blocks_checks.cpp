@@ -1,7 +1,8 @@
 #include <utility>
 
 #include "core/require.hpp"
-#include "ops/blocks.hpp"
+#include "ops/blocks_backward.hpp"
+#include "ops/dropout.hpp"
 #include "ops/strided_rows.hpp"
 
 namespace serrate {
@@ -9,18 +10,49 @@ namespace {
 
 constexpr int64_t kMaxFeatures = int64_t{1} << 29;
 
+// `result` is out, or in a backward pass grad_x.
 template <class Args>
-BlockFrame check_frame(Operands& operands, const Args& args, const Tensor& x) {
-  BlockFrame frame{.norm = {}, .is_pre_norm = args.pre_norm != 0, .adds_residual = args.omit_residual == 0};
+BlockFrame check_frame(Operands& operands, const Args& args, const Tensor& x, const Tensor& result) {
+  BlockFrame frame{.norm = {},
+                   .dropout = check_dropout(operands, args),
+                   .is_pre_norm = args.pre_norm != 0,
+                   .adds_residual = args.omit_residual == 0};
   NormProblem& norm = frame.norm;
   norm.dtype = x.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16}).dtype();
   check_norm_rows(norm, x, 1, args.norm_kind, args.epsilon);
-  const Tensor& out = operands.output(args.out, "out", &x).require_dtype({norm.dtype});
+  const Tensor& out = result.require_dtype({norm.dtype});
   norm.x = strided_rows(x, 1);
   norm.out = strided_rows(require_leading_shape(out, x, x.rank()), 1);
   norm.scale = check_norm_parameter(norm, operands.input(args.norm_scale, "norm_scale"), x, 1);
   norm.bias = check_norm_parameter(norm, operands.input(args.norm_bias, "norm_bias"), x, 1);
   return frame;
+}
+
+// The dropout inside a block's own work. Call it after check_frame().
+template <class Args>
+Dropout check_inner_dropout(const Args& args, double rate, const char* name) {
+  require(rate >= 0 && rate <= 1, "{} is {}; it must be from 0 to 1", name, rate);
+  return check_dropout(
+      {rate, args.dropout_seed, args.dropout_offset ^ INT64_MIN, args.dropout_mode, args.dropout_inference != 0},
+      Tensor(args.dropout_state, "dropout_state"));
+}
+
+NormParameter check_vector_gradient(const NormProblem& block, const Tensor& gradient, const Tensor& vector) {
+  if (!gradient) return {};
+  require_gradient_of(gradient.require_dtype({block.dtype, DType::kFloat32}), vector);
+  return {strided_rows(gradient, gradient.rank()).data, gradient.dtype()};
+}
+
+template <class Args>
+FrameGradients check_frame_gradients(Operands& operands, const Args& args, const NormProblem& block,
+                                     const Tensor& grad_out) {
+  require_gradient_of(grad_out.require_dtype({block.dtype}), {args.x, "x"});
+  require_supported(block.rows <= kMaxFeatures, "x has {} rows; a backward pass takes at most 2^29", block.rows);
+  return {strided_rows(grad_out, 1),
+          check_vector_gradient(block, operands.output(args.grad_norm_scale, "grad_norm_scale"),
+                                {args.norm_scale, "norm_scale"}),
+          check_vector_gradient(block, operands.output(args.grad_norm_bias, "grad_norm_bias"),
+                                {args.norm_bias, "norm_bias"})};
 }
 
 // Checks the products of one block.
@@ -50,6 +82,19 @@ class Projections {
     problem.bias = check_bias(bias, block_.dtype, outputs);
     problem.allow_tf32 = allow_tf32_ && block_.dtype == DType::kFloat32;
     return problem;
+  }
+
+  ProductGradients check_gradients(const Tensor& grad_weight, const Tensor& weight, const Tensor& grad_bias,
+                                   const Tensor& bias) const {
+    ProductGradients gradients;
+    gradients.bias = check_vector_gradient(block_, grad_bias, bias);
+    if (!grad_weight) return gradients;
+    require_gradient_of(grad_weight.require_dtype({block_.dtype}), weight);
+    const Tensor matrix = weight.rank() == 4 ? merge_heads(grad_weight) : grad_weight;
+    gradients.has_weight = true;
+    gradients.is_in_out = in_first_ && weight.rank() == 2;
+    gradients.weight = {matrix.require_contiguous_rows().data(), matrix.stride(0)};
+    return gradients;
   }
 
   // Views Paddle's [3, heads, dim, width] as a weight of rank 2 in this block's layout.
@@ -142,7 +187,7 @@ void check_sequences(const Tensor& x, const Tensor& offsets, const Tensor& lengt
 }
 
 AttentionProblem check_self_attention(Operands& operands, const serrate_fused_attention_args& args, const Tensor& x,
-                                      const Heads& heads) {
+                                      const Heads& heads, const Tensor& lse) {
   const Tensor& offsets = operands.input(args.offsets, "offsets");
   const Tensor& lengths = operands.input(args.lengths, "lengths");
   check_sequences(x, offsets, lengths);
@@ -151,7 +196,7 @@ AttentionProblem check_self_attention(Operands& operands, const serrate_fused_at
   attention.q = head_view(x, heads.query, heads.dim, heads.qkv_width());
   attention.k = attention.v = keys;
   attention.out = head_view(x, heads.query, heads.dim, heads.query * heads.dim);
-  attention.lse = operands.output(args.lse, "lse").raw();
+  attention.lse = lse.raw();
   attention.q_offsets = offsets.raw();
   attention.q_lengths = lengths.raw();
   attention.bias = operands.input(args.bias, "bias").raw();
@@ -167,17 +212,17 @@ AttentionProblem check_self_attention(Operands& operands, const serrate_fused_at
   attention.allow_tf32 = args.allow_tf32;
   // q, k, v and out are not the caller's, so they stay out of the checks of addresses.
   Operands inner(operands.context());
-  return check_attention(inner, attention);
+  AttentionProblem problem = check_attention(inner, attention);
+  problem.dropout = check_inner_dropout(args, args.attention_dropout_rate, "attention_dropout_rate");
+  return problem;
 }
 
-}  // namespace
-
-FusedAttentionProblem check_fused_attention(Operands& operands, const serrate_fused_attention_args& args) {
+FusedAttentionProblem check_attention_block(Operands& operands, const serrate_fused_attention_args& args,
+                                            const Tensor& x, const Tensor& result, const Tensor& lse) {
   operands.report_to(kFusedAttentionTag, args.status);
-  const Tensor& x = operands.input(args.x, "x");
   x.require_rank(2, 3, "[tokens, width] (packed) or [batch, tokens, width] (padded)");
   FusedAttentionProblem problem;
-  problem.frame = check_frame(operands, args, x);
+  problem.frame = check_frame(operands, args, x, result);
   const int64_t width = x.size(-1);
   const Projections projections(problem.frame, args);
   const Tensor& weight = operands.input(args.qkv_weight, "qkv_weight").require_present();
@@ -188,14 +233,15 @@ FusedAttentionProblem check_fused_attention(Operands& operands, const serrate_fu
                                   bias.rank() == 3 ? Projections::merge_heads(bias) : bias, width, heads.qkv_width());
   problem.projection = projections.check(operands.input(args.out_weight, "out_weight"),
                                          operands.input(args.out_bias, "out_bias"), heads.query * heads.dim, width);
-  problem.attention = check_self_attention(operands, args, x, heads);
+  problem.attention = check_self_attention(operands, args, x, heads, lse);
   return problem;
 }
 
-FusedFeedforwardProblem check_fused_feedforward(Operands& operands, const serrate_fused_feedforward_args& args) {
-  const Tensor& x = operands.input(args.x, "x").require_rank(1, SERRATE_MAX_RANK, "[..., width]");
+FusedFeedforwardProblem check_feedforward_block(Operands& operands, const serrate_fused_feedforward_args& args,
+                                                const Tensor& x, const Tensor& result) {
+  x.require_rank(1, SERRATE_MAX_RANK, "[..., width]");
   FusedFeedforwardProblem problem;
-  problem.frame = check_frame(operands, args, x);
+  problem.frame = check_frame(operands, args, x, result);
   const int64_t width = x.size(-1);
   const Projections projections(problem.frame, args);
   const Tensor& up_weight = operands.input(args.up_weight, "up_weight");
@@ -209,6 +255,59 @@ FusedFeedforwardProblem check_fused_feedforward(Operands& operands, const serrat
   require(problem.is_gated || !gate_bias, "gate_bias is given without gate_weight");
   if (problem.is_gated) problem.gate = projections.check(gate_weight, gate_bias, width, inner);
   (problem.is_gated ? problem.gate : problem.up).activation = check_activation(args.activation);
+  problem.dropout = check_inner_dropout(args, args.activation_dropout_rate, "activation_dropout_rate");
+  return problem;
+}
+
+}  // namespace
+
+FusedAttentionProblem check_fused_attention(Operands& operands, const serrate_fused_attention_args& args) {
+  const Tensor& x = operands.input(args.x, "x");
+  const Tensor& out = operands.output(args.out, "out", &x);
+  return check_attention_block(operands, args, x, out, operands.output(args.lse, "lse"));
+}
+
+FusedFeedforwardProblem check_fused_feedforward(Operands& operands, const serrate_fused_feedforward_args& args) {
+  const Tensor& x = operands.input(args.x, "x");
+  return check_feedforward_block(operands, args, x, operands.output(args.out, "out", &x));
+}
+
+FusedAttentionBackwardProblem check_fused_attention_backward(Operands& operands,
+                                                             const serrate_fused_attention_args& args) {
+  const Tensor& x = operands.input(args.x, "x");
+  const Tensor& grad_out = operands.input(args.grad_out, "grad_out");
+  FusedAttentionBackwardProblem problem;
+  problem.forward = check_attention_block(operands, args, x, operands.output(args.grad_x, "grad_x", &grad_out), {});
+  problem.frame = check_frame_gradients(operands, args, problem.forward.frame.norm, grad_out);
+  const Projections projections(problem.forward.frame, args);
+  problem.qkv = projections.check_gradients(
+      operands.output(args.grad_qkv_weight, "grad_qkv_weight"), {args.qkv_weight, "qkv_weight"},
+      operands.output(args.grad_qkv_bias, "grad_qkv_bias"), {args.qkv_bias, "qkv_bias"});
+  problem.projection = projections.check_gradients(
+      operands.output(args.grad_out_weight, "grad_out_weight"), {args.out_weight, "out_weight"},
+      operands.output(args.grad_out_bias, "grad_out_bias"), {args.out_bias, "out_bias"});
+  const AttentionProblem& attention = problem.forward.attention;
+  check_optional_gradients(problem.attention, operands, args, {head_view(x, attention.heads, 1, attention.heads), "q"});
+  return problem;
+}
+
+FusedFeedforwardBackwardProblem check_fused_feedforward_backward(Operands& operands,
+                                                                 const serrate_fused_feedforward_args& args) {
+  const Tensor& x = operands.input(args.x, "x");
+  const Tensor& grad_out = operands.input(args.grad_out, "grad_out");
+  FusedFeedforwardBackwardProblem problem;
+  problem.forward = check_feedforward_block(operands, args, x, operands.output(args.grad_x, "grad_x", &grad_out));
+  problem.frame = check_frame_gradients(operands, args, problem.forward.frame.norm, grad_out);
+  const Projections projections(problem.forward.frame, args);
+  problem.up =
+      projections.check_gradients(operands.output(args.grad_up_weight, "grad_up_weight"), {args.up_weight, "up_weight"},
+                                  operands.output(args.grad_up_bias, "grad_up_bias"), {args.up_bias, "up_bias"});
+  problem.gate = projections.check_gradients(
+      operands.output(args.grad_gate_weight, "grad_gate_weight"), {args.gate_weight, "gate_weight"},
+      operands.output(args.grad_gate_bias, "grad_gate_bias"), {args.gate_bias, "gate_bias"});
+  problem.down = projections.check_gradients(
+      operands.output(args.grad_down_weight, "grad_down_weight"), {args.down_weight, "down_weight"},
+      operands.output(args.grad_down_bias, "grad_down_bias"), {args.down_bias, "down_bias"});
   return problem;
 }
 

@@ -8,7 +8,7 @@ from . import _native
 from ._allocator import Allocator, AllocatorStatistics, Buffer, get_allocator, set_allocator
 from ._attention import attention, variable_length_memory_efficient_attention
 from ._attention_backward import attention_backward
-from ._blocks import fused_attention, fused_feedforward
+from ._blocks import fused_attention, fused_attention_backward, fused_feedforward, fused_feedforward_backward
 from ._devices import CudaInfo, DeviceInfo, cuda_info, device_info, devices, options
 from ._dropout import Dropout
 from ._errors import (
@@ -80,7 +80,9 @@ __all__ = [
     "devices",
     "embedding_norm",
     "fused_attention",
+    "fused_attention_backward",
     "fused_feedforward",
+    "fused_feedforward_backward",
     "get_allocator",
     "jagged_add",
     "jagged_dense_bmm",

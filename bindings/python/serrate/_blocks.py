@@ -1,11 +1,15 @@
 """The two halves of a transformer layer, each in one call."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from . import _native
-from ._attention import Window, _scale, _spans
+from ._attention import Window, score_fields
+from ._attention_backward import Term, term_gradients
 from ._call import Array, ArrayT, Call, Operation
+from ._dropout import Dropout, dropout_fields, dropout_state
 from ._dtypes import FLOAT32
+from ._errors import InvalidArgumentError
 from ._linear import Activation, activation_code
 from ._norm import KINDS, NormKind, epsilon_field
 from ._options import choose
@@ -14,20 +18,62 @@ WeightLayout: TypeAlias = Literal["torch", "paddle"]
 
 _ATTENTION = Operation("fused_attention")
 _FEEDFORWARD = Operation("fused_feedforward")
+_ATTENTION_BACKWARD = Operation("fused_attention_backward", "serrate_fused_attention_args")
+_FEEDFORWARD_BACKWARD = Operation("fused_feedforward_backward", "serrate_fused_feedforward_args")
+ATTENTION_TRAINED = ("x", "qkv_weight", "qkv_bias", "out_weight", "out_bias", "norm_scale", "norm_bias")
+_ATTENTION_ARRAYS = (
+    *ATTENTION_TRAINED,
+    "offsets",
+    "lengths",
+    "bias",
+    "block_bias",
+    "relative_bias",
+    "alibi_slopes",
+    "sinks",
+)
+FEEDFORWARD_ARRAYS = (
+    "x",
+    "up_weight",
+    "up_bias",
+    "gate_weight",
+    "gate_bias",
+    "down_weight",
+    "down_bias",
+    "norm_scale",
+    "norm_bias",
+)
 LAYOUTS: dict[str, int] = {"torch": _native.SERRATE_WEIGHTS_OUT_IN, "paddle": _native.SERRATE_WEIGHTS_IN_OUT}
 
 
-def _frame(
-    norm: str, epsilon: float | None, pre_norm: bool, add_residual: bool, weight_layout: str, allow_tf32: bool
-) -> dict[str, Any]:
-    return {
-        "norm_kind": choose("norm", norm, KINDS),
-        "epsilon": epsilon_field(epsilon),
-        "pre_norm": bool(pre_norm),
-        "omit_residual": not add_residual,
-        "weight_layout": choose("weight_layout", weight_layout, LAYOUTS),
-        "allow_tf32": bool(allow_tf32),
+# `given` holds the arguments of a forward function by name, here and below.
+def _inputs(given: dict[str, Any], names: Sequence[str]) -> dict[str, Array]:
+    return {name: given[name] for name in names} | {"dropout_state": dropout_state(given["dropout"])}
+
+
+def _frame(given: dict[str, Any], inner_rate: str) -> dict[str, Any]:
+    if given[inner_rate] and given["dropout"] is None:
+        raise InvalidArgumentError(f"{inner_rate} is given without dropout, which has its seed; pass Dropout(0, seed)")
+    return dropout_fields(given["dropout"]) | {
+        inner_rate: given[inner_rate],
+        "norm_kind": choose("norm", given["norm"], KINDS),
+        "epsilon": epsilon_field(given["epsilon"]),
+        "pre_norm": bool(given["pre_norm"]),
+        "omit_residual": not given["add_residual"],
+        "weight_layout": choose("weight_layout", given["weight_layout"], LAYOUTS),
+        "allow_tf32": bool(given["allow_tf32"]),
     }
+
+
+def _run_attention(call: Call, given: dict[str, Any], deterministic: bool = False) -> None:
+    if given["status"] is not None:
+        call.output("status", given["status"])
+    options = _frame(given, "attention_dropout_rate") | score_fields(given["scale"], "bottom_right", given["window"])
+    options |= {name: given[name] for name in ("heads", "kv_heads", "softcap")}
+    call.run(options | {"causal": bool(given["causal"]), "deterministic": bool(deterministic)})
+
+
+def _run_feedforward(call: Call, given: dict[str, Any]) -> None:
+    call.run(_frame(given, "activation_dropout_rate") | {"activation": activation_code(given["activation"])})
 
 
 def fused_attention(
@@ -48,6 +94,8 @@ def fused_attention(
     pre_norm: bool = False,
     add_residual: bool = True,
     weight_layout: WeightLayout = "torch",
+    dropout: Dropout | None = None,
+    attention_dropout_rate: float = 0,
     scale: float | None = None,
     causal: bool = False,
     window: Window | None = None,
@@ -84,27 +132,21 @@ def fused_attention(
         pre_norm: Normalise the input of f, and not the result.
         add_residual: False leaves x out of the sum.
         weight_layout: With "paddle", weights of rank 2 are [in, out]: the transposes of the shapes above.
+        dropout: Applied to the result of f.
+        attention_dropout_rate: That of a second dropout, of attention's weights. The rest comes from `dropout`.
 
     Returns:
         An array like x, whose padding rows are zeros; with return_lse, that and the log-sum-exp.
     """
-    inputs = {"x": x, "qkv_weight": qkv_weight, "qkv_bias": qkv_bias, "out_weight": out_weight, "out_bias": out_bias}
-    inputs |= {"norm_scale": norm_scale, "norm_bias": norm_bias, "offsets": offsets, "lengths": lengths, "bias": bias}
-    inputs |= {"block_bias": block_bias, "relative_bias": relative_bias, "alibi_slopes": alibi_slopes, "sinks": sinks}
-    call = Call(_ATTENTION, inputs)
+    given = dict(locals())
+    call = Call(_ATTENTION, _inputs(given, _ATTENTION_ARRAYS))
     shape = call.shape("x")
     result = call.output("out", out, shape)
     lse = None
     if return_lse:
         count = heads or call.shape("qkv_weight", 4)[1]
         lse = call.output("lse", None, (*shape[:-2], count, *shape[-2:-1]), FLOAT32)
-    if status is not None:
-        call.output("status", status)
-    options = _frame(norm, epsilon, pre_norm, add_residual, weight_layout, allow_tf32)
-    if window is not None:
-        options["left_span"], options["right_span"] = _spans(window)
-    options |= {"heads": heads, "kv_heads": kv_heads, "scale": _scale(scale), "softcap": softcap}
-    call.run(options | {"causal": bool(causal)})
+    _run_attention(call, given)
     return (result, lse) if return_lse else result
 
 
@@ -125,6 +167,8 @@ def fused_feedforward(
     pre_norm: bool = False,
     add_residual: bool = True,
     weight_layout: WeightLayout = "torch",
+    dropout: Dropout | None = None,
+    activation_dropout_rate: float = 0,
     allow_tf32: bool = False,
     out: Array | None = None,
 ) -> ArrayT:
@@ -142,14 +186,72 @@ def fused_feedforward(
         gate_weight: [inner, width].
         gate_bias: [inner].
         activation: As in `linear`.
+        activation_dropout_rate: That of a second dropout, of the input of down. The rest comes from `dropout`.
 
     Returns:
         An array like x.
     """
-    inputs = {"x": x, "up_weight": up_weight, "up_bias": up_bias, "down_weight": down_weight, "down_bias": down_bias}
-    inputs |= {"gate_weight": gate_weight, "gate_bias": gate_bias, "norm_scale": norm_scale, "norm_bias": norm_bias}
-    call = Call(_FEEDFORWARD, inputs)
+    given = dict(locals())
+    call = Call(_FEEDFORWARD, _inputs(given, FEEDFORWARD_ARRAYS))
     result: ArrayT = call.output("out", out, call.shape("x"))
-    options = _frame(norm, epsilon, pre_norm, add_residual, weight_layout, allow_tf32)
-    call.run(options | {"activation": activation_code(activation)})
+    _run_feedforward(call, given)
     return result
+
+
+def _with_defaults(forward: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    defaults = forward.__kwdefaults__ or {}
+    for name in options:
+        if name not in defaults or name in ("out", "return_lse"):
+            raise TypeError(f"{forward.__name__}_backward() got an unexpected keyword argument {name!r}")
+    return defaults | options
+
+
+def _gradients(call: Call, names: Sequence[str]) -> dict[str, Any]:
+    present = [name for name in names if call.dtype(name)]
+    return {name: call.output(f"grad_{name}", None, call.shape(name), call.dtype(name)) for name in present}
+
+
+def fused_attention_backward(
+    grad_out: Array,
+    x: Array,
+    qkv_weight: Array,
+    out_weight: Array,
+    offsets: Array | None = None,
+    *,
+    grad_lse: Array | None = None,
+    grad_terms: Sequence[Term] = (),
+    deterministic: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """The gradients of `fused_attention`, whose arguments it takes again. It repeats what it needs of that call.
+
+    `grad_lse`, `grad_terms` and `deterministic` are those of `attention_backward`. What x and grad_out hold in rows of
+    padding reaches no gradient.
+
+    Returns:
+        By name, the gradients of x, of each weight, bias and norm parameter that was given, and of `grad_terms`.
+    """
+    given = _with_defaults(fused_attention, options)
+    given |= {"x": x, "qkv_weight": qkv_weight, "out_weight": out_weight, "offsets": offsets}
+    call = Call(_ATTENTION_BACKWARD, {"grad_out": grad_out, "grad_lse": grad_lse} | _inputs(given, _ATTENTION_ARRAYS))
+    gradients = _gradients(call, ATTENTION_TRAINED)
+    gradients.update(zip(grad_terms, term_gradients(call, grad_terms), strict=True))
+    _run_attention(call, given, deterministic)
+    return gradients
+
+
+def fused_feedforward_backward(
+    grad_out: Array, x: Array, up_weight: Array, down_weight: Array, **options: Any
+) -> dict[str, Any]:
+    """The gradients of `fused_feedforward`, whose arguments it takes again. It repeats what it needs of that call.
+
+    Every row counts in the parameters' gradients, so a row of padding needs a finite x and a grad_out of zeros.
+
+    Returns:
+        By name, the gradients of x and of each weight, bias and norm parameter that was given.
+    """
+    given = _with_defaults(fused_feedforward, options) | {"x": x, "up_weight": up_weight, "down_weight": down_weight}
+    call = Call(_FEEDFORWARD_BACKWARD, {"grad_out": grad_out} | _inputs(given, FEEDFORWARD_ARRAYS))
+    gradients = _gradients(call, FEEDFORWARD_ARRAYS)
+    _run_feedforward(call, given)
+    return gradients

@@ -1203,6 +1203,36 @@ serrate_error *_wrap_C_serrate_fused_attention_serrate(serrate_context *_swig_go
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_fused_attention_backward_workspace_size_serrate(serrate_context *_swig_go_0, serrate_fused_attention_args *_swig_go_1, long long *_swig_go_2) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_fused_attention_args *arg2 = (serrate_fused_attention_args *) 0 ;
+  int64_t *arg3 = (int64_t *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_fused_attention_args *)_swig_go_1;
+  arg3 = (int64_t *)_swig_go_2;
+  result = (serrate_error *)serrate_fused_attention_backward_workspace_size(arg1,(struct serrate_fused_attention_args const *)arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_fused_attention_backward_serrate(serrate_context *_swig_go_0, serrate_fused_attention_args *_swig_go_1, void *_swig_go_2, long long _swig_go_3, void *_swig_go_4) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_fused_attention_args *arg2 = (serrate_fused_attention_args *) 0 ;
+  void *arg3 = (void *) 0 ;
+  int64_t arg4 ;
+  void *arg5 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_fused_attention_args *)_swig_go_1;
+  arg3 = (void *)_swig_go_2;
+  arg4 = (int64_t)_swig_go_3;
+  arg5 = (void *)_swig_go_4;
+  result = (serrate_error *)serrate_fused_attention_backward(arg1,(struct serrate_fused_attention_args const *)arg2,arg3,arg4,arg5);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
 serrate_error *_wrap_C_serrate_fused_feedforward_workspace_size_serrate(serrate_context *_swig_go_0, serrate_fused_feedforward_args *_swig_go_1, long long *_swig_go_2) {
   serrate_context *arg1 = (serrate_context *) 0 ;
   serrate_fused_feedforward_args *arg2 = (serrate_fused_feedforward_args *) 0 ;
@@ -1230,6 +1260,36 @@ serrate_error *_wrap_C_serrate_fused_feedforward_serrate(serrate_context *_swig_
   arg4 = (int64_t)_swig_go_3;
   arg5 = (void *)_swig_go_4;
   result = (serrate_error *)serrate_fused_feedforward(arg1,(struct serrate_fused_feedforward_args const *)arg2,arg3,arg4,arg5);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_fused_feedforward_backward_workspace_size_serrate(serrate_context *_swig_go_0, serrate_fused_feedforward_args *_swig_go_1, long long *_swig_go_2) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_fused_feedforward_args *arg2 = (serrate_fused_feedforward_args *) 0 ;
+  int64_t *arg3 = (int64_t *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_fused_feedforward_args *)_swig_go_1;
+  arg3 = (int64_t *)_swig_go_2;
+  result = (serrate_error *)serrate_fused_feedforward_backward_workspace_size(arg1,(struct serrate_fused_feedforward_args const *)arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_fused_feedforward_backward_serrate(serrate_context *_swig_go_0, serrate_fused_feedforward_args *_swig_go_1, void *_swig_go_2, long long _swig_go_3, void *_swig_go_4) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_fused_feedforward_args *arg2 = (serrate_fused_feedforward_args *) 0 ;
+  void *arg3 = (void *) 0 ;
+  int64_t arg4 ;
+  void *arg5 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_fused_feedforward_args *)_swig_go_1;
+  arg3 = (void *)_swig_go_2;
+  arg4 = (int64_t)_swig_go_3;
+  arg5 = (void *)_swig_go_4;
+  result = (serrate_error *)serrate_fused_feedforward_backward(arg1,(struct serrate_fused_feedforward_args const *)arg2,arg3,arg4,arg5);
   _swig_go_result = result;
   return _swig_go_result;
 }

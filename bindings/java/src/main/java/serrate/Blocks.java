@@ -24,7 +24,9 @@ public final class Blocks {
    * @param weight [out, in] by default, of x's type
    * @param bias null, or [out] and of x's type or float32
    */
-  public record Projection(Tensor weight, Tensor bias) {}
+  public record Projection(Tensor weight, Tensor bias) {
+    static final Projection NONE = new Projection(null, null);
+  }
 
   /**
    * The options of both blocks.
@@ -40,6 +42,7 @@ public final class Blocks {
     boolean omitResidual;
     WeightLayout weightLayout = WeightLayout.OUT_IN;
     boolean allowTf32;
+    Dropout dropout;
     Tensor out;
 
     Options() {}
@@ -92,6 +95,12 @@ public final class Blocks {
       return self();
     }
 
+    /** Gives a dropout of the result of f. */
+    public final T dropout(Dropout dropout) {
+      this.dropout = dropout;
+      return self();
+    }
+
     /** Gives the tensor that receives the result, in place of a new one. It may be x. */
     public final T out(Tensor out) {
       this.out = out;
@@ -121,6 +130,13 @@ public final class Blocks {
     private Tensor status;
     private long leftSpan;
     private long rightSpan;
+    private double attentionDropoutRate;
+    Tensor gradLse;
+    Tensor gradBias;
+    Tensor gradBlockBias;
+    Tensor gradRelativeBias;
+    Tensor gradSinks;
+    boolean deterministic;
 
     /** Selects every default. */
     public AttentionOptions() {}
@@ -203,6 +219,48 @@ public final class Blocks {
       return this;
     }
 
+    /** Sets the rate of a second dropout, of attention's weights. The rest comes from the block's dropout. */
+    public AttentionOptions attentionDropoutRate(double attentionDropoutRate) {
+      this.attentionDropoutRate = attentionDropoutRate;
+      return this;
+    }
+
+    /** For the backward pass; see {@link AttentionBackward.Options#gradLse(Tensor)}. */
+    public AttentionOptions gradLse(Tensor gradLse) {
+      this.gradLse = gradLse;
+      return this;
+    }
+
+    /** For the backward pass; see {@link AttentionBackward.Options#gradBias(Tensor)}. */
+    public AttentionOptions gradBias(Tensor gradBias) {
+      this.gradBias = gradBias;
+      return this;
+    }
+
+    /** For the backward pass; see {@link AttentionBackward.Options#gradBlockBias(Tensor)}. */
+    public AttentionOptions gradBlockBias(Tensor gradBlockBias) {
+      this.gradBlockBias = gradBlockBias;
+      return this;
+    }
+
+    /** For the backward pass; see {@link AttentionBackward.Options#gradRelativeBias(Tensor)}. */
+    public AttentionOptions gradRelativeBias(Tensor gradRelativeBias) {
+      this.gradRelativeBias = gradRelativeBias;
+      return this;
+    }
+
+    /** For the backward pass; see {@link AttentionBackward.Options#gradSinks(Tensor)}. */
+    public AttentionOptions gradSinks(Tensor gradSinks) {
+      this.gradSinks = gradSinks;
+      return this;
+    }
+
+    /** For the backward pass; see {@link AttentionBackward.Options#deterministic(boolean)}. */
+    public AttentionOptions deterministic(boolean deterministic) {
+      this.deterministic = deterministic;
+      return this;
+    }
+
     /** See {@link Attention.Options#window(int, int)}. */
     public AttentionOptions window(int left, int right) {
       if (Math.min(left, right) < Attention.UNBOUNDED) {
@@ -216,14 +274,21 @@ public final class Blocks {
 
   /** The options of {@link Blocks#feedforward}. */
   public static final class FeedforwardOptions extends Options<FeedforwardOptions> {
-    private Projection gate;
+    Projection gate = Projection.NONE;
+    private double activationDropoutRate;
 
     /** Selects every default. */
     public FeedforwardOptions() {}
 
     /** Gives a projection shaped like up, which makes f(h) = down(activation(gate(h)) * up(h)). */
     public FeedforwardOptions gate(Projection gate) {
-      this.gate = gate;
+      this.gate = gate == null ? Projection.NONE : gate;
+      return this;
+    }
+
+    /** Sets the rate of a second dropout, of the input of down. The rest comes from the block's dropout. */
+    public FeedforwardOptions activationDropoutRate(double activationDropoutRate) {
+      this.activationDropoutRate = activationDropoutRate;
       return this;
     }
   }
@@ -239,8 +304,28 @@ public final class Blocks {
       Stream stream, Tensor x, Projection qkv, Projection output, int heads, AttentionOptions options) {
     try (var call = new Call(stream); var args = new SerrateFusedAttentionArgs()) {
       Tensor out = call.output(options.out, x.dtype(), x.shape());
-      args.setX(call.use(x));
+      describe(call, args, x, qkv, output, heads, options);
       args.setOut(call.use(out));
+      args.setLse(call.use(options.lse));
+      call.run(Native::serrateFusedAttentionWorkspaceSize, Native::serrateFusedAttention, args);
+      return out;
+    }
+  }
+
+  /** Runs a block whose f(h) is down(activation(up(h))). x is [..., width]. */
+  public static Tensor feedforward(
+      Stream stream, Tensor x, Projection up, Projection down, Activation activation, FeedforwardOptions options) {
+    try (var call = new Call(stream); var args = new SerrateFusedFeedforwardArgs()) {
+      Tensor out = call.output(options.out, x.dtype(), x.shape());
+      describe(call, args, x, up, down, activation, options);
+      args.setOut(call.use(out));
+      call.run(Native::serrateFusedFeedforwardWorkspaceSize, Native::serrateFusedFeedforward, args);
+      return out;
+    }
+  }
+
+  static void describe(Call call, SerrateFusedAttentionArgs args, Tensor x, Projection qkv, Projection output, int heads, AttentionOptions options) {
+      args.setX(call.use(x));
       args.setNormScale(call.use(options.normScale));
       args.setNormBias(call.use(options.normBias));
       args.setEpsilon(options.epsilon);
@@ -262,26 +347,24 @@ public final class Blocks {
       args.setRelativeBias(call.use(options.relativeBias));
       args.setAlibiSlopes(call.use(options.alibiSlopes));
       args.setSinks(call.use(options.sinks));
-      args.setLse(call.use(options.lse));
       args.setStatus(call.use(options.status));
       args.setScale(options.scale);
       args.setSoftcap(options.softcap);
       args.setLeftSpan(options.leftSpan);
       args.setRightSpan(options.rightSpan);
       args.setCausal(Call.flag(options.causal));
-      call.run(Native::serrateFusedAttentionWorkspaceSize, Native::serrateFusedAttention, args);
-      return out;
-    }
+      Dropout dropout = Dropout.orNone(options.dropout);
+      args.setDropoutRate(dropout.rate);
+      args.setDropoutSeed(dropout.seed);
+      args.setDropoutOffset(dropout.offset);
+      args.setDropoutState(call.use(dropout.state));
+      args.setDropoutMode(dropout.mode);
+      args.setDropoutInference(Call.flag(dropout.inference));
+args.setAttentionDropoutRate(options.attentionDropoutRate);
   }
 
-  /** Runs a block whose f(h) is down(activation(up(h))). x is [..., width]. */
-  public static Tensor feedforward(
-      Stream stream, Tensor x, Projection up, Projection down, Activation activation, FeedforwardOptions options) {
-    try (var call = new Call(stream); var args = new SerrateFusedFeedforwardArgs()) {
-      Tensor out = call.output(options.out, x.dtype(), x.shape());
-      Projection gate = options.gate == null ? new Projection(null, null) : options.gate;
+  static void describe(Call call, SerrateFusedFeedforwardArgs args, Tensor x, Projection up, Projection down, Activation activation, FeedforwardOptions options) {
       args.setX(call.use(x));
-      args.setOut(call.use(out));
       args.setNormScale(call.use(options.normScale));
       args.setNormBias(call.use(options.normBias));
       args.setEpsilon(options.epsilon);
@@ -292,13 +375,18 @@ public final class Blocks {
       args.setAllowTf32(Call.flag(options.allowTf32));
       args.setUpWeight(call.use(up.weight));
       args.setUpBias(call.use(up.bias));
-      args.setGateWeight(call.use(gate.weight));
-      args.setGateBias(call.use(gate.bias));
+      args.setGateWeight(call.use(options.gate.weight));
+      args.setGateBias(call.use(options.gate.bias));
       args.setDownWeight(call.use(down.weight));
       args.setDownBias(call.use(down.bias));
       args.setActivation(activation.value);
-      call.run(Native::serrateFusedFeedforwardWorkspaceSize, Native::serrateFusedFeedforward, args);
-      return out;
-    }
+      Dropout dropout = Dropout.orNone(options.dropout);
+      args.setDropoutRate(dropout.rate);
+      args.setDropoutSeed(dropout.seed);
+      args.setDropoutOffset(dropout.offset);
+      args.setDropoutState(call.use(dropout.state));
+      args.setDropoutMode(dropout.mode);
+      args.setDropoutInference(Call.flag(dropout.inference));
+args.setActivationDropoutRate(options.activationDropoutRate);
   }
 }

@@ -10,6 +10,7 @@ import static serrate.Support.valuesOf;
 import java.util.function.Function;
 import java.util.function.ToDoubleFunction;
 import java.util.stream.IntStream;
+import serrate.Blocks.Projection;
 
 /** Each gradient predicts how the forward pass changes. */
 class TrainingTest {
@@ -67,5 +68,39 @@ class TrainingTest {
     assertInvalid("lse", () -> AttentionBackward.run(context, gradOut, in[0], in[1], in[2], out, null, backward));
     options.dropout(new Dropout(1, 0, 0));
     assertClose(new double[9 * 2 * 16], forward.apply(in));
+  }
+
+  private static Tensor[] inOrder(BlocksBackward.Gradients of, Tensor last) {
+    return new Tensor[] {of.x(), of.first().weight(), of.first().bias(), of.last().weight(), of.last().bias(), of.normScale(), of.normBias(), last};
+  }
+
+  @OnEachDevice
+  void attentionBlock(Context context) {
+    Tensor[] in = randomTensors(context, new long[][] {{9, 4}, {12, 4}, {12}, {4, 4}, {4}, {4}, {4}, {2}});
+    Tensor gradOut = randomTensor(context, 10, DType.FLOAT32, 9, 4);
+    Tensor gradSinks = randomTensor(context, 0, DType.FLOAT32, 2);
+    var options = new Blocks.AttentionOptions().offsets(ints(context, 0, 4, 9)).epsilon(0.5).gradSinks(gradSinks);
+    options.dropout(new Dropout(0.2, 1, 2)).attentionDropoutRate(0.3).normScale(in[5]).normBias(in[6]).sinks(in[7]);
+    try (var gradients = BlocksBackward.attention(context, gradOut, in[0], new Projection(in[1], in[2]), new Projection(in[3], in[4]), 2, options)) {
+      assertSlopes(context, in, inOrder(gradients, gradSinks), at -> {
+        options.normScale(at[5]).normBias(at[6]).sinks(at[7]);
+        return dot(Blocks.attention(context, at[0], new Projection(at[1], at[2]), new Projection(at[3], at[4]), 2, options), gradOut);
+      });
+    }
+  }
+
+  @OnEachDevice
+  void feedforwardBlock(Context context) {
+    Tensor[] in = randomTensors(context, new long[][] {{9, 4}, {12, 4}, {12}, {4, 12}, {4}, {4}, {4}, {12, 4}});
+    Tensor gradOut = randomTensor(context, 10, DType.FLOAT32, 9, 4);
+    var options = new Blocks.FeedforwardOptions().epsilon(0.5).dropout(new Dropout(0.2, 1, 2));
+    options.activationDropoutRate(0.3).normScale(in[5]).normBias(in[6]).gate(new Projection(in[7], null));
+    try (var gradients = BlocksBackward.feedforward(context, gradOut, in[0], new Projection(in[1], in[2]), new Projection(in[3], in[4]), Activation.SILU, options)) {
+      assertSlopes(context, in, inOrder(gradients, gradients.gate().weight()), at -> {
+        options.normScale(at[5]).normBias(at[6]).gate(new Projection(at[7], null));
+        var up = new Projection(at[1], at[2]);
+        return dot(Blocks.feedforward(context, at[0], up, new Projection(at[3], at[4]), Activation.SILU, options), gradOut);
+      });
+    }
   }
 }
