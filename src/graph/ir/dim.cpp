@@ -11,8 +11,10 @@ namespace {
 constexpr int64_t kLowest = std::numeric_limits<int64_t>::min();
 constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
 constexpr int64_t kLargestSize = int64_t{1} << 62;
-// Real exports stay below 10. The limit bounds the time and the stack that any step can take.
-constexpr int64_t kMaxWeight = 2048;
+// Real exports stay below 10 of each. The limits bound the time and the stack that any step can take.
+constexpr int64_t kMaxWeight = 1 << 14;
+constexpr size_t kMaxTerms = 64;
+constexpr int kMaxNesting = 64;
 
 int64_t exact_sum(int64_t a, int64_t b) {
   int64_t sum = 0;
@@ -126,19 +128,27 @@ Dim Polynomial::make(int64_t constant, std::vector<Term> terms) {
     const Bounds bounds = bounds_of(term);
     merged.bounds = {sum_of_ends(merged.bounds.least, bounds.least, kLowest),
                      sum_of_ends(merged.bounds.most, bounds.most, kHighest)};
-    for (const auto& factor : term.factors) merged.weight += factor->weight;
+    for (const auto& factor : term.factors) {
+      merged.weight += factor->weight;
+      merged.nesting = std::max(merged.nesting, factor->nesting);
+    }
   }
-  require_supported(merged.weight <= kMaxWeight, "a size is an expression of more than {} parts, the limit",
-                    kMaxWeight);
+  require_supported(merged.weight <= kMaxWeight && merged.list.size() <= kMaxTerms && merged.nesting <= kMaxNesting,
+                    "a size is an expression beyond the limits: {} parts, {} terms, {} nested calls", kMaxWeight,
+                    kMaxTerms, kMaxNesting);
   Dim dim(constant);
   if (!merged.list.empty()) dim.terms_ = std::make_shared<const Terms>(std::move(merged));
   return dim;
 }
 
 Dim Polynomial::call(Atom::Kind kind, std::vector<Dim> operands, Bounds bounds) {
-  int64_t total = 1;
-  for (const Dim& operand : operands) total += weight(operand);
-  return of_atom(std::make_shared<const Atom>(Atom{kind, std::move(operands), 0, {}, bounds, total}));
+  Atom atom{kind, std::move(operands), 0, {}, bounds};
+  for (const Dim& operand : atom.operands) {
+    if (operand.is_constant()) continue;
+    atom.weight += operand.terms_->weight;
+    atom.nesting = std::max(atom.nesting, operand.terms_->nesting + 1);
+  }
+  return of_atom(std::make_shared<const Atom>(std::move(atom)));
 }
 
 std::span<const Term> Polynomial::terms(const Dim& dim) {
@@ -208,8 +218,6 @@ Dim operator-(const Dim& a, const Dim& b) { return a + b * -1; }
 Dim operator*(const Dim& a, const Dim& b) {
   const int64_t constant = exact_product(a.constant(), b.constant());
   if (a.is_constant() && b.is_constant()) return constant;
-  require_supported(Polynomial::weight(a) * Polynomial::weight(b) <= 8 * kMaxWeight,
-                    "a size is an expression of more than {} parts, the limit", kMaxWeight);
   std::vector<Term> terms;
   for (const Term& right : Polynomial::terms(b)) {
     terms.push_back({exact_product(a.constant(), right.coefficient), right.factors});

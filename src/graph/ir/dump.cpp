@@ -9,19 +9,23 @@ namespace {
 
 constexpr int64_t kLongestInlineConstant = 4;
 
+void append_item(std::string& list, const std::string& item) {
+  if (!list.empty()) list += ", ";
+  list += item;
+}
+
 bool is_inline(const Value& value) { return value.constant && value.constant->elements() <= kLongestInlineConstant; }
 
 std::string reference(const Value* value) {
   if (value == nullptr) return "none";
-  if (!is_inline(*value))
-    return value->producer == nullptr && !value->constant ? value->name : fmt::format("%{}", value->id);
+  if (value->producer == nullptr && !value->constant) return value->name;
+  if (!is_inline(*value)) return fmt::format("%{}", value->id);
   std::string numbers;
   for (int64_t i = 0; i < value->constant->elements(); ++i) {
-    if (i > 0) numbers += ", ";
-    numbers += is_float(value->dtype()) ? fmt::format("{:.7g}", value->constant->number(i))
-                                        : std::to_string(value->constant->integer(i));
+    append_item(numbers, is_float(value->dtype()) ? fmt::format("{:.7g}", value->constant->number(i))
+                                                  : std::to_string(value->constant->integer(i)));
   }
-  return value->rank() == 0 ? numbers : value->type.text() + "{" + numbers + "}";
+  return value->rank() == 0 ? numbers : fmt::format("{}{{{}}}", value->type.text(), numbers);
 }
 
 std::string attribute_text(const std::string& name, const Attribute& attribute) {
@@ -39,12 +43,12 @@ std::string attributes_text(const Node& node) {
   std::string text;
   for (const auto& [name, attribute] : node.attributes) {
     if (name == "shape" || name == "dtype") continue;
-    text += (text.empty() ? "" : ", ") + name + "=" + attribute_text(name, attribute);
+    append_item(text, fmt::format("{}={}", name, attribute_text(name, attribute)));
   }
   return text;
 }
 
-std::string remark(const std::string& name) { return name.empty() ? "\n" : "  # " + name + "\n"; }
+std::string remark(const std::string& name) { return name.empty() ? "\n" : fmt::format("  # {}\n", name); }
 
 std::string quoted(const std::string& text) {
   std::string result = "\"";
@@ -75,10 +79,10 @@ std::string dump(const Graph& graph) {
     while (count > 0 && node->operands[count - 1] == nullptr) --count;
     for (size_t i = 0; i < count; ++i) {
       declare(node->operands[i]);
-      operands += (i == 0 ? "" : ", ") + reference(node->operands[i]);
+      append_item(operands, reference(node->operands[i]));
     }
     for (const Value* output : node->outputs) {
-      if (outputs.empty() || graph.is_used(output)) outputs += (outputs.empty() ? "" : ", ") + reference(output);
+      if (outputs.empty() || graph.is_used(output)) append_item(outputs, reference(output));
     }
     const std::string attributes = attributes_text(*node);
     text += fmt::format("{} = {}({}{}{}): {}{}", outputs, name_of(node->op), operands,
@@ -103,9 +107,9 @@ std::string to_graphviz(const Graph& graph) {
   }
   for (const Node* node : graph.nodes()) {
     const std::string id = fmt::format("v{}", node->output()->id), attributes = attributes_text(*node);
-    std::string label = name_of(node->op) + (attributes.empty() ? "" : "\n" + attributes);
+    std::string label = fmt::format("{}{}{}", name_of(node->op), attributes.empty() ? "" : "\n", attributes);
     for (const Value* x : node->operands) {
-      if (x != nullptr && x->constant) label += "\n" + (is_inline(*x) ? reference(x) : x->type.text());
+      if (x != nullptr && x->constant) label.append("\n").append(is_inline(*x) ? reference(x) : x->type.text());
       if (x != nullptr && !x->constant) connect(x, id);
     }
     text += fmt::format("  {} [label={}, tooltip={}{}];\n", id, quoted(label), quoted(node->name),
@@ -114,7 +118,7 @@ std::string to_graphviz(const Graph& graph) {
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     const Output& output = graph.outputs()[i];
     text += fmt::format("  out{} [shape=ellipse, label={}];\n", i, quoted(output.name));
-    if (!output.value->constant) connect(output.value, "out" + std::to_string(i));
+    if (!output.value->constant) connect(output.value, fmt::format("out{}", i));
   }
   return text + "}\n";
 }

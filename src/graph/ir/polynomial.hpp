@@ -19,6 +19,7 @@ struct Atom {
   std::string name;
   Bounds bounds{};
   int64_t weight = 1;  // Atoms in the expression, written out.
+  int nesting = 0;
 };
 
 struct Term {
@@ -30,6 +31,7 @@ struct Terms {
   std::vector<Term> list;  // Sorted by factors, which no two share. No coefficient is 0.
   Bounds bounds{};         // With the Dim's constant.
   int64_t weight = 0;
+  int nesting = 0;
 };
 
 struct Polynomial {

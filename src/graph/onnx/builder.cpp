@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/executor/evaluate.hpp"
 #include "graph/onnx/fold.hpp"
 
 namespace serrate::graph::onnx {
@@ -74,6 +75,25 @@ Value* Builder::slice(Value* x, int axis, const Dim& start, const Dim& count, co
   return add(Op::kSlice, {x}, {{"starts", starts}, {"steps", steps}, {"shape", shape}});
 }
 
+std::optional<Constant> Builder::compute(Value* x, int depth) {
+  if (x->constant) return x->constant;
+  if (const auto found = computed_.find(x); found != computed_.end()) return found->second;
+  const Node* node = x->producer;
+  if (node == nullptr || node->op == Op::kSizes || node->op >= Op::kLinear || depth > kMaxTraceDepth ||
+      !has_few_elements(*x) ||
+      (node->op == Op::kSlice && !(to_integers(node->dims("starts")) && to_integers(node->dims("steps"))))) {
+    return std::nullopt;
+  }
+  Graph scratch;
+  Values operands;
+  for (Value* operand : node->operands) {
+    std::optional<Constant> known = compute(operand, depth + 1);
+    if (!known) return std::nullopt;
+    operands.push_back(scratch.add_constant(std::move(*known)));
+  }
+  return computed_.emplace(x, evaluate(*scratch.add_node(node->op, operands, node->attributes))[0]).first->second;
+}
+
 std::optional<Shape> Builder::trace(Value* x, std::map<const Value*, Shape>& traced, int depth) {
   if (auto known = known_elements(*x)) return known;
   if (!is_small(*x) || depth > kMaxTraceDepth) return std::nullopt;
@@ -87,6 +107,8 @@ std::optional<Shape> Builder::trace(Value* x, std::map<const Value*, Shape>& tra
     return symbols;
   }
   if (const auto found = traced.find(x); found != traced.end()) return found->second;
+  // Exporters pass fixed sizes through floats, as in int(width / heads).
+  if (std::optional<Constant> fixed = compute(x)) return known_elements(*constant(std::move(*fixed)));
   std::vector<Shape> operands;
   for (Value* operand : x->producer->operands) {
     std::optional<Shape> elements = trace(operand, traced, depth + 1);

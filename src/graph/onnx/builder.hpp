@@ -34,6 +34,8 @@ class Builder {
   // The elements of a value that gives a shape, axes or bounds. Throws if they depend on more than sizes, constants
   // and small integer inputs. `what` names the operand.
   Shape elements(Value* x, const char* what);
+  // A small value that depends on constants alone, of any type.
+  std::optional<Constant> compute(Value* x) { return compute(x, 0); }
   // Whether a run gives this size as an input's element, so that it may be anything.
   bool is_given(const Dim& size) const;
 
@@ -48,11 +50,13 @@ class Builder {
   Value* stretch(Value* x, int axis, const Dim& size);
 
  private:
+  std::optional<Constant> compute(Value* x, int depth);
   std::optional<Shape> trace(Value* x, std::map<const Value*, Shape>& traced, int depth);
 
   Graph& graph_;
   std::map<const Value*, Shape>& input_elements_;
   std::string name_, label_;
+  std::map<const Value*, Constant> computed_;
 };
 
 // One node: its operands and attributes. An attribute that its lowering never asks for is refused, not ignored.

@@ -144,10 +144,14 @@ std::optional<Dim> element(const Node& node, const std::vector<Shape>& operands,
 
 }  // namespace
 
-bool is_small(const Value& value) {
-  if (value.dtype() != DType::kInt64 && value.dtype() != DType::kInt32 && value.dtype() != DType::kBool) return false;
+bool has_few_elements(const Value& value) {
   const auto sizes = to_integers(value.shape());
   return sizes && count_elements(*sizes) <= kMaxElements;
+}
+
+bool is_small(const Value& value) {
+  const DType dtype = value.dtype();
+  return (dtype == DType::kInt64 || dtype == DType::kInt32 || dtype == DType::kBool) && has_few_elements(value);
 }
 
 std::optional<Shape> known_elements(const Value& value) {

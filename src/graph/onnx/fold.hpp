@@ -7,6 +7,7 @@
 
 namespace serrate::graph::onnx {
 
+bool has_few_elements(const Value& value);
 // Whether the value is an int32, int64 or bool tensor that is small enough to be followed element by element.
 bool is_small(const Value& value);
 

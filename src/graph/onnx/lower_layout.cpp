@@ -56,24 +56,40 @@ Dim count_steps(const Dim& start, const Dim& end, const Dim& step) {
   return select(is_less(0, step), count_steps(end - start, step), count_steps(start - end, 0 - step));
 }
 
+// A bound of a range that is a whole number, even if it is held as a float.
+Dim whole_bound(Call& call, Value* x, const char* what) {
+  if (!is_float(x->dtype())) return call.elements(x, what)[0];
+  const std::optional<Constant> fixed = call.compute(x);
+  if (fixed && fixed->number(0) == static_cast<double>(fixed->integer(0))) return fixed->integer(0);
+  while (is_float(x->dtype()) && x->producer != nullptr &&
+         (x->producer->op == Op::kCast || x->producer->op == Op::kReshape)) {
+    x = x->producer->operands[0];
+  }
+  require_supported(!is_float(x->dtype()), "a range of floats must be constant, or run between sizes");
+  return call.elements(call.cast(x, DType::kInt64), what)[0];
+}
+
+Dim range_length(Call& call, Value* start, Value* limit, Value* delta) {
+  if (is_float(start->dtype())) {
+    const auto from = call.compute(start), to = call.compute(limit), by = call.compute(delta);
+    if (from && to && by) {
+      const double steps = std::ceil((to->number(0) - from->number(0)) / by->number(0));
+      require(steps < kBeyondAnySize, "the range has no end");
+      return static_cast<int64_t>(std::max(steps, 0.0));
+    }
+  }
+  const Dim step = whole_bound(call, delta, "step");
+  call.check(1 - is_equal(step, 0), "the step must not be 0");
+  return count_steps(whole_bound(call, start, "start"), whole_bound(call, limit, "limit"), step);
+}
+
 Values range(Call& call) {
   Value *start = call.input(0), *limit = call.input(1), *delta = call.input(2);
   call.ignore("stash_type");
   for (const Value* x : {start, limit, delta}) {
     require(x->dtype() == start->dtype() && product(x->shape()) == 1, "its inputs must be scalars of one type");
   }
-  Dim count;
-  if (is_float(start->dtype())) {
-    require_supported(start->constant && limit->constant && delta->constant, "a range of floats must be constant");
-    const double steps =
-        std::ceil((limit->constant->number(0) - start->constant->number(0)) / delta->constant->number(0));
-    require(steps < kBeyondAnySize, "the range has no end");
-    count = static_cast<int64_t>(std::max(steps, 0.0));
-  } else {
-    const Dim step = call.elements(delta, "step")[0];
-    call.check(1 - is_equal(step, 0), "the step must not be 0");
-    count = count_steps(call.elements(start, "start")[0], call.elements(limit, "limit")[0], step);
-  }
+  const Dim count = range_length(call, start, limit, delta);
   const auto is = [](const Value* x, double value) { return x->constant && x->constant->number(0) == value; };
   Value* result = call.cast(call.range(count), start->dtype());
   if (!is(delta, 1)) result = call.add(Op::kMultiply, {result, call.reshape(delta, {})});
@@ -192,7 +208,7 @@ Values tile(Call& call) {
 
 // Where a bound of a slice falls: within [0, size] going forwards, and [least, size - 1] going backwards.
 Dim place(const Dim& bound, const Dim& size, const Dim& forwards, int64_t least) {
-  const Dim low = select(forwards, 0, least), high = size - 1 + forwards;
+  Dim low = select(forwards, 0, least), high = size - 1 + forwards;
   if (bound.least() >= kBeyondAnySize) return high;
   if (bound.most() <= -kBeyondAnySize) return min(low, high);
   return select(is_less(bound, 0), min(max(bound + size, low), high), min(bound, high));

@@ -1,5 +1,6 @@
 // ONNX's products, softmax, norms and attention.
 #include <cmath>
+#include <numeric>
 
 #include "graph/onnx/builder.hpp"
 #include "serrate/attention.h"
@@ -20,8 +21,8 @@ Value* multiply_matrices(Call& call, Value* a, Value* b) {
   return call.add(Op::kMatMul, {a, b});
 }
 
-Values matmul(Call& call) {
-  Value *a = call.input(0), *b = call.input(1);
+// The same, where a vector stands for a row on the left and a column on the right.
+Value* multiply(Call& call, Value* a, Value* b) {
   require(a->rank() > 0 && b->rank() > 0, "its inputs must not be scalars");
   require_supported(is_float(a->dtype()) || a->dtype() != b->dtype(), "a product of integers is not supported");
   Value* result = multiply_matrices(call, a->rank() == 1 ? call.reshape(a, {1, a->size(0)}) : a,
@@ -29,17 +30,20 @@ Values matmul(Call& call) {
   Shape shape = result->shape();
   if (a->rank() == 1) shape.erase(shape.end() - 2);
   if (b->rank() == 1) shape.pop_back();
-  return {call.reshape(result, shape)};
+  return call.reshape(result, shape);
 }
 
 Values gemm(Call& call) {
   const auto matrix = [&](size_t index, const char* flag) {
     Value* x = call.input(index);
-    require(x->rank() == 2, "input {} is {}, not a matrix", index, x->type.text());
-    return call.integer(flag, 0) != 0 ? call.transpose(x, {1, 0}) : x;
+    Integers axes(x->rank());
+    std::iota(axes.begin(), axes.end(), 0);
+    if (call.integer(flag, 0) != 0 && x->rank() >= 2) std::swap(axes.end()[-2], axes.back());
+    return call.transpose(x, axes);
   };
   Value *a = matrix(0, "transA"), *b = matrix(1, "transB"), *c = call.optional(2);
-  Value* result = scaled(call, multiply_matrices(call, a, b), call.number("alpha", 1));
+  require(b->rank() == 2, "input 1 is {}, not a matrix", b->type.text());
+  Value* result = scaled(call, multiply(call, a, b), call.number("alpha", 1));
   const double beta = call.number("beta", 1);
   return {c == nullptr || beta == 0 ? result : call.add(Op::kAdd, {result, scaled(call, c, beta)})};
 }
@@ -292,7 +296,7 @@ constexpr Lowering kLowerings[] = {
     {"Gemm", gemm, 3},
     {"LayerNormalization", [](Call& call) { return norm(call, SERRATE_NORM_LAYER); }, 3},
     {"LogSoftmax", log_softmax, 1},
-    {"MatMul", matmul, 2},
+    {"MatMul", [](Call& call) -> Values { return {multiply(call, call.input(0), call.input(1))}; }, 2},
     {"RMSNormalization", [](Call& call) { return norm(call, SERRATE_NORM_RMS); }, 2},
     {"RotaryEmbedding", rotary_embedding, 4},
     {"Softmax", softmax, 1},

@@ -54,10 +54,15 @@ SourceAttribute parse_value(std::string_view text) {
   return reals;
 }
 
+void require_graph_type(DType dtype) {
+  require_supported(dtype != DType::kFloat8, "a graph cannot hold the type {}", name_of(dtype));
+}
+
 }  // namespace
 
 SourcePort parse_input(const std::string& name, DType dtype, std::string_view shape) {
   require(size_of(dtype) != 0, "dtype is {}; it must be a SERRATE_DTYPE_ value", static_cast<int>(dtype));
+  require_graph_type(dtype);
   SourcePort port{name, dtype, {}};
   for (const std::string& item : items_of(shape)) {
     const auto size = number_in<int64_t>(item);
@@ -86,6 +91,7 @@ SourceNode parse_node(const std::string& type, std::string_view inputs, std::str
 
 Constant copy_constant(const Tensor& tensor) {
   tensor.require_present();
+  require_graph_type(tensor.dtype());
   require(tensor.raw().device_type != SERRATE_DEVICE_CUDA, "{} is on a GPU; it must be in host memory", tensor.name());
   require(tensor.elements() == 0 || tensor.data() != nullptr, "{} has a null address", tensor.name());
   Constant copy(tensor.dtype(), Integers(tensor.raw().shape, tensor.raw().shape + tensor.rank()));
