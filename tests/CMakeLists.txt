@@ -19,6 +19,14 @@ target_link_libraries(serrate_tests PRIVATE serrate serrate_internal OpenMP::Ope
 if(SERRATE_WITH_CUDA)
   target_link_libraries(serrate_tests PRIVATE serrate_cudart)
 endif()
+# The library hides the IR, so its suite gets a copy.
+if(graph/ir_test.cpp IN_LIST sources)
+  set(ir_sources core/require graph/ir/constant graph/ir/dim graph/ir/dim_functions graph/ir/graph graph/ir/infer
+                 graph/ir/operators)
+  list(TRANSFORM ir_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
+  target_sources(serrate_tests PRIVATE ${ir_sources})
+  set_source_files_properties(${ir_sources} PROPERTIES COMPILE_OPTIONS -O0)
+endif()
 set_source_files_properties(support/graph.cpp PROPERTIES
   COMPILE_DEFINITIONS SERRATE_WITH_CUDA=$<BOOL:${SERRATE_WITH_CUDA}>)
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)

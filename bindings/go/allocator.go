@@ -28,9 +28,13 @@ type MemoryStatistics struct {
 func (ctx *Context) MemoryStatistics() (MemoryStatistics, error) {
 	var raw native.AllocatorStatistics
 	err := ctx.onAllocator(func(a *native.Allocator) *native.Error { return native.AllocatorDescribe(a, &raw) })
+	return toMemoryStatistics(raw), err
+}
+
+func toMemoryStatistics(raw native.AllocatorStatistics) MemoryStatistics {
 	return MemoryStatistics{
 		raw.UsedBytes, raw.PeakUsedBytes, raw.ReservedBytes, raw.LimitBytes, raw.LiveBuffers, raw.Allocations,
-	}, err
+	}
 }
 
 // TrimMemory gives kept memory back to the device until at most keepBytes are reserved, or none is left to give. It

@@ -123,6 +123,17 @@ func (m *Model) RunInto(s *Stream, inputs, out map[string]*Tensor) (map[string]*
 	return results, nil
 }
 
+// MemoryStatistics describes the working memory of the model's runs, which leaves out the weights.
+func (m *Model) MemoryStatistics() (MemoryStatistics, error) {
+	if err := m.acquire(); err != nil {
+		return MemoryStatistics{}, err
+	}
+	defer m.release()
+	var raw native.AllocatorStatistics
+	err := check(native.ModelMemoryStatistics(m.handle, &raw))
+	return toMemoryStatistics(raw), err
+}
+
 // Report tells what was fused, and why each softmax that is left was not. Like the other texts, it is empty once the
 // model is closed.
 func (m *Model) Report() string { return m.text(native.SERRATE_TEXT_REPORT) }
@@ -158,13 +169,14 @@ func (ctx *Context) makeModel(o *ModelOptions, entry func(*native.ModelOptions, 
 	if c.fail(requireText("\x00", o.DumpDirectory)) != nil {
 		return nil, c.err
 	}
-	m := &Model{device: ctx.device}
+	var handle *native.Model // Not a field: cgo refuses a pointer into a struct that holds Go pointers.
 	c.fail(entry(&native.ModelOptions{
 		DisabledPasses: int32(o.DisabledPasses),
 		Dtype:          int32(o.DType),
 		Int8Linears:    flag(o.Int8Linears),
 		AllowTf32:      flag(o.AllowTF32),
-	}, &m.handle))
+	}, &handle))
+	m := &Model{handle: handle, device: ctx.device}
 	if c.err == nil && o.DumpDirectory != "" {
 		c.fail(check(native.ModelWriteDumps(m.handle, o.DumpDirectory)))
 	}

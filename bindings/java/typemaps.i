@@ -64,6 +64,19 @@
 %java_result(SWIGTYPE**)
 %java_result(int64_t*)
 
+// Text crosses as UTF-8 bytes, since JNI's own encoding differs beyond U+FFFF.
+%typemap(jni) const char* "jbyteArray"
+%typemap(jtype) const char* "byte[]"
+%typemap(javain) const char* "CText.encode($javainput)"
+%typemap(javaout) const char* { return CText.decode($jnicall); }
+%typemap(in) const char* "$1 = (char*)(*jenv)->GetByteArrayElements(jenv, $input, NULL);"
+%typemap(freearg) const char* "if ($1 != NULL) (*jenv)->ReleaseByteArrayElements(jenv, $input, (jbyte*)$1, JNI_ABORT);"
+%typemap(out) const char* {
+  const jsize length = (jsize)strlen($1);
+  $result = (*jenv)->NewByteArray(jenv, length);
+  if ($result != NULL) (*jenv)->SetByteArrayRegion(jenv, $result, 0, length, (const jbyte*)$1);
+}
+
 // A returned error is thrown.
 %typemap(jstype) serrate_error* "void"
 %typemap(javaout) serrate_error* { SerrateException.check($jnicall); }

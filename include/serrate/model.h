@@ -5,6 +5,7 @@
 #ifndef SERRATE_MODEL_H
 #define SERRATE_MODEL_H
 
+#include "serrate/allocator.h"
 #include "serrate/core.h"
 #include "serrate/graph.h"
 
@@ -86,6 +87,10 @@ SERRATE_API serrate_error* serrate_model_size_output(const serrate_model* model,
 SERRATE_API serrate_error* serrate_model_run(const serrate_model* model, const serrate_tensor* inputs,
                                              int64_t input_count, const serrate_tensor* outputs, int64_t output_count,
                                              void* stream);
+
+/** Fills `statistics` for the working memory of the model's runs, which leaves out the weights. @since 1.0 */
+SERRATE_API serrate_error* serrate_model_memory_statistics(const serrate_model* model,
+                                                           serrate_allocator_statistics* statistics);
 
 /** Values of serrate_model_text()'s `kind`. The wording of each may change between versions. */
 enum {

@@ -106,6 +106,12 @@ serrate_error* serrate_model_run(const serrate_model* model, const serrate_tenso
   });
 }
 
+serrate_error* serrate_model_memory_statistics(const serrate_model* model, serrate_allocator_statistics* statistics) {
+  return with_model(__func__, model, [&](const Model& loaded) {
+    write_versioned(statistics, "statistics", loaded.memory_statistics());
+  });
+}
+
 const char* serrate_model_text(const serrate_model* model, int32_t kind) {
   if (model == nullptr || kind < 0 || kind >= std::ssize(model->model.texts())) return "";
   return model->model.texts()[kind].c_str();

@@ -26,6 +26,7 @@ class Model {
   // Indexed by the SERRATE_TEXT_ values.
   const std::array<std::string, 4>& texts() const { return texts_; }
   const std::map<std::string, int64_t, std::less<>>& operator_counts() const { return operator_counts_; }
+  serrate_allocator_statistics memory_statistics() const { return executor_->memory_statistics(); }
 
   serrate_tensor size_output(Tensors inputs, const Port& output, void* stream) const;
   void run(Tensors inputs, Tensors outputs, void* stream) const;

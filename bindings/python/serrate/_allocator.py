@@ -2,6 +2,7 @@
 
 import dataclasses
 import weakref
+from collections.abc import Callable
 from typing import Any, Literal
 
 from . import _native, _structs
@@ -25,6 +26,14 @@ class AllocatorStatistics:
     live_buffers: int
     allocations: int
     """Buffers handed out so far."""
+
+
+def read_statistics(entry: Callable[[Any, Any], None], handle: Any) -> AllocatorStatistics:
+    """What a C entry reports of its handle's memory."""
+    found = _structs.serrate_allocator_statistics()
+    entry(handle, found)
+    sizes = found.used_bytes, found.peak_used_bytes, found.reserved_bytes, found.limit_bytes or None
+    return AllocatorStatistics(*sizes, found.live_buffers, found.allocations)
 
 
 def _count(name: str, value: Any, least: int = 0) -> int:
@@ -93,10 +102,7 @@ class Allocator:
 
     def statistics(self) -> AllocatorStatistics:
         """What it holds now."""
-        found = _structs.serrate_allocator_statistics()
-        _native.serrate_allocator_describe(self._handle, found)
-        sizes = found.used_bytes, found.peak_used_bytes, found.reserved_bytes, found.limit_bytes or None
-        return AllocatorStatistics(*sizes, found.live_buffers, found.allocations)
+        return read_statistics(_native.serrate_allocator_describe, self._handle)
 
     def trim(self, keep_bytes: int = 0) -> None:
         """Gives kept memory back to the device, until at most `keep_bytes` are reserved. It may wait."""

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from . import _native, _structs
+from ._allocator import AllocatorStatistics, read_statistics
 from ._call import REFUSALS, Array, is_out_of_memory, refusal_of
 from ._devices import CPU, current_context, device_name, parse_device, raise_faults
 from ._dtypes import NAMES, code_of, numpy_dtype
@@ -153,6 +154,10 @@ class Model:
         _native.serrate_model_run(self._handle, views, targets, run.stream)
         run.finish()
         return results
+
+    def memory_statistics(self) -> AllocatorStatistics:
+        """The working memory of the model's runs, which leaves out the weights."""
+        return read_statistics(_native.serrate_model_memory_statistics, self._handle)
 
     def report(self) -> str:
         """What was fused, and why each softmax that is left was not."""

@@ -1563,6 +1563,17 @@ serrate_error *_wrap_C_serrate_model_run_serrate(serrate_model *_swig_go_0, serr
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_model_memory_statistics_serrate(serrate_model *_swig_go_0, serrate_allocator_statistics *_swig_go_1) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  serrate_allocator_statistics *arg2 = (serrate_allocator_statistics *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (serrate_allocator_statistics *)_swig_go_1;
+  result = (serrate_error *)serrate_model_memory_statistics((struct serrate_model const *)arg1,arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
 char *_wrap_C_serrate_model_text_serrate(serrate_model *_swig_go_0, int _swig_go_1) {
   serrate_model *arg1 = (serrate_model *) 0 ;
   int32_t arg2 ;

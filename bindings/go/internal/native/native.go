@@ -188,6 +188,7 @@ extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, 
 extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_48 arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_49 arg3, swig_type_50 arg4, swig_voidp arg5, uintptr_t arg6);
 extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_51 arg3, swig_voidp arg4, swig_type_52 arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_memory_statistics_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_model_text_serrate(swig_voidp arg1, int arg2);
 extern swig_voidp _wrap_C_serrate_model_write_dumps_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_53 arg2);
@@ -1311,6 +1312,15 @@ func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, a
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
 	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_51(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_52(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	return swig_r
+}
+func ModelMemoryStatistics(arg1 *Model, arg2 *AllocatorStatistics) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *AllocatorStatistics
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	swig_r = (*Error)(C._wrap_C_serrate_model_memory_statistics_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
 	return swig_r
 }
 func ModelText(arg1 *Model, arg2 int32) (_swig_ret string) {

@@ -1,5 +1,6 @@
 package serrate;
 
+import java.util.function.Consumer;
 import java.util.function.LongConsumer;
 
 /**
@@ -32,7 +33,15 @@ public final class Allocator {
    * @param allocations buffers handed out so far
    */
   public record Statistics(
-      long usedBytes, long peakUsedBytes, long reservedBytes, long limitBytes, long liveBuffers, long allocations) {}
+      long usedBytes, long peakUsedBytes, long reservedBytes, long limitBytes, long liveBuffers, long allocations) {
+    static Statistics filledBy(Consumer<SerrateAllocatorStatistics> entry) {
+      try (var counts = new SerrateAllocatorStatistics()) {
+        entry.accept(counts);
+        return new Statistics(counts.getUsedBytes(), counts.getPeakUsedBytes(), counts.getReservedBytes(),
+            counts.getLimitBytes(), counts.getLiveBuffers(), counts.getAllocations());
+      }
+    }
+  }
 
   private final Context context;
 
@@ -42,11 +51,7 @@ public final class Allocator {
 
   /** Returns what the allocator holds now. */
   public Statistics statistics() {
-    try (var counts = new SerrateAllocatorStatistics()) {
-      withHandle(handle -> Native.serrateAllocatorDescribe(handle, counts));
-      return new Statistics(counts.getUsedBytes(), counts.getPeakUsedBytes(), counts.getReservedBytes(),
-          counts.getLimitBytes(), counts.getLiveBuffers(), counts.getAllocations());
-    }
+    return Statistics.filledBy(counts -> withHandle(handle -> Native.serrateAllocatorDescribe(handle, counts)));
   }
 
   /**

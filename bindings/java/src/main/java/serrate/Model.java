@@ -182,6 +182,11 @@ public final class Model implements AutoCloseable {
     }
   }
 
+  /** Describes the working memory of the model's runs, which leaves out the weights. */
+  public Allocator.Statistics memoryStatistics() {
+    return use(model -> Allocator.Statistics.filledBy(counts -> Native.serrateModelMemoryStatistics(model, counts)));
+  }
+
   /** Tells what was fused, and why each softmax that is left was not. */
   public String report() {
     return text(Native.SERRATE_TEXT_REPORT);

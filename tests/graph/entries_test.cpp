@@ -1,0 +1,83 @@
+// What the C entries of graphs and models do that the language layers hide.
+#include <doctest/doctest.h>
+
+#include <string>
+#include <vector>
+
+#include "serrate/model.h"
+
+namespace {
+
+bool says(serrate_error* error, const char* text) {
+  const std::string message = serrate_error_message(error);
+  serrate_error_destroy(error);
+  CAPTURE(message);
+  return error != nullptr && message.find(text) != std::string::npos;
+}
+
+}  // namespace
+
+TEST_SUITE("graph/entries") {
+  TEST_CASE("a model outlives its graph and context, and checks each run") {
+    const serrate_context_options cpu{sizeof cpu, SERRATE_DEVICE_CPU, 0, 1, 0};
+    serrate_context* context = nullptr;
+    serrate_graph* graph = nullptr;
+    serrate_model* model = nullptr;
+    REQUIRE(serrate_context_create(&cpu, &context) == nullptr);
+    REQUIRE(serrate_graph_create(20, &graph) == nullptr);
+    REQUIRE(serrate_graph_add_input(graph, "x", SERRATE_DTYPE_FLOAT32, " rows , 2") == nullptr);
+    const float halves[] = {0.5F, -1, 1.5F, -1};
+    const int64_t pair[] = {2};
+    serrate_tensor every_other = serrate_dense_tensor(halves, SERRATE_DTYPE_FLOAT32, 1, pair);
+    every_other.strides[0] = 2;
+    REQUIRE(serrate_graph_add_constant(graph, "shift", &every_other) == nullptr);
+    REQUIRE(serrate_graph_add_node(graph, "Transpose", "bent", "y", "perm=[1, 0]") == nullptr);
+    REQUIRE(serrate_graph_add_node(graph, "LeakyRelu", "sum", "bent", "alpha = 2") == nullptr);
+    REQUIRE(serrate_graph_add_node(graph, "Add", "x, shift", "sum", "") == nullptr);
+    REQUIRE(serrate_graph_add_output(graph, "y") == nullptr);
+    CHECK(says(serrate_graph_add_node(graph, "Relu", "x", "z", "axis"), "not of the form name=value"));
+    CHECK(says(serrate_graph_add_node(graph, "Relu", "x", "z", "perm=[1, 0"), "brackets"));
+    CHECK(says(serrate_graph_add_node(graph, "Relu", "x", "z", nullptr), "attributes is null"));
+    CHECK(says(serrate_graph_add_input(graph, "z", 77, ""), "dtype is 77"));
+    CHECK(says(serrate_graph_add_input(graph, "z", SERRATE_DTYPE_FLOAT8_E4M3, ""), "cannot hold the type float8"));
+    const serrate_model_options unknown_pass{sizeof unknown_pass, 1 << 20, 0, 0, 0};
+    CHECK(says(serrate_model_create(context, graph, &unknown_pass, &model), "disabled_passes is 1048576"));
+    REQUIRE(serrate_model_create(context, graph, nullptr, &model) == nullptr);
+    serrate_graph_destroy(graph);
+    serrate_context_destroy(context);
+
+    const float x[] = {1, 2, -3, 4, 5, -6};
+    const int64_t shape[] = {3, 2};
+    serrate_tensor in = serrate_dense_tensor(x, SERRATE_DTYPE_FLOAT32, 2, shape), out;
+    REQUIRE(serrate_model_size_output(model, &in, 1, 0, &out, nullptr) == nullptr);
+    CHECK(says(serrate_model_run(model, &in, 1, &out, 1, nullptr), "'y' has a null address"));
+    std::vector<float> y(6);
+    out.address = reinterpret_cast<int64_t>(y.data());
+    REQUIRE(serrate_model_run(model, &in, 1, &out, 1, nullptr) == nullptr);
+    CHECK(y == std::vector<float>{1.5, -5, 5.5, 3.5, 5.5, -9});
+
+    CHECK(says(serrate_model_run(model, &in, 0, &out, 1, nullptr), "input_count is 0; the model has 1"));
+    CHECK(says(serrate_model_run(model, nullptr, 1, &out, 1, nullptr), "inputs is null"));
+    CHECK(says(serrate_model_describe_output(model, 1, &out), "index is 1; it must be below 1"));
+    in.strides[0] = 0;
+    CHECK(says(serrate_model_run(model, &in, 1, &out, 1, nullptr), "input 'x' must be row-major"));
+    in.device_type = SERRATE_DEVICE_CUDA;
+    CHECK(says(serrate_model_run(model, &in, 1, &out, 1, nullptr), "input 'x' is on CUDA device 0"));
+    CHECK(std::string(serrate_model_input_name(model, 1)).empty());
+    CHECK(std::string(serrate_model_text(model, 4)).empty());
+    serrate_model_destroy(model);
+  }
+
+  TEST_CASE("null handles are harmless") {
+    serrate_graph* graph = nullptr;
+    CHECK(says(serrate_graph_create(10, &graph), "opset is 10"));
+    CHECK(says(serrate_graph_load(nullptr, &graph), "path is null"));
+    CHECK(says(serrate_graph_parse(nullptr, 4, &graph), "contents is null"));
+    CHECK(says(serrate_graph_add_output(nullptr, "y"), "graph is null"));
+    CHECK(says(serrate_model_run(nullptr, nullptr, 0, nullptr, 0, nullptr), "model is null"));
+    CHECK(serrate_model_input_count(nullptr) + serrate_model_operator_count(nullptr, "add") == 0);
+    CHECK(std::string(serrate_model_text(nullptr, SERRATE_TEXT_REPORT)).empty());
+    serrate_graph_destroy(nullptr);
+    serrate_model_destroy(nullptr);
+  }
+}
