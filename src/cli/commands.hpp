@@ -11,6 +11,7 @@ namespace serrate::cli {
 
 // Each subcommand has a file of its own. Its callback prints to standard output, and throws to fail.
 void add_info_command(CLI::App& app);
+void add_optimize_command(CLI::App& app);
 void add_tune_command(CLI::App& app);
 
 // Throws the message of a failed call.

@@ -13,6 +13,7 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", serrate::cli::version_line());
   app.require_subcommand(0, 1);
   serrate::cli::add_info_command(app);
+  serrate::cli::add_optimize_command(app);
   serrate::cli::add_tune_command(app);
   try {
     app.parse(argc, argv);
