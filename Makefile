@@ -2,6 +2,7 @@
 
 define HELP
 make run [INPUT=file]   build, then run attention over a text's lines, on the GPU if there is one
+make embed [INPUT=file] download MiniLM, embed a text's lines, and print the closest pairs
 make test               every suite that needs neither PyTorch nor a model
 make test-models        the suites that do
 make lint [FILES=...]   check with the formatters, linters and type checker

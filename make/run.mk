@@ -4,12 +4,15 @@ INPUT = examples/text/sample.txt
 
 gpu_capabilities = $(sort $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
                                   | grep -xE '[0-9]+\.[0-9]'))
+for_this_machine = -DSERRATE_CUDA=$(if $(filter-out 5.% 6.% 7.%,$(gpu_capabilities)),ON,OFF) \
+                   -DSERRATE_HOPPER_ONLY=$(if $(filter-out 9.0,$(gpu_capabilities)),OFF,ON)
+require_input = test -e $(call shell_path,$(value INPUT)) \
+                || { echo "INPUT does not exist:" $(call shell_path,$(value INPUT)) >&2; false; }
 
 .PHONY: run
 run: setup-library
-	@test -e $(call shell_path,$(value INPUT)) || { echo "INPUT does not exist:" $(call shell_path,$(value INPUT)) >&2; false; }
-	cmake --preset run -DSERRATE_CUDA=$(if $(filter-out 5.% 6.% 7.%,$(gpu_capabilities)),ON,OFF) \
-	  -DSERRATE_HOPPER_ONLY=$(if $(filter-out 9.0,$(gpu_capabilities)),OFF,ON) $(CMAKE_ARGS)
+	@$(require_input)
+	cmake --preset run $(for_this_machine) $(CMAKE_ARGS)
 	cmake --build --preset run
 	cmake --install build/run --prefix build/run/prefix >/dev/null
 	$(CC) -std=c99 -O2 examples/text/*.c -o build/run/text_attention -Wl,-rpath,'$$ORIGIN/prefix/lib' \
