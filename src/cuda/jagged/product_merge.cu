@@ -24,22 +24,42 @@ struct alignas(16) Run {
   }
 };
 
+// What one block adds up. It has no work if the split has no pieces.
+struct MergeTask {
+  int64_t segment;
+  int64_t first_part;
+  int pieces;
+};
+
+// By a whole warp.
+__device__ __forceinline__ MergeTask find_task(const Product& product, const Schedule& schedule, int part) {
+  const Line line(product.segments, schedule.partition);
+  const Piece piece = line.has_work(part) ? line.piece(part, first_segment(product.segments, line, part)) : Piece{};
+  if (piece.begin == 0 || !piece.is_partial()) return {};
+  const Split split = line.split(part, piece);
+  return {piece.index, split.first_part, static_cast<int>(split.pieces)};
+}
+
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     product_merge_kernel(const __grid_constant__ Product product, const __grid_constant__ Schedule schedule) {
   using Sums = Run<Wide<T>>;
   __shared__ Sums of_threads[kThreads];
+  __shared__ MergeTask task;
   // This grid starts once the product has seen the offsets final, so it searches them before it waits.
   let_next_grid_start();
   const int part = static_cast<int>(blockIdx.x) + 1;
-  const Line line(product.segments, schedule.partition);
-  const Piece piece = line.has_work(part) ? line.piece(part, first_segment(product.segments, line, part)) : Piece{};
-  if (piece.begin == 0 || !piece.is_partial()) {
+  if (warp_index() == 0) {
+    const MergeTask found = find_task(product, schedule, part);
+    if (lane_index() == 0) task = found;
+  }
+  __syncthreads();
+  if (task.pieces == 0) {
     if (part == 1) wait_for_prior_grid();  // This grid must not end before the product.
     return;
   }
-  const Split split = line.split(part, piece);
-  const int pieces = static_cast<int>(split.pieces);
+  const int pieces = task.pieces;
+  const Split split{task.first_part, pieces};
   const int runs = static_cast<int>(product.partial_elements() / kRun);
   const int row_runs = static_cast<int>(product.partial_stride() / kRun);
   const int share = ceil_div<int>(runs, (pieces - 1) * gridDim.y);
@@ -50,7 +70,7 @@ __global__ void __launch_bounds__(kThreads)
   const int groups = lesser(kThreads / lanes, pieces);
   const int lane = static_cast<int>(threadIdx.x) % lanes;
   const int group = static_cast<int>(threadIdx.x) / lanes;
-  T* const out = static_cast<T*>(product.out.rows.data) + piece.index * product.out.rows.batch_stride;
+  T* const out = static_cast<T*>(product.out.rows.data) + task.segment * product.out.rows.batch_stride;
   const auto load = [&](int index, int run) {
     return static_cast<const Sums*>(schedule.partials)[split.slot(index) * runs + run];
   };

@@ -7,7 +7,7 @@ namespace serrate::cuda {
 namespace {
 
 constexpr int kMostPackets = 4;
-constexpr int64_t kBytesAhead = 4 << 20;  // More than is in flight, and far less than L2 holds.
+constexpr int64_t kBytesAhead = 2 << 20;
 constexpr int64_t kNarrowRowBytes = 512;  // Up to here, more threads with fewer packets touch fewer lines in each load.
 
 constexpr int kLooseElements = 8;  // That a thread of an elementwise kernel holds.
@@ -54,7 +54,10 @@ void launch_passes(const Launch& launch, const NormProblem& problem, const NormP
   if (blocks > INT32_MAX) throw Error(SERRATE_ERROR_UNSUPPORTED, "a GPU norm takes rows for at most 2^31 - 1 blocks");
   const int64_t block_bytes =
       (int64_t{split.chunk_columns} << split.log2_groups) * sizeof(T) * (problem.residual ? 2 : 1);
-  const auto blocks_ahead = round_up(static_cast<uint32_t>(kBytesAhead / block_bytes), split.cluster_blocks());
+  // Narrow rows, and rows with a residual, keep enough loads in flight by themselves, unless edges take the registers.
+  const bool gains = Config::kEdges || (!problem.residual && problem.width * sizeof(T) > kNarrowRowBytes);
+  const auto blocks_ahead =
+      gains ? round_up(static_cast<uint32_t>(kBytesAhead / block_bytes), split.cluster_blocks()) : 0;
   NormCall call{split,         {},     false, blocks_ahead, 1 / static_cast<double>(problem.width), plan.row_scratch,
                 launch.faults, problem};
   const auto run_pass = [&](NormPass pass) {

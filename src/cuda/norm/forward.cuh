@@ -35,7 +35,7 @@ struct NormCall {
   RowSplit split;
   NormPass pass;
   bool runs_backwards;    // A later pass starts with what the one before it left in L2.
-  uint32_t blocks_ahead;  // A block asks L2 for the input of the block this far on: whole clusters away.
+  uint32_t blocks_ahead;  // A block asks L2 for the input of the block this far on, whole clusters away; or 0.
   double inverse_width;
   void* summaries;  // [rows, chunks].
   FaultSink faults;
@@ -255,14 +255,12 @@ __global__ void __launch_bounds__(most_threads(Config::kGeneral || Config::kEdge
   wait_for_prior_grid();
   let_next_grid_start();
 
-  // The kernels with all options are bound by their instructions, and only lose by this.
-  if (!Config::kGeneral && blockIdx.x + call.blocks_ahead + 1 < gridDim.x) {
+  if (!Config::kPasses && call.blocks_ahead > 0 && blockIdx.x + call.blocks_ahead + 1 < gridDim.x) {
     const RowPlace place = place_of(call, pass, group, blockIdx.x + call.blocks_ahead);
     Fragment<Config> later = fragment;
     later.row = place.row;
     later.start = int64_t{place.chunk} * call.split.chunk_columns;
-    const bool fits = !Config::kPasses || call.split.columns_of(place.chunk) >= fragment.columns;
-    if (fits) Source::prefetch(problem, later);
+    Source::prefetch(problem, later);
   }
   Values<Config> values = {};
   Source::load(call, fragment, norm.is_leader, values);
