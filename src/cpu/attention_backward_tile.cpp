@@ -66,13 +66,13 @@ Scores BackwardTile::differentiate(int32_t key, int32_t keys, bool of_terms) con
   const auto multiply = [&](const HeadRows& rows, int32_t dim, const Matrix& packed, int64_t columns, int64_t out,
                             float scale) {
     pack_floats(key_rows(rows, key), keys, dim, packed.as<float>(), packed.row_stride);
-    multiply_tile({.rows = keys,
-                   .columns = whole_vectors(tile_.queries),
-                   .depth = dim,
-                   .left = packed,
-                   .right = {scratch_ + columns, kScoreStride},
-                   .out = {scratch_ + out, kScoreStride},
-                   .scale = scale});
+    multiply_tile_for(problem_.forward.dtype, {.rows = keys,
+                                               .columns = whole_vectors(tile_.queries),
+                                               .depth = dim,
+                                               .left = packed,
+                                               .right = {scratch_ + columns, kScoreStride},
+                                               .out = {scratch_ + out, kScoreStride},
+                                               .scale = scale});
     return Scores{scratch_ + out, keys, tile_.queries};
   };
   const Scores scores = multiply(forward.k, forward.head_dim, {scratch_ + layout_.k, layout_.key_stride},
@@ -99,13 +99,13 @@ Scores BackwardTile::differentiate(int32_t key, int32_t keys, bool of_terms) con
 
 void BackwardTile::add_key_gradients(const Scores& gradients, const Matrix& k_sums, const Matrix& v_sums) const {
   const auto add = [&](const float* left, const Matrix& right, int32_t dim, const Matrix& sums) {
-    multiply_tile({.rows = gradients.keys,
-                   .columns = dim,
-                   .depth = gradients.queries,
-                   .left = {left, kScoreStride},
-                   .right = right,
-                   .out = sums,
-                   .carried = sums});
+    multiply_tile_for(problem_.forward.dtype, {.rows = gradients.keys,
+                                               .columns = dim,
+                                               .depth = gradients.queries,
+                                               .left = {left, kScoreStride},
+                                               .right = right,
+                                               .out = sums,
+                                               .carried = sums});
   };
   const AttentionProblem& forward = problem_.forward;
   add(scratch_ + layout_.weights, {scratch_ + layout_.grad_out, layout_.value_stride}, forward.value_dim, v_sums);
@@ -114,13 +114,13 @@ void BackwardTile::add_key_gradients(const Scores& gradients, const Matrix& k_su
 
 void BackwardTile::add_query_gradients(const Scores& gradients) {
   const Matrix sums(scratch_ + layout_.grad_q, layout_.key_stride);
-  multiply_tile({.rows = gradients.queries,
-                 .columns = problem_.forward.head_dim,
-                 .depth = gradients.keys,
-                 .left = Matrix(gradients.data, kScoreStride).transposed(),
-                 .right = {scratch_ + layout_.k, layout_.key_stride},
-                 .out = sums,
-                 .carried = has_query_sums_ ? sums : Matrix()});
+  multiply_tile_for(problem_.forward.dtype, {.rows = gradients.queries,
+                                             .columns = problem_.forward.head_dim,
+                                             .depth = gradients.keys,
+                                             .left = Matrix(gradients.data, kScoreStride).transposed(),
+                                             .right = {scratch_ + layout_.k, layout_.key_stride},
+                                             .out = sums,
+                                             .carried = has_query_sums_ ? sums : Matrix()});
   has_query_sums_ = true;
 }
 

@@ -111,13 +111,13 @@ class TileRun {
       load_floats(keys, scores.keys, problem_.head_dim, scratch_ + layout_.staging, problem_.head_dim);
       keys = {scratch_ + layout_.staging, problem_.head_dim};
     }
-    multiply_tile({.rows = scores.keys,
-                   .columns = whole_vectors(columns_),
-                   .depth = problem_.head_dim,
-                   .left = keys,
-                   .right = {scratch_ + layout_.queries, kScoreStride},
-                   .out = {scores.data, kScoreStride},
-                   .scale = problem_.scale});
+    multiply_tile_for(problem_.dtype, {.rows = scores.keys,
+                                       .columns = whole_vectors(columns_),
+                                       .depth = problem_.head_dim,
+                                       .left = keys,
+                                       .right = {scratch_ + layout_.queries, kScoreStride},
+                                       .out = {scores.data, kScoreStride},
+                                       .scale = problem_.scale});
     if (problem_.softcap > 0) cap_scores(scores, problem_.softcap);
     for (int32_t head = 0; head < tile_.heads; ++head) {
       const Scores own{scores.data + first_column(head), scores.keys, tile_.queries};
@@ -138,15 +138,16 @@ class TileRun {
     const Matrix values(scratch_ + layout_.values, layout_.value_stride);
     const Matrix sums(scratch_ + layout_.sums, layout_.value_stride);
     pack_floats(key_rows(problem_.v, key), weights.keys, problem_.value_dim, values.as<float>(), values.row_stride);
-    multiply_tile({.rows = columns_,
-                   .columns = problem_.value_dim,
-                   .depth = weights.keys,
-                   .left = Matrix(weights.data, kScoreStride).transposed(),
-                   .right = values,
-                   .out = is_last && writes_out_directly() ? query_rows(problem_.out, problem_.dtype, 0) : sums,
-                   .carried = is_first ? Matrix() : sums,
-                   .carried_scales = state_.rescale,
-                   .row_scales = is_last ? state_.inverse : nullptr});
+    multiply_tile_for(problem_.dtype,
+                      {.rows = columns_,
+                       .columns = problem_.value_dim,
+                       .depth = weights.keys,
+                       .left = Matrix(weights.data, kScoreStride).transposed(),
+                       .right = values,
+                       .out = is_last && writes_out_directly() ? query_rows(problem_.out, problem_.dtype, 0) : sums,
+                       .carried = is_first ? Matrix() : sums,
+                       .carried_scales = state_.rescale,
+                       .row_scales = is_last ? state_.inverse : nullptr});
   }
 
   void finish(int32_t head, bool saw_keys) const {

@@ -12,6 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace serrate::cpu::HWY_NAMESPACE {
 namespace {
 
+constexpr int64_t kSummedKeys = 8;  // Short runs round less than one long sum.
+
 void cap_scores(const Scores scores, float cap) {
   const Floats inverse = splat(1 / cap);
   for (int64_t key = 0; key < scores.keys; ++key) {
@@ -44,10 +46,14 @@ void softmax_step(const Scores scores, SoftmaxState& state) {
     for (int64_t key = 0; key < scores.keys; ++key) max = hn::Max(load(column + key * kScoreStride), max);
     const Floats shift = hn::IfThenZeroElse(max == splat(-kInfinity), max);
     Floats sum = splat(0);
-    for (int64_t key = 0; key < scores.keys; ++key) {
-      const Floats weight = exp_of_negative(load(column + key * kScoreStride) - shift);
-      store(weight, column + key * kScoreStride);
-      sum += weight;
+    for (int64_t first = 0; first < scores.keys; first += kSummedKeys) {
+      Floats run = splat(0);
+      for (int64_t key = first; key < lesser(first + kSummedKeys, scores.keys); ++key) {
+        const Floats weight = exp_of_negative(load(column + key * kScoreStride) - shift);
+        store(weight, column + key * kScoreStride);
+        run += weight;
+      }
+      sum += run;
     }
     const Floats rescale = exp_of_negative(old_max - shift);
     sum = hn::MulAdd(load(state.sum + i), rescale, sum);

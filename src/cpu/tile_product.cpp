@@ -98,6 +98,22 @@ HWY_AFTER_NAMESPACE();
 namespace serrate::cpu {
 
 void multiply_tile(const TileProduct& product) { SERRATE_SIMD(multiply_tile)(product); }
+
+void multiply_tile_for(DType dtype, const TileProduct& product) {
+  const int64_t length = dtype != DType::kFloat32 ? product.depth : product.depth <= 32 ? 8 : 16;
+  TileProduct rest = product;
+  while (rest.depth > length) {
+    multiply_tile(
+        {rest.rows, rest.columns, length, rest.left, rest.right, rest.out, rest.carried, rest.carried_scales});
+    rest.depth -= length;
+    rest.left = rest.left.from(0, length);
+    rest.right = rest.right.from(length, 0);
+    rest.carried = rest.out;
+    rest.carried_scales = nullptr;
+  }
+  multiply_tile(rest);
+}
+
 int64_t whole_vectors(int64_t columns) { return SERRATE_SIMD(whole_vectors)(columns); }
 
 }  // namespace serrate::cpu

@@ -28,6 +28,10 @@ struct TileProduct {
 
 void multiply_tile(const TileProduct& product);
 
+// The same, for results of type `dtype`. For float32 it sums the depth in short runs, which halves the error of one
+// long sum and takes a fifth longer.
+void multiply_tile_for(DType dtype, const TileProduct& product);
+
 // `columns` rounded up to whole vectors. Where the buffers have room, that many cost less than a partial vector.
 int64_t whole_vectors(int64_t columns);
 

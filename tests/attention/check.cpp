@@ -89,9 +89,7 @@ Verdict matches(const Result& result, const Inputs& in, const Reference& referen
   }
   Verdict verdict{out.summary() + lse.summary()};
   if (!verdict || !c.spoiled.empty() || rows_with_keys < kLeastRowsToCompareErrors) return verdict;
-  // In float32 a good kernel and the plain one err alike, and a few rows set each one's largest error, so their ratio
-  // passes 2 by chance in one small call of a hundred. The accuracy suite holds large calls to the promised 2.
-  verdict = is_accurate(result.out, reference.out, reference.plain_out, c.dtype == kFloat32 ? 4 : 2);
+  verdict = is_accurate(result.out, reference.out, reference.plain_out);
   return verdict ? verdict : Verdict{"out is close, but less accurate than a plain implementation: " + verdict.problem};
 }
 

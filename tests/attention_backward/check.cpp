@@ -122,9 +122,7 @@ Verdict matches(const Gradients& found, const Inputs& in, const BackwardReferenc
   if (!verdict || !c.spoiled.empty() || (c.dtype == kFloat32 && c.allow_tf32)) return verdict;
   for (const Gradient which : {kGradQ, kGradK, kGradV}) {
     if (rows_in_use(reference.exact[which]) < kLeastRowsToCompareErrors) continue;
-    // In float32 a good kernel and the plain one err alike, so a small call's ratio is left to chance, as in the
-    // forward pass. The accuracy suite holds large calls to the promised 3.
-    verdict = is_accurate(found[which], reference.exact[which], reference.plain[which], c.dtype == kFloat32 ? 6 : 3);
+    verdict = is_accurate(found[which], reference.exact[which], reference.plain[which], 3);
     if (!verdict) {
       return {text("%s is close, but less accurate than a plain implementation: ", kGradientNames[which]) +
               verdict.problem};
