@@ -51,7 +51,8 @@ def main() -> None:
     parser.add_argument("--column", default="text", help="the column of strings to embed")
     parser.add_argument("--model", default=embed.MODEL, help="a model's name, or a folder as embed.py takes it")
     arguments = parser.parse_args()
-    files = embed.find_files(arguments.model)
+    # A download is a link, and Spark names a file that it sends after the link's target.
+    files = [Path(path).resolve() for path in embed.find_files(arguments.model)]
 
     with SparkSession.builder.appName("serrate embeddings").getOrCreate() as spark:
         rows = spark.read.parquet(arguments.input)
@@ -62,8 +63,8 @@ def main() -> None:
             sys.exit(f"{arguments.input} has a column named {OUTPUT_COLUMN!r} already")
         spark.sparkContext.addPyFile(embed.__file__)
         for path in files:
-            spark.sparkContext.addFile(path)
-        names, column, loads = [Path(path).name for path in files], arguments.column, spark.sparkContext.accumulator(0)
+            spark.sparkContext.addFile(str(path))
+        names, column, loads = [path.name for path in files], arguments.column, spark.sparkContext.accumulator(0)
         schema = StructType([*rows.schema, StructField(OUTPUT_COLUMN, ArrayType(FloatType()))])
         embedded = rows.mapInArrow(lambda batches: embed_batches(batches, column, names, loads), schema)
         embedded.write.parquet(arguments.output)

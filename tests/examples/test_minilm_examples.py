@@ -114,6 +114,7 @@ def test_spark_loads_one_model_for_many_partitions(folder, vectors, tmp_path):
         pq.write_table(pa.table({"at": pa.array(part, pa.int32()), "body": texts}), tmp_path / f"texts/{index}.parquet")
     settings = ["task.cpus=2", "ui.enabled=false", "sql.files.maxPartitionBytes=4m"]
     submit = [shutil.which("spark-submit", path=Path(sys.executable).parent), "--master", "local[2]"]
+    submit += ["--driver-java-options", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"]  # For a quicker start.
     submit += [word for setting in settings for word in ("--conf", f"spark.{setting}")]
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
     arguments = ["texts", "embedded", "--column", "body", "--model", folder]
