@@ -41,7 +41,7 @@ block()
   endif()
 
   file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${bindings}/python/serrate ${bindings}/python/serrate/*.*)
-  foreach(module IN LISTS modules)
+  foreach(module IN LISTS modules ITEMS torch)
     file(CREATE_LINK ${bindings}/python/serrate/${module} ${package}/${module} SYMBOLIC)
   endforeach()
 

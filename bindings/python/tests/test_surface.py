@@ -24,7 +24,8 @@ def test_the_wrapper_has_every_exported_entry():
 
 
 def test_every_public_name_is_listed_and_documented():
-    assert sorted(name for name in vars(serrate) if not name.startswith("_")) == sorted(serrate.__all__)
+    public = {name for name in vars(serrate) if not name.startswith("_")} - {"torch"}  # There once it is imported.
+    assert sorted(public) == sorted(serrate.__all__)
     assert [name for name in serrate.__all__ if not inspect.getdoc(getattr(serrate, name))] == []
     assert (PACKAGE / "py.typed").exists()
 

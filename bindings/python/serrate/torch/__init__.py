@@ -1,0 +1,48 @@
+"""serrate's operations as PyTorch operators, with autograd, autocast and `torch.compile`.
+
+Each function has the meaning of its namesake in `serrate`, and also takes nested tensors of the jagged layout.
+Importing this module imports PyTorch, and registers the operators as `torch.ops.serrate`.
+"""
+
+from ._attention import attention, flash_attn_varlen_func
+from ._blocks import fused_attention, fused_feedforward
+from ._jagged import (
+    jagged_add,
+    jagged_dense_bmm,
+    jagged_jagged_bmm,
+    jagged_multiply,
+    jagged_pairwise_bmm,
+    jagged_reduce,
+    jagged_select,
+    jagged_softmax,
+    jagged_to_padded,
+    lengths_to_offsets,
+    mask_to_offsets,
+    padded_to_jagged,
+    square_jagged_bmm,
+)
+from ._norm import layer_norm, rms_norm
+from ._transformers import register_with_transformers
+
+__all__ = [
+    "attention",
+    "flash_attn_varlen_func",
+    "fused_attention",
+    "fused_feedforward",
+    "jagged_add",
+    "jagged_dense_bmm",
+    "jagged_jagged_bmm",
+    "jagged_multiply",
+    "jagged_pairwise_bmm",
+    "jagged_reduce",
+    "jagged_select",
+    "jagged_softmax",
+    "jagged_to_padded",
+    "layer_norm",
+    "lengths_to_offsets",
+    "mask_to_offsets",
+    "padded_to_jagged",
+    "register_with_transformers",
+    "rms_norm",
+    "square_jagged_bmm",
+]

@@ -1,0 +1,192 @@
+"""Attention, and FlashAttention's entry for packed sequences."""
+
+from typing import Any
+
+import torch
+
+from .._attention import Align, Window
+from .._attention import attention as plain_attention
+from .._attention_backward import Term, attention_backward
+from .._errors import InvalidArgumentError, UnsupportedError
+from ._library import Arguments, Saved, Tensor, define, differentiate, draw_dropout_state, dropout_of, wants_determinism
+from ._tensors import as_parameter, autocast, nested_like, rows_beside, sequences_of
+
+TERMS: tuple[Term, ...] = ("bias", "block_bias", "relative_bias", "sinks")
+SCORE_PARAMETERS = (
+    "Tensor? bias, Tensor? block_bias, Tensor? relative_bias, Tensor? sinks, Tensor? alibi_slopes, float? scale, "
+    "bool causal, int[] window, float? softcap, Tensor? dropout_state, float dropout_p, bool deterministic, "
+    "bool allow_tf32"
+)
+_PARAMETERS = (
+    "Tensor q, Tensor k, Tensor v, Tensor? q_offsets, Tensor? kv_offsets, Tensor? q_lengths, Tensor? kv_lengths, "
+    f"str align, {SCORE_PARAMETERS}"
+)
+
+
+def window_sides(window: Window | None) -> list[int]:
+    """As an operator takes them."""
+    return [-1 if side is None else side for side in window or (None, None)]
+
+
+def kernel_options(options: Arguments, *, is_backward: bool) -> Arguments:
+    """Turns the values of SCORE_PARAMETERS into keywords."""
+    options["dropout"] = dropout_of(options.pop("dropout_p"), options.pop("dropout_state"))
+    deterministic = options.pop("deterministic")
+    if is_backward:
+        options["deterministic"] = wants_determinism(deterministic)
+        options["grad_terms"] = chosen_terms(options.pop("term_mask"))
+    return options
+
+
+def chosen_terms(mask: list[bool]) -> list[Term]:
+    """Those of TERMS whose entry is true."""
+    return [term for term, is_chosen in zip(TERMS, mask, strict=True) if is_chosen]
+
+
+def term_mask(saved: Saved) -> list[bool]:
+    """Which of TERMS need a gradient."""
+    if "alibi_slopes" in saved.needed:
+        raise UnsupportedError("alibi_slopes requires grad, and has no gradient; detach it, or use relative_bias")
+    return [term in saved.needed for term in TERMS]
+
+
+def fake_terms(options: Arguments) -> list[Tensor]:
+    """The gradients of the terms, for a fake kernel."""
+    terms = [options[term] for term in chosen_terms(options["term_mask"])]
+    return [term.new_empty(term.shape, dtype=torch.float32) for term in terms]
+
+
+def _forward(**options: Any) -> tuple[Tensor, Tensor]:
+    results: tuple[Tensor, Tensor] = plain_attention(**kernel_options(options, is_backward=False), return_lse=True)
+    return results
+
+
+def _fake_forward(q: Tensor, v: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
+    lse = q.new_empty((*q.shape[:-3], q.shape[-2], q.shape[-3]), dtype=torch.float32)
+    return q.new_empty((*q.shape[:-1], v.shape[-1])), lse
+
+
+def _gradient(saved: Saved, grad_out: Tensor, grad_lse: Tensor | None) -> Arguments:
+    mask = term_mask(saved)
+    gradients = torch.ops.serrate.attention_backward(
+        grad_out, grad_lse, saved["out"], saved["lse"], mask, *saved.pick(_PARAMETERS)
+    )
+    names = ("q", "k", "v", *chosen_terms(mask))
+    return {name: gradient.to(saved[name].dtype) for name, gradient in zip(names, gradients, strict=True)}
+
+
+define(
+    "attention_backward",
+    f"Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, bool[] term_mask, {_PARAMETERS}",
+    "Tensor[]",
+    lambda **options: list(attention_backward(**kernel_options(options, is_backward=True))),
+    lambda **options: [options[name].new_empty(options[name].shape) for name in "qkv"] + fake_terms(options),
+)
+differentiate(
+    define("attention", _PARAMETERS, "(Tensor, Tensor)", _forward, _fake_forward),
+    _PARAMETERS,
+    _gradient,
+    results=("out", "lse"),
+    forgets=(),
+)
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    q_offsets: Tensor | None = None,
+    kv_offsets: Tensor | None = None,
+    *,
+    q_lengths: Tensor | None = None,
+    kv_lengths: Tensor | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+    align: Align = "bottom_right",
+    window: Window | None = None,
+    softcap: float | None = None,
+    alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    bias: Tensor | None = None,
+    block_bias: Tensor | None = None,
+    relative_bias: Tensor | None = None,
+    dropout_p: float = 0.0,
+    dropout_state: Tensor | None = None,
+    deterministic: bool = False,
+    allow_tf32: bool = False,
+    return_lse: bool = False,
+) -> Any:
+    """`serrate.attention`, with gradients for q, k, v, the biases and the sinks, through both results.
+
+    Nested tensors are [batch, ragged, heads, dim], and the result is then nested like q.
+
+    Args:
+        dropout_p: The probability that a weight is dropped. Pass 0 when not training.
+        dropout_state: The mask's seed and offset, as two int64 on the device. By default they are drawn from
+            PyTorch's generator.
+        deterministic: The gradients have the same bits on every run, as under `torch.use_deterministic_algorithms`.
+    """
+    queries, q_offsets, q_lengths = sequences_of(q, "q", q_offsets, q_lengths)
+    keys, kv_offsets, kv_lengths = sequences_of(k, "k", kv_offsets, kv_lengths)
+    queries, keys, values = autocast(queries, keys, rows_beside(v, "v", k))
+    terms = [as_parameter(term, queries) for term in (bias, block_bias, relative_bias, sinks, alibi_slopes)]
+    dropout = (draw_dropout_state(queries, dropout_state, dropout_p != 0), dropout_p)
+    sequences = (q_offsets, kv_offsets, q_lengths, kv_lengths)
+    scores = (*terms, scale, causal, window_sides(window), softcap)
+    out, lse = torch.ops.serrate.attention(
+        queries, keys, values, *sequences, align, *scores, *dropout, deterministic, allow_tf32
+    )
+    return (nested_like(out, q), lse) if return_lse else nested_like(out, q)
+
+
+def _gather_pages(pages: Tensor, block_table: Tensor) -> Tensor:
+    # The entries past a sequence's end may hold anything.
+    return pages[block_table.clamp(0, len(pages) - 1)].flatten(1, 2)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    block_table: Tensor | None = None,
+) -> Any:
+    """FlashAttention 2's function of this name, with its arguments and their meaning. The longest lengths go unused.
+
+    With `return_attn_probs` the result is (out, lse, None): the weights are never stored. As there, the log-sum-exp
+    of a row that sees no key is +inf.
+    """
+    if not 0 <= dropout_p < 1:
+        raise InvalidArgumentError(f"flash_attn_varlen_func: dropout_p is {dropout_p}; it must be in [0, 1)")
+    kv_offsets, kv_lengths = cu_seqlens_k, None
+    if block_table is not None:
+        k, v = _gather_pages(k, block_table), _gather_pages(v, block_table)
+        kv_offsets, kv_lengths = None, cu_seqlens_k.diff()
+    out, lse = attention(
+        q,
+        k,
+        v,
+        cu_seqlens_q,
+        kv_offsets,
+        kv_lengths=kv_lengths,
+        scale=softmax_scale,
+        causal=causal,
+        window=(max(window_size[0], -1), max(window_size[1], -1)),
+        softcap=softcap if softcap > 0 else None,
+        alibi_slopes=alibi_slopes,
+        dropout_p=dropout_p,
+        deterministic=deterministic,
+        return_lse=True,
+    )
+    return (out, lse.masked_fill(lse == -torch.inf, torch.inf), None) if return_attn_probs else out

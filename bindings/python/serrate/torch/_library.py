@@ -1,0 +1,104 @@
+"""Registers an operator: its kernel, its fake kernel and its gradient, each a function of the arguments by name."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+
+from .._dropout import Dropout
+
+Tensor: TypeAlias = torch.Tensor
+Arguments: TypeAlias = dict[str, Any]
+
+
+class Saved(dict[str, Any]):
+    """What a gradient may use: the options, and the tensors and results that its operator keeps."""
+
+    shapes: dict[str, Any]
+    """Of every tensor argument."""
+    needed: set[str]
+    """The arguments that need a gradient."""
+
+    def pick(self, parameters: str) -> list[Any]:
+        """The values for these parameters of a schema."""
+        return [self[name] for name in names_in(parameters)]
+
+
+def names_in(parameters: str) -> list[str]:
+    """The names in a list such as "Tensor x, int? count"."""
+    return [parameter.split()[-1] for parameter in parameters.split(",")]
+
+
+def define(name: str, parameters: str, results: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Registers torch.ops.serrate.NAME, and returns its definition."""
+    names = names_in(parameters)
+
+    def by_name(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *values, **named: function(**dict(zip(names, values, strict=False)), **named)
+
+    schema = f"({parameters}) -> {results}"
+    operator = torch.library.custom_op(f"serrate::{name}", by_name(kernel), mutates_args=(), schema=schema)
+    operator.register_fake(by_name(fake))
+    return operator
+
+
+def differentiate(
+    operator: Any,
+    parameters: str,
+    gradient: Callable[..., Arguments],
+    *,
+    results: Sequence[str] = ("out",),
+    constants: Sequence[str] = (),
+    forgets: Sequence[str] | Callable[[Arguments], Sequence[str]] = ("out",),
+) -> None:
+    """Gives an operator its backward pass.
+
+    Args:
+        operator: From `define`.
+        parameters: As given to `define`.
+        gradient: From a `Saved` and the gradient of each result to those of the arguments by name. The gradient of an
+            unused result is None, unless it is the first.
+        results: A name for each result.
+        constants: The results that have no gradient.
+        forgets: The tensors and results that `gradient` does not read, and that are not kept alive. Or a
+            function from the arguments to those.
+    """
+    names = names_in(parameters)
+
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        values = dict(zip((*names, *results), (*inputs, *(output if len(results) > 1 else [output])), strict=True))
+        tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
+        ctx.options = {name: value for name, value in values.items() if name not in tensors}
+        ctx.shapes = {name: tensor.shape for name, tensor in tensors.items()}
+        forgotten = forgets(values) if callable(forgets) else forgets
+        ctx.kept = [name for name in tensors if name not in forgotten]
+        ctx.first_type = values[results[0]].dtype
+        ctx.save_for_backward(*(tensors[name] for name in ctx.kept))
+        ctx.mark_non_differentiable(*(tensors[name] for name in constants))
+        ctx.set_materialize_grads(False)
+
+    def backward(ctx: Any, first: Tensor | None, *others: Tensor | None) -> tuple[Any, ...]:
+        saved = Saved(ctx.options | dict(zip(ctx.kept, ctx.saved_tensors, strict=True)))
+        saved.shapes = ctx.shapes
+        saved.needed = {name for name, needs in zip(names, ctx.needs_input_grad, strict=True) if needs}
+        if first is None:
+            first = saved[ctx.kept[0]].new_zeros(ctx.shapes[results[0]], dtype=ctx.first_type)
+        gradients = gradient(saved, first, *others)
+        return tuple(gradients.get(name) if name in saved.needed else None for name in names)
+
+    operator.register_autograd(backward, setup_context=setup_context)
+
+
+def dropout_of(rate: float, state: Tensor | None) -> Dropout | None:
+    """An operator's dropout. Its seed and offset are all in `state`, so the operator itself draws nothing."""
+    return None if state is None and rate == 0 else Dropout(rate, seed=0, state=state)
+
+
+def draw_dropout_state(like: Tensor, given: Tensor | None, is_needed: bool) -> Tensor | None:
+    """From the device's generator, so it follows `torch.manual_seed`, checkpointing and the replays of a CUDA graph."""
+    return torch.randint(2**62, (2,), device=like.device) if given is None and is_needed else given
+
+
+def wants_determinism(is_asked: bool) -> bool:
+    """Whether the caller or `torch.use_deterministic_algorithms` asks for it."""
+    return is_asked or bool(torch.are_deterministic_algorithms_enabled())
