@@ -60,7 +60,7 @@ class Block {
     for (int64_t slice = 0; slice < slices; ++slice) {
       const int64_t first = slice * kSliceDepth;
       const int64_t depth = std::min(product_.depth - first, kSliceDepth);
-      for (int64_t column = 0; column < product_.columns && !product_.right_in_panels; column += kPanelColumns) {
+      for (int64_t column = 0; column < product_.columns && !product_.right_in_panels; column += panel_) {
         const Matrix panel = panel_at(first, column);
         pack_floats(product_.right.from(first, column), depth, columns_at(column), panel.as<float>(), panel.row_stride);
       }
@@ -69,11 +69,11 @@ class Block {
   }
 
  private:
-  int64_t columns_at(int64_t column) const { return std::min(product_.columns - column, kPanelColumns); }
+  int64_t columns_at(int64_t column) const { return std::min(product_.columns - column, panel_); }
 
   Matrix panel_at(int64_t first, int64_t column) const {
     if (product_.right_in_panels) {
-      return Matrix(product_.right.as<float>() + column * product_.depth, kPanelColumns).from(first);
+      return Matrix(product_.right.as<float>() + column * product_.depth, panel_).from(first);
     }
     return {scratch_ + layout_.right + column * layout_.slice, round_up(columns_at(column), kMaxLanes)};
   }
@@ -89,7 +89,7 @@ class Block {
     const bool is_last = first + depth == product_.depth;
     const Matrix left = read_strip(product_.left.from(row, first), rows, depth, scratch_ + layout_.left);
     const Matrix sums = sums_at(row);
-    for (int64_t column = 0; column < product_.columns; column += kPanelColumns) {
+    for (int64_t column = 0; column < product_.columns; column += panel_) {
       multiply_tile({.rows = rows,
                      .columns = columns_at(column),
                      .depth = depth,
@@ -111,6 +111,7 @@ class Block {
   Matmul product_;
   ScratchLayout layout_;
   float* scratch_;
+  int64_t panel_ = pass_columns();  // No wider, or a pass would use only a part of the L1 cache's sets.
 };
 
 void multiply_doubles(const Matmul& product) {
@@ -143,10 +144,11 @@ Matmul Matmul::part(int64_t row, int64_t most_rows, int64_t column, int64_t most
 int64_t panel_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, kPanelColumns); }
 
 void pack_panels(const Context& context, const Matrix& right, int64_t depth, int64_t columns, float* to) {
-  parallel_for(context, ceil_div(columns, kPanelColumns), [&](int64_t panel, int) {
-    const int64_t column = panel * kPanelColumns;
-    pack_floats(right.from(0, column), depth, std::min(columns - column, kPanelColumns), to + column * depth,
-                kPanelColumns);
+  const int64_t width = pass_columns();
+  parallel_for(context, ceil_div(columns, width), [&](int64_t panel, int) {
+    const int64_t column = panel * width;
+    pack_floats(right.from(0, column), depth, std::min(columns - column, width), to + column * depth,
+                width);
   });
 }
 

@@ -88,6 +88,8 @@ void multiply_tile(const TileProduct& product) {
   }
 }
 
+int64_t pass_columns() { return std::max<int64_t>(kBlockVectors * kLanes, kMaxLanes); }
+
 int64_t whole_vectors(int64_t columns) { return round_up(columns, kLanes); }
 
 }  // namespace
@@ -114,6 +116,7 @@ void multiply_tile_for(DType dtype, const TileProduct& product) {
   multiply_tile(rest);
 }
 
+int64_t pass_columns() { return SERRATE_SIMD(pass_columns)(); }
 int64_t whole_vectors(int64_t columns) { return SERRATE_SIMD(whole_vectors)(columns); }
 
 }  // namespace serrate::cpu

@@ -32,6 +32,9 @@ void multiply_tile(const TileProduct& product);
 // long sum and takes a fifth longer.
 void multiply_tile_for(DType dtype, const TileProduct& product);
 
+// The columns that one pass over the depth covers on this processor, or 16 if that is more. It divides kPanelColumns.
+int64_t pass_columns();
+
 // `columns` rounded up to whole vectors. Where the buffers have room, that many cost less than a partial vector.
 int64_t whole_vectors(int64_t columns);
 
