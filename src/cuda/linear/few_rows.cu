@@ -27,7 +27,7 @@ __device__ __forceinline__ const uint4* row_of(const InputMatrix& matrix, int64_
 // The L2 cache is coherent, so this is safe while the kernel before may still be writing.
 __device__ __forceinline__ void prefetch_row(const uint4* row, int pieces) {
 #if __CUDA_ARCH__ >= 900
-  constexpr int kMostPieces = 256;
+  constexpr int kMostPieces = 512;
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(row), "r"(min(pieces, kMostPieces) * 16));
 #endif
 }
