@@ -143,11 +143,12 @@ class Run {
 
   void compute_on_gpu(const Job& job, Workspace::Plan& plan, void* memory) {
     Fault* faults = job.waits ? &workspace_.mailbox().fault : context_.fault_record;
-    if (job.replays && plan.runs++ > 0 && plan.graph == nullptr) {
+    if (job.replays && plan.graph == nullptr && workspace_.makes_room_for_graph(plan)) {
       plan.graph = cuda::capture_graph(workspace_.capture_stream(), [&] {
         Dispatcher capturing(context_, memory, workspace_.capture_stream(), faults);
         run_routine(capturing, program_, job.routine, make_frame(job, capturing));
       });
+      plan.failed_captures += plan.graph == nullptr;
     }
     Dispatcher dispatcher(context_, memory, stream_, faults);
     const Frame frame = make_frame(job, dispatcher);

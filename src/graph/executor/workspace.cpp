@@ -10,7 +10,9 @@
 namespace serrate::graph {
 namespace {
 
-constexpr size_t kMostPlans = 256;
+constexpr size_t kMostPlans = 1024;
+constexpr int kMostGraphs = 128;
+constexpr int kMostFailedCaptures = 3;
 // A buffer grows by at least half, up to this much, so that slowly rising sizes soon stop allocating.
 constexpr int64_t kMostSpareBytes = int64_t{128} << 20;
 // Beyond this many workspaces that wait for their streams, a run queues behind another.
@@ -58,7 +60,24 @@ Workspace::Plan& Workspace::plan_for(const Integers& key) {
   }
   Plan& plan = plans_[key];
   plan.last_use = ++clock_;
+  ++plan.runs;
   return plan;
+}
+
+// A capture costs several runs, so sizes that come about equally often must not keep replacing each other.
+bool Workspace::makes_room_for_graph(const Plan& plan) {
+  if (plan.runs < 2 || plan.failed_captures >= kMostFailedCaptures) return false;
+  Plan* rarest = nullptr;
+  int graphs = 0;
+  for (auto& [key, other] : plans_) {
+    if (other.graph == nullptr) continue;
+    ++graphs;
+    if (rarest == nullptr || other.runs < rarest->runs) rarest = &other;
+  }
+  if (graphs < kMostGraphs) return true;
+  if (plan.runs <= 2 * rarest->runs) return false;
+  rarest->graph = nullptr;
+  return true;
 }
 
 void* Workspace::reserve(int64_t bytes) {

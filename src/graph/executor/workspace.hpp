@@ -15,6 +15,7 @@ class Workspace {
   struct Plan {
     int64_t bytes = -1;  // Until it was measured.
     int64_t runs = 0;
+    int failed_captures = 0;
     std::shared_ptr<void> graph;
     int64_t last_use = 0;
   };
@@ -29,13 +30,15 @@ class Workspace {
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
-  // The reference is good until the next call.
+  // Counts a run. The reference is good until the next call.
   Plan& plan_for(const Integers& key);
   // A buffer of at least this size. If it has to grow, its contents and every graph are lost.
   void* reserve(int64_t bytes);
   Mailbox& mailbox() const { return *static_cast<Mailbox*>(mailbox_.get()); }
 
   // The rest is for a GPU only.
+  // Whether to capture a plan that has no graph. It may drop that of a much rarer plan.
+  bool makes_room_for_graph(const Plan& plan);
   void* capture_stream() const { return own_stream_; }
   // An event for the copies from the host.
   void* uploaded() const { return uploaded_; }
