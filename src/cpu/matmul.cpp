@@ -147,8 +147,7 @@ void pack_panels(const Context& context, const Matrix& right, int64_t depth, int
   const int64_t width = pass_columns();
   parallel_for(context, ceil_div(columns, width), [&](int64_t panel, int) {
     const int64_t column = panel * width;
-    pack_floats(right.from(0, column), depth, std::min(columns - column, width), to + column * depth,
-                width);
+    pack_floats(right.from(0, column), depth, std::min(columns - column, width), to + column * depth, width);
   });
 }
 

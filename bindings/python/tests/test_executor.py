@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import serrate
-from small_encoder import VOCABULARY, Encoder, batch
+from small_encoder import HIDDEN, VOCABULARY, Encoder, batch
 
 # Relative L2 errors: a few roundings to the type.
 TOLERANCES = {None: 3e-6, "float32": 3e-6, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -114,3 +114,31 @@ def test_threads_share_a_model(backend, encoder):
         together = list(pool.map(lambda inputs: model.run(inputs)["states"], batches * 4))
     for found, wanted in zip(together, alone * 4, strict=True):
         np.testing.assert_array_equal(found, wanted)
+
+
+def test_a_warm_model_allocates_nothing(backend, encoder):
+    model = serrate.Model(encoder.graph, backend.device)
+    run(backend, model, batch([60, 50, 40]))
+    warm = model.memory_statistics()
+    assert warm.allocations > 0
+    for lengths in ([60, 50, 40], [1], [33, 20], [60, 50, 40], [7] * 9):
+        run(backend, model, batch(lengths))
+    assert model.memory_statistics() == warm
+
+
+def test_memory_grows_with_real_tokens_only(backend):
+    def working_bytes(layers, lengths, width=None):
+        with serrate.options(threads=1):
+            model = serrate.Model(Encoder(layers).graph, backend.device)
+        inputs = batch(lengths, width)
+        run(backend, model, inputs)
+        # A GPU keeps a copy of a small run's inputs and outputs.
+        copies = inputs["ids"].size * (16 + 4 * HIDDEN) if backend.device != "cpu" else 0
+        return model.memory_statistics().peak_used_bytes - copies
+
+    base = working_bytes(2, [32] * 8)
+    little = 256 * HIDDEN * 4 * 2
+    assert working_bytes(6, [32] * 8) < base + little
+    assert working_bytes(2, [256]) < base + little
+    assert working_bytes(2, [32] * 8, 512) < base + little
+    assert working_bytes(2, [32] * 32) > base + little

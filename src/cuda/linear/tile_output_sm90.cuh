@@ -13,8 +13,8 @@ inline constexpr int kChunkValues = kChunkColumns / 2;  // In each lane.
 
 struct alignas(16) PairTerms : ColumnTerms<2> {};
 
-// activations::gelu() with a cubic for log2(Q). It is within 1.1e-4, and near zero within a part in 2000, which rounding
-// to bfloat16 hides. The tensor cores wait for the epilogue, and this leaves out a third of its instructions.
+// activations::gelu() with a cubic for log2(Q). It is within 1.1e-4, and near zero within a part in 2000, which
+// rounding to bfloat16 hides. The tensor cores wait for the epilogue, and this leaves out a third of its instructions.
 __device__ __forceinline__ float coarse_gelu(float x) {
   const float a = fminf(fabsf(x), 16.0F);
   const float log2_tail = ((-0.0287245988F * a - 0.484835556F) * a - 1.14333254F) * a - 1.0F;
