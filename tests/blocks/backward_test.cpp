@@ -99,10 +99,8 @@ struct Tensors {
     for (const auto& entry : exact) {
       const std::string& name = entry.first;
       INFO(backend.name, ": ", name);
-      // The largest error of a short vector, or of any float32 result, is much left to chance.
-      const bool is_noisy = entry.second.shape.size() == 1 || in.c.dtype == kFloat32;
-      CHECK(is_accurate(results[name].read(), entry.second, plain.at(name),
-                        (name == "out" ? 2 : 3) * (is_noisy ? 2 : 1)));
+
+      CHECK(is_accurate(results[name].read(), entry.second, plain.at(name), name == "out" ? 2 : 3));
     }
   }
 

@@ -31,33 +31,37 @@ class _Pattern:
     def include(self, function: Callable[..., Any]) -> bool:
         """Adds what one of transformers' mask functions hides, or returns False if it is of an unknown kind."""
         kind = _kind_of(function)
-        held = _captured(function) if kind.endswith(("masks", "overlay", "sequence_mask_function")) else None
-        if kind == "and_masks":
-            return isinstance(held, tuple) and all(self.include(part) for part in held)
-        if kind == "causal_mask_function":
-            self.causal = True
-        elif kind == "packed_sequence_mask_function" and isinstance(held, torch.Tensor) and self.offsets is None:
-            self.offsets = _offsets_at(held != held.roll(1, -1))
-        elif kind == "sliding_window_overlay" and isinstance(held, int) and self.window is None:
-            self.window = (held - 1, None)
-        elif kind == "sliding_window_bidirectional_overlay" and isinstance(held, int) and self.window is None:
-            self.window = (held, held)
+        if kind in ("causal_mask_function", "bidirectional_mask_function"):
+            self.causal |= kind == "causal_mask_function"
+            return True
+        held = _captured(function) if kind else {}
+        if kind == "and_masks" and "mask_functions" in held:
+            return all(self.include(part) for part in held["mask_functions"])
+        # It comes with a packed mask, and keeps the distances within each sequence.
+        if kind == "remap_positions_for_packed_sequence" and "mask_function" in held:
+            return self.include(held["mask_function"])
+        ids, size = held.get("packed_sequence_mask"), held.get("sliding_window")
+        if kind == "packed_sequence_mask_function" and ids is not None and self.offsets is None:
+            self.offsets = _offsets_at(ids != ids.roll(1, -1))
+        elif kind == "sliding_window_overlay" and size and self.window is None:
+            self.window = (size - 1, None)
+        elif kind == "sliding_window_bidirectional_overlay" and size and self.window is None:
+            self.window = (size, size)
         else:
-            return kind == "bidirectional_mask_function"
+            return False
         return True
 
     def include_traced(self, function: Callable[..., Any], given: dict[str, Any]) -> bool:
         """The same under torch.compile, which cannot open a closure. The mask's other arguments tell its parts."""
         if _kind_of(function) != "and_masks":
-            return _kind_of(function) in ("causal_mask_function", "bidirectional_mask_function") and self.include(
-                function
-            )
+            is_simple = _kind_of(function) in ("causal_mask_function", "bidirectional_mask_function")
+            return is_simple and self.include(function)
         if given.get("use_vmap") or getattr(given.get("config"), "attention_chunk_size", None):
             return False
         self.causal, size = "allow_is_bidirectional_skip" not in given, given.get("local_size")
         if size is not None:
             self.window = (size - 1, None) if self.causal else (size, size)
-        if self.causal and given.get("attention_mask") is None and given["q_length"] == given["kv_length"]:
+        if given.get("attention_mask") is None and given["q_length"] == given["kv_length"]:
             rows, tokens = (torch.arange(given[name], device=given["device"]) for name in ("batch_size", "q_length"))
             sees_previous = function(rows[:, None], 0, tokens, (tokens - 1).clamp(min=0))
             self.offsets = _offsets_at(~sees_previous.expand(len(rows), -1))
@@ -77,8 +81,9 @@ def _kind_of(function: Callable[..., Any]) -> str:
     return code.co_qualname.split(".")[0] if code is not None and code.co_filename.endswith("masking_utils.py") else ""
 
 
-def _captured(function: Any) -> Any:
-    return function.__closure__[0].cell_contents if len(function.__closure__ or ()) == 1 else None
+def _captured(function: Any) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells}
 
 
 def _offsets_at(is_start: Tensor) -> Tensor:
