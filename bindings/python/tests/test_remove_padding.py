@@ -125,6 +125,12 @@ def test_fixed_shapes(backend, s, rows):
     s.check(backend, self_attention(s.input(*real.shape, 8), lambda p: softmax(p + bias)), real=real)
 
 
+def test_padding_stays_if_an_outputs_shape_would_mislead(backend, s):
+    bias = key_bias(s.input(5, 5, values=MASK[:, 1:].copy()), LOWEST)
+    output = self_attention(s.input(5, 5, 8), lambda p: softmax(p + bias)).transpose(1, 0, 2)
+    assert "does not show where its tokens are" in s.check(backend, output).report
+
+
 def test_the_attention_operator(backend, s):
     x, mask = s.rows(), s.mask()
     q, k, v = (s.linear(x, 8, 8) for _ in range(3))

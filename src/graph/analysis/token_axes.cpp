@@ -67,6 +67,15 @@ bool Tokens::fill(const Value& value, TokenAxes axes) const {
   return value.size(axes.batch) == batch && value.size(axes.length) == length;
 }
 
+std::vector<TokenAxes> Tokens::fitting_axes(const Value& value) const {
+  std::vector<TokenAxes> fitting;
+  for (int i = 0; i < value.rank() * value.rank(); ++i) {
+    const TokenAxes axes{i / value.rank(), i % value.rank()};
+    if (fill(value, axes)) fitting.push_back(axes);
+  }
+  return fitting;
+}
+
 std::optional<OperandAxes> Tokens::operand_axes(const Node& node, TokenAxes axes) const {
   const Value& y = *node.output();
   const bool has_rows = !axes.has(y.rank() - 1);

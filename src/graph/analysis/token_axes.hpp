@@ -24,6 +24,8 @@ struct Tokens {
 
   // Whether the value has a part for every token on these axes.
   bool fill(const Value& value, TokenAxes axes) const;
+  // All such axes, the leading ones first.
+  std::vector<TokenAxes> fitting_axes(const Value& value) const;
   // Nothing unless each token's part of the output, on `axes`, comes from that token's part of the operands alone.
   // Attention counts as such: the caller must prove that it ignores padding.
   std::optional<OperandAxes> operand_axes(const Node& node, TokenAxes axes) const;

@@ -49,8 +49,8 @@ class Plan {
   Plan(Graph& graph, const Group& group)
       : graph_(graph), group_(group), tokens_{group.mask->size(0), group.mask->size(1)} {}
 
-  // Returns the first node that would read a padded row, if there is one.
-  const Node* prove() {
+  // Returns why padding must stay, if it must.
+  std::optional<std::string> prove() {
     for (Node* node : graph_.nodes()) {
       const bool is_member = group_.attentions.contains(node);
       const auto is_changed = [&](const Value* value) { return changed_.contains(value); };
@@ -60,10 +60,17 @@ class Plan {
       } else if (ignores_padding(*node)) {
         masked_readers_.push_back(node);
       } else if ((node->op == Op::kAttention && !is_member) || !take_token_wise(node)) {
-        return node;
+        return describe(*node) + " would read padded rows";
       }
     }
-    return nullptr;
+    // A caller tells the padded positions by the shape. Where fixed sizes are equal, they could be the wrong ones.
+    for (const Output& output : graph_.outputs()) {
+      const auto known = changed_.find(output.value);
+      if (known != changed_.end() && known->second != tokens_.fitting_axes(*output.value).front()) {
+        return "the shape of the output '" + output.name + "' does not show where its tokens are";
+      }
+    }
+    return std::nullopt;
   }
 
   void apply(PassReport& report) {
@@ -98,10 +105,8 @@ class Plan {
 
  private:
   bool take_token_wise(Node* node) {
-    const int rank = node->output()->rank();
-    for (int i = 0; i < rank * rank; ++i) {
-      const TokenAxes axes{i / rank, i % rank};
-      if (!tokens_.fill(*node->output(), axes) || !agrees(*node, tokens_.operand_axes(*node, axes))) continue;
+    for (const TokenAxes axes : tokens_.fitting_axes(*node->output())) {
+      if (!agrees(*node, tokens_.operand_axes(*node, axes))) continue;
       for (const Value* output : node->outputs) changed_.emplace(output, axes);
       packed_.push_back(node);
       return true;
@@ -234,9 +239,8 @@ void remove_padding(Graph& graph, PassReport& report) {
     const std::vector<Group> groups = find_groups(graph, unproved);
     if (refused >= groups.size()) break;
     Plan plan(graph, groups[refused]);
-    if (const Node* reader = plan.prove()) {
-      report.notes.push_back("padding stays for the mask '" + groups[refused].mask->name + "': " + describe(*reader) +
-                             " would read padded rows");
+    if (const std::optional<std::string> reason = plan.prove()) {
+      report.notes.push_back("padding stays for the mask '" + groups[refused].mask->name + "': " + *reason);
       ++refused;
     } else {
       plan.apply(report);
