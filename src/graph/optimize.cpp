@@ -58,20 +58,34 @@ std::vector<Rule> rules_of(const Pass& pass) {
   return made;
 }
 
+// Repeats a round until it changes nothing. Returns whether that came to pass.
+bool settle(Pass& pass, const std::function<bool()>& round) {
+  for (int rounds = 0; rounds < kMostRounds; ++rounds) {
+    if (!round()) return true;
+  }
+  pass.report.notes.push_back("stopped after " + std::to_string(kMostRounds) + " rounds, with rules still firing");
+  return false;
+}
+
 void run(Graph& graph, std::vector<Pass>& passes) {
   Pass& first = passes.front();
   const std::vector<Rule> normal_form = rules_of(first);
+  bool normalizes = first.enabled;
   const auto normalize = [&] {
-    for (int round = 0; first.enabled && round < kMostRounds; ++round) {
-      const bool merged = fold_and_merge(graph, first.report);
-      if (!apply_rules(graph, normal_form, first.report) && !merged) break;
-    }
+    normalizes = normalizes && settle(first, [&] {
+                   const bool merged = fold_and_merge(graph, first.report);
+                   return apply_rules(graph, normal_form, first.report) || merged;
+                 });
   };
   normalize();
   for (Pass& pass : std::span(passes).subspan(1)) {
     if (!pass.enabled) continue;
     const std::vector<Rule> own = rules_of(pass);
-    for (int round = 0; round < kMostRounds && apply_rules(graph, own, pass.report); ++round) normalize();
+    settle(pass, [&] {
+      const bool fired = apply_rules(graph, own, pass.report);
+      if (fired) normalize();
+      return fired;
+    });
     if (!pass.then) continue;
     pass.then(graph, pass.report);
     normalize();

@@ -106,6 +106,7 @@ class Sketch:
             self.graph.add_output(output.name)
         wanted = serrate.Model(self.graph, optimize=False).run(self.inputs)
         model = serrate.Model(self.graph, backend.device, **options)
+        assert "stopped after" not in model.report(), "some rules undo each other"
         found = model.run(self.inputs)
         tolerance = 2e-2 if self.dtype == np.float16 else 1e-4
         for name, plain in wanted.items():

@@ -47,6 +47,7 @@ WEIGHTS = {
     "kept": lambda s, p: softmax(keys_of(s.mask()).where(p * 0.5, -1e9)),
     "filled": lambda s, p: softmax(keys_of(s.mask()).op("Not").where(LOWEST, p + s.input(2, "length", "length"))),
     "filled twice": lambda s, p: softmax(keys_of(m := s.mask()).where((distances(m) <= 0).where(p, -1e9), -1e9)),
+    "clamped": lambda s, p: softmax((p + keys_of(s.mask()).where(0.0, -np.inf)).op("Max", LOWEST)),
     "guarded": lambda s, p: guarded(softmax(p + keys_of(s.mask()).where(0.0, -np.inf))),
     "widened": lambda s, p: softmax(p.cast(DOUBLE)).cast(FLOAT),
 }
@@ -108,6 +109,7 @@ REFUSES = [
     (lambda s, p: softmax(keys_of(s.mask()).where(p, -2.0)), "not low enough to hide them"),
     (lambda s, p: softmax((p * 0.1).op("Tanh") * -2.0), "the soft cap is not positive"),
     (lambda s, p: softmax(p.op("Abs") + key_bias(s.mask(), LOWEST)), "expected matmul, found abs"),
+    (lambda s, p: softmax(p.op("Max", -1.0)), "the scores are clamped above"),
     (lambda s, p: guarded(softmax(p), 1.0), "NaN weights are not replaced by zero"),
     (lambda s, p: softmax(p) * s.weight(2, 1, 1), "its result does not lead into the matmul"),
 ]
@@ -133,6 +135,21 @@ def test_refuses_with_the_reason(backend, s, weigh, reason):
 def test_refuses_shapes(backend, s, shapes, reason):
     q, k, bias, v = (s.input(*shape) for shape in shapes)
     assert check(s, backend, softmax(q @ k + bias) @ v).refused("attention", reason)
+
+
+@pytest.mark.parametrize(
+    ("formula", "reason"),
+    [
+        (lambda q, k, v: softmax(q.cast(DOUBLE) @ k.cast(DOUBLE)) @ v.cast(DOUBLE), "there is no kernel for float64"),
+        (lambda q, k, v: softmax((q @ k).cast(FLOAT16)).cast(FLOAT) @ v, "a cast rounds the scores"),
+        (lambda q, k, v: softmax(q @ k).cast(DOUBLE) @ v.cast(DOUBLE), "the values and the queries differ in type"),
+        (lambda q, k, v: guarded(softmax(q @ k), np.zeros((1, 1, 1, 1), np.float32)) @ v, "the guard against NaN adds"),
+    ],
+)
+def test_refuses_types(backend, s, formula, reason):
+    # Small whole numbers keep their products exact in float16.
+    q, k = (s.input(2, 4, 4, values=s.random.integers(-1, 2, (2, 4, 4)).astype(np.float32)) for _ in range(2))
+    assert check(s, backend, formula(q, k, s.input(2, 4, 4) * 0.1)).refused("attention", reason)
 
 
 def test_the_report_names_the_softmax_and_the_node_at_fault(backend, s):

@@ -186,6 +186,7 @@ REFUSES = [
     ("gelu_tanh", lambda s, x: gelu_tanh(x, power=2.0), "the power is not 3"),
     ("silu", lambda s, x: (gate := x.op("Sigmoid")) * x + gate, "an inner value is also read by add"),
     ("linear", lambda s, x: s.input(2, 3, 8) @ s.weight(2, 8, 4), "the weight is not one matrix"),
+    ("linear", lambda s, x: x.cast(DOUBLE) @ s.weight(8, 4).cast(DOUBLE), "there is no kernel for float64"),
     ("linear_bias", lambda s, x: s.input(8, 8) @ s.weight(8, 8) + s.weight(8, 1), "the bias is not one number"),
     (
         "linear_activation",
@@ -235,6 +236,18 @@ def test_casts_around_a_16_bit_norm_go(backend):
     assert outcome.operators == {"norm": 1}
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_layer_norm_that_widens_its_centred_values(backend, dtype):
+    s = Sketch(dtype)
+    x = s.rows()
+    unit = rms_norm((x - x.mean(-1)).cast(DOUBLE), epsilon=np.array(1e-3))
+    outcome = s.check(backend, unit.cast(FLOAT16 if dtype == np.float16 else FLOAT) * s.weight(8))
+    if dtype == np.float16:
+        assert outcome.operators == {"norm": 1}
+    else:
+        assert outcome.refused("layer_norm", "the cast does not go from 16 bits")
+
+
 def test_an_inner_value_that_is_an_output_stays(backend, s):
     layer = s.linear(s.rows(), 8, 8)
     outcome = s.check(backend, layer, layer.op("Relu"))
@@ -265,3 +278,13 @@ def test_a_fault_in_constants_is_left_for_the_run(s):
     s.graph.add_output((s.input(8) + s.weight(3, 8).op("Gather", 3)).name)
     with pytest.raises(serrate.Error, match="3"):
         serrate.Model(s.graph).run(s.inputs)
+
+
+def test_a_pass_that_does_not_settle_stops_and_says_so(s):
+    x = cube(s)
+    for _ in range(200):
+        x = (x * 1.01).transpose(1, 2, 0)
+    s.graph.add_output(x.name)
+    model = serrate.Model(s.graph)
+    assert model.report().count("stopped after 32 rounds") == 1
+    np.testing.assert_allclose(model.run(s.inputs)[x.name], s.inputs["input0"].transpose(2, 0, 1) * 1.01**200, 1e-4)

@@ -13,6 +13,7 @@ namespace serrate::graph::rules {
 namespace {
 
 constexpr int64_t kMostHeadDim = 256;
+constexpr double kLowestFloat16 = -65504, kNearLowestFloat = -3e38;
 
 // Scores that are overwritten where a mask says so, or the scores alone.
 struct Masked {
@@ -36,7 +37,9 @@ struct Attention {
 
   Pattern first = any(), second = any(), third = any();
   Masked masked{maybe(capped + first)}, masked_again{masked.optional};
-  Pattern scores = maybe(maybe(masked_again.optional + second) + third);
+  // Some models raise the sum of two masks, which overflows, back to the lowest number.
+  Pattern floor = scalar();
+  Pattern scores = maybe(op(Op::kMax, {maybe(maybe(masked_again.optional + second) + third), floor}));
 
   Pattern widened = cast(scores);
   Pattern softmax = op(Op::kSoftmax, {maybe(widened)});
@@ -75,7 +78,7 @@ struct Attention {
       erased = erased.get() ? op(Op::kMin, {erased, term}) : term;
     }
     if (erased.get()) add(erased);
-    return sum;
+    return sum.get() && m.has(floor) ? op(Op::kMax, {sum, number(DType::kFloat32, m.number(floor))}) : sum;
   }
 
   Pattern fused(const Match& m) const {
@@ -122,6 +125,9 @@ Rule attention() {
   };
   const auto scale_is_finite = [=](const Match& m) { return std::abs(a->scale(m)) <= FLT_MAX; };
   const auto cap_is_positive = [=](const Match& m) { return m.number(a->cap) > 0; };
+  const auto floor_is_lowest = [=](const Match& m) {
+    return m.number(a->floor) <= (m[a->floor]->dtype() == DType::kFloat16 ? kLowestFloat16 : kNearLowestFloat);
+  };
   return Rule("attention")
       .match(a->result)
       .anchor(a->softmax)
@@ -140,6 +146,7 @@ Rule attention() {
       .when(a->cap, cap_is_positive, "the soft cap is not positive")
       .when(a->masked.fill_hides(), "masked scores get a number that is not low enough to hide them")
       .when(a->masked_again.fill_hides(), "masked scores get a number that is not low enough to hide them")
+      .when(a->floor, floor_is_lowest, "the scores are clamped above their type's lowest number")
       .when(is_exactly(a->zero, 0), "NaN weights are not replaced by zero")
       .replace(computed([=](const Match& m) { return a->fused(m); }))
       .priority(2);

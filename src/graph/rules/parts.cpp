@@ -21,22 +21,23 @@ UnitRms::UnitRms(const Pattern& x)
   result = either({x / root, x * (one / root), x * power(shifted, minus_half)});
 }
 
-Rule UnitRms::rule(const char* name, const Pattern& input, int64_t kind) const {
-  const Pattern shift = epsilon;
+Rule UnitRms::rule(const char* name, const Pattern& input) const {
+  const auto has_columns = [=](const Match& m) { return m[input]->size(-1).least() > 0; };
+  const auto is_usable = [shift = epsilon](const Match& m) { return m.number(shift) >= 0 && m.number(shift) < 1e30; };
   return Rule(name)
       .match(result)
       .when(is_floating(input), "the rows are not floats")
       .when(reduces_last_axis(mean_square), "the mean square is not over the last axis alone")
-      .when(
-          input, [=](const Match& m) { return m[input]->size(-1).least() > 0; }, "a row may be empty")
+      .when(input, has_columns, "a row may be empty")
       .when(is_exactly(two, 2), "the power is not 2")
       .when(is_exactly(one, 1), "the root is not inverted")
       .when(is_exactly(minus_half, -0.5), "the power is not -0.5")
-      .when(
-          shift, [=](const Match& m) { return m.number(shift) >= 0 && m.number(shift) < 1e30; },
-          "epsilon is negative or not finite")
-      .replace(
-          op(Op::kNorm, {input}).with("kind", kind).with("epsilon", [=](const Match& m) { return m.number(shift); }));
+      .when(epsilon, is_usable, "epsilon is negative or not finite");
+}
+
+Pattern UnitRms::norm(const Pattern& input, int64_t kind) const {
+  const auto value = [shift = epsilon](const Match& m) { return m.number(shift); };
+  return op(Op::kNorm, {input}).with("kind", kind).with("epsilon", value);
 }
 
 Pattern half_product(const Pattern& x, const Pattern& gate, const Pattern& half) {

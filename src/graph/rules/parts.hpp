@@ -18,8 +18,9 @@ struct Scaled {
 // x / sqrt(mean(x^2) + epsilon) over the last axis, in its usual spellings.
 struct UnitRms {
   explicit UnitRms(const Pattern& x);
-  // A rule that matches this, with its conditions, and makes it a norm of `input`.
-  Rule rule(const char* name, const Pattern& input, int64_t kind) const;
+  // A rule that matches this, with the conditions for a norm of `input`.
+  Rule rule(const char* name, const Pattern& input) const;
+  Pattern norm(const Pattern& input, int64_t kind) const;
 
   Pattern two, one, minus_half, epsilon, mean_square, result;
 };

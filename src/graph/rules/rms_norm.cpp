@@ -7,7 +7,8 @@ namespace serrate::graph::rules {
 
 Rule rms_norm() {
   const Pattern x = any();
-  return UnitRms(x).rule("rms_norm", x, SERRATE_NORM_RMS).priority(1);
+  const UnitRms unit(x);
+  return unit.rule("rms_norm", x).replace(unit.norm(x, SERRATE_NORM_RMS)).priority(1);
 }
 
 }  // namespace serrate::graph::rules
