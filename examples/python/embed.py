@@ -1,7 +1,7 @@
 """Embeds the lines of a text with all-MiniLM-L6-v2, and prints the closest pairs.
 
-Needs huggingface_hub, tokenizers and tqdm; the model is downloaded on first use. It is an ordinary padded ONNX export:
-serrate fuses its attention and removes its padding as it loads.
+Needs huggingface_hub, tokenizers<1 and tqdm. The model is downloaded on first use, and is an ordinary padded ONNX
+export: serrate fuses its attention and removes its padding as it loads.
 """
 
 import argparse
