@@ -168,6 +168,11 @@ def test_malformed_weights(fields, text):
     refuses(model, text)
 
 
+def test_a_shape_from_an_index_out_of_range():
+    body = "a = Gather(sizes, at) s = Cast<to = 7>(a) y = Reshape(x, s)"
+    refuses(parse(f"(float[6] x) => (y) {{ {body} }}", sizes=np.float32([6]), at=[7]), "is 7, out of range")
+
+
 def test_malformed_fields():
     refuses(parse("(float[4294967296, 4294967296] x) => (y) { y = Relu(x) }"), "input 'x': the shape")
     refuses(product().SerializeToString() + bytes([7 << 3, 1]), "field 7 has the wrong encoding")
@@ -224,6 +229,14 @@ def test_the_limit_on_nodes():
     refuses(
         field(7, field(1, b"") * 262145) + field(8, b"\x10\x17"), "more than 262144 nodes", serrate.UnsupportedError
     )
+
+
+def test_the_limit_on_outputs():
+    model = chain(4097)
+    model.graph.output.extend(onnx.ValueInfoProto(name=f"v{i}") for i in range(1, 4097))
+    refuses(model, "more than 4096 outputs", serrate.UnsupportedError)
+    model.graph.output.pop()
+    assert len(load(model).outputs) == 4096
 
 
 def test_nested_subgraphs_are_not_followed():

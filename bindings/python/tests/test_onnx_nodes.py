@@ -4,6 +4,7 @@ import collections
 import re
 import warnings
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -109,3 +110,44 @@ def test_node_cases(cases, backend, operator, form):
             failures.append(f"{case.name}: {' '.join(str(error).split())[:400]}")
     assert not failures, "\n".join(failures)
     assert ran > 0
+
+
+def allowed_types(schema):
+    """The listed types that an operator's first input may have."""
+    allowed = {name for each in schema.inputs[:1] for name in each.types}
+    return [code for code in sorted(TYPES) if f"tensor({TensorProto.DataType.Name(code).lower()})" in allowed]
+
+
+def retyped(case, schema, dtype):
+    """The case's node, with whole numbers from 1 to 3 in each input that shares the first one's type."""
+    model, inputs, node = onnx.ModelProto(), {}, case.model.graph.node[0]
+    model.CopyFrom(case.model)
+    generator = np.random.default_rng(0)
+    for port, value in zip(model.graph.input, map(as_array, case.data_sets[0][0]), strict=True):
+        formal = schema.inputs[min(list(node.input).index(port.name), len(schema.inputs) - 1)]
+        is_shared = formal.type_str == schema.inputs[0].type_str or value.dtype.kind == "f"
+        inputs[port.name] = np.asarray(generator.integers(1, 4, value.shape)).astype(dtype) if is_shared else value
+        port.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(inputs[port.name].dtype)
+    for port in model.graph.output:
+        port.ClearField("type")
+    return model, inputs
+
+
+@pytest.mark.parametrize("operator", sorted(set(listed_operators()) - {"Constant", "ConstantOfShape", "Range"}))
+def test_each_type_that_onnx_allows(cases, backend, operator):
+    """Most node cases are in float32 alone. The three operators left out take no data."""
+    case = min(cases[operator], key=lambda each: sum(as_array(value).size or 1000 for value in each.data_sets[0][0]))
+    schema = onnx.defs.get_schema(operator, case.model.opset_import[0].version)
+    for dtype in map(onnx.helper.tensor_dtype_to_np_dtype, allowed_types(schema)):
+        model, inputs = retyped(case, schema, dtype)
+        is_integer = dtype.kind in "iub"
+        if is_integer and operator in ("Gemm", "MatMul"):
+            with pytest.raises(serrate.UnsupportedError, match="a product of integers"):
+                load(model)
+            continue
+        exact_model, exact_inputs = retyped(case, schema, dtype if is_integer else np.float64)
+        wanted = ReferenceEvaluator(exact_model).run(None, exact_inputs)[0]
+        found = next(iter(load(model, device=backend.device).run(inputs).values()))
+        rounding = 0 if is_integer else 4 * float(ml_dtypes.finfo(dtype).eps)
+        rounding = max(rounding, 1e-7)  # Attributes, and the reference's Erf, are float32.
+        np.testing.assert_allclose(found.astype(float), wanted, rounding, rounding, err_msg=dtype.name)

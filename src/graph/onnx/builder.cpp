@@ -91,7 +91,8 @@ std::optional<Constant> Builder::compute(Value* x, int depth) {
     if (!known) return std::nullopt;
     operands.push_back(scratch.add_constant(std::move(*known)));
   }
-  return computed_.emplace(x, evaluate(*scratch.add_node(node->op, operands, node->attributes))[0]).first->second;
+  const Node* copy = scratch.add_node(node->op, operands, node->attributes, node->name);
+  return computed_.emplace(x, evaluate(*copy)[0]).first->second;
 }
 
 std::optional<Shape> Builder::trace(Value* x, std::map<const Value*, Shape>& traced, int depth) {

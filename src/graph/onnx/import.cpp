@@ -7,6 +7,9 @@
 namespace serrate::graph::onnx {
 namespace {
 
+// Each rewrite looks through the outputs.
+constexpr size_t kMaxOutputs = 4096;
+
 const Lowering* find_lowering(const SourceNode& node) {
   if (!node.domain.empty() && node.domain != "ai.onnx") return nullptr;
   for (const auto table : {arithmetic_lowerings(), layout_lowerings(), network_lowerings()}) {
@@ -161,13 +164,16 @@ class Importer {
         values_[node.outputs[i]] = results[i];
       }
     } catch (const Error& error) {
-      if (error.code() != SERRATE_ERROR_UNSUPPORTED) fail(error.code(), "{}: {}", label, error.what());
+      // A fault here comes from the graph's own constants.
+      const int32_t code = error.code() == SERRATE_ERROR_FAULT ? SERRATE_ERROR_INVALID_ARGUMENT : error.code();
+      if (code != SERRATE_ERROR_UNSUPPORTED) fail(code, "{}: {}", label, error.what());
       refuse(node, fmt::format("{} ({})", node.type, error.what()));
     }
   }
 
   void add_outputs() {
     require(!source_.outputs.empty(), "it has no output");
+    require_supported(source_.outputs.size() <= kMaxOutputs, "it has more than {} outputs, the limit", kMaxOutputs);
     std::set<std::string_view> seen;
     for (const SourcePort& port : source_.outputs) {
       const auto found = values_.find(port.name);

@@ -34,6 +34,12 @@ Value* activation(Call& call, int64_t kind) {
   return call.add(Op::kActivation, {call.input(0)}, {{"activation", kind}});
 }
 
+// ONNX lets a few real functions take integers, and truncates the result.
+Value* real_function(Call& call, Op op, Value* x) {
+  if (is_float(x->dtype()) || x->dtype() == DType::kBool) return call.add(op, {x});
+  return call.cast(call.add(op, {call.cast(x, DType::kFloat64)}), x->dtype());
+}
+
 Values relu(Call& call) {
   Value* x = call.input(0);
   return {is_float(x->dtype()) ? activation(call, SERRATE_ACTIVATION_RELU) : with_scalar(call, Op::kMax, x, 0)};
@@ -126,7 +132,7 @@ Values reduce_sum_square(Call& call) {
   return reduce_by(call, [&](Value* x, const Shape& shape) { return sum_of_squares(call, x, shape); });
 }
 
-Values reduce_l2(Call& call) { return {call.add(Op::kSqrt, reduce_sum_square(call))}; }
+Values reduce_l2(Call& call) { return {real_function(call, Op::kSqrt, reduce_sum_square(call)[0])}; }
 
 // Exporters use it to multiply sizes.
 Values reduce_product(Call& call) {
@@ -177,7 +183,7 @@ constexpr Lowering kLowerings[] = {
     {"CumSum", cumulative_sum, 2},
     {"Div", plain<Op::kDivide>, 2},
     {"Equal", plain<Op::kEqual>, 2},
-    {"Erf", plain<Op::kErf>, 1},
+    {"Erf", [](Call& call) -> Values { return {real_function(call, Op::kErf, call.input(0))}; }, 1},
     {"Exp", plain<Op::kExp>, 1},
     {"Floor", plain<Op::kFloor>, 1},
     {"Gelu", gelu, 1},
