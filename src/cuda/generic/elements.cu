@@ -98,8 +98,8 @@ __device__ __noinline__ Number apply(Function function, Activation activation, N
 template <class Number, int kCount>
 __global__ __launch_bounds__(kGenericThreads) void map_kernel(const __grid_constant__ MapProblem problem,
                                                               Pieces pieces) {
-  wait_for_prior_grid();
   let_next_grid_start();
+  wait_for_prior_grid();
   const Function function = problem.function;
   const PerArray steps = problem.walk.steps;
   for_each_piece<kCount>(problem.walk, pieces, [&](const auto& row, int64_t column, int64_t end, int stride) {
@@ -132,8 +132,8 @@ __global__ __launch_bounds__(kGenericThreads) void map_kernel(const __grid_const
 template <class Number, int kCount>
 __global__ __launch_bounds__(kGenericThreads) void gather_kernel(const __grid_constant__ GatherProblem problem,
                                                                  Pieces pieces, FaultSink faults) {
-  wait_for_prior_grid();
   let_next_grid_start();
+  wait_for_prior_grid();
   const int64_t x_step = problem.walk.steps[GatherProblem::kX],
                 index_step = problem.walk.steps[GatherProblem::kIndices];
   Fault fault;

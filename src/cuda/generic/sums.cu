@@ -48,8 +48,8 @@ struct CalledAccess {
 template <class Number>
 __global__ __launch_bounds__(kGenericThreads) void line_kernel(const __grid_constant__ LineProblem problem,
                                                                Lanes team) {
-  wait_for_prior_grid();
   let_next_grid_start();
+  wait_for_prior_grid();
   const int64_t lines = problem.lines.count();
   for (int64_t line = grid_thread() / team.count; line < lines; line += grid_threads() / team.count) {
     compute_line<Number, CalledAccess>(problem, line, team);
@@ -76,8 +76,8 @@ template <class Number>
 __global__ __launch_bounds__(kGenericThreads) void product_kernel(const __grid_constant__ ProductProblem problem,
                                                                   int64_t down, int64_t across, int64_t tiles) {
   __shared__ Number left[kSide][kTile + 1], right[kSide][kTile + 1];
-  wait_for_prior_grid();
   let_next_grid_start();
+  wait_for_prior_grid();
   const int x = threadIdx.x % kSide, y = threadIdx.x / kSide;
   const int64_t* const left_strides = problem.left_strides;
   const int64_t* const right_strides = problem.right_strides;
@@ -134,10 +134,7 @@ __device__ BlockSums sum_in_block(int32_t value) {
           __shfl_sync(kAllLanes, over_warps, kWarpSize - 1)};
 }
 
-__global__ __launch_bounds__(kMaskThreads) void count_kernel(const __grid_constant__ PackingProblem problem,
-                                                             int64_t chunk, int32_t* counts, FaultSink faults) {
-  wait_for_prior_grid();
-  let_next_grid_start();
+__device__ int32_t count_chunk(const PackingProblem& problem, int64_t chunk, const FaultSink& faults) {
   const int64_t end = lesser((blockIdx.x + 1) * chunk, problem.batch * problem.length);
   int32_t count = 0;
   Fault fault;
@@ -147,16 +144,25 @@ __global__ __launch_bounds__(kMaskThreads) void count_kernel(const __grid_consta
     if (problem.zero_or_one && value != 0 && value != 1 && !fault) fault = {kBadMaskValue, 0, i, value};
   }
   if (fault) report_fault(faults, fault);
-  count = sum_in_block(count).all;
+  return sum_in_block(count).all;
+}
+
+__global__ __launch_bounds__(kMaskThreads) void count_kernel(const __grid_constant__ PackingProblem problem,
+                                                             int64_t chunk, int32_t* counts, FaultSink faults) {
+  let_next_grid_start();
+  wait_for_prior_grid();
+  const int32_t count = count_chunk(problem, chunk, faults);
   if (threadIdx.x == 0) counts[blockIdx.x] = count;
 }
 
+// A lone chunk is counted here, which saves a kernel.
 __global__ __launch_bounds__(kMaskThreads) void place_kernel(const __grid_constant__ PackingProblem problem,
-                                                             int64_t chunk, const int32_t* counts, int chunks) {
-  wait_for_prior_grid();
+                                                             int64_t chunk, const int32_t* counts, int chunks,
+                                                             FaultSink faults) {
   let_next_grid_start();
-  const int32_t own = threadIdx.x < chunks ? counts[threadIdx.x] : 0;
-  const int32_t total = sum_in_block(own).all;
+  wait_for_prior_grid();
+  const int32_t own = chunks > 1 && threadIdx.x < chunks ? counts[threadIdx.x] : 0;
+  const int32_t total = chunks > 1 ? sum_in_block(own).all : count_chunk(problem, chunk, faults);
   if (problem.total != nullptr) {
     if (threadIdx.x == 0) *problem.total = total;
     return;
@@ -208,12 +214,10 @@ void compute(const Launch& launch, const PackingProblem& problem, int32_t* scrat
   const int64_t elements = greater<int64_t>(problem.batch * problem.length, 1);
   const int64_t chunk = round_up<int64_t>(ceil_div<int64_t>(elements, kMostPackingBlocks), kMaskThreads);
   const auto chunks = static_cast<int>(ceil_div(elements, chunk));
-  const bool only_counts = problem.total != nullptr;
-  int32_t* counts = only_counts && chunks == 1 ? problem.total : scratch;
-  launch_kernel<count_kernel>(launch, {dim3(chunks), kMaskThreads}, problem, chunk, counts, launch.faults);
-  if (counts == problem.total) return;
-  launch_kernel<place_kernel>(launch, {dim3(only_counts ? 1 : chunks), kMaskThreads}, problem, chunk,
-                              static_cast<const int32_t*>(counts), chunks);
+  if (chunks > 1)
+    launch_kernel<count_kernel>(launch, {dim3(chunks), kMaskThreads}, problem, chunk, scratch, launch.faults);
+  launch_kernel<place_kernel>(launch, {dim3(problem.total != nullptr ? 1 : chunks), kMaskThreads}, problem, chunk,
+                              static_cast<const int32_t*>(scratch), chunks, launch.faults);
 }
 
 }  // namespace serrate::cuda

@@ -153,14 +153,14 @@ class Run {
     Dispatcher dispatcher(context_, memory, stream_, faults);
     const Frame frame = make_frame(job, dispatcher);
     try {
-      const bool reads_host = copy_in(job, frame);
+      const bool reads_host = copy_in(job, frame, dispatcher);
       if (reads_host) cuda::record_event(workspace_.uploaded(), stream_);
       if (plan.graph != nullptr) {
         cuda::launch_graph(plan.graph.get(), stream_);
       } else {
         run_routine(dispatcher, program_, job.routine, frame);
       }
-      copy_out(job, frame);
+      copy_out(job, frame, dispatcher);
       // Pinned inputs are read later, and the caller may change them on return.
       if (reads_host) cuda::wait_for_event(workspace_.uploaded());
     } catch (const std::exception&) {
@@ -174,22 +174,29 @@ class Run {
   }
 
   // Returns whether any came from the host.
-  bool copy_in(const Job& job, const Frame& frame) const {
+  bool copy_in(const Job& job, const Frame& frame, Dispatcher& dispatcher) const {
     bool reads_host = false;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!frame.inputs[i] || !is_staged(job, inputs_[i])) continue;
-      reads_host |= is_remote(inputs_[i]);
-      copy_bytes(context_, frame.inputs[i].data, inputs_[i].data(), inputs_[i].span_bytes(),
-                 is_remote(inputs_[i]) ? cuda::Copy::kToDevice : cuda::Copy::kOnDevice, stream_);
+      if (is_remote(inputs_[i])) {
+        copy_bytes(context_, frame.inputs[i].data, inputs_[i].data(), inputs_[i].span_bytes(), cuda::Copy::kToDevice,
+                   stream_);
+        reads_host = true;
+      } else {
+        dispatcher.copy(view_of(inputs_[i]), frame.inputs[i]);
+      }
     }
     return reads_host;
   }
 
-  void copy_out(const Job& job, const Frame& frame) const {
+  void copy_out(const Job& job, const Frame& frame, Dispatcher& dispatcher) const {
     for (size_t i = 0; i < frame.outputs.size(); ++i) {
-      if (!is_staged(job, outputs_[i])) continue;
-      copy_bytes(context_, outputs_[i].data(), frame.outputs[i].data, outputs_[i].span_bytes(),
-                 is_remote(outputs_[i]) ? cuda::Copy::kToHost : cuda::Copy::kOnDevice, stream_);
+      if (is_remote(outputs_[i])) {
+        copy_bytes(context_, outputs_[i].data(), frame.outputs[i].data, outputs_[i].span_bytes(), cuda::Copy::kToHost,
+                   stream_);
+      } else if (job.replays) {
+        dispatcher.copy(frame.outputs[i], view_of(outputs_[i]));
+      }
     }
   }
 
