@@ -13,14 +13,6 @@ inline constexpr int kChunkValues = kChunkColumns / 2;  // In each lane.
 
 struct alignas(16) PairTerms : ColumnTerms<2> {};
 
-// activations::gelu() with a cubic for log2(Q). It is within 1.1e-4, and near zero within a part in 2000, which
-// rounding to bfloat16 hides. The tensor cores wait for the epilogue, and this leaves out a third of its instructions.
-__device__ __forceinline__ float coarse_gelu(float x) {
-  const float a = fminf(fabsf(x), 16.0F);
-  const float log2_tail = ((-0.0287245988F * a - 0.484835556F) * a - 1.14333254F) * a - 1.0F;
-  return activations::relu(x) - a * activations::power_of_two(log2_tail);
-}
-
 class WarpOutput {
  public:
   static constexpr int kSharedBytes = 2 * OutputBox::kBytes;
@@ -44,11 +36,6 @@ class WarpOutput {
     for (int chunk = 0; chunk < kCount / kChunkValues && column < problem_.columns; ++chunk, column += kChunkColumns) {
       float values[kChunkValues];
       take_chunk<0>(chunk, sums, terms + lane_index() % 4, values);
-      if (problem_.out_dtype == DType::kBFloat16 && problem_.activation == Activation::kGelu) {
-        activations::transform<coarse_gelu>(values);
-        store_halves<BFloat16>(values, column);
-        continue;
-      }
       activate(problem_.activation, values);
       if (problem_.out_dtype == DType::kBFloat16) {
         store_halves<BFloat16>(values, column);
