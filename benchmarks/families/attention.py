@@ -23,7 +23,7 @@ def cases(device: Device) -> list[Case]:
 
 
 def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
-    heads, kv_heads, dim, pairs = case["heads"], case["kv_heads"], case["head_dim"], _visible_pairs(case)
+    heads, kv_heads, dim, pairs = case["heads"], case["kv_heads"], case["head_dim"], visible_pairs(case)
     nbytes = 2 * device.element_bytes * sum(case["lengths"]) * dim * (heads + kv_heads)
     operations = 4 * pairs * heads * dim
     if case.get("padded_with_mask"):
@@ -32,7 +32,7 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
         yield _packed(case, device, nbytes, operations)
 
 
-def _visible_pairs(case: Case) -> int:
+def visible_pairs(case: Case) -> int:
     longest = max(case["lengths"])
     left, right = case.get("window", (longest, longest))
 
@@ -59,11 +59,11 @@ def _packed(case: Case, device: Device, nbytes: int, operations: int) -> Compari
         operations,
         inputs=rotation(lambda: [device.randn(total, count, dim) for count in heads], nbytes),
         serrate=lambda q, k, v: serrate.attention(q, k, v, offsets, causal=causal, window=window),
-        peers=_packed_peers(case, offsets) if device.is_gpu else {"torch_padded": _padded_peer(case["lengths"])},
+        peers=packed_peers(case, offsets) if device.is_gpu else {"torch_padded": padded_peer(case["lengths"])},
     )
 
 
-def _packed_peers(case: Case, offsets: Tensor) -> dict[str, Peer]:
+def packed_peers(case: Case, offsets: Tensor) -> dict[str, Peer]:
     lengths, causal, longest = case["lengths"], case.get("causal", False), max(case["lengths"])
     left, right = case.get("window", (None, None))
     segments = (offsets, offsets, longest, longest)
@@ -145,7 +145,7 @@ def _packed_flex(lengths: list[int], causal: bool, left: int | None, right: int 
     return lambda *qkv: flex(*(t.transpose(0, 1)[None] for t in qkv), block_mask=blocks)[0].transpose(0, 1)
 
 
-def _padded_peer(lengths: list[int]) -> Peer:
+def padded_peer(lengths: list[int]) -> Peer:
     """PyTorch's CPU attention. It is not charged for padding its inputs or packing its result."""
     is_token = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
 

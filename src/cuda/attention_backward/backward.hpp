@@ -2,11 +2,17 @@
 
 #include "core/arena.hpp"
 #include "core/context.hpp"
-#include "core/problems/attention_backward.hpp"
+#include "cuda/attention_backward/work.hpp"
 
 namespace serrate::cuda {
 
-struct AttentionBackwardPlan {};
+struct AttentionBackwardPlan {
+  WorkList* list = nullptr;
+  WorkEntry* entries = nullptr;
+  uint32_t* key_items_end = nullptr;
+  int64_t* block_bounds = nullptr;
+  backward::RowScratch scratch;
+};
 
 AttentionBackwardPlan plan_attention_backward(const Context& context, const AttentionBackwardProblem& problem,
                                               Arena& arena);

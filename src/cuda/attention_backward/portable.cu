@@ -1,0 +1,281 @@
+// The gradients of long sequences with mma.sync: sm_80 and later, any option, type, head size, stride and alignment.
+//
+// Work    Persistent blocks walk the items of work.hpp.
+// Step    Each warp turns a strip of the scores into P and dS, which go to shared memory. Then each takes a strip of
+//         grad_v, of grad_k, and, while the next step's Q and dO load, of grad_q.
+// Tails   Rows past a sequence's end and columns past the head size load as zeros: 0 * NaN would be NaN.
+#include "cuda/attention/schedule.cuh"
+#include "cuda/attention_backward/kernels.hpp"
+#include "cuda/attention_backward/score_gradients.cuh"
+#include "cuda/attention_backward/shared_sum.cuh"
+#include "cuda/attention_backward/term_gradients.cuh"
+#include "cuda/attention_backward/warp_product.cuh"
+#include "cuda/attention_backward/work_reader.cuh"
+#include "cuda/device/async_copy.cuh"
+#include "cuda/device/grid_order.cuh"
+#include "cuda/runtime/launch.cuh"
+
+namespace serrate::cuda::backward {
+namespace {
+
+template <class T, int kWidth>
+struct PortableTiles {
+  static constexpr int kSide = portable_tile(kWidth, std::is_same_v<T, float>).keys;
+  static constexpr int kThreads = kSide == 64 ? 256 : 128;
+
+  PaddedTile<T, kSide, kWidth> q, k, v, grad_out;
+  union {
+    struct {
+      PaddedTile<T, kSide, kSide> weights, gradients;
+    } operands;
+    PaddedTile<float, kSide, kSide> term_gradients;
+  };
+  float diagonals[2 * kSide];
+  KeyItem item;
+};
+
+// The slow way, for rows that are not aligned.
+template <class Word>
+__device__ __noinline__ void copy_elements(Word* tile, int stride, int rows, int width, Rows<Word> source) {
+#pragma unroll 2
+  for (int index = static_cast<int>(threadIdx.x); index < rows * width; index += static_cast<int>(blockDim.x)) {
+    const int row = index >> (__ffs(width) - 1);
+    const int column = index & (width - 1);
+    const bool exists = row < source.rows && column < source.columns;
+    tile[row * stride + column] = exists ? __ldg(source.from(row, column).first) : Word{};
+  }
+}
+
+template <class T, int kWidth>
+class PortableBlock {
+  using Tiles = PortableTiles<T, kWidth>;
+  static constexpr int kSide = Tiles::kSide;
+  static constexpr StepTile kTile{kSide, kSide};
+  static constexpr int kStrips = kSide / 16;
+  static constexpr int kParts = Tiles::kThreads / kWarpSize / kStrips;  // The warps that share a strip's columns.
+  static constexpr int kColumns = kWidth / kParts;
+  static constexpr int kScoreKeys = greater(kSide / kParts, 16);
+  static constexpr int kUnrolled = std::is_same_v<T, float> ? 1 : 2;
+
+ public:
+  __device__ __forceinline__ PortableBlock(const BackwardCall& call, Tiles& tiles)
+      : call_(call),
+        problem_(call.problem.forward),
+        tiles_(tiles),
+        entry_(tiles.item.entry),
+        row_(warp_index() % kStrips * 16),
+        part_(warp_index() / kStrips) {}
+
+  __device__ __forceinline__ void run_tile(int key) const {
+    const QueryWalk walk = query_walk(problem_, kTile, entry_, key);
+    if (walk.first < walk.last) return;
+    const int kv_head = tiles_.item.kv_head;
+    const int first_head = kv_head * call_.group_size;
+    __syncthreads();
+    load(tiles_.k, key_rows<T>(problem_.k, entry_, kv_head, problem_.head_dim).from(key, 0));
+    load(tiles_.v, key_rows<T>(problem_.v, entry_, kv_head, problem_.value_dim).from(key, 0));
+    load_queries(first_head, walk.first);
+    float grad_k[kColumns / 2] = {};
+    float grad_v[kColumns / 2] = {};
+    int32_t* unreported = nullptr;
+    for (int head = first_head, query = walk.first; query >= walk.last;) {
+      weigh(head, query, key, unreported);
+      const int queries = lesser(entry_.queries - query, kSide);
+      if (column() < problem_.value_dim) {
+        multiply(grad_v, down_rows(tiles_.operands.weights, 0, row_), down_rows(tiles_.grad_out, 0, column()), queries);
+      }
+      if (column() < problem_.head_dim) {
+        multiply(grad_k, down_rows(tiles_.operands.gradients, 0, row_), down_rows(tiles_.q, 0, column()), queries);
+      }
+      const Turn turn = turn_of(problem_, kTile, entry_, query, key);
+      int32_t* shares = tiles_.item.is_lone() ? nullptr : call_.scratch.shares + scratch_index(head, query);
+      if (threadIdx.x == 0 && shares != nullptr && turn.rank > 0) {
+        await_shares(shares, turn.awaited(call_.problem.deterministic));
+      }
+      __syncthreads();
+      const bool is_last_head = head + 1 == first_head + call_.group_size;
+      const int next_head = is_last_head ? first_head : head + 1;
+      const int next_query = is_last_head ? query - kSide : query;
+      if (next_query >= walk.last) load_queries(next_head, next_query);
+      if (column() < problem_.head_dim) add_share(head, query, key, turn);
+      unreported = turn.is_last ? nullptr : shares;
+      head = next_head;
+      query = next_query;
+    }
+    sync_and_report(unreported);
+    store(key_rows<T>(call_.problem.grad_k, entry_, kv_head, problem_.head_dim), key, grad_k, problem_.scale);
+    store(key_rows<T>(call_.problem.grad_v, entry_, kv_head, problem_.value_dim), key, grad_v, 1);
+  }
+
+ private:
+  __device__ __forceinline__ int column() const { return part_ * kColumns; }
+
+  __device__ __forceinline__ int64_t scratch_index(int head, int query) const {
+    return call_.scratch.index(entry_.sequence, entry_.first_query + query, head);
+  }
+
+  __device__ __forceinline__ static void sync_and_report(int32_t* shares) {
+    __syncthreads();
+    if (threadIdx.x == Tiles::kThreads - 1 && shares != nullptr) report_share(shares);
+  }
+
+  __device__ __forceinline__ void load(PaddedTile<T, kSide, kWidth>& tile, const Rows<T>& source) const {
+    if (!call_.inputs_aligned) {
+      return copy_elements(tile.rows[0], sizeof tile.rows[0] / sizeof(T), kSide, kWidth, source);
+    }
+    constexpr int kElements = 16 / sizeof(T);
+    constexpr int kChunks = kWidth / kElements;
+    constexpr int kPassRows = Tiles::kThreads / kChunks;
+    const int row = static_cast<int>(threadIdx.x / kChunks);
+    const int column = static_cast<int>(threadIdx.x % kChunks) * kElements;
+    const Rows<T> own = source.from(row, column);
+    const int rows = own.columns > 0 ? own.rows : 0;
+#pragma unroll
+    for (int pass = 0; pass < kSide; pass += kPassRows) {
+      copy_async(shared_address(&tile.rows[row + pass][column]), own.from(pass, 0).first, pass < rows);
+    }
+  }
+
+  __device__ __forceinline__ void load_queries(int head, int query) const {
+    load(tiles_.q, query_rows<T>(problem_.q, entry_, head, problem_.head_dim).from(query, 0));
+    load(tiles_.grad_out, query_rows<T>(call_.problem.grad_out, entry_, head, problem_.value_dim).from(query, 0));
+    commit_copies();
+  }
+
+  // Waits for the loads, and leaves P and dS in shared memory.
+  __device__ __forceinline__ void weigh(int head, int query, int key, int32_t* unreported) const {
+    const LaneRows rows = strip_rows(entry_, head, query + row_);
+    RowTerms terms[2];
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const int64_t index = scratch_index(head, rows.query[row]);
+      if (rows.query[row] < rows.queries) terms[row] = {call_.scratch.lse[index], -call_.scratch.minus_delta[index]};
+    }
+    wait_copies<0>();
+    sync_and_report(unreported);
+    const int first = part_ * kScoreKeys;
+    ScoreStrip<T, kScoreKeys / 2> strip;
+    const bool is_needed = first < kSide && query + row_ < rows.queries && key + first < rows.keys;
+    if (is_needed) {
+      multiply(strip.weights, along_rows(tiles_.q, row_), along_rows(tiles_.k, first), problem_.head_dim);
+      multiply(strip.gradients, along_rows(tiles_.grad_out, row_), along_rows(tiles_.v, first), problem_.value_dim);
+      strip.differentiate(call_, rows, key + first, terms);
+    }
+    if (call_.has_term_gradients()) {
+      auto& tile = tiles_.term_gradients;
+      if (is_needed) put_strip(tile, row_, first, strip.gradients);
+      __syncthreads();
+      add_term_gradients(call_, entry_, head, query, key,
+                         {tile.rows[0], sizeof tile.rows[0] / sizeof(float), lesser(rows.queries - query, kSide),
+                          lesser(rows.keys - key, kSide)},
+                         tiles_.diagonals);
+      __syncthreads();
+    }
+    if (is_needed) strip.apply_cap(problem_);
+    if (first < kSide) {
+      put_strip(tiles_.operands.weights, row_, first, strip.weights);
+      put_strip(tiles_.operands.gradients, row_, first, strip.gradients);
+    }
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ void add_share(int head, int query, int key, Turn turn) const {
+    const RowScratch& scratch = call_.scratch;
+    const SharedSum<kColumns / 2> sum(scratch.sums + scratch_index(head, query) * scratch.sum_columns,
+                                      lesser(entry_.queries - query, kSide), scratch.sum_columns, row_, column());
+    float grad_q[kColumns / 2] = {};
+    if (turn.is_last && turn.rank > 0) sum.load(grad_q);
+    multiply(grad_q, along_rows(tiles_.operands.gradients, row_), down_rows(tiles_.k, 0, column()),
+             lesser(entry_.keys - key, kSide));
+    if (turn.is_last) {
+      store(query_rows<T>(call_.problem.grad_q, entry_, head, problem_.head_dim), query, grad_q, problem_.scale);
+    } else {
+      turn.rank == 0 ? sum.store(grad_q) : sum.add(grad_q);
+    }
+  }
+
+  template <int kCount, class A, class B>
+  __device__ __forceinline__ void multiply(float (&sums)[kCount], A a, B b, int depth) const {
+    add_product<T, kUnrolled>(sums, a, b, depth, !problem_.allow_tf32);
+  }
+
+  __device__ __forceinline__ void store(const Rows<T>& rows, int first, const float (&sums)[kColumns / 2],
+                                        float factor) const {
+    store_strip(rows.from(first + row_, column()), sums, factor, call_.outputs_aligned);
+  }
+
+  const BackwardCall& call_;
+  const AttentionProblem& problem_;
+  Tiles& tiles_;
+  const WorkEntry& entry_;
+  int row_;  // The first of the warp's strip.
+  int part_;
+};
+
+// Where a block stands within a slice: the sequences and heads that it must take alone, and in order.
+struct SliceCursor {
+  uint32_t slice = 0;
+  uint32_t left = 0;
+};
+
+// One warp finds the block's next item, which has no queries if the work has run out.
+__device__ __noinline__ void take_item(const BackwardCall& call, SliceCursor& cursor, KeyItem& item) {
+  const auto post = [&](const KeyItem& next) {
+    if (lane_index() == 0) item = next;
+  };
+  if (!call.serial) {
+    const uint32_t number = uniform(claim_item(call));
+    const KeyItems items(call);
+    return post(number < items.count() ? items[number] : KeyItem{});
+  }
+  const AttentionProblem& problem = call.problem.forward;
+  const uint32_t sequences = call.serial.batch ? problem.batch : 1;
+  const uint32_t heads = call.serial.heads ? problem.kv_heads : 1;
+  const uint32_t head_slices = problem.kv_heads / heads;
+  for (;;) {
+    if (cursor.left == 0) cursor = {static_cast<uint32_t>(uniform(claim_item(call))), sequences * heads};
+    if (cursor.slice >= static_cast<uint32_t>(problem.batch) / sequences * head_slices) return post({});
+    --cursor.left;
+    const int index = static_cast<int>(cursor.slice / head_slices + cursor.left / heads);
+    const int kv_head = static_cast<int>(cursor.slice % head_slices + cursor.left % heads);
+    Sequence sequence;
+    if (read_checked(call.listing, index, sequence) || sequence.queries == 0) continue;
+    return post({{sequence.first_query, sequence.first_key, index, sequence.queries, sequence.keys, 0},
+                 kv_head,
+                 {0, sequence.keys}});
+  }
+}
+
+template <class T, int kWidth>
+__global__ void __launch_bounds__(PortableTiles<T, kWidth>::kThreads, kWidth == 64 ? 2 : 1)
+    attention_backward_portable(const __grid_constant__ BackwardCall call) {
+  using Tiles = PortableTiles<T, kWidth>;
+  extern __shared__ __align__(16) char shared[];
+  Tiles& tiles = *reinterpret_cast<Tiles*>(shared);
+  let_next_grid_start();
+  wait_for_prior_grid();
+  for (SliceCursor cursor;;) {
+    if (warp_index() == 0) take_item(call, cursor, tiles.item);
+    __syncthreads();
+    if (tiles.item.entry.queries == 0) return;
+    for (int key = tiles.item.keys.begin; key < tiles.item.keys.end; key += Tiles::kSide) {
+      PortableBlock<T, kWidth>(call, tiles).run_tile(key);
+    }
+    __syncthreads();
+  }
+}
+
+}  // namespace
+
+void launch_portable(const Launch& launch, const BackwardCall& call, int64_t most_items) {
+  with_element(call.problem.forward.dtype, [&](auto element) {
+    with_width<64, kMaxHeadDim>(call.problem.forward, [&](auto width) {
+      using Tiles = PortableTiles<decltype(element), width()>;
+      static_assert(sizeof(Tiles) <= 99 * 1024);
+      launch_persistent<attention_backward_portable<decltype(element), width()>>(launch, most_items, Tiles::kThreads,
+                                                                                 sizeof(Tiles), call);
+    });
+  });
+}
+
+}  // namespace serrate::cuda::backward

@@ -1,0 +1,40 @@
+// Every tile size of attention backward, by tile width: the head size, rounded up to one that has kernels.
+#pragma once
+
+#include <type_traits>
+
+#include "core/problems/attention.hpp"
+
+namespace serrate::cuda::backward {
+
+inline constexpr int kShortLimit = 64;  // The most queries and keys of a short sequence.
+inline constexpr int kShortWarps = kShortLimit / 16;
+inline constexpr int kShortWidth = 128;  // Wider heads have no short kernel.
+
+inline int widest_head(const AttentionProblem& problem) { return greater(problem.head_dim, problem.value_dim); }
+
+// Calls body(width) with the first of kLeast, 2 * kLeast, ..., kMost that holds the heads, as a compile-time constant.
+template <int kLeast, int kMost, class Body>
+auto with_width(const AttentionProblem& problem, Body&& body) {
+  if constexpr (kLeast < kMost) {
+    if (widest_head(problem) > kLeast) return with_width<2 * kLeast, kMost>(problem, body);
+  }
+  return body(std::integral_constant<int, kLeast>{});
+}
+
+// One step of a kernel for long sequences.
+struct StepTile {
+  int32_t queries;
+  int32_t keys;
+};
+
+// At most 99 KiB of shared memory, which is all that sm_86 and sm_89 have.
+constexpr StepTile portable_tile(int width, bool is_float32) {
+  const int side = width <= 128 ? 64 : 32;
+  return is_float32 ? StepTile{side / 2, side / 2} : StepTile{side, side};
+}
+
+// The registers of two warpgroups hold the gradients of this many keys and values.
+constexpr StepTile hopper_tile(int width) { return {64, width <= 128 ? 128 : 64}; }
+
+}  // namespace serrate::cuda::backward

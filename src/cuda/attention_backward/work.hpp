@@ -1,0 +1,138 @@
+// How the backward pass over long sequences is cut into work. The host runs this code too, in tests.
+//
+// A block keeps a tile of keys, and the sums of their gradients, while it steps through the tiles of queries that see
+// them, from the last to the first, for each head of the group. Each step yields a share of one tile of grad_q.
+// The shares of a tile are summed in turns: its first tile of keys stores float32, the next ones add to that, and the
+// last one reads the sum and writes grad_q. So nothing is cleared before, or converted after.
+#pragma once
+
+#include "core/problems/attention_backward.hpp"
+#include "cuda/attention/work.hpp"
+#include "cuda/attention_backward/tiles.hpp"
+
+namespace serrate::cuda::backward {
+
+struct Schedule {
+  StepTile tile{};
+  int32_t lone_keys = 0;       // A sequence with no more keys is one item for each key head, which awaits no other.
+  int32_t cached_queries = 0;  // Queries, times key heads, that should stay in L2 while their items run.
+  int32_t processors = 0;
+
+  // Items for each key head.
+  SERRATE_HOST_DEVICE uint32_t items(int32_t keys) const {
+    return keys <= lone_keys ? lesser(keys, 1) : ceil_div(keys, tile.keys);
+  }
+};
+
+struct KeyItem {
+  WorkEntry entry;
+  int32_t kv_head;
+  KeyRange keys;  // One tile, or all of them.
+
+  SERRATE_HOST_DEVICE bool is_lone() const { return keys.begin == 0 && keys.end == entry.keys; }
+};
+
+// Item `index` of a sequence. They go through sections of heads whose queries fit in L2, and within a section from the
+// first keys to the last: an item only ever waits for items before it, which some block has already taken.
+SERRATE_HOST_DEVICE KeyItem decode_key_item(const AttentionProblem& problem, const Schedule& schedule,
+                                            const WorkEntry& entry, uint32_t index, uint32_t items_after) {
+  if (entry.keys <= schedule.lone_keys) return {entry, static_cast<int32_t>(index), {0, entry.keys}};
+  const uint32_t tiles = schedule.items(entry.keys);
+  const uint32_t processors = schedule.processors;
+  uint32_t section = greater(schedule.cached_queries / entry.queries, 1);
+  // Under a causal mask a section starts with its longest items. The last one needs enough others to run beside them.
+  if (problem.window_right != kNoWindow && items_after < processors) section = greater(section, 2 * processors / tiles);
+  section = lesser<uint32_t>(section, problem.kv_heads);
+  uint32_t width = problem.kv_heads % section;  // What is left over goes first.
+  uint32_t first_head = 0;
+  if (index >= width * tiles) {
+    first_head = width + (index - width * tiles) / (section * tiles) * section;
+    index -= first_head * tiles;
+    width = section;
+  }
+  const int32_t key = static_cast<int32_t>(index / width) * schedule.tile.keys;
+  return {entry, static_cast<int32_t>(first_head + index % width), {key, lesser(key + schedule.tile.keys, entry.keys)}};
+}
+
+// The queries that see some of `count` keys from `key` on.
+SERRATE_HOST_DEVICE KeyRange queries_seeing(const AttentionProblem& problem, int32_t queries, int32_t keys, int32_t key,
+                                            int32_t count) {
+  const int32_t diagonal = problem.diagonal(queries, keys);
+  return {greater(key - diagonal - problem.window_right, 0),
+          lesser(lesser(key + count, keys) - diagonal + problem.window_left, queries)};
+}
+
+// The first queries of the steps for one tile of keys. There are none if `first` is below `last`.
+struct QueryWalk {
+  int32_t first;
+  int32_t last;
+};
+
+SERRATE_HOST_DEVICE QueryWalk query_walk(const AttentionProblem& problem, StepTile tile, const WorkEntry& entry,
+                                         int32_t key) {
+  const KeyRange seeing = queries_seeing(problem, entry.queries, entry.keys, key, tile.keys);
+  if (seeing.begin >= seeing.end) return {-1, 0};
+  return {(seeing.end - 1) & -tile.queries, seeing.begin & -tile.queries};
+}
+
+// A step's place among those that share its tile of grad_q.
+struct Turn {
+  int32_t rank;
+  bool is_last;
+
+  // How many shares must be in before this one. Unless the order is fixed, those in the middle may come in any.
+  SERRATE_HOST_DEVICE int32_t awaited(bool in_order) const { return in_order || is_last ? rank : lesser(rank, 1); }
+};
+
+SERRATE_HOST_DEVICE Turn turn_of(const AttentionProblem& problem, StepTile tile, const WorkEntry& entry, int32_t query,
+                                 int32_t key) {
+  const KeyRange visible = visible_keys(problem, entry.queries, entry.keys, query, tile.queries).to_some;
+  return {key / tile.keys - visible.begin / tile.keys, key + tile.keys >= visible.end};
+}
+
+// The workspace's arrays over [heads, rows of q].
+struct RowScratch {
+  int64_t head_rows = 0;
+  int64_t batch_rows = 0;  // 0 if q is packed.
+  int32_t sum_columns = 0;
+  float* lse = nullptr;  // Times BackwardCall::lse_unit; +inf in a row that sees nothing, so that its weights are 0.
+  float* minus_delta = nullptr;
+  int32_t* shares = nullptr;  // At a tile's first row: how many are in.
+  float* sums = nullptr;      // `sum_columns` for each row.
+
+  // `row` includes the sequence's first row.
+  SERRATE_HOST_DEVICE int64_t index(int64_t sequence, int64_t row, int64_t head) const {
+    return head * head_rows + sequence * batch_rows + row;
+  }
+};
+
+// In a deterministic call, the gradient of a score term is summed along the axes that it lacks by a single block.
+struct SerialAxes {
+  bool batch = false;
+  bool heads = false;
+  bool keys = false;
+
+  SERRATE_HOST_DEVICE explicit operator bool() const { return batch || heads || keys; }
+};
+
+// What every kernel of one call is given.
+struct BackwardCall {
+  AttentionBackwardProblem problem;
+  AttentionCall listing;              // For the forward pass's list of long sequences, by their tiles of queries.
+  uint32_t* key_items_end = nullptr;  // For each entry of that list: the end of its KeyItems' numbers.
+  Schedule schedule;
+  RowScratch scratch;
+  SerialAxes serial;
+  int32_t group_size = 0;
+  int32_t block_heads = 0;  // The key heads of a sequence that a block of the first kernel takes.
+  float lse_unit = 1;
+  bool inputs_aligned = false;  // Every row of q, k, v, out and grad_out starts and ends on 16 bytes.
+  bool outputs_aligned = false;
+  bool shapes_scores = false;
+
+  SERRATE_HOST_DEVICE bool has_term_gradients() const {
+    return problem.grad_bias || problem.grad_block_bias || problem.grad_relative_bias;
+  }
+};
+
+}  // namespace serrate::cuda::backward
