@@ -24,6 +24,13 @@ func (s *Stream) FusedAttentionBackward(
 	c, o := s.begin(), orZero(options)
 	defer c.end()
 	g, args := c.blockGradients(x, qkv, Projection{}, output, &o.BlockOptions), c.attentionBlock(x, qkv, output, heads, o)
+	c.setAttentionGradients(args, gradOut, g, o)
+	return result(g, run(c, native.FusedAttentionBackwardWorkspaceSize, native.FusedAttentionBackward, args))
+}
+
+func (c *call) setAttentionGradients(
+	args *native.FusedAttentionArgs, gradOut *Tensor, g *BlockGradients, o *FusedAttentionOptions,
+) {
 	args.GradOut, args.GradX = c.use(gradOut), c.use(g.X)
 	args.GradNormScale, args.GradNormBias = c.use(g.NormScale), c.use(g.NormBias)
 	args.GradQkvWeight, args.GradQkvBias = c.use(g.First.Weight), c.use(g.First.Bias)
@@ -31,7 +38,6 @@ func (s *Stream) FusedAttentionBackward(
 	args.GradLse, args.GradSinks, args.GradBias = c.use(o.GradLSE), c.use(o.GradSinks), c.use(o.GradBias)
 	args.GradBlockBias, args.GradRelativeBias = c.use(o.GradBlockBias), c.use(o.GradRelativeBias)
 	args.Deterministic = int64(flag(o.Deterministic))
-	return result(g, run(c, native.FusedAttentionBackwardWorkspaceSize, native.FusedAttentionBackward, args))
 }
 
 // FusedFeedforwardBackward is the same for [Stream.FusedFeedforward]. Every row counts in the parameters' gradients, so
@@ -42,10 +48,16 @@ func (s *Stream) FusedFeedforwardBackward(
 	c, o := s.begin(), orZero(options)
 	defer c.end()
 	g, args := c.blockGradients(x, up, o.Gate, down, &o.BlockOptions), c.feedforwardBlock(x, up, down, activation, o)
+	c.setFeedforwardGradients(args, gradOut, g)
+	return result(g, run(c, native.FusedFeedforwardBackwardWorkspaceSize, native.FusedFeedforwardBackward, args))
+}
+
+func (c *call) setFeedforwardGradients(
+	args *native.FusedFeedforwardArgs, gradOut *Tensor, g *BlockGradients,
+) {
 	args.GradOut, args.GradX = c.use(gradOut), c.use(g.X)
 	args.GradNormScale, args.GradNormBias = c.use(g.NormScale), c.use(g.NormBias)
 	args.GradUpWeight, args.GradUpBias = c.use(g.First.Weight), c.use(g.First.Bias)
 	args.GradGateWeight, args.GradGateBias = c.use(g.Gate.Weight), c.use(g.Gate.Bias)
 	args.GradDownWeight, args.GradDownBias = c.use(g.Last.Weight), c.use(g.Last.Bias)
-	return result(g, run(c, native.FusedFeedforwardBackwardWorkspaceSize, native.FusedFeedforwardBackward, args))
 }
