@@ -22,6 +22,7 @@
 %include "serrate/allocator.h"
 %include "serrate/norm.h"
 %include "serrate/round.h"
+%include "serrate/serving.h"
 %include "serrate/blocks.h"
 %include "serrate/tuning.h"
 %include "serrate/graph.h"

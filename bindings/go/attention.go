@@ -51,6 +51,9 @@ type AttentionOptions struct {
 	// Sinks is [heads]: a score that joins the softmax's denominator only.
 	Sinks *Tensor
 
+	// PageTable makes k and v a paged cache, whose key counts are KVLengths. KScale and VScale are for FP8. See [KVCache].
+	PageTable, KScale, VScale *Tensor
+
 	Dropout        Dropout // Applied to the weights. The log-sum-exp does not change.
 	BatchInvariant bool    // A sequence's result has the same bits whatever else is in the batch.
 	AllowTF32      bool    // A GPU may round float32 operands to TF32, which is faster.
@@ -75,6 +78,7 @@ func (s *Stream) Attention(q, k, v *Tensor, options *AttentionOptions) (*Tensor,
 		QLengths: c.use(o.QLengths), KvLengths: c.use(o.KVLengths),
 		Bias: c.use(o.Bias), BlockBias: c.use(o.BlockBias), RelativeBias: c.use(o.RelativeBias),
 		AlibiSlopes: c.use(o.ALiBiSlopes), Sinks: c.use(o.Sinks),
+		PageTable: c.use(o.PageTable), KScale: c.use(o.KScale), VScale: c.use(o.VScale),
 		Scale: o.Scale, Softcap: o.Softcap, Causal: flag(o.Causal), Align: int32(o.Align),
 		BatchInvariant: flag(o.BatchInvariant), AllowTf32: flag(o.AllowTF32),
 		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),

@@ -27,6 +27,9 @@ func (s *Stream) AttentionBackward(
 	c, o := s.begin(), orZero(options)
 	defer c.end()
 	f, d := &o.Forward, &o.Forward.Dropout
+	if f.PageTable != nil || f.KScale != nil || f.VScale != nil {
+		return nil, c.fail(failure(ErrUnsupported, "a paged or FP8 cache has no gradient"))
+	}
 	g := &AttentionGradients{
 		Q: c.output(o.GradQ, q.DType(), q.Shape()...),
 		K: c.output(o.GradK, k.DType(), k.Shape()...),

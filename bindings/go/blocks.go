@@ -44,6 +44,11 @@ type FusedAttentionOptions struct {
 	// AttentionDropoutRate is that of a second dropout, of attention's weights. The rest comes from Dropout.
 	AttentionDropoutRate float64
 
+	Rotation Rotation // Rotates the queries and the keys.
+	// Cache takes the tokens' keys and values, as in [Stream.AppendToCache]. The queries attend to all that it holds.
+	Cache      KVCache
+	NewLengths *Tensor // As in [AppendOptions].
+
 	// Only the backward pass uses these, which are as in [AttentionBackwardOptions].
 	GradLSE, GradBias, GradBlockBias, GradRelativeBias, GradSinks *Tensor
 	Deterministic                                                 bool
@@ -78,6 +83,10 @@ func (c *call) attentionBlock(
 		WeightLayout: int32(o.WeightLayout), AllowTf32: flag(o.AllowTF32),
 		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),
 		DropoutMode: d.mode(), DropoutInference: flag(d.Inference), AttentionDropoutRate: o.AttentionDropoutRate,
+		KCache: c.use(o.Cache.K), VCache: c.use(o.Cache.V), PageTable: c.use(o.Cache.PageTable),
+		CacheLengths: c.use(o.Cache.Lengths), NewCacheLengths: c.use(o.Cache.advanced(o.NewLengths)),
+		KScale: c.use(o.Cache.KScale), VScale: c.use(o.Cache.VScale),
+		Cos: c.use(o.Rotation.Cos), Sin: c.use(o.Rotation.Sin), Interleaved: int64(flag(o.Rotation.Interleaved)),
 	}
 	if o.Window != nil {
 		args.LeftSpan, args.RightSpan = c.span(o.Window.Left), c.span(o.Window.Right)

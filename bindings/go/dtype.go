@@ -17,11 +17,13 @@ const (
 	Bool     DType = native.SERRATE_DTYPE_BOOL
 	Int8     DType = native.SERRATE_DTYPE_INT8
 	Uint8    DType = native.SERRATE_DTYPE_UINT8
+
+	Float8E4M3 DType = native.SERRATE_DTYPE_FLOAT8_E4M3 // For a [KVCache].
 )
 
 var dtypeNames = map[DType]string{
 	Float32: "float32", Float16: "float16", BFloat16: "bfloat16", Float64: "float64", Int32: "int32", Int64: "int64",
-	Bool: "bool", Int8: "int8", Uint8: "uint8",
+	Bool: "bool", Int8: "int8", Uint8: "uint8", Float8E4M3: "float8_e4m3",
 }
 
 func (d DType) String() string { return nameOf(dtypeNames, d) }
@@ -35,15 +37,18 @@ func (d DType) Size() int {
 		return 4
 	case Float16, BFloat16:
 		return 2
-	case Bool, Int8, Uint8:
+	case Bool, Int8, Uint8, Float8E4M3:
 		return 1
 	}
 	return 0
 }
 
+// F8 holds the bits of an element of type [Float8E4M3].
+type F8 uint8
+
 // Element is the Go type of a tensor's elements.
 type Element interface {
-	float32 | F16 | BF16 | float64 | int32 | int64 | bool | int8 | uint8
+	float32 | F16 | BF16 | float64 | int32 | int64 | bool | int8 | uint8 | F8
 }
 
 func dtypeOf[T Element]() DType {
@@ -64,6 +69,8 @@ func dtypeOf[T Element]() DType {
 		return Bool
 	case *int8:
 		return Int8
+	case *F8:
+		return Float8E4M3
 	}
 	return Uint8
 }

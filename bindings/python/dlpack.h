@@ -6,7 +6,7 @@
 
 enum { kDlMajorVersion = 1, kDlReadOnly = 1, kDlCopied = 2 };
 enum { kDlCpu = 1, kDlCuda = 2, kDlCudaHost = 3, kDlCudaManaged = 13 };
-enum { kDlInt = 0, kDlUInt = 1, kDlFloat = 2, kDlBfloat = 4, kDlBool = 6 };
+enum { kDlInt = 0, kDlUInt = 1, kDlFloat = 2, kDlBfloat = 4, kDlBool = 6, kDlFloat8E4m3fn = 10 };
 
 typedef struct DlVersion {
   uint32_t major;

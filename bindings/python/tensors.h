@@ -17,7 +17,7 @@ static const DlType kDlTypes[] = {
     [SERRATE_DTYPE_BFLOAT16] = {kDlBfloat, 16, 1}, [SERRATE_DTYPE_FLOAT64] = {kDlFloat, 64, 1},
     [SERRATE_DTYPE_INT32] = {kDlInt, 32, 1},       [SERRATE_DTYPE_INT64] = {kDlInt, 64, 1},
     [SERRATE_DTYPE_BOOL] = {kDlBool, 8, 1},        [SERRATE_DTYPE_INT8] = {kDlInt, 8, 1},
-    [SERRATE_DTYPE_UINT8] = {kDlUInt, 8, 1},
+    [SERRATE_DTYPE_UINT8] = {kDlUInt, 8, 1},       [SERRATE_DTYPE_FLOAT8_E4M3] = {kDlFloat8E4m3fn, 8, 1},
 };
 
 static int32_t dtype_of(DlType type) {

@@ -31,8 +31,8 @@ enum {
 typedef struct serrate_attention_args {
   int64_t struct_size; /**< sizeof(serrate_attention_args), as the caller compiled it. */
   serrate_tensor q;    /**< [..., heads, dim]; float32, float16 or bfloat16. dim is 1 to 256. */
-  serrate_tensor k;    /**< [..., kv_heads, dim], of q's type. Query head h uses head h / (heads / kv_heads). */
-  serrate_tensor v;    /**< [..., kv_heads, value_dim], of q's type. value_dim is 1 to 256. */
+  serrate_tensor k;    /**< [..., kv_heads, dim], of q's type or FP8. Head h uses head h / (heads / kv_heads). */
+  serrate_tensor v;    /**< [..., kv_heads, value_dim], of k's type. value_dim is 1 to 256. */
   serrate_tensor out;  /**< Output: [..., heads, value_dim], of q's type. */
   /** Optional output, float32: the natural logarithm of each row's softmax denominator, the sink included.
    *  [heads, tokens] if q is packed, else [batch, heads, tokens]. */
@@ -73,6 +73,12 @@ typedef struct serrate_attention_args {
   int64_t dropout_offset;
   int32_t dropout_mode;
   int32_t dropout_inference;
+  /** Optional [batch, columns]; int32 or int64. k and v are then a paged cache, [pages, page_size, kv_heads, dim], and
+   *  kv_lengths gives the key counts; see serving.h. Entries before the window, or past the keys, are ignored. */
+  serrate_tensor page_table;
+  /** Optional [1] or [kv_heads]; float32, and only if k and v are FP8: a key is k * k_scale. By default, 1. */
+  serrate_tensor k_scale;
+  serrate_tensor v_scale; /**< The same for v. */
 } serrate_attention_args;
 
 /** The workspace that serrate_attention() needs for these shapes and options. No tensor is read, so addresses may be

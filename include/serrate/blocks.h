@@ -15,6 +15,7 @@
 #include "serrate/core.h"
 #include "serrate/linear.h"
 #include "serrate/norm.h"
+#include "serrate/serving.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -83,12 +84,25 @@ typedef struct serrate_fused_attention_args {
   serrate_tensor grad_out_bias;
   serrate_tensor grad_norm_scale;
   serrate_tensor grad_norm_bias;
-  serrate_tensor grad_lse; /**< This and the rest are as in serrate_attention_backward_args. */
+  serrate_tensor grad_lse; /**< This and the next five are as in serrate_attention_backward_args. */
   serrate_tensor grad_bias;
   serrate_tensor grad_block_bias;
   serrate_tensor grad_relative_bias;
   serrate_tensor grad_sinks;
   int64_t deterministic;
+  /** Optional. This and the rest are as in serrate_append_to_cache_args: the tokens' keys and values are appended to
+   *  the cache, and the queries attend to all that it then holds. A fault in the append leaves the cache as it was.
+   *  The backward pass takes none of them. */
+  serrate_tensor k_cache;
+  serrate_tensor v_cache;
+  serrate_tensor cache_lengths;
+  serrate_tensor new_cache_lengths;
+  serrate_tensor page_table;
+  serrate_tensor k_scale;
+  serrate_tensor v_scale;
+  serrate_tensor cos; /**< Optional: rotates the queries and the keys. Without a cache, positions start at 0. */
+  serrate_tensor sin;
+  int64_t interleaved;
 } serrate_fused_attention_args;
 
 /** The workspace that serrate_fused_attention() needs. No tensor is read, so addresses may be 0. On a GPU it needs

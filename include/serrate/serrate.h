@@ -15,6 +15,7 @@
 #include "serrate/model.h"
 #include "serrate/norm.h"
 #include "serrate/round.h"
+#include "serrate/serving.h"
 #include "serrate/tuning.h"
 
 #endif

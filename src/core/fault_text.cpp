@@ -7,6 +7,7 @@
 #include "core/problems/generic.hpp"
 #include "core/problems/jagged.hpp"
 #include "core/problems/norm.hpp"
+#include "core/problems/serving.hpp"
 #include "core/require.hpp"
 
 namespace serrate {
@@ -22,6 +23,8 @@ constexpr Text kOperations[] = {
     {kAttentionBackwardTag, "attention_backward"},
     {kPaddedAttentionTag, "padded_attention"},
     {kFusedAttentionTag, "fused_attention"},
+    {kRotaryTag, "rotary"},
+    {kAppendTag, "append_to_cache"},
     {kEmbeddingNormTag, "embedding_norm"},
     {kModelTag, "a model's run"},
     {kLengthsToOffsetsTag, "lengths_to_offsets"},
@@ -60,6 +63,11 @@ constexpr Text kKinds[] = {
     {kBiasTooFewRows, "sequence {0} has {1} queries, more than the bias has rows"},
     {kBiasTooFewColumns, "sequence {0} has {1} keys, more than the bias has columns"},
     {kBlocksTooFew, "the block of sequence {0} ends at element {1}, past the end of the packed blocks"},
+    {kBadPage, "page_table[{0}] holds {1}; a page in use must be from 0 to below the cache's count of pages"},
+    {kBadTokenCount, "lengths[{0}] is {1}; a length must be from 0 to the rows that its sequence has"},
+    {kBadPosition, "sequence {0} starts at position {1}; a cache length or start position must be from 0 to 2^29"},
+    {kCacheFull, "sequence {0} would have {1} keys, more than the cache has room for"},
+    {kTooFewAngles, "sequence {0} reaches position {1}, past the last row of cos and sin"},
     {kBadLength, "lengths[{0}] is {1}; a length must not be negative"},
     {kTotalTooLarge, "the sum for entry {0} of the offsets is too large for their type"},
     {kBadIndex, "indices[{0}] is {1}; an index must be from 0 to one less than the count of segments"},

@@ -89,6 +89,8 @@ void read_sequences(const Launch& launch, const AttentionProblem& problem, Sched
   for (int64_t batch = 0; batch < problem.batch; ++batch) {
     Sequence sequence;
     if (const Fault fault = read_sequence(problem, batch, sequence)) report_fault(launch, fault);
+    const KeyRange keys = seen_keys(problem, sequence);
+    if (const Fault fault = problem.cache.pages.check(batch, keys.begin, keys.end)) report_fault(launch, fault);
     sequences[batch] = {sequence, block_end};
     if (problem.block_bias) block_end += int64_t{sequence.queries} * sequence.keys;
     if (block_end > problem.block_bias_elements) report_fault(launch, {kBlocksTooFew, 0, batch, block_end});

@@ -17,13 +17,15 @@ constexpr float kHidden = -std::numeric_limits<float>::infinity();
 // Where the parts of the scratch start, in floats.
 struct ScratchLayout {
   explicit ScratchLayout(const AttentionProblem& problem)
-      : value_stride(round_up<int64_t>(problem.value_dim, kMaxLanes)),
+      : key_stride(round_up<int64_t>(problem.head_dim, kMaxLanes)),
+        value_stride(round_up<int64_t>(problem.value_dim, kMaxLanes)),
         values(scores + kTileKeys * kScoreStride),
         queries(values + kTileKeys * value_stride),
         sums(queries + problem.head_dim * kScoreStride),
         staging(sums + kTileQueries * value_stride),
-        end(staging + kTileKeys * std::max<int64_t>(problem.head_dim, kScoreStride)) {}
+        end(staging + kTileKeys * std::max<int64_t>(key_stride, kScoreStride)) {}
 
+  int64_t key_stride;
   int64_t value_stride;
   int64_t scores = 0;
   int64_t values;
@@ -73,10 +75,29 @@ class TileRun {
                        (tile_.first_head + head) / problem_.group_size());
   }
 
+  // Packs `count` keys or values as floats, a page at a time.
+  void pack_keys(const HeadRows& rows, const HeadScales& scales, int32_t key, int64_t count, int32_t dim,
+                 const Matrix& to) const {
+    const PageTable& pages = problem_.cache.pages;
+    const int32_t kv_head = tile_.first_head / problem_.group_size();
+    for (int64_t done = 0, run = 0; done < count; done += run) {
+      const CachePlace place = pages.place(tile_.batch, key + static_cast<int32_t>(done));
+      run = pages ? std::min<int64_t>(count - done, pages.page_size - place.row) : count;
+      pack_floats(head_matrix(rows, problem_.key_dtype(), place.entry, tile_.sequence.first_key + place.row, kv_head),
+                  run, dim, to.from(done).as<float>(), to.row_stride);
+    }
+    if (const float scale = scales[kv_head]; scale != 1) {
+      for (int64_t row = 0; row < count; ++row) {
+        float* const values = to.from(row).as<float>();
+        for (int32_t i = 0; i < dim; ++i) values[i] *= scale;
+      }
+    }
+  }
+
   // A short sequence's tile is over before the processor has learnt its strides. So between its steps it fetches the
   // rows of the next head, which is most often this thread's next tile.
   bool fetches_ahead() const {
-    return tile_.sequence.queries <= kTileQueries && tile_.sequence.keys <= kTileKeys &&
+    return !problem_.cache && tile_.sequence.queries <= kTileQueries && tile_.sequence.keys <= kTileKeys &&
            tile_.first_head + tile_.heads < problem_.heads;
   }
 
@@ -106,11 +127,10 @@ class TileRun {
   }
 
   void score(int32_t key, const Scores& scores) const {
-    Matrix keys = key_rows(problem_.k, key);
-    if (!keys.has_float_rows()) {
-      load_floats(keys, scores.keys, problem_.head_dim, scratch_ + layout_.staging, problem_.head_dim);
-      keys = {scratch_ + layout_.staging, problem_.head_dim};
-    }
+    const bool reads_in_place = problem_.dtype == DType::kFloat32 && !problem_.cache;
+    const Matrix keys =
+        reads_in_place ? key_rows(problem_.k, key) : Matrix(scratch_ + layout_.staging, layout_.key_stride);
+    if (!reads_in_place) pack_keys(problem_.k, problem_.cache.k_scales, key, scores.keys, problem_.head_dim, keys);
     multiply_tile_for(problem_.dtype, {.rows = scores.keys,
                                        .columns = whole_vectors(columns_),
                                        .depth = problem_.head_dim,
@@ -137,7 +157,7 @@ class TileRun {
   void add_values(int32_t key, const Scores& weights, bool is_first, bool is_last) const {
     const Matrix values(scratch_ + layout_.values, layout_.value_stride);
     const Matrix sums(scratch_ + layout_.sums, layout_.value_stride);
-    pack_floats(key_rows(problem_.v, key), weights.keys, problem_.value_dim, values.as<float>(), values.row_stride);
+    pack_keys(problem_.v, problem_.cache.v_scales, key, weights.keys, problem_.value_dim, values);
     multiply_tile_for(problem_.dtype,
                       {.rows = columns_,
                        .columns = problem_.value_dim,

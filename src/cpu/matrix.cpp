@@ -1,7 +1,10 @@
 #include "cpu/matrix.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+
+#include "core/float8.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/matrix.cpp"
@@ -106,11 +109,28 @@ void load_typed(const Matrix& from, const Target& to) {
   }
 }
 
+void load_float8(const Matrix& from, const Target& to) {
+  static constexpr auto kValues = [] {
+    std::array<float, 256> values{};
+    for (size_t bits = 0; bits < values.size(); ++bits) {
+      values[bits] = static_cast<float>(std::bit_cast<Float8>(static_cast<uint8_t>(bits)));
+    }
+    return values;
+  }();
+  for (int64_t row = 0; row < to.rows; ++row) {
+    const uint8_t* source = from.from(row).as<uint8_t>();
+    float* target = to.data + row * to.stride;
+    for (int64_t i = 0; i < to.columns; ++i) target[i] = kValues[source[i * from.column_stride]];
+    std::fill(target + to.columns, target + to.width, 0.0F);
+  }
+}
+
 void load_floats(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t stride, bool pads) {
   const Target target{to, stride, rows, columns, pads ? round_up(columns, kLanes) : columns};
   if (from.dtype == DType::kFloat32) return load_typed<float>(from, target);
   if (from.dtype == DType::kFloat16) return load_typed<Half>(from, target);
   if (from.dtype == DType::kBFloat16) return load_typed<BFloat16>(from, target);
+  if (from.dtype == DType::kFloat8) return load_float8(from, target);
   load_typed<uint8_t>(from, target);
 }
 

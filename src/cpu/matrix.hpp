@@ -34,7 +34,7 @@ struct Matrix {
   int64_t column_stride = 0;
 };
 
-// Converts float32, float16, bfloat16 or bool (as its byte's value) into rows of floats that are `stride` apart.
+// Converts float32, float16, bfloat16, FP8 or bool (as its byte's value) into rows of floats that are `stride` apart.
 // It is fast if either axis of `from` is contiguous.
 void load_floats(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t stride);
 

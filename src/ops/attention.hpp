@@ -3,7 +3,7 @@
 #include "core/problems/attention.hpp"
 #include "cpu/attention.hpp"
 #include "cuda/attention/forward.hpp"
-#include "ops/operands.hpp"
+#include "ops/head_rows.hpp"
 #include "serrate/attention.h"
 
 namespace serrate {
@@ -12,10 +12,6 @@ AttentionProblem check_attention(Operands& operands, const serrate_attention_arg
 AttentionProblem check_padded_attention(Operands& operands, const serrate_padded_attention_args& args);
 // For the backward pass, which reads `out` and `lse`.
 AttentionProblem check_finished_attention(Operands& operands, const serrate_attention_args& args);
-
-// Views a tensor that is laid out like q, and one that must be laid out like its log-sum-exp.
-HeadRows head_rows(const Tensor& tensor);
-HeadRows check_lse(const Tensor& lse, const Tensor& q);
 
 // The carved workspace of whichever back end the context has.
 struct AttentionPlan {

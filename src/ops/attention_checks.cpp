@@ -9,67 +9,31 @@
 namespace serrate {
 namespace {
 
-constexpr int64_t kMaxHeads = 65535;
-constexpr int64_t kMaxBatch = int64_t{1} << 30;
-constexpr const char* kLayouts = "[tokens, heads, dim] (packed) or [batch, tokens, heads, dim] (padded)";
-
-bool is_packed(const Tensor& tensor) { return tensor.rank() == 3; }
-
-// `tensor` must have the leading axes and heads of `like`, and rows of `dim`.
-void require_rows_like(const Tensor& tensor, const Tensor& like, int64_t dim) {
-  tensor.require_dtype({like.dtype()});
-  if (is_packed(like)) {
-    tensor.require_shape({like.size(0), like.size(1), dim}, "[tokens, heads, value_dim]");
-  } else {
-    tensor.require_shape({like.size(0), like.size(1), like.size(2), dim}, "[batch, tokens, heads, value_dim]");
-  }
-}
-
-int32_t head_size(const Tensor& tensor) {
-  require(tensor.size(-1) > 0, "{} has head size 0; it must be at least 1", tensor.name());
-  require_supported(tensor.size(-1) <= kMaxHeadDim, "{} has head size {}; the limit is {}", tensor.name(),
-                    tensor.size(-1), kMaxHeadDim);
-  return static_cast<int32_t>(tensor.size(-1));
-}
-
 void check_heads(AttentionProblem& problem, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out) {
-  q.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16}).require_rank(3, 4, kLayouts);
-  k.require_dtype({q.dtype()}).require_rank(3, 4, kLayouts);
-  v.require_rank(3, 4, kLayouts);
+  require_head_axes(q.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16}));
+  require_head_axes(k.require_dtype({q.dtype(), DType::kFloat8}));
+  require_head_axes(v);
   problem.dtype = q.dtype();
   problem.head_dim = head_size(q);
   problem.value_dim = head_size(v);
   require(k.size(-1) == q.size(-1), "q has head size {} and k has {}; they must be equal", q.size(-1), k.size(-1));
   require(k.size(-2) > 0 && q.size(-2) > 0 && q.size(-2) % k.size(-2) == 0,
           "q has {} heads and k has {}; q's count must be a positive multiple of k's", q.size(-2), k.size(-2));
-  require_supported(q.size(-2) <= kMaxHeads, "q has {} heads; the limit is {}", q.size(-2), kMaxHeads);
-  require_rows_like(v, k, problem.value_dim);
-  require_rows_like(out, q, problem.value_dim);
-  problem.heads = static_cast<int32_t>(q.size(-2));
-  problem.kv_heads = static_cast<int32_t>(k.size(-2));
+  problem.heads = head_count(q);
+  problem.kv_heads = head_count(k);
+  require_rows_like(v.require_dtype({k.dtype()}), k, problem.kv_heads, problem.value_dim);
+  require_rows_like(out.require_dtype({q.dtype()}), q, problem.heads, problem.value_dim);
   problem.q = head_rows(q);
   problem.k = head_rows(k);
   problem.v = head_rows(v);
   problem.out = head_rows(out);
 }
 
-// Returns the side and its number of sequences.
-std::pair<AttentionSide, int64_t> check_side(const Tensor& rows, const Tensor& offsets, const Tensor& lengths) {
-  const AttentionSide side{index_array(offsets), index_array(lengths), rows.size(-3), is_packed(rows)};
-  int64_t batch = side.is_packed ? 1 : rows.size(0);
-  if (offsets) {
-    require(side.is_packed, "{} is given, but {} is padded (rank 4); padded input takes lengths", offsets.name(),
-            rows.name());
-    require(offsets.size(0) > 0, "{} is empty; it must have batch + 1 entries", offsets.name());
-    batch = offsets.size(0) - 1;
-  }
-  if (lengths) {
-    require(offsets || !side.is_packed || lengths.size(0) == 1,
-            "{} has {} entries, but {} is packed (rank 3) and has no offsets; packed input takes offsets",
-            lengths.name(), lengths.size(0), rows.name());
-    lengths.require_shape({batch}, "[batch]");
-  }
-  return {side, batch};
+AttentionSide check_paged_side(const CacheTensors& cache, const Tensor& offsets, const Tensor& lengths, int64_t batch) {
+  require(!offsets, "page_table and kv_offsets are both given; a paged cache takes kv_lengths");
+  require(static_cast<bool>(lengths), "page_table is given without kv_lengths, which counts each sequence's keys");
+  cache.page_table.require_shape({batch, cache.page_table.size(1)}, "[batch, columns]");
+  return {{}, index_array(lengths.require_shape({batch}, "[batch]")), cache_capacity(cache), false};
 }
 
 void check_sequences(AttentionProblem& problem, Operands& operands, const serrate_attention_args& args, const Tensor& q,
@@ -78,18 +42,24 @@ void check_sequences(AttentionProblem& problem, Operands& operands, const serrat
   const Tensor& kv_offsets = operands.input(args.kv_offsets, "kv_offsets");
   const Tensor& q_lengths = operands.input(args.q_lengths, "q_lengths");
   const Tensor& kv_lengths = operands.input(args.kv_lengths, "kv_lengths");
+  std::tie(problem.query_side, problem.batch) = check_side(q, q_offsets, q_lengths);
+  const CacheTensors cache{k, operands.input(args.page_table, "page_table"), operands.input(args.k_scale, "k_scale"),
+                           operands.input(args.v_scale, "v_scale")};
+  problem.cache = check_cache_format(cache);
+  if (cache.page_table) {
+    problem.key_side = check_paged_side(cache, kv_offsets, kv_lengths, problem.batch);
+    return;
+  }
   const bool shares_offsets = !kv_offsets && is_packed(k);
   const bool shares_lengths = !kv_lengths && q_lengths && !kv_offsets && q.rank() == k.rank();
   require(!shares_lengths || q.size(-3) == k.size(-3),
           "q_lengths is given without kv_lengths, and q has {} tokens where k has {}; give kv_lengths too", q.size(-3),
           k.size(-3));
   int64_t key_batch = 0;
-  std::tie(problem.query_side, problem.batch) = check_side(q, q_offsets, q_lengths);
   std::tie(problem.key_side, key_batch) =
       check_side(k, shares_offsets ? q_offsets : kv_offsets, shares_lengths ? q_lengths : kv_lengths);
   require(key_batch == problem.batch, "q has {} sequences and k has {}; the counts must be equal", problem.batch,
           key_batch);
-  require_supported(problem.batch <= kMaxBatch, "the batch has {} sequences; the limit is 2^30", problem.batch);
 }
 
 // The stride of an axis, counted from the end, that is missing, of size 1 or of size `full`.
@@ -185,6 +155,7 @@ AttentionProblem check_all(Operands& operands, const serrate_attention_args& arg
   check_score_terms(problem, operands, args);
   check_options(problem, args);
   problem.dropout = check_dropout(operands, args);
+  require_supported(!problem.dropout || !problem.cache, "dropout is for training; a paged or FP8 cache takes none");
   return problem;
 }
 
@@ -206,28 +177,13 @@ serrate_tensor as_vector(serrate_tensor raw, const char* name) {
 
 }  // namespace
 
-HeadRows head_rows(const Tensor& tensor) {
-  tensor.require_contiguous_rows();
-  return {tensor.data(), is_packed(tensor) ? 0 : tensor.stride(0), tensor.stride(-3), tensor.stride(-2)};
-}
-
-HeadRows check_lse(const Tensor& lse, const Tensor& q) {
-  if (!lse) return {};
-  lse.require_dtype({DType::kFloat32});
-  if (is_packed(q)) {
-    lse.require_shape({q.size(1), q.size(0)}, "[heads, tokens]");
-  } else {
-    lse.require_shape({q.size(0), q.size(2), q.size(1)}, "[batch, heads, tokens]");
-  }
-  return {lse.data(), is_packed(q) ? 0 : lse.stride(0), lse.stride(-1), lse.stride(-2)};
-}
-
 AttentionProblem check_attention(Operands& operands, const serrate_attention_args& args) {
   operands.report_to(kAttentionTag, args.status);
   return check_all(operands, args, "bias");
 }
 
 AttentionProblem check_finished_attention(Operands& operands, const serrate_attention_args& args) {
+  require_supported(args.k.dtype != SERRATE_DTYPE_FLOAT8_E4M3, "an FP8 cache has no gradient");
   return check_all(operands, args, "bias", /*is_finished=*/true);
 }
 

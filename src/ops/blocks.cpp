@@ -35,20 +35,30 @@ FusedAttentionPlan plan(const Context& context, const FusedAttentionProblem& pro
   const StridedRows qkv = take_rows(arena, frame.norm, problem.qkv.columns);
   const StridedRows mixed = take_rows(arena, frame.norm, problem.projection.depth);
   AttentionProblem attention = problem.attention;
-  split_heads(attention, qkv, attention.q, attention.k, attention.v);
+  std::optional<AppendProblem> append = problem.append;
+  if (problem.has_cache) {
+    split_heads(attention, qkv, attention.q, append->routes[1].from, append->routes[2].from);
+    attention.key_side.lengths.data = append->ends = arena.take<int32_t>(attention.batch);
+  } else {
+    split_heads(attention, qkv, attention.q, attention.k, attention.v);
+  }
+  if (append) append->routes[0].from.data = append->routes[0].to.data = attention.q.data;
   attention.out.data = mixed.data;
   Planner planner(context, arena);
   return {.before = planner.step(before(frame, hidden)),
           .after = planner.step(after(frame, hidden)),
           .qkv = planner.step(between(problem.qkv, stages_input(frame) ? hidden : frame.norm.x, qkv)),
           .projection = planner.step(between(problem.projection, mixed, hidden)),
+          .append = append ? std::optional(planner.step(*append)) : std::nullopt,
           .attention = planner.step(attention)};
 }
 
 void run(const Launch& launch, const FusedAttentionProblem& problem, const FusedAttentionPlan& plan) {
   const NormProblem& block = problem.frame.norm;
   if (stages_input(problem.frame)) run_steps(launch, plan.before);
-  run_steps(launch, plan.qkv, plan.attention, plan.projection, plan.after);
+  run_steps(launch, plan.qkv);
+  if (plan.append) run_steps(launch, *plan.append);
+  run_steps(launch, plan.attention, plan.projection, plan.after);
   const AttentionProblem& attention = problem.attention;
   run(launch, ZeroPaddingProblem{attention.query_side, attention.batch, block.rows, block.width, block.out}, {});
 }

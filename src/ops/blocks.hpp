@@ -1,10 +1,13 @@
 // The fused blocks: sequences of the other operations' problems, joined by arrays in the workspace.
 #pragma once
 
+#include <optional>
+
 #include "core/problems/blocks.hpp"
 #include "ops/attention.hpp"
 #include "ops/linear.hpp"
 #include "ops/norm.hpp"
+#include "ops/serving.hpp"
 #include "serrate/blocks.h"
 
 namespace serrate {
@@ -21,6 +24,8 @@ struct BlockFrame {
 struct FusedAttentionProblem {
   BlockFrame frame;
   LinearProblem qkv;
+  std::optional<AppendProblem> append;  // With a cache, or to rotate q and k in place.
+  bool has_cache = false;
   AttentionProblem attention;
   LinearProblem projection;
 };
@@ -48,6 +53,7 @@ using LinearStep = Step<LinearProblem, LinearPlan>;
 struct FusedAttentionPlan {
   NormStep before, after;
   LinearStep qkv, projection;
+  std::optional<Step<AppendProblem, AppendPlan>> append;
   Step<AttentionProblem, AttentionPlan> attention;
 };
 

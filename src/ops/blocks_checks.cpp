@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/require.hpp"
@@ -186,19 +188,68 @@ void check_sequences(const Tensor& x, const Tensor& offsets, const Tensor& lengt
   if (lengths) lengths.require_shape({offsets ? offsets.size(0) - 1 : x.rank() == 3 ? x.size(0) : 1}, "[batch]");
 }
 
+bool has_cache(const serrate_fused_attention_args& args) {
+  return std::ranges::any_of(
+      std::array{args.k_cache.dtype, args.v_cache.dtype, args.cache_lengths.dtype, args.new_cache_lengths.dtype,
+                 args.page_table.dtype, args.k_scale.dtype, args.v_scale.dtype},
+      [](int32_t dtype) { return dtype != SERRATE_DTYPE_NONE; });
+}
+
+// Without a cache, the heads of q and k are rotated as those of one tensor.
+AppendProblem check_rotation(Operands& operands, const serrate_fused_attention_args& args, const Tensor& x,
+                             const Heads& heads) {
+  serrate_rotary_args rotary{};
+  rotary.x = rotary.out = head_view(x, heads.query + heads.key, heads.dim, heads.qkv_width());
+  rotary.cos = operands.input(args.cos, "cos").raw();
+  rotary.sin = operands.input(args.sin, "sin").raw();
+  rotary.offsets = args.offsets;
+  rotary.lengths = args.lengths;
+  rotary.interleaved = args.interleaved != 0 ? 1 : 0;
+  Operands inner(operands.context());
+  return check_rotary(inner, rotary);
+}
+
+AppendProblem check_cache(Operands& operands, const serrate_fused_attention_args& args, const Tensor& x,
+                          const Heads& heads) {
+  serrate_append_to_cache_args append{};
+  append.k = append.v = head_view(x, heads.key, heads.dim, heads.qkv_width());
+  append.k_cache = operands.output(args.k_cache, "k_cache").raw();
+  append.v_cache = operands.output(args.v_cache, "v_cache").raw();
+  const Tensor& cache_lengths = operands.input(args.cache_lengths, "cache_lengths");
+  append.cache_lengths = cache_lengths.raw();
+  append.new_cache_lengths = operands.output(args.new_cache_lengths, "new_cache_lengths", &cache_lengths).raw();
+  append.page_table = operands.input(args.page_table, "page_table").raw();
+  append.offsets = args.offsets;
+  append.lengths = args.lengths;
+  append.k_scale = operands.input(args.k_scale, "k_scale").raw();
+  append.v_scale = operands.input(args.v_scale, "v_scale").raw();
+  append.cos = operands.input(args.cos, "cos").raw();
+  append.sin = operands.input(args.sin, "sin").raw();
+  if (args.cos.dtype != SERRATE_DTYPE_NONE)
+    append.q = append.q_out = head_view(x, heads.query, heads.dim, heads.qkv_width());
+  append.interleaved = args.interleaved;
+  Operands inner(operands.context());
+  return check_append(inner, append);
+}
+
 AttentionProblem check_self_attention(Operands& operands, const serrate_fused_attention_args& args, const Tensor& x,
                                       const Heads& heads, const Tensor& lse) {
-  const Tensor& offsets = operands.input(args.offsets, "offsets");
-  const Tensor& lengths = operands.input(args.lengths, "lengths");
-  check_sequences(x, offsets, lengths);
   const serrate_tensor keys = head_view(x, heads.key, heads.dim, heads.qkv_width());
   serrate_attention_args attention{};
   attention.q = head_view(x, heads.query, heads.dim, heads.qkv_width());
   attention.k = attention.v = keys;
   attention.out = head_view(x, heads.query, heads.dim, heads.query * heads.dim);
   attention.lse = lse.raw();
-  attention.q_offsets = offsets.raw();
-  attention.q_lengths = lengths.raw();
+  attention.q_offsets = args.offsets;
+  attention.q_lengths = args.lengths;
+  if (has_cache(args)) {
+    attention.k = args.k_cache;
+    attention.v = args.v_cache;
+    attention.kv_lengths = serrate_dense_tensor(nullptr, SERRATE_DTYPE_INT32, 1, args.cache_lengths.shape);
+    attention.page_table = args.page_table;
+    attention.k_scale = args.k_scale;
+    attention.v_scale = args.v_scale;
+  }
   attention.bias = operands.input(args.bias, "bias").raw();
   attention.block_bias = operands.input(args.block_bias, "block_bias").raw();
   attention.relative_bias = operands.input(args.relative_bias, "relative_bias").raw();
@@ -233,6 +284,14 @@ FusedAttentionProblem check_attention_block(Operands& operands, const serrate_fu
                                   bias.rank() == 3 ? Projections::merge_heads(bias) : bias, width, heads.qkv_width());
   problem.projection = projections.check(operands.input(args.out_weight, "out_weight"),
                                          operands.input(args.out_bias, "out_bias"), heads.query * heads.dim, width);
+  const Tensor& offsets = operands.input(args.offsets, "offsets");
+  check_sequences(x, offsets, operands.input(args.lengths, "lengths"));
+  problem.has_cache = has_cache(args);
+  if (problem.has_cache) {
+    problem.append = check_cache(operands, args, x, heads);
+  } else if (args.cos.dtype != SERRATE_DTYPE_NONE || args.sin.dtype != SERRATE_DTYPE_NONE) {
+    problem.append = check_rotation(operands, args, x, heads);
+  }
   problem.attention = check_self_attention(operands, args, x, heads, lse);
   return problem;
 }
@@ -278,6 +337,7 @@ FusedAttentionBackwardProblem check_fused_attention_backward(Operands& operands,
   const Tensor& grad_out = operands.input(args.grad_out, "grad_out");
   FusedAttentionBackwardProblem problem;
   problem.forward = check_attention_block(operands, args, x, operands.output(args.grad_x, "grad_x", &grad_out), {});
+  require_supported(!problem.forward.append, "a block with a cache or with cos and sin has no backward pass");
   problem.frame = check_frame_gradients(operands, args, problem.forward.frame.norm, grad_out);
   const Projections projections(problem.forward.frame, args);
   problem.qkv = projections.check_gradients(

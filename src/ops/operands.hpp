@@ -35,7 +35,7 @@ class Operands {
     bool is_output = false;
     const Tensor* in_place = nullptr;
   };
-  static constexpr int kMaxOperands = 32;
+  static constexpr int kMaxOperands = 48;
 
   const Tensor& add(const serrate_tensor& raw, const char* name, bool is_output, const Tensor* in_place);
   void require_apart(const Entry& output) const;

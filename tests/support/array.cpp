@@ -28,6 +28,7 @@ constexpr Format kFormats[] = {
     {"bool", 1, 255},
     {"int8", 1, 127},
     {"uint8", 1, 255},
+    {"float8_e4m3", 1, 448, 3, -6},
 };
 
 int exponent_of(double value) { return static_cast<int>(std::bit_cast<uint64_t>(value) >> 52 & 0x7FF) - 1023; }
@@ -52,6 +53,23 @@ double float16_value(uint16_t bits) {
   double magnitude = (field == 0 ? 2 * fraction : 1024 + fraction) * power_of_two(field - 25);
   if (field == 31) magnitude = fraction == 0 ? kInfinity : kNaN;
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+// The same, with 8 steps for each exponent, and NaN in place of the last.
+uint8_t float8_bits(double rounded) {
+  const int sign = std::signbit(rounded) ? 0x80 : 0;
+  if (std::isnan(rounded)) return static_cast<uint8_t>(sign | 0x7F);
+  const int exponent = std::max(exponent_of(rounded), -6);
+  const auto steps = static_cast<int>(std::abs(rounded) * power_of_two(3 - exponent));
+  return static_cast<uint8_t>(sign | ((exponent + 6) * 8 + steps));
+}
+
+double float8_value(uint8_t bits) {
+  const int field = bits >> 3 & 15;
+  const int fraction = bits & 7;
+  const double magnitude = (field == 0 ? 2 * fraction : 8 + fraction) * power_of_two(field - 10);
+  if (magnitude > 448) return kNaN;
+  return (bits & 0x80) != 0 ? -magnitude : magnitude;
 }
 
 template <class T>
@@ -87,6 +105,7 @@ double round_to(int32_t dtype, double value) {
     return std::clamp(std::nearbyint(value), dtype == kBool || dtype == kUInt8 ? 0 : -largest - 1, largest);
   }
   if (dtype == kFloat64 || std::isnan(value)) return value;
+  if (dtype == SERRATE_DTYPE_FLOAT8_E4M3) value = std::clamp(value, -largest, largest);  // It has no infinity.
   if (std::abs(value) >= 2 * largest) return std::copysign(kInfinity, value);
   // Adding a number whose last bit is worth one step makes the processor round to that step.
   const double shift = spacing(dtype, value) * 0x1p52;
@@ -105,6 +124,8 @@ void encode(int32_t dtype, double value, void* element) {
       return store(element, float16_bits(value));
     case kBFloat16:
       return store(element, static_cast<uint16_t>(std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16));
+    case SERRATE_DTYPE_FLOAT8_E4M3:
+      return store(element, float8_bits(value));
     case kInt64:
       return store(element, value >= 0x1p63 ? INT64_MAX : static_cast<int64_t>(value));
     case kInt32:
@@ -124,6 +145,8 @@ double decode(int32_t dtype, const void* element) {
       return float16_value(load<uint16_t>(element));
     case kBFloat16:
       return std::bit_cast<float>(uint32_t{load<uint16_t>(element)} << 16);
+    case SERRATE_DTYPE_FLOAT8_E4M3:
+      return float8_value(load<uint8_t>(element));
     case kInt64:
       return static_cast<double>(load<int64_t>(element));
     case kInt32:

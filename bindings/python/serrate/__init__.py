@@ -46,6 +46,7 @@ from ._memory import DeviceArray
 from ._model import Model, TensorInfo
 from ._norm import NormGradients, embedding_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from ._round import round
+from ._serving import KVCache, Rotation, append_to_cache, merge_attention, rotary
 from ._tuning import TuneResult, load_tuning, save_tuning, tune
 
 __version__ = f"{_native.SERRATE_VERSION_MAJOR}.{_native.SERRATE_VERSION_MINOR}.{_native.SERRATE_VERSION_PATCH}"
@@ -64,13 +65,16 @@ __all__ = [
     "FileError",
     "Graph",
     "InvalidArgumentError",
+    "KVCache",
     "Model",
     "NormGradients",
     "OutOfMemoryError",
+    "Rotation",
     "TensorInfo",
     "TuneResult",
     "UnavailableError",
     "UnsupportedError",
+    "append_to_cache",
     "attention",
     "attention_backward",
     "check_status",
@@ -103,12 +107,14 @@ __all__ = [
     "load_tuning",
     "mask_to_offsets",
     "matmul_int8",
+    "merge_attention",
     "options",
     "padded_to_jagged",
     "quantize",
     "quantized_linear",
     "rms_norm",
     "rms_norm_backward",
+    "rotary",
     "round",
     "save_tuning",
     "set_allocator",

@@ -7,8 +7,9 @@ from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 from . import _native
 from ._call import Array, ArrayT, Call, Operation
 from ._dropout import Dropout, dropout_fields, dropout_state
-from ._dtypes import FLOAT32
+from ._dtypes import FLOAT8, FLOAT32
 from ._errors import InvalidArgumentError
+from ._serving import cache_inputs
 
 Align: TypeAlias = Literal["bottom_right", "top_left"]
 Window: TypeAlias = tuple[int | None, int | None]
@@ -33,6 +34,9 @@ class _Options(TypedDict, total=False):
     bias: Array | None
     block_bias: Array | None
     relative_bias: Array | None
+    page_table: Array | None
+    k_scale: Array | float | None
+    v_scale: Array | float | None
     dropout: Dropout | None
     batch_invariant: bool
     allow_tf32: bool
@@ -125,6 +129,9 @@ def attention(
     bias: Array | None = None,
     block_bias: Array | None = None,
     relative_bias: Array | None = None,
+    page_table: Array | None = None,
+    k_scale: Array | float | None = None,
+    v_scale: Array | float | None = None,
     dropout: Dropout | None = None,
     batch_invariant: bool = False,
     allow_tf32: bool = False,
@@ -162,6 +169,9 @@ def attention(
         block_bias: [elements] or [heads, elements], typed like bias: each sequence's Lq x Lk block, end to end.
         relative_bias: [2R + 1] or [heads, 2R + 1]. Entry R + d is added where j - p = d; greater distances take
             the nearer end.
+        page_table: Makes k and v a paged cache, whose key counts are kv_lengths. See `KVCache`.
+        k_scale: The scale of an FP8 k, as in `KVCache`.
+        v_scale: The same for v.
         dropout: Applied to the weights. The log-sum-exp does not change.
         batch_invariant: A sequence's result has the same bits whatever else is in the batch.
         allow_tf32: A GPU may round float32 operands to TF32, which is faster.
@@ -195,12 +205,16 @@ def attention(
     }
     if scale is not None or window is not None or align != "bottom_right":
         options |= score_fields(scale, align, window)
+    if page_table is not None or k_scale is not None or v_scale is not None:
+        inputs |= cache_inputs(page_table, k_scale, v_scale)
     if dropout is not None:
         inputs["dropout_state"] = dropout_state(dropout)
         options |= dropout_fields(dropout)
     if not return_lse and status is None and (result := _attention_shortcut(inputs, options, out)) is not None:
         return result
     call = Call(_ATTENTION, inputs)
+    if page_table is not None or call.dtype("k") == FLOAT8:
+        call.never_copy("k", "v")
     rows = call.shape("q")[:-1]
     out = call.output("out", out, rows + call.shape("v")[-1:])
     lse = call.output("lse", None, rows[:-2] + rows[:-3:-1], FLOAT32) if return_lse else None

@@ -9,10 +9,11 @@ from ._attention_backward import Term, term_gradients
 from ._call import Array, ArrayT, Call, Operation
 from ._dropout import Dropout, dropout_fields, dropout_state
 from ._dtypes import FLOAT32
-from ._errors import InvalidArgumentError
+from ._errors import InvalidArgumentError, UnsupportedError
 from ._linear import Activation, activation_code
 from ._norm import KINDS, NormKind, epsilon_field
 from ._options import choose
+from ._serving import KVCache, Rotation, append_inputs, set_cache_outputs
 
 WeightLayout: TypeAlias = Literal["torch", "paddle"]
 
@@ -69,6 +70,7 @@ def _run_attention(call: Call, given: dict[str, Any], deterministic: bool = Fals
         call.output("status", given["status"])
     options = _frame(given, "attention_dropout_rate") | score_fields(given["scale"], "bottom_right", given["window"])
     options |= {name: given[name] for name in ("heads", "kv_heads", "softcap")}
+    options["interleaved"] = bool(given["rotation"] and given["rotation"].interleaved)
     call.run(options | {"causal": bool(given["causal"]), "deterministic": bool(deterministic)})
 
 
@@ -96,6 +98,9 @@ def fused_attention(
     weight_layout: WeightLayout = "torch",
     dropout: Dropout | None = None,
     attention_dropout_rate: float = 0,
+    rotation: Rotation | None = None,
+    cache: KVCache | None = None,
+    new_lengths: Array | None = None,
     scale: float | None = None,
     causal: bool = False,
     window: Window | None = None,
@@ -134,12 +139,19 @@ def fused_attention(
         weight_layout: With "paddle", weights of rank 2 are [in, out]: the transposes of the shapes above.
         dropout: Applied to the result of f.
         attention_dropout_rate: That of a second dropout, of attention's weights. The rest comes from `dropout`.
+        rotation: Rotates the queries and the keys.
+        cache: Takes the tokens' keys and values, as in `append_to_cache`. The queries attend to all that it holds.
+        new_lengths: As in `append_to_cache`.
 
     Returns:
         An array like x, whose padding rows are zeros; with return_lse, that and the log-sum-exp.
     """
     given = dict(locals())
-    call = Call(_ATTENTION, _inputs(given, _ATTENTION_ARRAYS))
+    call = Call(_ATTENTION, _inputs(given, _ATTENTION_ARRAYS) | append_inputs(cache, rotation))
+    if cache is not None:
+        set_cache_outputs(call, cache, new_lengths)
+    elif new_lengths is not None:
+        call.output("new_cache_lengths", new_lengths)
     shape = call.shape("x")
     result = call.output("out", out, shape)
     lse = None
@@ -232,6 +244,8 @@ def fused_attention_backward(
         By name, the gradients of x, of each weight, bias and norm parameter that was given, and of `grad_terms`.
     """
     given = _with_defaults(fused_attention, options)
+    if any(given[name] is not None for name in ("cache", "rotation", "new_lengths")):
+        raise UnsupportedError("fused_attention_backward: a block with a cache or a rotation has no backward pass")
     given |= {"x": x, "qkv_weight": qkv_weight, "out_weight": out_weight, "offsets": offsets}
     call = Call(_ATTENTION_BACKWARD, {"grad_out": grad_out, "grad_lse": grad_lse} | _inputs(given, _ATTENTION_ARRAYS))
     gradients = _gradients(call, ATTENTION_TRAINED)

@@ -159,6 +159,10 @@ class Call:
         self._held.append(view)
         return array
 
+    def never_copy(self, *names: str) -> None:
+        """Lets a refusal of these inputs' layouts reach the caller."""
+        self._inputs = {name: array for name, array in self._inputs.items() if name not in names}
+
     def run(self, options: dict[str, Any] | None = None) -> None:
         """Sets the fields that are not tensors, and enqueues the operation."""
         operation, args = self._operation, self.args

@@ -17,6 +17,7 @@ INT64: int = _native.SERRATE_DTYPE_INT64
 BOOL: int = _native.SERRATE_DTYPE_BOOL
 INT8: int = _native.SERRATE_DTYPE_INT8
 UINT8: int = _native.SERRATE_DTYPE_UINT8
+FLOAT8: int = _native.SERRATE_DTYPE_FLOAT8_E4M3
 
 NAMES = {
     FLOAT32: "float32",
@@ -28,7 +29,9 @@ NAMES = {
     BOOL: "bool",
     INT8: "int8",
     UINT8: "uint8",
+    FLOAT8: "float8_e4m3fn",
 }
+_SIZES_BEYOND_NUMPY = {BFLOAT16: 2, FLOAT8: 1}
 _CODES = {name: code for code, name in NAMES.items()}
 
 
@@ -43,17 +46,17 @@ def code_of(dtype: Any) -> int:
 
 def size_of(code: int) -> int:
     """The bytes of one element."""
-    return 2 if code == BFLOAT16 else numpy_dtype(code).itemsize
+    return _SIZES_BEYOND_NUMPY.get(code) or numpy_dtype(code).itemsize
 
 
 @functools.cache
 def numpy_dtype(code: int) -> np.dtype[Any]:
     """NumPy's type for a code."""
-    if code != BFLOAT16:
+    if code not in _SIZES_BEYOND_NUMPY:
         return np.dtype(NAMES[code])
     try:
         import ml_dtypes
     except ImportError:
-        raise UnavailableError("NumPy holds bfloat16 only through the ml_dtypes package; install it") from None
-    bfloat16: type[np.generic] = ml_dtypes.bfloat16
-    return np.dtype(bfloat16)
+        raise UnavailableError(f"NumPy holds {NAMES[code]} only through the ml_dtypes package; install it") from None
+    element: type[np.generic] = getattr(ml_dtypes, NAMES[code])
+    return np.dtype(element)

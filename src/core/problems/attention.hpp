@@ -5,6 +5,7 @@
 
 #include "core/dropout.hpp"
 #include "core/dtype.hpp"
+#include "core/kv_cache.hpp"
 #include "core/offsets.hpp"
 
 namespace serrate {
@@ -95,7 +96,9 @@ struct AttentionProblem {
   ScoreTerm alibi_slopes;  // Indexed by batch and head.
   ScoreTerm sinks;         // Indexed by head.
   Dropout dropout;         // Of the weights, by core/attention_dropout.hpp. The log-sum-exp ignores it.
+  CacheFormat cache;       // If it is paged, the batch stride of k and v is that of their pages.
 
+  SERRATE_HOST_DEVICE DType key_dtype() const { return cache.is_float8 ? DType::kFloat8 : dtype; }
   SERRATE_HOST_DEVICE int32_t group_size() const { return heads / kv_heads; }
   // Query i stands at position i + diagonal.
   SERRATE_HOST_DEVICE int32_t diagonal(int32_t queries, int32_t keys) const {
@@ -107,6 +110,18 @@ struct AttentionProblem {
     return lesser(position + window_right + 1, keys);
   }
 };
+
+struct KeyRange {
+  int32_t begin;
+  int32_t end;  // May lie before `begin`.
+};
+
+// The keys that some query of the sequence sees.
+SERRATE_HOST_DEVICE KeyRange seen_keys(const AttentionProblem& problem, const Sequence& sequence) {
+  if (sequence.queries == 0) return {};
+  const int32_t first = problem.diagonal(sequence.queries, sequence.keys);
+  return {problem.first_visible(first), problem.end_visible(first + sequence.queries - 1, sequence.keys)};
+}
 
 namespace detail {
 

@@ -5,6 +5,7 @@
 
 #include "core/require.hpp"
 #include "cuda/attention/kernels.hpp"
+#include "cuda/attention/layout.hpp"
 #include "cuda/attention/ragged_maps.hpp"
 #include "cuda/attention/tiles.hpp"
 
@@ -12,19 +13,8 @@ namespace serrate::cuda {
 namespace {
 
 constexpr int64_t kMaxItems = int64_t{1} << 31;
-constexpr int kMaxPackShift = 3;  // A lane's two rows are 8 apart, and must belong to one head.
 constexpr int kLeastItemRows = 32;
 constexpr int32_t kCachedKeyBytes = 16 << 20;  // A third of an H100's L2, whose two halves each keep a copy.
-
-int64_t total_rows(const AttentionSide& side, int64_t batch) { return side.is_packed ? side.rows : side.rows * batch; }
-
-bool is_aligned(const void* data, int64_t combined_strides, DType dtype) {
-  return (reinterpret_cast<uintptr_t>(data) | static_cast<uintptr_t>(combined_strides) * size_of(dtype)) % 16 == 0;
-}
-
-bool rows_are_aligned(const HeadRows& rows, int64_t dim, DType dtype) {
-  return is_aligned(rows.data, rows.batch_stride | rows.row_stride | rows.head_stride | dim, dtype);
-}
 
 AttentionCall describe_call(const Launch& launch, const AttentionProblem& problem) {
   AttentionCall call;
@@ -32,8 +22,8 @@ AttentionCall describe_call(const Launch& launch, const AttentionProblem& proble
   call.faults = launch.faults;
   const DType dtype = problem.dtype;
   call.inputs_aligned = rows_are_aligned(problem.q, problem.head_dim, dtype) &&
-                        rows_are_aligned(problem.k, problem.head_dim, dtype) &&
-                        rows_are_aligned(problem.v, problem.value_dim, dtype);
+                        rows_are_aligned(problem.k, problem.head_dim, problem.key_dtype()) &&
+                        rows_are_aligned(problem.v, problem.value_dim, problem.key_dtype());
   call.output_aligned = rows_are_aligned(problem.out, problem.value_dim, dtype);
   const ScoreTerm& bias = problem.bias;
   call.bias_aligned =
@@ -48,18 +38,24 @@ bool has_fast_layout(const AttentionCall& call) {
 
 bool runs_on_hopper(const Context& context, const AttentionCall& call) {
   const AttentionProblem& problem = call.problem;
-  return context.is_hopper() && has_fast_layout(call) &&
-         can_map(problem.q, problem.query_side, problem.batch, problem.heads) &&
-         can_map(problem.k, problem.key_side, problem.batch, problem.kv_heads) &&
-         can_map(problem.v, problem.key_side, problem.batch, problem.kv_heads);
+  const PageTable& pages = problem.cache.pages;
+  if (!context.is_hopper() || !has_fast_layout(call) || problem.cache.is_float8) return false;
+  if (pages && (pages.pages == 0 || pages.page_size % kPageBoxKeys != 0)) return false;
+  // Pages are mapped as the entries of a padded batch are.
+  const AttentionSide key_side = pages ? AttentionSide{{}, {}, pages.page_size} : problem.key_side;
+  const int64_t key_entries = pages ? pages.pages : problem.batch;
+  return can_map(problem.q, problem.query_side, problem.batch, problem.heads) &&
+         can_map(problem.k, key_side, key_entries, problem.kv_heads) &&
+         can_map(problem.v, key_side, key_entries, problem.kv_heads);
 }
 
-Tiling choose_tiling(const AttentionCall& call, bool on_hopper) {
+Tiling choose_tiling(const AttentionCall& call, const KeySplit& split, bool on_hopper) {
   const AttentionProblem& problem = call.problem;
   const int width = tile_width(problem);
-  const PortableTiles portable = portable_tiles(width, call.shapes_scores(), problem.dtype == DType::kFloat32);
+  const PortableTiles portable = portable_tiles(width, portable_is_shaped(call), problem.dtype == DType::kFloat32);
   Tiling tiling;
-  tiling.short_limit = has_fast_layout(call) ? short_tiles(width).limit : 0;
+  tiling.short_limit = has_fast_layout(call) && !problem.cache && !split ? short_tiles(width).limit : 0;
+  tiling.split_queries = split.most_queries;
   tiling.pack_shift = lesser(std::countr_zero(static_cast<uint32_t>(problem.group_size())), kMaxPackShift);
   if (problem.dropout.threshold != 0) tiling.pack_shift = 0;  // A patch of the mask spans queries that are 8 apart.
   tiling.slab_queries = (on_hopper ? 64 : portable.warps * portable.warp_rows) >> tiling.pack_shift;
@@ -69,25 +65,49 @@ Tiling choose_tiling(const AttentionCall& call, bool on_hopper) {
 }
 
 template <DType kType>
-void launch_kernels(const Launch& launch, const AttentionCall& call, bool on_hopper) {
-  const AttentionProblem& problem = call.problem;
-  const Tiling& tiling = call.tiling;
-  if (call.block_bounds != nullptr) launch_block_bounds(launch, call);
-  const int64_t tiles =
-      total_rows(problem.query_side, call.sequences) / (int64_t{tiling.slab_queries} * tiling.item_slabs);
-  const int64_t most_items = (tiles + call.sequences) * (problem.heads >> tiling.pack_shift);
-  if constexpr (kType == DType::kFloat32) {
-    launch_prepare(launch, call);
-  } else {
-    tiling.short_limit > 0 ? launch_short<kType>(launch, call) : launch_prepare(launch, call);
-    if (call.list != nullptr && on_hopper) return launch_hopper<kType>(launch, call, most_items);
+void launch_first(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
+  if (call.sequences > 0 && (split || call.problem.cache.pages)) return launch_prepare_cache(launch, call, split);
+  if constexpr (kType != DType::kFloat32) {
+    if (call.tiling.short_limit > 0) return launch_short<kType>(launch, call);
   }
-  if (call.list != nullptr) launch_portable<kType>(launch, call, most_items);
+  launch_prepare(launch, call);
+}
+
+template <DType kType>
+void launch_long(const Launch& launch, const AttentionCall& call, bool on_hopper) {
+  const Tiling& tiling = call.tiling;
+  const int64_t tiles =
+      total_rows(call.problem.query_side, call.sequences) / (int64_t{tiling.slab_queries} * tiling.item_slabs);
+  const int64_t most_items = (tiles + call.sequences) * (call.problem.heads >> tiling.pack_shift);
+  if constexpr (kType != DType::kFloat32) {
+    if (on_hopper) return launch_hopper<kType>(launch, call, most_items);
+  }
+  launch_portable<kType>(launch, call, most_items);
+}
+
+template <DType kType>
+void launch_kernels(const Launch& launch, const AttentionCall& call, const KeySplit& split, bool on_hopper) {
+  if (call.block_bounds != nullptr) launch_block_bounds(launch, call);
+  launch_first<kType>(launch, call, split);
+  // The long sequences' blocks take over multiprocessors as the split's leave them, so an empty list costs no time.
+  if (split) launch_split(launch, call, split);
+  if (call.list != nullptr) launch_long<kType>(launch, call, on_hopper);
+  if (split.teams > 1) launch_merge_pieces(launch, call, split);
+}
+
+KeySplit plan_split(const Context& context, const AttentionProblem& problem, int32_t sequences, Arena& arena) {
+  KeySplit split = choose_split(problem, context.processors());
+  if (!split) return split;
+  split.line = arena.take<LineEntry>(sequences);
+  split.cuts = arena.take<CutSequence>(split.teams);
+  split.partials = arena.take<PartialSoftmax>(split.piece_rows(problem.heads));
+  split.sums = arena.take<float>(split.piece_rows(problem.heads) * problem.value_dim);
+  return split;
 }
 
 }  // namespace
 
-AttentionPlan plan_attention(const Context& /*context*/, const AttentionProblem& problem, Arena& arena) {
+AttentionPlan plan_attention(const Context& context, const AttentionProblem& problem, Arena& arena) {
   const int64_t queries = total_rows(problem.query_side, problem.batch);
   require_supported(queries / kLeastItemRows * problem.heads < kMaxItems / 2,
                     "q has {} tokens of {} heads; on a GPU their product must be below 2^35", queries, problem.heads);
@@ -102,6 +122,7 @@ AttentionPlan plan_attention(const Context& /*context*/, const AttentionProblem&
   plan.list = arena.take<WorkList>(1);
   plan.entries = arena.take<WorkEntry>(plan.sequences_at_once);
   if (problem.block_bias) plan.block_bounds = arena.take<int64_t>(plan.sequences_at_once + 1);
+  plan.split = plan_split(context, problem, plan.sequences_at_once, arena);
   return plan;
 }
 
@@ -109,8 +130,9 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   if (problem.batch == 0 && !problem.query_side.is_packed) return;
   AttentionCall call = describe_call(launch, problem);
   const bool on_hopper = runs_on_hopper(launch.context, call);
-  call.tiling = choose_tiling(call, on_hopper);
-  const bool may_be_long = problem.batch > 0 && problem.query_side.rows > 0 &&
+  const KeySplit split = has_fast_layout(call) ? plan.split : KeySplit{};
+  call.tiling = choose_tiling(call, split, on_hopper);
+  const bool may_be_long = problem.batch > 0 && problem.query_side.rows > split.most_queries &&
                            greater(problem.query_side.rows, problem.key_side.rows) > call.tiling.short_limit;
   call.list = may_be_long ? plan.list : nullptr;
   call.entries = plan.entries;
@@ -118,9 +140,9 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   call.block_bounds = plan.block_bounds;
   do {
     call.sequences = static_cast<int32_t>(lesser<int64_t>(plan.sequences_at_once, problem.batch - call.first_sequence));
-    if (problem.dtype == DType::kFloat16) launch_kernels<DType::kFloat16>(launch, call, on_hopper);
-    if (problem.dtype == DType::kBFloat16) launch_kernels<DType::kBFloat16>(launch, call, on_hopper);
-    if (problem.dtype == DType::kFloat32) launch_kernels<DType::kFloat32>(launch, call, on_hopper);
+    if (problem.dtype == DType::kFloat16) launch_kernels<DType::kFloat16>(launch, call, split, on_hopper);
+    if (problem.dtype == DType::kBFloat16) launch_kernels<DType::kBFloat16>(launch, call, split, on_hopper);
+    if (problem.dtype == DType::kFloat32) launch_kernels<DType::kFloat32>(launch, call, split, on_hopper);
     call.first_sequence += call.sequences;
   } while (call.first_sequence < problem.batch);
 }

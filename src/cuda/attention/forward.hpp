@@ -2,7 +2,7 @@
 
 #include "core/arena.hpp"
 #include "core/context.hpp"
-#include "cuda/attention/work.hpp"
+#include "cuda/attention/split.hpp"
 
 namespace serrate::cuda {
 
@@ -11,6 +11,7 @@ struct AttentionPlan {
   WorkList* list = nullptr;
   WorkEntry* entries = nullptr;
   int64_t* block_bounds = nullptr;
+  KeySplit split;
 };
 
 AttentionPlan plan_attention(const Context& context, const AttentionProblem& problem, Arena& arena);

@@ -294,10 +294,16 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   publish_barriers();
   if (warp < 4) {
     shrink_registers<Config::kProducerRegisters>();
-    if (warp == 0) take_items_and_load_keys(call, maps.k, pipeline, reader);
-    if (warp == 1) load_values(maps.v, pipeline);
+    if (call.problem.cache.pages) {
+      if (warp == 0) take_items_and_load_keys<true>(call, maps.k, pipeline, reader);
+      if (warp == 1) load_values<true>(call, maps.v, pipeline);
+    } else {
+      if (warp == 0) take_items_and_load_keys<false>(call, maps.k, pipeline, reader);
+      if (warp == 1) load_values<false>(call, maps.v, pipeline);
+    }
     if (warp == 2) load_queries(call, maps.q, pipeline);
-    if (warp == 3) wait_for_prior_grid();  // The stream must not go on while the first kernel still runs.
+    // The stream must not go on while the kernel before still runs.
+    if (warp == 3 && blockIdx.x == 0) wait_for_prior_grid();
   } else {
     grow_registers<Config::kConsumerRegisters>();
     HopperConsumer<Config> consumer(call, pipeline, warp / 4 - 1);
@@ -315,7 +321,7 @@ void launch_hopper_config(const Launch& launch, const AttentionCall& call, int64
   const AttentionProblem& problem = call.problem;
   constexpr int kColumns = Config::KeyTile::kSwizzleBytes / 2;
   const RaggedBox queries{kColumns, 1 << call.tiling.pack_shift, call.tiling.slab_queries};
-  const RaggedBox keys{kColumns, 1, Config::kKeys};
+  const RaggedBox keys{kColumns, 1, problem.cache.pages ? kPageBoxKeys : Config::kKeys};
   const HopperMaps maps{map_rows(problem.q, problem.heads, problem.head_dim, queries),
                         map_rows(problem.k, problem.kv_heads, problem.head_dim, keys),
                         map_rows(problem.v, problem.kv_heads, problem.value_dim, keys)};

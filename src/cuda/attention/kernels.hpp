@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/context.hpp"
-#include "cuda/attention/work.hpp"
+#include "cuda/attention/split.hpp"
 
 namespace serrate::cuda {
 
@@ -15,10 +15,18 @@ void launch_prepare(const Launch& launch, const AttentionCall& call);
 template <DType kType>
 void launch_short(const Launch& launch, const AttentionCall& call);
 
+// For a cache or split keys: launch_prepare(), which also checks the long sequences' pages and lays out the split's
+// line.
+void launch_prepare_cache(const Launch& launch, const AttentionCall& call, const KeySplit& split);
+
 // The second runs the work list, which holds at most `most_items`.
 template <DType kType>
 void launch_portable(const Launch& launch, const AttentionCall& call, int64_t most_items);
 template <DType kType>
 void launch_hopper(const Launch& launch, const AttentionCall& call, int64_t most_items);
+
+// The sequences with few queries run before the work list, and their pieces are merged after it.
+void launch_split(const Launch& launch, const AttentionCall& call, const KeySplit& split);
+void launch_merge_pieces(const Launch& launch, const AttentionCall& call, const KeySplit& split);
 
 }  // namespace serrate::cuda

@@ -1,6 +1,7 @@
 // The shared memory of the Hopper attention kernel, and the producer warps that fill it.
 #pragma once
 
+#include "cuda/attention/page_lookup.cuh"
 #include "cuda/attention/ragged_maps.hpp"
 #include "cuda/attention/tiles.hpp"
 #include "cuda/attention/work_reader.cuh"
@@ -72,11 +73,49 @@ __device__ __forceinline__ RowRange rows_in(const RaggedMap& map, int sequence, 
   return {sequence * map.batch_rows + static_cast<int32_t>(first), rows};
 }
 
-// Loads an item's blocks of K or V, calling before_block(blocks left) ahead of each.
+// load_blocks() for a paged cache. Lane b finds the page of box b, a block ahead. A box in no page loads as zeros.
 template <class Config, class BeforeBlock>
-__device__ __forceinline__ void load_blocks(const PostedItem& posted, const RaggedMap& map, Ring<Config::kStages>& ring,
-                                            RingCursor<Config::kStages>& at, uint32_t tiles,
-                                            BeforeBlock&& before_block) {
+__device__ __forceinline__ void load_paged_blocks(const PageTable& pages, const PostedItem& posted,
+                                                  const RaggedMap& map, Ring<Config::kStages>& ring,
+                                                  RingCursor<Config::kStages>& at, uint32_t tiles,
+                                                  BeforeBlock&& before_block) {
+  using Tile = typename Config::KeyTile;
+  constexpr int kBoxes = Config::kKeys / kPageBoxKeys;
+  const WorkEntry& entry = posted.item.entry;
+  int key = posted.first_key + lesser(lane_index(), kBoxes - 1) * kPageBoxKeys;
+  PageLookup lookup;
+  lookup.start(pages, entry.sequence, key, entry.keys);
+#pragma unroll 1
+  for (int left = posted.blocks; left > 0; --left, at.advance()) {
+    const CachePlace place = lookup.place(pages);
+    const RowRange own =
+        place.entry < 0 ? RowRange{} : rows_in(map, place.entry, place.row, lesser(entry.keys - key, kPageBoxKeys));
+    key += Config::kKeys;
+    lookup.start(pages, entry.sequence, key, entry.keys);
+    before_block(left);
+    ring.wait_empty(at);
+    const int head = uniform(posted.kv_head);
+    const uint32_t tile = tiles + at.stage * Tile::kBytes;
+    if (elect_one()) ring.full[at.stage].arrive_expecting(Tile::kBytes);
+#pragma unroll
+    for (int box = 0; box < kBoxes; ++box) {
+      const RowRange range{__shfl_sync(kAllLanes, own.first, box), __shfl_sync(kAllLanes, own.rows, box)};
+      if (!elect_one()) continue;
+#pragma unroll
+      for (int panel = 0; panel < Tile::kPanels; ++panel) {
+        load_ragged_box(tile + Tile::offset(box * kPageBoxKeys, panel * Tile::kPanelChunks), map.map,
+                        ring.full[at.stage], range, 0, head, panel * Tile::kSwizzleBytes / 2);
+      }
+    }
+  }
+}
+
+// Loads an item's blocks of K or V, calling before_block(blocks left) ahead of each.
+template <class Config, bool kPaged, class BeforeBlock>
+__device__ __forceinline__ void load_blocks(const PageTable& pages, const PostedItem& posted, const RaggedMap& map,
+                                            Ring<Config::kStages>& ring, RingCursor<Config::kStages>& at,
+                                            uint32_t tiles, BeforeBlock&& before_block) {
+  if (kPaged) return load_paged_blocks<Config>(pages, posted, map, ring, at, tiles, before_block);
   using Tile = typename Config::KeyTile;
   const WorkEntry& entry = posted.item.entry;
   const RowRange range = rows_in(map, entry.sequence, entry.first_key, entry.keys);
@@ -90,18 +129,18 @@ __device__ __forceinline__ void load_blocks(const PostedItem& posted, const Ragg
   }
 }
 
-template <class Config>
+template <class Config, bool kPaged>
 __device__ __forceinline__ PostedItem post_item(const AttentionCall& call, const WorkItem& item) {
   const KeyRange keys =
       visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query, item.slabs * call.tiling.slab_queries)
           .to_some;
-  const int first_key = Config::kShaped ? keys.begin & ~15 : keys.begin;
+  const int first_key = Config::kShaped || kPaged ? keys.begin & -kPageBoxKeys : keys.begin;
   return {item, item.head / call.problem.group_size(), first_key,
           greater(ceil_div(keys.end - first_key, Config::kKeys), 1)};
 }
 
 // The warp that loads K also takes the items, so that it claims each only when the one before is nearly loaded.
-template <class Config>
+template <bool kPaged, class Config>
 __device__ __forceinline__ void take_items_and_load_keys(const AttentionCall& call, const RaggedMap& map,
                                                          Pipeline<Config>& pipeline, WorkReader& reader) {
   RingCursor<Config::kStages> key_at;
@@ -109,14 +148,15 @@ __device__ __forceinline__ void take_items_and_load_keys(const AttentionCall& ca
     PostedItem& posted = pipeline.items[at.stage];
     pipeline.item_ring.wait_empty(at);
     reader.read([&](const WorkItem& item) {
-      posted = post_item<Config>(call, item);
+      posted = post_item<Config, kPaged>(call, item);
       pipeline.item_ring.full[at.stage].arrive();
     });
     if (posted.item.slabs == 0) return;
     const int claim_at = lesser(posted.blocks, 2);
-    load_blocks<Config>(posted, map, pipeline.k_ring, key_at, shared_address(pipeline.k), [&](int left) {
-      if (left == claim_at) reader.claim();
-    });
+    load_blocks<Config, kPaged>(call.problem.cache.pages, posted, map, pipeline.k_ring, key_at,
+                                shared_address(pipeline.k), [&](int left) {
+                                  if (left == claim_at) reader.claim();
+                                });
   }
 }
 
@@ -132,11 +172,13 @@ __device__ __forceinline__ void follow_items(Pipeline<Config>& pipeline, Load&& 
   }
 }
 
-template <class Config>
-__device__ __forceinline__ void load_values(const RaggedMap& map, Pipeline<Config>& pipeline) {
+template <bool kPaged, class Config>
+__device__ __forceinline__ void load_values(const AttentionCall& call, const RaggedMap& map,
+                                            Pipeline<Config>& pipeline) {
   RingCursor<Config::kStages> at;
   follow_items(pipeline, [&](const PostedItem& posted) {
-    load_blocks<Config>(posted, map, pipeline.v_ring, at, shared_address(pipeline.v), [](int) {});
+    load_blocks<Config, kPaged>(call.problem.cache.pages, posted, map, pipeline.v_ring, at, shared_address(pipeline.v),
+                                [](int) {});
   });
 }
 

@@ -3,10 +3,12 @@
 // Work    Persistent blocks; an item is one slab, whose rows are dealt to the warps.
 // Tiles   One each of Q, K and V in shared memory. V loads under the product with K, and the next K under the rest.
 // Float32 Each tile is split into three bfloat16 planes as it is loaded; see mma_planes().
+// Caches  Pages and FP8 are read by the kernels for shaped scores, so that the plain ones know nothing of them.
 // Tails   Rows past a sequence's end and columns past the head size load as zeros: 0 * NaN in V would be NaN.
 #pragma once
 
 #include "cuda/attention/kernels.hpp"
+#include "cuda/attention/portable_loads.cuh"
 #include "cuda/attention/softmax.cuh"
 #include "cuda/attention/tiles.hpp"
 #include "cuda/attention/work_reader.cuh"
@@ -36,76 +38,6 @@ struct PortableConfig {
   static constexpr int kItemOffset = kValueOffset + kPlanes * KeyTile::kBytes;
   static constexpr int kSharedBytes = kItemOffset + sizeof(WorkItem);
 };
-
-// Rows of q, k or v that fill a tile: its row r is row r >> pack_shift from here, of head r & (pack - 1).
-template <class T>
-struct TileSource {
-  const T* first;
-  int64_t row_stride;
-  int64_t head_stride;
-  int pack_shift;
-  int rows;  // That exist.
-  int dim;
-
-  __device__ __forceinline__ const T* at(int row) const {
-    return first + (row >> pack_shift) * row_stride + (row & ((1 << pack_shift) - 1)) * head_stride;
-  }
-};
-
-// The slow way, through registers: for float32 and for rows that are not aligned.
-template <class Config, class Tile, class T>
-__device__ __forceinline__ void convert_tile(char* tile, const TileSource<T>& source, bool is_aligned) {
-  constexpr int kChunks = Config::kWidth / 8;
-#pragma unroll(Config::kIsFloat ? 2 : 1)
-  for (int index = static_cast<int>(threadIdx.x); index < Tile::kRows * kChunks; index += Config::kThreads) {
-    const int row = index / kChunks;
-    const int chunk = index % kChunks;
-    const T* elements = source.at(row) + 8 * chunk;
-    const int count = row >> source.pack_shift < source.rows ? source.dim - 8 * chunk : 0;
-    alignas(16) T values[8];
-    if (Config::kIsFloat && is_aligned && count >= 8) {
-#pragma unroll
-      for (int i = 0; i < sizeof values / 16; ++i) {
-        reinterpret_cast<uint4*>(values)[i] = __ldg(reinterpret_cast<const uint4*>(elements) + i);
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < 8; ++i) values[i] = i < count ? __ldg(elements + i) : T{};
-    }
-#pragma unroll
-    for (int plane = 0; plane < Config::kPlanes; ++plane) {
-      uint4& stored = *reinterpret_cast<uint4*>(tile + plane * Tile::kBytes + Tile::offset(row, chunk));
-      if constexpr (Config::kIsFloat) {
-        stored = {peel_plane(values[0], values[1]), peel_plane(values[2], values[3]), peel_plane(values[4], values[5]),
-                  peel_plane(values[6], values[7])};
-      } else {
-        stored = *reinterpret_cast<const uint4*>(values);
-      }
-    }
-  }
-}
-
-// By the whole block; finish_loads() completes it.
-template <class Config, class Tile, class T>
-__device__ __forceinline__ void load_tile(char* tile, const TileSource<T>& source, bool is_aligned) {
-  if (Config::kIsFloat || !is_aligned) return convert_tile<Config, Tile>(tile, source, is_aligned);
-  constexpr int kPassRows = Config::kThreads / Tile::kPanelChunks;
-  const int row = static_cast<int>(threadIdx.x) / Tile::kPanelChunks;
-  const int chunk = static_cast<int>(threadIdx.x) % Tile::kPanelChunks;
-  const uint32_t destination = shared_address(tile) + Tile::offset(row, chunk);
-  const T* elements = source.at(row) + 8 * chunk;
-#pragma unroll
-  for (int pass = 0; pass < Tile::kRows / kPassRows; ++pass) {
-    const bool row_exists = (row + pass * kPassRows) >> source.pack_shift < source.rows;
-#pragma unroll
-    for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      const int column = 8 * Tile::kPanelChunks * panel;
-      copy_async(destination + Tile::offset(pass * kPassRows, panel * Tile::kPanelChunks), elements + column,
-                 row_exists && 8 * chunk + column < source.dim);
-    }
-    elements += (kPassRows >> source.pack_shift) * source.row_stride;
-  }
-}
 
 __device__ __forceinline__ void finish_loads() {
   commit_copies();
@@ -176,7 +108,8 @@ class PortableWarp {
     }
   }
 
-  __device__ __forceinline__ void store() const {
+  __device__ __forceinline__ void store() {
+    if (Config::kShaped && call_.problem.cache.is_float8) scale_by(call_.problem.cache.v_scales, sums_);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       if constexpr (!Config::kIsFloat) {
@@ -194,8 +127,16 @@ class PortableWarp {
     return lane_rows(item_, call_.tiling.pack_shift, first_row_ + 16 * strip);
   }
 
+  template <int kCount>
+  __device__ __forceinline__ void scale_by(const HeadScales& scales, float (&values)[kStrips][kCount]) const {
+    const float scale = scales[item_.head / call_.problem.group_size()];
+#pragma unroll
+    for (int i = 0; i < kStrips * kCount; ++i) values[i / kCount][i % kCount] *= scale;
+  }
+
   __device__ __forceinline__ void weigh(Scores& scores, int key) {
     if constexpr (Config::kShaped) {
+      if (call_.problem.cache.is_float8) scale_by(call_.problem.cache.k_scales, scores);
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) shape_scores<T>(scores[strip], call_, rows(strip), key);
     }
@@ -264,6 +205,13 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
   const WorkEntry& entry = item.entry;
   const int kv_head = item.head / problem.group_size();
   const auto load_keys = [&](const HeadRows& tensor, int dim, int offset, int key) {
+    if constexpr (Config::kShaped) {
+      if (problem.cache) {
+        const int64_t start = tensor.offset(0, entry.first_key, kv_head);
+        const CacheSource source{problem.cache.pages, tensor, start, entry.sequence, key, entry.keys, dim};
+        return load_cache_tile<Config>(shared + offset, source, problem.cache.is_float8, call.inputs_aligned);
+      }
+    }
     const T* first = static_cast<const T*>(tensor.data) + tensor.offset(entry.sequence, entry.first_key + key, kv_head);
     load_tile<Config, typename Config::KeyTile>(
         shared + offset, TileSource<T>{first, tensor.row_stride, 0, 0, entry.keys - key, dim}, call.inputs_aligned);
@@ -313,13 +261,13 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kWidth <= 64 ? 3 : 1
     attend_portable<Config>(call, item, shared);
     __syncthreads();
   }
-  wait_for_prior_grid();  // The stream must not go on while the first kernel still runs.
+  if (blockIdx.x == 0) wait_for_prior_grid();  // The stream must not go on while the kernel before still runs.
 }
 
 template <DType kType>
 void launch_portable(const Launch& launch, const AttentionCall& call, int64_t most_items) {
   constexpr bool kIsFloat = kType == DType::kFloat32;
-  with_tile_kind(tile_width(call.problem), kIsFloat || call.shapes_scores(), [&](auto width, auto shaped) {
+  with_tile_kind(tile_width(call.problem), portable_is_shaped(call), [&](auto width, auto shaped) {
     if constexpr (!kIsFloat || (shaped() && width() != 96)) {
       using Config = PortableConfig<ElementOf<kType>, width(), shaped()>;
       launch_persistent<attention_portable<Config>>(launch, most_items, Config::kThreads, Config::kSharedBytes, call);

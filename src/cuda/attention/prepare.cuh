@@ -96,8 +96,10 @@ __device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGr
   if (sequence.queries > 0 && call.tiling.is_short(sequence)) attend(call.first_sequence + index, sequence, first_head);
 }
 
-template <auto kKernel>
-void launch_prepare_kernel(const Launch& launch, const AttentionCall& call) {
+// The last `extra_blocks` are the kernel's own, and must not call prepare_and().
+template <auto kKernel, class... Extras>
+void launch_prepare_kernel(const Launch& launch, const AttentionCall& call, uint32_t extra_blocks = 0,
+                           const Extras&... extras) {
   constexpr int64_t kHeadRowsPerBlock = 1024;
   // Where there are enough warps to fill the device a few times, each takes several heads, to read its offsets once.
   constexpr int kWarpsPerProcessor = 48;
@@ -112,7 +114,7 @@ void launch_prepare_kernel(const Launch& launch, const AttentionCall& call) {
                          static_cast<uint32_t>(ceil_div(heads, greater(warp_heads, 1)))};
   const uint32_t tasks = side.lengths || call.tiling.short_limit > 0 ? call.sequences * grid.sequence_warps : 0;
   const uint32_t blocks = 1 + grid.margin_blocks + ceil_div<uint32_t>(tasks, kPrepareWarps);
-  launch_kernel<kKernel>(launch, {dim3(blocks), kScheduleThreads}, call, grid);
+  launch_kernel<kKernel>(launch, {dim3(blocks + extra_blocks), kScheduleThreads}, call, grid, extras...);
 }
 
 }  // namespace serrate::cuda

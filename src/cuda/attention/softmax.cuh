@@ -33,6 +33,14 @@ struct Rescale {
 template <class T, bool kShaped>
 class OnlineSoftmax {
  public:
+  OnlineSoftmax() = default;
+  // Takes up a row whose pieces were summed elsewhere. Every lane of a quad gives the same.
+  __device__ __forceinline__ OnlineSoftmax(float reference, float total)
+      : reference_{reference, reference}, sum_{total / 4, total / 4} {}
+
+  __device__ __forceinline__ float reference(int row) const { return reference_[row]; }
+  __device__ __forceinline__ float total(int row) const { return quad_sum(sum_[row]); }
+
   // Turns a block of scores into weights.
   template <int kCount>
   __device__ __forceinline__ Rescale update(float (&scores)[kCount], const AttentionProblem& problem) {

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "core/problems/attention.hpp"
+#include "cuda/attention/work.hpp"
 
 namespace serrate::cuda {
 
@@ -47,12 +47,19 @@ struct PortableTiles {
   int keys;
 };
 
+inline bool portable_is_shaped(const AttentionCall& call) {
+  return call.shapes_scores() || call.problem.dtype == DType::kFloat32 || call.problem.cache;
+}
+
 // At most 99 KiB of shared memory, which is all that sm_86 and sm_89 have.
 constexpr PortableTiles portable_tiles(int width, bool shaped, bool is_float32) {
   if (is_float32) return width == 256 ? PortableTiles{2, 16, 16} : PortableTiles{4, 16, 32};
   if (shaped || width == 256) return {4, 16, 64};
   return {4, 32, 64};
 }
+
+// TMA loads a paged cache in boxes of this many keys, so its pages must be multiples of it.
+inline constexpr int kPageBoxKeys = 16;
 
 struct HopperTiles {
   int consumers;  // Warpgroups, each with a slab of 64 rows. Two run in step; more take slabs in turn.

@@ -7,6 +7,8 @@
 
 namespace serrate::cuda {
 
+inline constexpr int kMaxPackShift = 3;  // A lane's two rows are 8 apart, and must belong to one head.
+
 // An item is a few slabs of one sequence. A slab is a run of queries for a pack of neighbouring heads that share a
 // key head: its row r is query r >> pack_shift of head r & (pack - 1).
 struct Tiling {
@@ -14,13 +16,14 @@ struct Tiling {
   int32_t pack_shift = 0;
   int32_t slab_queries = 0;
   int32_t item_slabs = 0;
-  int32_t cached_keys = 0;  // Keys, times key heads, that should stay in L2 while their items run.
+  int32_t cached_keys = 0;    // Keys, times key heads, that should stay in L2 while their items run.
+  int32_t split_queries = 0;  // A sequence with no more queries than this goes to the split kernel.
 
   SERRATE_HOST_DEVICE bool is_short(const Sequence& sequence) const {
     return sequence.queries <= short_limit && sequence.keys <= short_limit;
   }
   SERRATE_HOST_DEVICE bool is_long(const Sequence& sequence) const {
-    return sequence.queries > 0 && !is_short(sequence);
+    return sequence.queries > split_queries && !is_short(sequence);
   }
   SERRATE_HOST_DEVICE uint32_t slabs(int32_t queries) const { return ceil_div<uint32_t>(queries, slab_queries); }
   // Items for each pack of heads.
@@ -75,11 +78,6 @@ SERRATE_HOST_DEVICE WorkItem decode_item(const AttentionProblem& problem, const 
           static_cast<int32_t>((tile * least + lesser(tile, larger)) * tiling.slab_queries),
           static_cast<int32_t>(least + (tile < larger ? 1 : 0))};
 }
-
-struct KeyRange {
-  int32_t begin;
-  int32_t end;  // May lie before `begin`.
-};
 
 // The keys that some of `count` queries from `query` on can see, and those that all of them can.
 struct VisibleKeys {

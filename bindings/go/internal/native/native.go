@@ -73,6 +73,9 @@ typedef long long swig_type_51;
 typedef long long swig_type_52;
 typedef long long swig_type_53;
 typedef long long swig_type_54;
+typedef long long swig_type_55;
+typedef long long swig_type_56;
+typedef long long swig_type_57;
 extern void _wrap_Swig_free_serrate(uintptr_t arg1);
 extern uintptr_t _wrap_Swig_malloc_serrate(swig_intgo arg1);
 extern int _wrap_C_serrate_version_serrate(void);
@@ -158,20 +161,26 @@ extern swig_voidp _wrap_C_serrate_embedding_norm_workspace_size_serrate(swig_voi
 extern swig_voidp _wrap_C_serrate_embedding_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_35 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_round_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_round_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_36 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_rotary_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_rotary_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_37 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_append_to_cache_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_append_to_cache_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_38 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_merge_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_merge_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_39 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_37 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_40 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_attention_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_38 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_41 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_39 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_42 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_40 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_43 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_tune_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_tuning_load_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_tuning_save_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_41 arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_44 arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_graph_load_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_42 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_45 arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_graph_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_graph_add_input_serrate(swig_voidp arg1, swig_voidp arg2, int arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_graph_add_constant_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
@@ -180,19 +189,19 @@ extern swig_voidp _wrap_C_serrate_graph_add_output_serrate(swig_voidp arg1, swig
 extern swig_voidp _wrap_C_serrate_model_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_model_load_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern void _wrap_C_serrate_model_destroy_serrate(swig_voidp arg1);
-extern swig_type_43 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
-extern swig_type_44 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_45 arg2);
-extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_46 arg2);
-extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_47 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_48 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_49 arg3, swig_type_50 arg4, swig_voidp arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_51 arg3, swig_voidp arg4, swig_type_52 arg5, uintptr_t arg6);
+extern swig_type_46 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
+extern swig_type_47 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_48 arg2);
+extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_49 arg2);
+extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_50 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_51 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_52 arg3, swig_type_53 arg4, swig_voidp arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_54 arg3, swig_voidp arg4, swig_type_55 arg5, uintptr_t arg6);
 extern swig_voidp _wrap_C_serrate_model_memory_statistics_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_model_text_serrate(swig_voidp arg1, int arg2);
 extern swig_voidp _wrap_C_serrate_model_write_dumps_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_53 arg2);
-extern swig_type_54 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_56 arg2);
+extern swig_type_57 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
 #undef intgo
 */
 import "C"
@@ -1034,6 +1043,72 @@ func Round(arg1 *Context, arg2 *RoundArgs, arg3 unsafe.Pointer, arg4 int64, arg5
 	swig_r = (*Error)(C._wrap_C_serrate_round_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_36(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
+func RotaryWorkspaceSize(arg1 *Context, arg2 *RotaryArgs, arg3 *int64) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *RotaryArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_rotary_workspace_size_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func Rotary(arg1 *Context, arg2 *RotaryArgs, arg3 unsafe.Pointer, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *RotaryArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	swig_r = (*Error)(C._wrap_C_serrate_rotary_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_37(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	return swig_r
+}
+func AppendToCacheWorkspaceSize(arg1 *Context, arg2 *AppendToCacheArgs, arg3 *int64) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *AppendToCacheArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_append_to_cache_workspace_size_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func AppendToCache(arg1 *Context, arg2 *AppendToCacheArgs, arg3 unsafe.Pointer, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *AppendToCacheArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	swig_r = (*Error)(C._wrap_C_serrate_append_to_cache_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_38(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	return swig_r
+}
+func MergeAttentionWorkspaceSize(arg1 *Context, arg2 *MergeAttentionArgs, arg3 *int64) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *MergeAttentionArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_merge_attention_workspace_size_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func MergeAttention(arg1 *Context, arg2 *MergeAttentionArgs, arg3 unsafe.Pointer, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *MergeAttentionArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	swig_r = (*Error)(C._wrap_C_serrate_merge_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_39(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	return swig_r
+}
 func FusedAttentionWorkspaceSize(arg1 *Context, arg2 *FusedAttentionArgs, arg3 *int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
@@ -1053,7 +1128,7 @@ func FusedAttention(arg1 *Context, arg2 *FusedAttentionArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_37(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_40(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedAttentionBackwardWorkspaceSize(arg1 *Context, arg2 *FusedAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1075,7 +1150,7 @@ func FusedAttentionBackward(arg1 *Context, arg2 *FusedAttentionArgs, arg3 unsafe
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_38(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_41(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedFeedforwardWorkspaceSize(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1097,7 +1172,7 @@ func FusedFeedforward(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 unsafe.Poi
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_39(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_42(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedFeedforwardBackwardWorkspaceSize(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1119,7 +1194,7 @@ func FusedFeedforwardBackward(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 un
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_40(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_43(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func Tune(arg1 *Context, arg2 *TuneArgs, arg3 *TuneResult) (_swig_ret *Error) {
@@ -1154,7 +1229,7 @@ func GraphCreate(arg1 int64, arg2 **Graph) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_41(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_44(_swig_i_0), C.swig_voidp(_swig_i_1)))
 	return swig_r
 }
 func GraphLoad(arg1 string, arg2 **Graph) (_swig_ret *Error) {
@@ -1170,7 +1245,7 @@ func GraphParse(arg1 unsafe.Pointer, arg2 int64, arg3 **Graph) (_swig_ret *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_42(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_45(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func GraphDestroy(arg1 *Graph) {
@@ -1262,7 +1337,7 @@ func ModelInputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_45(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_48(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1271,7 +1346,7 @@ func ModelOutputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_46(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_49(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1281,7 +1356,7 @@ func ModelDescribeInput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_47(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_50(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error) {
@@ -1289,7 +1364,7 @@ func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Erro
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_48(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_51(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Tensor, arg6 uintptr) (_swig_ret *Error) {
@@ -1300,7 +1375,7 @@ func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Te
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_49(_swig_i_2), C.swig_type_50(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_52(_swig_i_2), C.swig_type_53(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
@@ -1311,7 +1386,7 @@ func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, a
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_51(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_52(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_54(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_55(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelMemoryStatistics(arg1 *Model, arg2 *AllocatorStatistics) (_swig_ret *Error) {
@@ -1344,7 +1419,7 @@ func ModelOperatorName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_53(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_56(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1

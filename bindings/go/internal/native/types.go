@@ -49,6 +49,9 @@ type AttentionArgs struct {
 	DropoutOffset    int64
 	DropoutMode      int32
 	DropoutInference int32
+	PageTable        Tensor
+	KScale           Tensor
+	VScale           Tensor
 }
 type PaddedAttentionArgs struct {
 	StructSize     int64
@@ -159,6 +162,16 @@ type FusedAttentionArgs struct {
 	GradRelativeBias     Tensor
 	GradSinks            Tensor
 	Deterministic        int64
+	KCache               Tensor
+	VCache               Tensor
+	CacheLengths         Tensor
+	NewCacheLengths      Tensor
+	PageTable            Tensor
+	KScale               Tensor
+	VScale               Tensor
+	Cos                  Tensor
+	Sin                  Tensor
+	Interleaved          int64
 }
 type FusedFeedforwardArgs struct {
 	StructSize            int64
@@ -487,6 +500,48 @@ type RoundArgs struct {
 	Out        Tensor
 	Decimals   int32
 	Ties       int32
+}
+type RotaryArgs struct {
+	StructSize     int64
+	X              Tensor
+	Out            Tensor
+	Cos            Tensor
+	Sin            Tensor
+	Offsets        Tensor
+	Lengths        Tensor
+	StartPositions Tensor
+	Status         Tensor
+	Interleaved    int32
+	Inverse        int32
+}
+type AppendToCacheArgs struct {
+	StructSize      int64
+	K               Tensor
+	V               Tensor
+	KCache          Tensor
+	VCache          Tensor
+	CacheLengths    Tensor
+	NewCacheLengths Tensor
+	PageTable       Tensor
+	Offsets         Tensor
+	Lengths         Tensor
+	KScale          Tensor
+	VScale          Tensor
+	Cos             Tensor
+	Sin             Tensor
+	Q               Tensor
+	QOut            Tensor
+	Status          Tensor
+	Interleaved     int64
+}
+type MergeAttentionArgs struct {
+	StructSize int64
+	OutA       Tensor
+	LseA       Tensor
+	OutB       Tensor
+	LseB       Tensor
+	Out        Tensor
+	Lse        Tensor
 }
 type TuneArgs struct {
 	StructSize    int64

@@ -36,6 +36,9 @@ public final class Attention {
     Tensor relativeBias;
     Tensor alibiSlopes;
     Tensor sinks;
+    Tensor pageTable;
+    Tensor kScale;
+    Tensor vScale;
     private boolean batchInvariant;
     boolean allowTf32;
     private Tensor lse;
@@ -136,6 +139,24 @@ public final class Attention {
     /** Gives a dropout of the weights. The log-sum-exp does not change. */
     public Options dropout(Dropout dropout) {
       this.dropout = dropout;
+      return this;
+    }
+
+    /** Makes k and v a paged cache, whose key counts are kvLengths. See {@link KVCache}. */
+    public Options pageTable(Tensor pageTable) {
+      this.pageTable = pageTable;
+      return this;
+    }
+
+    /** Gives the scales of an FP8 k. See {@link KVCache}. */
+    public Options kScale(Tensor kScale) {
+      this.kScale = kScale;
+      return this;
+    }
+
+    /** Gives the scales of an FP8 v. */
+    public Options vScale(Tensor vScale) {
+      this.vScale = vScale;
       return this;
     }
 
@@ -240,6 +261,9 @@ public final class Attention {
       args.setRelativeBias(call.use(options.relativeBias));
       args.setAlibiSlopes(call.use(options.alibiSlopes));
       args.setSinks(call.use(options.sinks));
+      args.setPageTable(call.use(options.pageTable));
+      args.setKScale(call.use(options.kScale));
+      args.setVScale(call.use(options.vScale));
       args.setStatus(call.use(options.status));
       args.setScale(options.scale);
       args.setSoftcap(options.softcap);

@@ -108,6 +108,9 @@ public final class AttentionBackward {
       Stream stream, Tensor gradOut, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Options options) {
     try (var call = new Call(stream); var args = new SerrateAttentionBackwardArgs()) {
       Attention.Options forward = options.forward;
+      if (forward.pageTable != null || forward.kScale != null || forward.vScale != null) {
+        throw SerrateException.unsupported("a paged or FP8 cache has no gradient");
+      }
       Tensor gradQ = call.output(options.gradQ, q.dtype(), q.shape());
       Tensor gradK = call.output(options.gradK, k.dtype(), k.shape());
       Tensor gradV = call.output(options.gradV, v.dtype(), v.shape());

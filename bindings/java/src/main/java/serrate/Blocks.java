@@ -128,6 +128,9 @@ public final class Blocks {
     private Tensor sinks;
     private Tensor lse;
     private Tensor status;
+    private Rotation rotation = Rotation.NONE;
+    private KVCache cache = KVCache.NONE;
+    private Tensor newLengths;
     private long leftSpan;
     private long rightSpan;
     private double attentionDropoutRate;
@@ -204,6 +207,24 @@ public final class Blocks {
     /** See {@link Attention.Options#sinks(Tensor)}. */
     public AttentionOptions sinks(Tensor sinks) {
       this.sinks = sinks;
+      return this;
+    }
+
+    /** Rotates the queries and the keys. */
+    public AttentionOptions rotation(Rotation rotation) {
+      this.rotation = rotation;
+      return this;
+    }
+
+    /** Appends the tokens' keys and values to a cache. The queries attend to all that it then holds. */
+    public AttentionOptions cache(KVCache cache) {
+      this.cache = cache;
+      return this;
+    }
+
+    /** See {@link Serving.AppendOptions#newLengths(Tensor)}. */
+    public AttentionOptions newLengths(Tensor newLengths) {
+      this.newLengths = newLengths;
       return this;
     }
 
@@ -342,6 +363,16 @@ public final class Blocks {
       args.setKvHeads(options.kvHeads);
       args.setOffsets(call.use(options.offsets));
       args.setLengths(call.use(options.lengths));
+      args.setKCache(call.use(options.cache.k()));
+      args.setVCache(call.use(options.cache.v()));
+      args.setCacheLengths(call.use(options.cache.lengths()));
+      args.setNewCacheLengths(call.use(options.cache.advanced(options.newLengths)));
+      args.setPageTable(call.use(options.cache.pageTable()));
+      args.setKScale(call.use(options.cache.kScale()));
+      args.setVScale(call.use(options.cache.vScale()));
+      args.setCos(call.use(options.rotation.cos()));
+      args.setSin(call.use(options.rotation.sin()));
+      args.setInterleaved(Call.flag(options.rotation.interleaved()));
       args.setBias(call.use(options.bias));
       args.setBlockBias(call.use(options.blockBias));
       args.setRelativeBias(call.use(options.relativeBias));

@@ -21,7 +21,9 @@ public enum DType {
   /** Java's byte. */
   INT8(Native.SERRATE_DTYPE_INT8, 1),
   /** A byte from 0 to 255. */
-  UINT8(Native.SERRATE_DTYPE_UINT8, 1);
+  UINT8(Native.SERRATE_DTYPE_UINT8, 1),
+  /** An 8-bit float, for a {@link KVCache}. Java reads and writes its bits as bytes. */
+  FLOAT8_E4M3(Native.SERRATE_DTYPE_FLOAT8_E4M3, 1);
 
   final int value;
   private final int bytes;

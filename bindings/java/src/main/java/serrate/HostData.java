@@ -80,7 +80,7 @@ record HostData(DType dtype, long length, Mover toChunk, Mover fromChunk, ByteBu
   }
 
   static HostData of(DType dtype, byte[] data) {
-    requireType(dtype, "byte[]", DType.INT8, DType.UINT8);
+    requireType(dtype, "byte[]", DType.INT8, DType.UINT8, DType.FLOAT8_E4M3);
     return of(dtype, ByteBuffer.wrap(data));
   }
 

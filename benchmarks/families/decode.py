@@ -1,0 +1,107 @@
+"""Attention over a KV cache: decoding from contiguous, paged and FP8 caches, and prefill from pages."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+
+import serrate
+import torch
+import torch.nn.functional as F
+
+from ..frame import Case, Comparison, Device, Peer, Tensor, optional, workloads
+
+COMPILES = False
+
+_PAGE_SIZE = 16
+_FLOAT8_SCALE = 1 / 64
+
+
+def cases(device: Device) -> list[Case]:
+    return [*workloads("decode"), *workloads("attention", ("chat",))] if device.is_gpu else workloads("decode")
+
+
+def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
+    """Each cache is far larger than a processor's caches, so one set of inputs is enough."""
+    lengths, heads, kv_heads, dim = case["lengths"], case["heads"], case["kv_heads"], case["head_dim"]
+    is_decoding = "query_length" in case
+    query_lengths = [case["query_length"]] * len(lengths) if is_decoding else lengths
+    q_offsets, kv_offsets = device.offsets(query_lengths), device.offsets(lengths)
+    q = device.randn(sum(query_lengths), heads, dim)
+    k, v = (device.randn(sum(lengths), kv_heads, dim) for _ in range(2))
+    pairs = sum(n * keys - n * (n - 1) // 2 for n, keys in zip(query_lengths, lengths, strict=True))
+
+    def unpaged(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return serrate.attention(q, k, v, q_offsets, kv_offsets, causal=True)
+
+    peers = _decode_peers(lengths, q_offsets, kv_offsets, device) if is_decoding else {}
+    contiguous = Comparison("decode", 2 * (q.nbytes + k.nbytes), 4 * pairs * heads * dim, [(q, k, v)], unpaged, peers)
+    if is_decoding:
+        yield contiguous
+
+    pages = _Pages(lengths, device)
+    kv_lengths = kv_offsets.diff()
+
+    def paged(q: Tensor, k: Tensor, v: Tensor, scale: Tensor = None) -> Tensor:
+        cache = {"page_table": pages.table, "kv_lengths": kv_lengths, "k_scale": scale, "v_scale": scale}
+        return serrate.attention(q, k, v, q_offsets, causal=True, **cache)
+
+    pools = (q, pages.pool(k), pages.pool(v))
+    yield dataclasses.replace(
+        contiguous,
+        table=f"{'decode' if is_decoding else 'prefill'}, shuffled pages of {_PAGE_SIZE}",
+        inputs=[pools],
+        serrate=paged,
+        peers={"unpaged": Peer(unpaged, prepare=lambda *_: (q, k, v))},
+    )
+
+    scale = torch.tensor([_FLOAT8_SCALE], device=device.name)
+    narrow = [(pool / _FLOAT8_SCALE).to(torch.float8_e4m3fn) for pool in pools[1:]]
+    yield dataclasses.replace(
+        contiguous,
+        table=f"{'decode' if is_decoding else 'prefill'}, FP8 pages",
+        nbytes=2 * (q.nbytes + k.numel()),
+        inputs=[(q, *narrow)],
+        serrate=lambda q, k, v: paged(q, k, v, scale),
+        peers={"wide": Peer(paged, prepare=lambda q, *kv: (q, *(t.to(q.dtype) * _FLOAT8_SCALE for t in kv)))},
+    )
+
+
+class _Pages:
+    """Shuffled pages for sequences of these lengths."""
+
+    def __init__(self, lengths: list[int], device: Device) -> None:
+        counts = [math.ceil(length / _PAGE_SIZE) for length in lengths]
+        self.count = sum(counts)
+        owned = torch.randperm(self.count).split(counts)
+        self.table = torch.nn.utils.rnn.pad_sequence(list(owned), batch_first=True).to(device.name, torch.int32)
+        rows = [(pages[:, None] * _PAGE_SIZE + torch.arange(_PAGE_SIZE)).flatten() for pages in owned]
+        self.rows = torch.cat([each[:length] for each, length in zip(rows, lengths, strict=True)]).to(device.name)
+
+    def pool(self, packed: Tensor) -> Tensor:
+        rows = packed.new_zeros(self.count * _PAGE_SIZE, *packed.shape[1:]).index_copy_(0, self.rows, packed)
+        return rows.unflatten(0, (self.count, _PAGE_SIZE))
+
+
+def _decode_peers(lengths: list[int], q_offsets: Tensor, kv_offsets: Tensor, device: Device) -> dict[str, Peer]:
+    """They take one query for each sequence, which sees every key."""
+    segments = (q_offsets, kv_offsets, 1, max(lengths))
+    bounds = list(itertools.pairwise([0, *itertools.accumulate(lengths)]))
+    flash_attention_3 = optional("flash_attn_interface")
+
+    def torch_loop(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        groups = q.unflatten(1, (k.shape[1], -1))
+        parts = (
+            F.scaled_dot_product_attention(group[None], *(t[None, begin:end].transpose(1, 2) for t in (k, v)))
+            for group, (begin, end) in zip(groups, bounds, strict=True)
+        )
+        return torch.cat(list(parts)).flatten(1, 2)
+
+    if not device.is_gpu:
+        return {"torch_loop": Peer(torch_loop)}
+    peers = {"fa2": Peer(lambda *qkv: torch.ops.aten._flash_attention_forward(*qkv, *segments, 0.0, False, False)[0])}
+    if flash_attention_3:
+        peers["fa3"] = Peer(
+            lambda *qkv: flash_attention_3.flash_attn_varlen_func(*qkv, *segments, num_splits=0), ranked=False
+        )
+    return peers
