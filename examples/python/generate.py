@@ -113,7 +113,9 @@ def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     model: Any = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
-    model.requires_grad_(False).to(device)
+    for weight in model.requires_grad_(False).parameters():
+        # Weights mapped from their file may be misaligned, and each call would then copy them.
+        weight.data = weight.to(device, copy=True)
     prompts = [ids or [tokenizer.bos_token_id] for ids in tokenizer(arguments.prompts)["input_ids"]]
     room = model.config.n_positions - max(map(len, prompts))
     if not 0 < arguments.tokens <= room:

@@ -1,6 +1,6 @@
 """Splits one long causal sequence over several processes, and checks the result against a single process.
 
-    torchrun --standalone --nproc-per-node 2 split_sequence.py
+    torchrun --master-addr 127.0.0.1 --master-port 29500 --nproc-per-node 2 split_sequence.py
 
 Each process holds one chunk of the tokens. Keys and values travel round a ring, and `merge_attention` joins what the
 queries take from each chunk. It uses NCCL if every process has a GPU of its own, and otherwise Gloo on the CPU.

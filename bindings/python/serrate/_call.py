@@ -88,6 +88,12 @@ class Operation:
         return functools.partial(_native.run_shortcut, operation)
 
 
+def _layout_words(refusal: Error) -> list[str]:
+    """The words of a refusal that a copy may cure. Weights mapped from a file can lie at any address."""
+    is_curable = isinstance(refusal, UnsupportedError) or re.search(r"has address .* needs a multiple", str(refusal))
+    return re.findall(r"\w+", str(refusal)) if is_curable else []
+
+
 def _list_values(values: Sequence[Any]) -> NDArray[Any]:
     array = np.asarray(values)
     if array.size == 0:
@@ -176,7 +182,7 @@ class Call:
         context = ready_context(self.device)
         try:
             size = operation.workspace_size(context, args)
-        except UnsupportedError as error:
+        except Error as error:
             size = self._copy_refused_inputs(context, error)
         # The framework's allocator reuses the workspace in stream order, so it may be dropped on return.
         address, _workspace = self._allocate("workspace", self._kind.workspace, size, self.stream) if size else (0, 0)
@@ -213,16 +219,16 @@ class Call:
             array = self._kind.from_host(self._first, _list_values(array))
         return self._join(array).view(array, self.stream)
 
-    def _copy_refused_inputs(self, context: Any, refusal: UnsupportedError) -> int:
-        """Makes contiguous the inputs that the C entry names, until it gives the workspace's size."""
+    def _copy_refused_inputs(self, context: Any, refusal: Error) -> int:
+        """Makes contiguous and aligned the inputs that the C entry names, until it gives the workspace's size."""
         left = {name: array for name, array in self._inputs.items() if not isinstance(array, (type(None), *_LISTS))}
-        while name := next((word for word in re.findall(r"\w+", str(refusal)) if word in left), None):
+        while name := next((word for word in _layout_words(refusal) if word in left), None):
             array = left.pop(name)
             self._held.append(self._view_other(kind_of(array).contiguous(array, self.stream)))
             self._operation.setters[name](self.args, self._held[-1])
             try:
                 return int(self._operation.workspace_size(context, self.args))
-            except UnsupportedError as error:
+            except Error as error:
                 refusal = error
         raise refusal
 

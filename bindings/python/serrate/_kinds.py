@@ -219,7 +219,8 @@ class _TorchKind(Kind):
         return self._torch.from_numpy(values).to(like.device, non_blocking=True)
 
     def contiguous(self, array: Any, stream: int) -> Any:
-        return array.contiguous()
+        dense = array.contiguous()
+        return dense.clone() if dense.data_ptr() % dense.element_size() else dense
 
 
 class _CupyKind(Kind):

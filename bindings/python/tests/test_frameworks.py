@@ -178,3 +178,11 @@ def test_jax_work_is_ordered_before_and_after_the_call(gpu, jax):
 
     for _ in range(2):
         assert_close(np.asarray(serrate.attention(q, k, slowly(v, 3), OFFSETS) + 0), WANTED)
+
+
+def test_a_misaligned_tensor_is_copied_unless_it_is_written(torch):
+    aligned = torch.randn(5, 2, 8)
+    misaligned = torch.frombuffer(bytearray(400), dtype=torch.float32, count=80, offset=3).view(5, 2, 8).copy_(aligned)
+    assert torch.equal(serrate.attention(misaligned, aligned, misaligned), serrate.attention(aligned, aligned, aligned))
+    with pytest.raises(serrate.InvalidArgumentError, match="out has address"):
+        serrate.attention(aligned, aligned, aligned, out=misaligned)
