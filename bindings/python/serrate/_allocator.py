@@ -8,8 +8,9 @@ from typing import Any, Literal
 from . import _native, _structs
 from ._devices import current_context, device_name, parse_device
 from ._errors import InvalidArgumentError
+from ._options import choose
 
-_KINDS = {"caching": _native.SERRATE_ALLOCATOR_CACHING, "driver": _native.SERRATE_ALLOCATOR_DRIVER}
+_KINDS: dict[str, int] = {"caching": _native.SERRATE_ALLOCATOR_CACHING, "driver": _native.SERRATE_ALLOCATOR_DRIVER}
 _in_use: dict[int, "Allocator"] = {}
 
 
@@ -79,11 +80,9 @@ class Allocator:
         kind: Literal["caching", "driver"] = "caching",
         limit_bytes: int | None = None,
     ) -> None:
-        if kind not in _KINDS:
-            raise InvalidArgumentError(f"kind is {kind!r}; it must be 'caching' or 'driver'")
-        self._device = parse_device(device)
         options = _structs.serrate_allocator_options()
-        options.kind = _KINDS[kind]
+        options.kind = choose("kind", kind, _KINDS)
+        self._device = parse_device(device)
         self._handle = _native.serrate_allocator_create(current_context(self._device), options)
         weakref.finalize(self, _native.serrate_allocator_destroy, self._handle).atexit = False
         self.set_limit(limit_bytes)

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._devices import CPU, current_context, raise_faults, ready_context
+from ._dtypes import FLOAT64
 from ._errors import Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError
 from ._kinds import HOOKS, KINDS, Hooks, Kind, kind_of
 from ._memory import View, to_host
@@ -94,11 +95,11 @@ def _layout_words(refusal: Error) -> list[str]:
     return re.findall(r"\w+", str(refusal)) if is_curable else []
 
 
-def _list_values(values: Sequence[Any]) -> NDArray[Any]:
+def _list_values(values: Sequence[Any], keep_float64: bool) -> NDArray[Any]:
     array = np.asarray(values)
     if array.size == 0:
         return array.astype(np.int64)
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+    return array.astype(np.float32) if array.dtype == np.float64 and not keep_float64 else array
 
 
 class Call:
@@ -115,7 +116,7 @@ class Call:
         first = inputs[name]
         try:
             if type(first) in _LISTS:
-                first = inputs[name] = np.asarray(first) if len(first) else _list_values(first)
+                first = inputs[name] = _list_values(first, keep_float64=True)
             self._first = first
             self._kind = kind = KINDS.get(type(first)) or kind_of(first)
             self.device = device = kind.device(first)
@@ -216,7 +217,8 @@ class Call:
 
     def _view_other(self, array: Array) -> Any:
         if isinstance(array, _LISTS):
-            array = self._kind.from_host(self._first, _list_values(array))
+            keep_float64 = self.dtype(next(iter(self._inputs))) == FLOAT64
+            array = self._kind.from_host(self._first, _list_values(array, keep_float64))
         return self._join(array).view(array, self.stream)
 
     def _copy_refused_inputs(self, context: Any, refusal: Error) -> int:

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+import numpy as np
+
 from . import _native
 from ._call import Array, ArrayT, Call, Operation
 from ._dtypes import FLOAT32, INT8, INT32, code_of
@@ -37,7 +39,7 @@ def dtype_code(dtype: Any, name: str) -> int:
 
 
 def _scale(scale: Array | float | None) -> Array | None:
-    return [float(scale)] if isinstance(scale, int | float) else scale
+    return [float(scale)] if isinstance(scale, int | float | np.integer | np.floating) else scale
 
 
 def _float_output(call: Call, out: Array | None, shape: tuple[int, ...], dtype: int, otherwise: int) -> Any:

@@ -73,8 +73,9 @@ def test_a_quantised_layer(backend, dtype):
     assert_close(backend.run(serrate.dequantize, sums, x_scale, w_scale, dtype=dtype), wanted, dtype)
 
 
-def test_a_scale_may_be_a_number():
-    values, scale = serrate.quantize(np.float32([[0.25, 0.75, -100]]), 0.5)
+@pytest.mark.parametrize("number", [float, np.float32, np.float16])
+def test_a_scale_may_be_a_number(number):
+    values, scale = serrate.quantize(np.float32([[0.25, 0.75, -100]]), number(0.5))
     assert (values.tolist(), scale) == ([[0, 2, -127]], 0.5)
     assert serrate.dequantize(values, scale).tolist() == [[0, 1, -63.5]]
     assert serrate.quantized_linear(values, scale, np.int8([[1, 1, 0]]), 3, dtype="float16").tolist() == [[3]]

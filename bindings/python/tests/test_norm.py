@@ -49,6 +49,11 @@ def test_begin_norm_axis_and_the_statistics(backend, axis, axes):
     assert_close(variance, x.var(axes))
 
 
+def test_lists_beside_float64_keep_their_precision():
+    assert serrate.layer_norm([[1.0, 3.0]], [0.0, 0.0], [0.1, 0.2]).tolist() == [[0.1, 0.2]]
+    assert serrate.layer_norm(np.float32([[1, 3]]), [0.0, 0.0], [0.5, 2.0]).tolist() == [[0.5, 2]]
+
+
 def test_layouts_that_the_library_refuses_are_copied():
     x, scale = normals(6, 5, 8), normals(12)[::2]
     assert_close(serrate.layer_norm(x.T, scale), normalized(x.T) * scale)
