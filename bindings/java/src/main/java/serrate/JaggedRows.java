@@ -79,7 +79,14 @@ public final class JaggedRows {
    * @param values the rows
    * @param offsets their offsets
    */
-  public record Selected(Tensor values, Tensor offsets) {}
+  public record Selected(Tensor values, Tensor offsets) implements AutoCloseable {
+    /** Closes both tensors. */
+    @Override
+    public void close() {
+      values.close();
+      offsets.close();
+    }
+  }
 
   /** Gives 0 and the running sums of lengths, which is [batch] or [lists, batch], in its type. */
   public static Tensor lengthsToOffsets(Stream stream, Tensor lengths, Options options) {

@@ -1,6 +1,7 @@
 package serrate;
 
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static serrate.Support.assertClose;
 import static serrate.Support.assertFault;
 import static serrate.Support.assertInvalid;
@@ -71,6 +72,9 @@ class JaggedTest {
     assertValues(selected.values(), 3, 2, 2);
     assertArrayEquals(new int[] {0, 1, 2, 3}, selected.offsets().toIntArray());
     assertValues(JaggedRows.selectBackward(s, selected.values(), offsets, selected.offsets(), 0, selection), 0, 4, 3);
+    selected.close();
+    assertThrows(IllegalStateException.class, selected.values()::toFloatArray);
+    assertThrows(IllegalStateException.class, selected.offsets()::toIntArray);
   }
 
   @OnEachDevice
