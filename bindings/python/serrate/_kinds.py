@@ -187,7 +187,7 @@ class _TorchKind(Kind):
     def view(self, array: Any, stream: int) -> Any:
         if array.requires_grad and self._torch.is_grad_enabled():
             raise UnsupportedError(
-                "it requires grad, and this call records no gradient; use torch.no_grad(), or detach() it"
+                "it requires grad, and this call records no gradient; use serrate.torch, torch.no_grad() or detach()"
             )
         if array.is_neg():
             array = array.resolve_neg()

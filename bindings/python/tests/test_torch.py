@@ -8,6 +8,7 @@ import serrate
 pytestmark = pytest.mark.frameworks
 torch = pytest.importorskip("torch")
 st = pytest.importorskip("serrate.torch")
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 
 LENGTHS = [3, 0, 6, 2]
 ROWS = sum(LENGTHS) + 1  # The last belongs to no sequence.
@@ -139,7 +140,15 @@ def test_opcheck(name, device):
     with Recorder() as recorder:
         call(*leaves)
     ((operator, arguments),) = recorder.calls
-    torch.library.opcheck(operator.default, arguments)
+    torch.library.opcheck(operator, arguments)
+
+
+def test_meta_tensors_and_tracers_see_the_operators(device):
+    x = torch.empty(5, 2, 8, device="meta", requires_grad=True)
+    assert torch.autograd.grad(st.attention(x, x, x).sum(), x)[0].shape == x.shape
+    x = Maker(device)(5, 2, 8)
+    graph = make_fx(lambda rows: torch.autograd.grad(st.attention(rows, rows, rows).sum(), rows))(x)
+    assert "serrate.attention.default" in graph.code and "serrate.attention_backward.default" in graph.code
 
 
 def test_offsets(device):
@@ -266,6 +275,9 @@ def test_flash_attn_varlen_func(device):
     pages = [torch.stack([rows[4:8], rows[[7, 8, 0, 0]], rows[:4]]) for rows in (k, v)]
     paged = st.flash_attn_varlen_func(q, *pages, *sequences, causal=True, block_table=m.ints([[2, 0], [1, -1]]))
     torch.testing.assert_close(paged, st.flash_attn_varlen_func(q, k, v, *sequences, causal=True))
+    with pytest.raises(serrate.FaultError, match=r"indices\[1\] is 3"):
+        st.flash_attn_varlen_func(q, *pages, *sequences, block_table=m.ints([[2, 3], [1, 0]]))
+        serrate.synchronize()
 
 
 def test_dropout_follows_the_generator_and_checkpointing(device):

@@ -8,7 +8,8 @@ from .._attention import Align, Window
 from .._attention import attention as plain_attention
 from .._attention_backward import Term, attention_backward
 from .._errors import InvalidArgumentError, UnsupportedError
-from ._library import Arguments, Saved, Tensor, define, differentiate, draw_dropout_state, dropout_of, wants_determinism
+from ._jagged import jagged_select
+from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, dropout_of, wants_determinism
 from ._tensors import as_parameter, autocast, nested_like, rows_beside, sequences_of
 
 TERMS: tuple[Term, ...] = ("bias", "block_bias", "relative_bias", "sinks")
@@ -68,27 +69,20 @@ def _fake_forward(q: Tensor, v: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
 
 def _gradient(saved: Saved, grad_out: Tensor, grad_lse: Tensor | None) -> Arguments:
     mask = term_mask(saved)
-    gradients = torch.ops.serrate.attention_backward(
-        grad_out, grad_lse, saved["out"], saved["lse"], mask, *saved.pick(_PARAMETERS)
-    )
+    gradients = _BACKWARD(grad_out, grad_lse, saved["out"], saved["lse"], mask, *saved.pick(*_FORWARD.names))
     names = ("q", "k", "v", *chosen_terms(mask))
     return {name: gradient.to(saved[name].dtype) for name, gradient in zip(names, gradients, strict=True)}
 
 
-define(
+_BACKWARD = Operator(
     "attention_backward",
     f"Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, bool[] term_mask, {_PARAMETERS}",
     "Tensor[]",
     lambda **options: list(attention_backward(**kernel_options(options, is_backward=True))),
     lambda **options: [options[name].new_empty(options[name].shape) for name in "qkv"] + fake_terms(options),
 )
-differentiate(
-    define("attention", _PARAMETERS, "(Tensor, Tensor)", _forward, _fake_forward),
-    _PARAMETERS,
-    _gradient,
-    results=("out", "lse"),
-    forgets=(),
-)
+_FORWARD = Operator("attention", _PARAMETERS, "(Tensor, Tensor)", _forward, _fake_forward)
+_FORWARD.differentiate(_gradient, results=("out", "lse"), forgets=())
 
 
 def attention(
@@ -133,15 +127,18 @@ def attention(
     dropout = (draw_dropout_state(queries, dropout_state, dropout_p != 0), dropout_p)
     sequences = (q_offsets, kv_offsets, q_lengths, kv_lengths)
     scores = (*terms, scale, causal, window_sides(window), softcap)
-    out, lse = torch.ops.serrate.attention(
-        queries, keys, values, *sequences, align, *scores, *dropout, deterministic, allow_tf32
-    )
+    out, lse = _FORWARD(queries, keys, values, *sequences, align, *scores, *dropout, deterministic, allow_tf32)
     return (nested_like(out, q), lse) if return_lse else nested_like(out, q)
 
 
-def _gather_pages(pages: Tensor, block_table: Tensor) -> Tensor:
-    # The entries past a sequence's end may hold anything.
-    return pages[block_table.clamp(0, len(pages) - 1)].flatten(1, 2)
+def _gather_pages(pages: Tensor, block_table: Tensor, lengths: Tensor) -> Tensor:
+    """[batch, keys, heads, dim]. A page that does not exist is a fault, unless it lies past its sequence's end."""
+    count, size = pages.shape[:2]
+    starts = torch.arange(block_table.shape[1], device=pages.device) * size
+    used = block_table.where(starts < lengths[:, None], 0).flatten()
+    offsets = torch.arange(count + 1, device=pages.device) * size
+    rows, _ = jagged_select(pages.flatten(0, 1), offsets, used, total=len(used) * size)
+    return rows.view(len(block_table), len(starts) * size, *pages.shape[2:])
 
 
 def flash_attn_varlen_func(
@@ -171,8 +168,8 @@ def flash_attn_varlen_func(
         raise InvalidArgumentError(f"flash_attn_varlen_func: dropout_p is {dropout_p}; it must be in [0, 1)")
     kv_offsets, kv_lengths = cu_seqlens_k, None
     if block_table is not None:
-        k, v = _gather_pages(k, block_table), _gather_pages(v, block_table)
         kv_offsets, kv_lengths = None, cu_seqlens_k.diff()
+        k, v = (_gather_pages(pages, block_table, kv_lengths) for pages in (k, v))
     out, lse = attention(
         q,
         k,

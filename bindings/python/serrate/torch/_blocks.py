@@ -3,26 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from .. import _blocks as plain
 from .._attention import Window
 from .._blocks import WeightLayout
 from .._linear import Activation
 from .._norm import NormKind
 from ._attention import SCORE_PARAMETERS, chosen_terms, fake_terms, kernel_options, term_mask, window_sides
-from ._library import Arguments, Saved, Tensor, define, differentiate, draw_dropout_state, dropout_of
+from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, dropout_of
 from ._tensors import as_parameter, autocast, nested_like, rows_of, sequences_of
 
 _FRAME = (
     "Tensor? norm_scale, Tensor? norm_bias, str norm, float? epsilon, bool pre_norm, bool add_residual, "
     "str weight_layout"
 )
-_ATTENTION = (
+_ATTENTION_PARAMETERS = (
     "Tensor x, Tensor qkv_weight, Tensor out_weight, Tensor? qkv_bias, Tensor? out_bias, Tensor? offsets, "
     f"Tensor? lengths, int? heads, int? kv_heads, float attention_dropout_rate, {_FRAME}, {SCORE_PARAMETERS}"
 )
-_FEEDFORWARD = (
+_FEEDFORWARD_PARAMETERS = (
     "Tensor x, Tensor up_weight, Tensor down_weight, Tensor? gate_weight, Tensor? up_bias, Tensor? down_bias, "
     f"Tensor? gate_bias, str? activation, float activation_dropout_rate, {_FRAME}, Tensor? dropout_state, "
     "float dropout_p, bool allow_tf32"
@@ -48,52 +46,46 @@ def _feedforward_options(options: Arguments) -> Arguments:
 
 def _attention_gradient(saved: Saved, grad_out: Tensor) -> Arguments:
     mask = term_mask(saved)
-    gradients = torch.ops.serrate.fused_attention_backward(grad_out, mask, *saved.pick(_ATTENTION))
+    gradients = _ATTENTION_BACKWARD(grad_out, mask, *saved.pick(*_ATTENTION.names))
     names = (*_present(plain.ATTENTION_TRAINED, saved), *chosen_terms(mask))
     return {name: gradient.to(saved[name].dtype) for name, gradient in zip(names, gradients, strict=True)}
 
 
 def _feedforward_gradient(saved: Saved, grad_out: Tensor) -> Arguments:
-    gradients = torch.ops.serrate.fused_feedforward_backward(grad_out, *saved.pick(_FEEDFORWARD))
+    gradients = _FEEDFORWARD_BACKWARD(grad_out, *saved.pick(*_FEEDFORWARD.names))
     return dict(zip(_present(plain.FEEDFORWARD_ARRAYS, saved), gradients, strict=True))
 
 
-define(
+_ATTENTION_BACKWARD = Operator(
     "fused_attention_backward",
-    f"Tensor grad_out, bool[] term_mask, {_ATTENTION}",
+    f"Tensor grad_out, bool[] term_mask, {_ATTENTION_PARAMETERS}",
     "Tensor[]",
     lambda **options: list(plain.fused_attention_backward(**kernel_options(options, is_backward=True)).values()),
     lambda **options: _fake_gradients(plain.ATTENTION_TRAINED, options) + fake_terms(options),
 )
-differentiate(
-    define(
-        "fused_attention",
-        _ATTENTION,
-        "Tensor",
-        lambda **options: plain.fused_attention(**kernel_options(options, is_backward=False)),
-        _fake_forward,
-    ),
-    _ATTENTION,
-    _attention_gradient,
+_ATTENTION = Operator(
+    "fused_attention",
+    _ATTENTION_PARAMETERS,
+    "Tensor",
+    lambda **options: plain.fused_attention(**kernel_options(options, is_backward=False)),
+    _fake_forward,
 )
-define(
+_ATTENTION.differentiate(_attention_gradient)
+_FEEDFORWARD_BACKWARD = Operator(
     "fused_feedforward_backward",
-    f"Tensor grad_out, {_FEEDFORWARD}",
+    f"Tensor grad_out, {_FEEDFORWARD_PARAMETERS}",
     "Tensor[]",
     lambda **options: list(plain.fused_feedforward_backward(**_feedforward_options(options)).values()),
     lambda **options: _fake_gradients(plain.FEEDFORWARD_ARRAYS, options),
 )
-differentiate(
-    define(
-        "fused_feedforward",
-        _FEEDFORWARD,
-        "Tensor",
-        lambda **options: plain.fused_feedforward(**_feedforward_options(options)),
-        _fake_forward,
-    ),
-    _FEEDFORWARD,
-    _feedforward_gradient,
+_FEEDFORWARD = Operator(
+    "fused_feedforward",
+    _FEEDFORWARD_PARAMETERS,
+    "Tensor",
+    lambda **options: plain.fused_feedforward(**_feedforward_options(options)),
+    _fake_forward,
 )
+_FEEDFORWARD.differentiate(_feedforward_gradient)
 
 
 def _parameters(rows: Tensor, *tensors: Tensor | None) -> list[Tensor | None]:
@@ -144,7 +136,7 @@ def fused_attention(
     terms = _parameters(rows, bias, block_bias, relative_bias, sinks, alibi_slopes)
     scores = (*terms, scale, causal, window_sides(window), softcap)
     state = draw_dropout_state(rows, dropout_state, dropout_p != 0 or attention_dropout_p != 0)
-    out = torch.ops.serrate.fused_attention(rows, *own, *frame, *scores, state, dropout_p, deterministic, allow_tf32)
+    out = _ATTENTION(rows, *own, *frame, *scores, state, dropout_p, deterministic, allow_tf32)
     return nested_like(out, x)
 
 
@@ -178,4 +170,4 @@ def fused_feedforward(
     own = (*weights, *_parameters(rows, up_bias, down_bias, gate_bias), activation, activation_dropout_p)
     frame = (*_parameters(rows, norm_scale, norm_bias), norm, epsilon, pre_norm, add_residual, weight_layout)
     state = draw_dropout_state(rows, dropout_state, dropout_p != 0 or activation_dropout_p != 0)
-    return nested_like(torch.ops.serrate.fused_feedforward(rows, *own, *frame, state, dropout_p, allow_tf32), x)
+    return nested_like(_FEEDFORWARD(rows, *own, *frame, state, dropout_p, allow_tf32), x)

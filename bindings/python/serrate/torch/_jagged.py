@@ -10,10 +10,8 @@ import torch
 
 from .. import _jagged as plain
 from .._jagged import Reduction
-from ._library import Arguments, Saved, Tensor, define, differentiate, names_in
+from ._library import Arguments, Operator, Saved, Tensor, names_in
 from ._tensors import autocast, nested_like, promoted, rows_beside, segments_of
-
-_OPS = torch.ops.serrate
 
 
 def _define(
@@ -22,14 +20,15 @@ def _define(
     shape: Callable[[Arguments], Sequence[int]],
     gradient: Callable[[Saved, Tensor], Arguments] | None = None,
     forgets: Sequence[str] = ("out",),
-) -> None:
+) -> Operator:
     """An operator that runs its namesake, and whose one result has the type of the first argument."""
     first = names_in(parameters)[0]
-    operator = define(
+    operator = Operator(
         name, parameters, "Tensor", getattr(plain, name), lambda **given: given[first].new_empty(shape(given))
     )
     if gradient:
-        differentiate(operator, parameters, gradient, forgets=forgets)
+        operator.differentiate(gradient, forgets=forgets)
+    return operator
 
 
 def _batch(given: Arguments) -> Any:
@@ -41,40 +40,40 @@ def _needed(saved: Saved, **formulas: Callable[[], Tensor]) -> Arguments:
 
 
 def _jagged_jagged_gradient(saved: Saved, grad: Tensor) -> Arguments:
-    x, y, offsets, limit = saved.pick("x, y, offsets, max_length")
+    x, y, offsets, limit = saved.pick("x", "y", "offsets", "max_length")
     return _needed(
         saved,
-        x=lambda: _OPS.jagged_dense_bmm(y, offsets, grad.mT, limit, None),
-        y=lambda: _OPS.jagged_dense_bmm(x, offsets, grad, limit, None),
+        x=lambda: _JAGGED_DENSE_BMM(y, offsets, grad.mT, limit, None),
+        y=lambda: _JAGGED_DENSE_BMM(x, offsets, grad, limit, None),
     )
 
 
 def _jagged_dense_gradient(saved: Saved, grad: Tensor) -> Arguments:
-    x, y, offsets, limit = saved.pick("x, y, offsets, max_length")
+    x, y, offsets, limit = saved.pick("x", "y", "offsets", "max_length")
     return _needed(
         saved,
-        x=lambda: _OPS.jagged_dense_bmm(grad, offsets, y.mT, limit, None),
-        y=lambda: _OPS.jagged_jagged_bmm(x, grad, offsets, limit),
-        bias=lambda: _OPS.jagged_reduce(grad, offsets, "sum", limit).sum_to_size(saved.shapes["bias"]),
+        x=lambda: _JAGGED_DENSE_BMM(grad, offsets, y.mT, limit, None),
+        y=lambda: _JAGGED_JAGGED_BMM(x, grad, offsets, limit),
+        bias=lambda: _JAGGED_REDUCE(grad, offsets, "sum", limit).sum_to_size(saved.shapes["bias"]),
     )
 
 
 def _pairwise_gradient(saved: Saved, grad: Tensor) -> Arguments:
-    x, y, offsets, limit = saved.pick("x, y, offsets, max_length")
+    x, y, offsets, limit = saved.pick("x", "y", "offsets", "max_length")
     return _needed(
         saved,
-        x=lambda: _OPS.square_jagged_bmm(grad, y, offsets, limit, False),
-        y=lambda: _OPS.square_jagged_bmm(grad, x, offsets, limit, True),
+        x=lambda: _SQUARE_JAGGED_BMM(grad, y, offsets, limit, False),
+        y=lambda: _SQUARE_JAGGED_BMM(grad, x, offsets, limit, True),
     )
 
 
 def _square_gradient(saved: Saved, grad: Tensor) -> Arguments:
-    blocks, y, offsets, limit, transpose = saved.pick("blocks, y, offsets, max_length, transpose")
+    blocks, y, offsets, limit, transpose = saved.pick("blocks", "y", "offsets", "max_length", "transpose")
     pair = (y, grad) if transpose else (grad, y)
     return _needed(
         saved,
-        blocks=lambda: _OPS.jagged_pairwise_bmm(*pair, offsets, limit, blocks.shape[0]),
-        y=lambda: _OPS.square_jagged_bmm(blocks, grad, offsets, limit, not transpose),
+        blocks=lambda: _JAGGED_PAIRWISE_BMM(*pair, offsets, limit, blocks.shape[0]),
+        y=lambda: _SQUARE_JAGGED_BMM(blocks, grad, offsets, limit, not transpose),
     )
 
 
@@ -82,19 +81,19 @@ def _as_rows(saved: Saved, grad: Tensor) -> Tensor:
     """The gradient of an elementwise result for each row of x."""
     if saved["positions"] is None:
         return grad
-    return _OPS.padded_to_jagged(grad, saved["offsets"], saved.shapes["x"][0], None)
+    return _PADDED_TO_JAGGED(grad, saved["offsets"], saved.shapes["x"][0], None)
 
 
 def _like_y(saved: Saved, rows: Tensor) -> Tensor:
     if len(saved.shapes["y"]) == rows.dim():
         return rows
-    return _OPS.jagged_to_padded(rows, saved["offsets"], saved.shapes["y"][1], 0, None)
+    return _JAGGED_TO_PADDED(rows, saved["offsets"], saved.shapes["y"][1], 0, None)
 
 
 def _add_gradient(saved: Saved, grad: Tensor) -> Arguments:
     rows, y_shape = _as_rows(saved, grad), saved.shapes["y"]
     if saved["positions"] is None:  # Adding no positions clears the rows that belong to no segment.
-        rows = _OPS.jagged_add(rows, saved["offsets"], rows.new_empty((_batch(saved), 0, *rows.shape[1:])), None)
+        rows = _JAGGED_ADD(rows, saved["offsets"], rows.new_empty((_batch(saved), 0, *rows.shape[1:])), None)
     elif len(y_shape) == grad.dim():
         change = (0, 0) * (grad.dim() - 2) + (0, y_shape[1] - grad.shape[1])
         return {"x": rows, "y": torch.nn.functional.pad(grad, change)}
@@ -105,8 +104,8 @@ def _multiply_gradient(saved: Saved, grad: Tensor) -> Arguments:
     rows = _as_rows(saved, grad)
     return _needed(
         saved,
-        x=lambda: _OPS.jagged_multiply(rows, saved["offsets"], saved["y"], None),
-        y=lambda: _like_y(saved, _OPS.jagged_multiply(rows, saved["offsets"], saved["x"], None)),
+        x=lambda: _JAGGED_MULTIPLY(rows, saved["offsets"], saved["y"], None),
+        y=lambda: _like_y(saved, _JAGGED_MULTIPLY(rows, saved["offsets"], saved["x"], None)),
     )
 
 
@@ -123,8 +122,8 @@ def _fake_select(
 
 
 def _select_gradient(saved: Saved, grad: Tensor, _: None) -> Arguments:
-    taken = saved.pick("offsets, out_offsets, indices, starts")
-    return {"values": _OPS.jagged_select_backward(grad, *taken, saved.shapes["values"][0])}
+    taken = saved.pick("offsets", "out_offsets", "indices", "starts")
+    return {"values": _JAGGED_SELECT_BACKWARD(grad, *taken, saved.shapes["values"][0])}
 
 
 def _fake_mask_to_offsets(mask: Tensor) -> Tensor:
@@ -136,95 +135,94 @@ _ELEMENTWISE = "Tensor x, Tensor offsets, Tensor y, SymInt? positions"
 _REDUCE = "Tensor values, Tensor offsets, str reduction, SymInt? max_length"
 _SELECT = "Tensor values, Tensor offsets, Tensor? indices, Tensor? starts, SymInt? max_length, SymInt total"
 
-_define("lengths_to_offsets", "Tensor lengths", lambda at: (*at["lengths"].shape[:-1], at["lengths"].shape[-1] + 1))
-define("mask_to_offsets", "Tensor mask", "Tensor", plain.mask_to_offsets, _fake_mask_to_offsets)
-_define(
+_LENGTHS_TO_OFFSETS = _define(
+    "lengths_to_offsets", "Tensor lengths", lambda at: (*at["lengths"].shape[:-1], at["lengths"].shape[-1] + 1)
+)
+_MASK_TO_OFFSETS = Operator("mask_to_offsets", "Tensor mask", "Tensor", plain.mask_to_offsets, _fake_mask_to_offsets)
+_JAGGED_JAGGED_BMM = _define(
     "jagged_jagged_bmm",
     f"Tensor x, Tensor y, {_LIMITED}",
     lambda at: (_batch(at), at["x"].shape[1], at["y"].shape[1]),
     _jagged_jagged_gradient,
 )
-_define(
+_JAGGED_DENSE_BMM = _define(
     "jagged_dense_bmm",
     "Tensor x, Tensor offsets, Tensor y, SymInt? max_length, Tensor? bias",
     lambda at: (at["x"].shape[0], at["y"].shape[2]),
     _jagged_dense_gradient,
 )
-_define(
+_JAGGED_PAIRWISE_BMM = _define(
     "jagged_pairwise_bmm",
     f"Tensor x, Tensor y, {_LIMITED}, SymInt total",
     lambda at: (at["total"],),
     _pairwise_gradient,
 )
-_define(
+_SQUARE_JAGGED_BMM = _define(
     "square_jagged_bmm",
     f"Tensor blocks, Tensor y, {_LIMITED}, bool transpose",
     lambda at: at["y"].shape,
     _square_gradient,
 )
-_define("jagged_softmax_backward", f"Tensor grad_out, Tensor softmax, {_LIMITED}", lambda at: at["softmax"].shape)
-_define(
+_JAGGED_SOFTMAX_BACKWARD = _define(
+    "jagged_softmax_backward", f"Tensor grad_out, Tensor softmax, {_LIMITED}", lambda at: at["softmax"].shape
+)
+_JAGGED_SOFTMAX = _define(
     "jagged_softmax",
     f"Tensor values, {_LIMITED}",
     lambda at: at["values"].shape,
-    lambda saved, grad: {"values": _OPS.jagged_softmax_backward(grad, *saved.pick("out, offsets, max_length"))},
+    lambda saved, grad: {"values": _JAGGED_SOFTMAX_BACKWARD(grad, *saved.pick("out", "offsets", "max_length"))},
     forgets=("values",),
 )
-_define("jagged_reduce_backward", f"Tensor grad_out, {_REDUCE}", lambda at: at["values"].shape)
-_define(
+_JAGGED_REDUCE_BACKWARD = _define(
+    "jagged_reduce_backward", f"Tensor grad_out, {_REDUCE}", lambda at: at["values"].shape
+)
+_JAGGED_REDUCE: Operator = _define(
     "jagged_reduce",
     _REDUCE,
     lambda at: (_batch(at), *at["values"].shape[1:]),
-    lambda saved, grad: {"values": _OPS.jagged_reduce_backward(grad, *saved.pick(_REDUCE))},
+    lambda saved, grad: {"values": _JAGGED_REDUCE_BACKWARD(grad, *saved.pick(*_JAGGED_REDUCE.names))},
 )
-_define(
+_JAGGED_TO_PADDED = _define(
     "jagged_to_padded",
     "Tensor values, Tensor offsets, SymInt max_length, Scalar padding_value, Tensor? mask",
     lambda at: (_batch(at), at["max_length"], *at["values"].shape[1:]),
-    lambda saved, grad: {
-        "values": _OPS.padded_to_jagged(grad, saved["offsets"], saved.shapes["values"][0], saved["mask"])
-    },
+    lambda saved, grad: {"values": _PADDED_TO_JAGGED(grad, saved["offsets"], saved.shapes["values"][0], saved["mask"])},
     forgets=("values", "out"),
 )
-_define(
+_PADDED_TO_JAGGED: Operator = _define(
     "padded_to_jagged",
     "Tensor dense, Tensor offsets, SymInt total, Tensor? mask",
     lambda at: (at["total"], *at["dense"].shape[2:]),
     lambda saved, grad: {
-        "dense": _OPS.jagged_to_padded(grad, saved["offsets"], saved.shapes["dense"][1], 0, saved["mask"])
+        "dense": _JAGGED_TO_PADDED(grad, saved["offsets"], saved.shapes["dense"][1], 0, saved["mask"])
     },
     forgets=("dense", "out"),
 )
-_define("jagged_add", _ELEMENTWISE, _elementwise_shape, _add_gradient, forgets=("x", "y", "out"))
-_define("jagged_multiply", _ELEMENTWISE, _elementwise_shape, _multiply_gradient)
-_define(
+_JAGGED_ADD = _define("jagged_add", _ELEMENTWISE, _elementwise_shape, _add_gradient, forgets=("x", "y", "out"))
+_JAGGED_MULTIPLY = _define("jagged_multiply", _ELEMENTWISE, _elementwise_shape, _multiply_gradient)
+_JAGGED_SELECT_BACKWARD = _define(
     "jagged_select_backward",
     "Tensor grad_out, Tensor offsets, Tensor out_offsets, Tensor? indices, Tensor? starts, SymInt total",
     lambda at: (at["total"], *at["grad_out"].shape[1:]),
 )
-differentiate(
-    define("jagged_select", _SELECT, "(Tensor, Tensor)", plain.jagged_select, _fake_select),
-    _SELECT,
-    _select_gradient,
-    results=("out", "out_offsets"),
-    forgets=("values", "out"),
-)
+_JAGGED_SELECT = Operator("jagged_select", _SELECT, "(Tensor, Tensor)", plain.jagged_select, _fake_select)
+_JAGGED_SELECT.differentiate(_select_gradient, results=("out", "out_offsets"), forgets=("values", "out"))
 
 
 def lengths_to_offsets(lengths: Tensor) -> Tensor:
     """`serrate.lengths_to_offsets`."""
-    return _OPS.lengths_to_offsets(lengths)
+    return _LENGTHS_TO_OFFSETS(lengths)
 
 
 def mask_to_offsets(mask: Tensor) -> Tensor:
     """`serrate.mask_to_offsets`."""
-    return _OPS.mask_to_offsets(mask)
+    return _MASK_TO_OFFSETS(mask)
 
 
 def jagged_jagged_bmm(x: Tensor, y: Tensor, offsets: Tensor | None = None, max_length: int | None = None) -> Tensor:
     """`serrate.jagged_jagged_bmm`, with gradients."""
     rows, offsets = segments_of(x, "x", offsets)
-    return _OPS.jagged_jagged_bmm(*autocast(rows, rows_beside(y, "y", x)), offsets, max_length)
+    return _JAGGED_JAGGED_BMM(*autocast(rows, rows_beside(y, "y", x)), offsets, max_length)
 
 
 def jagged_dense_bmm(
@@ -233,7 +231,7 @@ def jagged_dense_bmm(
     """`serrate.jagged_dense_bmm`, with gradients."""
     rows, offsets = segments_of(x, "x", offsets)
     rows, y, bias = autocast(rows, y, bias)
-    return nested_like(_OPS.jagged_dense_bmm(rows, offsets, y, max_length, bias), x)
+    return nested_like(_JAGGED_DENSE_BMM(rows, offsets, y, max_length, bias), x)
 
 
 def jagged_pairwise_bmm(
@@ -243,7 +241,7 @@ def jagged_pairwise_bmm(
     rows, offsets = segments_of(x, "x", offsets)
     if total is None:  # Bad offsets are for the operator to report; they must not ask for a huge result first.
         total = int(offsets.long().clamp(0, len(rows)).cummax(0).values.diff().square().sum())
-    return _OPS.jagged_pairwise_bmm(*autocast(rows, rows_beside(y, "y", x)), offsets, max_length, total)
+    return _JAGGED_PAIRWISE_BMM(*autocast(rows, rows_beside(y, "y", x)), offsets, max_length, total)
 
 
 def square_jagged_bmm(
@@ -251,34 +249,34 @@ def square_jagged_bmm(
 ) -> Tensor:
     """`serrate.square_jagged_bmm`, with gradients. Here it is y that may be nested."""
     rows, offsets = segments_of(y, "y", offsets)
-    return nested_like(_OPS.square_jagged_bmm(*autocast(blocks, rows), offsets, max_length, transpose), y)
+    return nested_like(_SQUARE_JAGGED_BMM(*autocast(blocks, rows), offsets, max_length, transpose), y)
 
 
 def jagged_softmax(values: Tensor, offsets: Tensor | None = None, max_length: int | None = None) -> Tensor:
     """`serrate.jagged_softmax`, with its gradient."""
-    return nested_like(_OPS.jagged_softmax(*segments_of(values, "values", offsets), max_length), values)
+    return nested_like(_JAGGED_SOFTMAX(*segments_of(values, "values", offsets), max_length), values)
 
 
 def jagged_reduce(
     values: Tensor, offsets: Tensor | None = None, reduction: Reduction = "sum", max_length: int | None = None
 ) -> Tensor:
     """`serrate.jagged_reduce`, with its gradient."""
-    return _OPS.jagged_reduce(*segments_of(values, "values", offsets), reduction, max_length)
+    return _JAGGED_REDUCE(*segments_of(values, "values", offsets), reduction, max_length)
 
 
 def jagged_to_padded(
     values: Tensor, offsets: Tensor | None, max_length: int, padding_value: float = 0, *, mask: Tensor | None = None
 ) -> Tensor:
     """`serrate.jagged_to_padded`, with its gradient."""
-    return _OPS.jagged_to_padded(*segments_of(values, "values", offsets), max_length, padding_value, mask)
+    return _JAGGED_TO_PADDED(*segments_of(values, "values", offsets), max_length, padding_value, mask)
 
 
 def padded_to_jagged(dense: Tensor, offsets: Tensor, total: int | None = None, *, mask: Tensor | None = None) -> Tensor:
     """`serrate.padded_to_jagged`, with its gradient."""
-    return _OPS.padded_to_jagged(dense, offsets, max(int(offsets[-1:].sum()), 0) if total is None else total, mask)
+    return _PADDED_TO_JAGGED(dense, offsets, max(int(offsets[-1:].sum()), 0) if total is None else total, mask)
 
 
-def _elementwise(operator: Any, x: Tensor, offsets: Tensor | None, y: Tensor, positions: int | None) -> Tensor:
+def _elementwise(operator: Operator, x: Tensor, offsets: Tensor | None, y: Tensor, positions: int | None) -> Tensor:
     rows, offsets = segments_of(x, "x", offsets)
     rows, other = promoted(rows, rows_beside(y, "y", x))
     result = operator(rows, offsets, other, positions)
@@ -287,12 +285,12 @@ def _elementwise(operator: Any, x: Tensor, offsets: Tensor | None, y: Tensor, po
 
 def jagged_add(x: Tensor, offsets: Tensor | None, y: Tensor, *, positions: int | None = None) -> Tensor:
     """`serrate.jagged_add`, with gradients."""
-    return _elementwise(_OPS.jagged_add, x, offsets, y, positions)
+    return _elementwise(_JAGGED_ADD, x, offsets, y, positions)
 
 
 def jagged_multiply(x: Tensor, offsets: Tensor | None, y: Tensor, *, positions: int | None = None) -> Tensor:
     """`serrate.jagged_multiply`, with gradients."""
-    return _elementwise(_OPS.jagged_multiply, x, offsets, y, positions)
+    return _elementwise(_JAGGED_MULTIPLY, x, offsets, y, positions)
 
 
 def jagged_select(
@@ -309,5 +307,5 @@ def jagged_select(
     if total is None:
         column = offsets.new_empty(len(rows), dtype=torch.uint8)
         total = len(plain.jagged_select(column, offsets, indices, starts=starts, max_length=max_length)[0])
-    out, out_offsets = _OPS.jagged_select(rows, offsets, indices, starts, max_length, total)
+    out, out_offsets = _JAGGED_SELECT(rows, offsets, indices, starts, max_length, total)
     return torch.nested.nested_tensor_from_jagged(out, out_offsets) if values.is_nested else out, out_offsets

@@ -10,18 +10,20 @@ from .._dropout import Dropout
 Tensor: TypeAlias = torch.Tensor
 Arguments: TypeAlias = dict[str, Any]
 
+_PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter, type(None), bool, int, float, str, list))
+
 
 class Saved(dict[str, Any]):
-    """What a gradient may use: the options, and the tensors and results that its operator keeps."""
+    """What a gradient may use: the options, and the tensors and results that its operator keeps. Others are None."""
 
     shapes: dict[str, Any]
     """Of every tensor argument."""
     needed: set[str]
     """The arguments that need a gradient."""
 
-    def pick(self, parameters: str) -> list[Any]:
-        """The values for these parameters of a schema."""
-        return [self[name] for name in names_in(parameters)]
+    def pick(self, *names: str) -> list[Any]:
+        """The values of these names."""
+        return [self[name] for name in names]
 
 
 def names_in(parameters: str) -> list[str]:
@@ -29,64 +31,96 @@ def names_in(parameters: str) -> list[str]:
     return [parameter.split()[-1] for parameter in parameters.split(",")]
 
 
-def define(name: str, parameters: str, results: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    """Registers torch.ops.serrate.NAME, and returns its definition."""
-    names = names_in(parameters)
+def _is_watched(values: Sequence[Any]) -> bool:
+    """Whether a tracer, a transform, a mode or a tensor subclass needs to see a call as an operator."""
+    return bool(
+        not _PLAIN_TYPES.issuperset(map(type, values))
+        or values[0].is_meta
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_function_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
 
-    def by_name(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *values, **named: function(**dict(zip(names, values, strict=False)), **named)
 
-    schema = f"({parameters}) -> {results}"
-    operator = torch.library.custom_op(f"serrate::{name}", by_name(kernel), mutates_args=(), schema=schema)
-    operator.register_fake(by_name(fake))
-    return operator
+class Operator:
+    """Registers torch.ops.serrate.NAME. Calling this does the same, but skips the dispatcher where nothing watches.
 
-
-def differentiate(
-    operator: Any,
-    parameters: str,
-    gradient: Callable[..., Arguments],
-    *,
-    results: Sequence[str] = ("out",),
-    constants: Sequence[str] = (),
-    forgets: Sequence[str] | Callable[[Arguments], Sequence[str]] = ("out",),
-) -> None:
-    """Gives an operator its backward pass.
-
-    Args:
-        operator: From `define`.
-        parameters: As given to `define`.
-        gradient: From a `Saved` and the gradient of each result to those of the arguments by name. The gradient of an
-            unused result is None, unless it is the first.
-        results: A name for each result.
-        constants: The results that have no gradient.
-        forgets: The tensors and results that `gradient` does not read, and that are not kept alive. Or a
-            function from the arguments to those.
+    The dispatcher takes several times as long as a small kernel.
     """
-    names = names_in(parameters)
 
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        values = dict(zip((*names, *results), (*inputs, *(output if len(results) > 1 else [output])), strict=True))
-        tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
-        ctx.options = {name: value for name, value in values.items() if name not in tensors}
-        ctx.shapes = {name: tensor.shape for name, tensor in tensors.items()}
-        forgotten = forgets(values) if callable(forgets) else forgets
-        ctx.kept = [name for name in tensors if name not in forgotten]
-        ctx.first_type = values[results[0]].dtype
-        ctx.save_for_backward(*(tensors[name] for name in ctx.kept))
-        ctx.mark_non_differentiable(*(tensors[name] for name in constants))
-        ctx.set_materialize_grads(False)
+    def __init__(
+        self, name: str, parameters: str, results: str, kernel: Callable[..., Any], fake: Callable[..., Any]
+    ) -> None:
+        self.names = names = names_in(parameters)
+        self._tensor_names = [part.split()[-1] for part in parameters.split(",") if "Tensor" in part]
 
-    def backward(ctx: Any, first: Tensor | None, *others: Tensor | None) -> tuple[Any, ...]:
-        saved = Saved(ctx.options | dict(zip(ctx.kept, ctx.saved_tensors, strict=True)))
-        saved.shapes = ctx.shapes
-        saved.needed = {name for name, needs in zip(names, ctx.needs_input_grad, strict=True) if needs}
-        if first is None:
-            first = saved[ctx.kept[0]].new_zeros(ctx.shapes[results[0]], dtype=ctx.first_type)
-        gradients = gradient(saved, first, *others)
-        return tuple(gradients.get(name) if name in saved.needed else None for name in names)
+        def by_name(function: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *values, **named: function(**dict(zip(names, values, strict=False)), **named)
 
-    operator.register_autograd(backward, setup_context=setup_context)
+        self._kernel = by_name(kernel)
+        schema = f"({parameters}) -> {results}"
+        self._definition = torch.library.custom_op(f"serrate::{name}", self._kernel, mutates_args=(), schema=schema)
+        self._definition.register_fake(by_name(fake))
+        self._dispatch = self._record = getattr(torch.ops.serrate, name).default
+
+    def __call__(self, *values: Any) -> Any:
+        if torch.compiler.is_compiling() or _is_watched(values):
+            return self._dispatch(*values)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*values):
+            return self._record(*values)
+        return self._kernel(*values)
+
+    def differentiate(
+        self,
+        gradient: Callable[..., Arguments],
+        *,
+        results: Sequence[str] = ("out",),
+        constants: Sequence[str] = (),
+        forgets: Sequence[str] | Callable[[Arguments], Sequence[str]] = ("out",),
+    ) -> None:
+        """Gives the operator its backward pass.
+
+        Args:
+            gradient: From a `Saved` and the gradient of each result to those of the arguments by name. The gradient of
+                an unused result is None, unless it is the first.
+            results: A name for each result.
+            constants: The results that have no gradient.
+            forgets: The tensors and results that `gradient` does not read, and that are not kept alive. Or a function
+                from the arguments to those.
+        """
+        names, tensor_names = self.names, (*self._tensor_names, *results)
+
+        def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+            values = dict(zip((*names, *results), (*inputs, *(output if len(results) > 1 else [output])), strict=True))
+            tensors = {name: values[name] for name in tensor_names if values[name] is not None}
+            ctx.options = values | dict.fromkeys(tensors)
+            ctx.shapes = {name: tensor.shape for name, tensor in tensors.items()}
+            forgotten = forgets(values) if callable(forgets) else forgets
+            ctx.kept = [name for name in tensors if name not in forgotten]
+            ctx.first_type = values[results[0]].dtype
+            ctx.save_for_backward(*(tensors[name] for name in ctx.kept))
+            ctx.mark_non_differentiable(*(tensors[name] for name in constants))
+            ctx.set_materialize_grads(False)
+
+        def backward(ctx: Any, first: Tensor | None, *others: Tensor | None) -> tuple[Any, ...]:
+            saved = Saved(ctx.options | dict(zip(ctx.kept, ctx.saved_tensors, strict=True)))
+            saved.shapes = ctx.shapes
+            saved.needed = {name for name, needs in zip(names, ctx.needs_input_grad, strict=True) if needs}
+            if first is None:
+                first = saved[ctx.kept[0]].new_zeros(ctx.shapes[results[0]], dtype=ctx.first_type)
+            gradients = gradient(saved, first, *others)
+            return tuple(gradients.get(name) if name in saved.needed else None for name in names)
+
+        def forward(ctx: Any, *values: Any) -> Any:
+            output = self._kernel(*values)
+            setup_context(ctx, values, output)
+            return output
+
+        self._definition.register_autograd(backward, setup_context=setup_context)
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        function: Any = type(str(self._dispatch).replace(".", "_"), (torch.autograd.Function,), methods)
+        self._record = function.apply
 
 
 def dropout_of(rate: float, state: Tensor | None) -> Dropout | None:

@@ -6,7 +6,7 @@ import torch
 
 from .. import _norm as plain
 from .._errors import InvalidArgumentError
-from ._library import Arguments, Saved, Tensor, define, differentiate, draw_dropout_state, dropout_of
+from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, dropout_of
 from ._tensors import as_parameter, nested_like, promoted, rows_beside, rows_of
 
 _WEIGHTS = ("scale", "bias", "x_bias")
@@ -63,21 +63,20 @@ def _fake_backward(**options: Any) -> list[Tensor]:
 
 
 def _gradient(saved: Saved, grad_out: Tensor, grad_sum: Tensor | None, *_: Any) -> Arguments:
-    rows = (grad_sum, saved["sum"]) if "sum" in saved else (None, saved["x"])
-    found = torch.ops.serrate.norm_backward(grad_out, *rows, saved["mean"], saved["variance"], *saved.pick(_SHARED))
+    rows = (grad_sum, saved["sum"]) if saved["x"] is None else (None, saved["x"])
+    found = _BACKWARD(grad_out, *rows, saved["mean"], saved["variance"], *saved.pick(*_FORWARD.names[2:]))
     return {"residual": found[0]} | dict(zip(_gradient_names(saved), found, strict=True))
 
 
-define(
+_BACKWARD = Operator(
     "norm_backward",
     f"Tensor grad_out, Tensor? grad_sum, Tensor x, Tensor mean, Tensor variance, {_SHARED}",
     "Tensor[]",
     _backward,
     _fake_backward,
 )
-differentiate(
-    define("norm", _PARAMETERS, "(Tensor, Tensor, Tensor, Tensor)", _forward, _fake_forward),
-    _PARAMETERS,
+_FORWARD = Operator("norm", _PARAMETERS, "(Tensor, Tensor, Tensor, Tensor)", _forward, _fake_forward)
+_FORWARD.differentiate(
     _gradient,
     results=("out", "sum", "mean", "variance"),
     constants=("mean", "variance"),
@@ -103,7 +102,7 @@ def _norm(
         rows, residual = promoted(rows, rows_beside(residual, "residual", x))
     state = draw_dropout_state(rows, dropout[0], dropout[1] != 0)
     parameters = [as_parameter(weight, rows) for weight in weights]
-    out, total, _, _ = torch.ops.serrate.norm(rows, residual, *parameters, state, dropout[1], epsilon, axis, rms)
+    out, total, _, _ = _FORWARD(rows, residual, *parameters, state, dropout[1], epsilon, axis, rms)
     if not return_sum:
         return nested_like(out, x)
     is_plain = residual is None and weights[2] is None and state is None
