@@ -15,7 +15,7 @@ int32_t between(harness::Random& random, int32_t least, int32_t most) {
   return static_cast<int32_t>(random.integer(least, most));
 }
 
-bool contains(KeyRange range, int32_t key) { return key >= range.begin && key < range.end; }
+bool contains(serrate::KeyRange range, int32_t key) { return key >= range.begin && key < range.end; }
 
 }  // namespace
 
