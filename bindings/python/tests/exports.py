@@ -52,7 +52,8 @@ def _torch_model(attention):
 def export(path, family, attention, exporter, opset=None, head=None):
     """`attention` is eager or sdpa; `exporter` is torchscript or dynamo.
 
-    The output is the last hidden state, unless `head` is "mean" or "classifier". With "unmasked" there is no mask.
+    The output is the last hidden state, unless `head` is "mean" or "classifier". With "unmasked" there is no mask,
+    and with "float16" the whole file is of that type.
     """
     import torch
 
@@ -73,6 +74,8 @@ def export(path, family, attention, exporter, opset=None, head=None):
     # The stock initialisation has zero biases, unit scales and almost uniform attention, which would hide faults.
     for parameter in model.parameters():
         parameter += 0.15 * torch.randn_like(parameter)
+    if head == "float16":
+        model.half()
 
     mask = (torch.arange(7) < torch.tensor([[7], [4]])).long()
     inputs = {"input_ids": torch.randint(2, VOCABULARY, (2, 7)), "attention_mask": mask}

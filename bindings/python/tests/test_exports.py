@@ -134,6 +134,14 @@ def test_float16_keeps_the_masks_meaning(backend, exported, family):
     check_packed(path, load(path, backend, dtype="float16"), tolerance=5e-2)
 
 
+@pytest.mark.parametrize("family", ["bert", "mpnet"])
+def test_float16_files(backend, exported, family):
+    path = exported(family, "eager", "torchscript", None, "float16")
+    model = load(path, backend)
+    assert model.outputs["last_hidden_state"].dtype == "float16"
+    check_packed(path, model, tolerance=5e-2)
+
+
 def test_the_public_minilm(backend):
     path = pytest.importorskip("huggingface_hub").hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     counts = check_packed(path, load(path, backend, 6))
