@@ -69,6 +69,8 @@ CASES = {
     "attention/padded": lambda m: ((m(2, 5, 2, 4), m(2, 5, 2, 4), m(2, 5, 2, 4)), {"q_lengths": m.ints([5, 2])}),
     "fused_attention": attention_block_case,
     "fused_feedforward": feedforward_case,
+    "rotary": lambda m: ((m(ROWS, 2, 6), m(9, 2).detach(), m(9, 2).detach(), m.offsets), {"interleaved": True}),
+    "merge_attention": lambda m: ((m(5, 2, 3), m(2, 5), m(5, 2, 3), m(2, 5)), {}),
     "layer_norm": lambda m: ((m(3, 2, 4), m(2, 4)), {"begin_norm_axis": 1}),
     "layer_norm/fused": fused_norm_case,
     "rms_norm": lambda m: ((m(ROWS, 5), m(5)), {"residual": m(ROWS, 5)}),
@@ -89,7 +91,8 @@ CASES = {
     "jagged_multiply/padded": lambda m: ((m(ROWS, 2), m.offsets, m(4, 5, 2)), {"positions": 4}),
     "jagged_select": lambda m: ((m(ROWS, 2), m.offsets, m.ints([2, 0, 2])), {"starts": m.ints([1, 0, 3]), "total": 12}),
 }
-FLOAT32_ONLY = ("attention", "fused_")
+PRODUCTS = ("attention", "fused_")
+FLOAT32_ONLY = (*PRODUCTS, "rotary", "merge_")
 
 
 def make(name, device, dtype=None):
@@ -198,7 +201,7 @@ def test_autocast_lowers_the_products_alone(name, dtype, device):
     wanted = with_gradients(call(*leaves), leaves)
     with torch.autocast(device, dtype):
         results = call(*leaves)
-    assert results[0].dtype == (dtype if name.startswith(FLOAT32_ONLY) or name.endswith("bmm") else torch.float32)
+    assert results[0].dtype == (dtype if name.startswith(PRODUCTS) or name.endswith("bmm") else torch.float32)
     for found, exact in zip(with_gradients(results, leaves), wanted, strict=True):
         assert (found - exact).norm() <= 8 * torch.finfo(dtype).eps * exact.norm()
 
@@ -256,6 +259,18 @@ def test_nested_tensors_with_gaps_and_keys_of_their_own(device):
     ]:
         with pytest.raises(serrate.Error, match=message):
             call()
+
+
+def test_merged_parts_have_the_gradients_of_the_whole(device):
+    m = Maker(device)
+    q, k, v, offsets = m(6, 2, 8), m(9, 2, 8), m(9, 2, 8), m.ints([0, 2, 5, 6])
+    parts = [(slice(0, 4), [0, 4, 4, 4]), (slice(4, 9), [0, 2, 5, 5])]  # The last sequence has no key in either.
+    results = [st.attention(q, k[keys], v[keys], offsets, m.ints(ends), return_lse=True) for keys, ends in parts]
+    merged, whole = (
+        st.merge_attention(*results[0], *results[1])[0],
+        st.attention(q, k, v, offsets, m.ints([0, 6, 9, 9])),
+    )
+    torch.testing.assert_close(with_gradients([merged], [q, k, v]), with_gradients([whole], [q, k, v]))
 
 
 def test_flash_attn_varlen_func(device):

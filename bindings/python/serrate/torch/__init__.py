@@ -22,6 +22,7 @@ from ._jagged import (
     square_jagged_bmm,
 )
 from ._norm import layer_norm, rms_norm
+from ._serving import merge_attention, rotary
 from ._transformers import register_with_transformers
 
 __all__ = [
@@ -41,8 +42,10 @@ __all__ = [
     "layer_norm",
     "lengths_to_offsets",
     "mask_to_offsets",
+    "merge_attention",
     "padded_to_jagged",
     "register_with_transformers",
     "rms_norm",
+    "rotary",
     "square_jagged_bmm",
 ]
