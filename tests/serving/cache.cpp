@@ -92,7 +92,7 @@ CachedCall::CachedCall(const Backend& on, const Inputs& in, const Format& format
 }
 
 void check_cached(const Case& c, const Format& format) {
-  INFO("page size ", format.page_size, format.float8 ? ", FP8" : ", not FP8");
+  INFO("page size ", format.page_size, ", FP8 ", format.float8);
   const Inputs inputs = cached_inputs(c, format);
   const Reference reference(inputs);
   for (const Backend& backend : backends()) check(CachedCall(backend, inputs, format), inputs, reference);
