@@ -16,6 +16,7 @@ constexpr const char* kSettingNames[kSettings] = {"algorithm", "tile",   "split_
 constexpr const char* kLayoutNames[] = {"rows", "columns", "scattered"};
 
 constexpr int64_t kLastBucket = 65536;
+constexpr int64_t kAlwaysFewRows = 16;
 constexpr int64_t kMostFewRows = 128;
 
 template <class Visit>
@@ -37,8 +38,15 @@ bool suits_fast_kernels(const LinearProblem& problem) {
 
 // Tiles of 64 columns or more would leave most of the device idle.
 bool has_few_rows(const Context& context, const LinearProblem& problem) {
-  if (problem.rows <= 16) return true;
+  if (problem.rows <= kAlwaysFewRows) return true;
   return problem.rows <= 64 && (!context.is_hopper() || problem.columns < 16 * context.processors());
+}
+
+// Such a product takes a few microseconds, of which this library's kernels hide more under the kernel before.
+bool is_bound_by_latency(const Context& context, const LinearProblem& problem) {
+  constexpr int64_t kMostRows = 512, kMostDepth = 3072, kMostWeights = int64_t{4} << 20;
+  return context.is_hopper() && !problem.is_int8() && problem.rows <= kMostRows && problem.depth <= kMostDepth &&
+         problem.depth * problem.columns <= kMostWeights;
 }
 
 }  // namespace
@@ -46,8 +54,9 @@ bool has_few_rows(const Context& context, const LinearProblem& problem) {
 Choice untuned_choice(const Context& context, const LinearProblem& problem) {
   const Choice general{problem.is_int8() ? Kernel::kMma : Kernel::kCublasLtFirst};
   if (!suits_fast_kernels(problem)) return general;
-  if (!problem.is_int8() && cublaslt_does_all(problem)) return general;
-  if (has_few_rows(context, problem)) return {Kernel::kFewRows};
+  const bool is_small = is_bound_by_latency(context, problem);
+  if (!is_small && !problem.is_int8() && cublaslt_does_all(problem)) return general;
+  if (is_small ? problem.rows <= kAlwaysFewRows : has_few_rows(context, problem)) return {Kernel::kFewRows};
   if (!context.is_hopper()) return general;
   return {Kernel::kWgmma,
           estimate_tiling(problem.rows, problem.columns, problem.depth * size_of(problem.dtype), context.processors())};
