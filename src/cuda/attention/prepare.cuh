@@ -2,7 +2,7 @@
 //
 // Block 0       writes the work list
 // Next blocks   zero the packed rows before the first offset and after the last
-// The rest      a warp for a few heads of each sequence: zeroes their padding, and computes them if it is short
+// The rest      a warp for each sequence and head: zeroes its padding, and computes it if it is short
 //
 // Those warps check only their own sequence, so they need not wait for the list. The second kernel starts as soon as
 // the list is written and there is room, while the last of them still run.
@@ -63,14 +63,9 @@ __device__ __forceinline__ void zero_margins(const AttentionCall& call, uint32_t
   }
 }
 
-struct PrepareGrid {
-  uint32_t margin_blocks;
-  uint32_t sequence_warps;  // Warp w of a sequence has heads w, w + sequence_warps, and so on.
-};
-
-// attend(sequence's index, sequence, first head) is called by a whole warp.
+// attend(sequence's index, sequence, head) is called by a whole warp.
 template <class Attend>
-__device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGrid grid, Attend&& attend) {
+__device__ __forceinline__ void prepare_and(const AttentionCall& call, uint32_t margin_blocks, Attend&& attend) {
   wait_for_prior_grid();
   if (blockIdx.x == 0) {
     write_work_list(call);
@@ -81,19 +76,17 @@ __device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGr
   }
   let_next_grid_start();
   const uint32_t warp = (blockIdx.x - 1) * kPrepareWarps + warp_index();
-  if (blockIdx.x <= grid.margin_blocks) return zero_margins(call, warp, grid.margin_blocks * kPrepareWarps);
-  const uint32_t task = warp - grid.margin_blocks * kPrepareWarps;
-  const int index = static_cast<int>(task / grid.sequence_warps);
-  const int first_head = static_cast<int>(task % grid.sequence_warps);
+  if (blockIdx.x <= margin_blocks) return zero_margins(call, warp, margin_blocks * kPrepareWarps);
+  const uint32_t task = warp - margin_blocks * kPrepareWarps;
+  const int index = static_cast<int>(task / call.problem.heads);
+  const int head = static_cast<int>(task % call.problem.heads);
   Sequence sequence;
   if (index >= call.sequences || read_checked(call, index, sequence)) return;
   if (sequence.queries < sequence.query_slot) {
-    for (int head = first_head; head < call.problem.heads; head += static_cast<int>(grid.sequence_warps)) {
-      zero_rows(call, call.first_sequence + index, head, sequence.first_query + sequence.queries,
-                sequence.query_slot - sequence.queries);
-    }
+    zero_rows(call, call.first_sequence + index, head, sequence.first_query + sequence.queries,
+              sequence.query_slot - sequence.queries);
   }
-  if (sequence.queries > 0 && call.tiling.is_short(sequence)) attend(call.first_sequence + index, sequence, first_head);
+  if (sequence.queries > 0 && call.tiling.is_short(sequence)) attend(call.first_sequence + index, sequence, head);
 }
 
 // The last `extra_blocks` are the kernel's own, and must not call prepare_and().
@@ -101,20 +94,14 @@ template <auto kKernel, class... Extras>
 void launch_prepare_kernel(const Launch& launch, const AttentionCall& call, uint32_t extra_blocks = 0,
                            const Extras&... extras) {
   constexpr int64_t kHeadRowsPerBlock = 1024;
-  // Where there are enough warps to fill the device a few times, each takes several heads, to read its offsets once.
-  constexpr int kWarpsPerProcessor = 48;
-  constexpr int kMostWarpHeads = 4;
   const AttentionSide& side = call.problem.query_side;
-  const int heads = call.problem.heads;
-  const int processors = launch.context.processors();
-  const int warp_heads = lesser(call.sequences * heads / (processors * kWarpsPerProcessor), kMostWarpHeads);
   const bool has_margins = side.offsets && call.first_sequence == 0;
-  const int64_t margin_blocks = has_margins ? ceil_div(side.rows * heads, kHeadRowsPerBlock) : 0;
-  const PrepareGrid grid{static_cast<uint32_t>(lesser<int64_t>(margin_blocks, processors)),
-                         static_cast<uint32_t>(ceil_div(heads, greater(warp_heads, 1)))};
-  const uint32_t tasks = side.lengths || call.tiling.short_limit > 0 ? call.sequences * grid.sequence_warps : 0;
-  const uint32_t blocks = 1 + grid.margin_blocks + ceil_div<uint32_t>(tasks, kPrepareWarps);
-  launch_kernel<kKernel>(launch, {dim3(blocks + extra_blocks), kScheduleThreads}, call, grid, extras...);
+  const bool has_tasks = side.lengths || call.tiling.short_limit > 0;
+  const auto margin_blocks = static_cast<uint32_t>(lesser<int64_t>(
+      has_margins ? ceil_div(side.rows * call.problem.heads, kHeadRowsPerBlock) : 0, launch.context.processors()));
+  const uint32_t tasks = has_tasks ? call.sequences * call.problem.heads : 0;
+  const uint32_t blocks = 1 + margin_blocks + ceil_div<uint32_t>(tasks, kPrepareWarps);
+  launch_kernel<kKernel>(launch, {dim3(blocks + extra_blocks), kScheduleThreads}, call, margin_blocks, extras...);
 }
 
 }  // namespace serrate::cuda

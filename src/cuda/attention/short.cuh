@@ -1,6 +1,6 @@
 // Attention over short sequences: sm_80 and later, aligned 16-bit inputs. These are bound by memory.
 //
-// Work    A warp takes a head of a sequence, 16 queries at a time. Neighbouring warps read neighbouring heads.
+// Work    A warp for each sequence and head, 16 queries at a time. Neighbouring warps read neighbouring heads.
 // Loads   Straight into registers, 16 bytes a lane, with no shared memory. That leaves each 32 columns in a shuffled
 //         order. The dot product does not mind, as q and k are shuffled alike; for v it comes out as 16 contiguous
 //         bytes of output in each lane.
@@ -16,37 +16,36 @@
 
 namespace serrate::cuda {
 
-// One sequence of q, k or v.
+// One head of one sequence of q, k or v.
 template <class T, int kWidth>
 class ShortRows {
  public:
   static constexpr int kParts = kWidth / 32;
 
-  __device__ __forceinline__ ShortRows(const HeadRows& tensor, int sequence, int64_t first, int rows, int dim)
-      : tensor_(tensor),
-        first_(static_cast<const T*>(tensor.data) + tensor.offset(sequence, first, 0)),
+  __device__ __forceinline__ ShortRows(const HeadRows& tensor, int sequence, int64_t first, int head, int rows, int dim)
+      : first_(static_cast<const T*>(tensor.data) + tensor.offset(sequence, first, head)),
+        stride_(tensor.row_stride),
         rows_(rows),
         dim_(dim) {}
 
-  // Starts a head's rows from `first` on towards L2, so that no later step waits for memory.
-  __device__ __forceinline__ void prefetch(int head, int first) const {
-#pragma unroll 1
+  // Starts the rows from `first` on towards L2, so that only the first step waits for memory.
+  __device__ __forceinline__ void prefetch(int first) const {
     for (int row = first + lane_index(); row < rows_; row += kWarpSize) {
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {
-        if (32 * part < dim_) prefetch_to_l2(first_ + tensor_.offset(0, row, head) + 32 * part);
+        if (32 * part < dim_) prefetch_to_l2(first_ + row * stride_ + 32 * part);
       }
     }
   }
 
   // chunks[g] gets 8 rows, from first + 8 * g on.
   template <int kGroups>
-  __device__ __forceinline__ void load(uint4 (&chunks)[kGroups][kParts], int head, int first) const {
+  __device__ __forceinline__ void load(uint4 (&chunks)[kGroups][kParts], int first) const {
     const int row = first + lane_index() / 4;
     const int column = 4 * lane_column();
-    const T* source = first_ + tensor_.offset(0, row, head) + column;
+    const T* source = first_ + row * stride_ + column;
 #pragma unroll
-    for (int group = 0; group < kGroups; ++group, source += 8 * tensor_.row_stride) {
+    for (int group = 0; group < kGroups; ++group, source += 8 * stride_) {
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {
         const bool is_inside = row + 8 * group < rows_ && column + 32 * part < dim_;
@@ -56,8 +55,8 @@ class ShortRows {
   }
 
  private:
-  const HeadRows& tensor_;
   const T* first_;
+  int64_t stride_;
   int rows_;
   int dim_;
 };
@@ -98,79 +97,52 @@ __device__ __forceinline__ void add_values(float (&sums)[16 * kParts], const uin
 }
 
 template <class T, int kWidth, bool kShaped>
-class ShortSequence {
-  static constexpr int kKeys = short_tiles(kWidth).keys;
+__device__ __forceinline__ void attend_short(const AttentionCall& call, int index, const Sequence& sequence, int head) {
+  constexpr int kKeys = short_tiles(kWidth).keys;
   using Rows = ShortRows<T, kWidth>;
-
- public:
-  __device__ __forceinline__ ShortSequence(const AttentionCall& call, int index, const Sequence& sequence)
-      : call_(call),
-        index_(index),
-        sequence_(sequence),
-        q_(call.problem.q, index, sequence.first_query, sequence.queries, call.problem.head_dim),
-        k_(call.problem.k, index, sequence.first_key, sequence.keys, call.problem.head_dim),
-        v_(call.problem.v, index, sequence.first_key, sequence.keys, call.problem.value_dim) {}
-
-  __device__ __forceinline__ void attend(int head, int head_step) const {
-    int kv_head = prefetch(head, 16, kKeys);
-    for (; head < call_.problem.heads; head += head_step) {
-      const int next_kv_head = head + head_step < call_.problem.heads ? prefetch(head + head_step, 0, 0) : 0;
-      for (int query = 0; query < sequence_.queries; query += 16) attend_rows(head, kv_head, query);
-      kv_head = next_kv_head;
-    }
-  }
-
- private:
-  // Returns the key head.
-  __device__ __forceinline__ int prefetch(int head, int first_query, int first_key) const {
-    const int kv_head = call_.problem.heads == call_.problem.kv_heads ? head : head / call_.problem.group_size();
-    k_.prefetch(kv_head, first_key);
-    v_.prefetch(kv_head, first_key);
-    q_.prefetch(head, first_query);
-    return kv_head;
-  }
-
-  __device__ __forceinline__ void attend_rows(int head, int kv_head, int query) const {
-    const AttentionProblem& problem = call_.problem;
+  const AttentionProblem& problem = call.problem;
+  const int kv_head = head / problem.group_size();
+  const Rows q(problem.q, index, sequence.first_query, head, sequence.queries, problem.head_dim);
+  const Rows k(problem.k, index, sequence.first_key, kv_head, sequence.keys, problem.head_dim);
+  const Rows v(problem.v, index, sequence.first_key, kv_head, sequence.keys, problem.value_dim);
+  k.prefetch(kKeys);
+  v.prefetch(kKeys);
+  q.prefetch(16);
+  for (int query = 0; query < sequence.queries; query += 16) {
     const KeyRange visible =
-        in_mask_tiles<kShaped>(problem, visible_keys(problem, sequence_.queries, sequence_.keys, query, 16).to_some);
+        in_mask_tiles<kShaped>(problem, visible_keys(problem, sequence.queries, sequence.keys, query, 16).to_some);
     const int lane_query = query + lane_index() / 4;
-    const LaneRows rows{index_, head, {lane_query, lane_query + 8}, sequence_.queries, sequence_.keys};
-    uint4 q[2][Rows::kParts], k[kKeys / 8][Rows::kParts], v[kKeys / 8][Rows::kParts];
-    q_.load(q, head, query);
-    k_.load(k, kv_head, visible.begin);
-    v_.load(v, kv_head, visible.begin);
+    const LaneRows rows{index, head, {lane_query, lane_query + 8}, sequence.queries, sequence.keys};
+    uint4 q_chunks[2][Rows::kParts], k_chunks[kKeys / 8][Rows::kParts], v_chunks[kKeys / 8][Rows::kParts];
+    q.load(q_chunks, query);
+    k.load(k_chunks, visible.begin);
+    v.load(v_chunks, visible.begin);
     OnlineSoftmax<T, kShaped> softmax;
     float sums[kWidth / 2] = {};
     for (int key = visible.begin; key < visible.end; key += kKeys) {
       const bool has_more = key + kKeys < visible.end;
       float scores[kKeys / 2] = {};
-      multiply_keys<T>(scores, q, k);
-      if (has_more) k_.load(k, kv_head, key + kKeys);
-      if constexpr (kShaped) shape_scores<T>(scores, call_, rows, key);
+      multiply_keys<T>(scores, q_chunks, k_chunks);
+      if (has_more) k.load(k_chunks, key + kKeys);
+      if constexpr (kShaped) shape_scores<T>(scores, call, rows, key);
       mask_scores(scores, problem, rows, key);
       const Rescale rescale = softmax.update(scores, problem);
       if constexpr (kShaped) drop_weights(scores, problem, rows, key);
       if (key > visible.begin) rescale.apply(sums);
       uint32_t weights[kKeys / 4];
       pack_weights<T>(weights, scores);
-      add_values<T>(sums, weights, v);
-      if (has_more) v_.load(v, kv_head, key + kKeys);
+      add_values<T>(sums, weights, v_chunks);
+      if (has_more) v.load(v_chunks, key + kKeys);
     }
-    store_aligned<true>(sums, softmax, problem, rows, sequence_.first_query);
+    store_aligned<true>(sums, softmax, problem, rows, sequence.first_query);
   }
-
-  const AttentionCall& call_;
-  int index_;
-  const Sequence& sequence_;
-  Rows q_, k_, v_;
-};
+}
 
 template <class T, int kWidth, bool kShaped>
 __global__ void __launch_bounds__(kScheduleThreads, lesser(short_tiles(kWidth).blocks, kShaped ? 3 : 8))
-    attention_short(const __grid_constant__ AttentionCall call, PrepareGrid grid) {
-  prepare_and(call, grid, [&](int index, const Sequence& sequence, int head) {
-    ShortSequence<T, kWidth, kShaped>(call, index, sequence).attend(head, static_cast<int>(grid.sequence_warps));
+    attention_short(const __grid_constant__ AttentionCall call, uint32_t margin_blocks) {
+  prepare_and(call, margin_blocks, [&](int index, const Sequence& sequence, int head) {
+    attend_short<T, kWidth, kShaped>(call, index, sequence, head);
   });
 }
 

@@ -35,7 +35,7 @@ struct ShortTiles {
 };
 
 constexpr ShortTiles short_tiles(int width) {
-  if (width == 32) return {64, 32, 5};
+  if (width == 32) return {96, 32, 5};
   if (width == 64) return {48, 16, 4};
   if (width <= 128) return {32, 16, 2};
   return {0, 0, 0};  // Its accumulators would leave no registers for operands.
