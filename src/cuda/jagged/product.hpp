@@ -49,6 +49,7 @@ struct Schedule {
   int64_t members = 1;
   int64_t row_tiles = 1;  // Among the members. Neighbouring members differ in this first.
   int blocks = 1;
+  bool keeps_sums_cached = false;  // Rows are read once and the results fit in L2, so the rows should leave it first.
   void* partials = nullptr;
   FaultSink faults;
 };
@@ -139,9 +140,11 @@ inline Schedule schedule_product(const Product& product, TileShape shape, int pr
       product.n == kSegmentLength ? kPairwiseMembers : ceil_div<int64_t>(product.n, shape.columns);
   schedule.members = schedule.row_tiles * column_tiles;
   int64_t teams = greater<int64_t>(blocks / schedule.members, 1);
-  // A segment's dense matrix costs as much as so many rows, and its last tile is half empty.
+  // A segment's dense matrix costs as much as so many rows, and its last tile is half empty. Unless the tensor cores
+  // set the pace, starting and storing a tile costs as much again.
+  const bool is_memory_bound = schedule.members <= 4;
   const auto cost_with = [&](int64_t side) {
-    return lesser(side * product.n / (side + product.n), kMostSegmentCost) + kSummedRows;
+    return lesser(side * product.n / (side + product.n), kMostSegmentCost) * (is_memory_bound ? 2 : 1) + kSummedRows;
   };
   if (product.block_starts != nullptr) {
     partition = {1, kSquareRowCost, shape.rows * shape.columns, product.block_starts, 1, shape.rows};
@@ -151,9 +154,11 @@ inline Schedule schedule_product(const Product& product, TileShape shape, int pr
     teams = segments.count;
   } else if (product.splits_sum()) {
     // Memory-bound blocks speed up when others end, so they gain more by staying whole than they lose in balance.
-    const int slack = schedule.members <= 4 ? 2 * lesser(shape.blocks_per_processor, 2) : 0;
+    const int slack = is_memory_bound ? 2 * lesser(shape.blocks_per_processor, 2) : 0;
     partition = {1, 1, cost_with(product.m), nullptr, 16 * kSummedRows, kSummedRows, slack};
     const int64_t slot_bytes = product.partial_elements() * greater(size_of(product.dtype), 4);
+    schedule.keeps_sums_cached =
+        schedule.members == 1 && segments.count * product.partial_elements() * size_of(product.dtype) <= kCachedBytes;
     teams = lesser(teams, partial_bytes / slot_bytes / 2 + 1);
   } else if (product.k * product.n * size_of(product.dtype) > kCachedBytes / teams) {
     // Teams that were far apart would each stream a large matrix of their own. So a part is one row of tiles, and the

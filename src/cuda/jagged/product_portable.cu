@@ -1,10 +1,10 @@
 // Jagged products for sm_80 and later: any type, size and alignment.
 //
-// Tiles   128 x 64 of the output, summed 64 bytes at a time through four stages. 16-bit types use mma.sync; float32
+// Tiles   128 x 64 of the output, summed 128 bytes at a time through two stages. 16-bit types use mma.sync; float32
 //         and float64 use fused multiply-adds, with the accumulators laid out alike.
 // Roles   Warps 0-3  copy and multiply, 32 rows each
 //         Warp 4     walks the segments and describes each step, so the copies run on from one tile into the next
-// Sync    One barrier a step: step i - 3 has then arrived. Warp 4 joins every fourth, having described four steps, so
+// Sync    One barrier a step: step i - 1 has then arrived. Warp 4 joins every fourth, having described four steps, so
 //         that finding the next tile holds up nobody.
 // Tails   Past the end of the summed axis both operands are filled with zeros. Past the other axes a stage keeps stale
 //         values, which reach only sums that are not written.
@@ -18,8 +18,8 @@ namespace {
 
 constexpr int kRows = kPortableShape.rows;
 constexpr int kColumns = kPortableShape.columns;
-constexpr int kDepthBytes = 64;
-constexpr int kStages = 4;
+constexpr int kDepthBytes = 128;
+constexpr int kStages = 2;
 constexpr int kBatchSteps = 4;
 constexpr int kDescribedSteps = 16;
 constexpr int kWarpRows = 32;
@@ -343,7 +343,7 @@ __device__ __forceinline__ void describe_steps(const Product& product, const Sch
       });
     } while (left > 0);
   });
-  for (int stage = 0; stage < kStages || described % kBatchSteps != 0; ++stage) {
+  for (int stage = 0; stage < kStages || (described > kBatchSteps && described % kBatchSteps != 0); ++stage) {
     post([](Step& step) {
       step.depth = step.live_rows = 0;
       step.kind = StepKind::kNoMore;

@@ -1,6 +1,6 @@
 // jagged_jagged_bmm and jagged_dense_bmm on sm_90a, for 16-bit tensors that TMA can address.
 //
-// Tiles   64 or 128 rows by 64 to 256 columns, summed 64 at a time, through as many stages as fit. Every load is a
+// Tiles   64 or 128 rows by 64 to 256 columns, summed 64 at a time, through a ring of stages. Every load is a
 //         64 x 64 box with the 128-byte swizzle.
 // Roles   First warpgroups  64 rows each. A warp stores its 16 rows by itself, through two buffers and TMA.
 //         The next warp     walks the segments and issues every load, running on from one tile into the next
@@ -41,7 +41,8 @@ struct Config {
 
 using Small = Config<1, 64, 6, 2>;
 using Narrow = Config<2, 64, 8>;
-using Square = Config<2, 128, 6>;
+// More stages would only lengthen the memory's queues, which starves the blocks that have short segments.
+using Square = Config<2, 128, 3>;
 using Broad = Config<2, 256, 4>;
 
 template <class Body>
@@ -86,6 +87,7 @@ template <class T, class C, bool kADown, bool kBDown>
 __device__ __forceinline__ void load_tiles(const Product& product, const Schedule& schedule, const Maps& maps,
                                            bool is_paired, Storage<C>& storage) {
   RingCursor<C::kStages> cursor;
+  const Eviction eviction = schedule.keeps_sums_cached ? Eviction::kFirst : Eviction::kNormal;
   for_each_tile<C::kRows, C::kColumns>(product, schedule, [&](const Tile& tile) {
     const auto depth = static_cast<int>(tile.sum_end - tile.sum_begin);
     const auto index = static_cast<int>(tile.index);
@@ -118,7 +120,7 @@ __device__ __forceinline__ void load_tiles(const Product& product, const Schedul
         const auto load_jagged = [&](int place, const CUtensorMap& map, int first_row, int first_column,
                                      bool is_shared) {
           const uint32_t destination = shared_address(storage.stages[cursor.stage][place]);
-          if (!is_shared) return load_ragged_box(destination, map, full, range, first_row, 0, first_column);
+          if (!is_shared) return load_ragged_box(destination, map, full, range, first_row, 0, first_column, eviction);
           if (place % kPair != blockIdx.x % kPair) return;
           multicast_ragged_box(destination, map, full, range, first_row, 0, first_column, (1 << kPair) - 1);
         };
