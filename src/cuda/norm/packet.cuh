@@ -54,17 +54,23 @@ enum class Reuse { kNone, kExpected };
 // Zeros, without reading, if not `valid`.
 template <Reuse kReuse>
 __device__ __forceinline__ Packet load_packet(const void* address, bool valid) {
+  constexpr uint64_t kEvictNormally = 0x1000000000000000;
   Packet packet{};
   uint32_t(&words)[4] = packet.words;
-#define SERRATE_LOAD(policy)                                                                              \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global" policy ".v4.b32 {%0,%1,%2,%3}, [%4];}" \
-               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])                           \
-               : "l"(address), "r"(static_cast<int>(valid))                                               \
+#define SERRATE_LOAD(policy, hint)                                                                                \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global" policy ".v4.b32 {%0,%1,%2,%3}, [%4]" hint ";}" \
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])                                   \
+               : "l"(address), "r"(static_cast<int>(valid)), "l"(kEvictNormally)                                  \
                : "memory")
   if constexpr (kReuse == Reuse::kNone) {
-    SERRATE_LOAD(".L1::no_allocate");
+#if __CUDA_ARCH__ >= 900
+    // Without the hint such a load also leaves L2 first, and a norm with a residual takes a tenth longer.
+    SERRATE_LOAD(".L1::no_allocate.L2::cache_hint", ", %6");
+#else
+    SERRATE_LOAD(".L1::no_allocate", "");
+#endif
   } else {
-    SERRATE_LOAD("");
+    SERRATE_LOAD("", "");
   }
 #undef SERRATE_LOAD
   return packet;
