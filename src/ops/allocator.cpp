@@ -69,6 +69,8 @@ Buffer Allocator::allocate(int64_t bytes, void* stream) {
 Pool::Block Allocator::take(int64_t bytes, void* stream) {
   const int64_t limit = counts_.limit_bytes == 0 ? kNoLimit : lesser(counts_.limit_bytes, kNoLimit);
   if (bytes > limit - counts_.used_bytes) {
+    if (limit == kNoLimit)
+      fail(SERRATE_ERROR_OUT_OF_MEMORY, "cannot allocate {} bytes; no device has that much", bytes);
     fail(SERRATE_ERROR_OUT_OF_MEMORY, "cannot allocate {} bytes; the allocator has {} in use and a limit of {}", bytes,
          counts_.used_bytes, limit);
   }

@@ -183,26 +183,17 @@ def attention(
     Returns:
         [..., heads, value_dim], of q's kind, type and device; with return_lse, that and the log-sum-exp.
     """
-    inputs = {
-        "q": q,
-        "k": k,
-        "v": v,
-        "q_offsets": q_offsets,
-        "kv_offsets": kv_offsets,
-        "q_lengths": q_lengths,
-        "kv_lengths": kv_lengths,
-        "alibi_slopes": alibi_slopes,
-        "sinks": sinks,
-        "bias": bias,
-        "block_bias": block_bias,
-        "relative_bias": relative_bias,
-    }
-    options = {
-        "softcap": softcap,
-        "causal": bool(causal),
-        "batch_invariant": bool(batch_invariant),
-        "allow_tf32": bool(allow_tf32),
-    }
+    # Host time counts here, so arguments that are not given cost as little as they can.
+    inputs = {"q": q, "k": k, "v": v, "q_offsets": q_offsets}
+    options: dict[str, Any] = {"causal": True} if causal else {}
+    if kv_offsets is not None or q_lengths is not None or kv_lengths is not None:
+        inputs |= {"kv_offsets": kv_offsets, "q_lengths": q_lengths, "kv_lengths": kv_lengths}
+    if bias is not None or block_bias is not None or relative_bias is not None:
+        inputs |= {"bias": bias, "block_bias": block_bias, "relative_bias": relative_bias}
+    if alibi_slopes is not None or sinks is not None:
+        inputs |= {"alibi_slopes": alibi_slopes, "sinks": sinks}
+    if softcap is not None or batch_invariant or allow_tf32:
+        options |= {"softcap": softcap, "batch_invariant": bool(batch_invariant), "allow_tf32": bool(allow_tf32)}
     if scale is not None or window is not None or align != "bottom_right":
         options |= score_fields(scale, align, window)
     if page_table is not None or k_scale is not None or v_scale is not None:

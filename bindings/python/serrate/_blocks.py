@@ -156,7 +156,8 @@ def fused_attention(
     result = call.output("out", out, shape)
     lse = None
     if return_lse:
-        count = heads or call.shape("qkv_weight", 4)[1]
+        weight = call.shape("qkv_weight")
+        count = heads or (weight[1] if len(weight) == 4 else 0)  # If it is 0, the C entry asks for `heads`.
         lse = call.output("lse", None, (*shape[:-2], count, *shape[-2:-1]), FLOAT32)
     _run_attention(call, given)
     return (result, lse) if return_lse else result
