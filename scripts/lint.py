@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CLANG_FORMAT_SUFFIXES = (".c", ".h", ".cpp", ".hpp", ".cu", ".cuh")
+CLANG_FORMAT_SUFFIXES = (".c", ".h", ".cpp", ".hpp", ".cu", ".cuh", ".java")
 JUNIT_JARS = ("junit-jupiter-api", "junit-jupiter-params", "junit-platform-commons", "apiguardian-api", "opentest4j")
 # clang-tidy spends its time in library headers: this leaves out fmt's implementation and doctest's try blocks.
 TIDY_FLAGS = ("-UFMT_HEADER_ONLY", "-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS", "-Wno-unknown-warning-option")

@@ -13,10 +13,8 @@ public final class AttentionExample {
   private AttentionExample() {}
 
   public static void main(String[] arguments) {
-    try (Context context = Context.open();
-         Tensor q = input(context, Math::sin);
-         Tensor k = input(context, i -> Math.cos(2 * i));
-         Tensor v = input(context, i -> Math.sin(3 * i + 1));
+    try (Context context = Context.open(); Tensor q = input(context, Math::sin);
+         Tensor k = input(context, i -> Math.cos(2 * i)); Tensor v = input(context, i -> Math.sin(3 * i + 1));
          Tensor offsets = Tensor.of(context, new int[] {0, 3, 3, 8});
          Tensor out = Attention.forward(context, q, k, v, new Attention.Options().qOffsets(offsets).causal(true))) {
       System.out.println("device: " + context.device());

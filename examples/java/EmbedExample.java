@@ -26,7 +26,9 @@ public final class EmbedExample {
   /** BERT's WordPiece for English. It does not strip accents; a real program would use a tokenizer library. */
   private static List<Integer> tokenize(Map<String, Integer> vocabulary, String sentence) {
     List<Integer> ids = new ArrayList<>(List.of(vocabulary.get("[CLS]")));
-    WORD.matcher(sentence.toLowerCase(Locale.ROOT)).results().forEach(word -> ids.addAll(split(vocabulary, word.group())));
+    WORD.matcher(sentence.toLowerCase(Locale.ROOT))
+        .results()
+        .forEach(word -> ids.addAll(split(vocabulary, word.group())));
     ids.subList(Math.min(ids.size(), MAX_TOKENS - 1), ids.size()).clear();
     ids.add(vocabulary.get("[SEP]"));
     return ids;
@@ -92,11 +94,13 @@ public final class EmbedExample {
     Files.readAllLines(folder.resolve("vocab.txt")).forEach(piece -> vocabulary.put(piece, vocabulary.size()));
 
     try (Context context = Context.open(); Model model = Model.load(context, folder.resolve("onnx/model.onnx"))) {
-      System.out.println("device: " + context.device() + "; fused attentions: " + model.operatorCounts().get("attention"));
+      System.out.println(
+          "device: " + context.device() + "; fused attentions: " + model.operatorCounts().get("attention"));
       double[][] vectors = embed(context, model, sentences.stream().map(each -> tokenize(vocabulary, each)).toList());
       for (int i = 0; i < vectors.length; i++) {
         for (int j = 0; j < i; j++) {
-          double cosine = dot(vectors[i], vectors[j]) / Math.sqrt(dot(vectors[i], vectors[i]) * dot(vectors[j], vectors[j]));
+          double cosine =
+              dot(vectors[i], vectors[j]) / Math.sqrt(dot(vectors[i], vectors[i]) * dot(vectors[j], vectors[j]));
           System.out.printf(Locale.ROOT, "%.4f  %s | %s%n", cosine, sentences.get(j), sentences.get(i));
         }
       }

@@ -19,10 +19,12 @@ public final class BlocksBackward {
    * @param gate those of the gate
    * @param last those of output or down
    */
-  public record Gradients(Tensor x, Tensor normScale, Tensor normBias, Projection first, Projection gate, Projection last) implements AutoCloseable {
+  public record Gradients(Tensor x, Tensor normScale, Tensor normBias, Projection first, Projection gate,
+      Projection last) implements AutoCloseable {
     @Override
     public void close() {
-      Tensor[] all = {x, normScale, normBias, first.weight(), first.bias(), gate.weight(), gate.bias(), last.weight(), last.bias()};
+      Tensor[] all = {
+          x, normScale, normBias, first.weight(), first.bias(), gate.weight(), gate.bias(), last.weight(), last.bias()};
       for (Tensor tensor : all) {
         if (tensor != null) {
           tensor.close();
@@ -32,7 +34,8 @@ public final class BlocksBackward {
   }
 
   /** Differentiates {@link Blocks#attention}. What rows of padding hold reaches no gradient. */
-  public static Gradients attention(Stream stream, Tensor gradOut, Tensor x, Projection qkv, Projection output, int heads, Blocks.AttentionOptions options) {
+  public static Gradients attention(Stream stream, Tensor gradOut, Tensor x, Projection qkv, Projection output,
+      int heads, Blocks.AttentionOptions options) {
     try (var call = new Call(stream); var args = new SerrateFusedAttentionArgs()) {
       Gradients gradients = allocate(call, x, qkv, Projection.NONE, output, options);
       Blocks.describe(call, args, x, qkv, output, heads, options);
@@ -56,10 +59,11 @@ public final class BlocksBackward {
   }
 
   /**
-   * Differentiates {@link Blocks#feedforward}. Every row counts in the parameters' gradients, so a row of padding needs a
-   * finite x and a gradOut of zeros.
+   * Differentiates {@link Blocks#feedforward}. Every row counts in the parameters' gradients, so a row of padding needs
+   * a finite x and a gradOut of zeros.
    */
-  public static Gradients feedforward(Stream stream, Tensor gradOut, Tensor x, Projection up, Projection down, Activation activation, Blocks.FeedforwardOptions options) {
+  public static Gradients feedforward(Stream stream, Tensor gradOut, Tensor x, Projection up, Projection down,
+      Activation activation, Blocks.FeedforwardOptions options) {
     try (var call = new Call(stream); var args = new SerrateFusedFeedforwardArgs()) {
       Gradients gradients = allocate(call, x, up, options.gate, down, options);
       Blocks.describe(call, args, x, up, down, activation, options);
@@ -78,8 +82,10 @@ public final class BlocksBackward {
     }
   }
 
-  private static Gradients allocate(Call call, Tensor x, Projection first, Projection gate, Projection last, Blocks.Options<?> options) {
-    return new Gradients(like(call, x), like(call, options.normScale), like(call, options.normBias), like(call, first), like(call, gate), like(call, last));
+  private static Gradients allocate(
+      Call call, Tensor x, Projection first, Projection gate, Projection last, Blocks.Options<?> options) {
+    return new Gradients(like(call, x), like(call, options.normScale), like(call, options.normBias), like(call, first),
+        like(call, gate), like(call, last));
   }
 
   private static Projection like(Call call, Projection projection) {

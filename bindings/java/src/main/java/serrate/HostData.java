@@ -30,7 +30,9 @@ record HostData(DType dtype, long length, Mover toChunk, Mover fromChunk, ByteBu
   static HostData of(DType dtype, float[] data) {
     requireType(dtype, "float[]", DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16, DType.FLOAT64);
     if (dtype == DType.FLOAT32) {
-      return new HostData(dtype, data.length, (chunk, first, count) -> chunk.asFloatBuffer().put(data, first, count),
+      return new HostData(dtype, data.length,
+          (chunk, first, count)
+              -> chunk.asFloatBuffer().put(data, first, count),
           (chunk, first, count) -> chunk.asFloatBuffer().get(data, first, count));
     }
     Mover narrow = (chunk, first, count) -> {
@@ -113,95 +115,96 @@ record HostData(DType dtype, long length, Mover toChunk, Mover fromChunk, ByteBu
     return new HostData(dtype, data.remaining() / size,
         (chunk, first, count) -> chunk.put(0, data, first * size, count * size),
         (chunk, first, count) -> data.put(first * size, chunk, 0, count * size), data.isDirect() ? data : null);
-  }
+        }
 
-  static int arrayLength(long length, String what) {
-    if (length > MAX_ARRAY_LENGTH) {
-      throw SerrateException.unsupported(
-          "the tensor has %d %s, more than an array holds; read it in parts, with narrow()", length, what);
-    }
-    return (int) length;
-  }
+        static int arrayLength(long length, String what) {
+          if (length > MAX_ARRAY_LENGTH) {
+            throw SerrateException.unsupported(
+                "the tensor has %d %s, more than an array holds; read it in parts, with narrow()", length, what);
+          }
+          return (int) length;
+        }
 
-  void requireLengthOf(Layout layout) {
-    if (length != layout.elements()) {
-      throw SerrateException.invalid(
-          "the data has %d elements; the tensor (%s) has %d", length, layout, layout.elements());
-    }
-  }
+        void requireLengthOf(Layout layout) {
+          if (length != layout.elements()) {
+            throw SerrateException.invalid(
+                "the data has %d elements; the tensor (%s) has %d", length, layout, layout.elements());
+          }
+        }
 
-  void upload(Call call, Tensor tensor) {
-    requireLengthOf(tensor.layout);
-    long address = call.useContiguous(tensor, "the tensor");
-    forEachChunk(toChunk, null, (host, offset, bytes) -> {
-      Native.serrateCopyToDevice(call.context(), address + offset, host, bytes, call.stream());
-    });
-  }
+        void upload(Call call, Tensor tensor) {
+          requireLengthOf(tensor.layout);
+          long address = call.useContiguous(tensor, "the tensor");
+          forEachChunk(toChunk, null, (host, offset, bytes) -> {
+            Native.serrateCopyToDevice(call.context(), address + offset, host, bytes, call.stream());
+          });
+        }
 
-  void download(Tensor tensor) {
-    Layout layout = tensor.layout;
-    requireLengthOf(layout);
-    Memory memory = tensor.acquire();
-    try {
-      if (layout.isContiguous()) {
-        download(memory, layout.address());
-        return;
+        void download(Tensor tensor) {
+          Layout layout = tensor.layout;
+          requireLengthOf(layout);
+          Memory memory = tensor.acquire();
+          try {
+            if (layout.isContiguous()) {
+              download(memory, layout.address());
+              return;
+            }
+            byte[] span = new byte[arrayLength(layout.spanBytes(), "bytes between its ends")];
+            of(DType.UINT8, span).download(memory, layout.address());
+            var packed = ByteBuffer.allocate(arrayLength(layout.bytes(), "bytes")).order(ByteOrder.nativeOrder());
+            gather(packed, span, layout, 0, 0);
+            fromChunk.move(packed.clear(), 0, (int) length);
+          } finally {
+            memory.release();
+          }
+        }
+
+        private void download(Memory memory, long address) {
+          forEachChunk(null, fromChunk, (host, offset, bytes) -> memory.download(host, address + offset, bytes));
+        }
+
+        private interface Copy {
+          void run(long hostAddress, long deviceOffset, long bytes);
+        }
+
+        private void forEachChunk(Mover before, Mover after, Copy copy) {
+          int size = dtype.bytes();
+          if (direct != null) {
+            copy.run(Native.addressOf(direct), 0, length * size);
+            Reference.reachabilityFence(direct);
+            return;
+          }
+          ByteBuffer chunk = CHUNK.get();
+          long chunkAddress = Native.addressOf(chunk);
+          for (int first = 0, count; first < length; first += count) {
+            count = (int) Math.min(CHUNK_BYTES / size, length - first);
+            if (before != null) {
+              before.move(chunk, first, count);
+            }
+            copy.run(chunkAddress, (long) first * size, (long) count * size);
+            if (after != null) {
+              after.move(chunk, first, count);
+            }
+          }
+        }
+
+        private static void gather(ByteBuffer packed, byte[] span, Layout layout, int axis, long element) {
+          int size = layout.dtype().bytes();
+          if (axis == layout.shape().length) {
+            packed.put(span, (int) element * size, size);
+          } else if (axis == layout.shape().length - 1 && layout.strides()[axis] == 1) {
+            packed.put(span, (int) element * size, (int) layout.shape()[axis] * size);
+          } else {
+            for (long i = 0; i < layout.shape()[axis]; i++) {
+              gather(packed, span, layout, axis + 1, element + i * layout.strides()[axis]);
+            }
+          }
+        }
+
+        private static void requireType(DType dtype, String array, DType... allowed) {
+          if (!List.of(allowed).contains(dtype)) {
+            throw SerrateException.invalid(
+                "dtype is %s; a %s stands for one of %s", dtype, array, Arrays.toString(allowed));
+          }
+        }
       }
-      byte[] span = new byte[arrayLength(layout.spanBytes(), "bytes between its ends")];
-      of(DType.UINT8, span).download(memory, layout.address());
-      var packed = ByteBuffer.allocate(arrayLength(layout.bytes(), "bytes")).order(ByteOrder.nativeOrder());
-      gather(packed, span, layout, 0, 0);
-      fromChunk.move(packed.clear(), 0, (int) length);
-    } finally {
-      memory.release();
-    }
-  }
-
-  private void download(Memory memory, long address) {
-    forEachChunk(null, fromChunk, (host, offset, bytes) -> memory.download(host, address + offset, bytes));
-  }
-
-  private interface Copy {
-    void run(long hostAddress, long deviceOffset, long bytes);
-  }
-
-  private void forEachChunk(Mover before, Mover after, Copy copy) {
-    int size = dtype.bytes();
-    if (direct != null) {
-      copy.run(Native.addressOf(direct), 0, length * size);
-      Reference.reachabilityFence(direct);
-      return;
-    }
-    ByteBuffer chunk = CHUNK.get();
-    long chunkAddress = Native.addressOf(chunk);
-    for (int first = 0, count; first < length; first += count) {
-      count = (int) Math.min(CHUNK_BYTES / size, length - first);
-      if (before != null) {
-        before.move(chunk, first, count);
-      }
-      copy.run(chunkAddress, (long) first * size, (long) count * size);
-      if (after != null) {
-        after.move(chunk, first, count);
-      }
-    }
-  }
-
-  private static void gather(ByteBuffer packed, byte[] span, Layout layout, int axis, long element) {
-    int size = layout.dtype().bytes();
-    if (axis == layout.shape().length) {
-      packed.put(span, (int) element * size, size);
-    } else if (axis == layout.shape().length - 1 && layout.strides()[axis] == 1) {
-      packed.put(span, (int) element * size, (int) layout.shape()[axis] * size);
-    } else {
-      for (long i = 0; i < layout.shape()[axis]; i++) {
-        gather(packed, span, layout, axis + 1, element + i * layout.strides()[axis]);
-      }
-    }
-  }
-
-  private static void requireType(DType dtype, String array, DType... allowed) {
-    if (!List.of(allowed).contains(dtype)) {
-      throw SerrateException.invalid("dtype is %s; a %s stands for one of %s", dtype, array, Arrays.toString(allowed));
-    }
-  }
-}

@@ -55,7 +55,8 @@ public final class Jagged {
   }
 
   /**
-   * Computes X y[b] + bias for each segment b: x [rows, k] and y [batch, k, n] give [rows, n]. y may be a transposed view. bias is null, [n] or [batch, n]. This and {@link #jaggedJaggedBmm} are each other's gradients.
+   * Computes X y[b] + bias for each segment b: x [rows, k] and y [batch, k, n] give [rows, n]. y may be a transposed
+   * view. bias is null, [n] or [batch, n]. This and {@link #jaggedJaggedBmm} are each other's gradients.
    */
   public static Tensor jaggedDenseBmm(Stream stream, Tensor x, Tensor offsets, Tensor y, Tensor bias, Options options) {
     try (var call = new Call(stream); var args = new SerrateJaggedDenseBmmArgs()) {
@@ -73,7 +74,8 @@ public final class Jagged {
   }
 
   /**
-   * Computes X Y^T for each segment: x and y [rows, k] give row-major L x L blocks, end to end. total is the result's length, at least the sum of L^2. If it is 0 and there is no out, the call waits to read the offsets.
+   * Computes X Y^T for each segment: x and y [rows, k] give row-major L x L blocks, end to end. total is the result's
+   * length, at least the sum of L^2. If it is 0 and there is no out, the call waits to read the offsets.
    */
   public static Tensor pairwiseBmm(Stream stream, Tensor x, Tensor y, Tensor offsets, long total, Options options) {
     try (var call = new Call(stream); var args = new SerrateJaggedPairwiseBmmArgs()) {
@@ -91,9 +93,11 @@ public final class Jagged {
   }
 
   /**
-   * Computes A Y for each segment, or A^T Y with transpose. A is its L x L block of blocks, and y is [rows, n]. This and {@link #pairwiseBmm} are each other's gradients.
+   * Computes A Y for each segment, or A^T Y with transpose. A is its L x L block of blocks, and y is [rows, n]. This
+   * and {@link #pairwiseBmm} are each other's gradients.
    */
-  public static Tensor squareJaggedBmm(Stream stream, Tensor blocks, Tensor y, Tensor offsets, boolean transpose, Options options) {
+  public static Tensor squareJaggedBmm(
+      Stream stream, Tensor blocks, Tensor y, Tensor offsets, boolean transpose, Options options) {
     try (var call = new Call(stream); var args = new SerrateSquareJaggedBmmArgs()) {
       Tensor out = call.output(options.out, y.dtype(), y.shape());
       args.setBlocks(call.use(blocks));
@@ -140,7 +144,8 @@ public final class Jagged {
   /** Combines the rows of each segment: [rows, ...] gives [batch, ...]. An empty segment gives zeros. */
   public static Tensor reduce(Stream stream, Tensor values, Tensor offsets, Reduction reduction, Options options) {
     try (var call = new Call(stream); var args = new SerrateJaggedReduceArgs()) {
-      Tensor out = call.output(options.out, values.dtype(), JaggedShapes.rowsLike(values, 1, JaggedShapes.batch(offsets)));
+      Tensor out =
+          call.output(options.out, values.dtype(), JaggedShapes.rowsLike(values, 1, JaggedShapes.batch(offsets)));
       args.setValues(call.use(values));
       args.setOffsets(call.use(offsets));
       args.setOut(call.use(out));
@@ -153,9 +158,11 @@ public final class Jagged {
   }
 
   /**
-   * Computes the gradient of {@link #reduce}. Rows that tie for a maximum share it evenly. A sum or a mean uses only the shape of values.
+   * Computes the gradient of {@link #reduce}. Rows that tie for a maximum share it evenly. A sum or a mean uses only
+   * the shape of values.
    */
-  public static Tensor reduceBackward(Stream stream, Tensor gradOut, Tensor values, Tensor offsets, Reduction reduction, Options options) {
+  public static Tensor reduceBackward(
+      Stream stream, Tensor gradOut, Tensor values, Tensor offsets, Reduction reduction, Options options) {
     try (var call = new Call(stream); var args = new SerrateJaggedReduceBackwardArgs()) {
       Tensor out = call.output(options.out, values.dtype(), values.shape());
       args.setGradOut(call.use(gradOut));

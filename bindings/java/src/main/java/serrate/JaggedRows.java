@@ -101,7 +101,8 @@ public final class JaggedRows {
   }
 
   /**
-   * Gives the offsets of the positions that a [batch, positions] mask keeps. They are int32, unless the mask has 2^31 elements or more.
+   * Gives the offsets of the positions that a [batch, positions] mask keeps. They are int32, unless the mask has 2^31
+   * elements or more.
    */
   public static Tensor maskToOffsets(Stream stream, Tensor mask, Options options) {
     try (var call = new Call(stream); var args = new SerrateMaskToOffsetsArgs()) {
@@ -116,7 +117,8 @@ public final class JaggedRows {
   }
 
   /** Pads or cuts each segment: [rows, ...] of any type gives [batch, positions, ...]. */
-  public static Tensor toPadded(Stream stream, Tensor values, Tensor offsets, long positions, double paddingValue, PaddingOptions options) {
+  public static Tensor toPadded(
+      Stream stream, Tensor values, Tensor offsets, long positions, double paddingValue, PaddingOptions options) {
     try (var call = new Call(stream); var args = new SerrateJaggedToPaddedArgs()) {
       long[] shape = JaggedShapes.rowsLike(values, 1, JaggedShapes.batch(offsets), positions);
       Tensor out = call.output(options.out, values.dtype(), shape);
@@ -132,7 +134,8 @@ public final class JaggedRows {
   }
 
   /**
-   * Packs [batch, positions, ...] into [total, ...]. total is at least the last offset. If it is 0 and there is no out, the call waits to read that. This and {@link #toPadded} are each other's gradients.
+   * Packs [batch, positions, ...] into [total, ...]. total is at least the last offset. If it is 0 and there is no out,
+   * the call waits to read that. This and {@link #toPadded} are each other's gradients.
    */
   public static Tensor fromPadded(Stream stream, Tensor padded, Tensor offsets, long total, PaddingOptions options) {
     try (var call = new Call(stream); var args = new SerratePaddedToJaggedArgs()) {
@@ -183,9 +186,11 @@ public final class JaggedRows {
   }
 
   /**
-   * Computes the gradient of {@link #select}, which adds up repeats. total is the rows of its values. If it is 0 and there is no out, the call waits to read the last offset.
+   * Computes the gradient of {@link #select}, which adds up repeats. total is the rows of its values. If it is 0 and
+   * there is no out, the call waits to read the last offset.
    */
-  public static Tensor selectBackward(Stream stream, Tensor gradOut, Tensor offsets, Tensor outOffsets, long total, SelectOptions options) {
+  public static Tensor selectBackward(
+      Stream stream, Tensor gradOut, Tensor offsets, Tensor outOffsets, long total, SelectOptions options) {
     try (var call = new Call(stream); var args = new SerrateJaggedSelectBackwardArgs()) {
       Tensor out = jaggedOutput(call, options.out, gradOut, 1, total, offsets);
       args.setGradOut(call.use(gradOut));
@@ -200,9 +205,12 @@ public final class JaggedRows {
     }
   }
 
-  private static Tensor elementwise(Stream stream, int operation, Tensor x, Tensor offsets, Tensor y, ElementwiseOptions options) {
+  private static Tensor elementwise(
+      Stream stream, int operation, Tensor x, Tensor offsets, Tensor y, ElementwiseOptions options) {
     try (var call = new Call(stream); var args = new SerrateJaggedElementwiseArgs()) {
-      long[] shape = options.positions == null ? x.shape() : JaggedShapes.rowsLike(x, 1, JaggedShapes.batch(offsets), options.positions);
+      long[] shape = options.positions == null
+          ? x.shape()
+          : JaggedShapes.rowsLike(x, 1, JaggedShapes.batch(offsets), options.positions);
       Tensor out = call.output(options.out, x.dtype(), shape);
       args.setX(call.use(x));
       args.setY(call.use(y));

@@ -64,8 +64,8 @@ public final class Tuning {
    * @param cublasLtMicroseconds one call of cuBLASLt's first pick; 0 if cuBLASLt cannot do this product
    * @param candidates how many were timed
    */
-  public record Result(
-      String choice, double tunedMicroseconds, double untunedMicroseconds, double cublasLtMicroseconds, long candidates) {}
+  public record Result(String choice, double tunedMicroseconds, double untunedMicroseconds, double cublasLtMicroseconds,
+      long candidates) {}
 
   private Tuning() {}
 

@@ -37,8 +37,7 @@ class AttentionTest {
       visible[j] = j % 3 != 0;
     }
     Rule plain = (dot, at) -> dot / 8;
-    return List.of(
-        new Case("default", new Options(), plain),
+    return List.of(new Case("default", new Options(), plain),
         new Case("batch invariant", new Options().batchInvariant(true), plain),
         new Case("sinks", new Options().sinks(Tensor.of(stream, new float[] {3, -1, 0, 2})), plain, 3, -1, 0, 2),
         new Case("scale", new Options().scale(0.3), (dot, at) -> 0.3 * dot),

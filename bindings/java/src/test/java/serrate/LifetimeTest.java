@@ -61,9 +61,14 @@ class LifetimeTest {
       batch.x().close();
       stream.close();
     }
-    List<Executable> uses = List.of(() -> batch.run(context, null), batch.x()::toFloatArray, view::toFloatArray,
-        view::address, () -> view.select(0, 0), () -> view.clear(context), stream::synchronize,
-        () -> Tensor.status(stream), () -> batch.offsets().clear(stream));
+    List<Executable> uses = List.of(()
+                                        -> batch.run(context, null),
+        batch.x()::toFloatArray, view::toFloatArray, view::address,
+        ()
+            -> view.select(0, 0),
+        ()
+            -> view.clear(context),
+        stream::synchronize, () -> Tensor.status(stream), () -> batch.offsets().clear(stream));
     uses.forEach(use -> assertThrows(IllegalStateException.class, use));
     context.close();
     assertThrows(IllegalStateException.class, context::newStream);

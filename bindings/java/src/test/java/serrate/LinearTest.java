@@ -19,18 +19,17 @@ class LinearTest {
   @OnEachDevice
   void appliesTheBiasAndEachActivation(Context context) {
     // The sums with their bias are -2.5, 1, 0.5 and 2.
-    var expected = Map.of(
-        Activation.NONE, new double[] {-2.5, 1, 0.5, 2},
-        Activation.RELU, new double[] {0, 1, 0.5, 2},
-        Activation.SILU, new double[] {-0.18964545, 0.73105858, 0.31122967, 1.76159416},
-        Activation.GELU, new double[] {-0.01552416, 0.84134475, 0.34573123, 1.95449974},
-        Activation.GELU_TANH, new double[] {-0.01508427, 0.84119199, 0.34571401, 1.95459769});
+    var expected = Map.of(Activation.NONE, new double[] {-2.5, 1, 0.5, 2}, Activation.RELU, new double[] {0, 1, 0.5, 2},
+        Activation.SILU, new double[] {-0.18964545, 0.73105858, 0.31122967, 1.76159416}, Activation.GELU,
+        new double[] {-0.01552416, 0.84134475, 0.34573123, 1.95449974}, Activation.GELU_TANH,
+        new double[] {-0.01508427, 0.84119199, 0.34571401, 1.95459769});
     for (DType dtype : Support.FLOAT_TYPES) {
       Tensor x = Tensor.of(context, dtype, new float[] {1, -2, 0, 0}, 2, 2);
       Tensor weight = Tensor.of(context, dtype, new float[] {1, 2, 3, 2}, 2, 2);
       var options = new Linear.Options().bias(Tensor.of(context, new float[] {0.5f, 2}));
       expected.forEach(
-          (activation, values) -> assertClose(values, Linear.forward(context, x, weight, options.activation(activation))));
+          (activation,
+              values) -> assertClose(values, Linear.forward(context, x, weight, options.activation(activation))));
       assertInvalid("weight has shape [1, 4]", () -> Linear.forward(context, x, weight.reshape(1, 4), options));
     }
   }
@@ -38,8 +37,8 @@ class LinearTest {
   @OnEachDevice
   void multipliesInInt8(Context context) {
     try (var x = Quantized.of(context, Tensor.of(context, new float[] {254, -5, 3, 0, 0, 0}, 2, 3));
-        var weight = Quantized.of(context, Tensor.of(context, new float[] {0.5f, 1, 0, -100, 0, 2}, 2, 3),
-            Tensor.of(context, new float[] {0.5f}), null)) {
+         var weight = Quantized.of(context, Tensor.of(context, new float[] {0.5f, 1, 0, -100, 0, 2}, 2, 3),
+             Tensor.of(context, new float[] {0.5f}), null)) {
       assertArrayEquals(new byte[] {127, -2, 2, 0, 0, 0}, x.values().toByteArray());
       assertArrayEquals(new double[] {0.5, 1, 0, -63.5, 0, 2}, valuesOf(weight.dequantize(context, DType.FLOAT16)));
 
@@ -59,8 +58,8 @@ class LinearTest {
     Path file = folder.resolve("tuning.txt");
     var options = new Tuning.Options().budget(Duration.ofMillis(50));
     if (context.device().path() == DeviceInfo.Path.CPU) {
-      assertFails(
-          SerrateException.Code.UNSUPPORTED, "nothing to tune", () -> Tuning.tune(context, 20, 64, 48, DType.INT8, options));
+      assertFails(SerrateException.Code.UNSUPPORTED, "nothing to tune",
+          () -> Tuning.tune(context, 20, 64, 48, DType.INT8, options));
       Tuning.save(context, file);
     } else {
       Tuning.Result result = Tuning.tune(context, 20, 64, 48, DType.INT8, options);

@@ -69,7 +69,8 @@ class ModelTest {
       assertEquals(fused.importedDump(), Files.readString(dumps.get(1)));
     }
     assertTrue(fused.report().contains("linear") && fused.graphviz().startsWith("digraph"));
-    for (var options : List.of(new Model.Options().optimize(false), new Model.Options().disable(Model.Pass.LINEAR_FUSE))) {
+    for (var options :
+        List.of(new Model.Options().optimize(false), new Model.Options().disable(Model.Pass.LINEAR_FUSE))) {
       assertEquals(1, Model.of(context, layer(), options).operatorCounts().get("matmul"));
     }
     Tensor out = Tensor.empty(context, DType.FLOAT32, 2, 1);

@@ -24,11 +24,12 @@ class ServingTest {
     Tensor k = zeros(context, 3, 1, 2);
     Tensor v = Tensor.of(context, new float[] {1, 2, 3, 4, 5, 12}, 3, 1, 2);
     Serving.appendToCache(context, k, v, cache, new AppendOptions());
-    var options = new Attention.Options().kvLengths(cache.lengths()).pageTable(cache.pageTable()).vScale(cache.vScale());
+    var options =
+        new Attention.Options().kvLengths(cache.lengths()).pageTable(cache.pageTable()).vScale(cache.vScale());
     assertClose(new double[] {3, 6}, Attention.forward(context, k.narrow(0, 0, 1), cache.k(), cache.v(), options));
     assertEquals(0x40, cache.v().toByteArray()[8]); // 2, at the start of page 2.
-    assertFault(
-        context, "sequence 0 would have 6 keys", () -> Serving.appendToCache(context, k, v, cache, new AppendOptions()));
+    assertFault(context, "sequence 0 would have 6 keys",
+        () -> Serving.appendToCache(context, k, v, cache, new AppendOptions()));
   }
 
   @OnEachDevice
@@ -46,8 +47,8 @@ class ServingTest {
   }
 
   private static Serving.Result part(Stream context, float value, double total) {
-    return new Serving.Result(
-        Tensor.of(context, new float[] {value}, 1, 1, 1), Tensor.of(context, new float[] {(float) Math.log(total)}, 1, 1));
+    return new Serving.Result(Tensor.of(context, new float[] {value}, 1, 1, 1),
+        Tensor.of(context, new float[] {(float) Math.log(total)}, 1, 1));
   }
 
   @OnEachDevice
@@ -62,12 +63,13 @@ class ServingTest {
     Tensor x = randomTensor(context, 1, DType.FLOAT32, 5, 8);
     var qkv = new Blocks.Projection(randomTensor(context, 2, DType.FLOAT32, 24, 8), null);
     var output = new Blocks.Projection(randomTensor(context, 3, DType.FLOAT32, 8, 8), null);
-    var rotation =
-        new Rotation(randomTensor(context, 4, DType.FLOAT32, 5, 2), randomTensor(context, 5, DType.FLOAT32, 5, 2), false);
+    var rotation = new Rotation(
+        randomTensor(context, 4, DType.FLOAT32, 5, 2), randomTensor(context, 5, DType.FLOAT32, 5, 2), false);
     var options = new Blocks.AttentionOptions().causal(true).rotation(rotation);
     double[] whole = valuesOf(Blocks.attention(context, x, qkv, output, 2, options));
     options.cache(new KVCache(zeros(context, 1, 5, 2, 4), zeros(context, 1, 5, 2, 4), ints(context, 0)));
     Blocks.attention(context, x.narrow(0, 0, 4), qkv, output, 2, options);
-    assertClose(Arrays.copyOfRange(whole, 32, 40), Blocks.attention(context, x.narrow(0, 4, 1), qkv, output, 2, options));
+    assertClose(
+        Arrays.copyOfRange(whole, 32, 40), Blocks.attention(context, x.narrow(0, 4, 1), qkv, output, 2, options));
   }
 }

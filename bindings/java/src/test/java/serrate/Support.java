@@ -55,10 +55,11 @@ final class Support {
     double[] values = valuesOf(actual);
     assertEquals(expected.length, values.length, what);
     for (int i = 0; i < values.length; i++) {
-      double limit = Double.isInfinite(expected[i]) ? 0 : tolerance * Math.max(1, Math.abs(expected[i]));
-      if (values[i] != expected[i] && !(Math.abs(values[i] - expected[i]) <= limit)) {
-        fail(what + ": element " + i + " is " + values[i] + "; expected " + expected[i]);
-      }
+      double limit = Double.isInfinite(expected[i]) ? 0 :
+        tolerance* Math.max(1, Math.abs(expected[i]));
+        if (values[i] != expected[i] && !(Math.abs(values[i] - expected[i]) <= limit)) {
+          fail(what + ": element " + i + " is " + values[i] + "; expected " + expected[i]);
+        }
     }
   }
 

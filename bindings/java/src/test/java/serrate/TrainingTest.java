@@ -26,7 +26,8 @@ class TrainingTest {
         .toArray(Tensor[] ::new);
   }
 
-  private static void assertSlopes(Stream stream, Tensor[] inputs, Tensor[] gradients, ToDoubleFunction<Tensor[]> loss) {
+  private static void assertSlopes(
+      Stream stream, Tensor[] inputs, Tensor[] gradients, ToDoubleFunction<Tensor[]> loss) {
     double step = 0.01;
     for (int which = 0; which < inputs.length; which++) {
       Tensor direction = randomTensor(stream, 99, DType.FLOAT32, inputs[which].shape());
@@ -71,7 +72,8 @@ class TrainingTest {
   }
 
   private static Tensor[] inOrder(BlocksBackward.Gradients of, Tensor last) {
-    return new Tensor[] {of.x(), of.first().weight(), of.first().bias(), of.last().weight(), of.last().bias(), of.normScale(), of.normBias(), last};
+    return new Tensor[] {of.x(), of.first().weight(), of.first().bias(), of.last().weight(), of.last().bias(),
+        of.normScale(), of.normBias(), last};
   }
 
   @OnEachDevice
@@ -81,10 +83,13 @@ class TrainingTest {
     Tensor gradSinks = randomTensor(context, 0, DType.FLOAT32, 2);
     var options = new Blocks.AttentionOptions().offsets(ints(context, 0, 4, 9)).epsilon(0.5).gradSinks(gradSinks);
     options.dropout(new Dropout(0.2, 1, 2)).attentionDropoutRate(0.3).normScale(in[5]).normBias(in[6]).sinks(in[7]);
-    try (var gradients = BlocksBackward.attention(context, gradOut, in[0], new Projection(in[1], in[2]), new Projection(in[3], in[4]), 2, options)) {
+    try (var gradients = BlocksBackward.attention(
+             context, gradOut, in[0], new Projection(in[1], in[2]), new Projection(in[3], in[4]), 2, options)) {
       assertSlopes(context, in, inOrder(gradients, gradSinks), at -> {
         options.normScale(at[5]).normBias(at[6]).sinks(at[7]);
-        return dot(Blocks.attention(context, at[0], new Projection(at[1], at[2]), new Projection(at[3], at[4]), 2, options), gradOut);
+        return dot(
+            Blocks.attention(context, at[0], new Projection(at[1], at[2]), new Projection(at[3], at[4]), 2, options),
+            gradOut);
       });
     }
   }
@@ -95,11 +100,13 @@ class TrainingTest {
     Tensor gradOut = randomTensor(context, 10, DType.FLOAT32, 9, 4);
     var options = new Blocks.FeedforwardOptions().epsilon(0.5).dropout(new Dropout(0.2, 1, 2));
     options.activationDropoutRate(0.3).normScale(in[5]).normBias(in[6]).gate(new Projection(in[7], null));
-    try (var gradients = BlocksBackward.feedforward(context, gradOut, in[0], new Projection(in[1], in[2]), new Projection(in[3], in[4]), Activation.SILU, options)) {
+    try (var gradients = BlocksBackward.feedforward(context, gradOut, in[0], new Projection(in[1], in[2]),
+             new Projection(in[3], in[4]), Activation.SILU, options)) {
       assertSlopes(context, in, inOrder(gradients, gradients.gate().weight()), at -> {
         options.normScale(at[5]).normBias(at[6]).gate(new Projection(at[7], null));
         var up = new Projection(at[1], at[2]);
-        return dot(Blocks.feedforward(context, at[0], up, new Projection(at[3], at[4]), Activation.SILU, options), gradOut);
+        return dot(
+            Blocks.feedforward(context, at[0], up, new Projection(at[3], at[4]), Activation.SILU, options), gradOut);
       });
     }
   }
