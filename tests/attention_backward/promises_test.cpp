@@ -192,6 +192,12 @@ TEST_SUITE("attention_backward/promises") {
 
   TEST_CASE("the deterministic option gives the same bits in every gradient") {
     check_same_bits({.queries = {420, 9, 150}, .heads = 4, .kv_heads = 1, .causal = true}, 10);
+    // A GPU has room for fewer copies of the table than there are sequences, and then for one each.
+    for (const int64_t radius : {700, 20}) {
+      check_same_bits(
+          {.queries = {70, 9, 0, 30, 4, 66, 2}, .dim = 32, .relative_bias = {Fill::kNormal, "he"}, .radius = radius},
+          10);
+    }
     check_same_bits({.queries = {200, 9, 150, 30},
                      .dtype = kFloat32,
                      .dim = 32,

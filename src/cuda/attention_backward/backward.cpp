@@ -19,8 +19,9 @@ namespace backward {
 namespace {
 
 constexpr int64_t kMaxItems = int64_t{1} << 31;
+constexpr int64_t kMostTableCopies = 512;
 constexpr int32_t kLeastTile = portable_tile(kMaxHeadDim, true).keys;
-constexpr int32_t kCachedQueryBytes = 12 << 20;  // A quarter of an H100's L2, whose two halves each keep a copy.
+constexpr int32_t kCachedQueryBytes = 20 << 20;  // Under half of an H100's L2, whose two halves each keep a copy.
 
 int64_t most_entries(const AttentionProblem& problem) {
   return lesser(problem.batch, total_rows(problem.query_side, problem.batch));
@@ -58,14 +59,25 @@ bool runs_on_hopper(const Context& context, const BackwardCall& call) {
          can_map(problem.v, problem.key_side, problem.batch, problem.kv_heads);
 }
 
-SerialAxes serial_axes(const AttentionBackwardProblem& problem) {
-  if (!problem.deterministic) return {};
-  const TermGradient& bias = problem.grad_bias;
+SerialAxes plan_serial_axes(const AttentionBackwardProblem& gradients, Arena& arena) {
+  if (!gradients.deterministic) return {};
+  const AttentionProblem& problem = gradients.forward;
+  const TermGradient& bias = gradients.grad_bias;
+  const TermGradient& table = gradients.grad_relative_bias;
   const auto lacks_heads = [](const TermGradient& term) { return term && term.head_stride == 0; };
-  return {problem.forward.batch > 1 && (problem.grad_relative_bias || (bias && bias.batch_stride == 0)),
-          problem.forward.kv_heads > 1 &&
-              (lacks_heads(bias) || lacks_heads(problem.grad_block_bias) || lacks_heads(problem.grad_relative_bias)),
-          problem.grad_relative_bias || (bias && bias.column_stride == 0)};
+  const bool bias_lacks_batch = bias && bias.batch_stride == 0;
+  SerialAxes serial{.batch = problem.batch > 1 && (table || bias_lacks_batch),
+                    .heads = problem.kv_heads > 1 &&
+                             (lacks_heads(bias) || lacks_heads(gradients.grad_block_bias) || lacks_heads(table)),
+                    .keys = table || (bias && bias.column_stride == 0)};
+  if (!table || bias_lacks_batch) return serial;
+  // The copies take no more room than grad_k would in float32.
+  const int64_t room = total_rows(problem.key_side, problem.batch) * problem.kv_heads * problem.head_dim;
+  const int64_t copies = lesser(lesser(problem.batch, kMostTableCopies), room / table.elements);
+  if (copies <= 1) return serial;
+  serial.table_copies = static_cast<int32_t>(copies);
+  serial.tables = arena.take<float>(copies * table.elements);
+  return serial;
 }
 
 Schedule choose_schedule(const Context& context, const AttentionProblem& problem, bool on_hopper) {
@@ -106,17 +118,19 @@ BackwardCall describe_call(const Launch& launch, const AttentionBackwardProblem&
   call.key_items_end = plan.key_items_end;
   call.scratch = plan.scratch;
   call.group_size = problem.group_size();
-  call.serial = serial_axes(gradients);
+  call.serial = plan.serial;
   call.inputs_aligned =
       aligned(problem.q, problem.out) && aligned(problem.k, problem.v) && aligned(problem.q, gradients.grad_out);
   call.outputs_aligned = aligned(gradients.grad_q, gradients.grad_v) && aligned(gradients.grad_k, gradients.grad_v);
   AttentionCall& listing = call.listing;
   listing.problem = problem;
   listing.problem.window_left = listing.problem.window_right = kNoWindow;  // So that sequences are ranked by length.
+  listing.problem.dropout = {};
   listing.faults = launch.faults;
   listing.sequences = listing.sequences_at_once = static_cast<int32_t>(problem.batch);
   listing.entries = plan.entries;
   listing.block_bounds = plan.block_bounds;
+  call.drops = static_cast<bool>(problem.dropout);
   call.shapes_scores = listing.shapes_scores();
   return call;
 }
@@ -145,6 +159,8 @@ void run(const Launch& launch, const AttentionBackwardProblem& gradients, const 
   for (const TermGradient& term : {gradients.grad_bias, gradients.grad_block_bias, gradients.grad_relative_bias}) {
     clear(launch, term.data, term.elements);
   }
+  const bool copies_table = call.serial.table_copies > 1;
+  if (copies_table) clear(launch, call.serial.tables, call.serial.table_copies * gradients.grad_relative_bias.elements);
   if (gradients.grad_sinks) clear(launch, call.scratch.minus_delta, call.scratch.head_rows * problem.heads);
   if (plan.block_bounds != nullptr) launch_block_bounds(launch, call.listing);
   launch_first(launch, call);
@@ -153,6 +169,7 @@ void run(const Launch& launch, const AttentionBackwardProblem& gradients, const 
     const int64_t most_items = most_tiles(problem, problem.key_side, call.schedule.tile.keys) * problem.kv_heads;
     on_hopper ? launch_hopper(launch, call, most_items) : launch_portable(launch, call, most_items);
   }
+  if (copies_table) launch_table_sum(launch, call);
   if (gradients.grad_sinks) launch_sink_gradient(launch, call);
 }
 
@@ -182,6 +199,7 @@ AttentionBackwardPlan plan_attention_backward(const Context& /*context*/, const 
   scratch.minus_delta = arena.take<float>(rows);
   scratch.shares = arena.take<int32_t>(rows);
   scratch.sums = arena.take<float>(rows * scratch.sum_columns);
+  plan.serial = backward::plan_serial_axes(problem, arena);
   return plan;
 }
 

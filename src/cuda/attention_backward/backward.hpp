@@ -12,6 +12,7 @@ struct AttentionBackwardPlan {
   uint32_t* key_items_end = nullptr;
   int64_t* block_bounds = nullptr;
   backward::RowScratch scratch;
+  backward::SerialAxes serial;
 };
 
 AttentionBackwardPlan plan_attention_backward(const Context& context, const AttentionBackwardProblem& problem,

@@ -90,7 +90,7 @@ __device__ __forceinline__ void zero_unwritten(const BackwardCall& call, int ind
   KeyRange queries{0, sequence.queries};
   KeyRange keys{0, sequence.queries > 0 ? sequence.keys : 0};
   if (call.listing.tiling.is_long(sequence)) {
-    keys = visible_keys(problem, sequence.queries, sequence.keys, 0, sequence.queries).to_some;
+    keys = seen_keys(problem, sequence);
     queries = sequence.keys > 0 ? queries_seeing(problem, sequence.queries, sequence.keys, 0, sequence.keys) : keys;
   }
   const AttentionSide& side = problem.key_side;

@@ -1,8 +1,8 @@
 // The gradients of long sequences: sm_90a, aligned 16-bit inputs, scores that take only a scale and a mask.
 //
 // Work    One persistent block for each multiprocessor walks the items of work.hpp.
-// Roles   Warpgroup 0      warp 0 takes the items and posts their steps; warp 1 loads by TMA; warp 2 waits for other
-//                          blocks' shares of grad_q, and warp 3 reports this block's
+// Roles   Warpgroup 0      warp 0 takes the items and posts their steps; warp 1 loads by TMA; warps 2 and 3 keep the
+//                          turns of grad_q's shares
 //         Warpgroups 1, 2  consumers. Each has half of the columns of grad_q, and for that needs all of dS.
 // Scores  They are transposed, a key in each row. For heads up to 128, a consumer has 64 of the 128 keys, and P and dS
 //         enter the products for grad_v and grad_k from its registers.
@@ -13,8 +13,7 @@
 #pragma once
 
 #include "cuda/attention_backward/kernels.hpp"
-#include "cuda/attention_backward/pipeline_sm90.cuh"
-#include "cuda/device/batch_tma_sm90.cuh"
+#include "cuda/attention_backward/shares_sm90.cuh"
 #include "cuda/device/grid_order.cuh"
 #include "cuda/device/wgmma_sm90.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -30,272 +29,109 @@ class HopperConsumer {
   using ScoreTile = typename Config::ScoreTile;
   static constexpr bool kSplitsKeys = Config::kSplitsKeys;
   static constexpr int kWidth = Config::kWidth;
-  static constexpr int kScoreQueries = Config::kScoreQueries;
+  static constexpr int kScoreQueries = kSplitsKeys ? Config::kQueries : Config::kQueries / 2;
   static constexpr int kKeyColumns = kSplitsKeys ? kWidth : kWidth / 2;
   using Scores = float[kScoreQueries / 2];
   using Packed = uint32_t[kScoreQueries / 4];
   using KeySums = float[kKeyColumns / 2];
   using QuerySums = float[kWidth / 4];
-  using Share = SharedSum<kWidth / 4>;
-
-  // A step, and where its operands are.
-  struct Place {
-    RingCursor<kStepSlots> step;
-    RingCursor<Config::kQueryStages> queries;
-    RingCursor<Config::kKeyStages> keys;
-    uint32_t flags = 0;
-  };
 
  public:
   __device__ __forceinline__ HopperConsumer(const BackwardCall& call, Pipeline<Config>& pipeline, int warp)
       : call_(call), problem_(call.problem.forward), pipeline_(pipeline), consumer_(warp / 4), strip_(warp % 4 * 16) {}
 
-  __device__ __forceinline__ void run_overlapped() {
-    // With one stage of keys, a tile must end before the next can load.
-    constexpr uint32_t kBreaks = kNoMoreSteps | (Config::kKeyStages == 1 ? kOpensKeys : 0);
-    Place next;
-    next.flags = uniform(peek_flags(next));
-    while (next.flags != kNoMoreSteps) {
-      Place held;
-      overlap<false, true>(held, next);
-      while ((next.flags & kBreaks) == 0) overlap<true, true>(held, next);
-      overlap<true, false>(held, next);
-    }
-  }
-
-  __device__ __forceinline__ void run_singly() {
-    Place at;
-    for (at.flags = uniform(peek_flags(at)); at.flags != kNoMoreSteps;) {
-      Scores scores, dots;
+  __device__ __forceinline__ void run() {
+    for (;; step_at_.advance(), query_at_.advance()) {
+      pipeline_.step_ring.wait_full(step_at_);
+      flags_ = uniform(step().flags);
+      if (flags_ == kNoMoreSteps) return;
+      if (flags_ & kOpensKeys) pipeline_.key_ring.wait_full(key_at_);
       Packed weights, gradients;
-      issue_scores(at, scores);
-      load_minus_delta(at, dots);
-      issue_dots(at, dots);
-      weigh<1>(at, scores);
-      hold_order(at);
-      wgmma_wait<0>();
-      pin(dots);
-#pragma unroll
-      for (int i = 0; i < kScoreQueries / 2; ++i) dots[i] *= scores[i];
-      pack_weights<T>(gradients, dots);
-      pack_weights<T>(weights, scores);
-      if constexpr (!kSplitsKeys) put(score_tile(at, kWeights), weights);
-      share_gradients(at, gradients);
-      QuerySums grad_q;
-      start_share(at, grad_q);
-      if constexpr (kSplitsKeys) {
-        issue_key_sums(at, grad_v_, kWeights, weights);
-        issue_query_sums(at, grad_q);
-        issue_key_sums(at, grad_k_, kGradients, gradients);
-      } else {
-        issue_query_sums(at, grad_q);
-        issue_key_sums(at, grad_v_, kWeights);
-        issue_key_sums(at, grad_k_, kGradients);
-      }
-      const Step::Share share = step(at).share;
-      wgmma_wait<kSplitsKeys ? 1 : 2>();
-      add_share(at, share, grad_q);
-      if constexpr (Config::kStaged) fence_async_proxy();
-      const Place next = after(at);
-      const uint32_t flags = peek_flags(next);
-      wgmma_wait<0>();
-      pin(grad_k_);
-      pin(grad_v_);
-      if constexpr (kSplitsKeys) {
-        pin(weights);
-        pin(gradients);
-      }
-      pipeline_.query_ring.release(at.queries);
-      if (at.flags & kClosesKeys) close_keys(at);
-      end_step(at);
-      at = next;
-      at.flags = uniform(flags);
+      weigh(weights, gradients);
+      multiply(weights, gradients);
+      pipeline_.query_ring.release(query_at_);
+      if (flags_ & kClosesKeys) close_keys();
+      __syncwarp();
+      if (elect_one()) pipeline_.share_added[step_at_.stage].arrive();
     }
   }
 
  private:
   enum ScoreKind { kGradients, kWeights };
 
-  // Ends the held step, whose dS is in shared memory, and begins the next, which is then held. The tensor cores always
-  // have work: grad_q and grad_k under the exponentials, dO V^T under the share's way out, and grad_v under dS.
-  template <bool kEnds, bool kBegins>
-  __device__ __forceinline__ void overlap(Place& held, Place& next) {
-    Scores scores, dots;
-    Packed weights;
-    QuerySums grad_q;
-    if constexpr (kEnds) start_share(held, grad_q);
-    if constexpr (kBegins) issue_scores(next, scores);
-    if constexpr (kEnds) {
-      issue_query_sums(held, grad_q);
-      issue_key_sums(held, grad_k_, kGradients);
-    }
-    const bool closes = kEnds && (!kBegins || (Config::kKeyStages > 1 && (held.flags & kClosesKeys)));
-    if constexpr (kBegins) {
-      weigh<kEnds ? 2 : 0>(next, scores);
-      pack_weights<T>(weights, scores);
-      demand(weights, next.flags);
-      if (closes) close_keys(held);
-      load_minus_delta(next, dots);
-      issue_dots(next, dots);
-      issue_key_sums(next, grad_v_, kWeights, weights);
-    }
-    if constexpr (kEnds) {
-      const Step::Share share = step(held).share;
-      wgmma_wait<kBegins ? 3 : 1>();
-      add_share(held, share, grad_q);
-    }
-    if constexpr (kBegins) {
-      const Place following = after(next);
-      const uint32_t flags = peek_flags(following);
-      wgmma_wait<1>();
-      pin(dots);
-      if constexpr (kEnds) pipeline_.query_ring.release(held.queries);
-      Packed gradients;
-#pragma unroll
-      for (int i = 0; i < kScoreQueries / 4; ++i) {
-        const float2 pair = unpack_pair<T>(weights[i]);
-        gradients[i] = pack_pair<T>(pair.x * dots[2 * i], pair.y * dots[2 * i + 1]);
-      }
-      share_gradients(next, gradients);
-      if constexpr (kEnds) end_step(held);
-      held = next;
-      next = following;
-      next.flags = uniform(flags);
-      wgmma_wait<0>();
-      pin(weights);
-      pin(grad_k_);
-      pin(grad_v_);
-    } else {
-      close_keys(held);
-      pipeline_.query_ring.release(held.queries);
-      if constexpr (Config::kStaged) fence_async_proxy();
-      end_step(held);
-    }
+  __device__ __forceinline__ const Step& step() const { return pipeline_.steps[step_at_.stage]; }
+  __device__ __forceinline__ int first_key() const { return kSplitsKeys ? consumer_ * kSlabRows : 0; }
+  __device__ __forceinline__ int first_query() const { return kSplitsKeys ? 0 : consumer_ * kScoreQueries; }
+
+  __device__ __forceinline__ uint32_t key_stage(const void* tiles) const {
+    return shared_address(tiles) + (Config::kKeyStages > 1 ? key_at_.stage * KeyTile::kBytes : 0);
   }
-
-  __device__ __forceinline__ const Step& step(const Place& at) const { return pipeline_.steps[at.step.stage]; }
-
-  __device__ __forceinline__ uint32_t peek_flags(const Place& at) const {
-    pipeline_.step_ring.wait_full(at.step);
-    return step(at).flags;
+  __device__ __forceinline__ uint32_t query_stage(const void* tiles) const {
+    return shared_address(tiles) + query_at_.stage * QueryTile::kBytes;
   }
-
-  // Without its flags.
-  __device__ __forceinline__ static Place after(Place at) {
-    at.step.advance();
-    at.queries.advance();
-    if (at.flags & kClosesKeys) at.keys.advance();
-    return at;
-  }
-
-  // This returns at once, but it is a loop, which keeps ptxas from moving a wait for products ahead of other work.
-  __device__ __forceinline__ void hold_order(const Place& at) const { pipeline_.step_ring.wait_full(at.step); }
-
-  // Stores that never happen. Without them ptxas finishes P only after dO V^T has begun, and runs out of registers.
-  __device__ __forceinline__ static void demand(const Packed& words, uint32_t flags) {
-#pragma unroll
-    for (int i = 0; i < kScoreQueries / 4; i += 4) {
-      asm volatile(
-          "{ .reg .pred p; setp.eq.s32 p, %0, -1; @p st.volatile.shared.v4.b32 [%0], {%1, %2, %3, %4}; }" ::"r"(flags),
-          "r"(words[i]), "r"(words[i + 1]), "r"(words[i + 2]), "r"(words[i + 3])
-          : "memory");
-    }
-  }
-
-  __device__ __forceinline__ void end_step(const Place& at) const {
-    __syncwarp();
-    if (elect_one()) pipeline_.share_added[at.step.stage].arrive();
-  }
-
-  __device__ __forceinline__ int first_key() const { return Config::first_key(consumer_); }
-  __device__ __forceinline__ int first_query() const { return Config::first_query(consumer_); }
-
-  __device__ __forceinline__ static uint32_t key_stage(const Place& at, const void* tiles) {
-    return shared_address(tiles) + (Config::kKeyStages > 1 ? at.keys.stage * KeyTile::kBytes : 0);
-  }
-  __device__ __forceinline__ static uint32_t query_stage(const Place& at, const void* tiles) {
-    return shared_address(tiles) + at.queries.stage * QueryTile::kBytes;
-  }
-  __device__ __forceinline__ uint32_t score_tile(const Place& at, ScoreKind kind) const {
-    return shared_address(pipeline_.scores) + at.step.stage % 2 * sizeof pipeline_.scores[0] + kind * ScoreTile::kBytes;
+  __device__ __forceinline__ uint32_t score_tile(ScoreKind kind) const {
+    return shared_address(pipeline_.scores) + step_at_.stage % 2 * sizeof pipeline_.scores[0] +
+           kind * ScoreTile::kBytes;
   }
 
   template <class Tile>
-  __device__ __forceinline__ void issue_along_rows(Scores& dots, uint32_t key_tile, uint32_t query_tile,
-                                                   bool accumulate) const {
-    const TileOperand<Tile, Sum::kAlongRows> keys(key_tile + first_key() * Tile::kSwizzleBytes);
-    const TileOperand<QueryTile, Sum::kAlongRows> queries(query_tile + first_query() * QueryTile::kSwizzleBytes);
+  __device__ __forceinline__ void issue_dots(Scores& dots, const void* key_tiles, const void* query_tiles) const {
+    const TileOperand<Tile, Sum::kAlongRows> keys(key_stage(key_tiles) + first_key() * Tile::kSwizzleBytes);
+    const TileOperand<QueryTile, Sum::kAlongRows> queries(query_stage(query_tiles) +
+                                                          first_query() * QueryTile::kSwizzleBytes);
     wgmma_begin();
 #pragma unroll
-    for (int part = 0; part < kWidth / 16; ++part) {
-      wgmma<T, 0, 0>(dots, keys.step(part), queries.step(part), accumulate || part > 0);
-    }
+    for (int part = 0; part < kWidth / 16; ++part) wgmma<T, 0, 0>(dots, keys.step(part), queries.step(part), part > 0);
     wgmma_commit();
   }
 
-  __device__ __forceinline__ void issue_scores(const Place& at, Scores& scores) const {
-    if (at.flags & kOpensKeys) pipeline_.key_ring.wait_full(at.keys);
-    pipeline_.query_ring.wait_full(at.queries);
-    issue_along_rows<KeyTile>(scores, key_stage(at, pipeline_.k), query_stage(at, pipeline_.q), false);
-  }
-
-  __device__ __forceinline__ void load_minus_delta(const Place& at, Scores& dots) const {
-    const float* first = pipeline_.terms[at.queries.stage].minus_delta + first_query() + lane_column();
-#pragma unroll
-    for (int i = 0; i < kScoreQueries / 2; i += 2) {
-      // Both rows load the same pair. A copy between accumulators would make ptxas wait for the products in flight.
-      asm volatile("ld.volatile.shared.v2.f32 {%0, %1}, [%2];"
-                   : "=f"(dots[i]), "=f"(dots[i + 1])
-                   : "r"(shared_address(first) + 4 * column_of(i))
-                   : "memory");
-    }
-  }
-
-  __device__ __forceinline__ void issue_dots(const Place& at, Scores& dots) const {
-    pin(dots);
-    issue_along_rows<ValueTile>(dots, key_stage(at, pipeline_.v), query_stage(at, pipeline_.grad_out), true);
-  }
-
   // Hides the keys that are outside a query's window or past the sequence's end.
-  __device__ __forceinline__ void mask(const Place& at, Scores& scores) const {
-    const uint32_t flags = at.flags >> consumer_;
-    if ((flags & (kMasksEarly | kMasksLate)) == 0) return;
-    const int key = first_key() + strip_ + lane_index() / 4;
-    const int lead = step(at).lead + key - first_query() - lane_column();
-    if (flags & kMasksEarly) {
-      const int keys_left = step(at).keys_left;
+  __device__ __forceinline__ void mask(Scores& scores, int lead, int keys_left) const {
+    const int own_key = strip_ + lane_index() / 4;
+    const int own_lead = lead + own_key - lane_column();
+    if (lead + kSlabRows - 1 > problem_.window_right || keys_left < kSlabRows) {
 #pragma unroll
       for (int i = 0; i < kScoreQueries / 2; ++i) {
         const int row = 8 * row_of(i);
-        const int begin = key + row < keys_left ? lead + row - problem_.window_right : kScoreQueries;
+        const int begin = own_key + row < keys_left ? own_lead + row - problem_.window_right : kScoreQueries;
         if (column_of(i) < begin) scores[i] = -INFINITY;
       }
     }
-    if (flags & kMasksLate) {
+    if (lead + problem_.window_left < kScoreQueries - 1) {
 #pragma unroll
       for (int i = 0; i < kScoreQueries / 2; ++i) {
-        if (column_of(i) - 8 * row_of(i) > lead + problem_.window_left) scores[i] = -INFINITY;
+        if (column_of(i) - 8 * row_of(i) > own_lead + problem_.window_left) scores[i] = -INFINITY;
       }
     }
   }
 
-  // Waits for the scores, after which kPending groups were issued, and turns them into P.
-  template <int kPending>
-  __device__ __forceinline__ void weigh(const Place& at, Scores& scores) const {
-    float lse[kScoreQueries / 4];
-    const float* first = pipeline_.terms[at.queries.stage].lse + first_query() + 2 * lane_column();
+  // Bit i says whether dropout keeps weight i.
+  __device__ __forceinline__ uint32_t draw_mask() const {
+    const AttentionMask mask(problem_.dropout, uniform(step().entry.sequence), uniform(step().head));
+    const int key = step().key + first_key() + strip_ + lane_index() / 4;
+    const int query = step().query + first_query() + lane_column() + (key & 1);
+    uint32_t drawn = 0;
 #pragma unroll
-    for (int i = 0; i < kScoreQueries / 4; i += 4) {
-      const float4 word = *reinterpret_cast<const float4*>(first + 4 * i);
-      memcpy(&lse[i], &word, sizeof word);
+    for (int run = 0; run < kScoreQueries / 16; ++run) drawn |= mask.kept(query + 16 * run, key) << 8 * run;
+    const uint32_t other = __shfl_xor_sync(kAllLanes, drawn, 4);
+    uint32_t kept = 0;
+#pragma unroll
+    for (int bit = 0; bit < kScoreQueries / 2; bit += 8) {
+      kept |= AttentionMask::transposed(drawn >> bit, other >> bit, key) << bit;
     }
-    wgmma_wait<kPending>();
-    pin(scores);
-    mask(at, scores);
-    const float scale = problem_.scale * kLog2E;
+    return kept;
+  }
+
+  // Calls visit(i, the term of score i's query).
+  template <class Visit>
+  __device__ __forceinline__ void with_terms(const float* terms, Visit&& visit) const {
 #pragma unroll
-    for (int i = 0; i < kScoreQueries / 2; ++i) scores[i] = exp2_fast(fmaf(scores[i], scale, -lse[i / 4 * 2 + i % 2]));
-    pin(scores);
+    for (int run = 0; run < kScoreQueries / 16; ++run) {
+      const float4 own = *reinterpret_cast<const float4*>(terms + first_query() + 16 * run + 2 * lane_column());
+      const float values[] = {own.x, own.y, own.z, own.w};
+#pragma unroll
+      for (int i = 0; i < 8; ++i) visit(8 * run + i, values[i / 4 * 2 + i % 2]);
+    }
   }
 
   __device__ __forceinline__ void put(uint32_t tile, const Packed& words) const {
@@ -308,71 +144,62 @@ class HopperConsumer {
     }
   }
 
-  __device__ __forceinline__ void share_gradients(const Place& at, const Packed& gradients) const {
-    put(score_tile(at, kGradients), gradients);
+  __device__ __forceinline__ void weigh(Packed& weights, Packed& gradients) const {
+    Scores scores, dots;
+    const ColumnTerms& terms = pipeline_.terms[query_at_.stage];
+    pipeline_.query_ring.wait_full(query_at_);
+    issue_dots<KeyTile>(scores, pipeline_.k, pipeline_.q);
+    issue_dots<ValueTile>(dots, pipeline_.v, pipeline_.grad_out);
+    const int lead = uniform(step().lead) + first_key() - first_query();
+    const int keys_left = uniform(step().keys_left) - first_key();
+    const uint32_t kept = Config::kDrops ? draw_mask() : 0;
+    wgmma_wait<1>();
+    pin(scores);
+    mask(scores, lead, keys_left);
+    const float scale = problem_.scale * kLog2E;
+    with_terms(terms.lse, [&](int i, float lse) { scores[i] = exp2_fast(fmaf(scores[i], scale, -lse)); });
+    pin(scores);
+    hold_order();
+    wgmma_wait<0>();
+    pin(dots);
+    const auto kept_scale = static_cast<float>(problem_.dropout.scale);
+    with_terms(terms.minus_delta, [&](int i, float minus_delta) {
+      const float factor = !Config::kDrops ? 1 : (kept >> i & 1) != 0 ? kept_scale : 0;
+      dots[i] = scores[i] * (factor * dots[i] + minus_delta);
+      scores[i] *= factor;
+    });
+    pack_weights<T>(gradients, dots);
+    put(score_tile(kGradients), gradients);
+    pack_weights<T>(weights, scores);
+    if constexpr (!kSplitsKeys) put(score_tile(kWeights), weights);
     fence_async_proxy();
     __syncwarp();
-    if (elect_one()) pipeline_.scores_stored[at.step.stage % 2].arrive();
+    if (elect_one()) pipeline_.scores_stored[step_at_.stage % 2].arrive();
   }
 
-  // P or dS comes from `words`, if they are given, or else from shared memory.
-  template <class... Words>
-  __device__ __forceinline__ void issue_key_sums(const Place& at, KeySums& sums, ScoreKind kind,
-                                                 Words&... words) const {
-    const TileOperand<ScoreTile, Sum::kAlongRows> scores(score_tile(at, kind) + first_key() * ScoreTile::kSwizzleBytes);
-    const TileOperand<QueryTile, Sum::kDownRows> queries(
-        query_stage(at, kind == kWeights ? pipeline_.grad_out : pipeline_.q) +
-        (kSplitsKeys ? 0 : consumer_ * (QueryTile::kBytes / 2)));
-    (pin(words), ...);
-    wgmma_begin();
+  // This returns at once, but it is a loop, which keeps ptxas from moving a wait for products ahead of other work.
+  __device__ __forceinline__ void hold_order() const { pipeline_.step_ring.wait_full(step_at_); }
+
+  __device__ __forceinline__ void issue_key_sums(KeySums& sums, const Packed& words, ScoreKind kind,
+                                                 const void* query_tiles) const {
+    const TileOperand<ScoreTile, Sum::kAlongRows> scores(score_tile(kind));
+    const TileOperand<QueryTile, Sum::kDownRows> queries(query_stage(query_tiles) +
+                                                         (kSplitsKeys ? 0 : consumer_ * (QueryTile::kBytes / 2)));
 #pragma unroll
     for (int part = 0; part < Config::kQueries / 16; ++part) {
-      const bool accumulate = part > 0 || (at.flags & kOpensKeys) == 0;
-      if constexpr (sizeof...(Words) > 0) {
-        wgmma<T, 1>(sums, &words[4 * part]..., queries.step(part), accumulate);
+      const bool accumulate = part > 0 || (flags_ & kOpensKeys) == 0;
+      if constexpr (kSplitsKeys) {
+        wgmma<T, 1>(sums, &words[4 * part], queries.step(part), accumulate);
       } else {
         wgmma<T, 0, 1>(sums, scores.step(part), queries.step(part), accumulate);
       }
     }
-    wgmma_commit();
   }
 
-  __device__ __forceinline__ void close_keys(const Place& at) {
-    wgmma_wait<0>();
-    pin(grad_k_);
-    pin(grad_v_);
-    pipeline_.key_ring.release(at.keys);
-    const Step& own = step(at);
-    const auto store = [&](const HeadRows& tensor, int dim, const KeySums& sums, float factor) {
-      const Rows<T> rows = key_rows<T>(tensor, own.entry, own.kv_head, dim);
-      store_chunks(rows.from(own.key + first_key() + strip_, kSplitsKeys ? 0 : consumer_ * kKeyColumns), sums, factor);
-    };
-    store(call_.problem.grad_k, problem_.head_dim, grad_k_, problem_.scale);
-    store(call_.problem.grad_v, problem_.value_dim, grad_v_, 1);
-  }
-
-  __device__ __forceinline__ Share part_of(float* tile, int rows) const {
-    return {tile, rows, call_.scratch.sum_columns, strip_, consumer_ * (kWidth / 2)};
-  }
-
-  __device__ __forceinline__ void await_turn(const Place& at) const {
-    if (at.flags & kAwaits) pipeline_.turn_came[at.step.stage].wait(at.step.parity);
-  }
-
-  // The last share starts from the sum of the others.
-  __device__ __forceinline__ void start_share(const Place& at, QuerySums& sums) const {
-#pragma unroll
-    for (int i = 0; i < kWidth / 4; ++i) sums[i] = 0;
-    pin(sums);
-    if ((at.flags & (kFirstShare | kLastShare)) != kLastShare) return;
-    await_turn(at);
-    part_of(step(at).share.sums, step(at).share.rows).load(sums);
-  }
-
-  __device__ __forceinline__ void issue_query_sums(const Place& at, QuerySums& sums) const {
-    const TileOperand<ScoreTile, Sum::kDownRows> scores(score_tile(at, kGradients));
-    const TileOperand<KeyTile, Sum::kDownRows> keys(key_stage(at, pipeline_.k) + consumer_ * (KeyTile::kBytes / 2));
-    pipeline_.scores_stored[at.step.stage % 2].wait(at.step.stage / 2 % 2);
+  __device__ __forceinline__ void issue_query_sums(QuerySums& sums) const {
+    const TileOperand<ScoreTile, Sum::kDownRows> scores(score_tile(kGradients));
+    const TileOperand<KeyTile, Sum::kDownRows> keys(key_stage(pipeline_.k) + consumer_ * (KeyTile::kBytes / 2));
+    pipeline_.scores_stored[step_at_.stage % 2].wait(step_at_.stage / 2 % 2);
     pin(sums);
     wgmma_begin();
 #pragma unroll
@@ -381,21 +208,77 @@ class HopperConsumer {
     wgmma_commit();
   }
 
-  __device__ __forceinline__ void add_share(const Place& at, Step::Share share, QuerySums& sums) const {
-    pin(sums);
-    if constexpr (Config::kStaged) pipeline_.staged_read.wait(at.step.stage % 2 ^ 1);
-    if (at.flags & kLastShare) {
-      const Rows<T> tile{static_cast<T*>(step(at).grad_q), call_.problem.grad_q.row_stride, share.rows,
-                         problem_.head_dim};
-      store_chunks(tile.from(strip_, consumer_ * (kWidth / 2)), sums, problem_.scale);
-    } else if constexpr (Config::kStaged) {
-      part_of(pipeline_.staged, share.rows).stage(sums);
-    } else if (at.flags & kFirstShare) {
-      part_of(share.sums, share.rows).store(sums);
-    } else {
-      await_turn(at);
-      part_of(share.sums, share.rows).add(sums);
+  __device__ __forceinline__ SharedSum<kWidth / 4> shared_sum() const {
+    const RowScratch& scratch = call_.scratch;
+    return {scratch.sums + step().scratch_index * scratch.sum_columns, step().rows, scratch.sum_columns, strip_,
+            consumer_ * (kWidth / 2)};
+  }
+
+  __device__ __forceinline__ void await_turn() const {
+    if (flags_ & kAwaits) pipeline_.turn_came[step_at_.stage].wait(step_at_.parity);
+  }
+
+  // The product for grad_k comes last, so that the share of grad_q leaves under it.
+  __device__ __forceinline__ void multiply(Packed& weights, Packed& gradients) {
+    QuerySums grad_q = {};
+    if ((flags_ & (kFirstShare | kLastShare)) == kLastShare) {
+      await_turn();
+      shared_sum().load(grad_q);
     }
+    pin(grad_k_);
+    pin(grad_v_);
+    if constexpr (kSplitsKeys) {
+      pin(weights);
+      pin(gradients);
+      wgmma_begin();
+      issue_key_sums(grad_v_, weights, kWeights, pipeline_.grad_out);
+      wgmma_commit();
+    }
+    issue_query_sums(grad_q);
+    wgmma_begin();
+    if constexpr (!kSplitsKeys) issue_key_sums(grad_v_, weights, kWeights, pipeline_.grad_out);
+    issue_key_sums(grad_k_, gradients, kGradients, pipeline_.q);
+    wgmma_commit();
+    wgmma_wait<1>();
+    pin(grad_q);
+    add_share(grad_q);
+    wgmma_wait<0>();
+    pin(grad_k_);
+    pin(grad_v_);
+    if constexpr (kSplitsKeys) {
+      pin(weights);
+      pin(gradients);
+    }
+  }
+
+  __device__ __forceinline__ void add_share(const QuerySums& grad_q) const {
+    if constexpr (Config::kStaged) pipeline_.staged_read.wait(step_at_.stage % 2 ^ 1);
+    if (flags_ & kLastShare) {
+      const Rows<T> tile{static_cast<T*>(step().grad_q), call_.problem.grad_q.row_stride, step().rows,
+                         problem_.head_dim};
+      store_chunks(tile.from(strip_, consumer_ * (kWidth / 2)), grad_q, problem_.scale);
+    } else if constexpr (Config::kStaged) {
+      SharedSum<kWidth / 4>(pipeline_.staged, step().rows, call_.scratch.sum_columns, strip_, consumer_ * (kWidth / 2))
+          .stage(grad_q);
+      fence_async_proxy();
+    } else if (flags_ & kFirstShare) {
+      shared_sum().store(grad_q);
+    } else {
+      await_turn();
+      shared_sum().add(grad_q);
+    }
+  }
+
+  __device__ __forceinline__ void close_keys() {
+    pipeline_.key_ring.release(key_at_);
+    key_at_.advance();
+    const auto store = [&](const HeadRows& tensor, int dim, const KeySums& sums, float factor) {
+      const Rows<T> rows = key_rows<T>(tensor, step().entry, step().kv_head, dim);
+      store_chunks(rows.from(step().key + first_key() + strip_, kSplitsKeys ? 0 : consumer_ * kKeyColumns), sums,
+                   factor);
+    };
+    store(call_.problem.grad_k, problem_.head_dim, grad_k_, problem_.scale);
+    store(call_.problem.grad_v, problem_.value_dim, grad_v_, 1);
   }
 
   const BackwardCall& call_;
@@ -403,6 +286,10 @@ class HopperConsumer {
   Pipeline<Config>& pipeline_;
   const int consumer_;
   const int strip_;  // The warp's first row of 64.
+  uint32_t flags_ = 0;
+  RingCursor<kStepSlots> step_at_;
+  RingCursor<Config::kQueryStages> query_at_;
+  RingCursor<Config::kKeyStages> key_at_;
   KeySums grad_k_;
   KeySums grad_v_;
 };
@@ -424,7 +311,7 @@ __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
   publish_barriers();
   wait_for_prior_grid();
   if (warp < 4) {
-    shrink_registers<Config::kProducerRegisters>();
+    shrink_registers<40>();
     if (warp == 0) take_items(call, pipeline);
     if (warp == 1) load_tiles(call, maps, pipeline);
     if constexpr (Config::kStaged) {
@@ -434,13 +321,8 @@ __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
       if (warp == 3) report_shares(call, pipeline);
     }
   } else {
-    grow_registers<Config::kConsumerRegisters>();
-    HopperConsumer<Config> consumer(call, pipeline, warp - 4);
-    if constexpr (Config::kOverlaps) {
-      consumer.run_overlapped();
-    } else {
-      consumer.run_singly();
-    }
+    grow_registers<232>();
+    HopperConsumer<Config>(call, pipeline, warp - 4).run();
   }
 }
 

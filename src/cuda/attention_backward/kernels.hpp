@@ -16,6 +16,9 @@ void launch_row_terms(const Launch& launch, const BackwardCall& call, int64_t mo
 void launch_portable(const Launch& launch, const BackwardCall& call, int64_t most_items);
 void launch_hopper(const Launch& launch, const BackwardCall& call, int64_t most_items);
 
+// Sums the copies of the relative table's gradient; see SerialAxes.
+void launch_table_sum(const Launch& launch, const BackwardCall& call);
+
 void launch_sink_gradient(const Launch& launch, const BackwardCall& call);
 
 }  // namespace serrate::cuda::backward

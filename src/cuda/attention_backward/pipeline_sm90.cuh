@@ -1,12 +1,10 @@
-// The shared memory of the Hopper backward kernel, and the four warps that serve its consumers.
+// The shared memory of the Hopper backward kernel, and the two warps that fill it.
 #pragma once
 
 #include "cuda/attention/pipeline_sm90.cuh"
 #include "cuda/attention_backward/gradient_rows.cuh"
-#include "cuda/attention_backward/shared_sum.cuh"
 #include "cuda/attention_backward/work_reader.cuh"
 #include "cuda/device/async_copy.cuh"
-#include "cuda/device/batch_tma_sm90.cuh"
 
 namespace serrate::cuda::backward {
 
@@ -20,28 +18,23 @@ struct HalvedTile : SharedTile<kRows, kRowBytes / 2> {
   static constexpr int kBytes = kRows * kRowBytes;
 };
 
-template <class T, int kTileWidth, int kTuning = 0>
+template <class T, int kTileWidth, bool kDropsWeights>
 struct HopperConfig {
   using Element = T;
-  static constexpr bool kOverlaps = (kTuning & 1) != 0;
-  static constexpr bool kStaged = (kTuning & 4) != 0;
   static constexpr int kWidth = kTileWidth;
+  static constexpr bool kDrops = kDropsWeights;
+  // Shares of grad_q leave by TMA from shared memory. Wider heads have no room for that, and the steps of narrower ones
+  // are shorter than the copy's round trip.
+  static constexpr bool kStaged = kWidth == 128;
   static constexpr int kQueries = hopper_tile(kWidth).queries;
   static constexpr int kKeys = hopper_tile(kWidth).keys;
   static constexpr bool kSplitsKeys = kKeys == 2 * kSlabRows;
-  static constexpr int kScoreQueries = kSplitsKeys ? kQueries : kQueries / 2;
   static constexpr int kQueryStages = kWidth == 64 ? 5 : kWidth == 128 ? 3 : 2;
   static constexpr int kKeyStages = kWidth == 64 ? 3 : 1;
-  static constexpr int kConsumerRegisters = kOverlaps && kWidth == 128 ? 240 : 232;
-  static constexpr int kProducerRegisters = 504 - 2 * kConsumerRegisters;
   using QueryTile = SharedTile<kQueries, 2 * kWidth>;
   using KeyTile = HalvedTile<kKeys, 2 * kWidth>;
   using ValueTile = SharedTile<kKeys, 2 * kWidth>;
   using ScoreTile = SharedTile<kKeys, 2 * kQueries>;
-
-  // Where a consumer's scores start within a step.
-  __device__ static constexpr int first_key(int consumer) { return kSplitsKeys ? consumer * kSlabRows : 0; }
-  __device__ static constexpr int first_query(int consumer) { return kSplitsKeys ? 0 : consumer * kScoreQueries; }
 };
 
 struct HopperMaps {
@@ -56,21 +49,13 @@ enum StepFlag : uint32_t {
   kAwaits = 16,  // The shares before it come from other blocks.
   kReports = 32,
   kNoMoreSteps = 64,
-  kMasksEarly = 128,  // Some key is hidden from the first queries. This and the next are doubled for consumer 1.
-  kMasksLate = 512,
 };
 
 struct alignas(16) Step {
-  struct Share {
-    float* sums;
-    int32_t rows;  // The queries that exist.
-  };
-
-  Share share;
   uint32_t flags;
   int32_t lead;       // The first key, less the first query's position.
   int32_t keys_left;  // From the first key to the sequence's end.
-  int32_t awaited;
+  int32_t rows;       // The queries that exist.
   int64_t scratch_index;
   void* grad_q;
   WorkEntry entry;
@@ -78,14 +63,17 @@ struct alignas(16) Step {
   int32_t head;
   int32_t key;
   int32_t query;
+  int32_t awaited;
 };
 
-// A step's RowTerms.
+// A step's RowTerms. Each run of 16 is ordered by lane, so that one load gives a lane its four columns.
 struct alignas(16) ColumnTerms {
-  float lse[kSlabRows];          // Each 16 are ordered by lane, so that one load gives a lane its four columns.
-  float minus_delta[kSlabRows];  // The accumulators of dO V^T start from these.
+  float lse[kSlabRows];
+  float minus_delta[kSlabRows];
 
-  __device__ static int lse_place(int column) { return (column & ~14) | (column & 6) << 1 | (column & 8) >> 2; }
+  __device__ __forceinline__ static int place(int column) {
+    return (column & ~14) | (column & 6) << 1 | (column & 8) >> 2;
+  }
 };
 
 template <class Config>
@@ -99,7 +87,7 @@ struct Pipeline {
   alignas(16) float staged[Config::kStaged ? Config::kQueries * Config::kWidth : 4];
   Barrier staged_read;
   ColumnTerms terms[Config::kQueryStages];
-  KeyItem item;
+  KeyItem item;  // Here because the warp that walks it has few registers.
   Step steps[kStepSlots];
   Ring<kStepSlots> step_ring;
   Barrier turn_came[kStepSlots];
@@ -110,7 +98,7 @@ struct Pipeline {
 
   __device__ __forceinline__ void initialize() {
     staged_read.initialize(1);
-    step_ring.initialize(3);  // The reporter frees a slot on the consumers' behalf.
+    step_ring.initialize(3);  // Warps 1 to 3, of which one has waited for the consumers.
     for (int slot = 0; slot < kStepSlots; ++slot) {
       turn_came[slot].initialize(1);
       share_added[slot].initialize(kConsumerWarps);
@@ -134,14 +122,6 @@ __device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyIt
     const Turn turn = turn_of(problem, kTile, entry, query, key);
     uint32_t flags = (turn.rank == 0 ? kFirstShare : 0) | (turn.is_last ? kLastShare : 0);
     if (Config::kStaged || !item.is_lone()) flags |= (turn.rank > 0 ? kAwaits : 0) | (turn.is_last ? 0 : kReports);
-    const int lead = key - query - problem.diagonal(entry.queries, entry.keys);
-#pragma unroll
-    for (int consumer = 0; consumer < 2; ++consumer) {
-      const int own_lead = lead + Config::first_key(consumer) - Config::first_query(consumer);
-      const bool has_all_keys = key + Config::first_key(consumer) + kSlabRows <= entry.keys;
-      if (own_lead + kSlabRows - 1 > problem.window_right || !has_all_keys) flags |= kMasksEarly << consumer;
-      if (own_lead + problem.window_left < Config::kScoreQueries - 1) flags |= kMasksLate << consumer;
-    }
 #pragma unroll 1
     for (int member = 0; member < call.group_size; ++member, at.advance()) {
       const int head = item.kv_head * call.group_size + member;
@@ -149,20 +129,19 @@ __device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyIt
       const bool closes = query == walk.last && member == call.group_size - 1;
       pipeline.step_ring.wait_empty(at);
       if (!elect_one()) continue;
-      const int64_t index = call.scratch.index(entry.sequence, entry.first_query + query, head);
       pipeline.steps[at.stage] = {
-          {call.scratch.sums + index * call.scratch.sum_columns, lesser(entry.queries - query, kTile.queries)},
           flags | (opens ? kOpensKeys : 0) | (closes ? kClosesKeys : 0),
-          lead,
+          key - query - problem.diagonal(entry.queries, entry.keys),
           entry.keys - key,
-          turn.awaited(call.problem.deterministic),
-          index,
+          lesser(entry.queries - query, kTile.queries),
+          call.scratch.index(entry.sequence, entry.first_query + query, head),
           row_address<typename Config::Element>(call.problem.grad_q, entry.sequence, entry.first_query + query, head),
           entry,
           item.kv_head,
           head,
           key,
-          query};
+          query,
+          turn.awaited(call.problem.deterministic)};
       pipeline.step_ring.full[at.stage].arrive();
     }
   }
@@ -178,7 +157,7 @@ __device__ __forceinline__ void take_items(const BackwardCall& call, Pipeline<Co
     const uint32_t number = uniform(claimed);
     if (number >= items.count()) break;
     const KeyItem next = items[number];
-    if (lane_index() == 0) item = next;  // In shared memory, as this warp has few registers.
+    if (lane_index() == 0) item = next;
     __syncwarp();
 #pragma unroll 1
     for (int key = item.keys.begin; key < item.keys.end; key += Config::kKeys)
@@ -223,11 +202,10 @@ __device__ __forceinline__ void load_terms(ColumnTerms& terms, const RowScratch&
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = lane_index() + half * kWarpSize;
-    const auto load = [&](float& place, const float* rows) {
-      copy_async<4>(shared_address(&place), rows + step.scratch_index + row, row < step.share.rows);
-    };
-    load(terms.lse[ColumnTerms::lse_place(row)], scratch.lse);
-    load(terms.minus_delta[row], scratch.minus_delta);
+    const int place = ColumnTerms::place(row);
+    copy_async<4>(shared_address(&terms.lse[place]), scratch.lse + step.scratch_index + row, row < step.rows);
+    copy_async<4>(shared_address(&terms.minus_delta[place]), scratch.minus_delta + step.scratch_index + row,
+                  row < step.rows);
   }
   asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(shared_address(&barrier)) : "memory");
   __syncwarp();
@@ -259,88 +237,6 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
     }
     key_at.advance();
   });
-}
-
-template <class Config>
-__device__ __forceinline__ void await_turns(const BackwardCall& call, Pipeline<Config>& pipeline) {
-  follow_steps(pipeline, [&](const Step& step, uint32_t slot) {
-    if (lane_index() != 0) return;
-    if (step.flags & kAwaits) await_shares(call.scratch.shares + step.scratch_index, step.awaited);
-    pipeline.turn_came[slot].arrive();
-  });
-}
-
-__device__ __forceinline__ bool has_ended(Barrier& barrier, uint32_t parity) {
-  uint32_t ended;
-  asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-               : "=r"(ended)
-               : "r"(shared_address(&barrier)), "r"(parity)
-               : "memory");
-  return __all_sync(kAllLanes, ended != 0);
-}
-
-// A report waits until the share has reached L2, which can take longer than a step. So all that are due go at once.
-template <class Config>
-__device__ __forceinline__ void report_shares(const BackwardCall& call, Pipeline<Config>& pipeline) {
-  for (RingCursor<kStepSlots> at;;) {
-    pipeline.step_ring.wait_full(at);
-    if (pipeline.steps[at.stage].flags == kNoMoreSteps) return;
-    pipeline.share_added[at.stage].wait(at.parity);
-    int32_t* shares = nullptr;
-    int taken = 0;
-    do {
-      const Step& step = pipeline.steps[at.stage];
-      if (lane_index() == taken && (step.flags & kReports)) shares = call.scratch.shares + step.scratch_index;
-      __syncwarp();
-      pipeline.step_ring.release(at);
-      at.advance();
-    } while (++taken < kStepSlots && has_ended(pipeline.share_added[at.stage], at.parity));
-    if (shares != nullptr) report_share(shares);
-    __syncwarp();
-  }
-}
-
-// Two warps take the steps in turn, as a share takes longer than a step to reach L2 and be reported.
-template <class Config>
-__device__ __forceinline__ void send_shares(const BackwardCall& call, Pipeline<Config>& pipeline, uint32_t sender) {
-  for (RingCursor<kStepSlots> at;; at.advance()) {
-    pipeline.step_ring.wait_full(at);
-    const Step& step = pipeline.steps[at.stage];
-    const uint32_t flags = step.flags;
-    if (flags == kNoMoreSteps) return;
-    __syncwarp();
-    if (at.stage % 2 != sender) {
-      pipeline.step_ring.release(at);
-    } else if (lane_index() == 0) {
-      int32_t* shares = call.scratch.shares + step.scratch_index;
-      float* sums = step.share.sums;
-      const int bytes = step.share.rows * call.scratch.sum_columns * static_cast<int>(sizeof(float));
-      if (flags & kAwaits) await_shares(shares, step.awaited);
-      asm volatile("fence.proxy.async.global;" ::: "memory");
-      pipeline.turn_came[at.stage].arrive();
-      pipeline.share_added[at.stage].wait(at.parity);
-      pipeline.step_ring.empty[at.stage].arrive();
-      if (flags & kReports) {
-        if (flags & kFirstShare) {
-          asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(sums),
-                       "r"(shared_address(pipeline.staged)), "r"(bytes)
-                       : "memory");
-        } else {
-          asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(sums),
-                       "r"(shared_address(pipeline.staged)), "r"(bytes)
-                       : "memory");
-        }
-        commit_stores();
-        wait_matrix_stores<0>();
-      }
-      pipeline.staged_read.arrive();
-      if (flags & kReports) {
-        asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async.global;" ::: "memory");
-        report_share(shares);
-      }
-    }
-    __syncwarp();
-  }
 }
 
 }  // namespace serrate::cuda::backward

@@ -18,6 +18,13 @@
 namespace serrate::cuda::backward {
 namespace {
 
+// Up to this width, a multiprocessor has the shared memory for two blocks, which is worth a few spilled registers.
+#if __CUDA_ARCH__ >= 900
+constexpr int kWidestPaired = 128;
+#else
+constexpr int kWidestPaired = 64;
+#endif
+
 template <class T, int kWidth>
 struct PortableTiles {
   static constexpr int kSide = portable_tile(kWidth, std::is_same_v<T, float>).keys;
@@ -30,6 +37,7 @@ struct PortableTiles {
     } operands;
     PaddedTile<float, kSide, kSide> term_gradients;
   };
+  float lse[kSide], minus_delta[kSide];
   float diagonals[2 * kSide];
   KeyItem item;
 };
@@ -139,18 +147,19 @@ class PortableBlock {
   __device__ __forceinline__ void load_queries(int head, int query) const {
     load(tiles_.q, query_rows<T>(problem_.q, entry_, head, problem_.head_dim).from(query, 0));
     load(tiles_.grad_out, query_rows<T>(call_.problem.grad_out, entry_, head, problem_.value_dim).from(query, 0));
+    if (threadIdx.x < kSide) {
+      const int row = query + static_cast<int>(threadIdx.x);
+      const int64_t index = scratch_index(head, row);
+      copy_async<4>(shared_address(&tiles_.lse[threadIdx.x]), call_.scratch.lse + index, row < entry_.queries);
+      copy_async<4>(shared_address(&tiles_.minus_delta[threadIdx.x]), call_.scratch.minus_delta + index,
+                    row < entry_.queries);
+    }
     commit_copies();
   }
 
   // Waits for the loads, and leaves P and dS in shared memory.
   __device__ __forceinline__ void weigh(int head, int query, int key, int32_t* unreported) const {
     const LaneRows rows = strip_rows(entry_, head, query + row_);
-    RowTerms terms[2];
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const int64_t index = scratch_index(head, rows.query[row]);
-      if (rows.query[row] < rows.queries) terms[row] = {call_.scratch.lse[index], -call_.scratch.minus_delta[index]};
-    }
     wait_copies<0>();
     sync_and_report(unreported);
     const int first = part_ * kScoreKeys;
@@ -159,6 +168,12 @@ class PortableBlock {
     if (is_needed) {
       multiply(strip.weights, along_rows(tiles_.q, row_), along_rows(tiles_.k, first), problem_.head_dim);
       multiply(strip.gradients, along_rows(tiles_.grad_out, row_), along_rows(tiles_.v, first), problem_.value_dim);
+      RowTerms terms[2];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int row = rows.query[half] - query;
+        if (rows.query[half] < rows.queries) terms[half] = {tiles_.lse[row], -tiles_.minus_delta[row]};
+      }
       strip.differentiate(call_, rows, key + first, terms);
     }
     if (call_.has_term_gradients()) {
@@ -229,14 +244,18 @@ __device__ __noinline__ void take_item(const BackwardCall& call, SliceCursor& cu
     return post(number < items.count() ? items[number] : KeyItem{});
   }
   const AttentionProblem& problem = call.problem.forward;
-  const uint32_t sequences = call.serial.batch ? problem.batch : 1;
+  const auto batch = static_cast<uint32_t>(problem.batch);
+  const uint32_t hands = call.serial.batch ? call.serial.table_copies : batch;
   const uint32_t heads = call.serial.heads ? problem.kv_heads : 1;
   const uint32_t head_slices = problem.kv_heads / heads;
   for (;;) {
-    if (cursor.left == 0) cursor = {static_cast<uint32_t>(uniform(claim_item(call))), sequences * heads};
-    if (cursor.slice >= static_cast<uint32_t>(problem.batch) / sequences * head_slices) return post({});
+    if (cursor.left == 0) {
+      cursor.slice = uniform(claim_item(call));
+      if (cursor.slice >= hands * head_slices) return post({});
+      cursor.left = ceil_div(batch - cursor.slice / head_slices, hands) * heads;
+    }
     --cursor.left;
-    const int index = static_cast<int>(cursor.slice / head_slices + cursor.left / heads);
+    const int index = static_cast<int>(cursor.slice / head_slices + cursor.left / heads * hands);
     const int kv_head = static_cast<int>(cursor.slice % head_slices + cursor.left % heads);
     Sequence sequence;
     if (read_checked(call.listing, index, sequence) || sequence.queries == 0) continue;
@@ -247,7 +266,7 @@ __device__ __noinline__ void take_item(const BackwardCall& call, SliceCursor& cu
 }
 
 template <class T, int kWidth>
-__global__ void __launch_bounds__(PortableTiles<T, kWidth>::kThreads, kWidth == 64 ? 2 : 1)
+__global__ void __launch_bounds__(PortableTiles<T, kWidth>::kThreads, kWidth <= kWidestPaired ? 2 : 1)
     attention_backward_portable(const __grid_constant__ BackwardCall call) {
   using Tiles = PortableTiles<T, kWidth>;
   extern __shared__ __align__(16) char shared[];

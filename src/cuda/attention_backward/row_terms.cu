@@ -1,4 +1,4 @@
-// The kernels over single rows: delta for the long sequences, and the gradient of the sinks.
+// The small kernels around the one for long sequences: delta for its rows, and the last sums of two terms' gradients.
 #include "cuda/attention_backward/gradient_rows.cuh"
 #include "cuda/attention_backward/kernels.hpp"
 #include "cuda/attention_backward/work_reader.cuh"
@@ -12,6 +12,7 @@ constexpr int kRowWarps = 8;
 constexpr int kRowLanes = 8;
 constexpr int kPassRows = kWarpSize / kRowLanes;
 constexpr int kPasses = 4;  // Whose loads are in flight together.
+constexpr int kTableThreads = 128;
 constexpr int kSinkThreads = 1024;
 
 // Adds the lane's share of each pass's dot product. A Word is an element, or 16 bytes of them.
@@ -117,6 +118,17 @@ __global__ void __launch_bounds__(kSinkThreads) attention_backward_sinks(const _
   if (threadIdx.x == 0) gradient.data[blockIdx.x * gradient.head_stride] = static_cast<float>(sum);
 }
 
+__global__ void __launch_bounds__(kTableThreads) attention_backward_table(const __grid_constant__ BackwardCall call) {
+  wait_for_prior_grid();
+  const TermGradient& table = call.problem.grad_relative_bias;
+  const int64_t index = int64_t{blockIdx.x} * kTableThreads + threadIdx.x;
+  if (index >= table.elements) return;
+  double sum = 0;
+#pragma unroll 8
+  for (int copy = 0; copy < call.serial.table_copies; ++copy) sum += call.serial.tables[copy * table.elements + index];
+  table.data[index] = static_cast<float>(sum);
+}
+
 }  // namespace
 
 void launch_row_terms(const Launch& launch, const BackwardCall& call, int64_t most_tiles) {
@@ -124,6 +136,11 @@ void launch_row_terms(const Launch& launch, const BackwardCall& call, int64_t mo
     launch_persistent<attention_backward_rows<decltype(element)>>(launch, ceil_div<int64_t>(most_tiles, kRowWarps),
                                                                   kRowWarps * kWarpSize, 0, call);
   });
+}
+
+void launch_table_sum(const Launch& launch, const BackwardCall& call) {
+  const int64_t blocks = ceil_div<int64_t>(call.problem.grad_relative_bias.elements, kTableThreads);
+  launch_kernel<attention_backward_table>(launch, {dim3(blocks), kTableThreads}, call);
 }
 
 void launch_sink_gradient(const Launch& launch, const BackwardCall& call) {

@@ -23,11 +23,12 @@ struct ScoreStrip {
       factor = 1;
     }
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) weights[i] = fmaf(weights[i], factor, -terms[row_of(i)].lse) * kLog2E;
+    for (int i = 0; i < kCount; ++i) weights[i] = fmaf(weights[i], factor, -terms[row_of(i)].lse);
     mask_scores(weights, problem, rows, first_key);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) weights[i] = exp2_fast(weights[i]);
-    if (call.shapes_scores && problem.dropout) return drop(problem.dropout, rows, first_key, terms);
+    for (int i = 0; i < kCount; ++i)
+      weights[i] = std::is_same_v<T, float> ? expf(weights[i]) : exp2_fast(weights[i] * kLog2E);
+    if (call.drops) return drop(problem.dropout, rows, first_key, terms);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) gradients[i] = weights[i] * (gradients[i] - terms[row_of(i)].delta);
   }

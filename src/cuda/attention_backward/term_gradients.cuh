@@ -77,7 +77,11 @@ static __device__ __noinline__ void add_term_gradients(const BackwardCall& call,
   if (const TermGradient& table = problem.grad_relative_bias) {
     const int radius = problem.forward.relative_radius;
     const int last_position = query + tile.rows - 1 + problem.forward.diagonal(entry.queries, entry.keys);
-    add_to_table(of_head(table), table.column_stride, radius + key - last_position, 2 * radius, tile, sums);
+    const SerialAxes& serial = call.serial;
+    float* copy =
+        serial.table_copies > 1 ? serial.tables + entry.sequence % serial.table_copies * table.elements : table.data;
+    add_to_table(copy + head * table.head_stride, table.column_stride, radius + key - last_position, 2 * radius, tile,
+                 sums);
   }
 }
 

@@ -55,6 +55,22 @@ __device__ __forceinline__ auto down_rows(const PaddedTile<T, kRows, kColumns>& 
   return Operand<T, sizeof tile.rows[0] / sizeof(T), true>{&tile.rows[row][column]};
 }
 
+// mma_planes(), with the leading planes' product summed apart as well. Its terms have 16 bits, so the tensor cores
+// hardly truncate it. The weights are not normalised here, as they are in the forward pass, so their errors add up.
+__device__ __forceinline__ void add_planes(float* sums, const uint32_t (&a)[kFloatPlanes][4],
+                                           const uint32_t (&b)[kFloatPlanes][4], int first, bool exact) {
+  float parts[2][4] = {};
+#pragma unroll
+  for (int order = kFloatPlanes - 1; order >= 0; --order) {
+    if (order == 2 && !exact) continue;
+#pragma unroll
+    for (int i = 0; i <= order; ++i)
+      mma<BFloat16>(parts[order > 0], a[i], b[order - i][first], b[order - i][first + 1]);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) sums[i] += parts[0][i] + parts[1][i];
+}
+
 // sums += a * b, over `depth` rounded up to 16. Float32 is `exact`, or has 16 bits.
 template <class T, int kUnrolled, int kCount, class A, class B>
 __device__ __forceinline__ void add_product(float (&sums)[kCount], A a, B b, int depth, bool exact) {
@@ -69,7 +85,7 @@ __device__ __forceinline__ void add_product(float (&sums)[kCount], A a, B b, int
 #pragma unroll
       for (int tile = 0; tile < 2; ++tile) {
         if constexpr (std::is_same_v<T, float>) {
-          mma_planes(&sums[8 * pair + 4 * tile], left, right, 2 * tile, exact);
+          add_planes(&sums[8 * pair + 4 * tile], left, right, 2 * tile, exact);
         } else {
           mma<T>(&sums[8 * pair + 4 * tile], left[0], right[0][2 * tile], right[0][2 * tile + 1]);
         }

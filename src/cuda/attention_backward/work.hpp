@@ -111,6 +111,9 @@ struct SerialAxes {
   bool batch = false;
   bool heads = false;
   bool keys = false;
+  // A relative table is small, so the batch is dealt into this many hands, each with a copy. They are summed last.
+  int32_t table_copies = 1;
+  float* tables = nullptr;
 
   SERRATE_HOST_DEVICE explicit operator bool() const { return batch || heads || keys; }
 };
@@ -128,7 +131,8 @@ struct BackwardCall {
   float lse_unit = 1;
   bool inputs_aligned = false;  // Every row of q, k, v, out and grad_out starts and ends on 16 bytes.
   bool outputs_aligned = false;
-  bool shapes_scores = false;
+  bool shapes_scores = false;  // They take more than a positive scale and a mask.
+  bool drops = false;
 
   SERRATE_HOST_DEVICE bool has_term_gradients() const {
     return problem.grad_bias || problem.grad_block_bias || problem.grad_relative_bias;
