@@ -8,6 +8,7 @@ namespace {
 
 constexpr int kMostPackets = 4;
 constexpr int64_t kBytesAhead = 2 << 20;
+constexpr int64_t kCachedResultBytes = 32 << 20;
 constexpr int64_t kNarrowRowBytes = 512;  // Up to here, more threads with fewer packets touch fewer lines in each load.
 
 constexpr int kLooseElements = 8;  // That a thread of an elementwise kernel holds.
@@ -58,8 +59,17 @@ void launch_passes(const Launch& launch, const NormProblem& problem, const NormP
   const bool gains = Config::kEdges || (!problem.residual && problem.width * sizeof(T) > kNarrowRowBytes);
   const auto blocks_ahead =
       gains ? round_up(static_cast<uint32_t>(kBytesAhead / block_bytes), split.cluster_blocks()) : 0;
-  NormCall call{split,         {},     false, blocks_ahead, 1 / static_cast<double>(problem.width), plan.row_scratch,
-                launch.faults, problem};
+  // A result that fits in L2 should stay there for the next kernel, in place of the inputs.
+  const bool fits =
+      problem.rows * problem.width * size_of(problem.dtype) <= kCachedResultBytes && !split.needs_passes();
+  NormCall call{.split = split,
+                .runs_backwards = split.chunks == 1,
+                .blocks_ahead = blocks_ahead,
+                .eviction = fits ? RowEviction::kFirst : RowEviction::kNormal,
+                .inverse_width = 1 / static_cast<double>(problem.width),
+                .summaries = plan.row_scratch,
+                .faults = launch.faults,
+                .problem = problem};
   const auto run_pass = [&](NormPass pass) {
     call.pass = pass;
     launch_kernel<norm_kernel<Config, Source>>(launch, {dim3(blocks), split.block_threads(), 0, split.cluster_blocks()},

@@ -34,8 +34,9 @@ struct ChunkSummary {
 struct NormCall {
   RowSplit split;
   NormPass pass;
-  bool runs_backwards;    // A later pass starts with what the one before it left in L2.
+  bool runs_backwards;    // Starts with the end, which the pass or the kernel before left in L2.
   uint32_t blocks_ahead;  // A block asks L2 for the input of the block this far on, whole clusters away; or 0.
+  RowEviction eviction;
   double inverse_width;
   void* summaries;  // [rows, chunks].
   FaultSink faults;
@@ -232,14 +233,14 @@ struct RowPlace {
 };
 
 __device__ __forceinline__ RowPlace place_of(const NormCall& call, NormPass pass, const Group& group, uint32_t block) {
+  const uint32_t index = call.runs_backwards ? gridDim.x - 1 - block : block;
   if (pass != NormPass::kWhole) {
     // Neighbouring blocks share a chunk of the parameters.
     const auto rows = static_cast<uint32_t>(call.problem.rows);
-    const uint32_t index = call.runs_backwards ? gridDim.x - 1 - block : block;
     return {index % rows, index / rows};
   }
   if (call.split.is_cluster) return {block / call.split.chunks, block % call.split.chunks};
-  return {(int64_t{block} << call.split.log2_groups) + group.index, 0};
+  return {(int64_t{index} << call.split.log2_groups) + group.index, 0};
 }
 
 template <class Config, class Source>
@@ -250,6 +251,7 @@ __global__ void __launch_bounds__(most_threads(Config::kGeneral || Config::kEdge
   const NormPass pass = Config::kPasses ? call.pass : NormPass::kWhole;
   const auto [row, chunk] = place_of(call, pass, group, blockIdx.x);
   Fragment<Config> fragment(call.split, group, row, chunk, problem.out ? problem.out : problem.sum);
+  fragment.eviction = call.eviction;
   if (row >= problem.rows) fragment.hold_nothing(0);
   const RowNorm<Config> norm{call, group, fragment, chunk, group.lane == 0 && row < problem.rows};
   wait_for_prior_grid();

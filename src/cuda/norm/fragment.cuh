@@ -54,6 +54,7 @@ struct Fragment {
   int64_t start;  // The chunk's first column.
   int columns;    // Of the chunk.
   Share share;
+  RowEviction eviction = RowEviction::kNormal;
 
   // Packets are aligned in `anchor`, and so in every tensor that is laid out like it.
   __device__ __forceinline__ Fragment(const RowSplit& split, const Group& group, int64_t first_row, uint32_t chunk,
@@ -206,7 +207,8 @@ struct Fragment {
     const auto skew = static_cast<int>(Config::kEdges ? reinterpret_cast<uint64_t>(first) % kPacketBytes : 0);
     if (skew == 0) {
 #pragma unroll
-      for (int p = 0; p < kPackets; ++p) packets[p] = load_packet<kReuse>(first + p * share.step, share.has_packet(p));
+      for (int p = 0; p < kPackets; ++p)
+        packets[p] = load_packet<kReuse>(first + p * share.step, share.has_packet(p), eviction);
     } else {
 #pragma unroll
       for (int p = 0; p < kPackets; ++p)

@@ -51,20 +51,23 @@ void with_float_type(DType dtype, Body body) {
 // Rows pass by once, and must not push the parameters out of L1.
 enum class Reuse { kNone, kExpected };
 
+// Hopper's L2 policies for such rows.
+enum class RowEviction : uint64_t { kNormal = 0x1000000000000000, kFirst = 0x12F0000000000000 };
+
 // Zeros, without reading, if not `valid`.
 template <Reuse kReuse>
-__device__ __forceinline__ Packet load_packet(const void* address, bool valid) {
-  constexpr uint64_t kEvictNormally = 0x1000000000000000;
+__device__ __forceinline__ Packet load_packet(const void* address, bool valid,
+                                              RowEviction eviction = RowEviction::kNormal) {
   Packet packet{};
   uint32_t(&words)[4] = packet.words;
 #define SERRATE_LOAD(policy, hint)                                                                                \
   asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global" policy ".v4.b32 {%0,%1,%2,%3}, [%4]" hint ";}" \
                : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])                                   \
-               : "l"(address), "r"(static_cast<int>(valid)), "l"(kEvictNormally)                                  \
+               : "l"(address), "r"(static_cast<int>(valid)), "l"(static_cast<uint64_t>(eviction))                 \
                : "memory")
   if constexpr (kReuse == Reuse::kNone) {
 #if __CUDA_ARCH__ >= 900
-    // Without the hint such a load also leaves L2 first, and a norm with a residual takes a tenth longer.
+    // Without a hint such a load leaves L2 first, and a large norm with a residual takes a tenth longer.
     SERRATE_LOAD(".L1::no_allocate.L2::cache_hint", ", %6");
 #else
     SERRATE_LOAD(".L1::no_allocate", "");
