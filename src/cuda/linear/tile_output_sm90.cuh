@@ -13,6 +13,14 @@ inline constexpr int kChunkValues = kChunkColumns / 2;  // In each lane.
 
 struct alignas(16) PairTerms : ColumnTerms<2> {};
 
+// activations::gelu() with a quartic for log2(Q). Up to |x| = 4 it is within 0.14% of the result, 0.35 of bfloat16's
+// spacing at most, and beyond that within 2e-7. The tensor cores wait for the epilogue, so its instructions count.
+__device__ __forceinline__ float gelu_for_bfloat16(float x) {
+  const float a = fminf(fabsf(x), 16.0F);
+  const float log2_tail = (((0.00250098704F * a - 0.0364583297F) * a - 0.480341832F) * a - 1.14245831F) * a - 1.0F;
+  return activations::relu(x) - a * activations::power_of_two(log2_tail);
+}
+
 class WarpOutput {
  public:
   static constexpr int kSharedBytes = 2 * OutputBox::kBytes;
@@ -36,6 +44,11 @@ class WarpOutput {
     for (int chunk = 0; chunk < kCount / kChunkValues && column < problem_.columns; ++chunk, column += kChunkColumns) {
       float values[kChunkValues];
       take_chunk<0>(chunk, sums, terms + lane_index() % 4, values);
+      if (problem_.out_dtype == DType::kBFloat16 && problem_.activation == Activation::kGelu) {
+        activations::transform<gelu_for_bfloat16>(values);
+        store_halves<BFloat16>(values, column);
+        continue;
+      }
       activate(problem_.activation, values);
       if (problem_.out_dtype == DType::kBFloat16) {
         store_halves<BFloat16>(values, column);
