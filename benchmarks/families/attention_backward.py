@@ -33,6 +33,8 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
         return step
 
     peers = {name: _differentiated(peer) for name, peer in _forward_peers(case, device, offsets).items()}
+    if "cudnn" in peers:  # On packed input, PyTorch 2.11 gets wrong gradients from it. Its time still counts.
+        peers["cudnn"] = replace(peers["cudnn"], same_result=False)
     if device.is_gpu:
         peers["deterministic"] = Peer(both_ways(deterministic=True), ranked=False)
     # Forward moves q, k, v and out; backward moves them again, and a gradient of each. It takes 5 products to their 2.
