@@ -18,12 +18,14 @@ def main() -> int:
     parser.add_argument("--without", type=_names, default=[], metavar="NAME,...", help="leave these peers out")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="CPU threads, for both sides")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures there")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the first table there, as SVG")
     parser.add_argument("--warm", action="store_true", help="only fill torch.compile's caches, in parallel processes")
     options = parser.parse_intermixed_args()
     if options.threads < 1:
         parser.error(f"--threads is {options.threads}; it must be at least 1")
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"--json is in {options.json.parent}, which is no folder")
+    for flag, path in (("--json", options.json), ("--chart", options.chart)):
+        if path and not path.parent.is_dir():
+            parser.error(f"{flag} is in {path.parent}, which is no folder")
 
     # Each library reads its count when it is loaded, so the import comes after this.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):

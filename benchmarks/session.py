@@ -18,7 +18,7 @@ from typing import NamedTuple, cast
 import serrate
 import torch
 
-from . import families
+from . import chart, families
 from .frame import Case, Device, Family
 from .measure import Ceilings, Row, measure, measure_ceilings, warm
 from .report import markdown, progress
@@ -102,6 +102,9 @@ class Session:
                 print(progress(rows[-1]), file=sys.stderr, flush=True)
                 self._save(ceilings, rows)
         print(markdown(_heading(self.device, ceilings), rows))
+        if self.options.chart and rows:
+            first = [row for row in rows if row.table == rows[0].table]
+            self.options.chart.write_text(chart.svg(f"{first[0].table} on {_device_name(self.device)}", first))
         for name in sorted({*(self.options.peers or ()), *self.options.without} - self.columns_seen):
             print(f"note: none of these cases has a peer named '{name}'", file=sys.stderr)
         return not any(row.failures for row in rows)

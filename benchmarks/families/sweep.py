@@ -1,0 +1,92 @@
+"""Attention forward over many shapes, to find where it falls behind a peer."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import serrate
+import torch
+
+from ..frame import Case, Comparison, Device, Peer, Tensor, rotation, workloads
+from . import attention
+
+COMPILES = False
+
+_LENGTHS = (1, 3, 16, 33, 64, 100, 128, 256, 512, 1024, 2048, 4096, 16384)
+_HEAD_DIMS = (32, 64, 96, 128, 256)
+_MOST_TOKENS = 2**17
+_MOST_SEQUENCES = 4096
+_RAGGED_POINTS = 25
+_MODEL_WIDTH = 1024
+_OPTION_CASES = ("queries", "sentences", "passages", "chat", "documents")
+
+
+def cases(device: Device) -> list[Case]:
+    if not device.is_gpu:
+        return []
+    draw = random.Random(0)
+
+    def point(name: str, lengths: list[int], dim: int) -> Case:
+        dtype, causal, heads = draw.choice(("float16", "bfloat16")), draw.random() < 0.5, _MODEL_WIDTH // dim
+        shape = {"lengths": lengths, "heads": heads, "kv_heads": heads, "head_dim": dim}
+        return {"name": f"{name}-d{dim}-{dtype}{'-causal' * causal}", "dtype": dtype, "causal": causal, **shape}
+
+    points = []
+    for length, dim in itertools.product(_LENGTHS, _HEAD_DIMS):
+        most = min(_MOST_TOKENS // length, _MOST_SEQUENCES)
+        points += [point(f"{batch}x{length}", [length] * batch, dim) for batch in (1, round(most**0.5), most)]
+    for index in range(_RAGGED_POINTS):
+        median = 2 ** draw.uniform(2, 11)
+        count = max(min(int(2 ** draw.uniform(12, 16) / median), _MOST_SEQUENCES), 2)
+        lengths = [min(int(median * draw.lognormvariate(0, 0.8)) + 1, _LENGTHS[-1]) for _ in range(count)]
+        points.append(point(f"{count}x~{median:.0f}", lengths, _HEAD_DIMS[index % len(_HEAD_DIMS)]))
+    return points + workloads("attention", _OPTION_CASES)
+
+
+def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
+    if case["name"] not in _OPTION_CASES:
+        yield _beside_peers("sweep", case, device, getattr(torch, case["dtype"]))
+        return
+    yield _with_option("soft cap", case, device, softcap=30.0)
+    yield _with_option("ALiBi", case, device, alibi_slopes=torch.rand(case["heads"], device=device.name) / 8)
+    if case["heads"] == case["kv_heads"]:
+        single = _beside_peers("float32", case, device, torch.float32)
+        yield replace(single, peers={"mem_efficient": single.peers["mem_efficient"]}, tolerance=1e-4)
+
+
+def _beside_peers(table: str, case: Case, device: Device, dtype: Any) -> Comparison:
+    tokens, dim, offsets = sum(case["lengths"]), case["head_dim"], device.offsets(case["lengths"])
+    heads = (case["heads"], case["kv_heads"], case["kv_heads"])
+    nbytes = 2 * dtype.itemsize * tokens * dim * (heads[0] + heads[1])
+    # FlexAttention compiles for each shape, and cuDNN may never return from sequences of one query.
+    left_out = {"flex", "cudnn"} if max(case["lengths"]) == 1 else {"flex"}
+    return Comparison(
+        table,
+        nbytes,
+        4 * attention.visible_pairs(case) * heads[0] * dim,
+        inputs=rotation(lambda: [device.randn(tokens, count, dim).to(dtype) for count in heads], nbytes),
+        serrate=lambda q, k, v: serrate.attention(q, k, v, offsets, causal=case.get("causal", False)),
+        peers={
+            name: replace(peer, may_refuse=name.startswith("cudnn"))
+            for name, peer in attention.packed_peers(case, offsets).items()
+            if name not in left_out
+        },
+        has_portable=False,
+    )
+
+
+def _with_option(table: str, case: Case, device: Device, **option: Any) -> Comparison:
+    """The peer is the same call without the option, and the reference is the float32 kernel."""
+    plain, offsets = _beside_peers(table, case, device, device.dtype), device.offsets(case["lengths"])
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return serrate.attention(q, k, v, offsets, causal=case.get("causal", False), **option)
+
+    return replace(
+        plain,
+        serrate=attend,
+        peers={"plain": Peer(plain.serrate, same_result=False)},
+        reference=lambda *qkv: attend(*(tensor.float() for tensor in qkv)),
+    )
