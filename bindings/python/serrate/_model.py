@@ -133,10 +133,12 @@ class Model:
             inputs: An array or a list for each of the model's inputs, by name.
             out: Contiguous arrays to write some of the outputs to.
         """
-        given = out or {}
+        given = {} if out is None else out
         if not hasattr(inputs, "keys") or inputs.keys() != self.inputs.keys():
             found = list(inputs) if hasattr(inputs, "keys") else f"a {type(inputs).__name__}"
             raise InvalidArgumentError(f"inputs is {found}; the model takes a mapping of {list(self.inputs)}")
+        if not hasattr(given, "keys"):
+            raise InvalidArgumentError(f"out is a {type(given).__name__}; it must map the names of outputs to arrays")
         if not given.keys() <= self.outputs.keys():
             raise InvalidArgumentError(f"out is {list(given)}; the model's outputs are {list(self.outputs)}")
         raise_faults()

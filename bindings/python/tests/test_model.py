@@ -126,6 +126,8 @@ def test_dumps_are_written_once_for_each_program(graph, tmp_path):
         ({"x": X[0]}, None, "input 'x' is float32[5, 8]; the model takes float32[batch, length, 8]"),
         ({"x": X[..., :7]}, None, "input 'x' is float32[3, 5, 7]"),
         ({"x": X.astype(float)}, None, "input 'x' is float64[3, 5, 8]"),
+        ({"x": X}, X, "out is a ndarray; it must map the names of outputs to arrays"),
+        ({"x": X}, [X], "out is a list"),
         ({"x": X}, {"z": X}, "the model's outputs are ['y', 'turned']"),
         ({"x": X}, {"y": X.copy()}, "output 'y' is float32[3, 5, 8]; these inputs give float32[3, 5, 4]"),
         ({"x": X}, {"y": X.reshape(-1)[:60].reshape(3, 5, 4)}, "output 'y' overlaps 'x'"),
