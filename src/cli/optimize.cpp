@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <cstring>
+#include <filesystem>
 
 #include "model_check.hpp"
 
@@ -58,6 +59,9 @@ void print_operators(const serrate_model* model) {
 }
 
 void optimize(const Options& options) {
+  if (std::error_code absent; std::filesystem::equivalent(options.path, options.graphviz, absent)) {
+    throw CLI::ValidationError("--graphviz", options.graphviz + " is the model itself");
+  }
   serrate_model_options chosen{sizeof chosen, 0, 0, options.int8 ? 1 : 0, 0};
   if (!options.dtype.empty()) chosen.dtype = kComputeTypes.at(options.dtype);
   for (const std::string& pass : options.disabled) chosen.disabled_passes |= kPasses.at(pass);

@@ -54,6 +54,8 @@ Model::Model(std::shared_ptr<const Context> context, Graph graph, const serrate_
   const auto dtype = static_cast<DType>(options.dtype);
   require(dtype == DType::kNone || (is_float(dtype) && dtype != DType::kFloat64),
           "dtype is {}; it must be float32, float16 or bfloat16", name_of(dtype));
+  require(options.int8_linears == 0 || (options.disabled_passes & SERRATE_PASS_LINEAR_FUSE) == 0,
+          "int8_linears needs the pass linear_fuse, which is disabled");
   texts_[SERRATE_TEXT_IMPORTED_DUMP] = dump(graph);
   texts_[SERRATE_TEXT_REPORT] = run_passes(graph, options.disabled_passes);
   texts_[SERRATE_TEXT_DUMP] = dump(graph);

@@ -77,6 +77,15 @@ def test_optimize_reports_draws_and_checks(folder, tmp_path):
     assert "it is JSON" in run(*command[:2], folder / "tokenizer.json", status=1).stderr
 
 
+def test_optimize_never_draws_over_the_model(tmp_path):
+    model = tmp_path / "model.onnx"
+    model.write_text("precious")
+    (tmp_path / "link.dot").symlink_to(model)
+    refused = run(BUILD / "bin/serrate", "optimize", model, "--graphviz", tmp_path / "link.dot", status=2)
+    assert "is the model itself" in refused.stderr
+    assert model.read_text() == "precious"
+
+
 def test_embed_prints_the_closest_pairs(vectors, tmp_path):
     text = tmp_path / "lines.txt"
     text.write_text("\r\n\r\n".join(SENTENCES + SENTENCES[:1]), encoding="utf-8-sig")

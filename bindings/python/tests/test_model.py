@@ -102,6 +102,11 @@ def test_lower_precision_keeps_the_types(graph, backend, options):
     assert 1e-5 < np.abs(y - wanted(X)).max() < 0.1
 
 
+def test_int8_is_refused_where_it_would_do_nothing(graph):
+    with pytest.raises(serrate.InvalidArgumentError, match="needs the pass linear_fuse"):
+        serrate.Model(graph, int8=True, optimize=False)
+
+
 def test_dumps_are_written_once_for_each_program(graph, tmp_path):
     folder = tmp_path / "new/dumps"
     model = serrate.Model(graph, dump_directory=folder)
