@@ -46,6 +46,7 @@ def attention_backward(
     block_bias: Array | None = None,
     relative_bias: Array | None = None,
     dropout: Dropout | None = None,
+    batch_invariant: bool = False,
     allow_tf32: bool = False,
     grad_lse: Array | None = None,
     grad_terms: Sequence[Term] = (),
@@ -61,6 +62,7 @@ def attention_backward(
 
     Args:
         grad_out: The gradient of `out`, with its shape and type.
+        batch_invariant: Concerns the forward pass alone. It is taken so that both passes can share their options.
         grad_lse: The gradient of `lse`, if that was used too.
         grad_terms: Which of "bias", "block_bias", "relative_bias" and "sinks" need a gradient. Each is float32, and has
             the shape of its term.

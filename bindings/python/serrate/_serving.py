@@ -1,5 +1,7 @@
 """What generating text needs beside `attention`: KV caches, rotary embedding and the merging of partial results."""
 
+import math
+from numbers import Real
 from typing import Any, NamedTuple
 
 from ._call import Array, ArrayT, Call, Operation
@@ -40,11 +42,21 @@ class KVCache(NamedTuple):
     v_scale: Array | float | None = None
 
 
+def _scale_input(name: str, scale: Array | None) -> Array | None:
+    if scale is None or not isinstance(scale, Real):
+        return scale
+    if scale == 0 or not math.isfinite(scale):
+        raise InvalidArgumentError(f"{name} is {scale}; it must be finite and not zero")
+    return [float(scale)]
+
+
 def cache_inputs(page_table: Array | None, k_scale: Array | None, v_scale: Array | None) -> dict[str, Array]:
     """The inputs that say how a cache is laid out and scaled."""
-    scales = {"k_scale": k_scale, "v_scale": v_scale}
-    numbers = {name: [float(scale)] for name, scale in scales.items() if isinstance(scale, int | float)}
-    return {"page_table": page_table} | scales | numbers
+    return {
+        "page_table": page_table,
+        "k_scale": _scale_input("k_scale", k_scale),
+        "v_scale": _scale_input("v_scale", v_scale),
+    }
 
 
 def append_inputs(cache: KVCache | None, rotation: Rotation | None) -> dict[str, Array]:

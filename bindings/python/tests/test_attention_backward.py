@@ -66,6 +66,13 @@ def test_gradients_go_where_the_caller_says():
     np.testing.assert_array_equal(fused, np.stack(serrate.attention_backward(q, q, k, v, out, lse), axis=1))
 
 
+def test_both_passes_can_share_batch_invariant():
+    q, k, v = make_qkv(9)
+    results = serrate.attention(q, k, v, batch_invariant=True, return_lse=True)
+    found = serrate.attention_backward(q, q, k, v, *results, batch_invariant=True)
+    np.testing.assert_array_equal(found, serrate.attention_backward(q, q, k, v, *results))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

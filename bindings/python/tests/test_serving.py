@@ -171,6 +171,11 @@ def test_an_fp8_cache_of_pytorch():
     serrate.append_to_cache(k, -k, cache)
     assert torch.equal(cache.v.bfloat16(), (-k).to(torch.float8_e4m3fn).bfloat16())
     wanted = serrate.attention(k, cache.k.bfloat16(), cache.v.bfloat16())
+    halved = serrate.attention(k, cache.k, cache.v, v_scale=np.float32(0.5))
+    torch.testing.assert_close(2 * halved, wanted, atol=0.02, rtol=0.02)
+    for scale in (0, np.inf, np.nan):
+        with pytest.raises(serrate.InvalidArgumentError, match=f"k_scale is {scale}; it must be finite"):
+            serrate.append_to_cache(k, k, cache._replace(k_scale=scale))
     torch.testing.assert_close(serrate.attention(k, cache.k, cache.v), wanted, atol=0.02, rtol=0.02)
 
 

@@ -331,9 +331,21 @@ def test_a_captured_step_draws_a_new_mask_at_each_replay(device):
     assert not torch.equal(*masks)
 
 
+def test_offsets_may_be_lists(device):
+    m = Maker(device)
+    x = m(5, 2, 8)
+    results = [with_gradients([st.attention(x, x, x, offsets)], [x]) for offsets in ([0, 2, 5], m.ints([0, 2, 5]))]
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script", "ignore:Converting a tensor with requires_grad")
 def test_what_has_no_gradient_is_refused(device):
     m = Maker(device)
     x = m(5, 2, 8)
+    with pytest.raises(serrate.UnsupportedError, match="forward-mode"):
+        torch.func.jvp(lambda rows: st.attention(rows, rows, rows), (x.detach(),), (x.detach(),))
+    with pytest.raises(serrate.UnsupportedError, match="scale requires grad"):
+        st.attention(x, x, x, scale=torch.tensor(0.5, requires_grad=True)).sum().backward()
     with pytest.raises(serrate.UnsupportedError, match="alibi_slopes requires grad"):
         st.attention(x, x, x, alibi_slopes=m(2)).sum().backward()
     (gradient,) = torch.autograd.grad(st.attention(x, x, x).square().sum(), x, create_graph=True)

@@ -90,6 +90,16 @@ def test_packed_sequences_do_not_see_each_other(family, how, device, monkeypatch
     assert_same_step((ours, stock), [run(**inputs).last_hidden_state[0], wanted])
 
 
+@pytest.mark.parametrize("use_cache", [False, True])
+@pytest.mark.parametrize("first", [2, 7])
+def test_a_packed_row_may_begin_in_the_middle_of_a_text(first, use_cache, device):
+    (ours, stock), (ids, _) = models("llama", device), batch(device)
+    positions = torch.tensor([[first, first + 1, 0, 0, 1, 2, 3, 4, 5]], device=device)
+    parts = zip(ids[:1].split([2, 1, 6], 1), positions.split([2, 1, 6], 1), strict=True)
+    wanted = torch.cat([stock(part, position_ids=at)[0] for part, at in parts], 1)
+    assert_same_step((ours, stock), [ours(ids[:1], position_ids=positions, use_cache=use_cache)[0], wanted])
+
+
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 @pytest.mark.parametrize("family", ["llama", "gemma2"])
 def test_generation(family, cache, device):

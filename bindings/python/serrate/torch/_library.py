@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
+from torch.autograd import forward_ad
 
 from .._dropout import Dropout
+from .._errors import UnsupportedError
 
 Tensor: TypeAlias = torch.Tensor
 Arguments: TypeAlias = dict[str, Any]
@@ -43,6 +45,12 @@ def _is_watched(values: Sequence[Any]) -> bool:
     )
 
 
+def _refuse_tangents(values: Sequence[Any]) -> None:
+    """PyTorch would drop them without a word, which reads as a derivative of zero."""
+    if any(isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None for value in values):
+        raise UnsupportedError("an argument has a forward-mode tangent; serrate.torch has only backward passes")
+
+
 class Operator:
     """Registers torch.ops.serrate.NAME. Calling this does the same, but skips the dispatcher where nothing watches.
 
@@ -65,7 +73,11 @@ class Operator:
         self._dispatch = self._record = getattr(torch.ops.serrate, name).default
 
     def __call__(self, *values: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_watched(values):
+        if torch.compiler.is_compiling():
+            return self._dispatch(*values)
+        if forward_ad._current_level >= 0:
+            _refuse_tangents(values)
+        if _is_watched(values):
             return self._dispatch(*values)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*values):
             return self._record(*values)
@@ -107,6 +119,8 @@ class Operator:
             saved = Saved(ctx.options | dict(zip(ctx.kept, ctx.saved_tensors, strict=True)))
             saved.shapes = ctx.shapes
             saved.needed = {name for name, needs in zip(names, ctx.needs_input_grad, strict=True) if needs}
+            if numbers := saved.needed.difference(tensor_names):
+                raise UnsupportedError(f"{min(numbers)} requires grad, and has no gradient; pass a number")
             if first is None:
                 first = saved[ctx.kept[0]].new_zeros(ctx.shapes[results[0]], dtype=ctx.first_type)
             gradients = gradient(saved, first, *others)

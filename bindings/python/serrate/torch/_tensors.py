@@ -48,10 +48,15 @@ def rows_of(tensor: Tensor, name: str) -> Tensor:
     return tensor.values()
 
 
+def _as_tensor(values: Any, like: Tensor) -> Any:
+    """Offsets and lengths may be lists or NumPy arrays, as in `serrate`, but an operator takes only tensors."""
+    return values if values is None or isinstance(values, torch.Tensor) else torch.as_tensor(values, device=like.device)
+
+
 def sequences_of(tensor: Tensor, name: str, offsets: Tensor | None, lengths: Tensor | None) -> tuple[Any, Any, Any]:
     """The rows, offsets and lengths of a nested tensor, or those that were given with a plain one."""
     if not tensor.is_nested:
-        return tensor, offsets, lengths
+        return tensor, _as_tensor(offsets, tensor), _as_tensor(lengths, tensor)
     if offsets is not None or lengths is not None:
         raise InvalidArgumentError(f"{name} is a nested tensor, which has its own offsets and lengths; pass no others")
     return rows_of(tensor, name), tensor.offsets(), tensor.lengths()

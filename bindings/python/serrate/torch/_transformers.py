@@ -131,7 +131,7 @@ def _offsets(pattern: _Pattern, query: Tensor, options: dict[str, Any]) -> tuple
     positions = options.get("position_ids")
     # transformers looks for restarts only when the model has no cache, and most have one unless told otherwise.
     if pattern.may_be_packed and positions is not None and positions.dim() == 2:
-        pattern.offsets = _offsets_at((positions == positions[:, :1]).expand(len(query), -1))
+        pattern.offsets = _offsets_at((positions <= positions.roll(1, -1)).expand(len(query), -1))
         pattern.may_be_packed = False
         if len(pattern.offsets) == len(query) + 1:
             pattern.offsets = None
