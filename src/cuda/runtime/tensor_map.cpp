@@ -25,7 +25,7 @@ CUtensorMap encode_tensor_map(const void* data, int element_bytes, std::span<con
   const CUtensorMapSwizzle swizzle = box_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                      : box_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                                        : CU_TENSOR_MAP_SWIZZLE_32B;
-  CUtensorMap map;
+  [[gnu::aligned(64)]] CUtensorMap map;
   const CUresult status = encode(&map, type, axes.size(), const_cast<void*>(data), sizes.data(), &strides[1],
                                  box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
