@@ -2,16 +2,10 @@
 #pragma once
 
 #include "cuda/device/barrier_sm90.cuh"
+#include "cuda/device/eviction.hpp"
 #include "cuda/runtime/tensor_map.hpp"
 
 namespace serrate::cuda {
-
-// Encoded L2 policies.
-enum class Eviction : uint64_t {
-  kNormal = 0x1000000000000000,
-  kFirst = 0x12F0000000000000,
-  kLast = 0x14F0000000000000
-};
 
 __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");

@@ -65,7 +65,7 @@ void launch_passes(const Launch& launch, const NormProblem& problem, const NormP
   NormCall call{.split = split,
                 .runs_backwards = split.chunks == 1,
                 .blocks_ahead = blocks_ahead,
-                .eviction = fits ? RowEviction::kFirst : RowEviction::kNormal,
+                .eviction = fits ? Eviction::kFirst : Eviction::kNormal,
                 .inverse_width = 1 / static_cast<double>(problem.width),
                 .summaries = plan.row_scratch,
                 .faults = launch.faults,

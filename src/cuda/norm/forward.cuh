@@ -36,7 +36,7 @@ struct NormCall {
   NormPass pass;
   bool runs_backwards;    // Starts with the end, which the pass or the kernel before left in L2.
   uint32_t blocks_ahead;  // A block asks L2 for the input of the block this far on, whole clusters away; or 0.
-  RowEviction eviction;
+  Eviction eviction;
   double inverse_width;
   void* summaries;  // [rows, chunks].
   FaultSink faults;

@@ -54,7 +54,7 @@ struct Fragment {
   int64_t start;  // The chunk's first column.
   int columns;    // Of the chunk.
   Share share;
-  RowEviction eviction = RowEviction::kNormal;
+  Eviction eviction = Eviction::kNormal;
 
   // Packets are aligned in `anchor`, and so in every tensor that is laid out like it.
   __device__ __forceinline__ Fragment(const RowSplit& split, const Group& group, int64_t first_row, uint32_t chunk,

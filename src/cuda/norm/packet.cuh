@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "cuda/device/element.cuh"
+#include "cuda/device/eviction.hpp"
 #include "cuda/norm/row_split.hpp"
 
 namespace serrate::cuda {
@@ -51,13 +52,9 @@ void with_float_type(DType dtype, Body body) {
 // Rows pass by once, and must not push the parameters out of L1.
 enum class Reuse { kNone, kExpected };
 
-// Hopper's L2 policies for such rows.
-enum class RowEviction : uint64_t { kNormal = 0x1000000000000000, kFirst = 0x12F0000000000000 };
-
 // Zeros, without reading, if not `valid`.
 template <Reuse kReuse>
-__device__ __forceinline__ Packet load_packet(const void* address, bool valid,
-                                              RowEviction eviction = RowEviction::kNormal) {
+__device__ __forceinline__ Packet load_packet(const void* address, bool valid, Eviction eviction = Eviction::kNormal) {
   Packet packet{};
   uint32_t(&words)[4] = packet.words;
 #define SERRATE_LOAD(policy, hint)                                                                                \
