@@ -40,8 +40,8 @@ class Device:
     def element_bytes(self) -> int:
         return int(self.dtype.itemsize)
 
-    def randn(self, *shape: int) -> Tensor:
-        return torch.randn(*shape, device=self.name, dtype=self.dtype)
+    def randn(self, *shape: int, dtype: Any = None) -> Tensor:
+        return torch.randn(*shape, device=self.name, dtype=dtype or self.dtype)
 
     def offsets(self, lengths: Sequence[int], dtype: Any = torch.int32) -> Tensor:
         return torch.tensor([0, *lengths]).cumsum(0).to(self.name, dtype)
@@ -98,7 +98,10 @@ class Family(Protocol):
     """Whether any of its peers has a `build`."""
 
     def cases(self, device: Device) -> list[Case]:
-        """The cases that suit the device, each with a "name". It must be quick."""
+        """The cases that suit the device, each with a "name". It must take no time.
+
+        A case with "quick" set is one of hundreds: it is prepared in one of several processes, and timed more briefly.
+        """
 
     def comparisons(self, case: Case, device: Device) -> Iterator[Comparison]:
         """Makes the case's inputs, and yields its row of each table."""

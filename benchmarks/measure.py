@@ -8,11 +8,14 @@ from typing import Any
 import serrate
 import torch
 
-from .frame import Call, Comparison, Device, Peer, Timer
-from .timing import Sampler, medians, sampler
+from .frame import Call, Case, Comparison, Device, Peer, Timer
+from .timing import THOROUGH, Effort, Sampler, load_gpu_timers, medians, sampler
 
 SERRATE = "serrate"
 PORTABLE = "portable"
+# In a quick case, a call whose floor is this many microseconds is a sample by itself.
+_LONG_FLOOR = 500
+_QUICK_SECONDS_FOR_MORE_ROUNDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,8 @@ def measure_ceilings(device: Device) -> Ceilings:
     count, side = (2**28, 8192) if device.is_gpu else (2**26, 2048)
     source, target, matrix = device.randn(count), device.randn(count), device.randn(side, side)
     timer = _default_timer(device)
-    copy = medians({"copy": sampler(timer, lambda: torch.neg(source, out=target), [()])})["copy"]
-    product = medians({"product": sampler(timer, torch.mm, [(matrix, matrix)])})["product"]
+    copy = medians(timer, {"copy": sampler(timer, lambda: torch.neg(source, out=target), [()])})["copy"]
+    product = medians(timer, {"product": sampler(timer, torch.mm, [(matrix, matrix)])})["product"]
     return Ceilings(2 * count * device.element_bytes / copy, 2 * side**3 / product)
 
 
@@ -114,6 +117,23 @@ def warm(comparison: Comparison, is_chosen: Callable[[str], bool]) -> None:
             _first_result(comparison, peer, peer.build())
 
 
+def rehearse(comparison: Comparison, device: Device, is_chosen: Callable[[str], bool]) -> None:
+    """Calls every column once, so that this process has its plans and kernels. `measure` reports what fails."""
+    for peer in _columns(comparison, device, is_chosen).values():
+        with contextlib.suppress(Exception):
+            found = _first_result(comparison, peer, _call_of(peer))
+            _require_close(found, found, comparison.tolerance)
+    if device.is_gpu:
+        with contextlib.suppress(Exception):
+            load_gpu_timers()
+
+
+def _effort(floor: float, is_quick: bool) -> Effort:
+    if not is_quick:
+        return THOROUGH
+    return Effort(1 if floor > _LONG_FLOOR else THOROUGH.least_calls, _QUICK_SECONDS_FOR_MORE_ROUNDS)
+
+
 def _rank(row: Row, peers: dict[str, Peer], times: dict[tuple[str, Timer], float]) -> None:
     for (name, timer), time in times.items():
         if name in peers and (SERRATE, timer) in times:
@@ -123,11 +143,13 @@ def _rank(row: Row, peers: dict[str, Peer], times: dict[tuple[str, Timer], float
 
 
 def measure(
-    comparison: Comparison, case: str, device: Device, ceilings: Ceilings, is_chosen: Callable[[str], bool]
+    comparison: Comparison, case: Case, device: Device, ceilings: Ceilings, is_chosen: Callable[[str], bool]
 ) -> Row:
     floor = max(comparison.nbytes / ceilings.copied_bytes, comparison.operations / ceilings.operations)
-    row = Row(comparison.table, case, floor)
-    torch.compiler.reset()
+    row = Row(comparison.table, case["name"], floor)
+    effort = _effort(floor, case.get("quick", False))
+    if any(peer.build for peer in comparison.peers.values()):
+        torch.compiler.reset()
     wanted = None
     with _noting_errors(row.failures, "reference"):
         wanted = _reference_result(comparison)
@@ -145,15 +167,15 @@ def measure(
             del found
             inputs = [peer.prepare(*each) if peer.prepare else each for each in comparison.inputs]
             own_timer: Timer = "kernels" if timer == "graph" and not peer.capturable else timer
-            samplers[name, own_timer] = sampler(own_timer, call, inputs)
+            samplers[name, own_timer] = sampler(own_timer, call, inputs, effort)
     if (SERRATE, timer) in samplers and any(own_timer == "kernels" for _, own_timer in samplers):
-        samplers[SERRATE, "kernels"] = sampler("kernels", comparison.serrate, comparison.inputs)
+        samplers[SERRATE, "kernels"] = sampler("kernels", comparison.serrate, comparison.inputs, effort)
 
     # Times by different timers never meet in a ratio, and the profiler is slow, so each timer has its own rounds.
     times: dict[tuple[str, Timer], float] = {}
     for each in (timer, "kernels"):
         with _noting_errors(row.failures, f"the {each} timer"):
-            times |= medians({key: sample for key, sample in samplers.items() if key[1] == each})
+            times |= medians(each, {key: sample for key, sample in samplers.items() if key[1] == each}, effort)
     _rank(row, comparison.peers, times)
     row.serrate_kernels = times.pop((SERRATE, "kernels"), None)
     row.times = {name: time for (name, _), time in times.items()}

@@ -3,11 +3,12 @@
 A sample cycles through all the input sets and keeps every result until it ends, so outputs rotate as inputs do.
 """
 
+import functools
 import math
 import statistics
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import torch
 
@@ -16,14 +17,19 @@ from .frame import Arguments, Call, Timer
 Sampler: TypeAlias = Callable[[], float]
 Key = TypeVar("Key", bound=Hashable)
 
-_LEAST_CALLS = 4
 _LEAST_ROUNDS = 3
 _MOST_ROUNDS = 9
-_SECONDS_FOR_MORE_ROUNDS = 1.0
+# The kernel of torch.cuda._sleep.
+_MARKER = "spin_kernel"
 
 
-def _repeated(inputs: Sequence[Arguments]) -> list[Arguments]:
-    return list(inputs) * math.ceil(_LEAST_CALLS / len(inputs))
+class Effort(NamedTuple):
+    least_calls: int
+    """In a sample on a GPU."""
+    seconds_for_more_rounds: float
+
+
+THOROUGH = Effort(4, 1.0)
 
 
 def _wait() -> None:
@@ -31,15 +37,13 @@ def _wait() -> None:
         torch.cuda.synchronize()
 
 
-def _graph_sampler(call: Call, inputs: Sequence[Arguments]) -> Sampler:
+def _graph_sampler(call: Call, calls: Sequence[Arguments]) -> Sampler:
     """Device time of a CUDA graph's replay: every kernel and the gaps between them, but no host time."""
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        for _ in range(2):
-            call(*inputs[0])
+        call(*calls[0])
     torch.cuda.synchronize()
-    calls = _repeated(inputs)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=side):
         results = [call(*arguments) for arguments in calls]
@@ -60,23 +64,15 @@ def _graph_sampler(call: Call, inputs: Sequence[Arguments]) -> Sampler:
     return sample
 
 
-def _kernel_sampler(call: Call, inputs: Sequence[Arguments]) -> Sampler:
-    """The time for which at least one kernel runs: no gaps and no host time."""
-    calls = _repeated(inputs)
+def _kernel_sampler(call: Call, calls: Sequence[Arguments]) -> Sampler:
+    """Only makes the calls, after a marker, and counts them. `_kernel_samples` reads their times from a profile."""
 
     def sample() -> float:
+        torch.cuda._sleep(1)
         torch.cuda.synchronize()
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            results = [call(*arguments) for arguments in calls]
-            torch.cuda.synchronize()
-        kernels = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
-        if len(kernels) < len(results):
-            raise RuntimeError(f"the profiler saw {len(kernels)} kernels in {len(results)} calls")
-        busy, reached = 0.0, -math.inf
-        for start, end in sorted((kernel.time_range.start, kernel.time_range.end) for kernel in kernels):
-            busy += max(end - max(start, reached), 0)
-            reached = max(reached, end)
-        return busy / len(results)
+        results = [call(*arguments) for arguments in calls]
+        torch.cuda.synchronize()
+        return len(results)
 
     return sample
 
@@ -93,17 +89,57 @@ def _wall_sampler(call: Call, inputs: Sequence[Arguments]) -> Sampler:
     return sample
 
 
-def sampler(timer: Timer, call: Call, inputs: Sequence[Arguments]) -> Sampler:
-    return {"graph": _graph_sampler, "kernels": _kernel_sampler, "wall": _wall_sampler}[timer](call, inputs)
+def sampler(timer: Timer, call: Call, inputs: Sequence[Arguments], effort: Effort = THOROUGH) -> Sampler:
+    if timer == "wall":
+        return _wall_sampler(call, inputs)
+    calls = list(inputs) * math.ceil(effort.least_calls / len(inputs))
+    return _graph_sampler(call, calls) if timer == "graph" else _kernel_sampler(call, calls)
 
 
-def medians(samplers: Mapping[Key, Sampler]) -> dict[Key, float]:
+def _samples(samplers: Mapping[Key, Sampler], effort: Effort) -> list[tuple[Key, float]]:
     """Takes a sample of each in turn, round after round, so that a drifting clock treats all alike."""
-    samples: dict[Key, list[float]] = {key: [] for key in samplers}
-    deadline = time.perf_counter() + _SECONDS_FOR_MORE_ROUNDS
+    samples = []
+    deadline = time.perf_counter() + effort.seconds_for_more_rounds
     for done in range(_MOST_ROUNDS):
         if done >= _LEAST_ROUNDS and done % 2 == 1 and time.perf_counter() > deadline:
             break
-        for key, sample in samplers.items():
-            samples[key].append(sample())
-    return {key: statistics.median(values) for key, values in samples.items()}
+        samples += [(key, sample()) for key, sample in samplers.items()]
+    return samples
+
+
+def _busy_times(kernels: Iterable[tuple[float, float, str]]) -> list[float]:
+    """From each kernel's start, end and name: for how long at least one ran, after each marker."""
+    times, reached = [], -math.inf
+    for start, end, name in sorted(kernels):
+        if _MARKER in name:
+            times.append(0.0)
+        elif times:
+            times[-1] += max(end - max(start, reached), 0)
+            reached = max(reached, end)
+    return times
+
+
+def _kernel_samples(samplers: Mapping[Key, Sampler], effort: Effort) -> list[tuple[Key, float]]:
+    """The time for which kernels run: no gaps and no host time. A profile is slow to start, so one holds all rounds."""
+    torch.cuda.synchronize()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        # A profile may miss its first kernel.
+        torch.zeros(1, device="cuda").item()
+        counts = _samples(samplers, effort)
+    kernels = (event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA)
+    times = _busy_times((kernel.time_range.start, kernel.time_range.end, kernel.name) for kernel in kernels)
+    if len(times) != len(counts) or not all(times):
+        raise RuntimeError(f"the profiler saw kernels in {sum(map(bool, times))} of {len(counts)} samples")
+    return [(key, busy / calls) for (key, calls), busy in zip(counts, times, strict=True)]
+
+
+@functools.cache
+def load_gpu_timers() -> None:
+    """Pays for the first use of a graph and of the profiler."""
+    for timer in ("graph", "kernels"):
+        medians(timer, {timer: sampler(timer, torch.neg, [(torch.ones(1, device="cuda"),)])})
+
+
+def medians(timer: Timer, samplers: Mapping[Key, Sampler], effort: Effort = THOROUGH) -> dict[Key, float]:
+    samples = (_kernel_samples if timer == "kernels" and samplers else _samples)(samplers, effort)
+    return {key: statistics.median(value for owner, value in samples if owner == key) for key in samplers}

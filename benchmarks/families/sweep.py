@@ -20,6 +20,7 @@ _MOST_TOKENS = 2**17
 _MOST_SEQUENCES = 4096
 _RAGGED_POINTS = 25
 _MODEL_WIDTH = 1024
+_FLOAT32_SHAPES = ((1024, 16), (128, 128), (16, 1024), (2, 8192))
 _OPTION_CASES = ("queries", "sentences", "passages", "chat", "documents")
 
 
@@ -28,8 +29,8 @@ def cases(device: Device) -> list[Case]:
         return []
     draw = random.Random(0)
 
-    def point(name: str, lengths: list[int], dim: int) -> Case:
-        dtype, causal, heads = draw.choice(("float16", "bfloat16")), draw.random() < 0.5, _MODEL_WIDTH // dim
+    def point(name: str, lengths: list[int], dim: int, dtype: str | None = None) -> Case:
+        dtype, causal, heads = dtype or draw.choice(("float16", "bfloat16")), draw.random() < 0.5, _MODEL_WIDTH // dim
         shape = {"lengths": lengths, "heads": heads, "kv_heads": heads, "head_dim": dim}
         return {"name": f"{name}-d{dim}-{dtype}{'-causal' * causal}", "dtype": dtype, "causal": causal, **shape}
 
@@ -42,31 +43,41 @@ def cases(device: Device) -> list[Case]:
         count = max(min(int(2 ** draw.uniform(12, 16) / median), _MOST_SEQUENCES), 2)
         lengths = [min(int(median * draw.lognormvariate(0, 0.8)) + 1, _LENGTHS[-1]) for _ in range(count)]
         points.append(point(f"{count}x~{median:.0f}", lengths, _HEAD_DIMS[index % len(_HEAD_DIMS)]))
-    return points + workloads("attention", _OPTION_CASES)
+    points += workloads("attention", _OPTION_CASES)
+    for (batch, length), dim in itertools.product(_FLOAT32_SHAPES, _HEAD_DIMS):
+        points.append(point(f"{batch}x{length}", [length] * batch, dim, "float32"))
+    return [case | {"quick": True} for case in points]
 
 
 def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
     if case["name"] not in _OPTION_CASES:
-        yield _beside_peers("sweep", case, device, getattr(torch, case["dtype"]))
+        dtype = getattr(torch, case["dtype"])
+        yield _in_float32(case, device) if dtype == torch.float32 else _beside_peers("sweep", case, device, dtype)
         return
     yield _with_option("soft cap", case, device, softcap=30.0)
     yield _with_option("ALiBi", case, device, alibi_slopes=torch.rand(case["heads"], device=device.name) / 8)
     if case["heads"] == case["kv_heads"]:
-        single = _beside_peers("float32", case, device, torch.float32)
-        yield replace(single, peers={"mem_efficient": single.peers["mem_efficient"]}, tolerance=1e-4)
+        yield _in_float32(case, device)
+
+
+def _in_float32(case: Case, device: Device) -> Comparison:
+    single = _beside_peers("float32", case, device, torch.float32)
+    return replace(single, peers={"mem_efficient": single.peers["mem_efficient"]}, tolerance=1e-4)
 
 
 def _beside_peers(table: str, case: Case, device: Device, dtype: Any) -> Comparison:
     tokens, dim, offsets = sum(case["lengths"]), case["head_dim"], device.offsets(case["lengths"])
     heads = (case["heads"], case["kv_heads"], case["kv_heads"])
     nbytes = 2 * dtype.itemsize * tokens * dim * (heads[0] + heads[1])
-    # FlexAttention compiles for each shape, and cuDNN may never return from sequences of one query.
-    left_out = {"flex", "cudnn"} if max(case["lengths"]) == 1 else {"flex"}
+    # FlexAttention compiles for each shape. On equal lengths cuDNN's dense kernel is ahead of its packed one. On
+    # sequences of one query the dense one refuses, and the packed one may never return.
+    left_out = {"flex", "cudnn"} if len(set(case["lengths"])) == 1 else {"flex"}
+    left_out |= {"cudnn_dense"} if max(case["lengths"]) == 1 else set()
     return Comparison(
         table,
         nbytes,
         4 * attention.visible_pairs(case) * heads[0] * dim,
-        inputs=rotation(lambda: [device.randn(tokens, count, dim).to(dtype) for count in heads], nbytes),
+        inputs=rotation(lambda: [device.randn(tokens, count, dim, dtype=dtype) for count in heads], nbytes),
         serrate=lambda q, k, v: serrate.attention(q, k, v, offsets, causal=case.get("causal", False)),
         peers={
             name: replace(peer, may_refuse=name.startswith("cudnn"))

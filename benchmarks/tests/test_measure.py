@@ -24,11 +24,11 @@ def refuse(x):
 
 @pytest.fixture(autouse=True)
 def made_up_timer(monkeypatch):
-    monkeypatch.setattr(measure, "sampler", lambda timer, call, inputs: lambda: getattr(call, "microseconds", 1))
+    monkeypatch.setattr(measure, "sampler", lambda timer, call, *rest: lambda: getattr(call, "microseconds", 1))
 
 
 def row_of(comparison):
-    return measure.measure(comparison, "case", CPU, measure.Ceilings(100, 1000), lambda name: True)
+    return measure.measure(comparison, {"name": "case"}, CPU, measure.Ceilings(100, 1000), lambda name: True)
 
 
 def doubling(ours, **peers):
