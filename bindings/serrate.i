@@ -14,6 +14,7 @@
 #endif
 
 %include "serrate/core.h"
+%include "serrate/dropout.h"
 %include "serrate/memory.h"
 %include "serrate/attention.h"
 %include "serrate/attention_backward.h"

@@ -104,7 +104,7 @@ def _on_cpu(case: Case, device: Device) -> Comparison:
     nbytes, operations = _work(case, [int(length) for each in inputs for length in each[1].sum(1)], device)
     peers = {
         "onnxruntime": Peer(peer, restore=real_rows),
-        "serrate_int8": _int8_peer(lambda: serrate.Model.load(path, int8=True), peer, inputs[0]),
+        "serrate_int8": _int8_peer(lambda: serrate.Model.load(path, int8_linears=True), peer, inputs[0]),
     }
     own = _runner(lambda: serrate.Model.load(path))
     return Comparison("encoder", nbytes, operations / len(inputs), inputs, own, peers, tolerance=1e-4)
@@ -181,7 +181,7 @@ def _on_gpu(case: Case, device: Device) -> Comparison:
         return _Bert(case).cuda()(*arguments) * arguments[1][..., None]
 
     def load(int8: bool = False) -> serrate.Model:
-        return serrate.Model.load(path, "cuda", dtype="bfloat16", int8=int8)
+        return serrate.Model.load(path, "cuda", dtype="bfloat16", int8_linears=int8)
 
     stack = _Stack(case, device)
     peers = {

@@ -86,7 +86,7 @@ func (c *call) attentionBlock(
 		KCache: c.use(o.Cache.K), VCache: c.use(o.Cache.V), PageTable: c.use(o.Cache.PageTable),
 		CacheLengths: c.use(o.Cache.Lengths), NewCacheLengths: c.use(o.Cache.advanced(o.NewLengths)),
 		KScale: c.use(o.Cache.KScale), VScale: c.use(o.Cache.VScale),
-		Cos: c.use(o.Rotation.Cos), Sin: c.use(o.Rotation.Sin), Interleaved: int64(flag(o.Rotation.Interleaved)),
+		Cos: c.use(o.Rotation.Cos), Sin: c.use(o.Rotation.Sin), Interleaved: flag(o.Rotation.Interleaved),
 	}
 	if o.Window != nil {
 		args.LeftSpan, args.RightSpan = c.span(o.Window.Left), c.span(o.Window.Right)

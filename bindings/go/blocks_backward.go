@@ -37,7 +37,7 @@ func (c *call) setAttentionGradients(
 	args.GradOutWeight, args.GradOutBias = c.use(g.Last.Weight), c.use(g.Last.Bias)
 	args.GradLse, args.GradSinks, args.GradBias = c.use(o.GradLSE), c.use(o.GradSinks), c.use(o.GradBias)
 	args.GradBlockBias, args.GradRelativeBias = c.use(o.GradBlockBias), c.use(o.GradRelativeBias)
-	args.Deterministic = int64(flag(o.Deterministic))
+	args.Deterministic = flag(o.Deterministic)
 }
 
 // FusedFeedforwardBackward is the same for [Stream.FusedFeedforward]. Every row counts in the parameters' gradients, so

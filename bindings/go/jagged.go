@@ -66,7 +66,7 @@ func (s *Stream) SquareJaggedBMM(blocks, y, offsets *Tensor, transpose bool, opt
 	out := c.output(o.Out, y.DType(), y.Shape()...)
 	return result(out, run(c, native.SquareJaggedBmmWorkspaceSize, native.SquareJaggedBmm, &native.SquareJaggedBmmArgs{
 		Blocks: c.use(blocks), Y: c.use(y), Offsets: c.use(offsets), Out: c.use(out), Status: c.use(o.Status),
-		MaxLength: int64(o.MaxLength), Transpose: int64(flag(transpose)),
+		MaxLength: int64(o.MaxLength), Transpose: flag(transpose),
 	}))
 }
 
@@ -94,7 +94,7 @@ func (s *Stream) JaggedSoftmaxBackward(gradOut, softmax, offsets *Tensor, option
 }
 
 // Reduction says how [Stream.JaggedReduce] combines a segment's rows.
-type Reduction int64
+type Reduction int32
 
 // The reductions.
 const (
@@ -110,7 +110,7 @@ func (s *Stream) JaggedReduce(values, offsets *Tensor, reduction Reduction, opti
 	out := c.output(o.Out, values.DType(), rowsLike(values, 1, segmentCount(offsets))...)
 	return result(out, run(c, native.JaggedReduceWorkspaceSize, native.JaggedReduce, &native.JaggedReduceArgs{
 		Values: c.use(values), Offsets: c.use(offsets), Out: c.use(out), Status: c.use(o.Status),
-		MaxLength: int64(o.MaxLength), Reduction: int64(reduction),
+		MaxLength: int64(o.MaxLength), Reduction: int32(reduction),
 	}))
 }
 
@@ -124,7 +124,7 @@ func (s *Stream) JaggedReduceBackward(
 	grad := c.output(o.Out, values.DType(), values.Shape()...)
 	args := &native.JaggedReduceBackwardArgs{
 		GradOut: c.use(gradOut), Values: c.use(values), Offsets: c.use(offsets), GradValues: c.use(grad),
-		Status: c.use(o.Status), MaxLength: int64(o.MaxLength), Reduction: int64(reduction),
+		Status: c.use(o.Status), MaxLength: int64(o.MaxLength), Reduction: int32(reduction),
 	}
 	return result(grad, run(c, native.JaggedReduceBackwardWorkspaceSize, native.JaggedReduceBackward, args))
 }

@@ -86,7 +86,7 @@ func (s *Stream) JaggedMultiply(x, offsets, y *Tensor, options *ElementwiseOptio
 	return s.elementwise(native.SERRATE_ELEMENTWISE_MULTIPLY, x, offsets, y, orZero(options))
 }
 
-func (s *Stream) elementwise(operation int64, x, offsets, y *Tensor, o *ElementwiseOptions) (*Tensor, error) {
+func (s *Stream) elementwise(operation int32, x, offsets, y *Tensor, o *ElementwiseOptions) (*Tensor, error) {
 	c := s.begin()
 	defer c.end()
 	shape := x.Shape()

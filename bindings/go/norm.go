@@ -53,8 +53,8 @@ type NormOptions struct {
 	Sum *Tensor // Receives z. It may be Residual.
 	// Mean and Variance receive each row's statistics. They have the statistics type, and the axes before the row.
 	Mean, Variance *Tensor
-	// OutScales makes the result int8, and receives the float32 scale of each row. It is shaped like Mean.
-	OutScales *Tensor
+	// OutScale makes the result int8, and receives the float32 scale of each row. It is shaped like Mean.
+	OutScale *Tensor
 }
 
 // LayerNorm computes (z - mean) / sqrt(variance + epsilon) * scale + bias for each row.
@@ -67,8 +67,8 @@ func (s *Stream) RMSNorm(x *Tensor, options *NormOptions) (*Tensor, error) {
 	return s.norm(true, x, orZero(options))
 }
 
-func normOutputType(input, outScales *Tensor) DType {
-	if outScales != nil {
+func normOutputType(input, outScale *Tensor) DType {
+	if outScale != nil {
 		return Int8
 	}
 	return input.DType()
@@ -77,11 +77,11 @@ func normOutputType(input, outScales *Tensor) DType {
 func (s *Stream) norm(isRMS bool, x *Tensor, o *NormOptions) (*Tensor, error) {
 	c, d := s.begin(), &o.Dropout
 	defer c.end()
-	out := c.output(o.Out, normOutputType(x, o.OutScales), x.Shape()...)
+	out := c.output(o.Out, normOutputType(x, o.OutScale), x.Shape()...)
 	return result(out, run(c, native.NormWorkspaceSize, native.Norm, &native.NormArgs{
 		X: c.use(x), Out: c.use(out), Scale: c.use(o.Scale), Bias: c.use(o.Bias),
 		Residual: c.use(o.Residual), XBias: c.use(o.XBias), Sum: c.use(o.Sum),
-		Mean: c.use(o.Mean), Variance: c.use(o.Variance), OutScales: c.use(o.OutScales),
+		Mean: c.use(o.Mean), Variance: c.use(o.Variance), OutScale: c.use(o.OutScale),
 		Epsilon: o.Epsilon, Kind: normKind(isRMS), NormRank: c.int32Of(o.NormRank, "NormRank"),
 		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),
 		DropoutMode: d.mode(), DropoutInference: flag(d.Inference),
@@ -133,11 +133,11 @@ type Lookup struct {
 
 // EmbeddingNormOptions are the options of [Stream.EmbeddingNorm]. Those that [NormOptions] has mean the same.
 type EmbeddingNormOptions struct {
-	Scale, Bias                         *Tensor
-	Epsilon                             float64
-	RMS                                 bool // RMSNorm in place of LayerNorm.
-	Out, Sum, Mean, Variance, OutScales *Tensor
-	Status                              *Tensor // See [StatusSize].
+	Scale, Bias                        *Tensor
+	Epsilon                            float64
+	RMS                                bool // RMSNorm in place of LayerNorm.
+	Out, Sum, Mean, Variance, OutScale *Tensor
+	Status                             *Tensor // See [StatusSize].
 }
 
 // EmbeddingNorm sums one to four look-ups and normalises each sum. The result is [..., width], where the leading axes
@@ -149,12 +149,12 @@ func (s *Stream) EmbeddingNorm(lookups []Lookup, options *EmbeddingNormOptions) 
 	if copy(l[:], lookups) < len(lookups) {
 		return nil, c.fail(failure(ErrInvalidArgument, "there are %d look-ups; the limit is %d", len(lookups), len(l)))
 	}
-	out := c.output(o.Out, normOutputType(l[0].Table, o.OutScales), append(l[0].IDs.Shape(), l[0].Table.Size(-1))...)
+	out := c.output(o.Out, normOutputType(l[0].Table, o.OutScale), append(l[0].IDs.Shape(), l[0].Table.Size(-1))...)
 	return result(out, run(c, native.EmbeddingNormWorkspaceSize, native.EmbeddingNorm, &native.EmbeddingNormArgs{
 		Ids0: c.use(l[0].IDs), Table0: c.use(l[0].Table), Ids1: c.use(l[1].IDs), Table1: c.use(l[1].Table),
 		Ids2: c.use(l[2].IDs), Table2: c.use(l[2].Table), Ids3: c.use(l[3].IDs), Table3: c.use(l[3].Table),
 		Out: c.use(out), Scale: c.use(o.Scale), Bias: c.use(o.Bias), Sum: c.use(o.Sum),
-		Mean: c.use(o.Mean), Variance: c.use(o.Variance), OutScales: c.use(o.OutScales), Status: c.use(o.Status),
-		Epsilon: o.Epsilon, Kind: int64(normKind(o.RMS)),
+		Mean: c.use(o.Mean), Variance: c.use(o.Variance), OutScale: c.use(o.OutScale), Status: c.use(o.Status),
+		Epsilon: o.Epsilon, Kind: normKind(o.RMS),
 	}))
 }

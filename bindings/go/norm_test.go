@@ -27,7 +27,7 @@ func TestNormsAndTheirFusedForms(t *testing.T) {
 		requireClose(t, variance, []float64{9, 4})
 		requireClose(t, must(s.RMSNorm(sum, &NormOptions{NormRank: 2, Epsilon: 6})), []float64{0.2, 1.4, 1, 0.2})
 		scales := must(s.Empty(Float32, 2))
-		requireEqual(t, must(ToSlice[int8](must(s.LayerNorm(sum, &NormOptions{OutScales: scales})))), []int8{-127, 127, 127, -127})
+		requireEqual(t, must(ToSlice[int8](must(s.LayerNorm(sum, &NormOptions{OutScale: scales})))), []int8{-127, 127, 127, -127})
 		requireClose(t, scales, []float64{1.0 / 127, 1.0 / 127})
 		requireError(t, errorOf(s.LayerNorm(nil, nil)), ErrInvalidArgument, "x is absent")
 		requireError(t, errorOf(s.LayerNorm(x, &NormOptions{NormRank: 1 << 32})), ErrInvalidArgument, "NormRank is 4294967296")

@@ -77,7 +77,7 @@ func (s *Stream) AppendToCache(k, v *Tensor, cache KVCache, options *AppendOptio
 		K: c.use(k), V: c.use(v), KCache: c.use(cache.K), VCache: c.use(cache.V), PageTable: c.use(cache.PageTable),
 		CacheLengths: c.use(cache.Lengths), NewCacheLengths: c.use(cache.advanced(o.NewLengths)),
 		KScale: c.use(cache.KScale), VScale: c.use(cache.VScale), Offsets: c.use(o.Offsets), Lengths: c.use(o.Lengths),
-		Cos: c.use(o.Rotation.Cos), Sin: c.use(o.Rotation.Sin), Interleaved: int64(flag(o.Rotation.Interleaved)),
+		Cos: c.use(o.Rotation.Cos), Sin: c.use(o.Rotation.Sin), Interleaved: flag(o.Rotation.Interleaved),
 		Q: c.use(o.Q), QOut: c.use(qOut), Status: c.use(o.Status),
 	})
 }

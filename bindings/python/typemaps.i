@@ -4,7 +4,7 @@
 //   serrate_tensor      a view, as tensors.h describes
 //   void*               an address as an int; None is NULL
 //   T** and int64_t*    results, returned instead of passed
-//   args, options, info struct_size is set here
+//   a versioned struct  struct_size is set here
 
 %{
 #include <string.h>
@@ -101,7 +101,7 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
 %typemap(argout) SWIGTYPE** "$result = add_result($result, SWIG_NewPointerObj(*$1, $*1_descriptor, 0));"
 %typemap(argout) void** "$result = add_result($result, PyLong_FromVoidPtr(*$1));"
 
-%typemap(check) SWIGTYPE* args, SWIGTYPE* options, SWIGTYPE* info, SWIGTYPE* statistics
+%typemap(check) SWIGTYPE* args, SWIGTYPE* options, SWIGTYPE* info, SWIGTYPE* statistics, SWIGTYPE* result
   "if ($1 != NULL) $1->struct_size = sizeof *$1;"
 
 PyObject* has_exchange_api(PyObject* type);

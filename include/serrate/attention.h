@@ -3,7 +3,7 @@
 #define SERRATE_ATTENTION_H
 
 #include "serrate/core.h"
-#include "serrate/norm.h"
+#include "serrate/dropout.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -54,31 +54,31 @@ typedef struct serrate_attention_args {
   serrate_tensor relative_bias;
   serrate_tensor alibi_slopes; /**< Optional [heads] or [batch, heads]; float32. */
   serrate_tensor sinks;        /**< Optional [heads]; float32 or q's type: a score that joins the denominator only. */
-  serrate_tensor status;       /**< Optional output; see SERRATE_STATUS_SIZE. */
-  double scale;                /**< Rounded to float32. 0 means 1 / sqrt(dim); pass DBL_MIN for a scale of zero. */
-  double softcap;              /**< c > 0 makes cap(s) = c * tanh(s / c). */
-  int64_t left_span;           /**< n > 0 keeps j > p - n: a window of n - 1 keys to the left, and the key at p. */
-  int64_t right_span;          /**< n > 0 keeps j < p + n. */
-  int32_t causal;              /**< Not 0: keeps j <= p. */
-  int32_t align;               /**< A SERRATE_ALIGN_ value. */
-  /** Not 0: a sequence's result has the same bits whatever else is in the batch, and wherever it stands there. A
-   *  dropout mask does depend on where it stands. */
-  int32_t batch_invariant;
-  int32_t allow_tf32; /**< Not 0: a GPU may round float32 operands to TF32, which is faster. */
-  /** This and the next five are as in serrate_norm_args. Dropout acts on the softmax's weights and leaves `lse` alone.
-   *  Whether it keeps one depends only on the rate, the seed, the offset, the sequence's index, the head, i and j. */
-  serrate_tensor dropout_state;
-  double dropout_rate;
-  int64_t dropout_seed;
-  int64_t dropout_offset;
-  int32_t dropout_mode;
-  int32_t dropout_inference;
   /** Optional [batch, columns]; int32 or int64. k and v are then a paged cache, [pages, page_size, kv_heads, dim], and
    *  kv_lengths gives the key counts; see serving.h. Entries before the window, or past the keys, are ignored. */
   serrate_tensor page_table;
   /** Optional [1] or [kv_heads]; float32, and only if k and v are FP8: a key is k * k_scale. By default, 1. */
   serrate_tensor k_scale;
   serrate_tensor v_scale; /**< The same for v. */
+  serrate_tensor status;  /**< Optional output; see SERRATE_STATUS_SIZE. */
+  double scale;           /**< Rounded to float32. 0 means 1 / sqrt(dim); pass DBL_MIN for a scale of zero. */
+  double softcap;         /**< c > 0 makes cap(s) = c * tanh(s / c). */
+  int64_t left_span;      /**< n > 0 keeps j > p - n: a window of n - 1 keys to the left, and the key at p. */
+  int64_t right_span;     /**< n > 0 keeps j < p + n. */
+  int32_t causal;         /**< Not 0: keeps j <= p. */
+  int32_t align;          /**< A SERRATE_ALIGN_ value. */
+  /** Not 0: a sequence's result has the same bits whatever else is in the batch, and wherever it stands there. A
+   *  dropout mask does depend on where it stands. */
+  int32_t batch_invariant;
+  int32_t allow_tf32; /**< Not 0: a GPU may round float32 operands to TF32, which is faster. */
+  /** See dropout.h. It acts on the softmax's weights and leaves `lse` alone. Whether it keeps one depends only on the
+   *  rate, the seed, the offset, the sequence's index, the head, i and j. */
+  serrate_tensor dropout_state;
+  double dropout_rate;
+  int64_t dropout_seed;
+  int64_t dropout_offset;
+  int32_t dropout_mode;
+  int32_t dropout_inference;
 } serrate_attention_args;
 
 /** The workspace that serrate_attention() needs for these shapes and options. No tensor is read, so addresses may be
@@ -116,7 +116,8 @@ SERRATE_API serrate_error* serrate_padded_attention_workspace_size(serrate_conte
                                                                    const serrate_padded_attention_args* args,
                                                                    int64_t* bytes);
 
-/** serrate_attention() with Paddle's layout and rules. @since 1.0 */
+/** serrate_attention() with Paddle's layout and rules. Types, limits, empty sequences and faults are as there.
+ *  @since 1.0 */
 SERRATE_API serrate_error* serrate_padded_attention(serrate_context* context, const serrate_padded_attention_args* args,
                                                     void* workspace, int64_t workspace_bytes, void* stream);
 

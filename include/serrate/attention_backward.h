@@ -4,6 +4,7 @@
 
 #include "serrate/attention.h"
 #include "serrate/core.h"
+#include "serrate/dropout.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -14,7 +15,8 @@ extern "C" {
  *
  *  Every gradient is overwritten, not added to. Rows that belong to no sequence, keys that no query sees and entries
  *  of a bias that no score uses get zeros. The gradients of the score terms are float32 and contiguous, have the shape
- *  of their term, and are summed over the axes along which it broadcasts. A bool term has no gradient. */
+ *  of their term, and are summed over the axes along which it broadcasts. A bool term has no gradient, nor has an
+ *  FP8 or paged cache. */
 typedef struct serrate_attention_backward_args {
   int64_t struct_size;     /**< sizeof(serrate_attention_backward_args), as the caller compiled it. */
   serrate_tensor grad_out; /**< The gradient of `out`, with its shape and type. The last axis is contiguous. */
@@ -40,22 +42,22 @@ typedef struct serrate_attention_backward_args {
   serrate_tensor grad_block_bias;    /**< Optional output. */
   serrate_tensor grad_relative_bias; /**< Optional output. */
   serrate_tensor grad_sinks;         /**< Optional output. */
-  serrate_tensor dropout_state;      /**< It must still hold the values that the forward call read. */
   serrate_tensor status;
   double scale;
   double softcap;
   int64_t left_span;
   int64_t right_span;
-  double dropout_rate;
-  int64_t dropout_seed;
-  int64_t dropout_offset;
-  int32_t dropout_mode;
-  int32_t dropout_inference;
   int32_t causal;
   int32_t align;
   /** Not 0: every sum is taken in a fixed order, so the same call gives the same bits. The CPU always does so. */
   int32_t deterministic;
   int32_t allow_tf32;
+  serrate_tensor dropout_state;
+  double dropout_rate;
+  int64_t dropout_seed;
+  int64_t dropout_offset;
+  int32_t dropout_mode;
+  int32_t dropout_inference;
 } serrate_attention_backward_args;
 
 /** The workspace that serrate_attention_backward() needs. It grows linearly with the tokens. No tensor is read, so

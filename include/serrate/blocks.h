@@ -1,34 +1,31 @@
 /** The two halves of a transformer layer, each one call with one workspace. With f for the half's own work:
  *    post-norm  out = norm(x + dropout(f(x)))
  *    pre-norm   out = x + dropout(f(norm(x)))
- *  Weights have the type of x and any strides. Biases and the norm's parameters are optional, and have the type of x
- *  or float32. What passes from one step to the next is rounded to the type of x.
+ *  Weights have the type of x and any strides. Their shapes are given as [out, in]; `weight_layout` can turn those of
+ *  rank 2 around. Biases and the norm's parameters are optional, and have the type of x or float32. What passes from
+ *  one step to the next is rounded to the type of x.
  *
- *  A backward pass takes the forward call's struct, and ignores its outputs; the forward pass ignores the grad_ fields.
- *  It computes again what it needs of the forward pass, so nothing is saved between the two. A parameter's gradient is
- *  optional, has the parameter's shape and a contiguous last axis, and is overwritten. That of a weight has the type of
- *  x, and the others that type or float32. */
+ *  A backward pass computes the forward pass again, so nothing is saved between the two, and it needs every one of its
+ *  arguments. That is why, unlike the other operations, the two share one struct: the backward pass ignores `out` and
+ *  `lse`, and the forward pass ignores the grad_ fields and `deterministic`. A parameter's gradient is optional, has
+ *  the parameter's shape and a contiguous last axis, and is overwritten. That of a weight has the type of x, and the
+ *  others that type or float32.
+ *
+ *  A block has no `batch_invariant`, because on a GPU its dense products choose their kernels by the count of rows. */
 #ifndef SERRATE_BLOCKS_H
 #define SERRATE_BLOCKS_H
 
-#include "serrate/attention.h"
 #include "serrate/core.h"
+#include "serrate/dropout.h"
 #include "serrate/linear.h"
 #include "serrate/norm.h"
-#include "serrate/serving.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/** The order of the axes of a block's weights of rank 2. Their shapes below are given as [out, in]. */
-enum {
-  SERRATE_WEIGHTS_OUT_IN = 0, /**< As in PyTorch. */
-  SERRATE_WEIGHTS_IN_OUT = 1  /**< As in Paddle and ONNX. */
-};
-
 /** Arguments of serrate_fused_attention() and its backward pass. Its f is a QKV projection, self-attention and an
- * output projection. */
+ *  output projection. */
 typedef struct serrate_fused_attention_args {
   int64_t struct_size; /**< sizeof(serrate_fused_attention_args), as the caller compiled it. */
   /** [tokens, width] (packed) or [batch, tokens, width] (padded); float32, float16 or bfloat16. The last axis is
@@ -46,36 +43,25 @@ typedef struct serrate_fused_attention_args {
   serrate_tensor norm_bias;  /**< [width]. */
   serrate_tensor offsets;    /**< As q_offsets of serrate_attention_args. */
   serrate_tensor lengths;    /**< As q_lengths. */
-  serrate_tensor bias;       /**< This and the next ten are as in serrate_attention_args. */
+  /* These are as in serrate_attention_args. */
+  serrate_tensor bias;
   serrate_tensor block_bias;
   serrate_tensor relative_bias;
   serrate_tensor alibi_slopes;
   serrate_tensor sinks;
   serrate_tensor lse;
-  serrate_tensor status;
-  double scale;
-  double softcap;
-  int64_t left_span;
-  int64_t right_span;
-  double epsilon;        /**< As in serrate_norm_args. */
-  int32_t heads;         /**< May be 0 if qkv_weight has rank 4. */
-  int32_t kv_heads;      /**< It divides `heads`; 0 means `heads`. */
-  int32_t causal;        /**< Not 0: a token sees no later one. */
-  int32_t weight_layout; /**< A SERRATE_WEIGHTS_ value. */
-  int32_t norm_kind;     /**< A SERRATE_NORM_ value. */
-  int32_t pre_norm;      /**< Not 0: pre-norm. */
-  int32_t omit_residual; /**< Not 0: x is not added to the result of f. */
-  int32_t allow_tf32;    /**< Not 0: a GPU may round float32 operands to TF32, which is faster. */
-  /** This and the next five are as in serrate_norm_args, for the result of f. */
-  serrate_tensor dropout_state;
-  double dropout_rate;
-  int64_t dropout_seed;
-  int64_t dropout_offset;
-  int32_t dropout_mode;
-  int32_t dropout_inference;
-  /** The rate of a second dropout, of attention's weights. It shares the fields above, with 2^63 added to the offset.
-   */
-  double attention_dropout_rate;
+  /* These are optional, and as in serrate_append_to_cache_args. The tokens' keys and values are appended to the cache,
+   * and the queries attend to all that it then holds. A fault in the append leaves the cache as it was. cos and sin
+   * rotate the queries and the keys; without a cache, positions start at 0. The backward pass takes none of them. */
+  serrate_tensor k_cache;
+  serrate_tensor v_cache;
+  serrate_tensor cache_lengths;
+  serrate_tensor new_cache_lengths;
+  serrate_tensor page_table;
+  serrate_tensor k_scale;
+  serrate_tensor v_scale;
+  serrate_tensor cos;
+  serrate_tensor sin;
   serrate_tensor grad_out; /**< The gradient of `out`, with its shape and type. */
   serrate_tensor grad_x;   /**< Output, like x. It may be grad_out itself. Rows that belong to no sequence get zeros. */
   serrate_tensor grad_qkv_weight;
@@ -84,25 +70,37 @@ typedef struct serrate_fused_attention_args {
   serrate_tensor grad_out_bias;
   serrate_tensor grad_norm_scale;
   serrate_tensor grad_norm_bias;
-  serrate_tensor grad_lse; /**< This and the next five are as in serrate_attention_backward_args. */
+  /* These are as in serrate_attention_backward_args. */
+  serrate_tensor grad_lse;
   serrate_tensor grad_bias;
   serrate_tensor grad_block_bias;
   serrate_tensor grad_relative_bias;
   serrate_tensor grad_sinks;
-  int64_t deterministic;
-  /** Optional. This and the rest are as in serrate_append_to_cache_args: the tokens' keys and values are appended to
-   *  the cache, and the queries attend to all that it then holds. A fault in the append leaves the cache as it was.
-   *  The backward pass takes none of them. */
-  serrate_tensor k_cache;
-  serrate_tensor v_cache;
-  serrate_tensor cache_lengths;
-  serrate_tensor new_cache_lengths;
-  serrate_tensor page_table;
-  serrate_tensor k_scale;
-  serrate_tensor v_scale;
-  serrate_tensor cos; /**< Optional: rotates the queries and the keys. Without a cache, positions start at 0. */
-  serrate_tensor sin;
-  int64_t interleaved;
+  serrate_tensor status; /**< Optional output; see SERRATE_STATUS_SIZE. */
+  double scale;          /**< This and the next three are as in serrate_attention_args. */
+  double softcap;
+  int64_t left_span;
+  int64_t right_span;
+  double epsilon;        /**< As in serrate_norm_args. */
+  int32_t heads;         /**< May be 0 if qkv_weight has rank 4. */
+  int32_t kv_heads;      /**< It divides `heads`; 0 means `heads`. */
+  int32_t causal;        /**< Not 0: a token sees no later one. */
+  int32_t interleaved;   /**< As in serrate_rotary_args. */
+  int32_t weight_layout; /**< A SERRATE_WEIGHTS_ value. */
+  int32_t norm_kind;     /**< A SERRATE_NORM_ value. */
+  int32_t pre_norm;      /**< Not 0: pre-norm. */
+  int32_t omit_residual; /**< Not 0: x is not added to the result of f. */
+  int32_t deterministic; /**< As in serrate_attention_backward_args. */
+  int32_t allow_tf32;    /**< Not 0: a GPU may round float32 operands to TF32, which is faster. */
+  /** See dropout.h. It acts on the result of f, with the mask of serrate_norm(). */
+  serrate_tensor dropout_state;
+  double dropout_rate;
+  int64_t dropout_seed;
+  int64_t dropout_offset;
+  int32_t dropout_mode;
+  int32_t dropout_inference;
+  /** The rate of a second dropout, of attention's weights. It shares the other fields; its offset is 2^63 greater. */
+  double attention_dropout_rate;
 } serrate_fused_attention_args;
 
 /** The workspace that serrate_fused_attention() needs. No tensor is read, so addresses may be 0. On a GPU it needs
@@ -140,9 +138,20 @@ typedef struct serrate_fused_feedforward_args {
   serrate_tensor down_bias;   /**< [width]. */
   serrate_tensor norm_scale;  /**< [width]. */
   serrate_tensor norm_bias;   /**< [width]. */
-  double epsilon;             /**< As in serrate_norm_args. */
-  int32_t activation;         /**< A SERRATE_ACTIVATION_ value. */
-  int32_t weight_layout;      /**< This and the next ten are as in serrate_fused_attention_args. */
+  serrate_tensor grad_out;    /**< The gradient of `out`, with its shape and type. */
+  serrate_tensor grad_x;      /**< Output, like x. It may be grad_out itself. */
+  serrate_tensor grad_up_weight;
+  serrate_tensor grad_up_bias;
+  serrate_tensor grad_gate_weight;
+  serrate_tensor grad_gate_bias;
+  serrate_tensor grad_down_weight;
+  serrate_tensor grad_down_bias;
+  serrate_tensor grad_norm_scale;
+  serrate_tensor grad_norm_bias;
+  double epsilon;     /**< As in serrate_norm_args. */
+  int32_t activation; /**< A SERRATE_ACTIVATION_ value. */
+  /* These are as in serrate_fused_attention_args. */
+  int32_t weight_layout;
   int32_t norm_kind;
   int32_t pre_norm;
   int32_t omit_residual;
@@ -154,16 +163,6 @@ typedef struct serrate_fused_feedforward_args {
   int32_t dropout_mode;
   int32_t dropout_inference;
   double activation_dropout_rate; /**< As attention_dropout_rate, for the input of `down`. */
-  serrate_tensor grad_out;        /**< The gradient of `out`, with its shape and type. */
-  serrate_tensor grad_x;          /**< Output, like x. It may be grad_out itself. */
-  serrate_tensor grad_up_weight;
-  serrate_tensor grad_up_bias;
-  serrate_tensor grad_gate_weight;
-  serrate_tensor grad_gate_bias;
-  serrate_tensor grad_down_weight;
-  serrate_tensor grad_down_bias;
-  serrate_tensor grad_norm_scale;
-  serrate_tensor grad_norm_bias;
 } serrate_fused_feedforward_args;
 
 /** The workspace that serrate_fused_feedforward() needs. @since 1.0 */

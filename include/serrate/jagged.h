@@ -145,7 +145,8 @@ typedef struct serrate_square_jagged_bmm_args {
   serrate_tensor out; /**< Output: [rows, n]. */
   serrate_tensor status;
   int64_t max_length;
-  int64_t transpose; /**< Not 0: uses the transpose of each block. */
+  int32_t transpose; /**< Not 0: uses the transpose of each block. */
+  int32_t reserved;  /**< Must be 0. */
 } serrate_square_jagged_bmm_args;
 
 /** The workspace that serrate_square_jagged_bmm() needs. @since 1.0 */
@@ -206,7 +207,8 @@ typedef struct serrate_jagged_reduce_args {
   serrate_tensor out; /**< Output: [batch, ...]. */
   serrate_tensor status;
   int64_t max_length;
-  int64_t reduction; /**< A SERRATE_REDUCE_ value. */
+  int32_t reduction; /**< A SERRATE_REDUCE_ value. */
+  int32_t reserved;  /**< Must be 0. */
 } serrate_jagged_reduce_args;
 
 /** The workspace that serrate_jagged_reduce() needs. @since 1.0 */
@@ -226,15 +228,16 @@ typedef struct serrate_jagged_reduce_backward_args {
   serrate_tensor grad_values; /**< Output: [rows, ...]. */
   serrate_tensor status;
   int64_t max_length;
-  int64_t reduction; /**< A SERRATE_REDUCE_ value. */
+  int32_t reduction; /**< A SERRATE_REDUCE_ value. */
+  int32_t reserved;  /**< Must be 0. */
 } serrate_jagged_reduce_backward_args;
 
 /** The workspace that serrate_jagged_reduce_backward() needs. @since 1.0 */
 SERRATE_API serrate_error* serrate_jagged_reduce_backward_workspace_size(
     serrate_context* context, const serrate_jagged_reduce_backward_args* args, int64_t* bytes);
 
-/** Computes the gradient of serrate_jagged_reduce(). Rows that tie for a maximum share its gradient evenly. @since 1.0
- */
+/** Computes the gradient of serrate_jagged_reduce(). Rows that tie for a maximum share its gradient evenly.
+ *  @since 1.0 */
 SERRATE_API serrate_error* serrate_jagged_reduce_backward(serrate_context* context,
                                                           const serrate_jagged_reduce_backward_args* args,
                                                           void* workspace, int64_t workspace_bytes, void* stream);
@@ -290,7 +293,8 @@ typedef struct serrate_jagged_elementwise_args {
   serrate_tensor offsets;
   serrate_tensor out; /**< Output: padded or jagged too. May be x or y itself. */
   serrate_tensor status;
-  int64_t operation; /**< A SERRATE_ELEMENTWISE_ value. */
+  int32_t operation; /**< A SERRATE_ELEMENTWISE_ value. */
+  int32_t reserved;  /**< Must be 0. */
 } serrate_jagged_elementwise_args;
 
 /** The workspace that serrate_jagged_elementwise() needs. @since 1.0 */
@@ -310,8 +314,8 @@ typedef struct serrate_jagged_select_args {
   serrate_tensor values; /**< [rows, ...]; any type. */
   serrate_tensor offsets;
   serrate_tensor indices; /**< Optional [selected]; int32 or int64, in [0, batch), repeats allowed. By default, all. */
-  serrate_tensor
-      starts; /**< Optional [selected]; int32 or int64: the first row taken, from 0 to the segment's length. */
+  /** Optional [selected]; int32 or int64: the first row taken, from 0 to the segment's length. */
+  serrate_tensor starts;
   /** Optional output: [capacity, ...]. Too few rows are a fault; a call without `out` tells how many are needed. */
   serrate_tensor out;
   serrate_tensor out_offsets; /**< Output: [selected + 1]; int32 or int64. The last entry is the count of rows. */

@@ -20,6 +20,12 @@ enum {
   SERRATE_ACTIVATION_GELU_TANH = 4 /**< x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))). */
 };
 
+/** The order of a weight's axes, where a call has no strides to tell it or takes another framework's shapes. */
+enum {
+  SERRATE_WEIGHTS_OUT_IN = 0, /**< As in PyTorch. */
+  SERRATE_WEIGHTS_IN_OUT = 1  /**< As in Paddle and ONNX. */
+};
+
 /** Arguments of serrate_linear(). */
 typedef struct serrate_linear_args {
   int64_t struct_size; /**< sizeof(serrate_linear_args), as the caller compiled it. */

@@ -8,6 +8,7 @@
 #define SERRATE_NORM_H
 
 #include "serrate/core.h"
+#include "serrate/dropout.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -19,17 +20,8 @@ enum {
   SERRATE_NORM_RMS = 1    /**< The same with a mean of zero. The default epsilon is 1e-6. */
 };
 
-/** What dropout at rate p does to the elements that it keeps. */
-enum {
-  SERRATE_DROPOUT_UPSCALE_IN_TRAINING = 0,   /**< Divides them by 1 - p in training; inference changes nothing. */
-  SERRATE_DROPOUT_DOWNSCALE_IN_INFERENCE = 1 /**< Leaves them in training; inference multiplies all by 1 - p. */
-};
-
 /** Arguments of serrate_norm(), which computes out = norm(z) * scale + bias for
- *  z = residual + dropout(x + x_bias). z is not rounded to the type of x on the way.
- *
- *  Whether dropout keeps an element depends only on the rate, the seed, the offset and the element's row-major
- *  position in x, so every device and layout draws the same mask. */
+ *  z = residual + dropout(x + x_bias). z is not rounded to the type of x on the way. */
 typedef struct serrate_norm_args {
   int64_t struct_size;     /**< sizeof(serrate_norm_args), as the caller compiled it. */
   serrate_tensor x;        /**< float32, float16, bfloat16 or float64. */
@@ -41,20 +33,20 @@ typedef struct serrate_norm_args {
   serrate_tensor sum;      /**< Optional output: z, with the shape and type of x. It may be `residual` itself. */
   serrate_tensor mean;     /**< Optional output of the statistics type, shaped like the axes before the row. */
   serrate_tensor variance; /**< The same for the mean of (z - mean)^2, without epsilon. */
-  /** Output that goes with an int8 `out`: float32, shaped like `mean`. A row's result is out * out_scales, where the
+  /** Output that goes with an int8 `out`: float32, shaped like `mean`. A row's result is out * out_scale, where the
    *  scale is the row's greatest magnitude over 127. */
-  serrate_tensor out_scales;
-  /** Optional contiguous int64 [2], added to dropout_seed and dropout_offset when the work runs. Change it between
-   *  replays of a CUDA graph for a new mask. */
+  serrate_tensor out_scale;
+  double epsilon;    /**< 0 selects the kind's default; pass DBL_MIN for an epsilon of zero. */
+  int32_t kind;      /**< A SERRATE_NORM_ value. */
+  int32_t norm_rank; /**< The rank of x less Paddle's begin_norm_axis. 0 means 1. */
+  /** See dropout.h. Whether it keeps an element depends only on the rate, the seed, the offset and the element's
+   *  row-major position in x. */
   serrate_tensor dropout_state;
-  double epsilon;            /**< 0 selects the kind's default; pass DBL_MIN for an epsilon of zero. */
-  double dropout_rate;       /**< The probability of a zero, from 0 to 1; resolved to 1 / 65536. */
-  int64_t dropout_seed;      /**< Any value. */
-  int64_t dropout_offset;    /**< Any value. Calls that differ in it draw independent masks. */
-  int32_t dropout_mode;      /**< A SERRATE_DROPOUT_ value. */
-  int32_t dropout_inference; /**< Not 0: nothing is dropped. */
-  int32_t kind;              /**< A SERRATE_NORM_ value. */
-  int32_t norm_rank;         /**< The rank of x less Paddle's begin_norm_axis. 0 means 1. */
+  double dropout_rate;
+  int64_t dropout_seed;
+  int64_t dropout_offset;
+  int32_t dropout_mode;
+  int32_t dropout_inference;
 } serrate_norm_args;
 
 /** The workspace that serrate_norm() needs. No tensor is read, so addresses may be 0. @since 1.0 */
@@ -80,15 +72,15 @@ typedef struct serrate_norm_backward_args {
   serrate_tensor grad_scale;    /**< Optional output, a parameter. */
   serrate_tensor grad_bias;     /**< Optional output, a parameter. */
   serrate_tensor grad_x_bias;   /**< Optional output, a parameter. */
-  serrate_tensor dropout_state;
   double epsilon;
+  int32_t kind;
+  int32_t norm_rank;
+  serrate_tensor dropout_state;
   double dropout_rate;
   int64_t dropout_seed;
   int64_t dropout_offset;
   int32_t dropout_mode;
   int32_t dropout_inference;
-  int32_t kind;
-  int32_t norm_rank;
 } serrate_norm_backward_args;
 
 /** The workspace that serrate_norm_backward() needs. @since 1.0 */
@@ -118,10 +110,11 @@ typedef struct serrate_embedding_norm_args {
   serrate_tensor sum;
   serrate_tensor mean;
   serrate_tensor variance;
-  serrate_tensor out_scales;
+  serrate_tensor out_scale;
   serrate_tensor status; /**< Optional output; see SERRATE_STATUS_SIZE. */
   double epsilon;        /**< As in serrate_norm_args. */
-  int64_t kind;          /**< A SERRATE_NORM_ value. */
+  int32_t kind;          /**< A SERRATE_NORM_ value. */
+  int32_t reserved;      /**< Must be 0. */
 } serrate_embedding_norm_args;
 
 /** The workspace that serrate_embedding_norm() needs. @since 1.0 */

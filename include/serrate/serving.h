@@ -56,7 +56,7 @@ typedef struct serrate_append_to_cache_args {
   serrate_tensor cache_lengths; /**< [batch]; int32 or int64: the keys that each sequence has before this call. */
   /** Optional output, shaped and typed like cache_lengths: the keys after it. It may be cache_lengths itself. */
   serrate_tensor new_cache_lengths;
-  /** Makes the cache paged. Only the entries that new tokens fall in are read, and no two may name one row. */
+  /** Optional, for a paged cache. Only the entries that new tokens fall in are read; no two may name one row. */
   serrate_tensor page_table;
   serrate_tensor offsets; /**< Of the new tokens, as q_offsets of serrate_attention_args. */
   serrate_tensor lengths; /**< As q_lengths. */
@@ -69,7 +69,8 @@ typedef struct serrate_append_to_cache_args {
   serrate_tensor q;      /**< Optional [..., heads, dim], of k's type and with cos: queries to rotate like the keys. */
   serrate_tensor q_out;  /**< Output for q, as `out` of serrate_rotary_args. */
   serrate_tensor status; /**< Optional output; see SERRATE_STATUS_SIZE. */
-  int64_t interleaved;   /**< As in serrate_rotary_args. */
+  int32_t interleaved;   /**< As in serrate_rotary_args. */
+  int32_t reserved;      /**< Must be 0. */
 } serrate_append_to_cache_args;
 
 /** The workspace that serrate_append_to_cache() needs. @since 1.0 */

@@ -7,8 +7,8 @@
 #ifndef SERRATE_TUNING_H
 #define SERRATE_TUNING_H
 
-#include "serrate/blocks.h"
 #include "serrate/core.h"
+#include "serrate/linear.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -42,9 +42,9 @@ typedef struct serrate_tune_result {
 
 /** Times cuBLASLt's algorithms and this library's kernels on scratch buffers and a stream of its own, checks the
  *  winner's result, and enters it in the context's table. It allocates and waits, so call it outside graph capture.
- *  `info` may be NULL. A CPU context has nothing to tune, and gives SERRATE_ERROR_UNSUPPORTED. @since 1.0 */
+ *  `result` may be NULL. A CPU context has nothing to tune, and gives SERRATE_ERROR_UNSUPPORTED. @since 1.0 */
 SERRATE_API serrate_error* serrate_tune(serrate_context* context, const serrate_tune_args* args,
-                                        serrate_tune_result* info);
+                                        serrate_tune_result* result);
 
 /** Merges a file into the context's table; of two entries for one product, the one tuned later stays. A missing or
  *  damaged file gives SERRATE_ERROR_FILE, and changes nothing. @since 1.0 */

@@ -60,6 +60,9 @@ Struct read_versioned(const Struct* caller, const char* name) {
   require_zero_tail(caller, sizeof(Struct), given, name);
   Struct copy{};
   std::memcpy(&copy, caller, lesser(given, sizeof copy));
+  if constexpr (requires { copy.reserved; }) {
+    require_supported(copy.reserved == 0, "reserved is {}; it must be 0", copy.reserved);
+  }
   return copy;
 }
 

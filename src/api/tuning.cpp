@@ -5,11 +5,11 @@
 
 using namespace serrate;
 
-serrate_error* serrate_tune(serrate_context* context, const serrate_tune_args* args, serrate_tune_result* info) {
+serrate_error* serrate_tune(serrate_context* context, const serrate_tune_args* args, serrate_tune_result* result) {
   return on_device(__func__, context, [&](const Context& device) {
-    if (info != nullptr) versioned_size(info, "info");
+    if (result != nullptr) versioned_size(result, "result");
     const serrate_tune_result found = tune(device, read_versioned(args, "args"));
-    if (info != nullptr) write_versioned(info, "info", found);
+    if (result != nullptr) write_versioned(result, "result", found);
   });
 }
 

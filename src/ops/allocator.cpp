@@ -26,7 +26,6 @@ void require_size(const char* name, int64_t bytes) {
 
 Allocator::Allocator(std::shared_ptr<const Context> context, const serrate_allocator_options& options)
     : context_(std::move(context)) {
-  require_supported(options.reserved == 0, "reserved is {}; it must be 0", options.reserved);
   require(options.kind == SERRATE_ALLOCATOR_CACHING || options.kind == SERRATE_ALLOCATOR_DRIVER,
           "kind is {}; it must be SERRATE_ALLOCATOR_CACHING or SERRATE_ALLOCATOR_DRIVER", options.kind);
   require_size("limit_bytes", options.limit_bytes);

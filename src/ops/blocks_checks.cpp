@@ -204,7 +204,7 @@ AppendProblem check_rotation(Operands& operands, const serrate_fused_attention_a
   rotary.sin = operands.input(args.sin, "sin").raw();
   rotary.offsets = args.offsets;
   rotary.lengths = args.lengths;
-  rotary.interleaved = args.interleaved != 0 ? 1 : 0;
+  rotary.interleaved = args.interleaved;
   Operands inner(operands.context());
   return check_rotary(inner, rotary);
 }

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/require.hpp"
-#include "serrate/norm.h"
+#include "serrate/dropout.h"
 
 namespace serrate {
 

@@ -15,7 +15,7 @@ struct DropoutOptions {
 
 Dropout check_dropout(const DropoutOptions& options, const Tensor& state);
 
-// For an arguments struct with the dropout_ fields of serrate_norm_args.
+// For an arguments struct with the fields that serrate/dropout.h describes.
 template <class Args>
 Dropout check_dropout(Operands& operands, const Args& args) {
   return check_dropout(

@@ -165,7 +165,7 @@ uint64_t padding_bits(double value, DType dtype) {
   return static_cast<uint64_t>(static_cast<int64_t>(value)) & (~uint64_t{0} >> (64 - bits));
 }
 
-ColumnOperation reduction_of(int64_t reduction, ColumnOperation sum, ColumnOperation mean, ColumnOperation max) {
+ColumnOperation reduction_of(int32_t reduction, ColumnOperation sum, ColumnOperation mean, ColumnOperation max) {
   require(reduction >= SERRATE_REDUCE_SUM && reduction <= SERRATE_REDUCE_MAX,
           "reduction is {}; it must be SERRATE_REDUCE_SUM, SERRATE_REDUCE_MEAN or SERRATE_REDUCE_MAX", reduction);
   if (reduction == SERRATE_REDUCE_MAX) return max;

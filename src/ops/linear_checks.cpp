@@ -45,8 +45,6 @@ StridedVector check_column_scale(const Tensor& scale, int64_t columns) {
   return {scale.data(), DType::kFloat32, scale.stride(0)};
 }
 
-void require_reserved(int32_t value) { require_supported(value == 0, "reserved is {}; it must be 0", value); }
-
 // `depth_axis` is the weight's axis that is summed over.
 InRuns<LinearProblem> check_product(const Tensor& x, const Tensor& weight, int depth_axis, const Tensor& out,
                                     const Tensor& row_scale) {
@@ -112,7 +110,6 @@ InRuns<LinearProblem> check_matmul_int8(Operands& operands, const serrate_matmul
 }
 
 InRuns<LinearProblem> check_quantized_linear(Operands& operands, const serrate_quantized_linear_args& args) {
-  require_reserved(args.reserved);
   const Tensor& x = require_int8(operands.input(args.x, "x"));
   const Tensor& weight = require_int8(operands.input(args.weight, "weight"));
   const Tensor& out = require_float(operands.output(args.out, "out"));
@@ -128,7 +125,6 @@ InRuns<LinearProblem> check_quantized_linear(Operands& operands, const serrate_q
 }
 
 InRuns<QuantizeProblem> check_quantize(Operands& operands, const serrate_quantize_args& args) {
-  require_reserved(args.reserved);
   const bool fixed = args.fixed_scale != 0;
   const Tensor& x = require_float(operands.input(args.x, "x"));
   const Tensor& out = require_int8(operands.output(args.out, "out"));

@@ -51,9 +51,9 @@ void check_results(NormProblem& problem, Operands& operands, const Args& args, c
   problem.sum = shape.rows(operands.output(args.sum, "sum", residual));
   problem.mean = shape.statistic(operands.output(args.mean, "mean"));
   problem.variance = shape.statistic(operands.output(args.variance, "variance"));
-  problem.out_scales = shape.one_per_row(operands.output(args.out_scales, "out_scales"), DType::kFloat32);
+  problem.out_scales = shape.one_per_row(operands.output(args.out_scale, "out_scale"), DType::kFloat32);
   require((out.dtype() == DType::kInt8) == static_cast<bool>(problem.out_scales),
-          "out is {} and out_scales is {}; an int8 output and its scales go together", name_of(out.dtype()),
+          "out is {} and out_scale is {}; an int8 output and its scales go together", name_of(out.dtype()),
           problem.out_scales ? "given" : "absent");
 }
 

@@ -70,20 +70,20 @@ BackwardCall::BackwardCall(const Backend& backend, const Inputs& in, const Backw
           .relative_bias = known.relative_bias,
           .alibi_slopes = known.alibi_slopes,
           .sinks = known.sinks,
-          .dropout_state = known.dropout_state,
           .scale = known.scale,
           .softcap = known.softcap,
           .left_span = known.left_span,
           .right_span = known.right_span,
+          .causal = known.causal,
+          .align = known.align,
+          .deterministic = reference.options.deterministic ? 1 : 0,
+          .allow_tf32 = known.allow_tf32,
+          .dropout_state = known.dropout_state,
           .dropout_rate = known.dropout_rate,
           .dropout_seed = known.dropout_seed,
           .dropout_offset = known.dropout_offset,
           .dropout_mode = known.dropout_mode,
-          .dropout_inference = known.dropout_inference,
-          .causal = known.causal,
-          .align = known.align,
-          .deterministic = reference.options.deterministic ? 1 : 0,
-          .allow_tf32 = known.allow_tf32};
+          .dropout_inference = known.dropout_inference};
   for (int which = 0; which < kGradients; ++which) {
     const Array& exact = reference.exact[which];
     if (!exact) continue;

@@ -43,11 +43,11 @@ struct LargeCall {
             .grad_v = grad_v = output(on, inputs.c.dtype, inputs.v.shape),
             .q_offsets = known.q_offsets,
             .left_span = known.left_span,
+            .causal = known.causal,
+            .deterministic = 1,
             .dropout_rate = known.dropout_rate,
             .dropout_seed = known.dropout_seed,
-            .dropout_offset = known.dropout_offset,
-            .causal = known.causal,
-            .deterministic = 1};
+            .dropout_offset = known.dropout_offset};
   }
 
   void run() const {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "serrate/attention.h"
 #include "support/graph.hpp"
 #include "support/harness.hpp"
 

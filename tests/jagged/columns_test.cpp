@@ -3,7 +3,7 @@
 namespace jagged {
 namespace {
 
-constexpr int64_t kReductions[] = {SERRATE_REDUCE_SUM, SERRATE_REDUCE_MEAN, SERRATE_REDUCE_MAX};
+constexpr int32_t kReductions[] = {SERRATE_REDUCE_SUM, SERRATE_REDUCE_MEAN, SERRATE_REDUCE_MAX};
 
 void check_columns(Random& random, const Array& values, const Batch& batch, Placement placement = {}) {
   const int64_t width = values.shape[1];
@@ -12,7 +12,7 @@ void check_columns(Random& random, const Array& values, const Batch& batch, Plac
   check(softmax_backward(random_rows(random, values.dtype, batch, width),
                          reference::softmax(values, batch, Precision::kPlain)),
         batch, placement);
-  for (const int64_t reduction : kReductions) {
+  for (const int32_t reduction : kReductions) {
     CAPTURE(reduction);
     check(reduce(values, reduction, batch), batch, placement);
     check(reduce_backward(summary, values, reduction), batch, placement);

@@ -84,7 +84,7 @@ TEST_SUITE("jagged/gradients") {
   TEST_CASE_FIXTURE(Fixture, "softmax and the reductions") {
     const Array out = reference::softmax(x, batch, Precision::kPlain);
     check_gradient(softmax(x), 0, batch, [&](const Array& g) { return softmax_backward(g, out); });
-    for (const int64_t reduction : {SERRATE_REDUCE_SUM, SERRATE_REDUCE_MEAN, SERRATE_REDUCE_MAX}) {
+    for (const int32_t reduction : {SERRATE_REDUCE_SUM, SERRATE_REDUCE_MEAN, SERRATE_REDUCE_MAX}) {
       check_gradient(reduce(x, reduction, batch), 0, batch,
                      [&](const Array& g) { return reduce_backward(g, x, reduction); });
     }

@@ -100,7 +100,7 @@ Operation softmax_backward(const Array& grad_out, const Array& out) {
       [](const Inputs& in, const Batch& b, Precision p) { return reference::softmax_backward(in[0], in[1], b, p); }};
 }
 
-Operation reduce(const Array& values, int64_t reduction, const Batch& batch) {
+Operation reduce(const Array& values, int32_t reduction, const Batch& batch) {
   return {"jagged_reduce",
           {values},
           {batch.count(), values.shape[1]},
@@ -109,7 +109,7 @@ Operation reduce(const Array& values, int64_t reduction, const Batch& batch) {
           [=](const Inputs& in, const Batch& b, Precision p) { return reference::reduce(in[0], reduction, b, p); }};
 }
 
-Operation reduce_backward(const Array& grad_out, const Array& values, int64_t reduction) {
+Operation reduce_backward(const Array& grad_out, const Array& values, int32_t reduction) {
   return {
       "jagged_reduce_backward",
       {grad_out, values},
@@ -141,7 +141,7 @@ Operation to_jagged(const Array& padded, const Batch& batch, const Array& mask) 
           [](const Inputs& in, const Batch& b, Precision) { return reference::to_jagged(in[0], in[1], b); }};
 }
 
-Operation elementwise(const Array& x, const Array& y, int64_t operation, const Sizes& out_shape) {
+Operation elementwise(const Array& x, const Array& y, int32_t operation, const Sizes& out_shape) {
   return {"jagged_elementwise",
           {x, y},
           out_shape,

@@ -52,12 +52,12 @@ Operation pairwise(const Array& x, const Array& y, int64_t elements);
 Operation square_jagged(const Array& blocks, const Array& y, bool transpose);
 Operation softmax(const Array& values);
 Operation softmax_backward(const Array& grad_out, const Array& out);
-Operation reduce(const Array& values, int64_t reduction, const Batch& batch);
-Operation reduce_backward(const Array& grad_out, const Array& values, int64_t reduction);
+Operation reduce(const Array& values, int32_t reduction, const Batch& batch);
+Operation reduce_backward(const Array& grad_out, const Array& values, int32_t reduction);
 Operation to_padded(const Array& values, const Batch& batch, int64_t positions, double padding = 0,
                     const Array& mask = {});
 Operation to_jagged(const Array& padded, const Batch& batch, const Array& mask = {});
-Operation elementwise(const Array& x, const Array& y, int64_t operation, const Sizes& out_shape);
+Operation elementwise(const Array& x, const Array& y, int32_t operation, const Sizes& out_shape);
 // The last input is where out_offsets go.
 Operation select(const Array& values, const Array& indices, const Array& starts, const Batch& batch, int64_t capacity);
 Operation select_backward(const Array& grad_out, const Array& indices, const Array& starts, const Batch& batch);

@@ -179,7 +179,7 @@ Array softmax_backward(const Array& grad_out, const Array& out, const Batch& bat
   });
 }
 
-Array reduce(const Array& values, int64_t reduction, const Batch& batch, Precision precision) {
+Array reduce(const Array& values, int32_t reduction, const Batch& batch, Precision precision) {
   return computed(values.dtype, {batch.count(), values.shape[1]}, precision, [&]<class Real>(Array& out, Real) {
     for_each_column(batch, values.shape[1], [&](int64_t summary, const Sizes& column) {
       Real sum = 0;
@@ -190,7 +190,7 @@ Array reduce(const Array& values, int64_t reduction, const Batch& batch, Precisi
   });
 }
 
-Array reduce_backward(const Array& grad_out, const Array& values, int64_t reduction, const Batch& batch,
+Array reduce_backward(const Array& grad_out, const Array& values, int32_t reduction, const Batch& batch,
                       Precision precision) {
   return computed(values.dtype, values.shape, precision, [&]<class Real>(Array& grad, Real) {
     for_each_column(batch, values.shape[1], [&](int64_t summary, Sizes column) {
@@ -218,7 +218,7 @@ Array to_jagged(const Array& padded, const Array& mask, const Batch& batch) {
   return out;
 }
 
-Array elementwise(const Array& x, const Array& y, int64_t operation, const Sizes& out_shape, const Batch& batch) {
+Array elementwise(const Array& x, const Array& y, int32_t operation, const Sizes& out_shape, const Batch& batch) {
   Array out = filled(x.dtype, out_shape);
   const int64_t width = x.shape[1];
   for (int64_t b = 0; b < batch.count(); ++b) {

@@ -42,13 +42,13 @@ Array square_jagged(const Array& blocks, const Array& y, bool transpose, const B
 
 Array softmax(const Array& values, const Batch& batch, Precision precision);
 Array softmax_backward(const Array& grad_out, const Array& out, const Batch& batch, Precision precision);
-Array reduce(const Array& values, int64_t reduction, const Batch& batch, Precision precision);
-Array reduce_backward(const Array& grad_out, const Array& values, int64_t reduction, const Batch& batch,
+Array reduce(const Array& values, int32_t reduction, const Batch& batch, Precision precision);
+Array reduce_backward(const Array& grad_out, const Array& values, int32_t reduction, const Batch& batch,
                       Precision precision);
 
 Array to_padded(const Array& values, const Array& mask, int64_t positions, double padding, const Batch& batch);
 Array to_jagged(const Array& padded, const Array& mask, const Batch& batch);
-Array elementwise(const Array& x, const Array& y, int64_t operation, const Sizes& out_shape, const Batch& batch);
+Array elementwise(const Array& x, const Array& y, int32_t operation, const Sizes& out_shape, const Batch& batch);
 
 // For each entry of a selection, the rows that it takes.
 std::vector<Sizes> selected_rows(const Array& indices, const Array& starts, const Batch& batch);

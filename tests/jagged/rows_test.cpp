@@ -96,7 +96,7 @@ TEST_SUITE("jagged/rows") {
         const Array x = random_rows(random, dtype, batch, width);
         for (const Array& y :
              {random.normals(dtype, {batch.count(), 20, width}), random_rows(random, dtype, batch, width)}) {
-          for (const int64_t operation : {SERRATE_ELEMENTWISE_ADD, SERRATE_ELEMENTWISE_MULTIPLY}) {
+          for (const int32_t operation : {SERRATE_ELEMENTWISE_ADD, SERRATE_ELEMENTWISE_MULTIPLY}) {
             check(elementwise(x, y, operation, x.shape), batch, kPlacements[random.integer(0, 3)]);
             check(elementwise(x, y, operation, {batch.count(), 25, width}), batch);
           }

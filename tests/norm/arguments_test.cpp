@@ -32,7 +32,7 @@ TEST_SUITE("norm/arguments") {
     CHECK(refuses("mean has shape [6]", [](auto& args) { args.mean = shape_only(kFloat32, {6}); }));
     CHECK(refuses("variance is float16", [](auto& args) { args.variance = shape_only(kFloat16, {2, 3}); }));
     CHECK(refuses("go together", [](auto& args) { args.out.dtype = kInt8; }));
-    CHECK(refuses("go together", [](auto& args) { args.out_scales = shape_only(kFloat32, {2, 3}); }));
+    CHECK(refuses("go together", [](auto& args) { args.out_scale = shape_only(kFloat32, {2, 3}); }));
     CHECK(refuses("dropout_state has shape [1]", [](auto& args) { args.dropout_state = shape_only(kInt64, {1}); }));
   }
 

@@ -157,7 +157,7 @@ void check_forward(const Case& test) {
                            .sum = test.sum ? sum : DeviceTensor(),
                            .mean = mean,
                            .variance = variance,
-                           .out_scales = scales};
+                           .out_scale = scales};
     set_options(args, test, inputs);
     REQUIRE(succeeds(run_norm(backend, args)));
     if (test.int8) {

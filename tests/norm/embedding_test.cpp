@@ -66,7 +66,7 @@ void check_embeddings(int32_t dtype, int64_t width, int count, int64_t gap) {
     CHECK(is_accurate(sum.read(), exact.sum, converted(plain.sum, dtype)));
     const DeviceTensor bytes = output(backend, kInt8, inputs.x.shape);
     const DeviceTensor scales = output(backend, kFloat32, {kBatch, kTokens});
-    REQUIRE(succeeds(embeddings.run(backend, {.out = bytes, .scale = scale, .bias = bias, .out_scales = scales}, gap)));
+    REQUIRE(succeeds(embeddings.run(backend, {.out = bytes, .scale = scale, .bias = bias, .out_scale = scales}, gap)));
     CHECK(is_quantized(bytes.read(), scales.read(), exact.out));
   }
 }

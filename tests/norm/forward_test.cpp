@@ -111,7 +111,7 @@ TEST_SUITE("norm/forward") {
       const DeviceTensor out = output(backend, kInt8, {2, 4});
       const DeviceTensor scales = output(backend, kFloat32, {2});
       REQUIRE(succeeds(
-          run_norm(backend, {.struct_size = sizeof(serrate_norm_args), .x = x, .out = out, .out_scales = scales})));
+          run_norm(backend, {.struct_size = sizeof(serrate_norm_args), .x = x, .out = out, .out_scale = scales})));
       CHECK(same_bits(out.read(), filled(kInt8, {2, 4})));
       CHECK(same_bits(scales.read(), {kFloat32, {2}, {1, kNaN}}));
     }

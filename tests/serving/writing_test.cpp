@@ -333,10 +333,10 @@ TEST_SUITE("serving/writing") {
                                           .v = v_cache,
                                           .out = copy,
                                           .kv_lengths = lengths,
+                                          .page_table = table,
                                           .left_span = 1,
                                           .causal = 1,
-                                          .batch_invariant = batch_invariant,
-                                          .page_table = table};
+                                          .batch_invariant = batch_invariant};
         must(run(backend, serrate_attention_workspace_size, serrate_attention, args));
         CHECK(is_close(copy.read(), rows, 0, 0x1p-10));
       }

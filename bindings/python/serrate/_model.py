@@ -77,7 +77,7 @@ class Model:
         dtype: "float32", "float16" or "bfloat16": the type to compute in. Inputs and outputs keep the graph's types.
         optimize: False runs the graph as it came.
         disabled_passes: Names of passes to leave out, such as "remove_padding".
-        int8: Quantise the products with weights to INT8, which costs accuracy.
+        int8_linears: Quantise the products with weights to INT8, which costs accuracy.
         allow_tf32: Let a GPU round float32 operands to TF32, which is faster.
         dump_directory: Where to write the program as text, before and after the passes, once for each program.
     """
@@ -95,7 +95,7 @@ class Model:
         dtype: object = None,
         optimize: bool = True,
         disabled_passes: Iterable[str] = (),
-        int8: bool = False,
+        int8_linears: bool = False,
         allow_tf32: bool = False,
         dump_directory: Path | None = None,
     ) -> None:
@@ -104,7 +104,7 @@ class Model:
         options = _structs.serrate_model_options()
         options.disabled_passes = _pass_bits(disabled_passes) | (0 if optimize else _native.SERRATE_PASS_ALL)
         options.dtype = 0 if dtype is None else dtype_code(dtype)
-        options.int8_linears, options.allow_tf32 = bool(int8), bool(allow_tf32)
+        options.int8_linears, options.allow_tf32 = bool(int8_linears), bool(allow_tf32)
         number = parse_device(device)
         self._context = current_context(number)
         with graph._lock:

@@ -56,7 +56,7 @@ class _Wanted:
         rows = shape[:-norm_rank]
         results = [call.output("out", self.out, shape, INT8 if self.quantize else dtype)]
         if self.quantize:
-            results.append(call.output("out_scales", None, rows, FLOAT32))
+            results.append(call.output("out_scale", None, rows, FLOAT32))
         if self.sum or self.sum_out is not None:
             total = call.output("sum", self.sum_out, shape, dtype)
             results += [total] if self.sum else []

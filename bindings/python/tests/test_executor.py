@@ -90,7 +90,7 @@ def test_a_gpu_takes_host_arrays(gpu, encoder):
 
 @pytest.mark.parametrize("dtype", [None, "float16"])
 def test_int8_linears_lose_a_little(backend, encoder, dtype):
-    model, inputs = serrate.Model(encoder.graph, backend.device, dtype=dtype, int8=True), batch([40, 3, 17])
+    model, inputs = serrate.Model(encoder.graph, backend.device, dtype=dtype, int8_linears=True), batch([40, 3, 17])
     assert 3e-3 < error(encoder, inputs, run(backend, model, inputs)) < 3e-2
 
 

@@ -95,7 +95,7 @@ def test_every_pass_has_a_name(graph):
     assert serrate.Model(graph, disabled_passes=names).dump() == serrate.Model(graph, optimize=False).dump()
 
 
-@pytest.mark.parametrize("options", [{"dtype": "float16"}, {"dtype": "bfloat16"}, {"int8": True}])
+@pytest.mark.parametrize("options", [{"dtype": "float16"}, {"dtype": "bfloat16"}, {"int8_linears": True}])
 def test_lower_precision_keeps_the_types(graph, backend, options):
     y = serrate.Model(graph, backend.device, **options).run({"x": X})["y"]
     assert y.dtype == np.float32
@@ -104,7 +104,7 @@ def test_lower_precision_keeps_the_types(graph, backend, options):
 
 def test_int8_is_refused_where_it_would_do_nothing(graph):
     with pytest.raises(serrate.InvalidArgumentError, match="needs the pass linear_fuse"):
-        serrate.Model(graph, int8=True, optimize=False)
+        serrate.Model(graph, int8_linears=True, optimize=False)
 
 
 def test_dumps_are_written_once_for_each_program(graph, tmp_path):

@@ -173,7 +173,7 @@ void run_embedding_norm(const Call& call) {
   args.bias = add.parameter(operand::kEmbeddingBias);
   args.out = call.out().tensor();
   args.sum = call.outputs[1].tensor();
-  args.kind = call.step.integer("kind");
+  args.kind = static_cast<int32_t>(call.step.integer("kind"));
   args.epsilon = not_default(call.step.number("epsilon"));
   add.launch(args, check_embedding_norm, kEmbeddingNormTag);
 }

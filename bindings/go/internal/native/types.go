@@ -34,6 +34,9 @@ type AttentionArgs struct {
 	RelativeBias     Tensor
 	AlibiSlopes      Tensor
 	Sinks            Tensor
+	PageTable        Tensor
+	KScale           Tensor
+	VScale           Tensor
 	Status           Tensor
 	Scale            float64
 	Softcap          float64
@@ -49,9 +52,6 @@ type AttentionArgs struct {
 	DropoutOffset    int64
 	DropoutMode      int32
 	DropoutInference int32
-	PageTable        Tensor
-	KScale           Tensor
-	VScale           Tensor
 }
 type PaddedAttentionArgs struct {
 	StructSize     int64
@@ -93,21 +93,21 @@ type AttentionBackwardArgs struct {
 	GradBlockBias    Tensor
 	GradRelativeBias Tensor
 	GradSinks        Tensor
-	DropoutState     Tensor
 	Status           Tensor
 	Scale            float64
 	Softcap          float64
 	LeftSpan         int64
 	RightSpan        int64
+	Causal           int32
+	Align            int32
+	Deterministic    int32
+	AllowTf32        int32
+	DropoutState     Tensor
 	DropoutRate      float64
 	DropoutSeed      int64
 	DropoutOffset    int64
 	DropoutMode      int32
 	DropoutInference int32
-	Causal           int32
-	Align            int32
-	Deterministic    int32
-	AllowTf32        int32
 }
 type FusedAttentionArgs struct {
 	StructSize           int64
@@ -127,27 +127,15 @@ type FusedAttentionArgs struct {
 	AlibiSlopes          Tensor
 	Sinks                Tensor
 	Lse                  Tensor
-	Status               Tensor
-	Scale                float64
-	Softcap              float64
-	LeftSpan             int64
-	RightSpan            int64
-	Epsilon              float64
-	Heads                int32
-	KvHeads              int32
-	Causal               int32
-	WeightLayout         int32
-	NormKind             int32
-	PreNorm              int32
-	OmitResidual         int32
-	AllowTf32            int32
-	DropoutState         Tensor
-	DropoutRate          float64
-	DropoutSeed          int64
-	DropoutOffset        int64
-	DropoutMode          int32
-	DropoutInference     int32
-	AttentionDropoutRate float64
+	KCache               Tensor
+	VCache               Tensor
+	CacheLengths         Tensor
+	NewCacheLengths      Tensor
+	PageTable            Tensor
+	KScale               Tensor
+	VScale               Tensor
+	Cos                  Tensor
+	Sin                  Tensor
 	GradOut              Tensor
 	GradX                Tensor
 	GradQkvWeight        Tensor
@@ -161,17 +149,29 @@ type FusedAttentionArgs struct {
 	GradBlockBias        Tensor
 	GradRelativeBias     Tensor
 	GradSinks            Tensor
-	Deterministic        int64
-	KCache               Tensor
-	VCache               Tensor
-	CacheLengths         Tensor
-	NewCacheLengths      Tensor
-	PageTable            Tensor
-	KScale               Tensor
-	VScale               Tensor
-	Cos                  Tensor
-	Sin                  Tensor
-	Interleaved          int64
+	Status               Tensor
+	Scale                float64
+	Softcap              float64
+	LeftSpan             int64
+	RightSpan            int64
+	Epsilon              float64
+	Heads                int32
+	KvHeads              int32
+	Causal               int32
+	Interleaved          int32
+	WeightLayout         int32
+	NormKind             int32
+	PreNorm              int32
+	OmitResidual         int32
+	Deterministic        int32
+	AllowTf32            int32
+	DropoutState         Tensor
+	DropoutRate          float64
+	DropoutSeed          int64
+	DropoutOffset        int64
+	DropoutMode          int32
+	DropoutInference     int32
+	AttentionDropoutRate float64
 }
 type FusedFeedforwardArgs struct {
 	StructSize            int64
@@ -185,6 +185,16 @@ type FusedFeedforwardArgs struct {
 	DownBias              Tensor
 	NormScale             Tensor
 	NormBias              Tensor
+	GradOut               Tensor
+	GradX                 Tensor
+	GradUpWeight          Tensor
+	GradUpBias            Tensor
+	GradGateWeight        Tensor
+	GradGateBias          Tensor
+	GradDownWeight        Tensor
+	GradDownBias          Tensor
+	GradNormScale         Tensor
+	GradNormBias          Tensor
 	Epsilon               float64
 	Activation            int32
 	WeightLayout          int32
@@ -199,16 +209,6 @@ type FusedFeedforwardArgs struct {
 	DropoutMode           int32
 	DropoutInference      int32
 	ActivationDropoutRate float64
-	GradOut               Tensor
-	GradX                 Tensor
-	GradUpWeight          Tensor
-	GradUpBias            Tensor
-	GradGateWeight        Tensor
-	GradGateBias          Tensor
-	GradDownWeight        Tensor
-	GradDownBias          Tensor
-	GradNormScale         Tensor
-	GradNormBias          Tensor
 }
 type Error struct{}
 type Tensor struct {
@@ -293,7 +293,8 @@ type SquareJaggedBmmArgs struct {
 	Out        Tensor
 	Status     Tensor
 	MaxLength  int64
-	Transpose  int64
+	Transpose  int32
+	Reserved   int32
 }
 type JaggedSoftmaxArgs struct {
 	StructSize int64
@@ -319,7 +320,8 @@ type JaggedReduceArgs struct {
 	Out        Tensor
 	Status     Tensor
 	MaxLength  int64
-	Reduction  int64
+	Reduction  int32
+	Reserved   int32
 }
 type JaggedReduceBackwardArgs struct {
 	StructSize int64
@@ -329,7 +331,8 @@ type JaggedReduceBackwardArgs struct {
 	GradValues Tensor
 	Status     Tensor
 	MaxLength  int64
-	Reduction  int64
+	Reduction  int32
+	Reserved   int32
 }
 type JaggedToPaddedArgs struct {
 	StructSize   int64
@@ -355,7 +358,8 @@ type JaggedElementwiseArgs struct {
 	Offsets    Tensor
 	Out        Tensor
 	Status     Tensor
-	Operation  int64
+	Operation  int32
+	Reserved   int32
 }
 type JaggedSelectArgs struct {
 	StructSize int64
@@ -439,16 +443,16 @@ type NormArgs struct {
 	Sum              Tensor
 	Mean             Tensor
 	Variance         Tensor
-	OutScales        Tensor
-	DropoutState     Tensor
+	OutScale         Tensor
 	Epsilon          float64
+	Kind             int32
+	NormRank         int32
+	DropoutState     Tensor
 	DropoutRate      float64
 	DropoutSeed      int64
 	DropoutOffset    int64
 	DropoutMode      int32
 	DropoutInference int32
-	Kind             int32
-	NormRank         int32
 }
 type NormBackwardArgs struct {
 	StructSize       int64
@@ -463,15 +467,15 @@ type NormBackwardArgs struct {
 	GradScale        Tensor
 	GradBias         Tensor
 	GradXBias        Tensor
-	DropoutState     Tensor
 	Epsilon          float64
+	Kind             int32
+	NormRank         int32
+	DropoutState     Tensor
 	DropoutRate      float64
 	DropoutSeed      int64
 	DropoutOffset    int64
 	DropoutMode      int32
 	DropoutInference int32
-	Kind             int32
-	NormRank         int32
 }
 type EmbeddingNormArgs struct {
 	StructSize int64
@@ -489,10 +493,11 @@ type EmbeddingNormArgs struct {
 	Sum        Tensor
 	Mean       Tensor
 	Variance   Tensor
-	OutScales  Tensor
+	OutScale   Tensor
 	Status     Tensor
 	Epsilon    float64
-	Kind       int64
+	Kind       int32
+	Reserved   int32
 }
 type RoundArgs struct {
 	StructSize int64
@@ -532,7 +537,8 @@ type AppendToCacheArgs struct {
 	Q               Tensor
 	QOut            Tensor
 	Status          Tensor
-	Interleaved     int64
+	Interleaved     int32
+	Reserved        int32
 }
 type MergeAttentionArgs struct {
 	StructSize int64
@@ -570,8 +576,6 @@ const (
 	SERRATE_ALLOCATOR_DRIVER               = 0x1
 	SERRATE_ALIGN_BOTTOM_RIGHT             = 0x0
 	SERRATE_ALIGN_TOP_LEFT                 = 0x1
-	SERRATE_WEIGHTS_OUT_IN                 = 0x0
-	SERRATE_WEIGHTS_IN_OUT                 = 0x1
 	SERRATE_VERSION_MAJOR                  = 0x1
 	SERRATE_VERSION_MINOR                  = 0x0
 	SERRATE_VERSION_PATCH                  = 0x0
@@ -605,6 +609,8 @@ const (
 	SERRATE_PATH_PORTABLE                  = 0x2
 	SERRATE_PATH_HOPPER                    = 0x3
 	SERRATE_STATUS_SIZE                    = 0x4
+	SERRATE_DROPOUT_UPSCALE_IN_TRAINING    = 0x0
+	SERRATE_DROPOUT_DOWNSCALE_IN_INFERENCE = 0x1
 	SERRATE_NO_ROWS                        = -0x1
 	SERRATE_REDUCE_SUM                     = 0x0
 	SERRATE_REDUCE_MEAN                    = 0x1
@@ -616,6 +622,8 @@ const (
 	SERRATE_ACTIVATION_SILU                = 0x2
 	SERRATE_ACTIVATION_GELU                = 0x3
 	SERRATE_ACTIVATION_GELU_TANH           = 0x4
+	SERRATE_WEIGHTS_OUT_IN                 = 0x0
+	SERRATE_WEIGHTS_IN_OUT                 = 0x1
 	SERRATE_PASS_ALL                       = -0x1
 	SERRATE_PASS_NORMALIZE                 = 0x1
 	SERRATE_PASS_NORM_FUSE                 = 0x2
@@ -631,8 +639,6 @@ const (
 	SERRATE_TEXT_GRAPHVIZ                  = 0x3
 	SERRATE_NORM_LAYER                     = 0x0
 	SERRATE_NORM_RMS                       = 0x1
-	SERRATE_DROPOUT_UPSCALE_IN_TRAINING    = 0x0
-	SERRATE_DROPOUT_DOWNSCALE_IN_INFERENCE = 0x1
 	SERRATE_TIES_AWAY                      = 0x0
 	SERRATE_TIES_EVEN                      = 0x1
 )

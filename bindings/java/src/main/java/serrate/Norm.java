@@ -33,7 +33,7 @@ public final class Norm {
     Tensor sum;
     Tensor mean;
     Tensor variance;
-    Tensor outScales;
+    Tensor outScale;
 
     ForwardOptions() {}
 
@@ -80,13 +80,13 @@ public final class Norm {
     }
 
     /** Makes the result int8, and gives a float32 tensor that receives the scale of each row. */
-    public final T outScales(Tensor outScales) {
-      this.outScales = outScales;
+    public final T outScale(Tensor outScale) {
+      this.outScale = outScale;
       return self();
     }
 
     DType outputType(Tensor input) {
-      return outScales == null ? input.dtype() : DType.INT8;
+      return outScale == null ? input.dtype() : DType.INT8;
     }
 
     @SuppressWarnings("unchecked")
@@ -190,7 +190,7 @@ public final class Norm {
       args.setSum(call.use(options.sum));
       args.setMean(call.use(options.mean));
       args.setVariance(call.use(options.variance));
-      args.setOutScales(call.use(options.outScales));
+      args.setOutScale(call.use(options.outScale));
       args.setEpsilon(options.epsilon);
       args.setStatus(call.use(options.status));
       args.setKind(kind(options.rms));
@@ -212,7 +212,7 @@ public final class Norm {
       args.setSum(call.use(options.sum));
       args.setMean(call.use(options.mean));
       args.setVariance(call.use(options.variance));
-      args.setOutScales(call.use(options.outScales));
+      args.setOutScale(call.use(options.outScale));
       args.setEpsilon(options.epsilon);
       args.setKind(kind(isRms));
       args.setNormRank(options.normRank);

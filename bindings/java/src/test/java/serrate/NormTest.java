@@ -41,7 +41,7 @@ class NormTest {
     assertValues(variance, 9, 4);
     assertValues(Norm.rms(context, sum, new Norm.Options().normRank(2).epsilon(6)), 0.2, 1.4, 1, 0.2);
     Tensor scales = empty(context, 2);
-    byte[] quantized = Norm.layer(context, sum, new Norm.Options().outScales(scales)).toByteArray();
+    byte[] quantized = Norm.layer(context, sum, new Norm.Options().outScale(scales)).toByteArray();
     assertArrayEquals(new byte[] {-127, 127, 127, -127}, quantized);
     assertValues(scales, 1.0 / 127, 1.0 / 127);
     assertInvalid("norm_rank is 3", () -> Norm.layer(context, sum, new Norm.Options().normRank(3)));
