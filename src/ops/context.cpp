@@ -90,15 +90,13 @@ Fault take_fault(const Context& context) {
 
 DeviceScope::DeviceScope(const Context& context) {
   if constexpr (cuda::kBuilt) {
-    if (!context.is_cuda()) return;
-    const int previous = cuda::select_device(context.device.device_index);
-    if (previous != context.device.device_index) restored_ = previous;
+    if (context.is_cuda()) restored_ = cuda::select_device(context.device.device_index);
   }
 }
 
 DeviceScope::~DeviceScope() {
   if constexpr (cuda::kBuilt) {
-    if (restored_ >= 0) cuda::restore_device(restored_);
+    if (restored_) cuda::restore_driver_context(*restored_);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "core/context.hpp"
 
@@ -24,7 +25,7 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
 
  private:
-  int restored_ = -1;
+  std::optional<void*> restored_;
 };
 
 }  // namespace serrate

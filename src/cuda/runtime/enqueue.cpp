@@ -7,6 +7,9 @@ namespace serrate::cuda {
 
 void enqueue(const Launch& launch, const Grid& grid, const void* kernel, KernelHandle& handle, const void** arguments) {
   static auto* const launch_in_driver = find_in_driver<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
+  require_supported(grid.shared_bytes <= launch.context.shared_bytes_per_block,
+                    "a kernel needs {} bytes of shared memory; this device and path allow {}", grid.shared_bytes,
+                    launch.context.shared_bytes_per_block);
   cudaKernel_t known = handle.load(std::memory_order_acquire);
   if (known == nullptr) {
     check(cudaGetKernel(&known, kernel), "load a kernel");

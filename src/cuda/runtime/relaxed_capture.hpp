@@ -4,7 +4,7 @@
 
 namespace serrate::cuda {
 
-// Lets this thread allocate and free while some stream is being captured, without ruining that capture.
+// Lets this thread allocate, free and wait while some stream is being captured, without ruining that capture.
 class RelaxedCapture {
  public:
   RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }

@@ -40,6 +40,9 @@ std::shared_ptr<void> allocate_mapped(int64_t bytes) {
           }};
 }
 
-void wait_for_event(void* event) { check(cudaEventSynchronize(static_cast<cudaEvent_t>(event)), "wait for an event"); }
+void wait_for_event(void* event) {
+  const RelaxedCapture relaxed;
+  check(cudaEventSynchronize(static_cast<cudaEvent_t>(event)), "wait for an event");
+}
 
 }  // namespace serrate::cuda

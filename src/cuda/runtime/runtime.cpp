@@ -4,6 +4,7 @@
 
 #include "core/require.hpp"
 #include "cuda/runtime/check.hpp"
+#include "cuda/runtime/driver.hpp"
 #include "cuda/runtime/relaxed_capture.hpp"
 
 namespace serrate::cuda {
@@ -12,7 +13,28 @@ namespace {
 // Any driver of the toolkit's major version runs its machine code.
 constexpr int kRequiredDriver = CUDART_VERSION / 1000 * 1000;
 
+// All that sm_86, sm_89 and sm_120 give a block. The portable path keeps to it on every card, so that any can test it.
+constexpr int kPortableSharedBytes = 99 * 1024;
+
 cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream); }
+
+// The run-time cannot put back a context that is not a primary one, or none. Selecting the caller's device again would
+// also start that device, which takes its memory, and fails if another process has it to itself.
+struct DriverContexts {
+  decltype(cuCtxGetCurrent)* get = find_in_driver<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  decltype(cuCtxSetCurrent)* set = find_in_driver<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+};
+
+const DriverContexts& driver_contexts() {
+  static const DriverContexts entries;
+  return entries;
+}
+
+CUcontext current_driver_context() {
+  CUcontext context = nullptr;
+  check(static_cast<cudaError_t>(driver_contexts().get(&context)), "find the current device");
+  return context;
+}
 
 }  // namespace
 
@@ -73,7 +95,7 @@ void open_context(Context& context) {
   int shared_bytes = 0;
   check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, context.device.device_index),
         "describe the device");
-  context.shared_bytes_per_block = shared_bytes;
+  context.shared_bytes_per_block = context.is_hopper() ? shared_bytes : lesser(shared_bytes, kPortableSharedBytes);
   const RelaxedCapture relaxed;
   void* record = nullptr;
   check(cudaHostAlloc(&record, sizeof(Fault), cudaHostAllocMapped), "allocate the fault record");
@@ -86,15 +108,15 @@ void close_context(const Context& context) noexcept {
   cudaGetLastError();
 }
 
-int select_device(int index) {
-  int previous = 0;
-  check(cudaGetDevice(&previous), "find the current device");
-  // Also when it is the same number: a new thread has no driver context until it selects one.
+std::optional<void*> select_device(int index) {
+  CUcontext previous = current_driver_context();
   check(cudaSetDevice(index), "select the device");
+  // To a thread with no context, the run-time gives that of device 0 anyway.
+  if (previous == nullptr ? index == 0 : previous == current_driver_context()) return {};
   return previous;
 }
 
-void restore_device(int index) noexcept { cudaSetDevice(index); }
+void restore_driver_context(void* context) noexcept { driver_contexts().set(static_cast<CUcontext>(context)); }
 
 void* allocate(int64_t bytes) {
   const RelaxedCapture relaxed;
@@ -129,7 +151,10 @@ void* create_stream() {
   return stream;
 }
 
-void synchronize(void* stream) { check(cudaStreamSynchronize(as_stream(stream)), "finish the stream's work"); }
+void synchronize(void* stream) {
+  const RelaxedCapture relaxed;
+  check(cudaStreamSynchronize(as_stream(stream)), "finish the stream's work");
+}
 
 void destroy_stream(void* stream) { check(cudaStreamDestroy(as_stream(stream)), "destroy the stream"); }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "core/context.hpp"
 
@@ -17,9 +18,9 @@ serrate_device_info describe_device(int index);
 void open_context(Context& context);
 void close_context(const Context& context) noexcept;
 
-// Makes `index` current and returns the device that was.
-int select_device(int index);
-void restore_device(int index) noexcept;
+// Makes the primary context of device `index` current. Returns the driver context to restore afterwards, if any.
+std::optional<void*> select_device(int index);
+void restore_driver_context(void* context) noexcept;
 
 void* allocate(int64_t bytes);
 void release(void* address) noexcept;
