@@ -2,12 +2,14 @@
 //
 // Work    Persistent blocks; an item is one slab, whose rows are dealt to the warps.
 // Tiles   One each of Q, K and V in shared memory. V loads under the product with K, and the next K under the rest.
-// Float32 Each tile is split into three bfloat16 planes as it is loaded; see mma_planes().
+// Float32 Each tile is split into three bfloat16 planes on its way through registers; see mma_planes(). Few rows of
+//         the widest heads fit, so there two warps share their rows and take half of the columns each.
 // Caches  Pages and FP8 are read by the kernels for shaped scores, so that the plain ones know nothing of them.
 // Tails   Rows past a sequence's end and columns past the head size load as zeros: 0 * NaN in V would be NaN.
 #pragma once
 
 #include "cuda/attention/kernels.hpp"
+#include "cuda/attention/portable_float.cuh"
 #include "cuda/attention/portable_loads.cuh"
 #include "cuda/attention/softmax.cuh"
 #include "cuda/attention/tiles.hpp"
@@ -27,7 +29,9 @@ struct PortableConfig {
   static constexpr bool kShaped = kShapedScores;
   static constexpr bool kIsFloat = std::is_same_v<T, float>;
   static constexpr PortableTiles kTiles = portable_tiles(kWidth, kShaped, kIsFloat);
-  static constexpr int kThreads = kTiles.warps * kWarpSize;
+  static constexpr int kThreads = kTiles.warps * kTiles.parts * kWarpSize;
+  static constexpr int kLeastBlocks = kWidth <= 64 ? 3 : 1;  // On a multiprocessor, which caps the registers.
+  static constexpr int kWarpWidth = kWidth / kTiles.parts;
   static constexpr int kStrips = kTiles.warp_rows / 16;  // Of 16 rows, in each warp.
   static constexpr int kKeys = kTiles.keys;
   static constexpr int kPlanes = kIsFloat ? kFloatPlanes : 1;
@@ -35,8 +39,16 @@ struct PortableConfig {
   using KeyTile = SharedTile<kKeys, 2 * kWidth>;
   static constexpr int kKeyOffset = kPlanes * QueryTile::kBytes;
   static constexpr int kValueOffset = kKeyOffset + kPlanes * KeyTile::kBytes;
-  static constexpr int kItemOffset = kValueOffset + kPlanes * KeyTile::kBytes;
+  using Exchange = ScoreExchange<kKeys / 2>;
+  static constexpr int kExchangeOffset = kValueOffset + kPlanes * KeyTile::kBytes;
+  static constexpr int kItemOffset = kExchangeOffset + (kTiles.parts - 1) * kTiles.warps * Exchange::kBytes;
   static constexpr int kSharedBytes = kItemOffset + sizeof(WorkItem);
+  static_assert(kSharedBytes <= 99 * 1024 && (kTiles.parts == 1 || (kTiles.parts == 2 && kStrips == 1 && kIsFloat)));
+
+  __device__ __forceinline__ static int row_warp() { return warp_index() / kTiles.parts; }
+  __device__ __forceinline__ static int first_column() {
+    return kTiles.parts == 1 ? 0 : warp_index() % kTiles.parts * kWarpWidth;
+  }
 };
 
 __device__ __forceinline__ void finish_loads() {
@@ -58,7 +70,7 @@ class PortableWarp {
   using Scores = float[kStrips][Config::kKeys / 2];
 
   __device__ __forceinline__ PortableWarp(const AttentionCall& call, const WorkItem& item, uint32_t shared)
-      : call_(call), item_(item), shared_(shared), first_row_(warp_index() * 16 * kStrips) {
+      : call_(call), item_(item), shared_(shared), first_row_(Config::row_warp() * 16 * kStrips) {
     const int shift = call.tiling.pack_shift;
     const int query = item.query + (first_row_ >> shift);
     visible_ = visible_keys(call.problem, item.entry.queries, item.entry.keys, query, 16 * kStrips >> shift);
@@ -70,59 +82,73 @@ class PortableWarp {
   }
 
   __device__ __forceinline__ void multiply_keys(Scores& scores) const {
-    const int lane = lane_index();
-    const uint32_t queries = QueryTile::offset(first_row_ + lane % 16, lane / 16);
-    const uint32_t keys = KeyTile::offset(lane % 8 + lane / 16 * 8, lane / 8 % 2);
-#pragma unroll
-    for (int step = 0; step < Config::kWidth / 16; ++step) {
-      Operand a[kStrips];
-#pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) {
-        load<QueryTile, false>(a[strip], QueryTile::advance(queries, 16 * strip, step));
-      }
-#pragma unroll
-      for (int pair = 0; pair < Config::kKeys / 16; ++pair) {
-        Operand b;
-        load<KeyTile, false>(b, Config::kKeyOffset + KeyTile::advance(keys, 16 * pair, step));
-#pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip) multiply(&scores[strip][8 * pair], a[strip], b);
-      }
-    }
+    is_exact() ? multiply_keys<true>(scores) : multiply_keys<false>(scores);
   }
 
   __device__ __forceinline__ void add_values(Scores& scores, int key) {
     weigh(scores, key);
-    const uint32_t values = KeyTile::offset(lane_index() % 16, lane_index() / 16);
-#pragma unroll
-    for (int step = 0; step < Config::kKeys / 16; ++step) {
-      Operand a[kStrips];
-#pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) pack(a[strip], &scores[strip][8 * step]);
-#pragma unroll
-      for (int pair = 0; pair < Config::kWidth / 16; ++pair) {
-        Operand b;
-        load<KeyTile, true>(b, Config::kValueOffset + KeyTile::advance(values, 16 * step, pair));
-#pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip) multiply(&sums_[strip][8 * pair], a[strip], b);
-      }
-    }
+    is_exact() ? multiply_values<true>(scores) : multiply_values<false>(scores);
   }
 
   __device__ __forceinline__ void store() {
     if (Config::kShaped && call_.problem.cache.is_float8) scale_by(call_.problem.cache.v_scales, sums_);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      if constexpr (!Config::kIsFloat) {
-        if (call_.output_aligned) {
-          store_aligned(sums_[strip], softmax_[strip], call_.problem, rows(strip), item_.entry.first_query);
-          continue;
-        }
+      const int64_t first_query = item_.entry.first_query;
+      if constexpr (Config::kIsFloat) {
+        store_floats(sums_[strip], softmax_[strip], call_, rows(strip), first_query, Config::first_column());
+      } else if (call_.output_aligned) {
+        store_aligned(sums_[strip], softmax_[strip], call_.problem, rows(strip), first_query);
+      } else {
+        store_elements(sums_[strip], softmax_[strip], call_.problem, rows(strip), first_query);
       }
-      store_elements(sums_[strip], softmax_[strip], call_.problem, rows(strip), item_.entry.first_query);
     }
   }
 
  private:
+  __device__ __forceinline__ static int first_chunk() { return Config::first_column() / 8; }
+  __device__ __forceinline__ bool is_exact() const { return !Config::kIsFloat || !call_.problem.allow_tf32; }
+
+  template <bool kExact>
+  __device__ __forceinline__ void multiply_keys(Scores& scores) const {
+    const int lane = lane_index();
+    const uint32_t queries = QueryTile::offset(first_row_ + lane % 16, first_chunk() + lane / 16);
+    const uint32_t keys = KeyTile::offset(lane % 8 + lane / 16 * 8, first_chunk() + lane / 8 % 2);
+#pragma unroll
+    for (int step = 0; step < Config::kWarpWidth / 16; ++step) {
+      Operand a[kStrips];
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) {
+        load<QueryTile, false, kExact>(a[strip], QueryTile::advance(queries, 16 * strip, step));
+      }
+#pragma unroll
+      for (int pair = 0; pair < Config::kKeys / 16; ++pair) {
+        Operand b;
+        load<KeyTile, false, kExact>(b, Config::kKeyOffset + KeyTile::advance(keys, 16 * pair, step));
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip) multiply<kExact>(&scores[strip][8 * pair], a[strip], b);
+      }
+    }
+  }
+
+  template <bool kExact>
+  __device__ __forceinline__ void multiply_values(Scores& scores) {
+    const uint32_t values = KeyTile::offset(lane_index() % 16, first_chunk() + lane_index() / 16);
+#pragma unroll
+    for (int step = 0; step < Config::kKeys / 16; ++step) {
+      Operand a[kStrips];
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) pack(a[strip], &scores[strip][8 * step]);
+#pragma unroll
+      for (int pair = 0; pair < Config::kWarpWidth / 16; ++pair) {
+        Operand b;
+        load<KeyTile, true, kExact>(b, Config::kValueOffset + KeyTile::advance(values, 16 * step, pair));
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip) multiply<kExact>(&sums_[strip][8 * pair], a[strip], b);
+      }
+    }
+  }
+
   __device__ __forceinline__ LaneRows rows(int strip) const {
     return lane_rows(item_, call_.tiling.pack_shift, first_row_ + 16 * strip);
   }
@@ -156,10 +182,10 @@ class PortableWarp {
     }
   }
 
-  template <class Tile, bool kTransposed>
+  template <class Tile, bool kTransposed, bool kExact>
   __device__ __forceinline__ void load(Operand& operand, uint32_t offset) const {
 #pragma unroll
-    for (int plane = 0; plane < Config::kPlanes; ++plane) {
+    for (int plane = 0; plane < (kExact ? Config::kPlanes : Config::kPlanes - 1); ++plane) {
       const uint32_t address = shared_ + offset + plane * Tile::kBytes;
       kTransposed ? load_matrices_transposed(operand[plane], address) : load_matrices(operand[plane], address);
     }
@@ -178,11 +204,12 @@ class PortableWarp {
   }
 
   // Two accumulator tiles side by side.
-  __device__ __forceinline__ void multiply(float* sums, const Operand& a, const Operand& b) const {
+  template <bool kExact>
+  __device__ __forceinline__ static void multiply(float* sums, const Operand& a, const Operand& b) {
 #pragma unroll
     for (int tile = 0; tile < 2; ++tile) {
       if constexpr (Config::kIsFloat) {
-        mma_planes(sums + 4 * tile, a, b, 2 * tile, !call_.problem.allow_tf32);
+        mma_planes(sums + 4 * tile, a, b, 2 * tile, kExact);
       } else {
         mma<T>(sums + 4 * tile, a[0], b[0][2 * tile], b[0][2 * tile + 1]);
       }
@@ -195,8 +222,27 @@ class PortableWarp {
   int first_row_;
   VisibleKeys visible_;
   OnlineSoftmax<T, Config::kShaped> softmax_[kStrips];
-  float sums_[kStrips][Config::kWidth / 2] = {};
+  float sums_[kStrips][Config::kWarpWidth / 2] = {};
 };
+
+// Calls meanwhile() once the loads are under way.
+template <class Config, class T, class Meanwhile>
+__device__ __forceinline__ void load_queries(char* tile, const TileSource<T>& source, bool is_aligned,
+                                             Meanwhile&& meanwhile) {
+  using Tile = typename Config::QueryTile;
+  if constexpr (Config::kIsFloat) {
+    if (is_aligned) {
+      StagedFloats<Config, Tile> staged;
+      staged.fetch(source);
+      meanwhile();
+      // A warp without queries reads nothing.
+      const int rows = lesser(source.rows, Tile::kRows) << source.pack_shift;
+      return staged.store(tile, round_up(rows, Config::kTiles.warp_rows));
+    }
+  }
+  load_tile<Config, Tile>(tile, source, is_aligned);
+  meanwhile();
+}
 
 template <class Config>
 __device__ __forceinline__ void attend_portable(const AttentionCall& call, const WorkItem& item, char* shared) {
@@ -204,6 +250,8 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
   const AttentionProblem& problem = call.problem;
   const WorkEntry& entry = item.entry;
   const int kv_head = item.head / problem.group_size();
+  const bool is_staged = Config::kIsFloat && call.inputs_aligned && !problem.cache;
+  StagedFloats<Config, typename Config::KeyTile> staged{};
   const auto load_keys = [&](const HeadRows& tensor, int dim, int offset, int key) {
     if constexpr (Config::kShaped) {
       if (problem.cache) {
@@ -213,8 +261,15 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
       }
     }
     const T* first = static_cast<const T*>(tensor.data) + tensor.offset(entry.sequence, entry.first_key + key, kv_head);
-    load_tile<Config, typename Config::KeyTile>(
-        shared + offset, TileSource<T>{first, tensor.row_stride, 0, 0, entry.keys - key, dim}, call.inputs_aligned);
+    const TileSource<T> source{first, tensor.row_stride, 0, 0, entry.keys - key, dim};
+    if constexpr (Config::kIsFloat) {
+      if (is_staged) return staged.fetch(source);
+    }
+    load_tile<Config, typename Config::KeyTile>(shared + offset, source, call.inputs_aligned);
+  };
+  const auto finish_keys = [&](int offset) {
+    if (is_staged) staged.store(shared + offset);
+    finish_loads();
   };
   const HeadRows& q = problem.q;
   const TileSource<T> queries{
@@ -227,16 +282,20 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
   const KeyRange keys = in_mask_tiles<Config::kShaped>(
       problem, visible_keys(problem, entry.queries, entry.keys, item.query, call.tiling.slab_queries).to_some);
   if (keys.begin < keys.end) {
-    load_tile<Config, typename Config::QueryTile>(shared, queries, call.inputs_aligned);
-    load_keys(problem.k, problem.head_dim, Config::kKeyOffset, keys.begin);
+    load_queries<Config>(shared, queries, call.inputs_aligned,
+                         [&] { load_keys(problem.k, problem.head_dim, Config::kKeyOffset, keys.begin); });
   }
   PortableWarp<Config> warp(call, item, shared_address(shared));
+  const typename Config::Exchange exchange(
+      shared + Config::kExchangeOffset + Config::row_warp() * Config::Exchange::kBytes, Config::first_column() == 0);
   for (int key = keys.begin; key < keys.end; key += Config::kKeys) {
     typename PortableWarp<Config>::Scores scores = {};
-    finish_loads();
+    finish_keys(Config::kKeyOffset);
     load_keys(problem.v, problem.value_dim, Config::kValueOffset, key);
     if (warp.sees(key)) warp.multiply_keys(scores);
-    finish_loads();
+    if constexpr (Config::kTiles.parts > 1) exchange.offer(scores[0]);
+    finish_keys(Config::kValueOffset);
+    if constexpr (Config::kTiles.parts > 1) exchange.total(scores[0]);
     if (key + Config::kKeys < keys.end) load_keys(problem.k, problem.head_dim, Config::kKeyOffset, key + Config::kKeys);
     if (warp.sees(key)) warp.add_values(scores, key);
   }
@@ -244,7 +303,7 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
 }
 
 template <class Config>
-__global__ void __launch_bounds__(Config::kThreads, Config::kWidth <= 64 ? 3 : 1)
+__global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
     attention_portable(const __grid_constant__ AttentionCall call) {
   extern __shared__ __align__(1024) char shared[];
   WorkItem& item = *reinterpret_cast<WorkItem*>(shared + Config::kItemOffset);

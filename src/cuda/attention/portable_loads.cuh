@@ -52,24 +52,24 @@ __device__ __forceinline__ void convert_chunk(char* tile, int row, int chunk, co
   }
 }
 
-// The slow way, through registers: for float32 and for rows that are not aligned.
+// The slow way, through registers: for rows that are not aligned.
 template <class Config, class Tile, class T>
-__device__ __forceinline__ void convert_tile(char* tile, const TileSource<T>& source, bool is_aligned) {
+__device__ __forceinline__ void convert_tile(char* tile, const TileSource<T>& source) {
   constexpr int kChunks = Config::kWidth / 8;
-#pragma unroll(Config::kIsFloat ? 2 : 1)
+#pragma unroll 1
   for (int index = static_cast<int>(threadIdx.x); index < Tile::kRows * kChunks; index += Config::kThreads) {
     const int row = index / kChunks;
     const int chunk = index % kChunks;
     const T* elements = source.at(row) + 8 * chunk;
     const int count = row >> source.pack_shift < source.rows ? source.dim - 8 * chunk : 0;
-    convert_chunk<Config, Tile>(tile, row, chunk, elements, count, is_aligned);
+    convert_chunk<Config, Tile>(tile, row, chunk, elements, count, false);
   }
 }
 
-// By the whole block; finish_loads() completes it.
+// By the whole block; finish_loads() completes it. Aligned float32 has a faster way, StagedFloats.
 template <class Config, class Tile, class T>
 __device__ __forceinline__ void load_tile(char* tile, const TileSource<T>& source, bool is_aligned) {
-  if (Config::kIsFloat || !is_aligned) return convert_tile<Config, Tile>(tile, source, is_aligned);
+  if (Config::kIsFloat || !is_aligned) return convert_tile<Config, Tile>(tile, source);
   constexpr int kPassRows = Config::kThreads / Tile::kPanelChunks;
   const int row = static_cast<int>(threadIdx.x) / Tile::kPanelChunks;
   const int chunk = static_cast<int>(threadIdx.x) % Tile::kPanelChunks;

@@ -42,9 +42,10 @@ constexpr ShortTiles short_tiles(int width) {
 }
 
 struct PortableTiles {
-  int warps;
+  int warps;  // With different rows.
   int warp_rows;
   int keys;
+  int parts = 1;  // Warps that share those rows, each with a part of the columns.
 };
 
 inline bool portable_is_shaped(const AttentionCall& call) {
@@ -53,7 +54,7 @@ inline bool portable_is_shaped(const AttentionCall& call) {
 
 // At most 99 KiB of shared memory, which is all that sm_86 and sm_89 have.
 constexpr PortableTiles portable_tiles(int width, bool shaped, bool is_float32) {
-  if (is_float32) return width == 256 ? PortableTiles{2, 16, 16} : PortableTiles{4, 16, 32};
+  if (is_float32) return width == 256 ? PortableTiles{2, 16, 16, 2} : PortableTiles{4, 16, 32};
   if (shaped || width == 256) return {4, 16, 64};
   return {4, 32, 64};
 }
