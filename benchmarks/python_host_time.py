@@ -13,7 +13,6 @@ import torch
 
 CALLS = 200
 ROUNDS = 31
-LIMIT_MICROSECONDS = 20
 HEADS, DIM, LENGTH = 8, 64, 16
 
 Batch = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
@@ -53,9 +52,9 @@ def main() -> None:
     }
     rounds = [{name: time_round(*case) for name, case in cases.items()} for _ in range(ROUNDS)]
     serrate.synchronize()
-    print(f"Host microseconds per call on {torch.cuda.get_device_name()}; serrate's aim is {LIMIT_MICROSECONDS}")
+    print("\n## host time of a Python call\n\n| call | microseconds |\n|---|--:|")
     for name in cases:
-        print(f"{name:32}{statistics.median(times[name] for times in rounds):6.1f}")
+        print(f"| {name} | {statistics.median(times[name] for times in rounds):.1f} |")
 
 
 if __name__ == "__main__":

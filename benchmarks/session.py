@@ -67,7 +67,7 @@ def _device_name(device: Device) -> str:
 
 def _heading(device: Device, ceilings: Ceilings) -> str:
     return (
-        f"# {_device_name(device)}\n\nMicroseconds, {str(device.dtype).removeprefix('torch.')}; "
+        f"# {_device_name(device)}\n\n{'Microseconds, ' * device.is_gpu}{str(device.dtype).removeprefix('torch.')}; "
         f"serrate {serrate.__version__}, PyTorch {torch.__version__}. The floor is set by a copy rate of "
         f"{ceilings.copied_bytes / 1e3:.0f} GB/s or a matrix rate of {ceilings.operations / 1e3:.0f} GFLOP/s."
     )
@@ -173,7 +173,7 @@ class Session:
             print("\n".join(map(progress, new_rows)), file=sys.stderr, flush=True)
             rows = [row for case_rows in found for row in case_rows]
             self._save(ceilings, rows)
-        print(markdown(_heading(self.device, ceilings), rows))
+        print(markdown(_heading(self.device, ceilings), rows, self.device.is_gpu))
         if self.options.chart and rows:
             first = [row for row in rows if row.table == rows[0].table]
             self.options.chart.write_text(chart.svg(f"{first[0].table} on {self.device_name}", first))

@@ -8,7 +8,7 @@ test-models: test-models-bench
 bench: bench-peers $(if $(BENCH_ARGS),,bench-host-time)
 
 bench-peers: build setup-bench
-	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m benchmarks --chart build/chart.svg $(BENCH_ARGS)
+	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m benchmarks --chart build/chart.svg --json build/figures.json $(BENCH_ARGS)
 
 bench-host-time: stage
 	$(CC) -std=c99 -O2 benchmarks/host_time.c -o "$(BUILD)/host_time" $$($(STAGE_ENV) pkg-config --cflags --libs serrate)

@@ -14,7 +14,7 @@ from ..frame import Arguments, Call, Case, Comparison, Device, Peer, Tensor, opt
 COMPILES = True
 
 aten = torch.ops.aten
-_MASKED_POSITIONS = 512
+MASKED_POSITIONS = 512
 _FLEX_BLOCK = 128
 
 
@@ -23,13 +23,15 @@ def cases(device: Device) -> list[Case]:
 
 
 def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
+    yield (_masked if case.get("padded_with_mask") else _packed)(case, device, *least_work(case, device))
+
+
+def least_work(case: Case, device: Device) -> tuple[int, int]:
+    """Bytes and operations."""
     heads, kv_heads, dim, pairs = case["heads"], case["kv_heads"], case["head_dim"], visible_pairs(case)
     nbytes = 2 * device.element_bytes * sum(case["lengths"]) * dim * (heads + kv_heads)
-    operations = 4 * pairs * heads * dim
-    if case.get("padded_with_mask"):
-        yield _masked(case, device, nbytes + device.element_bytes * pairs, operations)
-    else:
-        yield _packed(case, device, nbytes, operations)
+    mask_bytes = device.element_bytes * pairs if case.get("padded_with_mask") else 0
+    return nbytes + mask_bytes, 4 * pairs * heads * dim
 
 
 def visible_pairs(case: Case) -> int:
@@ -51,16 +53,20 @@ def _sdpa(backend: str, *arguments: Tensor, **options: Any) -> Tensor:
 
 def _packed(case: Case, device: Device, nbytes: int, operations: int) -> Comparison:
     total, dim, offsets = sum(case["lengths"]), case["head_dim"], device.offsets(case["lengths"])
-    causal, window = case.get("causal", False), tuple(case["window"]) if "window" in case else None
     heads = (case["heads"], case["kv_heads"], case["kv_heads"])
     return Comparison(
         "attention",
         nbytes,
         operations,
         inputs=rotation(lambda: [device.randn(total, count, dim) for count in heads], nbytes),
-        serrate=lambda q, k, v: serrate.attention(q, k, v, offsets, causal=causal, window=window),
+        serrate=packed_call(case, offsets),
         peers=packed_peers(case, offsets) if device.is_gpu else {"torch_padded": padded_peer(case["lengths"])},
     )
+
+
+def packed_call(case: Case, offsets: Tensor) -> Call:
+    causal, window = case.get("causal", False), tuple(case["window"]) if "window" in case else None
+    return lambda q, k, v: serrate.attention(q, k, v, offsets, causal=causal, window=window)
 
 
 def packed_peers(case: Case, offsets: Tensor) -> dict[str, Peer]:
@@ -160,12 +166,20 @@ def padded_peer(lengths: list[int]) -> Peer:
     )
 
 
+def _is_padding(lengths: Tensor) -> Tensor:
+    return (torch.arange(MASKED_POSITIONS, device=lengths.device) >= lengths[:, None])[:, None, None]
+
+
+def random_mask(lengths: Tensor, device: Device) -> Tensor:
+    mask = device.randn(len(lengths), 1, MASKED_POSITIONS, MASKED_POSITIONS)
+    return mask.masked_fill_(_is_padding(lengths), -math.inf)
+
+
 def _masked(case: Case, device: Device, nbytes: int, operations: int) -> Comparison:
     """Padded input with an additive mask. Its floor leaves out the zeros that serrate writes to padding rows."""
-    batch, positions = len(case["lengths"]), _MASKED_POSITIONS
+    batch, positions = len(case["lengths"]), MASKED_POSITIONS
     lengths = torch.tensor(case["lengths"], device=device.name)
-    is_padding = (torch.arange(positions, device=device.name) >= lengths[:, None])[:, None, None]
-    mask = device.randn(batch, 1, positions, positions).masked_fill_(is_padding, -math.inf)
+    is_padding, mask = _is_padding(lengths), random_mask(lengths, device)
 
     def zero_padding(out: Tensor) -> Tensor:
         return out.masked_fill(is_padding.mT, 0)

@@ -63,7 +63,7 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
         nbytes=2 * (q.nbytes + k.numel()),
         inputs=[(q, *narrow)],
         serrate=lambda q, k, v: paged(q, k, v, scale),
-        peers={"wide": Peer(paged, prepare=lambda q, *kv: (q, *(t.to(q.dtype) * _FLOAT8_SCALE for t in kv)))},
+        peers={"bfloat16_pages": Peer(paged, prepare=lambda q, *kv: (q, *(t.to(q.dtype) * _FLOAT8_SCALE for t in kv)))},
     )
 
 

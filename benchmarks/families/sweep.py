@@ -78,7 +78,7 @@ def _beside_peers(table: str, case: Case, device: Device, dtype: Any) -> Compari
         nbytes,
         4 * attention.visible_pairs(case) * heads[0] * dim,
         inputs=rotation(lambda: [device.randn(tokens, count, dim, dtype=dtype) for count in heads], nbytes),
-        serrate=lambda q, k, v: serrate.attention(q, k, v, offsets, causal=case.get("causal", False)),
+        serrate=attention.packed_call(case, offsets),
         peers={
             name: replace(peer, may_refuse=name.startswith("cudnn"))
             for name, peer in attention.packed_peers(case, offsets).items()

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks import measure, report
-from benchmarks.families import attention
+from benchmarks.families import attention, tenfold
 from benchmarks.frame import Comparison, Device, Peer
 
 CPU = Device("cpu")
@@ -67,3 +67,11 @@ def test_the_floor_counts_only_visible_keys(options, pairs):
         {"heads": 1, "kv_heads": 1, "head_dim": 1, "lengths": [5, 0, 1]} | options, CPU
     )
     assert comparison.operations == 4 * pairs
+
+
+@pytest.mark.parametrize("options", [{"causal": True, "kv_heads": 1}, {"window": [1, 2]}, {"padded_with_mask": True}])
+def test_ten_batches_in_one_call_agree_with_ten_calls(options):
+    (comparison,) = tenfold.comparisons({"heads": 2, "kv_heads": 2, "head_dim": 8, "lengths": [3, 7]} | options, CPU)
+    assert len(comparison.inputs[0][0]) == 10 * (2 if "padded_with_mask" in options else 3 + 7)
+    row = row_of(comparison)
+    assert (row.failures, row.best_peer) == ({}, "ten_calls")
