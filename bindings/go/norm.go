@@ -140,8 +140,23 @@ type EmbeddingNormOptions struct {
 	Status                             *Tensor // See [StatusSize].
 }
 
+// The library names the ids that do not fit this shape.
+func broadcastIDs(lookups []Lookup) (shape []int) {
+	for _, lookup := range lookups {
+		for axis := -1; axis >= -lookup.IDs.Rank(); axis-- {
+			if -axis > len(shape) {
+				shape = append([]int{1}, shape...)
+			}
+			if size := &shape[len(shape)+axis]; *size == 1 {
+				*size = lookup.IDs.Size(axis)
+			}
+		}
+	}
+	return shape
+}
+
 // EmbeddingNorm sums one to four look-ups and normalises each sum. The result is [..., width], where the leading axes
-// are those of the first look-up's ids; the other ids broadcast to them. An id outside its table is a fault.
+// are those to which all the ids broadcast. An id outside its table is a fault.
 func (s *Stream) EmbeddingNorm(lookups []Lookup, options *EmbeddingNormOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
@@ -149,7 +164,7 @@ func (s *Stream) EmbeddingNorm(lookups []Lookup, options *EmbeddingNormOptions) 
 	if copy(l[:], lookups) < len(lookups) {
 		return nil, c.fail(failure(ErrInvalidArgument, "there are %d look-ups; the limit is %d", len(lookups), len(l)))
 	}
-	out := c.output(o.Out, normOutputType(l[0].Table, o.OutScale), append(l[0].IDs.Shape(), l[0].Table.Size(-1))...)
+	out := c.output(o.Out, normOutputType(l[0].Table, o.OutScale), append(broadcastIDs(lookups), l[0].Table.Size(-1))...)
 	return result(out, run(c, native.EmbeddingNormWorkspaceSize, native.EmbeddingNorm, &native.EmbeddingNormArgs{
 		Ids0: c.use(l[0].IDs), Table0: c.use(l[0].Table), Ids1: c.use(l[1].IDs), Table1: c.use(l[1].Table),
 		Ids2: c.use(l[2].IDs), Table2: c.use(l[2].Table), Ids3: c.use(l[3].IDs), Table3: c.use(l[3].Table),

@@ -69,6 +69,8 @@ func TestEmbeddingNorm(t *testing.T) {
 		s := ctx.Stream
 		lookups := []Lookup{{int32s(s, 1, 0), matrixOf(s, 2, 0, 5, 6, -1)}, {int32s(s, 0), matrixOf(s, 2, 1, 2)}}
 		requireClose(t, must(s.EmbeddingNorm(lookups, &EmbeddingNormOptions{RMS: true})), []float64{1.4, 0.2, 0.2, 1.4})
+		swapped := must(s.EmbeddingNorm([]Lookup{lookups[1], lookups[0]}, &EmbeddingNormOptions{RMS: true}))
+		requireClose(t, swapped, []float64{1.4, 0.2, 0.2, 1.4})
 		lookups[0].IDs = int32s(s, 1, 2)
 		requireError(t, faultOf(s, errorOf(s.EmbeddingNorm(lookups, nil))), ErrFault, "ids_0 is 2 for row 1")
 		requireError(t, errorOf(s.EmbeddingNorm(nil, nil)), ErrInvalidArgument, "table_0 is absent")

@@ -57,29 +57,26 @@ func (s *Stream) Rotary(x *Tensor, rotation Rotation, options *RotaryOptions) (*
 type AppendOptions struct {
 	Offsets, Lengths *Tensor  // Of the new tokens, as QOffsets and QLengths of [AttentionOptions].
 	Rotation         Rotation // Rotates the keys on their way, each by its position in the cache.
-	Q                *Tensor  // The new tokens' queries, which are rotated alike, in place.
-	QOut             *Tensor  // Receives them, and Q stays as it is.
+	Q                *Tensor  // The new tokens' queries, which are rotated alike.
+	QOut             *Tensor  // Receives them, in place of a new tensor. It may be Q.
 	NewLengths       *Tensor  // Receives the advanced lengths, and the cache's stay as they are, for the next layer.
 	Status           *Tensor  // See [StatusSize].
 }
 
 // AppendToCache writes each sequence's new keys and values after those that it has, and advances the cache's Lengths. k
 // and v are packed or padded like q of [Stream.Attention]. An append past the capacity or the rotation's tables, or to a
-// bad page, is an [ErrFault] and writes nothing.
-func (s *Stream) AppendToCache(k, v *Tensor, cache KVCache, options *AppendOptions) error {
+// bad page, is an [ErrFault] and writes nothing. The result is the rotated queries, or nil if there are none.
+func (s *Stream) AppendToCache(k, v *Tensor, cache KVCache, options *AppendOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	qOut := o.QOut
-	if qOut == nil {
-		qOut = o.Q
-	}
-	return run(c, native.AppendToCacheWorkspaceSize, native.AppendToCache, &native.AppendToCacheArgs{
+	qOut := c.output(o.QOut, o.Q.DType(), o.Q.Shape()...)
+	return result(qOut, run(c, native.AppendToCacheWorkspaceSize, native.AppendToCache, &native.AppendToCacheArgs{
 		K: c.use(k), V: c.use(v), KCache: c.use(cache.K), VCache: c.use(cache.V), PageTable: c.use(cache.PageTable),
 		CacheLengths: c.use(cache.Lengths), NewCacheLengths: c.use(cache.advanced(o.NewLengths)),
 		KScale: c.use(cache.KScale), VScale: c.use(cache.VScale), Offsets: c.use(o.Offsets), Lengths: c.use(o.Lengths),
 		Cos: c.use(o.Rotation.Cos), Sin: c.use(o.Rotation.Sin), Interleaved: flag(o.Rotation.Interleaved),
 		Q: c.use(o.Q), QOut: c.use(qOut), Status: c.use(o.Status),
-	})
+	}))
 }
 
 // AttentionResult is what [Stream.Attention] returns, with the log-sum-exp that it wrote.

@@ -15,14 +15,14 @@ func TestAttentionReadsWhatWasAppended(t *testing.T) {
 			VScale: must(FromSlice(s, []float32{0.5})),
 		}
 		k, v := must(s.Zeros(Float32, 3, 1, 2)), must(FromSlice(s, []float32{1, 2, 3, 4, 5, 12}, 3, 1, 2))
-		ok(s.AppendToCache(k, v, cache, nil))
+		requireEqual(t, must(s.AppendToCache(k, v, cache, nil)), nil)
 		requireClose(t, must(s.Attention(must(k.Narrow(0, 0, 1)), cache.K, cache.V, &AttentionOptions{
 			KVLengths: cache.Lengths, PageTable: cache.PageTable, VScale: cache.VScale,
 		})), []float64{3, 6})
 		if stored := must(ToSlice[F8](cache.V)); stored[8] != 0x40 { // 2, at the start of page 2.
 			t.Errorf("the cache holds %v", stored)
 		}
-		err := s.AppendToCache(k, v, cache, nil)
+		_, err := s.AppendToCache(k, v, cache, nil)
 		if err == nil {
 			err = s.Synchronize()
 		}
@@ -39,9 +39,10 @@ func TestRotaryTurnsPairs(t *testing.T) {
 			[]float64{-3, 4, 1, -2})
 		cache := KVCache{K: must(s.Zeros(Float32, 1, 2, 1, 4)), V: must(s.Zeros(Float32, 1, 2, 1, 4)), Lengths: start}
 		q := must(FromSlice(s, []float32{5, 6, 7, 8}, 1, 1, 4))
-		ok(s.AppendToCache(x, x, cache, &AppendOptions{Rotation: Rotation{cos, sin, true}, Q: q}))
+		rotated := must(s.AppendToCache(x, x, cache, &AppendOptions{Rotation: Rotation{cos, sin, true}, Q: q}))
 		requireClose(t, cache.K, []float64{0, 0, 0, 0, -2, 1, 4, -3})
-		requireClose(t, q, []float64{-6, 5, 8, -7})
+		requireClose(t, rotated, []float64{-6, 5, 8, -7})
+		requireClose(t, q, []float64{5, 6, 7, 8})
 	})
 }
 

@@ -19,6 +19,9 @@
 // A struct is freed by try-with-resources.
 %typemap(javaclassmodifiers) SWIGTYPE "final class"
 %typemap(javainterfaces) SWIGTYPE "AutoCloseable"
+%typemap(javainterfaces) struct serrate_attention_args, struct serrate_attention_backward_args,
+  struct serrate_norm_args, struct serrate_norm_backward_args, struct serrate_fused_attention_args,
+  struct serrate_fused_feedforward_args "AutoCloseable, Dropout.Fields"
 %typemap(javafinalize) SWIGTYPE ""
 %typemap(javacode) SWIGTYPE %{
   @Override

@@ -9,18 +9,9 @@
 %{
 #include <string.h>
 
+#include "errors.h"
 #include "shortcut.h"
 #include "tensors.h"
-
-// Raises `error`, and frees it.
-static void raise_error(serrate_error* error) {
-  PyObject* errors = PyImport_ImportModule("serrate._errors");
-  if (errors != NULL) {
-    Py_XDECREF(PyObject_CallMethod(errors, "raise_error", "iy", serrate_error_code(error), serrate_error_message(error)));
-    Py_DECREF(errors);
-  }
-  serrate_error_destroy(error);
-}
 
 // One result is returned as it is, and several as a tuple. Steals both references.
 static PyObject* add_result(PyObject* results, PyObject* value) {
@@ -105,7 +96,10 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
   "if ($1 != NULL) $1->struct_size = sizeof *$1;"
 
 PyObject* has_exchange_api(PyObject* type);
-PyObject* run_shortcut(PyObject* operation, PyObject* inputs, PyObject* scalars, PyObject* given);
+PyObject* attention_shortcut(PyObject* hooks_by_type, PyObject* ready_context, PyObject* inputs, PyObject* scalars,
+                             PyObject* out, int32_t wants_lse);
+PyObject* padded_attention_shortcut(PyObject* hooks_by_type, PyObject* ready_context, PyObject* inputs,
+                                    PyObject* scalars, PyObject* out);
 PyObject* read_capsule(PyObject* capsule);
 PyObject* make_capsule(const serrate_tensor* tensor, PyObject* owner, int32_t versioned);
 PyObject* view_of(const serrate_tensor* tensor);

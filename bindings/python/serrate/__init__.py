@@ -2,6 +2,13 @@
 
 NumPy, PyTorch, CuPy and JAX arrays, and any other DLPack tensor, go in without a copy. Results are of the first
 argument's kind, on its device and its framework's current stream. Failures raise a subclass of `Error`.
+
+These arguments mean the same wherever they occur:
+    out: Where to write the result, in place of a new array.
+    status: Four int64 on the device that receive this call's fault, for `check_status`.
+    offsets: [batch + 1], int32 or int64: the row where each segment starts, then the end of the last. A segment may be
+        empty, and a result's rows that belong to none are zeros.
+    max_length: Uses only so many rows of each segment, and zeroes a jagged result's other rows.
 """
 
 from . import _native

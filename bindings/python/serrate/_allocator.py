@@ -8,7 +8,7 @@ from typing import Any, Literal
 from . import _native, _structs
 from ._devices import current_context, device_name, parse_device
 from ._errors import InvalidArgumentError
-from ._options import choose
+from ._options import choose, count
 
 _KINDS: dict[str, int] = {"caching": _native.SERRATE_ALLOCATOR_CACHING, "driver": _native.SERRATE_ALLOCATOR_DRIVER}
 _in_use: dict[int, "Allocator"] = {}
@@ -37,12 +37,6 @@ def read_statistics(entry: Callable[[Any, Any], None], handle: Any) -> Allocator
     return AllocatorStatistics(*sizes, found.live_buffers, found.allocations)
 
 
-def _count(name: str, value: Any, least: int = 0) -> int:
-    if not hasattr(value, "__index__") or not least <= value < 2**63:
-        raise InvalidArgumentError(f"{name} is {value!r}; it must be an integer from {least} up")
-    return int(value)
-
-
 class Buffer:
     """Memory from `Allocator.allocate`. It goes back, in stream order, when nothing refers to this object."""
 
@@ -62,7 +56,7 @@ class Buffer:
 
     def record_stream(self, stream: int) -> None:
         """Declares that another stream, given as its cudaStream_t, uses the buffer. The stream must outlive it."""
-        _native.serrate_buffer_record_stream(self._handle, _count("stream", stream))
+        _native.serrate_buffer_record_stream(self._handle, count("stream", stream))
 
 
 class Allocator:
@@ -97,7 +91,7 @@ class Allocator:
 
     def allocate(self, size: int, stream: int = 0) -> Buffer:
         """`size` bytes, not cleared, for work on a cudaStream_t that outlives them."""
-        return Buffer(_native.serrate_allocator_allocate(self._handle, _count("size", size), _count("stream", stream)))
+        return Buffer(_native.serrate_allocator_allocate(self._handle, count("size", size), count("stream", stream)))
 
     def statistics(self) -> AllocatorStatistics:
         """What it holds now."""
@@ -105,11 +99,11 @@ class Allocator:
 
     def trim(self, keep_bytes: int = 0) -> None:
         """Gives kept memory back to the device, until at most `keep_bytes` are reserved. It may wait."""
-        _native.serrate_allocator_trim(self._handle, _count("keep_bytes", keep_bytes))
+        _native.serrate_allocator_trim(self._handle, count("keep_bytes", keep_bytes))
 
     def set_limit(self, limit_bytes: int | None) -> None:
         """Sets the most that live buffers may total, beyond which `OutOfMemoryError` is raised. None lifts it."""
-        limit = 0 if limit_bytes is None else _count("limit_bytes", limit_bytes, 1)
+        limit = 0 if limit_bytes is None else count("limit_bytes", limit_bytes, 1)
         _native.serrate_allocator_set_limit(self._handle, limit)
 
 

@@ -1,14 +1,16 @@
 """Attention over sequences of unequal length."""
 
 import operator
-import sys
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from . import _native
 from ._call import Array, ArrayT, Call, Operation
+from ._devices import ready_context
 from ._dropout import Dropout, dropout_fields, dropout_state
 from ._dtypes import FLOAT8, FLOAT32
 from ._errors import InvalidArgumentError
+from ._kinds import HOOKS
+from ._options import choose, explicit
 from ._serving import cache_inputs
 
 Align: TypeAlias = Literal["bottom_right", "top_left"]
@@ -16,8 +18,9 @@ Window: TypeAlias = tuple[int | None, int | None]
 
 _ATTENTION = Operation("attention")
 _PADDED_ATTENTION = Operation("padded_attention")
-_attention_shortcut = _ATTENTION.shortcut("out", last_axis_from="v")
-_padded_attention_shortcut = _PADDED_ATTENTION.shortcut("out", last_axis_from="v")
+_attention_shortcut = _native.attention_shortcut
+_padded_attention_shortcut = _native.padded_attention_shortcut
+_ALIGNS = {"bottom_right": _native.SERRATE_ALIGN_BOTTOM_RIGHT, "top_left": _native.SERRATE_ALIGN_TOP_LEFT}
 _LONGEST_SPAN = 2**62
 
 
@@ -44,17 +47,6 @@ class _Options(TypedDict, total=False):
     status: Array | None
 
 
-def _scale(scale: float | None) -> float | None:
-    # In the struct, zero selects the default.
-    return sys.float_info.min if scale == 0 else scale
-
-
-def _align(align: Align) -> int:
-    if align != "top_left":
-        raise InvalidArgumentError(f"attention: align is {align!r}; it must be 'bottom_right' or 'top_left'")
-    return int(_native.SERRATE_ALIGN_TOP_LEFT)
-
-
 def _spans(window: Window) -> list[int]:
     try:
         sides = [-1 if side is None else operator.index(side) for side in window]
@@ -69,9 +61,9 @@ def _spans(window: Window) -> list[int]:
 
 def score_fields(scale: float | None, align: Align, window: Window | None) -> dict[str, Any]:
     """The struct's fields for these options."""
-    fields: dict[str, Any] = {"scale": None if scale is None else _scale(scale)}
+    fields: dict[str, Any] = {"scale": explicit(scale)}
     if align != "bottom_right":
-        fields["align"] = _align(align)
+        fields["align"] = choose("attention: align", align, _ALIGNS)
     if window is not None:
         fields["left_span"], fields["right_span"] = _spans(window)
     return fields
@@ -201,8 +193,10 @@ def attention(
     if dropout is not None:
         inputs["dropout_state"] = dropout_state(dropout)
         options |= dropout_fields(dropout)
-    if not return_lse and status is None and (result := _attention_shortcut(inputs, options, out)) is not None:
-        return result
+    if status is None:
+        result = _attention_shortcut(HOOKS, ready_context, inputs, options, out, 1 if return_lse else 0)
+        if result is not None:
+            return result
     call = Call(_ATTENTION, inputs)
     if page_table is not None or call.dtype("k") == FLOAT8:
         call.never_copy("k", "v")
@@ -253,10 +247,11 @@ def variable_length_memory_efficient_attention(
     """
     inputs = {"q": query, "k": key, "v": value, "q_lengths": seq_lens, "kv_lengths": kv_seq_lens, "mask": mask}
     flags = {"causal": bool(causal), "allow_tf32": bool(allow_tf32)}
-    options = {"scale": _scale(scale), "pre_cache_length": pre_cache_length, **flags}
-    result: ArrayT | None = _padded_attention_shortcut(inputs, options, out) if status is None else None
-    if result is not None:
-        return result
+    options = {"scale": explicit(scale), "pre_cache_length": pre_cache_length, **flags}
+    if status is None:
+        result: ArrayT | None = _padded_attention_shortcut(HOOKS, ready_context, inputs, options, out)
+        if result is not None:
+            return result
     call = Call(_PADDED_ATTENTION, inputs)
     written: ArrayT = call.output("out", out, call.shape("q")[:-1] + call.shape("v")[-1:])
     if status is not None:

@@ -11,8 +11,8 @@ from ._dropout import Dropout, dropout_fields, dropout_state
 from ._dtypes import FLOAT32
 from ._errors import InvalidArgumentError, UnsupportedError
 from ._linear import Activation, activation_code
-from ._norm import KINDS, NormKind, epsilon_field
-from ._options import choose
+from ._norm import KINDS, NormKind
+from ._options import choose, explicit
 from ._serving import KVCache, Rotation, append_inputs, set_cache_outputs
 
 WeightLayout: TypeAlias = Literal["torch", "paddle"]
@@ -57,7 +57,7 @@ def _frame(given: dict[str, Any], inner_rate: str) -> dict[str, Any]:
     return dropout_fields(given["dropout"]) | {
         inner_rate: given[inner_rate],
         "norm_kind": choose("norm", given["norm"], KINDS),
-        "epsilon": epsilon_field(given["epsilon"]),
+        "epsilon": explicit(given["epsilon"]),
         "pre_norm": bool(given["pre_norm"]),
         "omit_residual": not given["add_residual"],
         "weight_layout": choose("weight_layout", given["weight_layout"], LAYOUTS),

@@ -9,13 +9,12 @@
         return out
 
 Names are those of the struct's fields, and None leaves a field zero. The C entry makes every check that it can.
-Where host time matters, an operation first tries its `Operation.shortcut`.
+Attention, whose host time matters most, first tries the call in C of shortcut.h.
 """
 
-import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +23,7 @@ from . import _native
 from ._devices import CPU, current_context, raise_faults, ready_context
 from ._dtypes import FLOAT64
 from ._errors import Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError
-from ._kinds import HOOKS, KINDS, Hooks, Kind, kind_of
+from ._kinds import KINDS, Kind, kind_of
 from ._memory import View, to_host
 
 Array: TypeAlias = Any
@@ -53,20 +52,6 @@ def _accessors(struct: str, suffix: str) -> dict[str, Callable[..., Any]]:
     return {match[1]: getattr(_native, match[0]) for match in found if match}
 
 
-class _Shortcut(NamedTuple):
-    """What shortcut.h needs of an operation. It reads these by position."""
-
-    hooks_by_type: dict[type, Hooks]
-    ready_context: Callable[[int], Any]
-    new_args: Callable[[], Any]
-    setters: dict[str, Callable[..., Any]]
-    workspace_size: Callable[..., int]
-    run: Callable[..., None]
-    last_size: list[int | None]
-    output: str
-    last_axis_from: str
-
-
 class Operation:
     """The entries serrate_NAME and serrate_NAME_workspace_size, and the struct serrate_NAME_args or `struct`."""
 
@@ -78,15 +63,6 @@ class Operation:
         self.new_args = getattr(_native, f"new_{struct}")
         self.setters = _accessors(struct, "set")
         self.getters = _accessors(struct, "get")
-
-    def shortcut(self, output: str, last_axis_from: str) -> Callable[[dict[str, Array], dict[str, Any], Any], Any]:
-        """A function of (inputs, options, out) that makes the whole call in C, or returns None to leave it to `Call`.
-
-        It is for calls with one output, which is like the first input but for the size of its last axis.
-        """
-        entries = (self.new_args, self.setters, self.workspace_size, self.run)
-        operation = _Shortcut(HOOKS, ready_context, *entries, [None], output, last_axis_from)
-        return functools.partial(_native.run_shortcut, operation)
 
 
 def _layout_words(refusal: Error) -> list[str]:

@@ -11,28 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._dtypes import code_of
 from ._errors import InvalidArgumentError
 from ._kinds import kind_of
+from ._options import c_text, dtype_code
 
 Path: TypeAlias = str | os.PathLike[str]
 Attribute: TypeAlias = int | float | str | Sequence[int] | Sequence[float]
-
-
-def c_text(name: str, value: object) -> str:
-    """Text, or a path, that a C string can hold."""
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(text, str) or any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in text):
-        raise InvalidArgumentError(f"{name} is {value!r:.80}; it must be Unicode text with no NUL")
-    return text
-
-
-def dtype_code(dtype: object) -> int:
-    """The code of a caller's type."""
-    try:
-        return code_of(dtype)
-    except (TypeError, ValueError) as error:
-        raise InvalidArgumentError(f"dtype cannot be used: {error}") from None
 
 
 def _list(name: str, items: str | Iterable[object]) -> str:
@@ -80,13 +64,13 @@ class Graph:
         """Adds an input. Each run chooses the sizes that are names, as in ("batch", "length", 384)."""
         with self._lock:
             _native.serrate_graph_add_input(
-                self._handle, c_text("name", name), dtype_code(dtype), _list("shape", shape)
+                self._handle, c_text("name", name), dtype_code("dtype", dtype), _list("shape", shape)
             )
 
     def add_constant(self, name: str, value: ArrayLike) -> None:
         """Adds a copy of an array, of the type that NumPy gives it."""
         array = np.asarray(value, order="C")
-        dtype_code(array.dtype.newbyteorder("="))
+        dtype_code("value", array.dtype.newbyteorder("="))
         view = kind_of(array).view(array, 0)
         with self._lock:
             _native.serrate_graph_add_constant(self._handle, c_text("name", name), view)

@@ -5,7 +5,6 @@ int32 or int64. `max_length` uses only so many rows of each segment, and zeroes 
 """
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -15,6 +14,7 @@ from . import _native
 from ._call import Array, ArrayT, Call, Operation
 from ._dtypes import INT32, INT64
 from ._errors import InvalidArgumentError
+from ._options import choose, count
 
 Reduction: TypeAlias = Literal["sum", "mean", "max"]
 
@@ -41,24 +41,9 @@ _REDUCTIONS = {
 }
 
 
-def _count(name: str, value: Any) -> int:
-    try:
-        if (count := operator.index(value)) >= 0:
-            return count
-    except TypeError:
-        pass
-    raise InvalidArgumentError(f"{name} is {value!r}; it must be an integer, 0 or more")
-
-
 def _limit(max_length: int | None) -> int | None:
     # In the struct, zero means no limit.
-    return None if max_length is None else _count("max_length", max_length) or _native.SERRATE_NO_ROWS
-
-
-def _reduction(reduction: Reduction) -> int:
-    if not isinstance(reduction, str) or reduction not in _REDUCTIONS:
-        raise InvalidArgumentError(f"reduction is {reduction!r}; it must be 'sum', 'mean' or 'max'")
-    return int(_REDUCTIONS[reduction])
+    return None if max_length is None else count("max_length", max_length) or _native.SERRATE_NO_ROWS
 
 
 def _batch(call: Call) -> int:
@@ -68,7 +53,7 @@ def _batch(call: Call) -> int:
 def _rows(call: Call, field: str, total: int | None, out: Array | None) -> int:
     """The rows of a new jagged result: `total`, or else the last of the offsets in `field`, which waits."""
     if total is not None:
-        return _count("total", total)
+        return count("total", total)
     if out is not None or call.dtype(field) not in (INT32, INT64):  # The C entry names a wrong type.
         return 0
     return int(call.read(field).reshape(-1)[-1:].max(initial=0))
@@ -159,7 +144,7 @@ def jagged_pairwise_bmm(
     With g the result's gradient, x's is `square_jagged_bmm(g, y, offsets)`, and y's the same with x and `transpose`.
     """
     call = Call(_PAIRWISE, {"x": x, "y": y, "offsets": offsets})
-    elements = 0 if total is None else _count("total", total)
+    elements = 0 if total is None else count("total", total)
     if total is None and out is None and _batch(call) and call.dtype("offsets") in (INT32, INT64):
         # Bad offsets are for the C entry to report; they must not ask for a huge result first.
         ends = np.maximum.accumulate(call.read("offsets").astype(np.int64).clip(0, call.shape("x", 2)[0]))
@@ -231,7 +216,13 @@ def jagged_reduce(
     call = Call(_REDUCE, {"values": values, "offsets": offsets})
     shape = (_batch(call), *call.shape("values")[1:])
     result: ArrayT = _run(
-        call, "out", out, shape, status, max_length=_limit(max_length), reduction=_reduction(reduction)
+        call,
+        "out",
+        out,
+        shape,
+        status,
+        max_length=_limit(max_length),
+        reduction=choose("reduction", reduction, _REDUCTIONS),
     )
     return result
 
@@ -248,7 +239,7 @@ def jagged_reduce_backward(
 ) -> ArrayT:
     """The gradient of `jagged_reduce`. Rows that tie for a maximum share it; a sum or mean uses only values' shape."""
     call = Call(_REDUCE_BACKWARD, {"grad_out": grad_out, "values": values, "offsets": offsets})
-    options = {"max_length": _limit(max_length), "reduction": _reduction(reduction)}
+    options = {"max_length": _limit(max_length), "reduction": choose("reduction", reduction, _REDUCTIONS)}
     result: ArrayT = _run(call, "grad_values", out, call.shape("values"), status, **options)
     return result
 
@@ -268,7 +259,7 @@ def jagged_to_padded(
     With a [batch, max_length] `mask`, row i goes to the i-th kept position. The gradient is `padded_to_jagged`.
     """
     call = Call(_TO_PADDED, {"values": values, "offsets": offsets, "mask": mask})
-    shape = (_batch(call), _count("max_length", max_length), *call.shape("values")[1:])
+    shape = (_batch(call), count("max_length", max_length), *call.shape("values")[1:])
     try:
         padding = float(padding_value)
     except (TypeError, ValueError, OverflowError):
@@ -304,7 +295,7 @@ def _elementwise(
     call = Call(_ELEMENTWISE, inputs)
     shape = call.shape("x")
     if positions is not None:
-        shape = (_batch(call), _count("positions", positions), *shape[1:])
+        shape = (_batch(call), count("positions", positions), *shape[1:])
     return _run(call, "out", out, shape, status, operation=operation)
 
 

@@ -35,6 +35,7 @@ class Hooks(NamedTuple):
     is_grad_enabled: Callable[[], bool]
     empty: Callable[[tuple[int, ...], tuple[int, ...], Any], Any]
     """From sizes, strides and a dtype to a tensor on the current device."""
+    float32: Any
 
 
 HOOKS: dict[type, Hooks] = {}
@@ -170,7 +171,7 @@ class _TorchKind(Kind):
         empty = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
         if self._describes_itself and all(raw) and empty:
             autograd = (torch.autograd.graph.increment_version, torch.is_grad_enabled)
-            HOOKS[torch.Tensor] = Hooks._make((_native.SERRATE_DEVICE_CUDA, *raw, *autograd, empty))
+            HOOKS[torch.Tensor] = Hooks._make((_native.SERRATE_DEVICE_CUDA, *raw, *autograd, empty, torch.float32))
         if raw[1]:
             self.stream = raw[1]  # type: ignore[method-assign]
 

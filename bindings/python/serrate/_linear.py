@@ -6,9 +6,9 @@ import numpy as np
 
 from . import _native
 from ._call import Array, ArrayT, Call, Operation
-from ._dtypes import FLOAT32, INT8, INT32, code_of
+from ._dtypes import FLOAT32, INT8, INT32
 from ._errors import InvalidArgumentError
-from ._options import choose
+from ._options import choose, dtype_code
 
 Activation = Literal["relu", "silu", "gelu", "gelu_tanh"]
 _ACTIVATIONS: dict[str, int] = {
@@ -28,14 +28,6 @@ _DEQUANTIZE = Operation("dequantize")
 def activation_code(activation: Activation | None) -> int:
     """The C library's number for an activation."""
     return 0 if activation is None else choose("activation", activation, _ACTIVATIONS)
-
-
-def dtype_code(dtype: Any, name: str) -> int:
-    """The C library's number for the type in the argument `name`, or 0 for None."""
-    try:
-        return 0 if dtype is None else code_of(dtype)
-    except (TypeError, ValueError) as error:
-        raise InvalidArgumentError(f"{name} cannot be used: {error}") from None
 
 
 def _scale(scale: Array | float | None) -> Array | None:
@@ -123,7 +115,7 @@ def quantized_linear(
     inputs = {"x": x, "x_scale": _scale(x_scale), "weight": weight, "weight_scale": _scale(weight_scale), "bias": bias}
     call = Call(_QUANTIZED_LINEAR, inputs)
     shape = call.shape("x")[:-1] + call.shape("weight", 2)[:1]
-    result: ArrayT = _float_output(call, out, shape, dtype_code(dtype, "dtype"), call.dtype("bias") or FLOAT32)
+    result: ArrayT = _float_output(call, out, shape, dtype_code("dtype", dtype), call.dtype("bias") or FLOAT32)
     call.run({"activation": activation_code(activation)})
     return result
 
@@ -164,6 +156,6 @@ def dequantize(
         out: Where to write the result.
     """
     call = Call(_DEQUANTIZE, {"x": x, "scale": _scale(scale), "column_scale": _scale(column_scale)})
-    result: ArrayT = _float_output(call, out, call.shape("x"), dtype_code(dtype, "dtype"), FLOAT32)
+    result: ArrayT = _float_output(call, out, call.shape("x"), dtype_code("dtype", dtype), FLOAT32)
     call.run()
     return result

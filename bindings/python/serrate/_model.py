@@ -14,8 +14,9 @@ from ._call import REFUSALS, Array, is_out_of_memory, refusal_of
 from ._devices import CPU, current_context, device_name, parse_device, raise_faults
 from ._dtypes import NAMES, code_of, numpy_dtype
 from ._errors import InvalidArgumentError, OutOfMemoryError
-from ._graph import Graph, Path, c_text, dtype_code
+from ._graph import Graph, Path
 from ._kinds import Kind, kind_of
+from ._options import c_text, dtype_code
 
 _PASSES: dict[str, int] = {
     name.removeprefix("SERRATE_PASS_").lower(): bit
@@ -103,7 +104,7 @@ class Model:
             raise InvalidArgumentError(f"graph is a {type(graph).__name__}, not a Graph; Model.load takes a file")
         options = _structs.serrate_model_options()
         options.disabled_passes = _pass_bits(disabled_passes) | (0 if optimize else _native.SERRATE_PASS_ALL)
-        options.dtype = 0 if dtype is None else dtype_code(dtype)
+        options.dtype = dtype_code("dtype", dtype)
         options.int8_linears, options.allow_tf32 = bool(int8_linears), bool(allow_tf32)
         number = parse_device(device)
         self._context = current_context(number)

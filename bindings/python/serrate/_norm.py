@@ -1,7 +1,6 @@
 """LayerNorm and RMSNorm, forward and backward, with their fused forms."""
 
 import dataclasses
-import sys
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -10,7 +9,7 @@ from ._call import Array, Call, Operation
 from ._dropout import Dropout, dropout_fields, dropout_state
 from ._dtypes import FLOAT32, FLOAT64, INT8
 from ._errors import InvalidArgumentError
-from ._options import choose, integer
+from ._options import choose, explicit, integer
 
 NormKind: TypeAlias = Literal["layer", "rms"]
 
@@ -31,16 +30,11 @@ class NormGradients(NamedTuple):
     x_bias: Any
 
 
-def epsilon_field(epsilon: float | None) -> float | None:
-    """In the struct, zero selects the default."""
-    return sys.float_info.min if epsilon == 0 else epsilon
-
-
 def _options(call: Call, kind: str, epsilon: float, begin_norm_axis: int, dropout: Dropout | None) -> dict[str, Any]:
     rank, axis = len(call.shape("x")), integer("begin_norm_axis", begin_norm_axis)
     if not -rank <= axis < rank:
         raise InvalidArgumentError(f"begin_norm_axis is {axis}; it must be an axis of x, whose rank is {rank}")
-    options = {"kind": KINDS[kind], "epsilon": epsilon_field(epsilon), "norm_rank": rank - axis % rank}
+    options = {"kind": KINDS[kind], "epsilon": explicit(epsilon), "norm_rank": rank - axis % rank}
     return options | dropout_fields(dropout)
 
 
@@ -50,7 +44,7 @@ class _Wanted:
     sum: bool
     statistics: Sequence[str]
     out: Array | None
-    sum_out: Array | None = None
+    sum_out: Array | None
 
     def allocate(self, call: Call, shape: tuple[int, ...], norm_rank: int, dtype: int) -> Any:
         rows = shape[:-norm_rank]
@@ -241,6 +235,7 @@ def embedding_norm(
     return_sum: bool = False,
     return_statistics: bool = False,
     out: Array | None = None,
+    sum_out: Array | None = None,
     status: Array | None = None,
 ) -> Any:
     """Normalises tables[0][ids[0]] + tables[1][ids[1]] + ... An id outside its table is a `FaultError`.
@@ -256,6 +251,7 @@ def embedding_norm(
         return_sum: Also return the sum of the look-ups.
         return_statistics: As in `layer_norm` or `rms_norm`.
         out: Where to write the result.
+        sum_out: Where to write the sum.
         status: As in `attention`.
 
     Returns:
@@ -271,8 +267,8 @@ def embedding_norm(
     call = Call(_EMBEDDING, inputs | {"scale": scale, "bias": bias})
     shape = (*_broadcast([call.shape(f"ids_{i}") for i in range(len(ids))]), call.shape("table_0", 2)[1])
     statistics = () if not return_statistics else ("variance",) if norm == "rms" else ("mean", "variance")
-    results = _Wanted(quantize, return_sum, statistics, out).allocate(call, shape, 1, call.dtype("table_0"))
+    results = _Wanted(quantize, return_sum, statistics, out, sum_out).allocate(call, shape, 1, call.dtype("table_0"))
     if status is not None:
         call.output("status", status)
-    call.run({"epsilon": epsilon_field(epsilon), "kind": choose("norm", norm, KINDS)})
+    call.run({"epsilon": explicit(epsilon), "kind": choose("norm", norm, KINDS)})
     return results

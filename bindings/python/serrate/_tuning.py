@@ -8,8 +8,8 @@ from . import _native, _structs
 from ._blocks import LAYOUTS, WeightLayout
 from ._devices import current_context, parse_device
 from ._errors import InvalidArgumentError
-from ._linear import Activation, activation_code, dtype_code
-from ._options import choose
+from ._linear import Activation, activation_code
+from ._options import c_text, choose, dtype_code, explicit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,14 +56,14 @@ def tune(
         device: "cuda" or "cuda:N".
     """
     args = _structs.serrate_tune_args()
-    for name, value in {"m": m, "k": k, "n": n, "budget_seconds": budget}.items():
+    for name, value in {"m": m, "k": k, "n": n, "budget_seconds": explicit(budget)}.items():
         try:
             setattr(args, name, value)
         except (TypeError, OverflowError) as error:
             raise InvalidArgumentError(f"tune: {name}={value!r} cannot be used: {error}") from None
-    args.dtype = dtype_code(dtype, "dtype")
-    args.out_dtype = dtype_code(out_dtype, "out_dtype")
-    args.bias_dtype = dtype_code(bias_dtype, "bias_dtype")
+    args.dtype = dtype_code("dtype", dtype)
+    args.out_dtype = dtype_code("out_dtype", out_dtype)
+    args.bias_dtype = dtype_code("bias_dtype", bias_dtype)
     args.activation = activation_code(activation)
     args.weight_layout = choose("weight_layout", weight_layout, LAYOUTS)
     args.allow_tf32 = bool(allow_tf32)
@@ -73,18 +73,11 @@ def tune(
     return TuneResult(found.choice, *times, found.candidates)
 
 
-def _text_of(path: str | os.PathLike[str]) -> str:
-    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
-    if not isinstance(text, str) or "\0" in text:
-        raise InvalidArgumentError(f"path is {path!r}; it must be a file's path")
-    return text
-
-
 def load_tuning(path: str | os.PathLike[str], device: object = "cuda") -> None:
     """Adds the choices in a file, from `save_tuning` or the command `serrate tune`, to those of a device."""
-    _native.serrate_tuning_load(current_context(parse_device(device)), _text_of(path))
+    _native.serrate_tuning_load(current_context(parse_device(device)), c_text("path", path))
 
 
 def save_tuning(path: str | os.PathLike[str], device: object = "cuda") -> None:
     """Merges a device's choices into a file, which many processes may do at once."""
-    _native.serrate_tuning_save(current_context(parse_device(device)), _text_of(path))
+    _native.serrate_tuning_save(current_context(parse_device(device)), c_text("path", path))

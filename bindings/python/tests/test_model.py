@@ -152,7 +152,7 @@ def test_bad_runs(graph, inputs, out, text):
         (lambda graph: serrate.Model(graph, dtype="half"), "dtype cannot be used"),
         (lambda graph: graph.add_input("x", "float32", [-2]), "holds '-2'"),
         (lambda graph: graph.add_input("x", "float32", ["a,b"]), "no name may hold a comma"),
-        (lambda graph: graph.add_constant("c", ["text"]), "dtype cannot be used"),
+        (lambda graph: graph.add_constant("c", ["text"]), "value cannot be used"),
         (lambda graph: graph.add_node("Relu", "x", []), "outputs is empty"),
     ],
 )

@@ -1,5 +1,6 @@
 """The call in C that plain PyTorch tensors take on a GPU. Stand-ins for PyTorch's CUDA hooks run it on the CPU too."""
 
+import dataclasses
 import sys
 
 import attention_reference as reference
@@ -36,7 +37,8 @@ class Bench:
 
         autograd = (self.torch.autograd.graph.increment_version, self.torch.is_grad_enabled)
         empty = self.torch._C._dynamo.guards._empty_strided_cpu
-        return _kinds.Hooks(_native.SERRATE_DEVICE_CPU, lambda: -1, lambda _: 0, allocate, blocks.pop, *autograd, empty)
+        device = (_native.SERRATE_DEVICE_CPU, lambda: -1, lambda _: 0)
+        return _kinds.Hooks(*device, allocate, blocks.pop, *autograd, empty, self.torch.float32)
 
     def recording(self, hooks):
         def allocate(size, stream):
@@ -78,6 +80,29 @@ def test_plain_tensors_take_it_with_any_option(bench):
         out = serrate.attention(*bench.arguments, sinks=bench.put(normal(2)), **options)
         assert_close(out.cpu().numpy(), reference.packed(Q, K, V, OFFSETS, sinks=normal(2), **options)[0])
     assert bench.general_calls == 0
+
+
+def test_every_field_is_set_as_by_the_general_call(bench):
+    q, k, v, offsets = bench.arguments
+    put, status = bench.put, bench.put(np.zeros(4, np.int64))
+    lengths = put(np.int32([2, 0, 8]))
+    terms = {"bias": normal(9, 9), "block_bias": normal(99), "relative_bias": normal(5), "alibi_slopes": normal(2)}
+    pages = [rows.unflatten(0, (3, 4)).to(bench.torch.float8_e4m3fn) for rows in (k, v)]
+    cache = {"page_table": put(np.int32([[2, 0]] * 3)), "k_scale": put(np.float32([2])), "v_scale": put(normal(1))}
+    dropout = serrate.Dropout(0.3, -5, 2**40, state=put(np.int64([1, 2])), mode="downscale_in_infer")
+    cases = [
+        ((q, k, v, offsets, offsets), {"q_lengths": lengths, **{name: put(term) for name, term in terms.items()}}),
+        ((q, *pages, offsets), {"kv_lengths": lengths, "batch_invariant": True, **cache}),
+        ((q, k, v, offsets), {"dropout": dropout, "allow_tf32": True}),
+        ((q, k, v, offsets), {"dropout": dataclasses.replace(dropout, training=False)}),
+        ([rows.unflatten(0, (3, 4)) for rows in (q, k, v)], {"causal": True}),
+        ((q[:0], k[:0], v[:0]), {}),
+    ]
+    found = [serrate.attention(*arrays, **options, return_lse=True) for arrays, options in cases]
+    assert bench.general_calls == 0
+    wanted = [serrate.attention(*arrays, **options, return_lse=True, status=status) for arrays, options in cases]
+    assert bench.general_calls == len(cases)
+    bench.torch.testing.assert_close(found, wanted, rtol=0, atol=0)
 
 
 def test_paddles_function_takes_it(bench):
@@ -151,7 +176,8 @@ def test_an_earlier_fault_is_raised_and_not_lost(bench):
 def test_no_reference_is_kept_or_lost(bench):
     out = serrate.attention(*bench.arguments)
     fresh = bench.put(V)
-    assert sys.getrefcount(out) == sys.getrefcount(fresh)
+    first, second = serrate.attention(*bench.arguments, return_lse=True)
+    assert sys.getrefcount(out) == sys.getrefcount(first) == sys.getrefcount(second) == sys.getrefcount(fresh)
     counts = [sys.getrefcount(tensor) for tensor in (*bench.arguments, out)]
     for _ in range(10):
         serrate.attention(*bench.arguments, out=out)

@@ -289,10 +289,22 @@ def test_flash_attn_varlen_func(device):
 
     pages = [torch.stack([rows[4:8], rows[[7, 8, 0, 0]], rows[:4]]) for rows in (k, v)]
     paged = st.flash_attn_varlen_func(q, *pages, *sequences, causal=True, block_table=m.ints([[2, 0], [1, -1]]))
-    torch.testing.assert_close(paged, st.flash_attn_varlen_func(q, k, v, *sequences, causal=True))
-    with pytest.raises(serrate.FaultError, match=r"indices\[1\] is 3"):
-        st.flash_attn_varlen_func(q, *pages, *sequences, block_table=m.ints([[2, 3], [1, 0]]))
-        serrate.synchronize()
+    packed = st.flash_attn_varlen_func(q, k, v, *sequences, causal=True)
+    torch.testing.assert_close(with_gradients([paged], [q, k, v]), with_gradients([packed], [q, k, v]))
+    table = m.ints([[2, 0], [1, 0]])
+    for keys, block_table, message in [
+        (pages, m.ints([[2, 3], [1, 0]]), r"page_table\[0\] holds 3"),
+        (pages, table[:, :1], r"kv_lengths\[0\] is 7"),
+        (pages, table[:1], r"block_table has shape \[1, 2\]; .* batch is 2"),
+        (pages, table[0], r"block_table has shape \[2\]"),
+        (pages, table.float(), "block_table is torch.float32"),
+        (pages, table.tolist(), "block_table is a list"),
+        (pages, table.to("meta"), "block_table is on meta"),
+        ((k, v), table, r"k has shape \[9, 2, 8\]; with a block_table"),
+    ]:
+        with pytest.raises(serrate.InvalidArgumentError, match=message):
+            st.flash_attn_varlen_func(q, *keys, *sequences, block_table=block_table)
+            serrate.synchronize()
 
 
 def test_dropout_follows_the_generator_and_checkpointing(device):

@@ -8,7 +8,6 @@ from .._attention import Align, Window
 from .._attention import attention as plain_attention
 from .._attention_backward import Term, attention_backward
 from .._errors import InvalidArgumentError, UnsupportedError
-from ._jagged import jagged_select
 from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, dropout_of, wants_determinism
 from ._tensors import as_parameter, autocast, nested_like, rows_beside, sequences_of
 
@@ -20,7 +19,7 @@ SCORE_PARAMETERS = (
 )
 _PARAMETERS = (
     "Tensor q, Tensor k, Tensor v, Tensor? q_offsets, Tensor? kv_offsets, Tensor? q_lengths, Tensor? kv_lengths, "
-    f"str align, {SCORE_PARAMETERS}"
+    f"str align, bool batch_invariant, {SCORE_PARAMETERS}"
 )
 
 
@@ -67,11 +66,27 @@ def _fake_forward(q: Tensor, v: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
     return q.new_empty((*q.shape[:-1], v.shape[-1])), lse
 
 
+def _pages_in_use(saved: Saved) -> Tensor:
+    """The page table, with a page that exists in every entry. The forward pass has reported the bad ones."""
+    pages: Tensor = saved["page_table"].long().clamp(0, len(saved["k"]) - 1)
+    return pages
+
+
 def _gradient(saved: Saved, grad_out: Tensor, grad_lse: Tensor | None) -> Arguments:
     mask = term_mask(saved)
-    gradients = _BACKWARD(grad_out, grad_lse, saved["out"], saved["lse"], mask, *saved.pick(*_FORWARD.names))
+    arguments = dict(saved)
+    # The backward kernels read no pages, so they get a padded copy of each sequence's.
+    pages = None if saved["page_table"] is None else _pages_in_use(saved)
+    if pages is not None:
+        arguments |= {name: saved[name][pages].flatten(1, 2) for name in "kv"}
+    found = _BACKWARD(grad_out, grad_lse, saved["out"], saved["lse"], mask, *map(arguments.get, _FORWARD.names[:-1]))
     names = ("q", "k", "v", *chosen_terms(mask))
-    return {name: gradient.to(saved[name].dtype) for name, gradient in zip(names, gradients, strict=True)}
+    gradients = {name: gradient.to(saved[name].dtype) for name, gradient in zip(names, found, strict=True)}
+    if pages is not None:
+        for name in "kv":
+            rows = gradients[name].unflatten(1, (pages.shape[1], saved[name].shape[1]))
+            gradients[name] = torch.zeros_like(saved[name]).index_put((pages,), rows, accumulate=True)
+    return gradients
 
 
 _BACKWARD = Operator(
@@ -81,7 +96,7 @@ _BACKWARD = Operator(
     lambda **options: list(attention_backward(**kernel_options(options, is_backward=True))),
     lambda **options: [options[name].new_empty(options[name].shape) for name in "qkv"] + fake_terms(options),
 )
-_FORWARD = Operator("attention", _PARAMETERS, "(Tensor, Tensor)", _forward, _fake_forward)
+_FORWARD = Operator("attention", f"{_PARAMETERS}, Tensor? page_table", "(Tensor, Tensor)", _forward, _fake_forward)
 _FORWARD.differentiate(_gradient, results=("out", "lse"), forgets=())
 
 
@@ -104,8 +119,10 @@ def attention(
     bias: Tensor | None = None,
     block_bias: Tensor | None = None,
     relative_bias: Tensor | None = None,
+    page_table: Tensor | None = None,
     dropout_p: float = 0.0,
     dropout_state: Tensor | None = None,
+    batch_invariant: bool = False,
     deterministic: bool = False,
     allow_tf32: bool = False,
     return_lse: bool = False,
@@ -115,6 +132,7 @@ def attention(
     Nested tensors are [batch, ragged, heads, dim], and the result is then nested like q.
 
     Args:
+        page_table: The forward pass reads the pages in place, and the backward pass copies them.
         dropout_p: The probability that a weight is dropped. Pass 0 when not training.
         dropout_state: The mask's seed and offset, as two int64 on the device. By default they are drawn from
             PyTorch's generator.
@@ -127,18 +145,25 @@ def attention(
     dropout = (draw_dropout_state(queries, dropout_state, dropout_p != 0), dropout_p)
     sequences = (q_offsets, kv_offsets, q_lengths, kv_lengths)
     scores = (*terms, scale, causal, window_sides(window), softcap)
-    out, lse = _FORWARD(queries, keys, values, *sequences, align, *scores, *dropout, deterministic, allow_tf32)
+    options = (align, batch_invariant, *scores, *dropout, deterministic, allow_tf32)
+    out, lse = _FORWARD(queries, keys, values, *sequences, *options, page_table)
     return (nested_like(out, q), lse) if return_lse else nested_like(out, q)
 
 
-def _gather_pages(pages: Tensor, block_table: Tensor, lengths: Tensor) -> Tensor:
-    """[batch, keys, heads, dim]. A page that does not exist is a fault, unless it lies past its sequence's end."""
-    count, size = pages.shape[:2]
-    starts = torch.arange(block_table.shape[1], device=pages.device) * size
-    used = block_table.where(starts < lengths[:, None], 0).flatten()
-    offsets = torch.arange(count + 1, device=pages.device) * size
-    rows, _ = jagged_select(pages.flatten(0, 1), offsets, used, total=len(used) * size)
-    return rows.view(len(block_table), len(starts) * size, *pages.shape[2:])
+def _check_block_table(block_table: Tensor, k: Tensor, batch: int) -> None:
+    if not isinstance(block_table, torch.Tensor):
+        problem = f"block_table is a {type(block_table).__name__}; it must be a tensor"
+    elif block_table.dtype not in (torch.int32, torch.int64):
+        problem = f"block_table is {block_table.dtype}; it must be int32 or int64"
+    elif block_table.dim() != 2 or block_table.shape[0] != batch:
+        problem = f"block_table has shape {list(block_table.shape)}; it must be [batch, columns], and batch is {batch}"
+    elif block_table.device != k.device:
+        problem = f"block_table is on {block_table.device}; it must be on k's device, {k.device}"
+    elif k.dim() != 4:
+        problem = f"k has shape {list(k.shape)}; with a block_table it must be [pages, page_size, kv_heads, dim]"
+    else:
+        return
+    raise InvalidArgumentError(f"flash_attn_varlen_func: {problem}")
 
 
 def flash_attn_varlen_func(
@@ -162,14 +187,14 @@ def flash_attn_varlen_func(
     """FlashAttention 2's function of this name, with its arguments and their meaning. The longest lengths go unused.
 
     With `return_attn_probs` the result is (out, lse, None): the weights are never stored. As there, the log-sum-exp
-    of a row that sees no key is +inf.
+    of a row that sees no key is +inf. A fault calls `block_table` page_table, and the key counts kv_lengths.
     """
     if not 0 <= dropout_p < 1:
         raise InvalidArgumentError(f"flash_attn_varlen_func: dropout_p is {dropout_p}; it must be in [0, 1)")
     kv_offsets, kv_lengths = cu_seqlens_k, None
     if block_table is not None:
         kv_offsets, kv_lengths = None, cu_seqlens_k.diff()
-        k, v = (_gather_pages(pages, block_table, kv_lengths) for pages in (k, v))
+        _check_block_table(block_table, k, cu_seqlens_q.numel() - 1)
     out, lse = attention(
         q,
         k,
@@ -182,6 +207,7 @@ def flash_attn_varlen_func(
         window=(max(window_size[0], -1), max(window_size[1], -1)),
         softcap=softcap if softcap > 0 else None,
         alibi_slopes=alibi_slopes,
+        page_table=block_table,
         dropout_p=dropout_p,
         deterministic=deterministic,
         return_lse=True,

@@ -78,7 +78,7 @@ public final class Attention {
 
     /** Sets the scale of the products; by default, 1 / sqrt(dim). */
     public Options scale(double scale) {
-      this.scale = explicitScale(scale);
+      this.scale = Call.explicit(scale);
       return this;
     }
 
@@ -186,12 +186,8 @@ public final class Attention {
      * be {@link Attention#UNBOUNDED}.
      */
     public Options window(int left, int right) {
-      if (left < UNBOUNDED || right < UNBOUNDED) {
-        throw SerrateException.invalid("window is (%d, %d); each side must be UNBOUNDED or at least 0", left, right);
-      }
-      // A span counts the query's own position too, so that 0 can mean no limit.
-      leftSpan = left + 1L;
-      rightSpan = right + 1L;
+      leftSpan = spanOf(left, "left");
+      rightSpan = spanOf(right, "right");
       return this;
     }
   }
@@ -215,7 +211,7 @@ public final class Attention {
 
     /** Sets the scale of the products; by default, 1 / sqrt(dim). */
     public PaddedOptions scale(double scale) {
-      this.scale = explicitScale(scale);
+      this.scale = Call.explicit(scale);
       return this;
     }
 
@@ -273,13 +269,7 @@ public final class Attention {
       args.setAlign(options.align.value);
       args.setBatchInvariant(Call.flag(options.batchInvariant));
       args.setAllowTf32(Call.flag(options.allowTf32));
-      Dropout dropout = Dropout.orNone(options.dropout);
-      args.setDropoutRate(dropout.rate);
-      args.setDropoutSeed(dropout.seed);
-      args.setDropoutOffset(dropout.offset);
-      args.setDropoutState(call.use(dropout.state));
-      args.setDropoutMode(dropout.mode);
-      args.setDropoutInference(Call.flag(dropout.inference));
+      Dropout.describe(call, args, options.dropout);
       call.run(Native::serrateAttentionWorkspaceSize, Native::serrateAttention, args);
       return out;
     }
@@ -312,8 +302,11 @@ public final class Attention {
     }
   }
 
-  // To the library, 0 means the default.
-  private static double explicitScale(double scale) {
-    return scale == 0 ? Double.MIN_NORMAL : scale;
+  // A span counts the query's own position too, so that 0 can mean no limit.
+  static long spanOf(int side, String name) {
+    if (side < UNBOUNDED) {
+      throw SerrateException.invalid("the window's %s is %d; each side must be UNBOUNDED or at least 0", name, side);
+    }
+    return side + 1L;
   }
 }

@@ -146,13 +146,7 @@ public final class AttentionBackward {
       args.setAlign(forward.align.value);
       args.setAllowTf32(Call.flag(forward.allowTf32));
       args.setDeterministic(Call.flag(options.deterministic));
-      Dropout dropout = Dropout.orNone(forward.dropout);
-      args.setDropoutRate(dropout.rate);
-      args.setDropoutSeed(dropout.seed);
-      args.setDropoutOffset(dropout.offset);
-      args.setDropoutState(call.use(dropout.state));
-      args.setDropoutMode(dropout.mode);
-      args.setDropoutInference(Call.flag(dropout.inference));
+      Dropout.describe(call, args, forward.dropout);
       call.run(Native::serrateAttentionBackwardWorkspaceSize, Native::serrateAttentionBackward, args);
       return new Gradients(gradQ, gradK, gradV);
     }

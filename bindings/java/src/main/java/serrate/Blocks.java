@@ -61,7 +61,7 @@ public final class Blocks {
 
     /** Sets what is added to the variance; by default 1e-5, or 1e-6 for RMSNorm. */
     public final T epsilon(double epsilon) {
-      this.epsilon = Norm.explicit(epsilon);
+      this.epsilon = Call.explicit(epsilon);
       return self();
     }
 
@@ -164,7 +164,7 @@ public final class Blocks {
 
     /** See {@link Attention.Options#scale(double)}. */
     public AttentionOptions scale(double scale) {
-      this.scale = Norm.explicit(scale);
+      this.scale = Call.explicit(scale);
       return this;
     }
 
@@ -212,13 +212,13 @@ public final class Blocks {
 
     /** Rotates the queries and the keys. */
     public AttentionOptions rotation(Rotation rotation) {
-      this.rotation = rotation;
+      this.rotation = rotation == null ? Rotation.NONE : rotation;
       return this;
     }
 
     /** Appends the tokens' keys and values to a cache. The queries attend to all that it then holds. */
     public AttentionOptions cache(KVCache cache) {
-      this.cache = cache;
+      this.cache = cache == null ? KVCache.NONE : cache;
       return this;
     }
 
@@ -284,11 +284,8 @@ public final class Blocks {
 
     /** See {@link Attention.Options#window(int, int)}. */
     public AttentionOptions window(int left, int right) {
-      if (Math.min(left, right) < Attention.UNBOUNDED) {
-        throw SerrateException.invalid("window is (%d, %d); each side must be UNBOUNDED or at least 0", left, right);
-      }
-      leftSpan = left + 1L;
-      rightSpan = right + 1L;
+      leftSpan = Attention.spanOf(left, "left");
+      rightSpan = Attention.spanOf(right, "right");
       return this;
     }
   }
@@ -385,13 +382,7 @@ public final class Blocks {
     args.setLeftSpan(options.leftSpan);
     args.setRightSpan(options.rightSpan);
     args.setCausal(Call.flag(options.causal));
-    Dropout dropout = Dropout.orNone(options.dropout);
-    args.setDropoutRate(dropout.rate);
-    args.setDropoutSeed(dropout.seed);
-    args.setDropoutOffset(dropout.offset);
-    args.setDropoutState(call.use(dropout.state));
-    args.setDropoutMode(dropout.mode);
-    args.setDropoutInference(Call.flag(dropout.inference));
+    Dropout.describe(call, args, options.dropout);
     args.setAttentionDropoutRate(options.attentionDropoutRate);
   }
 
@@ -413,13 +404,7 @@ public final class Blocks {
     args.setDownWeight(call.use(down.weight));
     args.setDownBias(call.use(down.bias));
     args.setActivation(activation.value);
-    Dropout dropout = Dropout.orNone(options.dropout);
-    args.setDropoutRate(dropout.rate);
-    args.setDropoutSeed(dropout.seed);
-    args.setDropoutOffset(dropout.offset);
-    args.setDropoutState(call.use(dropout.state));
-    args.setDropoutMode(dropout.mode);
-    args.setDropoutInference(Call.flag(dropout.inference));
+    Dropout.describe(call, args, options.dropout);
     args.setActivationDropoutRate(options.activationDropoutRate);
   }
 }

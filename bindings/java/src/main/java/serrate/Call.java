@@ -32,6 +32,11 @@ final class Call implements AutoCloseable {
     return value ? 1 : 0;
   }
 
+  /** A number for a field in which 0 selects the default. */
+  static double explicit(double value) {
+    return value == 0 ? Double.MIN_NORMAL : value;
+  }
+
   long context() {
     return queue.device.handle;
   }

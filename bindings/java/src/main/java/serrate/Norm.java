@@ -51,7 +51,7 @@ public final class Norm {
 
     /** Sets what is added to the variance; by default 1e-5, or 1e-6 for RMSNorm. */
     public final T epsilon(double epsilon) {
-      this.epsilon = explicit(epsilon);
+      this.epsilon = Call.explicit(epsilon);
       return self();
     }
 
@@ -164,7 +164,7 @@ public final class Norm {
   /**
    * Sums one to four look-ups and normalises each sum. An id outside its table is a fault.
    *
-   * @return [..., width], where the leading axes are those of the first ids; the other ids broadcast to them
+   * @return [..., width], where the leading axes are those to which all the ids broadcast
    */
   public static Tensor embedding(Stream stream, List<Lookup> lookups, EmbeddingOptions options) {
     if (lookups.isEmpty() || lookups.size() > MOST_LOOKUPS) {
@@ -172,10 +172,8 @@ public final class Norm {
     }
     Lookup[] all = new Lookup[MOST_LOOKUPS];
     Arrays.setAll(all, i -> i < lookups.size() ? lookups.get(i) : new Lookup(null, null));
-    long[] shape = Arrays.copyOf(all[0].ids.shape(), all[0].ids.rank() + 1);
-    shape[shape.length - 1] = all[0].table.sizeOrZero(-1);
     try (var call = new Call(stream); var args = new SerrateEmbeddingNormArgs()) {
-      Tensor out = call.output(options.out, options.outputType(all[0].table), shape);
+      Tensor out = call.output(options.out, options.outputType(all[0].table), shapeOfSum(lookups));
       args.setIds0(call.use(all[0].ids));
       args.setTable0(call.use(all[0].table));
       args.setIds1(call.use(all[1].ids));
@@ -199,9 +197,24 @@ public final class Norm {
     }
   }
 
+  // The library names the ids that do not fit this shape.
+  private static long[] shapeOfSum(List<Lookup> lookups) {
+    int rank = lookups.stream().mapToInt(lookup -> lookup.ids.rank()).max().orElse(0);
+    long[] shape = new long[rank + 1];
+    Arrays.fill(shape, 1);
+    for (Lookup lookup : lookups) {
+      for (int axis = -lookup.ids.rank(); axis < 0; axis++) {
+        if (shape[rank + axis] == 1) {
+          shape[rank + axis] = lookup.ids.size(axis);
+        }
+      }
+    }
+    shape[rank] = lookups.get(0).table.sizeOrZero(-1);
+    return shape;
+  }
+
   private static Tensor forward(Stream stream, boolean isRms, Tensor x, Options options) {
     try (var call = new Call(stream); var args = new SerrateNormArgs()) {
-      Dropout dropout = options.dropout == null ? Dropout.NONE : options.dropout;
       Tensor out = call.output(options.out, options.outputType(x), x.shape());
       args.setX(call.use(x));
       args.setOut(call.use(out));
@@ -216,12 +229,7 @@ public final class Norm {
       args.setEpsilon(options.epsilon);
       args.setKind(kind(isRms));
       args.setNormRank(options.normRank);
-      args.setDropoutRate(dropout.rate);
-      args.setDropoutSeed(dropout.seed);
-      args.setDropoutOffset(dropout.offset);
-      args.setDropoutState(call.use(dropout.state));
-      args.setDropoutMode(dropout.mode);
-      args.setDropoutInference(Call.flag(dropout.inference));
+      Dropout.describe(call, args, options.dropout);
       call.run(Native::serrateNormWorkspaceSize, Native::serrateNorm, args);
       return out;
     }
@@ -229,10 +237,5 @@ public final class Norm {
 
   static int kind(boolean isRms) {
     return isRms ? Native.SERRATE_NORM_RMS : Native.SERRATE_NORM_LAYER;
-  }
-
-  // To the library, 0 means the default.
-  static double explicit(double value) {
-    return value == 0 ? Double.MIN_NORMAL : value;
   }
 }

@@ -28,7 +28,7 @@ public final class NormBackward {
 
     /** Sets the forward call's epsilon. */
     public Options epsilon(double epsilon) {
-      this.epsilon = Norm.explicit(epsilon);
+      this.epsilon = Call.explicit(epsilon);
       return this;
     }
 
@@ -97,7 +97,6 @@ public final class NormBackward {
   private static Tensor backward(
       Stream stream, boolean isRms, Tensor gradOut, Tensor z, Tensor mean, Tensor variance, Options options) {
     try (var call = new Call(stream); var args = new SerrateNormBackwardArgs()) {
-      Dropout dropout = options.dropout == null ? Dropout.NONE : options.dropout;
       Tensor out = call.output(options.out, z.dtype(), z.shape());
       args.setGradOut(call.use(gradOut));
       args.setX(call.use(z));
@@ -113,12 +112,7 @@ public final class NormBackward {
       args.setEpsilon(options.epsilon);
       args.setKind(Norm.kind(isRms));
       args.setNormRank(options.normRank);
-      args.setDropoutRate(dropout.rate);
-      args.setDropoutSeed(dropout.seed);
-      args.setDropoutOffset(dropout.offset);
-      args.setDropoutState(call.use(dropout.state));
-      args.setDropoutMode(dropout.mode);
-      args.setDropoutInference(Call.flag(dropout.inference));
+      Dropout.describe(call, args, options.dropout);
       call.run(Native::serrateNormBackwardWorkspaceSize, Native::serrateNormBackward, args);
       return out;
     }

@@ -10,7 +10,14 @@ public final class Serving {
    * @param out what it returned
    * @param lse the log-sum-exp that it wrote
    */
-  public record Result(Tensor out, Tensor lse) {}
+  public record Result(Tensor out, Tensor lse) implements AutoCloseable {
+    /** Closes both tensors. */
+    @Override
+    public void close() {
+      out.close();
+      lse.close();
+    }
+  }
 
   /** The options of {@link Serving#rotary}. Its output may be x. */
   public static final class RotaryOptions extends CallOptions<RotaryOptions> {
@@ -47,7 +54,7 @@ public final class Serving {
     }
   }
 
-  /** The options of {@link Serving#appendToCache}. Its output is the rotated queries. */
+  /** The options of {@link Serving#appendToCache}. Its output is the rotated queries, and may be q. */
   public static final class AppendOptions extends CallOptions<AppendOptions> {
     private Tensor offsets;
     private Tensor lengths;
@@ -72,11 +79,11 @@ public final class Serving {
 
     /** Rotates the keys on their way, each by its position in the cache. */
     public AppendOptions rotation(Rotation rotation) {
-      this.rotation = rotation;
+      this.rotation = rotation == null ? Rotation.NONE : rotation;
       return this;
     }
 
-    /** Gives the new tokens' queries, which are rotated alike: in place, unless there is an output. */
+    /** Gives the new tokens' queries, which are rotated alike. */
     public AppendOptions q(Tensor q) {
       this.q = q;
       return this;
@@ -116,9 +123,13 @@ public final class Serving {
    * Writes each sequence's new keys and values after those that it has, and advances the cache's lengths. k and v are
    * packed or padded like q of {@link Attention#forward}. An append past the capacity or the rotation's tables, or to a
    * bad page, is a fault and writes nothing.
+   *
+   * @return the rotated queries, or null if there are none
    */
-  public static void appendToCache(Stream stream, Tensor k, Tensor v, KVCache cache, AppendOptions options) {
+  public static Tensor appendToCache(Stream stream, Tensor k, Tensor v, KVCache cache, AppendOptions options) {
     try (var call = new Call(stream); var args = new SerrateAppendToCacheArgs()) {
+      Tensor q = options.q;
+      Tensor rotated = q == null ? options.out : call.output(options.out, q.dtype(), q.shape());
       args.setK(call.use(k));
       args.setV(call.use(v));
       args.setKCache(call.use(cache.k()));
@@ -132,11 +143,12 @@ public final class Serving {
       args.setLengths(call.use(options.lengths));
       args.setCos(call.use(options.rotation.cos()));
       args.setSin(call.use(options.rotation.sin()));
-      args.setQ(call.use(options.q));
-      args.setQOut(call.use(options.out != null ? options.out : options.q));
+      args.setQ(call.use(q));
+      args.setQOut(call.use(rotated));
       args.setStatus(call.use(options.status));
       args.setInterleaved(Call.flag(options.rotation.interleaved()));
       call.run(Native::serrateAppendToCacheWorkspaceSize, Native::serrateAppendToCache, args);
+      return rotated;
     }
   }
 

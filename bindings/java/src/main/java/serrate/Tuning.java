@@ -84,7 +84,7 @@ public final class Tuning {
       args.setActivation(options.activation.value);
       args.setWeightLayout(options.weightLayout.value);
       args.setAllowTf32(Call.flag(options.allowTf32));
-      args.setBudgetSeconds(options.budget.getSeconds() + options.budget.getNano() / 1e9);
+      args.setBudgetSeconds(Call.explicit(options.budget.getSeconds() + options.budget.getNano() / 1e9));
       Native.serrateTune(call.context(), args, found);
       return new Result(found.getChoice(), found.getTunedMicroseconds(), found.getUntunedMicroseconds(),
           found.getCublasltMicroseconds(), found.getCandidates());

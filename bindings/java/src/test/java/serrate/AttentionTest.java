@@ -140,7 +140,7 @@ class AttentionTest {
     assertInvalid("k is absent", () -> Attention.forward(context, x, null, x, none));
     assertInvalid("q has shape []", () -> Attention.forward(context, flat, x, flat, none));
     assertInvalid("out overlaps q", () -> Attention.forward(context, x, x, x, new Options().out(x)));
-    assertInvalid("window is (-2, 0)", () -> none.window(-2, 0));
+    assertInvalid("the window's left is -2", () -> none.window(-2, 0));
     assertFails(
         SerrateException.Code.UNSUPPORTED, "head size 257", () -> Attention.forward(context, wide, wide, wide, none));
   }

@@ -52,7 +52,8 @@ class CoverageTest {
       String users = String.join("", layer.stream().filter(text -> text.contains(camelCase(struct.group(1)))).toList());
       for (MatchResult field : matches("(?m)^  \\w+ (\\w+);", struct.group(2))) {
         String name = field.group(1);
-        boolean isSet = name.matches("struct_size|reserved") || users.contains(".set" + camelCase(name) + "(");
+        String setter = name.startsWith("dropout_") ? "Dropout.describe(" : ".set" + camelCase(name) + "(";
+        boolean isSet = name.matches("struct_size|reserved") || users.contains(setter);
         if (!users.isEmpty() && !isSet) {
           unused.add(struct.group(1) + "." + name);
         }

@@ -85,6 +85,7 @@ class NormTest {
     var options = new Norm.EmbeddingOptions().rms(true);
     var lookups = List.of(new Norm.Lookup(ints(context, 1, 0), words), shared);
     assertValues(Norm.embedding(context, lookups, options), 1.4, 0.2, 0.2, 1.4);
+    assertValues(Norm.embedding(context, List.of(shared, lookups.get(0)), options), 1.4, 0.2, 0.2, 1.4);
     var outside = List.of(new Norm.Lookup(ints(context, 1, 2), words));
     assertFault(context, "ids_0 is 2 for row 1", () -> Norm.embedding(context, outside, options));
     assertInvalid("0 look-ups", () -> Norm.embedding(context, List.of(), options));

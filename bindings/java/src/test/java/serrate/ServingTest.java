@@ -41,9 +41,10 @@ class ServingTest {
     assertClose(new double[] {-3, 4, 1, -2}, Serving.rotary(context, x, new Rotation(cos, sin, false), options));
     var cache = new KVCache(zeros(context, 1, 2, 1, 4), zeros(context, 1, 2, 1, 4), ints(context, 1));
     Tensor q = Tensor.of(context, new float[] {5, 6, 7, 8}, 1, 1, 4);
-    Serving.appendToCache(context, x, x, cache, new AppendOptions().rotation(new Rotation(cos, sin, true)).q(q));
+    var rotating = new AppendOptions().rotation(new Rotation(cos, sin, true)).q(q);
+    assertClose(new double[] {-6, 5, 8, -7}, Serving.appendToCache(context, x, x, cache, rotating));
     assertClose(new double[] {0, 0, 0, 0, -2, 1, 4, -3}, cache.k());
-    assertClose(new double[] {-6, 5, 8, -7}, q);
+    assertClose(new double[] {5, 6, 7, 8}, q);
   }
 
   private static Serving.Result part(Stream context, float value, double total) {
