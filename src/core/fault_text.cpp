@@ -1,6 +1,7 @@
 #include <span>
 
 #include "core/fault.hpp"
+#include "core/fault_site.hpp"
 #include "core/problems/attention.hpp"
 #include "core/problems/attention_backward.hpp"
 #include "core/problems/blocks.hpp"
@@ -86,9 +87,16 @@ const char* find_text(std::span<const Text> texts, int64_t tag, const char* othe
 }  // namespace
 
 void throw_fault(const Fault& fault) {
+  const std::vector<std::string> origins = origins_of(fault.operation);
   const char* rule = find_text(kKinds, fault.kind, "index {0} holds the bad value {1}");
-  fail(SERRATE_ERROR_FAULT, "fault in {}: {}", find_text(kOperations, fault.operation, "an unknown operation"),
-       fmt::format(fmt::runtime(rule), fault.index, fault.value));
+  std::string text = fmt::format(fmt::runtime(rule), fault.index, fault.value);
+  for (int i = 0; i < std::ssize(origins); ++i) {
+    // A model's user knows neither the look-ups nor the packed rows of its fused steps.
+    if (fault.kind == bad_id(i)) text = fmt::format("a token id is {}, {}", fault.value, origins[i]);
+    if (fault.kind == kBadGatherIndex) text += "; " + origins[i];
+  }
+  const int64_t operation = origins.empty() ? fault.operation : kModelTag;
+  fail(SERRATE_ERROR_FAULT, "fault in {}: {}", find_text(kOperations, operation, "an unknown operation"), text);
 }
 
 }  // namespace serrate

@@ -101,9 +101,28 @@ def test_a_token_id_out_of_range_is_named(backend, encoder, optimize, on_host):
     bad = inputs | {"ids": inputs["ids"].copy()}
     bad["ids"][1, 2] = VOCABULARY + 1234
     for _ in range(3):
-        with pytest.raises(serrate.Error, match=rf"\bid.* {VOCABULARY + 1234}\b"):
+        with pytest.raises(serrate.FaultError, match=f"id is {VOCABULARY + 1234}, .* 50 entries; .* the input 'ids'"):
             model.run(bad) if on_host else run(backend, model, bad)
     assert error(encoder, inputs, run(backend, model, inputs)) < TOLERANCES[None]
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_bad_id_names_the_input_that_holds_it(backend, optimize):
+    graph = serrate.Graph()
+    for name, entries in (("words", 5), ("types", 2)):
+        graph.add_input(name, "int64", ("tokens",))
+        graph.add_constant(f"{name} table", np.ones((entries, 8), np.float32))
+        graph.add_node("Gather", [f"{name} table", name], f"{name} rows")
+    graph.add_constant("scale", np.ones(8, np.float32))
+    graph.add_node("Add", ["words rows", "types rows"], "sum")
+    graph.add_node("LayerNormalization", ["sum", "scale"], "y")
+    graph.add_output("y")
+    model = serrate.Model(graph, backend.device, optimize=optimize)
+    assert ("embedding_norm" in model.operator_counts()) == optimize
+    with pytest.raises(serrate.FaultError, match=r"is 4, .* 2 entries; it comes from the input 'types'"):
+        model.run({"words": [4, 0], "types": [0, 4]})
+    with pytest.raises(serrate.FaultError, match=r"is 7, .* 5 entries; it comes from the input 'words'"):
+        model.run({"words": [7, 0], "types": [0, 1]})
 
 
 def test_threads_share_a_model(backend, encoder):

@@ -115,7 +115,7 @@ class Gather {
   void launch(bool skips_negative = false) {
     problem_.skips_negative = skips_negative;
     problem_.walk = RowWalk(walk_);
-    call_.dispatcher.launch(problem_);
+    call_.dispatcher.launch(problem_, call_.step.fault_site);
   }
 
  private:

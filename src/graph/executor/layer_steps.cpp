@@ -175,7 +175,7 @@ void run_embedding_norm(const Call& call) {
   args.sum = call.outputs[1].tensor();
   args.kind = static_cast<int32_t>(call.step.integer("kind"));
   args.epsilon = not_default(call.step.number("epsilon"));
-  add.launch(args, check_embedding_norm, kEmbeddingNormTag);
+  add.launch(args, check_embedding_norm, call.step.fault_site);
 }
 
 void run_attention(const Call& call) {

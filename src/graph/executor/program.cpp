@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/fault_site.hpp"
 #include "core/problems/linear.hpp"
 #include "core/require.hpp"
 #include "ops/context.hpp"
@@ -69,6 +70,30 @@ Routine find_routine(const Program& program, std::span<const int> wanted) {
   return routine;
 }
 
+// Follows each node's first operand, which for moves, casts and most arithmetic is the data.
+std::string origin_of(const Value* indices) {
+  while (indices->producer != nullptr && !indices->producer->operands.empty() && indices->producer->operands[0]) {
+    indices = indices->producer->operands[0];
+  }
+  if (indices->producer != nullptr || indices->constant) {
+    return "the model computes it, as it does the positions of a sequence that is too long";
+  }
+  return fmt::format("it comes from the input '{:.100}'", indices->name);
+}
+
+int64_t fault_site_of(const Node& node) {
+  if (node.op == Op::kGather || node.op == Op::kGatherElements || node.op == Op::kGatherNd) {
+    return add_fault_site({origin_of(node.operands[1])});
+  }
+  if (node.op != Op::kEmbeddingNorm) return kModelTag;
+  std::vector<std::string> origins;
+  for (size_t i = operand::kEmbeddingFirstIds; i < node.operands.size(); i += 2) {
+    origins.push_back(fmt::format("out of range for a table of {} entries; {}", node.operands[i + 1]->size(0).text(),
+                                  origin_of(node.operands[i])));
+  }
+  return add_fault_site(origins);
+}
+
 class Builder {
  public:
   Builder(Program& program, const std::shared_ptr<const Context>& context, const Graph& graph,
@@ -98,7 +123,7 @@ class Builder {
     const bool has_kernel =
         node.output()->dtype() != DType::kFloat64 || (node.op != Op::kLinear && node.op != Op::kAttention);
     require_supported(has_kernel, "node '{}': {} has no float64 kernel", node.name, name_of(node.op));
-    Step step{node.op, node.name, {}, {}, node.attributes, find_weight(node)};
+    Step step{node.op, node.name, {}, {}, node.attributes, find_weight(node), fault_site_of(node)};
     for (size_t i = 0; i < node.operands.size(); ++i) {
       step.operands.push_back(step.weight && i == operand::kLinearWeight ? kNoSlot : add_slot(node.operands[i]));
     }

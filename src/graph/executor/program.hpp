@@ -1,6 +1,7 @@
 // A graph as the executor keeps it: steps over numbered slots, with the constants on the device.
 #pragma once
 
+#include "core/problems/generic.hpp"
 #include "graph/executor/executor.hpp"
 #include "graph/executor/weights.hpp"
 
@@ -22,7 +23,8 @@ struct Step {
   std::string name;
   std::vector<int> operands, outputs;
   Attributes attributes;
-  std::optional<Weight> weight;  // Of a linear layer, in place of the operand.
+  std::optional<Weight> weight;    // Of a linear layer, in place of the operand.
+  int64_t fault_site = kModelTag;  // The operation under which a look-up reports a bad index.
 
   int64_t integer(std::string_view key) const { return integer_of(attributes, key); }
   double number(std::string_view key) const { return number_of(attributes, key); }
