@@ -60,6 +60,7 @@ endforeach()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 set(compilers CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})
+add_subdirectory(abi/v1.0)
 add_test(NAME abi/baseline COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/abi/check_abi.py)
 set_tests_properties(abi/baseline PROPERTIES ENVIRONMENT "SERRATE_LIBRARY=$<TARGET_FILE:serrate>;${compilers}")
 add_test(NAME abi/includes COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/abi/check_includes.py)

@@ -36,8 +36,8 @@ class Header:
     inlines: dict[str, str]
 
 
-def run(*command, stdin=None):
-    result = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+def run(*command, stdin=None, folder=None):
+    result = subprocess.run(command, input=stdin, cwd=folder, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise AssertionError(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
     return result.stdout
@@ -45,7 +45,9 @@ def run(*command, stdin=None):
 
 def own_text(path):
     """The preprocessed header with its #define lines, less what it includes."""
-    parts = re.split(r'^# \d+ "(.*?)".*\n', run(CC, "-std=c99", "-E", "-dD", "-I", INCLUDE, path), flags=re.MULTILINE)
+    parts = re.split(
+        r'^# \d+ "(.*?)".*\n', run(CC, "-std=c99", "-E", "-dD", "-I", path.parents[1], path), flags=re.MULTILINE
+    )
     return "".join(text for file, text in zip(parts[1::2], parts[2::2], strict=True) if file == str(path))
 
 
@@ -102,7 +104,7 @@ def evaluate(path, lines):
     source = f'#include "{path}"\n#include <stddef.h>\n#include <stdio.h>\nint main(void) {{\n{statements}}}\n'
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "print_abi"
-        run(CC, "-std=c99", "-I", INCLUDE, "-x", "c", "-", "-o", program, stdin=source)
+        run(CC, "-std=c99", "-I", path.parents[1], "-x", "c", "-", "-o", program, stdin=source)
         return run(program)
 
 
