@@ -49,6 +49,24 @@ bool is_float(int32_t dtype) { return dtype <= SERRATE_DTYPE_FLOAT64; }
 
 bool contains(const std::string& name, const char* part) { return name.find(part) != std::string::npos; }
 
+// An input's sizes as the dump writes them, "input ids: int64[batch, length]". Sizes that must be equal have one name.
+std::vector<std::string> size_names(const serrate_model* model, const std::string& input) {
+  const std::string dump = fmt::format("\n{}", serrate_model_text(model, SERRATE_TEXT_DUMP));
+  const std::string label = fmt::format("\ninput {}: ", input);
+  const size_t start = dump.find('[', dump.find(label) + label.size()) + 1;
+  std::vector<std::string> names(1);
+  int depth = 0;
+  for (const char letter : dump.substr(start, dump.find("]\n", start) - start)) {
+    depth += (letter == '(') - (letter == ')');
+    if (letter == ',' && depth == 0) {
+      names.emplace_back();
+    } else if (letter != ' ') {
+      names.back() += letter;
+    }
+  }
+  return names;
+}
+
 // Every row but the first is shorter; in turn they are padded on the right, on the left and in the middle.
 void fill_mask(Array& mask, std::mt19937& random) {
   const int64_t rows = mask.tensor.shape[0], length = mask.tensor.shape[1];
@@ -75,6 +93,8 @@ class Checker {
         shape.push_back(std::stoll(size));
       }
       require_input(text.substr(0, sign));
+      const std::vector<std::string> names = size_names(model, text.substr(0, sign));
+      for (size_t axis = 0; axis < std::min(names.size(), shape.size()); ++axis) sizes_[names[axis]] = shape[axis];
     }
     if (!options.mask.empty()) require_input(options.mask);
   }
@@ -127,8 +147,11 @@ class Checker {
       serrate_tensor declared;
       check(serrate_model_describe_input(model_, index, &declared));
       std::vector<int64_t> shape(declared.shape, declared.shape + declared.rank);
+      std::vector<std::string> names = size_names(model_, name);
+      names.resize(shape.size());
       for (size_t axis = 0; axis < shape.size(); ++axis) {
-        if (shape[axis] < 0) shape[axis] = axis == 0 ? options_.batch : options_.length;
+        const int64_t usual = axis == 0 ? options_.batch : options_.length;
+        if (shape[axis] < 0) shape[axis] = sizes_.try_emplace(names[axis], usual).first->second;
       }
       if (shapes_.contains(name)) shape = shapes_.at(name);
       if (shape.size() > SERRATE_MAX_RANK) throw std::runtime_error(fmt::format("'{}' is given too many axes", name));
@@ -165,6 +188,7 @@ class Checker {
   const serrate_model* model_;
   const CheckOptions& options_;
   std::map<std::string, std::vector<int64_t>> shapes_;
+  std::map<std::string, int64_t> sizes_;  // By name, so that every input has the same.
   std::vector<Array> inputs_;
   std::vector<double> mask_;
   int64_t mask_shape_[2] = {-1, -1};

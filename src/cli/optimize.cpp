@@ -108,7 +108,9 @@ void add_optimize_command(CLI::App& app) {
                ->capture_default_str()
                ->check(sizes),
            command->add_option("--length", checks.length, "Any other that does")->capture_default_str()->check(sizes),
-           command->add_option("--shape", checks.shapes, "One input's shape, as NAME=2x12x64")->allow_extra_args(false),
+           command
+               ->add_option("--shape", checks.shapes, "One input's shape, as NAME=2x12x64; the others' sizes follow it")
+               ->allow_extra_args(false),
            command->add_option("--mask", checks.mask, "The padding mask, if its name does not say so"),
            command->add_option("--tolerance", checks.tolerance, "A share of the largest magnitude, or of 1 if greater")
                ->check(CLI::PositiveNumber),

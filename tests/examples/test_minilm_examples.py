@@ -70,7 +70,7 @@ def test_optimize_reports_draws_and_checks(folder, tmp_path):
     assert (tmp_path / "model.dot").read_text().count('label="attention\\n') == 6
     assert len(list((tmp_path / "dumps").iterdir())) == 2
     assert "6 softmax" in run(*command, "--disable", "attention_fuse,remove_padding").stdout
-    failed = run(*command, "--check", "--int8", "--tolerance", "1e-4", "--shape", "input_ids=4x24", status=1)
+    failed = run(*command, "--check", "--int8", "--tolerance", "1e-4", "--shape", "input_ids=3x17", status=1)
     assert re.search(r"cosine 0\.9\d+: FAILED", failed.stdout)
     assert "no input 'ids'" in run(*command, "--check", "--shape", "ids=2x2", status=1).stderr
     assert "requires --check" in run(*command, "--batch", "2", status=2).stderr

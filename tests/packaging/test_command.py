@@ -2,6 +2,7 @@
 
 import re
 
+import onnx.parser
 import pytest
 from programs import VERSION, report, run
 
@@ -63,3 +64,21 @@ def test_bad_usage_names_the_argument(command, arguments):
 
 def test_lost_output_is_a_failure(command):
     assert "cannot write" in run("sh", "-c", '"$0" info >/dev/full', command, status=1)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "shapes"),
+    [
+        ("float[b, n] x, float[b, n] mask", ["x=3x7"]),
+        ("float[b, n] x, float[b, n] mask", ["mask=3x7"]),
+        ("float[b, n] x, float[rows, columns] mask", ["x=3x7"]),
+        ("float[?, ?] x, float[?, ?] mask", ["x=3x7"]),
+        ("float[b, n] x, float[n] mask", ["mask=7"]),
+        ("float[b, n] x, float[n] mask", []),
+    ],
+)
+def test_a_checks_sizes_agree_between_inputs(command, tmp_path, inputs, shapes):
+    text = f'<ir_version: 10, opset_import: ["" : 20]> model ({inputs}) => (y) {{ y = Mul(x, mask) }}'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    options = [f"--shape={shape}" for shape in shapes]
+    assert run(command, "optimize", tmp_path / "model.onnx", "--check", *options).endswith(": ok\n")
