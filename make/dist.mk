@@ -7,10 +7,12 @@ test: test-packaging
 # scikit-build-core would call the same compilers by other names, and ccache would compile everything again.
 COMPILERS = CC="$${CC:-cc}" CXX="$${CXX:-c++}"
 
-# The wheel is built from the source archive.
+# The wheel is built from the source archive. auditwheel adds libgomp to it, and gives it its manylinux tag.
 dist-python: setup-library setup-bindings setup-test
-	rm -f "$(DIST)"/serrate-*.whl
-	$(COMPILERS) "$(PYTHON)" -m build --outdir "$(DIST)" .
+	rm -rf build/wheel "$(DIST)"/serrate-*.whl
+	$(COMPILERS) "$(PYTHON)" -m build --outdir build/wheel .
+	PATH="$(VENV)/bin:$$PATH" "$(PYTHON)" -m auditwheel repair --wheel-dir "$(DIST)" build/wheel/*.whl
+	mv build/wheel/*.tar.gz "$(DIST)"
 
 dist-prefix: release
 	rm -rf build/tarball && mkdir -p "$(DIST)"

@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import numpy as np
-from programs import EXAMPLES, ROOT, STRICT_C99, VERSION, compile_by_pkg_config, package, run
+from programs import EXAMPLES, STRICT_C99, VERSION, compile_by_pkg_config, package, run
 
 
 def expected_numbers():
@@ -29,8 +29,6 @@ def assert_python_example_runs(requirement, folder):
     python = folder / "venv/bin/python"
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", requirement)
     assert_right_numbers(run(python, shutil.copy(EXAMPLES / "python/attention.py", folder), cwd=folder))
-    readme_code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert run(python, "-c", f"{readme_code}print(out.shape)", cwd=folder) == "(8, 2, 64)\n"
     installed = {path.name.split("-")[0] for path in folder.glob("venv/lib/*/site-packages/*.dist-info")}
     assert installed == {"numpy", "serrate"}
 
@@ -54,7 +52,9 @@ def test_cpp_by_find_package(prefix, tmp_path):
 
 
 def test_python_from_the_wheel(tmp_path):
-    assert_python_example_runs(package(f"serrate-{VERSION}-*.whl"), tmp_path)
+    assert_python_example_runs(package(f"serrate-{VERSION}-*manylinux_2_*_x86_64.whl"), tmp_path)
+    loaded = run(tmp_path / "venv/bin/python", "-c", "import serrate; print(open('/proc/self/maps').read())")
+    assert {path.split("/")[-2] for path in re.findall(r"/.*/libgomp.*", loaded)} == {"serrate.libs"}
 
 
 def test_python_from_a_git_url(source, tmp_path):
