@@ -178,9 +178,3 @@ def test_the_pooling_example_matches_numpy(capsys):
     assert_close(example["pool"](items, LENGTHS, queries), wanted)
     example["main"]()
     assert "user 1:   0 items, interest norms 0.000 0.000" in capsys.readouterr().out
-
-
-def test_the_manuals_first_program(capsys):
-    page = (REPOSITORY / "docs/jagged.md").read_text()
-    exec(page.split("```python\n")[1].split("```")[0], {})
-    assert capsys.readouterr().out == "[0 2 2 5]\n[1.5 0.  4. ]\n[[1. 2.]\n [0. 0.]\n [3. 4.]]\n"

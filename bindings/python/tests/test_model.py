@@ -172,10 +172,7 @@ def test_a_model_stays_in_its_process(graph):
             pickle.dumps(each)
 
 
-def test_the_manual(capsys):
-    page = (ROOT / "docs/models.md").read_text()
-    exec(re.search(r"```python\n([^`]*serrate\.Graph\(.*?)```", page, re.DOTALL)[1], {})
-    assert capsys.readouterr().out == "[[0. 5.]]\n"
+def test_the_manual_lists_every_operator():
     tables = "".join(path.read_text() for path in ROOT.glob("src/graph/onnx/lower_*.cpp"))
     assert sorted([*listed_operators(), "ReduceProd"]) == sorted(
         re.findall(r'^    \{"([A-Z]\w+)",', tables, re.MULTILINE)

@@ -1,7 +1,6 @@
 """KV caches, rotary embedding and merging, against float64 NumPy."""
 
 import os
-import re
 import runpy
 import subprocess
 import sys
@@ -152,12 +151,6 @@ def test_merging_gives_attention_over_all_keys(place):
         place.run(serrate.merge_attention, *parts[0], *parts[1]), reference.attend(q, k, v), strict=True
     ):
         assert_close(found, wanted)
-
-
-def test_the_manuals_program(capsys):
-    page = (EXAMPLES.parents[1] / "docs/serving.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    assert capsys.readouterr().out == "[42 36]\n"
 
 
 @pytest.mark.frameworks

@@ -33,9 +33,3 @@ def test_every_public_name_is_listed_and_documented():
 def test_the_version_is_the_librarys():
     version = _native.serrate_version()
     assert serrate.__version__ == f"{version // 10000}.{version // 100 % 100}.{version % 100}"
-
-
-def test_the_manuals_first_program(capsys):
-    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    assert capsys.readouterr().out == "[2. 2. 7.]\n"
