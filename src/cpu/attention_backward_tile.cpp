@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "cpu/score_dropout.hpp"
+
 namespace serrate::cpu {
 
 BackwardTile::Layout::Layout(const AttentionProblem& problem)

@@ -3,6 +3,7 @@
 
 #include "core/problems/attention_backward.hpp"
 #include "cpu/attention_scores.hpp"
+#include "cpu/softmax_backward.hpp"
 
 namespace serrate::cpu {
 

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "cpu/attention_scores.hpp"
+#include "cpu/score_dropout.hpp"
 
 namespace serrate::cpu {
 namespace {

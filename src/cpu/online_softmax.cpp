@@ -1,7 +1,5 @@
 #include "cpu/online_softmax.hpp"
 
-#include "core/attention_dropout.hpp"
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/online_softmax.cpp"
 #include "cpu/simd/targets.hpp"
@@ -64,82 +62,6 @@ void softmax_step(const Scores scores, SoftmaxState& state) {
   }
 }
 
-constexpr int kMaskTile = AttentionMask::kTile;
-
-// One aligned tile of the mask, as [key][query]. The compiler vectorises these loops, a patch to a lane.
-HWY_FLATTEN void draw_tile(const AttentionMask mask, int32_t query, int32_t key, float scale,
-                           float (&tile)[kMaskTile][kMaskTile]) {
-  constexpr int kPatches = kMaskTile * kMaskTile / Dropout::kDrawsPerBlock;
-  float factors[Dropout::kDrawsPerBlock][kPatches];
-  for (int patch = 0; patch < kPatches; ++patch) {
-    const RandomBlock draws = mask.draws(query + patch % 8, key + patch / 8 * 2);
-#pragma GCC unroll 8
-    for (int place = 0; place < Dropout::kDrawsPerBlock; ++place) {
-      factors[place][patch] = mask.keeps(draws, place) ? scale : 0;
-    }
-  }
-  for (int j = 0; j < kMaskTile; ++j) {
-    for (const int i : {0, 8}) {
-      std::memcpy(&tile[j][i], &factors[AttentionMask::place(i, j)][ptrdiff_t{j} % 8 / 2 * 8], 8 * sizeof(float));
-    }
-  }
-}
-
-void dropout_factors(const Scores factors, const Dropout& dropout, const ScorePlace place) {
-  const AttentionMask mask(dropout, place.sequence, place.head);
-  float tile[kMaskTile][kMaskTile];
-  // The tiles start at or before the first key and query.
-  for (int32_t key = -(place.key % kMaskTile); key < factors.keys; key += kMaskTile) {
-    for (int32_t query = -(place.query % kMaskTile); query < factors.queries; query += kMaskTile) {
-      draw_tile(mask, place.query + query, place.key + key, static_cast<float>(dropout.scale), tile);
-      const int64_t first = greater(query, 0);
-      const int64_t count = lesser<int64_t>(query + kMaskTile, factors.queries) - first;
-      for (int64_t j = greater(key, 0); j < lesser<int64_t>(key + kMaskTile, factors.keys); ++j) {
-        const float* from = &tile[j - key][first - query];
-        float* to = factors.data + j * kScoreStride + first;
-        for (int64_t i = 0; i < count; i += kLanes) store_first(load_first(from + i, count - i), to + i, count - i);
-      }
-    }
-  }
-}
-
-void multiply_scores(const Scores scores, const float* factors) {
-  for (int64_t row = 0; row < scores.keys * kScoreStride; row += kScoreStride) {
-    for (int64_t i = row; i < row + scores.queries; i += kLanes) {
-      store(load(scores.data + i) * load(factors + i), scores.data + i);
-    }
-  }
-}
-
-void dot_rows(const Matrix left, const Matrix right, int64_t rows, int64_t columns, float* dots) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const float* first = left.as<float>() + row * left.row_stride;
-    const float* second = right.as<float>() + row * right.row_stride;
-    Floats sum = splat(0);
-    for (int64_t i = 0; i < columns; i += kLanes) sum = hn::MulAdd(load(first + i), load(second + i), sum);
-    dots[row] = hn::GetLane(hn::SumOfLanes(kFloats, sum));
-  }
-}
-
-void softmax_backward_step(const Scores scores, const SavedSoftmax& saved, const SoftmaxBackward step) {
-  const Floats inverse_cap = splat(1 / step.cap);
-  for (int64_t i = 0; i < scores.queries; i += kLanes) {
-    const Floats lse = load(saved.lse + i);
-    const Floats delta = load(saved.delta + i);
-    for (int64_t at = i; at < scores.keys * kScoreStride; at += kScoreStride) {
-      const Floats weight = exp_of_negative(load(scores.data + at) - lse);
-      const Floats factor = step.factors != nullptr ? load(step.factors + at) : splat(1);
-      Floats gradient = hn::MulSub(load(step.gradients + at), factor, delta) * weight * splat(step.scale);
-      if (step.capped != nullptr) {
-        const Floats tangent = load(step.capped + at) * inverse_cap;
-        gradient *= hn::NegMulAdd(tangent, tangent, splat(1));
-      }
-      store(gradient, step.gradients + at);
-      store(weight * factor, scores.data + at);
-    }
-  }
-}
-
 }  // namespace
 }  // namespace serrate::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -154,20 +76,6 @@ void add_to_scores(const Scores& scores, const Matrix& terms, bool is_mask) {
 }
 
 void softmax_step(const Scores& scores, SoftmaxState& state) { SERRATE_SIMD(softmax_step)(scores, state); }
-
-void dropout_factors(const Scores& factors, const Dropout& dropout, const ScorePlace& place) {
-  SERRATE_SIMD(dropout_factors)(factors, dropout, place);
-}
-
-void multiply_scores(const Scores& scores, const float* factors) { SERRATE_SIMD(multiply_scores)(scores, factors); }
-
-void dot_rows(const Matrix& left, const Matrix& right, int64_t rows, int64_t columns, float* dots) {
-  SERRATE_SIMD(dot_rows)(left, right, rows, columns, dots);
-}
-
-void softmax_backward_step(const Scores& scores, const SavedSoftmax& saved, const SoftmaxBackward& step) {
-  SERRATE_SIMD(softmax_backward_step)(scores, saved, step);
-}
 
 }  // namespace serrate::cpu
 #endif

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-#include "core/dropout.hpp"
 #include "cpu/simd/instruction_set.hpp"
 #include "cpu/tile_product.hpp"
 
@@ -37,40 +36,5 @@ void add_to_scores(const Scores& scores, const Matrix& terms, bool is_mask);
 
 // Turns the scores into weights e^(score - max), and brings the state up to date.
 void softmax_step(const Scores& scores, SoftmaxState& state);
-
-// Where a tile of scores starts. The query and the key count within the sequence.
-struct ScorePlace {
-  int64_t sequence = 0;
-  int32_t head = 0;
-  int32_t query = 0;
-  int32_t key = 0;
-};
-
-// Sets what dropout multiplies each weight by: 0 or its scale.
-void dropout_factors(const Scores& factors, const Dropout& dropout, const ScorePlace& place);
-
-// `factors` is laid out like the scores.
-void multiply_scores(const Scores& scores, const float* factors);
-
-// What the backward pass needs of each query.
-struct SavedSoftmax {
-  alignas(64) float lse[kTileQueries];  // +inf for a row that sees no key, whose weights are then 0.
-  float delta[kTileQueries];            // The sum of weight * gradient over the row, less the gradient of lse.
-};
-
-// The dot product of each row of `left` with that of `right`, both as pack_floats() leaves them.
-void dot_rows(const Matrix& left, const Matrix& right, int64_t rows, int64_t columns, float* dots);
-
-// The arrays are laid out like the scores.
-struct SoftmaxBackward {
-  float* gradients = nullptr;      // Of the weights after dropout. They become those of the scores, times `scale`.
-  const float* factors = nullptr;  // Optional, from dropout_factors().
-  const float* capped = nullptr;   // Optional, from cap_scores(): the gradients then pass through the cap too.
-  float cap = 1;
-  float scale = 1;
-};
-
-// Also turns the scores into their weights after dropout.
-void softmax_backward_step(const Scores& scores, const SavedSoftmax& saved, const SoftmaxBackward& step);
 
 }  // namespace serrate::cpu

@@ -1,0 +1,58 @@
+#include "cpu/softmax_backward.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/softmax_backward.cpp"
+#include "cpu/simd/targets.hpp"
+// Only after targets.hpp:
+#include "cpu/simd/math_inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace serrate::cpu::HWY_NAMESPACE {
+namespace {
+
+void dot_rows(const Matrix left, const Matrix right, int64_t rows, int64_t columns, float* dots) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* first = left.as<float>() + row * left.row_stride;
+    const float* second = right.as<float>() + row * right.row_stride;
+    Floats sum = splat(0);
+    for (int64_t i = 0; i < columns; i += kLanes) sum = hn::MulAdd(load(first + i), load(second + i), sum);
+    dots[row] = hn::GetLane(hn::SumOfLanes(kFloats, sum));
+  }
+}
+
+void softmax_backward_step(const Scores scores, const SavedSoftmax& saved, const SoftmaxBackward step) {
+  const Floats inverse_cap = splat(1 / step.cap);
+  for (int64_t i = 0; i < scores.queries; i += kLanes) {
+    const Floats lse = load(saved.lse + i);
+    const Floats delta = load(saved.delta + i);
+    for (int64_t at = i; at < scores.keys * kScoreStride; at += kScoreStride) {
+      const Floats weight = exp_of_negative(load(scores.data + at) - lse);
+      const Floats factor = step.factors != nullptr ? load(step.factors + at) : splat(1);
+      Floats gradient = hn::MulSub(load(step.gradients + at), factor, delta) * weight * splat(step.scale);
+      if (step.capped != nullptr) {
+        const Floats tangent = load(step.capped + at) * inverse_cap;
+        gradient *= hn::NegMulAdd(tangent, tangent, splat(1));
+      }
+      store(gradient, step.gradients + at);
+      store(weight * factor, scores.data + at);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace serrate::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace serrate::cpu {
+
+void dot_rows(const Matrix& left, const Matrix& right, int64_t rows, int64_t columns, float* dots) {
+  SERRATE_SIMD(dot_rows)(left, right, rows, columns, dots);
+}
+
+void softmax_backward_step(const Scores& scores, const SavedSoftmax& saved, const SoftmaxBackward& step) {
+  SERRATE_SIMD(softmax_backward_step)(scores, saved, step);
+}
+
+}  // namespace serrate::cpu
+#endif

@@ -1,0 +1,29 @@
+// The backward pass of attention's softmax, on a tile of scores.
+#pragma once
+
+#include "cpu/online_softmax.hpp"
+
+namespace serrate::cpu {
+
+// What the backward pass needs of each query.
+struct SavedSoftmax {
+  alignas(64) float lse[kTileQueries];  // +inf for a row that sees no key, whose weights are then 0.
+  float delta[kTileQueries];            // The sum of weight * gradient over the row, less the gradient of lse.
+};
+
+// The dot product of each row of `left` with that of `right`, both as pack_floats() leaves them.
+void dot_rows(const Matrix& left, const Matrix& right, int64_t rows, int64_t columns, float* dots);
+
+// The arrays are laid out like the scores.
+struct SoftmaxBackward {
+  float* gradients = nullptr;      // Of the weights after dropout. They become those of the scores, times `scale`.
+  const float* factors = nullptr;  // Optional, from dropout_factors().
+  const float* capped = nullptr;   // Optional, from cap_scores(): the gradients then pass through the cap too.
+  float cap = 1;
+  float scale = 1;
+};
+
+// Also turns the scores into their weights after dropout.
+void softmax_backward_step(const Scores& scores, const SavedSoftmax& saved, const SoftmaxBackward& step);
+
+}  // namespace serrate::cpu
