@@ -3,6 +3,7 @@
 import random
 import re
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -169,3 +170,33 @@ def test_weights_in_each_encoding(dtype, raw):
 def test_nodes_may_come_in_any_order_and_weights_may_be_listed_as_inputs():
     model = parse("(float[2] x, float[2] w) => (y) { y = Neg(a) a = Add(x, w) }", w=counting(2))
     assert load(model).run({"x": [1, 1]})["y"].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_floored_remainder_of_zero_has_the_divisors_sign(optimize):
+    model = parse("(float[6] a, float[6] b) => (y) { y = Mod(a, b) }", opset=28)
+    a, b = np.float32([0, -0.0, 4, -4, -1, 1]), np.float32([-2, 2, -2, 2, np.inf, np.inf])
+    found = load(model, optimize=optimize).run({"a": a, "b": b})["y"]
+    assert found.tobytes() == np.float32([-0.0, 0, -0.0, 0, np.inf, 1]).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_range_of_narrow_floats_is_worked_out_in_float32(dtype):
+    model = parse("() => (y) { y = Range(a, b, c) }", opset=27, a=dtype(-4096), b=dtype(4096), c=dtype(1))
+    np.testing.assert_array_equal(load(model).run({})["y"], np.arange(-4096, 4096).astype(dtype), strict=True)
+
+
+def test_a_float16_length_may_have_squares_beyond_float16():
+    model = parse("(float16[2, 2] x) => (y) { y = ReduceL2<keepdims = 0>(x, axes) }", axes=[1])
+    found = load(model).run({"x": np.float16([[300, 400], [3 * 2**-16, 4 * 2**-16]])})["y"]
+    np.testing.assert_array_equal(found, np.float16([500, 5 * 2**-16]), strict=True)
+
+
+def test_a_norms_statistics_have_the_stash_type():
+    model = parse(
+        "(float[1, 2] x) => (y, bfloat16[1, 1] mean, bfloat16[1, 1] inverse)"
+        "{ y, mean, inverse = LayerNormalization<stash_type = 16>(x, scale) }",
+        scale=np.float32([1, 1]),
+    )
+    found = load(model).run({"x": np.float32([[1, 5]])})
+    assert (found["mean"].dtype, found["mean"].item(), found["inverse"].item()) == (ml_dtypes.bfloat16, 3, 0.5)

@@ -151,3 +151,51 @@ def test_each_type_that_onnx_allows(cases, backend, operator):
         rounding = 0 if is_integer else 4 * float(ml_dtypes.finfo(dtype).eps)
         rounding = max(rounding, 1e-7)  # Attributes, and the reference's Erf, are float32.
         np.testing.assert_allclose(found.astype(float), wanted, rounding, rounding, err_msg=dtype.name)
+
+
+def schemas_of(operator):
+    """Each version of the operator that is in force in some supported opset, with the first such opset."""
+    versions = {each.since_version for each in onnx.defs.get_all_schemas_with_history() if each.name == operator}
+    opsets = sorted({max(version, 11) for version in versions})
+    return [(opset, onnx.defs.get_schema(operator, opset)) for opset in opsets]
+
+
+def as_of(case, opset, schema):
+    """The case's node in another opset, without the attributes that have a default."""
+    given = dict(zip((port.name for port in case.model.graph.input), map(as_array, case.data_sets[0][0]), strict=True))
+    node, newest = case.model.graph.node[0], onnx.defs.get_schema(schema.name)
+    attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    attributes |= {formal.name: given[name].tolist() for formal, name in zip(newest.inputs, node.input) if name}  # noqa: B905
+    required = [name for name, each in schema.attributes.items() if not each.default_value.type]
+    kept = {name: attributes[name] for name in required if attributes.get(name, []) != []}
+    names = node.input[: schema.max_input]
+    inputs = {name: given[name] for name in names if name}
+    ports = [port for port in case.model.graph.input if port.name in inputs]
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node(schema.name, names, node.output, **kept)],
+        "node",
+        ports,
+        [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name],
+    )
+    return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=10), inputs
+
+
+def outcome(model, inputs):
+    try:
+        return [(value.shape, value.tobytes()) for value in load(model).run(inputs).values()]
+    except serrate.Error:
+        return None  # The case's shapes need the attribute that it gave.
+
+
+def test_an_absent_attribute_has_the_default_of_its_opset(cases):
+    for operator in listed_operators():
+        for opset, schema in schemas_of(operator):
+            defaults = [each.default_value for each in schema.attributes.values() if each.default_value.type]
+            ran = 0
+            for case in cases[operator][:20] if defaults else []:
+                model, inputs = as_of(case, opset, schema)
+                without = outcome(model, inputs)
+                model.graph.node[0].attribute.extend(defaults)
+                assert outcome(model, inputs) == without, f"{case.name} in opset {opset}"
+                ran += without is not None
+            assert ran or not defaults, f"{operator} in opset {opset}"

@@ -87,7 +87,10 @@ Values mod(Call& call) {
   // The result takes the divisor's sign.
   Value* crosses = differ(call, with_scalar(call, Op::kLess, rest, 0), with_scalar(call, Op::kLess, divisor, 0));
   Value* moves = call.add(Op::kAnd, {crosses, call.cast(rest, DType::kBool)});
-  return {call.add(Op::kWhere, {moves, call.add(Op::kAdd, {rest, divisor}), rest})};
+  Value* result = call.add(Op::kWhere, {moves, call.add(Op::kAdd, {rest, divisor}), rest});
+  if (!is_float(rest->dtype())) return {result};
+  Value* signed_zero = with_scalar(call, Op::kMultiply, call.add(Op::kSign, {divisor}), 0);
+  return {call.add(Op::kWhere, {with_scalar(call, Op::kEqual, rest, 0), signed_zero, result})};
 }
 
 Values is_inf(Call& call) {
@@ -124,15 +127,22 @@ Values reduce(Call& call) {
   return reduce_by(call, [&](Value* x, const Shape& shape) { return call.add(kOp, {x}, {{"shape", shape}}); });
 }
 
+// In float32 for float16, whose squares overflow from 256 on and vanish below 1e-4.
 Value* sum_of_squares(Call& call, Value* x, const Shape& shape) {
+  if (x->dtype() == DType::kFloat16) x = call.cast(x, DType::kFloat32);
   return call.add(Op::kReduceSum, {call.add(Op::kMultiply, {x, x})}, {{"shape", shape}});
 }
 
 Values reduce_sum_square(Call& call) {
-  return reduce_by(call, [&](Value* x, const Shape& shape) { return sum_of_squares(call, x, shape); });
+  return reduce_by(call,
+                   [&](Value* x, const Shape& shape) { return call.cast(sum_of_squares(call, x, shape), x->dtype()); });
 }
 
-Values reduce_l2(Call& call) { return {real_function(call, Op::kSqrt, reduce_sum_square(call)[0])}; }
+Values reduce_l2(Call& call) {
+  return reduce_by(call, [&](Value* x, const Shape& shape) {
+    return call.cast(real_function(call, Op::kSqrt, sum_of_squares(call, x, shape)), x->dtype());
+  });
+}
 
 // Exporters use it to multiply sizes.
 Values reduce_product(Call& call) {

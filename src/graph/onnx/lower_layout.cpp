@@ -85,15 +85,17 @@ Dim range_length(Call& call, Value* start, Value* limit, Value* delta) {
 
 Values range(Call& call) {
   Value *start = call.input(0), *limit = call.input(1), *delta = call.input(2);
-  call.ignore("stash_type");
+  call.ignore("stash_type");  // The arithmetic is never narrower than float32.
   for (const Value* x : {start, limit, delta}) {
     require(x->dtype() == start->dtype() && product(x->shape()) == 1, "its inputs must be scalars of one type");
   }
   const Dim count = range_length(call, start, limit, delta);
   const auto is = [](const Value* x, double value) { return x->constant && x->constant->number(0) == value; };
-  Value* result = call.cast(call.range(count), start->dtype());
-  if (!is(delta, 1)) result = call.add(Op::kMultiply, {result, call.reshape(delta, {})});
-  return {is(start, 0) ? result : call.add(Op::kAdd, {result, call.reshape(start, {})})};
+  const DType wide = size_of(start->dtype()) == 2 ? DType::kFloat32 : start->dtype();
+  Value* result = call.cast(call.range(count), wide);
+  if (!is(delta, 1)) result = call.add(Op::kMultiply, {result, call.cast(call.reshape(delta, {}), wide)});
+  if (!is(start, 0)) result = call.add(Op::kAdd, {result, call.cast(call.reshape(start, {}), wide)});
+  return {call.cast(result, start->dtype())};
 }
 
 Values reshape(Call& call) {

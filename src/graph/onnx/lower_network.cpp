@@ -80,7 +80,7 @@ Values norm(Call& call, int64_t kind) {
   const int axis = call.axis(x->rank(), -1);
   const double epsilon = call.number("epsilon", 1e-5);
   require(epsilon >= 0, "epsilon is {}; it must not be negative", epsilon);
-  call.ignore("stash_type");  // Statistics are never narrower than float32.
+  const int64_t stash_type = call.integer("stash_type", 1);  // Only the outputs: nothing is summed below float32.
   if (scale->rank() == 1 && scale->size(0) != 1) call.match(x, -1, scale, 0);
 
   const Shape row(x->shape().begin() + axis, x->shape().end());
@@ -105,7 +105,8 @@ Values norm(Call& call, int64_t kind) {
   Value* centred = call.add(Op::kSubtract, {wide, mean});
   Value* variance = call.add(Op::kReduceMean, {call.add(Op::kMultiply, {centred, centred})}, {{"shape", statistics}});
   Value* deviation = call.add(Op::kSqrt, {call.add(Op::kAdd, {variance, call.scalar(DType::kFloat32, epsilon)})});
-  return {y, mean, call.add(Op::kDivide, {call.scalar(DType::kFloat32, 1), deviation})};
+  Value* inverse = call.add(Op::kDivide, {call.scalar(DType::kFloat32, 1), deviation});
+  return {y, call.cast(mean, to_dtype(stash_type)), call.cast(inverse, to_dtype(stash_type))};
 }
 
 // Between [batch, heads, length, size] and [batch, length, heads, size].
