@@ -4,7 +4,8 @@
 
 #include <stdint.h>
 
-enum { kDlMajorVersion = 1, kDlReadOnly = 1, kDlCopied = 2 };
+enum { kDlMajorVersion = 1, kDlMinorVersion = 1 };  // 1.1 brought the 8-bit floats.
+enum { kDlReadOnly = 1, kDlCopied = 2 };
 enum { kDlCpu = 1, kDlCuda = 2, kDlCudaHost = 3, kDlCudaManaged = 13 };
 enum { kDlInt = 0, kDlUInt = 1, kDlFloat = 2, kDlBfloat = 4, kDlBool = 6, kDlFloat8E4m3fn = 10 };
 

@@ -22,7 +22,7 @@ static const DlType kDlTypes[] = {
 
 static int32_t dtype_of(DlType type) {
   for (int32_t dtype = 1; dtype < (int32_t)(sizeof kDlTypes / sizeof *kDlTypes); ++dtype) {
-    if (kDlTypes[dtype].code == type.code && kDlTypes[dtype].bits == type.bits && type.lanes == 1) return dtype;
+    if (kDlTypes[dtype].code == type.code && kDlTypes[dtype].bits == type.bits) return dtype;
   }
   return SERRATE_DTYPE_NONE;
 }
@@ -47,6 +47,10 @@ static bool read_dlpack(const DlTensor* source, serrate_tensor* tensor) {
   const bool is_cuda = source->device_type == kDlCuda || source->device_type == kDlCudaManaged;
   if (!is_cuda && source->device_type != kDlCpu && source->device_type != kDlCudaHost) {
     PyErr_Format(PyExc_ValueError, "it is on DLPack device type %d, neither the CPU nor CUDA", source->device_type);
+    return false;
+  }
+  if (source->type.lanes != 1) {
+    PyErr_Format(PyExc_ValueError, "its elements are vectors of %d lanes", source->type.lanes);
     return false;
   }
   tensor->dtype = dtype_of(source->type);
@@ -191,7 +195,7 @@ static void delete_unused_capsule(PyObject* capsule) {
 }
 
 // A DLPack capsule of a view. It keeps `owner` alive.
-static PyObject* make_capsule(const serrate_tensor* tensor, PyObject* owner, int32_t versioned) {
+static PyObject* make_capsule(const serrate_tensor* tensor, PyObject* owner, int32_t versioned, int32_t is_copy) {
   Export* exported = malloc(sizeof *exported);
   if (exported == NULL) return PyErr_NoMemory();
   const DlTensor described = {.data = (void*)(intptr_t)tensor->address,  // NOLINT(performance-no-int-to-ptr)
@@ -201,10 +205,11 @@ static PyObject* make_capsule(const serrate_tensor* tensor, PyObject* owner, int
                               .type = kDlTypes[tensor->dtype],
                               .shape = exported->tensor.shape,
                               .strides = exported->tensor.strides};
-  *exported = (Export){{described, exported, delete_legacy},
-                       {{kDlMajorVersion, 0}, exported, delete_versioned, 0, described},
-                       *tensor,
-                       Py_NewRef(owner)};
+  *exported =
+      (Export){{described, exported, delete_legacy},
+               {{kDlMajorVersion, kDlMinorVersion}, exported, delete_versioned, is_copy ? kDlCopied : 0, described},
+               *tensor,
+               Py_NewRef(owner)};
   PyObject* capsule = versioned ? PyCapsule_New(&exported->versioned, "dltensor_versioned", delete_unused_capsule)
                                 : PyCapsule_New(&exported->legacy, "dltensor", delete_unused_capsule);
   if (capsule == NULL) release_export(exported);

@@ -101,5 +101,5 @@ PyObject* attention_shortcut(PyObject* hooks_by_type, PyObject* ready_context, P
 PyObject* padded_attention_shortcut(PyObject* hooks_by_type, PyObject* ready_context, PyObject* inputs,
                                     PyObject* scalars, PyObject* out);
 PyObject* read_capsule(PyObject* capsule);
-PyObject* make_capsule(const serrate_tensor* tensor, PyObject* owner, int32_t versioned);
+PyObject* make_capsule(const serrate_tensor* tensor, PyObject* owner, int32_t versioned, int32_t is_copy);
 PyObject* view_of(const serrate_tensor* tensor);

@@ -15,7 +15,7 @@ from ._dtypes import NAMES, code_of, numpy_dtype, size_of
 from ._errors import InvalidArgumentError
 
 # DLPack's numbers.
-DLPACK_VERSION = (1, 0)
+DLPACK_VERSION = (1, 1)
 DLPACK_CPU = 1
 DLPACK_CUDA = 2
 DLPACK_CUDA_MANAGED = 13
@@ -130,14 +130,23 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("a DeviceArray is shared only in place; numpy() makes a copy")
+        moves = dl_device not in (None, self.__dlpack_device__())
+        if moves and dl_device != (DLPACK_CPU, 0):
+            raise BufferError(f"dl_device is {dl_device}; a DeviceArray goes only to its own device or the CPU")
+        if moves and copy is False:
+            raise BufferError("copy is False, and a GPU's array reaches the CPU only as a copy")
+        is_copy = moves or bool(copy)
+        array = type(self)(self.numpy(), "cpu" if moves else self.device) if is_copy else self
+        return array._capsule(stream, max_version is not None and max_version[0] >= DLPACK_VERSION[0], is_copy)
+
+    def _capsule(self, stream: int | None, is_versioned: bool, is_copy: bool) -> Any:
         if stream not in (None, DLPACK_LEGACY_STREAM, DLPACK_NO_ORDERING):
             _native.serrate_stream_synchronize(current_context(self._view.device), None)
         if self._view.device != CPU and not self._is_shared:
             self._is_shared = True
             weakref.finalize(self, _outlast_device_work, self._buffer, self._view.device).atexit = False
-        return _native.make_capsule(self._view, self, max_version is not None and max_version >= DLPACK_VERSION)
+        view = self._view._replace(address=0) if 0 in self.shape else self._view
+        return _native.make_capsule(view, self, is_versioned, is_copy)
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={NAMES[self._view.dtype]}, device={self.device!r})"
