@@ -23,6 +23,8 @@ CONFIGS = {
     "modernbert": SIZES | {"local_attention": 4, "cls_token_id": 1, "sep_token_id": 2},
     "t5": {"vocab_size": 50, "d_model": 32, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 4},
 }
+CONFIGS["llama4_text"] = DECODER | {"attention_chunk_size": 4, "no_rope_layers": [1, 0], "moe_layers": []}
+CONFIGS["llama4_text"] |= {"intermediate_size_mlp": 32}
 LENGTHS = [9, 4, 6]
 
 
@@ -88,6 +90,29 @@ def test_packed_sequences_do_not_see_each_other(family, how, device, monkeypatch
         inputs["use_cache"] = how.endswith("cache")
     run = torch.compile(ours, fullgraph=True, backend="aot_eager") if how == "compiled" else ours
     assert_same_step((ours, stock), [run(**inputs).last_hidden_state[0], wanted])
+
+
+@pytest.mark.parametrize("how", ["no cache", "a cache", "a mask of ones", "a cache, compiled"])
+def test_packing_reaches_a_model_with_a_dense_mask_that_keeps_the_positions_to_itself(how, device):
+    (ours, stock), (ids, kept) = models("llama4_text", device), batch(device)
+    inputs = {"input_ids": ids[kept][None], "position_ids": (kept.cumsum(1) - 1)[kept][None]}
+    if how == "a mask of ones":
+        inputs["attention_mask"] = kept[kept][None]
+    run = torch.compile(ours, fullgraph=True, backend="eager") if "compiled" in how else ours
+    found = run(**inputs, use_cache="a cache" in how).last_hidden_state[0]
+    assert_same_step((ours, stock), [found, stock(ids, kept).last_hidden_state[kept]])
+
+
+def test_packing_is_refused_with_padding_or_after_cached_tokens(device):
+    (ours, stock), (ids, kept) = models("llama", device), batch(device)
+    positions = torch.arange(9, device=device)[None] % 3
+    with pytest.raises(serrate.UnsupportedError, match="packed, and have a mask"):
+        ours(ids, kept, positions)
+    cache = transformers.DynamicCache(config=ours.config)
+    ours(ids, None, None, cache)
+    with pytest.raises(serrate.UnsupportedError, match="the cache is static or not empty"):
+        ours(ids, None, positions, cache)
+    stock(ids, None, positions, cache)  # Other implementations are left alone.
 
 
 @pytest.mark.parametrize("use_cache", [False, True])

@@ -5,6 +5,8 @@ A model describes its mask as a function of the positions. Where that is made of
 """
 
 import dataclasses
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,9 @@ import torch
 from .._errors import UnsupportedError
 from ._attention import attention
 from ._library import Tensor
+
+_NAMES: set[str] = set()
+"""Under which serrate is registered."""
 
 
 @dataclasses.dataclass
@@ -94,6 +99,45 @@ def _offsets_at(is_start: Tensor) -> Tensor:
     return torch.nn.functional.pad(starts.nonzero()[:, 0], (0, 1), value=len(starts))
 
 
+def _sequence_ids(positions: Tensor | None, kept: Tensor | None, cache: Any) -> Tensor | None:
+    """The number of each token's sequence within its row, or None if the positions do not start again."""
+    if positions is None or positions.dim() != 2 or positions.shape[1] < 2:
+        return None
+    restarts = positions[:, 1:] <= positions[:, :-1]
+    holds_only_these = cache is None or not (cache.is_compileable or cache.get_seq_length())
+    if torch.compiler.is_compiling():
+        if kept is not None or not holds_only_these:
+            return None
+    else:
+        if kept is not None:  # Padding has any position.
+            kept = kept[:, -positions.shape[1] :].to(restarts)
+            restarts = restarts & kept[:, 1:] & kept[:, :-1]
+        if not restarts.any():
+            return None
+        if not holds_only_these:
+            raise UnsupportedError("position_ids start again, and the cache is static or not empty; pass none")
+    return torch.nn.functional.pad(restarts.cumsum(1), (1, 0))
+
+
+def _finding_restarts(prepare: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps the step that prepares every mask, which looks for packed sequences only if there is no cache and no mask.
+
+    Most models have a cache unless told otherwise, and not all of them pass the positions on to their attention.
+    """
+    names = list(inspect.signature(prepare).parameters)
+
+    @functools.wraps(prepare)
+    def prepare_for_serrate(*arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+        is_final, kept, ids, *sizes = prepare(*arguments, **keywords)
+        given = dict(zip(names, arguments, strict=False)) | keywords
+        if not is_final and ids is None and given["config"]._attn_implementation in _NAMES:
+            ids = _sequence_ids(given.get("position_ids"), kept, given.get("cache", given.get("past_key_values")))
+            ids = None if ids is None else ids.expand(len(given[names[1]]), -1)
+        return is_final, kept, ids, *sizes
+
+    return prepare_for_serrate
+
+
 def _describe_mask(**given: Any) -> Any:
     from transformers.masking_utils import causal_mask_function, sdpa_mask
 
@@ -129,7 +173,7 @@ def _offsets(pattern: _Pattern, query: Tensor, options: dict[str, Any]) -> tuple
     if options.get("cu_seq_lens_q") is not None:
         return options["cu_seq_lens_q"], options.get("cu_seq_lens_k")
     positions = options.get("position_ids")
-    # transformers looks for restarts only when the model has no cache, and most have one unless told otherwise.
+    # Some models give the positions to their attention, and not to their mask.
     if pattern.may_be_packed and positions is not None and positions.dim() == 2:
         pattern.offsets = _offsets_at((positions <= positions.roll(1, -1)).expand(len(query), -1))
         pattern.may_be_packed = False
@@ -182,8 +226,11 @@ def register_with_transformers(name: str = "serrate") -> str:
     Packed sequences are told apart by `cu_seq_lens_q` and `cu_seq_lens_k`, or in a causal model by `position_ids` that
     start again. `DataCollatorWithFlattening` gives both.
     """
-    from transformers import AttentionInterface, AttentionMaskInterface
+    from transformers import AttentionInterface, AttentionMaskInterface, masking_utils
 
+    if not _NAMES:
+        masking_utils._preprocess_mask_arguments = _finding_restarts(masking_utils._preprocess_mask_arguments)
+    _NAMES.add(name)
     AttentionInterface.register(name, _attend)
     AttentionMaskInterface.register(name, _describe_mask)
     return name
