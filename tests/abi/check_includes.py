@@ -1,7 +1,9 @@
 """Includes run one way: api -> graph -> ops -> cpu, cuda -> core. The command sees the public headers only."""
 
 import re
+import tempfile
 import unittest
+from pathlib import Path
 
 from interface import HEADERS, ROOT
 
@@ -22,39 +24,46 @@ def includes(path):
     return re.findall(r'^\s*#\s*include\s*["<](.*?)[">]', path.read_text(), re.MULTILINE)
 
 
-def folder_of(path):
-    return path.resolve().relative_to(SOURCE).parts[0]
-
-
-def source_files():
-    return sorted(path for path in SOURCE.rglob("*") if path.suffix in (".cpp", ".hpp", ".cu", ".cuh", ".h"))
+def wrong_includes(source):
+    """Each include against the direction, and each of a CUDA header outside the CUDA back end."""
+    wrong = []
+    for path in sorted(source.rglob("*.[ch]*")):
+        folder = path.relative_to(source).parts[0]
+        for name in includes(path):
+            target = next((each.resolve() for each in (path.parent / name, source / name) if each.is_file()), None)
+            if target is None:
+                is_allowed = folder == "cuda" or not re.match(r"cuda|cub|nvtx|nv/|thrust|cooperative_groups", name)
+            else:
+                is_allowed = any(target.is_relative_to(source / each) for each in {folder, *BELOW[folder]})
+            if not is_allowed:
+                wrong.append(f"{path.relative_to(source)} includes {name}")
+    return wrong
 
 
 class Includes(unittest.TestCase):
     def test_run_one_way(self):
-        edges = [
-            (path, target)
-            for path in source_files()
-            for name in includes(path)
-            for target in (path.parent / name, SOURCE / name)
-            if target.is_file()
-        ]
-        self.assertTrue(edges)
-        wrong = [
-            f"{path.relative_to(ROOT)} includes {target.relative_to(ROOT)}"
-            for path, target in edges
-            if folder_of(target) not in {folder_of(path), *BELOW[folder_of(path)]}
-        ]
-        self.assertEqual(wrong, [])
+        self.assertEqual({path.name for path in SOURCE.iterdir()}, set(BELOW))
+        self.assertEqual(wrong_includes(SOURCE.resolve()), [])
 
-    def test_only_the_cuda_back_end_names_a_cuda_header(self):
-        wrong = [
-            f"{path.relative_to(ROOT)} includes {name}"
-            for path in source_files()
-            for name in includes(path)
-            if folder_of(path) != "cuda" and re.match(r"cuda|cub|nvtx", name) and not (SOURCE / name).is_file()
-        ]
-        self.assertEqual(wrong, [])
+    def test_each_kind_of_wrong_include_is_found(self):
+        for file, name in (
+            ("cpu/new.cpp", "cuda/own.hpp"),
+            ("cuda/new.cu", "cpu/own.hpp"),
+            ("cuda/new.cuh", "../ops/own.hpp"),
+            ("core/new.hpp", "cpu/own.hpp"),
+            ("ops/new.cpp", "graph/own.hpp"),
+            ("graph/new.cpp", "api/own.hpp"),
+            ("api/new.cpp", "cli/own.hpp"),
+            ("cli/new.cpp", "../core/own.hpp"),
+            ("ops/new.hpp", "cuda_runtime.h"),
+        ):
+            with self.subTest(file), tempfile.TemporaryDirectory() as scratch:
+                source = Path(scratch).resolve()
+                for folder in BELOW:
+                    (source / folder).mkdir()
+                    (source / folder / "own.hpp").touch()
+                (source / file).write_text(f'#include "own.hpp"\n#include "{name}"\n')
+                self.assertEqual(wrong_includes(source), [f"{file} includes {name}"])
 
     def test_public_headers_need_only_stdint_and_each_other(self):
         allowed = {"stdint.h", *(f"serrate/{path.name}" for path in HEADERS)}
