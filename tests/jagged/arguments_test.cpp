@@ -70,7 +70,7 @@ TEST_SUITE("jagged/arguments") {
     }
   }
 
-  TEST_CASE("the workspace is at most 5% of the inputs plus 32 MB") {
+  TEST_CASE("the workspace is at most 5% of the inputs plus 32 MB, and 0.86 MB for each CPU thread beyond 16") {
     const Sizes cases[] = {{8192, 272867, 64, 64}, {256, 212800, 128, 128}, {32, 57945, 2048, 1024},
                            {1, 1000000, 128, 256}, {4, 100, 4096, 4096},    {2000000, 30000000, 8, 8}};
     for (const Sizes& sizes : cases) {
@@ -87,13 +87,21 @@ TEST_SUITE("jagged/arguments") {
             .struct_size = sizeof applied, .x = x, .y = summed.out, .offsets = offsets, .out = summed.y};
         const serrate_jagged_softmax_args softmax{
             .struct_size = sizeof softmax, .values = x, .offsets = offsets, .out = x};
-        for (const Backend& backend : backends()) {
+        const auto check_bound = [&](const Backend& backend, int64_t for_threads) {
           INFO(list_text(sizes), " on ", backend.name);
           int64_t bytes[3];
           must(serrate_jagged_jagged_bmm_workspace_size(backend.context, &summed, &bytes[0]));
           must(serrate_jagged_dense_bmm_workspace_size(backend.context, &applied, &bytes[1]));
           must(serrate_jagged_softmax_workspace_size(backend.context, &softmax, &bytes[2]));
-          for (const int64_t size : bytes) CHECK(size <= rows * m * dtype_bytes(dtype) / 20 + 32'000'000);
+          for (const int64_t size : bytes) CHECK(size <= rows * m * dtype_bytes(dtype) / 20 + 32'000'000 + for_threads);
+        };
+        for (const Backend& backend : gpu_backends()) check_bound(backend, 0);
+        for (const int32_t threads : {16, 256}) {
+          const serrate_context_options options{sizeof options, SERRATE_DEVICE_CPU, 0, threads, 0};
+          Backend cpu{"cpu"};
+          must(serrate_context_create(&options, &cpu.context));
+          check_bound(cpu, (threads - 16) * int64_t{860'000});
+          serrate_context_destroy(cpu.context);
         }
       }
     }
