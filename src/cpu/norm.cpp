@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "core/overflow_unit.hpp"
 #include "core/quantize.hpp"
 #include "cpu/device.hpp"
 #include "cpu/matrix.hpp"
@@ -143,8 +144,8 @@ void store_quantized(const NormProblem& problem, int64_t row, const Real* values
 }
 
 template <class Real>
-Real inverse_deviation(const NormRows& problem, double variance) {
-  return static_cast<Real>(1 / std::sqrt(variance + problem.epsilon));
+Real inverse_deviation(double variance, double epsilon) {
+  return static_cast<Real>(1 / std::sqrt(variance + epsilon));
 }
 
 template <class Real>
@@ -155,10 +156,17 @@ void normalize(const NormProblem& problem, int64_t row, const Real* scale, const
     mean = static_cast<Real>(mean_of(width, [=](int64_t i) { return values[i]; }));
     mean += centre(values, width, mean);
   }
-  const double variance = mean_of(width, [=](int64_t i) { return values[i] * values[i]; });
+  const auto square = [=](int64_t i) { return values[i] * values[i]; };
+  double variance = mean_of(width, square);
+  double unit = 1;
+  if (std::isinf(variance)) {
+    unit = kOverflowUnit<Real>;
+    for (int64_t i = 0; i < width; ++i) values[i] *= kOverflowUnit<Real>;
+    variance = mean_of(width, square);
+  }
   if (problem.mean) *problem.mean.row<Real>(row) = mean;
-  if (problem.variance) *problem.variance.row<Real>(row) = static_cast<Real>(variance);
-  const Real factor = inverse_deviation<Real>(problem, variance);
+  if (problem.variance) *problem.variance.row<Real>(row) = static_cast<Real>(variance / unit / unit);
+  const Real factor = inverse_deviation<Real>(variance, problem.epsilon * unit * unit);
   for (int64_t i = 0; i < width; ++i) values[i] = values[i] * factor * scale[i] + bias[i];
   if (problem.out_scales) return store_quantized(problem, row, values);
   store(values, width, problem.out, row);
@@ -193,7 +201,7 @@ void backward_row(const NormBackwardProblem& problem, int64_t row, const Scratch
   widen(problem.x.address(row), problem.dtype, width, unit);
   widen(problem.grad_out.address(row), problem.dtype, width, grad);
   if (!problem.is_rms) centre(unit, width, *problem.mean.row<Real>(row));
-  const Real factor = inverse_deviation<Real>(problem, *problem.variance.row<Real>(row));
+  const Real factor = inverse_deviation<Real>(*problem.variance.row<Real>(row), problem.epsilon);
   for (int64_t i = 0; i < width; ++i) unit[i] *= factor;
   for (int64_t i = 0; i < width && sums[0] != nullptr; ++i) sums[0][i] += grad[i] * unit[i];
   if (sums[1] != nullptr) add(sums[1], grad, width);

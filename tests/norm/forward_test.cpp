@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cfloat>
+#include <cmath>
 
 #include "norm/case.hpp"
 
@@ -80,6 +82,41 @@ TEST_SUITE("norm/forward") {
     const Array x{kFloat16, {1, 4}, {60000, -60000, 60000, -60000}};
     for (const Backend& backend : backends())
       CHECK(same_bits(normalized(backend, x), {kFloat16, {1, 4}, {1, -1, 1, -1}}));
+  }
+
+  TEST_CASE("rows whose squares overflow are normalised, and their neighbours keep their bits") {
+    for (const int32_t dtype : {kFloat32, kBFloat16, kFloat64}) {
+      for (const int64_t width : {8, 1001, 4096, 40000, 300000}) {
+        if (width > 4096 && gpu_backends().empty()) break;  // These take a GPU's clusters and passes.
+        // In row 1 only the sum overflows, in row 2 each square, and in row 3 one.
+        const Array small = Random(4).normals(dtype, {4, width});
+        const int half_range = dtype == kFloat64 ? 512 : 64;
+        Array large = small;
+        for (int64_t i = width; i < 3 * width; ++i)
+          large[i] = std::ldexp(small[i], half_range + (i < 2 * width ? -1 : 30));
+        large[4 * width - 1] = std::ldexp(1, half_range + 40);
+        Array shrunk = large;
+        for (int64_t i = width; i < 4 * width; ++i)
+          shrunk[i] = std::ldexp(large[i], 20 - half_range - (i < 2 * width ? 0 : 30));
+        const Results exact = reference_norm({.x = shrunk, .epsilon = 1e-5}, Precision::kExact);
+        const Results plain = reference_norm({.x = shrunk, .epsilon = 1e-5}, Precision::kPlain);
+        for (const Backend& backend : backends()) {
+          INFO(backend.name, " ", dtype, " ", width);
+          const DeviceTensor x = input(backend, large);
+          const DeviceTensor out = output(backend, dtype, large.shape);
+          const DeviceTensor variance = output(backend, plain.variance.dtype, {4});
+          serrate_norm_args args{.struct_size = sizeof args, .x = x, .out = out};
+          args.variance = variance;
+          must(run_norm(backend, args));
+          const Array found = out.read();
+          CHECK(is_accurate(found, exact.out, plain.out));
+          CHECK(std::equal(found.values.begin(), found.values.begin() + width,
+                           normalized(backend, small).values.begin()));
+          CHECK(std::ldexp(variance.read()[1], 40 - 2 * half_range) == doctest::Approx(exact.variance[1]));
+          CHECK(variance.read()[2] == kInfinity);
+        }
+      }
+    }
   }
 
   TEST_CASE("epsilon is added to the variance, and may be zero") {

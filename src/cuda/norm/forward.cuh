@@ -4,10 +4,12 @@
 //           A source functor makes the row and a sink stores it.
 // Moments   The first reduction finds a pivot near the mean. The second sums the differences from it and their
 //           squares, which gives the variance and what rounding took from the mean.
+// Overflow  If the squares overflow, they are summed again, of differences that are shrunk by a power of two.
 // Passes    A row too long for that is cut into chunks. One launch leaves each chunk's moments in the workspace
 //           and the next merges them; an int8 result needs a launch between the two for its largest magnitude.
 #pragma once
 
+#include "core/overflow_unit.hpp"
 #include "core/quantize.hpp"
 #include "cuda/device/fault.cuh"
 #include "cuda/device/grid_order.cuh"
@@ -22,7 +24,7 @@ template <class Real>
 struct Moments {
   Real pivot;
   Real sum;
-  Real squares;
+  Real squares;  // If negative, minus those of the differences times kOverflowUnit.
 };
 
 template <class Real>
@@ -98,6 +100,8 @@ struct LookupSource {
 template <class Config>
 struct RowNorm {
   using Real = typename Config::Real;
+  static constexpr bool kMayOverflow = Config::kGeneral || !std::is_same_v<typename Config::Element, Half>;
+  static constexpr Real kUnit = kOverflowUnit<Real>;
 
   const NormCall& call;
   const Group& group;
@@ -132,6 +136,13 @@ struct RowNorm {
       sums[1] += value * value;
     }
     group.sum(sums, 0);
+    if (kMayOverflow && __any_sync(kAllLanes, sums[1] == INFINITY)) [[unlikely]] {
+      Real shrunk[1] = {};
+#pragma unroll
+      for (const Real value : values) shrunk[0] += (value * kUnit) * (value * kUnit);
+      group.sum(shrunk, 1);
+      if (sums[1] == INFINITY) sums[1] = -shrunk[0];
+    }
     return {pivot[0], sums[0], sums[1]};
   }
 
@@ -150,9 +161,23 @@ struct RowNorm {
       const Moments<Real> part = summaries()[i].moments;
       const Real shift = part.pivot - pivot[0];
       sums[0] += part.sum + count(i) * shift;
-      sums[1] += part.squares + shift * (2 * part.sum + count(i) * shift);
+      sums[1] += part.squares < 0 ? INFINITY : part.squares + shift * (2 * part.sum + count(i) * shift);
     }
     group.sum(sums, 1);
+    if (kMayOverflow && !(sums[1] < INFINITY)) [[unlikely]] {
+      Real shrunk[1] = {};
+#pragma unroll 1
+      for (uint32_t i = group.lane; i < call.split.chunks; i += group.threads) {
+        const Moments<Real> part = summaries()[i].moments;
+        const Real shift = (part.pivot - pivot[0]) * kUnit;
+        shrunk[0] += (part.squares < 0 ? -part.squares : part.squares * kUnit * kUnit) +
+                     shift * (2 * part.sum * kUnit + count(i) * shift);
+      }
+      group.sum(shrunk, 0);
+      sums[1] = -shrunk[0];
+    } else if (sums[1] < 0) {
+      sums[1] = 0;
+    }
     fragment.subtract(values, pivot[0]);
     return {pivot[0], sums[0], sums[1]};
   }
@@ -160,16 +185,18 @@ struct RowNorm {
   __device__ __forceinline__ void normalize(Values<Config>& values, const Moments<Real>& moments) const {
     const NormProblem& problem = call.problem;
     const auto inverse_width = static_cast<Real>(call.inverse_width);
-    const Real spread = moments.squares * inverse_width;
+    const Real unit = kMayOverflow && moments.squares < 0 ? kUnit : 1;
+    const Real spread = fabs(moments.squares) * inverse_width;
     // Near zero, the differences were rounded more than the pivot was, and their sum would only add noise.
-    const bool keeps_pivot = problem.is_rms || moments.pivot * moments.pivot < spread;
+    const bool keeps_pivot = problem.is_rms || (moments.pivot * unit) * (moments.pivot * unit) < spread;
     const Real rest = keeps_pivot ? 0 : moments.sum * inverse_width;
-    const Real variance = greater<Real>(spread - rest * rest, 0);
+    const Real variance = greater<Real>(spread - (rest * unit) * (rest * unit), 0);
     if (is_leader && chunk == 0) {
       if (problem.mean) fragment.template of_row<Real>(problem.mean) = moments.pivot + rest;
-      if (problem.variance) fragment.template of_row<Real>(problem.variance) = variance;
+      const Real back = unit == 1 ? 1 : 1 / kUnit;
+      if (problem.variance) fragment.template of_row<Real>(problem.variance) = variance * back * back;
     }
-    const Real factor = inverse_root(variance + static_cast<Real>(problem.epsilon));
+    const Real factor = inverse_root(variance + static_cast<Real>(problem.epsilon) * unit * unit) * unit;
 #pragma unroll
     for (Real& value : values) value = value * factor - rest * factor;
     fragment.combine(values, problem.scale, Times());
