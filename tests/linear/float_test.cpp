@@ -58,6 +58,19 @@ TEST_SUITE("linear/float") {
     }
   }
 
+  TEST_CASE("an operand whose lines end within a word of their stride is copied before cuBLASLt reads it") {
+    Random random(12);
+    for (const int32_t dtype : kFloatTypes) {
+      const Product product = random_product(random, {9, 31, 65}, dtype, dtype);
+      for (const Layouts& layouts : {Layouts{.x = {{1, 10}}}, Layouts{.x = {{32, 1}}}, Layouts{.weight = {{1, 72}}},
+                                     Layouts{.x = {{40, 1}}, .weight = {{32, 1}}, .out = {{72, 1}}}}) {
+        check_everywhere(product, layouts);
+        for (const Backend& backend : gpu_backends())
+          CHECK(Placed(backend, product, layouts).workspace_bytes() > Placed(backend, product).workspace_bytes());
+      }
+    }
+  }
+
   TEST_CASE("the smallest sizes are exact on small integers") {
     Random random(11);
     for (int round = 0; round < 81; ++round) {

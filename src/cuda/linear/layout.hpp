@@ -19,6 +19,13 @@ inline Layout layout_of(const InputMatrix& matrix, int64_t rows, int64_t depth) 
   return Layout::kScattered;
 }
 
+// cuBLASLt picks its width of load by the stride alone, and reads the last word of a row or column whole.
+inline bool ends_within_a_word(const LinearProblem& problem, const InputMatrix& matrix, int64_t rows) {
+  const bool has_rows = matrix.column_stride == 1;
+  const int64_t bits = kPieceBytes | (has_rows ? matrix.row_stride : matrix.column_stride) * size_of(problem.dtype);
+  return (has_rows ? problem.depth : rows) * size_of(problem.dtype) % (bits & -bits) != 0;
+}
+
 // Whether this library's kernels can read the operand where it lies, its address aside.
 inline bool is_in_pieces(const LinearProblem& problem, const InputMatrix& matrix) {
   return layout_of(matrix, 0, problem.depth) == Layout::kRows &&

@@ -20,9 +20,12 @@ int64_t rows_per_launch(const LinearProblem& problem) {
   return problem.out.row_stride > kMaxStride ? 1 : lesser(problem.rows, kMaxRows);
 }
 
-void* take_packed(const LinearProblem& problem, const InputMatrix& matrix, int64_t rows, Arena& arena) {
-  const bool is_readable =
-      problem.is_int8() ? is_in_pieces(problem, matrix) : layout_of(matrix, rows, problem.depth) != Layout::kScattered;
+// Each launch reads `rows` of the matrix, but the last, which reads `last_rows`.
+void* take_packed(const LinearProblem& problem, const InputMatrix& matrix, int64_t rows, int64_t last_rows,
+                  Arena& arena) {
+  const bool is_readable = problem.is_int8() ? is_in_pieces(problem, matrix)
+                                             : layout_of(matrix, rows, problem.depth) != Layout::kScattered &&
+                                                   !ends_within_a_word(problem, matrix, last_rows);
   if (is_readable) return nullptr;
   return arena.take<char>(rows * padded_depth(problem) * size_of(problem.dtype));
 }
@@ -108,8 +111,8 @@ LinearPlan plan_linear(const Context& context, const LinearProblem& problem, Are
   const LinearProblem first = rows_from(problem, 0, rows_per_launch(problem));
   LinearPlan plan;
   if (cublaslt_may_run(problem)) plan.cublaslt_workspace = arena.take<char>(kCublasLtWorkspaceBytes);
-  plan.packed_x = take_packed(first, first.x, first.rows, arena);
-  plan.packed_weight = take_packed(first, first.weight, first.columns, arena);
+  plan.packed_x = take_packed(first, first.x, first.rows, (problem.rows - 1) % first.rows + 1, arena);
+  plan.packed_weight = take_packed(first, first.weight, first.columns, first.columns, arena);
   return plan;
 }
 
