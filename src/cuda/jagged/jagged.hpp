@@ -25,8 +25,7 @@ struct NoPlan {};
 // The entries of a selection, sorted by segment.
 struct SortPlan {
   uint64_t* keys = nullptr;
-  char* storage = nullptr;
-  std::size_t storage_bytes = 0;
+  uint64_t* spare = nullptr;
 };
 
 MaskRanks plan_jagged(const Context& context, const OffsetsProblem& problem, Arena& arena);

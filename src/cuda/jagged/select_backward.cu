@@ -1,6 +1,7 @@
 // The gradient of a selection. The entries are sorted by segment, so that each row of the gradient gathers its
 // repeats in their order and nothing is added atomically.
-#include <cub/device/device_merge_sort.cuh>
+#include <cub/block/block_merge_sort.cuh>
+#include <utility>
 
 #include "cuda/jagged/jagged.hpp"
 #include "cuda/jagged/segments.cuh"
@@ -13,14 +14,11 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kBlocksPerProcessor = 8;
 constexpr int kColumnsPerLane = 4;
+constexpr int kKeysPerThread = 8;
 
 // A key is a segment in the high half and an entry in the low.
 constexpr int kEntryBits = 32;
 constexpr uint64_t kEntryMask = (uint64_t{1} << kEntryBits) - 1;
-
-struct Ascending {
-  __device__ bool operator()(uint64_t a, uint64_t b) const { return a < b; }
-};
 
 // One block, so that it can tell which bad entry is the first. A bad one sorts after every segment.
 __global__ void __launch_bounds__(1024) keys_kernel(const Selection selection, uint64_t* keys, const FaultSink faults) {
@@ -79,24 +77,56 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Without storage, this only sizes it.
-void sort_keys(SortPlan& plan, int64_t count, void* stream) {
-  check(cub::DeviceMergeSort::SortKeys(plan.storage, plan.storage_bytes, plan.keys, static_cast<int>(count),
-                                       Ascending{}, static_cast<cudaStream_t>(stream)),
-        "sort the indices");
+__global__ void __launch_bounds__(kThreads) sort_tiles_kernel(uint64_t* keys, int64_t count) {
+  using Sort = cub::BlockMergeSort<uint64_t, kThreads, kKeysPerThread>;
+  __shared__ Sort::TempStorage storage;
+  wait_for_prior_grid();
+  let_next_grid_start();
+  const int64_t first = grid_worker(kThreads).index * kKeysPerThread;
+  uint64_t own[kKeysPerThread];
+#pragma unroll
+  for (int i = 0; i < kKeysPerThread; ++i) own[i] = first + i < count ? keys[first + i] : UINT64_MAX;
+  Sort(storage).Sort(own, [](uint64_t a, uint64_t b) { return a < b; });
+#pragma unroll
+  for (int i = 0; i < kKeysPerThread; ++i) {
+    if (first + i < count) keys[first + i] = own[i];
+  }
 }
 
-bool needs_sort(const Selection& selection) { return selection.indices && selection.count > 1; }
+// Merges sorted runs in pairs. No two keys are equal, so a key moves up by the smaller ones in the other run.
+__global__ void __launch_bounds__(kThreads)
+    merge_runs_kernel(const uint64_t* from, uint64_t* to, int64_t count, int64_t run) {
+  wait_for_prior_grid();
+  let_next_grid_start();
+  const int64_t place = grid_worker(kThreads).index;
+  if (place >= count) return;
+  const uint64_t key = from[place];
+  const int64_t other = (place & -run) ^ run;
+  int64_t smaller = 0;
+  for (int64_t step = run; step > 0; step /= 2) {
+    const int64_t more = smaller + step;
+    if (more <= run && other + more <= count && from[other + more - 1] < key) smaller = more;
+  }
+  to[(place & ~run) + smaller] = key;
+}
+
+// Returns where the sorted keys are. Not cub::DeviceMergeSort: in CUDA 13.0 its merge kernel reads the partitions
+// before it waits for the kernel that writes them.
+const uint64_t* sort_keys(const Launch& launch, SortPlan plan, int64_t count) {
+  constexpr int64_t kTileKeys = kThreads * kKeysPerThread;
+  launch_kernel<sort_tiles_kernel>(launch, {dim3(ceil_div(count, kTileKeys)), kThreads}, plan.keys, count);
+  for (int64_t run = kTileKeys; run < count; run *= 2) {
+    launch_kernel<merge_runs_kernel>(launch, {dim3(ceil_div<int64_t>(count, kThreads)), kThreads}, plan.keys,
+                                     plan.spare, count, run);
+    std::swap(plan.keys, plan.spare);
+  }
+  return plan.keys;
+}
 
 }  // namespace
 
 SortPlan plan_jagged(const Context&, const SelectBackwardProblem& problem, Arena& arena) {
-  SortPlan plan;
-  // Not needs_sort(): a workspace query may leave the indices' address null.
-  if (problem.selection.count > 1) sort_keys(plan, problem.selection.count, nullptr);
-  plan.keys = arena.take<uint64_t>(problem.selection.count);
-  plan.storage = arena.take<char>(static_cast<int64_t>(plan.storage_bytes));
-  return plan;
+  return {arena.take<uint64_t>(problem.selection.count), arena.take<uint64_t>(problem.selection.count)};
 }
 
 void jagged(const Launch& launch, const SelectBackwardProblem& problem, const SortPlan& plan) {
@@ -105,13 +135,14 @@ void jagged(const Launch& launch, const SelectBackwardProblem& problem, const So
   launch_offsets_check(launch, problem.out_segments, kBadOutOffset);
   launch_kernel<keys_kernel>(launch, {dim3(1), 1024}, selection, plan.keys, launch.faults);
   if (selection.segments.rows == 0 || problem.width == 0) return;
-  if (SortPlan sort = plan; needs_sort(selection)) sort_keys(sort, selection.count, launch.stream);
+  const uint64_t* keys =
+      selection.indices && selection.count > 1 ? sort_keys(launch, plan, selection.count) : plan.keys;
   int warp_rows = kWarpSize;
   while (warp_rows > 2 && kWarpSize / warp_rows * kColumnsPerLane < problem.width) warp_rows /= 2;
   const int64_t blocks = lesser(ceil_div<int64_t>(selection.segments.rows, warp_rows * kThreads / kWarpSize),
                                 int64_t{kBlocksPerProcessor} * launch.context.processors());
   with_float_type(problem.dtype, [&]<class T>(T) {
-    launch_kernel<gather_kernel<T>>(launch, {dim3(blocks), kThreads}, problem, plan.keys, warp_rows);
+    launch_kernel<gather_kernel<T>>(launch, {dim3(blocks), kThreads}, problem, keys, warp_rows);
   });
 }
 
