@@ -4,8 +4,7 @@
 //         and float64 use fused multiply-adds, with the accumulators laid out alike.
 // Roles   Warps 0-3  copy and multiply, 32 rows each
 //         Warp 4     walks the segments and describes each step, so the copies run on from one tile into the next
-// Sync    One barrier a step: step i - 1 has then arrived. Warp 4 joins every fourth, having described four steps, so
-//         that finding the next tile holds up nobody.
+// Sync    One barrier a step: step i is then described, and step i - 1 has arrived.
 // Tails   Past the end of the summed axis both operands are filled with zeros. Past the other axes a stage keeps stale
 //         values, which reach only sums that are not written.
 #include "cuda/device/barrier_sm90.cuh"
@@ -20,20 +19,13 @@ constexpr int kRows = kPortableShape.rows;
 constexpr int kColumns = kPortableShape.columns;
 constexpr int kDepthBytes = 128;
 constexpr int kStages = 2;
-constexpr int kBatchSteps = 4;
-constexpr int kDescribedSteps = 16;
+constexpr int kDescribedSteps = 4;
 constexpr int kWarpRows = 32;
 constexpr int kWarpTiles = kWarpRows / 16;
 constexpr int kWorkers = kRows / kWarpRows * kWarpSize;
 constexpr int kThreads = kWorkers + kWarpSize;
 constexpr int kStepBarrier = 1;
-constexpr int kBatchBarrier = 2;
-static_assert(kDescribedSteps >= kStages + 2 * kBatchSteps);
-
-// The first steps are handed over one at a time, so that the copies start at once.
-__device__ __forceinline__ bool is_handover(uint32_t step, int place_in_batch) {
-  return step < kBatchSteps || step % kBatchSteps == place_in_batch;
-}
+static_assert(kDescribedSteps > kStages);
 
 // The compiler cannot tell that this never changes. Otherwise it computes the addresses of every alignment's copy
 // before the main loop, and spills the sums to keep them.
@@ -312,8 +304,9 @@ __device__ __forceinline__ void describe_steps(const Product& product, const Sch
   uint32_t described = 0;
   const auto post = [&](auto fill) {
     if (lane_index() == 0) fill(storage.steps[described % kDescribedSteps]);
+    ++described;
     __syncwarp();
-    if (is_handover(described++, kBatchSteps - 1)) named_sync(kBatchBarrier, kThreads);
+    named_sync(kStepBarrier, kThreads);
   };
   for_each_tile<kRows, kColumns>(product, schedule, [&](const Tile& tile) {
     MovingWindow<T, kADown> a(product, product.a, tile, tile.row, tile.live_rows);
@@ -343,7 +336,7 @@ __device__ __forceinline__ void describe_steps(const Product& product, const Sch
       });
     } while (left > 0);
   });
-  for (int stage = 0; stage < kStages || (described > kBatchSteps && described % kBatchSteps != 0); ++stage) {
+  for (int stage = 0; stage < kStages; ++stage) {
     post([](Step& step) {
       step.depth = step.live_rows = 0;
       step.kind = StepKind::kNoMore;
@@ -373,7 +366,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : kPortableShape.
 #pragma unroll 1
       for (; loaded != now + kStages; ++loaded) {
         wait_copies<kStages - 2>();
-        is_handover(loaded, 0) ? named_sync(kBatchBarrier, kThreads) : named_sync(kStepBarrier, kWorkers);
+        named_sync(kStepBarrier, kThreads);
         if (const Step& ahead = storage.steps[loaded % kDescribedSteps]; ahead.depth > 0) {
           A::load(storage.stages[loaded % kStages], ahead.a);
           B::load(storage.stages[loaded % kStages] + A::Layout::kBytes, ahead.b);
