@@ -7,8 +7,8 @@
 // Sync    One barrier a step: step i is then described, and step i - 1 has arrived.
 // Tails   Past the end of the summed axis both operands are filled with zeros. Past the other axes a stage keeps stale
 //         values, which reach only sums that are not written.
-#include "cuda/device/barrier_sm90.cuh"
 #include "cuda/device/mma.cuh"
+#include "cuda/device/shared_tile.cuh"
 #include "cuda/jagged/product_tiles.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -24,8 +24,10 @@ constexpr int kWarpRows = 32;
 constexpr int kWarpTiles = kWarpRows / 16;
 constexpr int kWorkers = kRows / kWarpRows * kWarpSize;
 constexpr int kThreads = kWorkers + kWarpSize;
-constexpr int kStepBarrier = 1;
 static_assert(kDescribedSteps > kStages);
+
+// Not __syncthreads(), which every warp must reach at the same instruction.
+__device__ __forceinline__ void meet_at_step() { asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory"); }
 
 // The compiler cannot tell that this never changes. Otherwise it computes the addresses of every alignment's copy
 // before the main loop, and spills the sums to keep them.
@@ -306,7 +308,7 @@ __device__ __forceinline__ void describe_steps(const Product& product, const Sch
     if (lane_index() == 0) fill(storage.steps[described % kDescribedSteps]);
     ++described;
     __syncwarp();
-    named_sync(kStepBarrier, kThreads);
+    meet_at_step();
   };
   for_each_tile<kRows, kColumns>(product, schedule, [&](const Tile& tile) {
     MovingWindow<T, kADown> a(product, product.a, tile, tile.row, tile.live_rows);
@@ -366,7 +368,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : kPortableShape.
 #pragma unroll 1
       for (; loaded != now + kStages; ++loaded) {
         wait_copies<kStages - 2>();
-        named_sync(kStepBarrier, kThreads);
+        meet_at_step();
         if (const Step& ahead = storage.steps[loaded % kDescribedSteps]; ahead.depth > 0) {
           A::load(storage.stages[loaded % kStages], ahead.a);
           B::load(storage.stages[loaded % kStages] + A::Layout::kBytes, ahead.b);
