@@ -4,7 +4,6 @@
 #include "cuda/attention/pipeline_sm90.cuh"
 #include "cuda/attention_backward/gradient_rows.cuh"
 #include "cuda/attention_backward/work_reader.cuh"
-#include "cuda/device/async_copy.cuh"
 
 namespace serrate::cuda::backward {
 
@@ -196,20 +195,33 @@ __device__ __forceinline__ void load_panels(char* tile, const RaggedMap& map, Ba
   }
 }
 
-// Rows past the end get zeros. With zeros for Q and dO too, they add nothing to any gradient.
-__device__ __forceinline__ void load_terms(ColumnTerms& terms, const RowScratch& scratch, const Step& step,
-                                           Barrier& barrier) {
+// A lane's share of a step's terms. They are on their way while the warp waits for room, and then pass through
+// registers, since compute-sanitizer cannot follow a cp.async that ends on a barrier.
+struct LaneTerms {
+  float lse[2] = {};
+  float minus_delta[2] = {};
+
+  // Rows past the end get zeros. With zeros for Q and dO too, they add nothing to any gradient.
+  __device__ __forceinline__ LaneTerms(const RowScratch& scratch, const Step& step) {
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int row = lane_index() + half * kWarpSize;
-    const int place = ColumnTerms::place(row);
-    copy_async<4>(shared_address(&terms.lse[place]), scratch.lse + step.scratch_index + row, row < step.rows);
-    copy_async<4>(shared_address(&terms.minus_delta[place]), scratch.minus_delta + step.scratch_index + row,
-                  row < step.rows);
+    for (int half = 0; half < 2; ++half) {
+      const int row = lane_index() + half * kWarpSize;
+      if (row >= step.rows) continue;
+      lse[half] = __ldca(scratch.lse + step.scratch_index + row);
+      minus_delta[half] = __ldca(scratch.minus_delta + step.scratch_index + row);
+    }
   }
-  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(shared_address(&barrier)) : "memory");
-  __syncwarp();
-}
+
+  __device__ __forceinline__ void store(ColumnTerms& terms) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int place = ColumnTerms::place(lane_index() + half * kWarpSize);
+      terms.lse[place] = lse[half];
+      terms.minus_delta[place] = minus_delta[half];
+    }
+    __syncwarp();
+  }
+};
 
 template <class Config>
 __device__ __forceinline__ void load_tiles(const BackwardCall& call, const HopperMaps& maps,
@@ -218,8 +230,9 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
   RingCursor<Config::kKeyStages> key_at;
   follow_steps(pipeline, [&](const Step& step, uint32_t) {
     Barrier& queries = pipeline.query_ring.full[query_at.stage];
+    const LaneTerms terms(call.scratch, step);
     pipeline.query_ring.wait_empty(query_at);
-    load_terms(pipeline.terms[query_at.stage], call.scratch, step, queries);
+    terms.store(pipeline.terms[query_at.stage]);
     if (elect_one()) {
       using Tile = typename Config::QueryTile;
       queries.arrive_expecting(2 * Tile::kBytes);
