@@ -6,14 +6,6 @@
 
 namespace serrate::cuda::backward {
 
-// Calls body() with a value of the type.
-template <class Body>
-void with_element(DType dtype, Body&& body) {
-  if (dtype == DType::kFloat16) body(Half{});
-  if (dtype == DType::kBFloat16) body(BFloat16{});
-  if (dtype == DType::kFloat32) body(float{});
-}
-
 template <class T>
 __device__ __forceinline__ T* row_address(const HeadRows& tensor, int64_t sequence, int64_t row, int head) {
   return static_cast<T*>(tensor.data) + tensor.offset(sequence, row, head);

@@ -12,6 +12,7 @@
 #include "cuda/attention_backward/warp_product.cuh"
 #include "cuda/attention_backward/work_reader.cuh"
 #include "cuda/device/async_copy.cuh"
+#include "cuda/device/float_types.cuh"
 #include "cuda/device/grid_order.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -287,7 +288,7 @@ __global__ void __launch_bounds__(PortableTiles<T, kWidth>::kThreads, kWidth <= 
 }  // namespace
 
 void launch_portable(const Launch& launch, const BackwardCall& call, int64_t most_items) {
-  with_element(call.problem.forward.dtype, [&](auto element) {
+  with_narrow_float_type(call.problem.forward.dtype, [&](auto element) {
     with_width<64, kMaxHeadDim>(call.problem.forward, [&](auto width) {
       using Tiles = PortableTiles<decltype(element), width()>;
       static_assert(sizeof(Tiles) <= 99 * 1024);

@@ -2,6 +2,7 @@
 #include "cuda/attention_backward/gradient_rows.cuh"
 #include "cuda/attention_backward/kernels.hpp"
 #include "cuda/attention_backward/work_reader.cuh"
+#include "cuda/device/float_types.cuh"
 #include "cuda/device/grid_order.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -132,7 +133,7 @@ __global__ void __launch_bounds__(kTableThreads) attention_backward_table(const 
 }  // namespace
 
 void launch_row_terms(const Launch& launch, const BackwardCall& call, int64_t most_tiles) {
-  with_element(call.problem.forward.dtype, [&](auto element) {
+  with_narrow_float_type(call.problem.forward.dtype, [&](auto element) {
     launch_persistent<attention_backward_rows<decltype(element)>>(launch, ceil_div<int64_t>(most_tiles, kRowWarps),
                                                                   kRowWarps * kWarpSize, 0, call);
   });
@@ -144,7 +145,7 @@ void launch_table_sum(const Launch& launch, const BackwardCall& call) {
 }
 
 void launch_sink_gradient(const Launch& launch, const BackwardCall& call) {
-  with_element(call.problem.forward.dtype, [&](auto element) {
+  with_narrow_float_type(call.problem.forward.dtype, [&](auto element) {
     launch_kernel<attention_backward_sinks<decltype(element)>>(launch, {dim3(call.problem.forward.heads), kSinkThreads},
                                                                call);
   });

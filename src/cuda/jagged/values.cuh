@@ -4,22 +4,9 @@
 #include <initializer_list>
 
 #include "core/problems/jagged.hpp"
-#include "cuda/device/element.cuh"
+#include "cuda/device/float_types.cuh"
 
 namespace serrate::cuda {
-
-// What sums of T are kept in.
-template <class T>
-using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
-// Calls body(T{}) with the element type of `dtype`.
-template <class Body>
-void with_float_type(DType dtype, Body&& body) {
-  if (dtype == DType::kFloat16) return body(Half{});
-  if (dtype == DType::kBFloat16) return body(BFloat16{});
-  if (dtype == DType::kFloat32) return body(float{});
-  return body(double{});
-}
 
 // The widest access, up to 16 bytes, that suits every row of these tensors.
 inline int common_alignment(DType dtype, int64_t width, std::initializer_list<Rows> tensors) {

@@ -281,7 +281,7 @@ void norm_backward(const Launch& launch, const NormBackwardProblem& problem, con
     } else {
       launch_passes<std::conditional_t<std::is_same_v<T, double>, General, Plain>>(launch, call);
     }
-    launch_totals<RealOf<T>>(launch, call, shape.parts());
+    launch_totals<Wide<T>>(launch, call, shape.parts());
   });
 }
 

@@ -99,17 +99,10 @@ __global__ void __launch_bounds__(kThreads) column_sum_kernel(const ColumnSumPro
 }
 
 // The blocks take no float64.
-template <class Body>
-void with_block_type(DType dtype, Body body) {
-  with_float_type(dtype, [&]<class T>(T) {
-    if constexpr (!std::is_same_v<T, double>) body(T{});
-  });
-}
-
 }  // namespace
 
 void inner_step(const Launch& launch, const InnerProblem& problem) {
-  with_block_type(problem.dtype, [&]<class T>(T) {
+  with_narrow_float_type(problem.dtype, [&]<class T>(T) {
     launch_kernel<inner_kernel<T>>(launch, grid_for(ceil_div<int64_t>(problem.count, kPackOf<T>)), problem);
   });
 }
@@ -120,7 +113,7 @@ void zero_padding(const Launch& launch, const ZeroPaddingProblem& problem) {
 
 void sum_columns(const Launch& launch, const ColumnSumProblem& problem, float* partial_sums) {
   const auto sum = [&](const ColumnSumProblem& pass, int64_t parts) {
-    with_block_type(pass.dtype, [&]<class T>(T) {
+    with_narrow_float_type(pass.dtype, [&]<class T>(T) {
       launch_kernel<column_sum_kernel<T>>(launch, {dim3(ceil_div<int64_t>(pass.width, kWarpSize), parts), kThreads},
                                           pass);
     });

@@ -19,7 +19,7 @@ enum class Options { kPlain, kPasses, kInt8, kAll };
 template <class ElementType, int kPacketCount, Edges kEdgeKind, Options kOptions>
 struct NormConfig {
   using Element = ElementType;
-  using Real = RealOf<Element>;
+  using Real = Wide<Element>;
   static constexpr bool kEdges = kEdgeKind == Edges::kAny;
   static constexpr bool kGeneral = kOptions == Options::kAll;
   static constexpr bool kPasses = kGeneral || kOptions == Options::kPasses;

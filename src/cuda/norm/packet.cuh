@@ -3,8 +3,8 @@
 
 #include <cstring>
 
-#include "cuda/device/element.cuh"
 #include "cuda/device/eviction.hpp"
+#include "cuda/device/float_types.cuh"
 #include "cuda/norm/row_split.hpp"
 
 namespace serrate::cuda {
@@ -15,10 +15,6 @@ struct alignas(kPacketBytes) Packet {
 
 template <class T>
 inline constexpr int kPackOf = kPacketBytes / sizeof(T);
-
-// The type that arithmetic on T is done in.
-template <class T>
-using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 struct Plus {
   template <class T>
@@ -40,14 +36,6 @@ struct Replace {
     return b;
   }
 };
-
-// Calls body(T{}) for the float type that `dtype` names.
-template <class Body>
-void with_float_type(DType dtype, Body body) {
-  if (dtype == DType::kFloat16) return body(Half{});
-  if (dtype == DType::kBFloat16) return body(BFloat16{});
-  return dtype == DType::kFloat32 ? body(float{}) : body(double{});
-}
 
 // Rows pass by once, and must not push the parameters out of L1.
 enum class Reuse { kNone, kExpected };
@@ -116,7 +104,7 @@ __device__ __forceinline__ void store_elements(T* address, const Packed& packed)
 }
 
 template <class T>
-__device__ __forceinline__ RealOf<T> element_of(const Packet& packet, int index) {
+__device__ __forceinline__ Wide<T> element_of(const Packet& packet, int index) {
   if constexpr (sizeof(T) == 2) {
     const float2 pair = unpack_pair<T>(packet.words[index / 2]);
     return index % 2 == 0 ? pair.x : pair.y;
@@ -128,12 +116,12 @@ __device__ __forceinline__ RealOf<T> element_of(const Packet& packet, int index)
 }
 
 template <class T>
-__device__ __forceinline__ RealOf<T> element_of(T element, int) {
-  return static_cast<RealOf<T>>(element);
+__device__ __forceinline__ Wide<T> element_of(T element, int) {
+  return static_cast<Wide<T>>(element);
 }
 
 template <class T>
-__device__ __forceinline__ Packet packet_of(const RealOf<T>* values) {
+__device__ __forceinline__ Packet packet_of(const Wide<T>* values) {
   Packet packet;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
