@@ -88,8 +88,9 @@ Pool::Block Allocator::take(int64_t bytes, void* stream) {
 }
 
 void Allocator::add_stream(Lease& lease, void* stream) const {
-  if (!context_->is_cuda() || std::ranges::count(lease.streams, stream, &std::shared_ptr<void>::get) > 0) return;
-  lease.streams.push_back(hold_stream(stream));
+  if (!context_->is_cuda() || std::ranges::count(lease.streams, stream) > 0) return;
+  lease.holds.push_back(hold_stream(stream));
+  lease.streams.push_back(stream);
 }
 
 void Allocator::record_stream(const Buffer& buffer, void* stream) {
@@ -115,8 +116,7 @@ void Allocator::give_back_ended() {
     // Taken out first: after a failure the block is lost, rather than reused too early or tried for ever.
     Leases leaving;
     leaving.splice(leaving.end(), ended_, lease++);
-    std::vector<void*> streams;
-    for (const auto& held : leaving.front().streams) streams.push_back(held.get());
+    const std::vector<void*>& streams = leaving.front().streams;
     if (std::ranges::any_of(streams, is_capturing)) {
       ended_.splice(lease, leaving);
     } else {

@@ -29,7 +29,8 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   struct Lease {
     Pool::Block block;
     int64_t bytes = 0;
-    std::vector<std::shared_ptr<void>> streams;  // Held; none on the CPU.
+    std::vector<void*> streams;  // None on the CPU. Listed apart from their holds, so that ending allocates nothing.
+    std::vector<std::shared_ptr<void>> holds;
   };
   using Leases = std::list<Lease>;
   struct Ending {

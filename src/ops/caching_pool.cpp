@@ -39,24 +39,18 @@ class CachingPool final : public Pool {
 
   void give_back(Block block, std::span<void* const> streams) override {
     Kept kept{block.address, {}};
-    if constexpr (cuda::kBuilt) {
-      for (void* stream : streams) {
-        if (spare_events_.empty()) spare_events_.push_back(cuda::create_event());
-        cuda::record_event(spare_events_.back(), stream);
-        kept.uses.push_back({stream, spare_events_.back()});
-        spare_events_.pop_back();
-      }
+    try {
+      for (void* stream : streams) add_use(kept, stream);
+      kept_.emplace(block.bytes, Kept{})->second = std::move(kept);
+    } catch (const std::exception&) {  // Without memory to note the block, it is released rather than lost.
+      spare(kept);
+      release(block);
     }
-    kept_.emplace(block.bytes, std::move(kept));
   }
 
   // Releasing memory waits for the device, so pending uses need no check.
   void trim(int64_t keep_bytes) override {
-    while (reserved_ > keep_bytes && !kept_.empty()) {
-      const Block block = remove(std::prev(kept_.end()));
-      release_memory(context_, block.address);
-      reserved_ -= block.bytes;
-    }
+    while (reserved_ > keep_bytes && !kept_.empty()) release(remove(std::prev(kept_.end())));
   }
 
   int64_t reserved_bytes() const override { return reserved_; }
@@ -86,9 +80,31 @@ class CachingPool final : public Pool {
     return true;
   }
 
+  void add_use([[maybe_unused]] Kept& kept, [[maybe_unused]] void* stream) {
+    if constexpr (cuda::kBuilt) {
+      if (spare_events_.empty()) {
+        spare_events_.reserve(std::bit_ceil(events_ + 1));  // So that spare() never allocates.
+        spare_events_.push_back(cuda::create_event());
+        ++events_;
+      }
+      cuda::record_event(spare_events_.back(), stream);
+      kept.uses.push_back({stream, spare_events_.back()});
+      spare_events_.pop_back();
+    }
+  }
+
+  void spare(const Kept& kept) {
+    for (const Use& use : kept.uses) spare_events_.push_back(use.event);
+  }
+
+  void release(Block block) {
+    release_memory(context_, block.address);
+    reserved_ -= block.bytes;
+  }
+
   Block remove(BySize::iterator kept) {
     const Block block{kept->second.address, kept->first};
-    for (const Use& use : kept->second.uses) spare_events_.push_back(use.event);
+    spare(kept->second);
     kept_.erase(kept);
     return block;
   }
@@ -96,6 +112,7 @@ class CachingPool final : public Pool {
   const Context& context_;
   BySize kept_;
   std::vector<void*> spare_events_;
+  [[maybe_unused]] size_t events_ = 0;
   int64_t reserved_ = 0;
 };
 
