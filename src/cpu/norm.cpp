@@ -7,6 +7,7 @@
 
 #include "core/overflow_unit.hpp"
 #include "core/quantize.hpp"
+#include "core/refined_root.hpp"
 #include "cpu/device.hpp"
 #include "cpu/matrix.hpp"
 #include "cpu/parallel.hpp"
@@ -64,12 +65,28 @@ void add(Real* to, const Term* terms, int64_t width) {
   for (int64_t i = 0; i < width; ++i) to[i] += terms[i];
 }
 
-// The mean of term(i). Short runs are summed in vector lanes and the runs in float64, so width adds no error.
+// A float64 sum that is more precise than its terms: of float64 ones, it keeps what each addition loses.
+template <class Real>
+class Total {
+ public:
+  void add(Real term) {
+    const double sum = sum_ + term;
+    if constexpr (std::is_same_v<Real, double>) lost_ += (sum_ - (sum - (sum - sum_))) + (term - (sum - sum_));
+    sum_ = sum;
+  }
+  double value() const { return std::isfinite(lost_) ? sum_ + lost_ : sum_; }
+
+ private:
+  double sum_ = 0;
+  double lost_ = 0;
+};
+
+// The sum of term(i). Short runs are summed in vector lanes and the runs in a Total, so width adds no error.
 template <class Term>
-double mean_of(int64_t width, Term term) {
+double sum_of(int64_t width, Term term) {
   constexpr int64_t kLanes = 16;
   constexpr int64_t kRun = 16 * kLanes;
-  double total = 0;
+  Total<decltype(term(0))> total;
   const int64_t whole = width / kLanes * kLanes;
   for (int64_t first = 0; first < whole; first += kRun) {
     decltype(term(0)) lanes[kLanes] = {};
@@ -77,10 +94,15 @@ double mean_of(int64_t width, Term term) {
 #pragma omp simd
       for (int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] += term(i + lane);
     }
-    for (int64_t lane = 0; lane < kLanes / 2; ++lane) total += lanes[lane] + lanes[lane + kLanes / 2];
+    for (int64_t lane = 0; lane < kLanes / 2; ++lane) total.add(lanes[lane] + lanes[lane + kLanes / 2]);
   }
-  for (int64_t i = whole; i < width; ++i) total += term(i);
-  return total / static_cast<double>(width);
+  for (int64_t i = whole; i < width; ++i) total.add(term(i));
+  return total.value();
+}
+
+template <class Term>
+double mean_of(int64_t width, Term term) {
+  return sum_of(width, term) / static_cast<double>(width);
 }
 
 // Subtracts a rounded mean and then what its rounding left over, which it returns.
@@ -151,22 +173,24 @@ Real inverse_deviation(double variance, double epsilon) {
 template <class Real>
 void normalize(const NormProblem& problem, int64_t row, const Real* scale, const Real* bias, Real* values) {
   const int64_t width = problem.width;
-  Real mean = 0;
-  if (!problem.is_rms) {
-    mean = static_cast<Real>(mean_of(width, [=](int64_t i) { return values[i]; }));
-    mean += centre(values, width, mean);
-  }
+  const auto count = static_cast<double>(width);
+  const auto pivot = static_cast<Real>(problem.is_rms ? 0 : mean_of(width, [=](int64_t i) { return values[i]; }));
+  const Real rest = problem.is_rms ? 0 : centre(values, width, pivot);
   const auto square = [=](int64_t i) { return values[i] * values[i]; };
-  double variance = mean_of(width, square);
+  double squares = sum_of(width, square);
   double unit = 1;
-  if (std::isinf(variance)) {
+  if (std::isinf(squares)) {
     unit = kOverflowUnit<Real>;
     for (int64_t i = 0; i < width; ++i) values[i] *= kOverflowUnit<Real>;
-    variance = mean_of(width, square);
+    squares = sum_of(width, square);
   }
-  if (problem.mean) *problem.mean.row<Real>(row) = mean;
-  if (problem.variance) *problem.variance.row<Real>(row) = static_cast<Real>(variance / unit / unit);
-  const Real factor = inverse_deviation<Real>(variance, problem.epsilon * unit * unit);
+  const double variance = squares / count / unit / unit;
+  // Near zero, the differences were rounded more than the pivot was, and their mean would only add noise.
+  if (problem.mean) *problem.mean.row<Real>(row) = pivot * pivot < variance ? pivot : pivot + rest;
+  if (problem.variance) *problem.variance.row<Real>(row) = static_cast<Real>(variance);
+  const double epsilon = problem.epsilon * unit * unit;
+  Real factor = inverse_deviation<Real>(squares / count, epsilon);
+  if constexpr (std::is_same_v<Real, double>) factor = refined_root(factor, squares, count, 1 / count, epsilon);
   for (int64_t i = 0; i < width; ++i) values[i] = values[i] * factor * scale[i] + bias[i];
   if (problem.out_scales) return store_quantized(problem, row, values);
   store(values, width, problem.out, row);

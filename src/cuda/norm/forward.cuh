@@ -11,6 +11,7 @@
 
 #include "core/overflow_unit.hpp"
 #include "core/quantize.hpp"
+#include "core/refined_root.hpp"
 #include "cuda/device/fault.cuh"
 #include "cuda/device/grid_order.cuh"
 #include "cuda/norm/fragment.cuh"
@@ -196,7 +197,13 @@ struct RowNorm {
       const Real back = unit == 1 ? 1 : 1 / kUnit;
       if (problem.variance) fragment.template of_row<Real>(problem.variance) = variance * back * back;
     }
-    const Real factor = inverse_root(variance + static_cast<Real>(problem.epsilon) * unit * unit) * unit;
+    const Real epsilon = static_cast<Real>(problem.epsilon) * unit * unit;
+    Real factor = inverse_root(variance + epsilon);
+    if constexpr (std::is_same_v<typename Config::Element, Real>) {
+      factor = refined_root(factor, fabs(moments.squares), static_cast<Real>(problem.width), inverse_width,
+                            epsilon - (rest * unit) * (rest * unit));
+    }
+    factor *= unit;
 #pragma unroll
     for (Real& value : values) value = value * factor - rest * factor;
     fragment.combine(values, problem.scale, Times());
