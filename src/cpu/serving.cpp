@@ -98,6 +98,12 @@ void append(const Launch& launch, const AppendProblem& problem, NewTokens* token
   });
 }
 
+void commit(const Launch&, const CommitProblem& problem) {
+  for (int64_t sequence = 0; sequence < problem.batch; ++sequence) {
+    write_index(problem.new_lengths, sequence, problem.ends[sequence]);
+  }
+}
+
 void merge(const Launch& launch, const MergeProblem& problem) {
   for_each_row(launch.context, problem.batch * problem.tokens, [&](int64_t row) {
     for (int32_t head = 0; head < problem.heads; ++head) {

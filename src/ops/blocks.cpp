@@ -36,9 +36,11 @@ FusedAttentionPlan plan(const Context& context, const FusedAttentionProblem& pro
   const StridedRows mixed = take_rows(arena, frame.norm, problem.projection.depth);
   AttentionProblem attention = problem.attention;
   std::optional<AppendProblem> append = problem.append;
+  CommitProblem commit;
   if (problem.has_cache) {
     split_heads(attention, qkv, attention.q, append->routes[1].from, append->routes[2].from);
     attention.key_side.lengths.data = append->ends = arena.take<int32_t>(attention.batch);
+    commit = put_off_lengths(*append, arena);
   } else {
     split_heads(attention, qkv, attention.q, attention.k, attention.v);
   }
@@ -50,17 +52,22 @@ FusedAttentionPlan plan(const Context& context, const FusedAttentionProblem& pro
           .qkv = planner.step(between(problem.qkv, stages_input(frame) ? hidden : frame.norm.x, qkv)),
           .projection = planner.step(between(problem.projection, mixed, hidden)),
           .append = append ? std::optional(planner.step(*append)) : std::nullopt,
-          .attention = planner.step(attention)};
+          .attention = planner.step(attention),
+          .commit = commit};
 }
 
 void run(const Launch& launch, const FusedAttentionProblem& problem, const FusedAttentionPlan& plan) {
   const NormProblem& block = problem.frame.norm;
   if (stages_input(problem.frame)) run_steps(launch, plan.before);
   run_steps(launch, plan.qkv);
-  if (plan.append) run_steps(launch, *plan.append);
-  run_steps(launch, plan.attention, plan.projection, plan.after);
+  const bool commits = static_cast<bool>(plan.commit.new_lengths);
+  const Launch checking = commits ? holding_faults(launch, plan.commit) : launch;
+  if (plan.append) run_steps(checking, *plan.append);
+  run_steps(checking, plan.attention);
+  run_steps(launch, plan.projection, plan.after);
   const AttentionProblem& attention = problem.attention;
   run(launch, ZeroPaddingProblem{attention.query_side, attention.batch, block.rows, block.width, block.out}, {});
+  if (commits) run(launch, plan.commit);
 }
 
 FusedFeedforwardPlan plan(const Context& context, const FusedFeedforwardProblem& problem, Arena& arena) {

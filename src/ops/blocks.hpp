@@ -55,6 +55,7 @@ struct FusedAttentionPlan {
   LinearStep qkv, projection;
   std::optional<Step<AppendProblem, AppendPlan>> append;
   Step<AttentionProblem, AttentionPlan> attention;
+  CommitProblem commit;  // With a cache.
 };
 
 struct FusedFeedforwardPlan {

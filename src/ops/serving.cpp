@@ -1,6 +1,7 @@
 #include "ops/serving.hpp"
 
 #include <tuple>
+#include <utility>
 
 #include "core/require.hpp"
 #include "cpu/serving.hpp"
@@ -149,6 +150,25 @@ void run(const Launch& launch, const AppendProblem& problem, const AppendPlan& p
     if (launch.context.is_cuda()) return cuda::append(launch, problem, plan.tokens, plan.is_valid);
   }
   cpu::append(launch, problem, plan.tokens);
+}
+
+CommitProblem put_off_lengths(AppendProblem& append, Arena& arena) {
+  append.held = arena.take<Fault>(1);
+  return {append.batch, append.ends, std::exchange(append.new_lengths, {}), append.held};
+}
+
+// A fault on the CPU ends the call by itself. The record on a GPU may hold that of another call, or lose this one's to
+// a poll, so it cannot decide the commit.
+Launch holding_faults(const Launch& launch, const CommitProblem& problem) {
+  if (!launch.context.is_cuda()) return launch;
+  return {launch.context, launch.stream, {problem.held, launch.faults.operation}};
+}
+
+void run(const Launch& launch, const CommitProblem& problem) {
+  if constexpr (cuda::kBuilt) {
+    if (launch.context.is_cuda()) return cuda::commit(launch, problem);
+  }
+  cpu::commit(launch, problem);
 }
 
 void run(const Launch& launch, const MergeProblem& problem, const MergePlan& /*plan*/) {

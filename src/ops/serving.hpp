@@ -18,6 +18,12 @@ struct AppendPlan {
 AppendPlan plan(const Context& context, const AppendProblem& problem, Arena& arena);
 void run(const Launch& launch, const AppendProblem& problem, const AppendPlan& plan);
 
+// Takes the writing of the lengths from `append`, which must have `ends`.
+CommitProblem put_off_lengths(AppendProblem& append, Arena& arena);
+// How to launch the steps before a commit.
+Launch holding_faults(const Launch& launch, const CommitProblem& problem);
+void run(const Launch& launch, const CommitProblem& problem);
+
 struct MergePlan {};
 
 inline MergePlan plan(const Context&, const MergeProblem&, Arena&) { return {}; }

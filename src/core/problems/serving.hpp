@@ -50,6 +50,15 @@ struct NewTokens {
   int32_t end = 0;
 };
 
+SERRATE_HOST_DEVICE void write_index(const IndexArray& array, int64_t index, int32_t value) {
+  void* const data = const_cast<void*>(array.data);
+  if (array.is_wide) {
+    static_cast<int64_t*>(data)[index * array.stride] = value;
+  } else {
+    static_cast<int32_t*>(data)[index * array.stride] = value;
+  }
+}
+
 // An append. Rotary embedding alone is one whose only route is not to a cache.
 struct AppendProblem {
   static constexpr int kRoutes = 3;
@@ -60,6 +69,7 @@ struct AppendProblem {
   IndexArray starts;                      // Absent if every sequence starts at 0.
   IndexArray new_lengths;                 // An optional output.
   int32_t* ends = nullptr;                // The same, for a later step of one call. Zeros after a fault.
+  Fault* held = nullptr;                  // That of a later CommitProblem, to be cleared first.
   int64_t capacity = kMaxSequenceLength;  // Of one sequence.
   PageTable pages;
   Rotation rotation;
@@ -87,14 +97,16 @@ struct AppendProblem {
 
   SERRATE_HOST_DEVICE void write_length(int64_t sequence, int32_t length) const {
     if (ends != nullptr) ends[sequence] = length;
-    if (!new_lengths) return;
-    void* const lengths = const_cast<void*>(new_lengths.data);
-    if (new_lengths.is_wide) {
-      static_cast<int64_t*>(lengths)[sequence * new_lengths.stride] = length;
-    } else {
-      static_cast<int32_t*>(lengths)[sequence * new_lengths.stride] = length;
-    }
+    if (new_lengths) write_index(new_lengths, sequence, length);
   }
+};
+
+// The last step of a call that appends and then goes on: it advances the lengths, unless some step met a fault.
+struct CommitProblem {
+  int64_t batch = 0;
+  const int32_t* ends = nullptr;
+  IndexArray new_lengths;
+  Fault* held = nullptr;  // Where a GPU's earlier steps report. This step passes it on.
 };
 
 // What a row of a packed or padded tensor is.

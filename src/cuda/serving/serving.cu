@@ -51,6 +51,7 @@ __global__ void __launch_bounds__(kCheckThreads)
   if (thread == 0) {
     NewTokens unused;
     *is_valid = !has_fault;
+    if (problem.held != nullptr) *problem.held = {};
     if (has_fault) report_fault(faults, problem.read_with_pages(first_fault, unused));
   }
   for (int sequence = thread; sequence < batch; sequence += kCheckThreads) {
@@ -59,6 +60,18 @@ __global__ void __launch_bounds__(kCheckThreads)
     } else if (problem.ends != nullptr) {
       problem.ends[sequence] = 0;
     }
+  }
+}
+
+__global__ void __launch_bounds__(kCheckThreads) commit_lengths(const CommitProblem problem, FaultSink faults) {
+  wait_for_prior_grid();
+  let_next_grid_start();
+  if (problem.held->kind != 0) {
+    if (threadIdx.x == 0) report_fault(faults, *problem.held);
+    return;
+  }
+  for (int64_t sequence = threadIdx.x; sequence < problem.batch; sequence += kCheckThreads) {
+    write_index(problem.new_lengths, sequence, problem.ends[sequence]);
   }
 }
 
@@ -201,6 +214,10 @@ void append(const Launch& launch, const AppendProblem& problem, NewTokens* token
   const Grid grid{dim3(blocks_for(problem.rows() * kWarpSize), routes, shares), kThreads};
   if (is_wide) return launch_kernel<append_rows<kWideRun>>(launch, grid, problem, tokens, is_valid);
   launch_kernel<append_rows<1>>(launch, grid, problem, tokens, is_valid);
+}
+
+void commit(const Launch& launch, const CommitProblem& problem) {
+  launch_kernel<commit_lengths>(launch, {dim3(1), kCheckThreads}, problem, launch.faults);
 }
 
 void merge(const Launch& launch, const MergeProblem& problem) {
