@@ -5,6 +5,7 @@ make run [INPUT=file]   build, then run attention over a text's lines, on the GP
 make embed [INPUT=file] download MiniLM, embed a text's lines, and print the closest pairs
 make test               every suite that needs neither PyTorch nor a model
 make test-models        the suites that do
+make test-gpu           10,000 random draws and compute-sanitizer, on a GPU
 make lint [FILES=...]   check with the formatters, linters and type checker
 make format [FILES=...] rewrite with the formatters
 make bench              the benchmarks, beside the peers

@@ -7,6 +7,13 @@ find_path(SERRATE_DOCTEST_INCLUDE doctest/doctest.h REQUIRED)
 set(patterns ${SERRATE_TEST_FOLDERS} support)
 list(TRANSFORM patterns APPEND "/*.cpp")
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
+# Some folders use other families' helpers, so those are built with any choice of folders.
+file(GLOB helpers RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
+     attention/*.cpp attention_backward/*.cpp blocks/*.cpp jagged/*.cpp linear/*.cpp norm/*.cpp serving/*.cpp)
+list(FILTER helpers EXCLUDE REGEX "_test\\.cpp$")
+if(SERRATE_TEST_FOLDERS MATCHES "attention_backward|blocks|robustness|serving")
+  list(APPEND sources ${helpers})
+endif()
 list(REMOVE_DUPLICATES sources)
 
 add_executable(serrate_tests ${sources})
@@ -51,12 +58,16 @@ endforeach()
 # A process uses the CPU kernels of one instruction set, so the narrower sets get runs of their own.
 list(TRANSFORM sources REPLACE "/.*" "" OUTPUT_VARIABLE families)
 list(REMOVE_DUPLICATES families)
-list(REMOVE_ITEM families core support)
+list(REMOVE_ITEM families core robustness support)
 foreach(family IN LISTS families)
   foreach(isa avx2 baseline)
     serrate_add_suite(${family}@${isa} ${family}/*_test.cpp SERRATE_CPU_ISA=${isa} SERRATE_TEST_BACKENDS=cpu)
   endforeach()
 endforeach()
+
+if(robustness/operations.cpp IN_LIST sources)
+  include(robustness/robustness.cmake)
+endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 set(compilers CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})

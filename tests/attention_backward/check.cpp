@@ -148,6 +148,15 @@ void check_backward(const Case& c, const Backward& options) {
   for (const Backend& backend : backends()) check(BackwardCall(backend, inputs, reference), inputs, reference);
 }
 
+void check_random_backward(uint64_t seed) {
+  Case c = random_case(seed);
+  c.lse = true;
+  c.batch_invariant = false;
+  Random random(~seed);
+  check_backward(
+      c, {.grad_lse = random.chance(0.3), .deterministic = random.chance(0.3), .term_gradients = random.chance(0.7)});
+}
+
 void check_backward_variants(Case c, const Backward& options) {
   for (const auto& [dtype, dim] : kVariants) {
     c.dtype = dtype;

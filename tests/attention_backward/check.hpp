@@ -1,5 +1,4 @@
 // What a suite of the backward pass needs: check_backward({.queries = {3, 70}}) runs a case on every back end.
-// These suites use the forward pass's helpers, so build them with SERRATE_TEST_FOLDERS="attention;attention_backward".
 #pragma once
 
 #include "attention/check.hpp"
@@ -30,6 +29,7 @@ Verdict matches(const Gradients& found, const Inputs& inputs, const BackwardRefe
 
 void check(const BackwardCall& call, const Inputs& inputs, const BackwardReference& reference);
 void check_backward(const Case& c, const Backward& options = {});
+void check_random_backward(uint64_t seed);
 // In each type, and with a small and a large tuned head size: every family of kernels.
 void check_backward_variants(Case c, const Backward& options = {});
 

@@ -90,14 +90,6 @@ TEST_SUITE("attention_backward/options") {
   TEST_CASE("random combinations of every option") {
     const auto first = static_cast<uint64_t>(setting("SERRATE_TEST_SEED", 1));
     const auto count = static_cast<uint64_t>(setting("SERRATE_TEST_CASES", 50));
-    for (uint64_t seed = first; seed < first + count; ++seed) {
-      Case c = random_case(seed);
-      c.lse = true;
-      c.batch_invariant = false;
-      Random random(~seed);
-      check_backward(
-          c,
-          {.grad_lse = random.chance(0.3), .deterministic = random.chance(0.3), .term_gradients = random.chance(0.7)});
-    }
+    for (uint64_t seed = first; seed < first + count; ++seed) check_random_backward(seed);
   }
 }

@@ -230,7 +230,8 @@ BackwardReference::BackwardReference(const Inputs& inputs, const Backward& backw
     const int32_t dtype = which <= kGradV ? c.dtype : kFloat32;
     for (int64_t i = 0; i < exact[which].size(); ++i) {
       plain[which][i] = round_to(dtype, plain[which][i]);
-      if (slack[which][i] > 0) slack[which][i] += spacing(dtype, exact[which][i]);
+      // What is rounded at the end is the result with its error.
+      if (slack[which][i] > 0) slack[which][i] += spacing(dtype, std::abs(exact[which][i]) + slack[which][i]);
     }
   }
 }

@@ -1,163 +1,22 @@
 // The blocks in training, against a float64 model of the whole block that differentiates itself.
-#include "blocks/reference.hpp"
-#include "serrate/blocks.h"
+#include "blocks/check.hpp"
 #include "support/graph.hpp"
-#include "support/harness.hpp"
 
 using namespace block_tests;
-
-namespace {
-
-// The tensors of a case on one back end.
-struct Tensors {
-  Tensors(const Backend& on, const BlockInputs& inputs) : backend(on), in(inputs) {
-    for (const auto& [name, array] : in.arrays) {
-      const bool is_rows = name == "x" || name == "grad_out";
-      const Layout layout{is_rows && in.c.has_gaps ? strides_for(array.shape, 3, {1, 0, 2}) : Sizes{}};
-      given[name] = input(on, array, layout);
-      if (name == "grad_out" || name == "lengths" || name == "offsets") continue;
-      const bool has_gaps = in.c.has_gaps && array.shape.size() == 2 && name != "bias";
-      results[name] = output(on, array.dtype, array.shape, has_gaps ? Layout{strides_for(array.shape, 5)} : layout);
-    }
-    results["out"] = output(on, in.c.dtype, in.arrays.at("x").shape);
-  }
-
-  template <class Args>
-  Args frame() {
-    const BlockCase& c = in.c;
-    Args args{};
-    args.struct_size = sizeof args;
-    args.x = given["x"];
-    args.out = results["out"];
-    args.norm_scale = given["norm_scale"];
-    args.norm_bias = given["norm_bias"];
-    args.grad_out = given["grad_out"];
-    args.grad_x = results["x"];
-    args.grad_norm_scale = results["norm_scale"];
-    args.grad_norm_bias = results["norm_bias"];
-    args.epsilon = kEpsilon;
-    args.weight_layout = c.is_in_out ? SERRATE_WEIGHTS_IN_OUT : SERRATE_WEIGHTS_OUT_IN;
-    args.norm_kind = c.is_rms ? SERRATE_NORM_RMS : SERRATE_NORM_LAYER;
-    args.pre_norm = c.pre_norm ? 1 : 0;
-    args.omit_residual = c.omit_residual ? 1 : 0;
-    args.dropout_rate = c.rate;
-    args.dropout_seed = kSeed;
-    args.dropout_offset = kOffset;
-    args.dropout_mode = c.downscales ? SERRATE_DROPOUT_DOWNSCALE_IN_INFERENCE : SERRATE_DROPOUT_UPSCALE_IN_TRAINING;
-    args.dropout_inference = c.is_inference ? 1 : 0;
-    return args;
-  }
-
-  serrate_fused_attention_args attention() {
-    auto args = frame<serrate_fused_attention_args>();
-    args.qkv_weight = given["first_weight"];
-    args.qkv_bias = given["first_bias"];
-    args.out_weight = given["last_weight"];
-    args.out_bias = given["last_bias"];
-    args.offsets = given["offsets"];
-    args.lengths = given["lengths"];
-    args.bias = given["bias"];
-    args.heads = kHeads;
-    args.kv_heads = static_cast<int32_t>(in.c.kv_heads);
-    args.causal = in.c.pre_norm ? 1 : 0;
-    args.attention_dropout_rate = in.c.inner_rate;
-    args.grad_qkv_weight = results["first_weight"];
-    args.grad_qkv_bias = results["first_bias"];
-    args.grad_out_weight = results["last_weight"];
-    args.grad_out_bias = results["last_bias"];
-    args.grad_bias = results["bias"];
-    return args;
-  }
-
-  serrate_fused_feedforward_args feedforward() {
-    auto args = frame<serrate_fused_feedforward_args>();
-    args.up_weight = given["first_weight"];
-    args.up_bias = given["first_bias"];
-    args.gate_weight = given["gate_weight"];
-    args.gate_bias = given["gate_bias"];
-    args.down_weight = given["last_weight"];
-    args.down_bias = given["last_bias"];
-    args.activation = in.c.activation;
-    args.activation_dropout_rate = in.c.inner_rate;
-    args.grad_up_weight = results["first_weight"];
-    args.grad_up_bias = results["first_bias"];
-    args.grad_gate_weight = results["gate_weight"];
-    args.grad_gate_bias = results["gate_bias"];
-    args.grad_down_weight = results["last_weight"];
-    args.grad_down_bias = results["last_bias"];
-    return args;
-  }
-
-  Outcome backward(const serrate_fused_attention_args& args) const {
-    return run(backend, serrate_fused_attention_backward_workspace_size, serrate_fused_attention_backward, args);
-  }
-  Outcome backward(const serrate_fused_feedforward_args& args) const {
-    return run(backend, serrate_fused_feedforward_backward_workspace_size, serrate_fused_feedforward_backward, args);
-  }
-
-  void compare(const Arrays& exact, const Arrays& plain) {
-    for (const auto& entry : exact) {
-      const std::string& name = entry.first;
-      INFO(backend.name, ": ", name);
-
-      CHECK(is_accurate(results[name].read(), entry.second, plain.at(name), name == "out" ? 2 : 3));
-    }
-  }
-
-  Backend backend;
-  const BlockInputs& in;
-  std::map<std::string, DeviceTensor> given, results;
-};
-
-void check(const BlockCase& c) {
-  const BlockInputs inputs(c);
-  const Arrays exact = reference(inputs, kFloat64);
-  const Arrays plain = reference(inputs, c.dtype);
-  for (const Backend& backend : backends()) {
-    Tensors tensors(backend, inputs);
-    if (c.is_attention) {
-      must(run(backend, serrate_fused_attention_workspace_size, serrate_fused_attention, tensors.attention()));
-      must(tensors.backward(tensors.attention()));
-    } else {
-      must(run(backend, serrate_fused_feedforward_workspace_size, serrate_fused_feedforward, tensors.feedforward()));
-      must(tensors.backward(tensors.feedforward()));
-    }
-    tensors.compare(exact, plain);
-  }
-}
-
-BlockCase random_case(uint64_t seed, bool is_attention) {
-  Random random(seed);
-  return {.is_attention = is_attention,
-          .dtype = kFloatTypes[seed % 3],
-          .width = random.pick({37, 64}),
-          .is_padded = seed % 2 == 0,
-          .has_gaps = seed % 4 == 0,
-          .pre_norm = seed / 2 % 2 == 0 ? random.chance(0.3) : random.chance(0.7),
-          .omit_residual = random.chance(0.25),
-          .is_rms = random.chance(0.3),
-          .is_in_out = random.chance(0.4),
-          .has_biases = random.chance(0.8),
-          .rate = random.pick({0.0, 0.2}),
-          .inner_rate = random.pick({0.0, 0.3}),
-          .downscales = random.chance(0.3),
-          .is_inference = random.chance(0.15),
-          .kv_heads = random.pick({1, 2}),
-          .is_gated = random.chance(0.5),
-          .activation = static_cast<int32_t>(seed % 5),
-          .seed = seed};
-}
-
-}  // namespace
 
 TEST_SUITE("blocks/backward") {
   TEST_CASE("the result and every gradient are accurate, and NaN in an attention block's padding reaches none") {
     for (uint64_t seed = 1; seed <= static_cast<uint64_t>(setting("SERRATE_TEST_CASES", 30)); ++seed) {
       for (const bool is_attention : {true, false}) {
         INFO("seed ", seed, ", attention: ", is_attention);
-        check(random_case(seed, is_attention));
+        Random random(seed);
+        check(random_case(random, is_attention));
       }
     }
+  }
+
+  TEST_CASE("a block that fills a cache gives the same result, and a fault in its attention advances no length") {
+    for (const int64_t page_size : {0, 16}) check_with_cache({.is_attention = true, .pre_norm = true}, page_size);
   }
 
   TEST_CASE("Paddle's QKV weight of rank 4, grad_x in place, and gradients that are not wanted") {

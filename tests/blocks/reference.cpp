@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <numbers>
+#include <numeric>
 
 #include "serrate/linear.h"
 #include "support/philox.hpp"
@@ -13,15 +14,16 @@
 namespace block_tests {
 namespace {
 
-constexpr int64_t kBatch = 3, kSlot = 50, kRows = kBatch * kSlot;
-constexpr int64_t kLengths[kBatch] = {50, 0, 37};
+constexpr int64_t kBatch = 3, kRows = kBatch * kSlot;
 constexpr uint64_t kInnerOffset = kOffset + (uint64_t{1} << 63);
 
-int64_t first_row(const BlockCase& c, int64_t b) { return c.is_padded ? b * kSlot : 2 + (b > 0 ? kLengths[0] : 0); }
+int64_t first_row(const BlockCase& c, int64_t b) {
+  return c.is_padded ? b * kSlot : std::accumulate(c.lengths.begin(), c.lengths.begin() + b, int64_t{2});
+}
 
 bool is_token(const BlockCase& c, int64_t row) {
   for (int64_t b = 0; b < kBatch; ++b) {
-    if (row >= first_row(c, b) && row < first_row(c, b) + kLengths[b]) return true;
+    if (row >= first_row(c, b) && row < first_row(c, b) + c.lengths[b]) return true;
   }
   return !c.is_attention;
 }
@@ -231,7 +233,7 @@ class Model {
     for (int64_t at = 0; at < kScores; ++at) {
       const int64_t b = at / (kHeads * kSlot * kSlot), h = at / (kSlot * kSlot) % kHeads;
       const int64_t i = at / kSlot % kSlot, j = at % kSlot;
-      if (std::max(i, j) >= kLengths[b] || (c_.pre_norm && j > i)) continue;
+      if (std::max(i, j) >= c_.lengths[b] || (c_.pre_norm && j > i)) continue;
       is_visible[at] = true;
       const int64_t query = first_row(c_, b) + i;
       const int64_t key = (first_row(c_, b) + j) * qkv.width + (kHeads + h / (kHeads / c_.kv_heads)) * kDim;
@@ -276,12 +278,16 @@ BlockInputs::BlockInputs(const BlockCase& description) : c(description) {
   add_product("first", c.width, c.is_attention ? inner + 2 * c.kv_heads * kDim : inner, c.dtype);
   add_product("last", inner, c.width, kFloat32);
   if (c.is_gated && !c.is_attention) add_product("gate", c.width, inner, c.dtype);
+  if (c.activation == SERRATE_ACTIVATION_RELU && !c.is_attention) {
+    // Near ReLU's kink, one rounding changes a gradient entirely. So each unit is far to one side of it.
+    Array& bias = arrays[c.is_gated ? "gate_bias" : "first_bias"] = filled(c.dtype, {inner});
+    for (double& value : bias.values) value = random.pick({-8, 8});
+  }
   arrays["norm_scale"] = random.normals(kFloat32, {c.width}, 0.2, 1);
   if (c.has_biases) arrays["norm_bias"] = random.normals(c.dtype, {c.width}, 0.2);
   if (!c.is_attention) return;
   if (c.has_biases) arrays["bias"] = random.normals(kFloat32, {kSlot, kSlot});
-  const Sizes lengths(kLengths, kLengths + kBatch);
-  arrays[c.is_padded ? "lengths" : "offsets"] = vector_of(kInt32, c.is_padded ? lengths : offsets_of(lengths, 2));
+  arrays[c.is_padded ? "lengths" : "offsets"] = vector_of(kInt32, c.is_padded ? c.lengths : offsets_of(c.lengths, 2));
 }
 
 Arrays reference(const BlockInputs& inputs, int32_t dtype) {

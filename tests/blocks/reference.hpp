@@ -12,6 +12,7 @@ using namespace harness;
 
 inline constexpr int64_t kHeads = 2;
 inline constexpr int64_t kDim = 32;
+inline constexpr int64_t kSlot = 50;  // The rows that there are for each sequence.
 inline constexpr int64_t kSeed = 11;
 inline constexpr int64_t kOffset = 5;
 inline constexpr double kEpsilon = 0.01;
@@ -20,6 +21,7 @@ struct BlockCase {
   bool is_attention = false;
   int32_t dtype = kFloat16;
   int64_t width = 64;
+  Sizes lengths = {kSlot, 0, 37};  // Always three.
   bool is_padded = false;
   bool has_gaps = false;  // In memory. Only with is_padded.
   bool pre_norm = false;  // Attention is then causal too.

@@ -34,11 +34,18 @@ TEST_SUITE("core/structs") {
       const SampleCall call(backend);
       Newer<serrate_attention_args> newer{call.args, {}};
       newer.known.struct_size = sizeof newer;
-      CHECK(succeeds(call.run(newer.known)));
+      // Not through run(), which copies only the fields that it knows.
+      int64_t bytes = 0;
+      must(serrate_attention_workspace_size(backend.context, &newer.known, &bytes));
+      const DeviceTensor workspace = workspace_of(backend, bytes);
+      const auto attend = [&] {
+        return serrate_attention(backend.context, &newer.known, workspace.data(), bytes, backend.stream);
+      };
+      CHECK(succeeds(attend()));
       CHECK(call.gave_the_mean());
       newer.later[1] = 1;
-      CHECK(fails_with(call.run(newer.known), SERRATE_ERROR_UNSUPPORTED,
-                       text("args sets a field at byte %zu", sizeof call.args + 8)));
+      CHECK(
+          fails_with(attend(), SERRATE_ERROR_UNSUPPORTED, text("args sets a field at byte %zu", sizeof call.args + 8)));
     }
   }
 

@@ -9,15 +9,12 @@ namespace {
 using Inputs = std::vector<Array>;
 
 template <class Query, class Run, class Args>
-Entries entries(Query query, Run run, Args args, const Tensors& t) {
+Invocation entries(Query query, Run run, Args args, const Tensors& t) {
   args.struct_size = sizeof args;
   args.offsets = t.offsets;
   args.status = t.status;
   if constexpr (requires { args.max_length; }) args.max_length = t.max_length;
-  return {[=](const Backend& backend, int64_t* bytes) { return query(backend.context, &args, bytes); },
-          [=](const Backend& backend, void* workspace, int64_t bytes) {
-            return run(backend.context, &args, workspace, bytes, backend.stream);
-          }};
+  return {query, run, args};
 }
 
 // A function that fills the given fields from the tensors `t`.
@@ -236,13 +233,7 @@ Tensors place(const Backend& backend, const Operation& operation, const Batch& b
 }
 
 Outcome call(const Backend& backend, const Operation& operation, const Tensors& tensors) {
-  return run(
-      backend,
-      [&](serrate_context*, const Entries* bound, int64_t* bytes) { return bound->workspace_size(backend, bytes); },
-      [&](serrate_context*, const Entries* bound, void* workspace, int64_t bytes, void*) {
-        return bound->enqueue(backend, workspace, bytes);
-      },
-      operation.bind(tensors));
+  return run(backend, operation.bind(tensors));
 }
 
 Array compute(const Backend& backend, const Operation& operation, const Batch& batch, const Placement& placement) {

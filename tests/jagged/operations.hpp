@@ -28,18 +28,12 @@ struct Tensors {
   serrate_tensor result() const { return adjust(out); }
 };
 
-// A pair of entries with their arguments.
-struct Entries {
-  std::function<serrate_error*(const Backend&, int64_t* bytes)> workspace_size;
-  std::function<serrate_error*(const Backend&, void* workspace, int64_t bytes)> enqueue;
-};
-
 struct Operation {
   std::string name;  // The entry's, without the prefix.
   std::vector<Array> inputs;
   Sizes out_shape;
   double factor = 2;  // As in is_accurate(); 0 asks for the same bits.
-  std::function<Entries(const Tensors&)> bind;
+  std::function<Invocation(const Tensors&)> bind;
   std::function<Array(const std::vector<Array>& inputs, const Batch&, Precision)> reference;
   int transposed = -1;  // The input that is stored with its last two axes exchanged, or kTransposedOut.
 };

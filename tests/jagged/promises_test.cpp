@@ -132,7 +132,7 @@ TEST_SUITE("jagged/promises") {
       for (const Backend& backend : gpu_backends()) {
         INFO(operation.name, " on ", backend.name);
         const Tensors tensors = place(backend, operation, captured);
-        const Entries entries = operation.bind(tensors);
+        const Invocation entries = operation.bind(tensors);
         int64_t bytes = 0;
         must(entries.workspace_size(backend, &bytes));
         const DeviceTensor workspace = workspace_of(backend, bytes);

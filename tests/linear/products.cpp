@@ -2,35 +2,8 @@
 
 #include <cmath>
 
-#include "serrate/memory.h"
-
 namespace linear_tests {
 namespace {
-
-// The harness's own workspace goes through the host, which is slow at cuBLASLt's 32 MiB. This one stays on the device.
-class Workspace {
- public:
-  Workspace(const Backend& backend, int64_t bytes)
-      : backend_(backend), bytes_(bytes), memory_(allocate(backend, bytes + 2 * kGuard)) {
-    must(serrate_fill(backend.context, memory_.get(), 0xFF, bytes + 2 * kGuard, backend.stream));
-  }
-
-  char* data() const { return memory_.get() + kGuard; }
-
-  bool guards_intact() const {
-    std::string guards(2 * kGuard, 0);
-    must(serrate_copy_to_host(backend_.context, guards.data(), memory_.get(), kGuard, backend_.stream));
-    must(serrate_copy_to_host(backend_.context, guards.data() + kGuard, data() + bytes_, kGuard, backend_.stream));
-    return guards == std::string(2 * kGuard, '\xFF');
-  }
-
- private:
-  static constexpr int64_t kGuard = 1025;  // Odd, for the worst alignment.
-
-  Backend backend_;
-  int64_t bytes_;
-  std::shared_ptr<char> memory_;
-};
 
 Layout random_layout(Random& random, const Sizes& shape, bool may_transpose) {
   const bool transpose = may_transpose && shape.size() == 2 && random.chance(0.3);
@@ -91,13 +64,8 @@ int64_t Placed::workspace_bytes() const {
 }
 
 Array Placed::result() const {
-  const int64_t bytes = workspace_bytes();
-  const Workspace workspace(backend, bytes);
-  must(with_operation([&](auto, auto operation, const auto& args) {
-    return operation(backend.context, &args, workspace.data(), bytes, backend.stream);
-  }));
-  must(finish(backend));
-  CHECK(workspace.guards_intact());
+  must(with_operation(
+      [&](auto query, auto operation, const auto& args) { return run(backend, query, operation, args); }));
   return out.read();
 }
 
@@ -118,6 +86,40 @@ void check_everywhere(const Product& product, const Layouts& layouts) {
   for (const Backend& backend : backends()) {
     INFO(backend.name, " ", std::string(dtype_name(product.x.dtype)), " ", about);
     CHECK(is_right(Placed(backend, product, layouts).result(), expected));
+  }
+}
+
+void check_quantize(const Array& x, const Array& fixed_scale, const Layout& layout) {
+  const Quantized wanted = quantized(x, fixed_scale);
+  for (const Backend& backend : backends()) {
+    INFO(backend.name, " ", std::string(dtype_name(x.dtype)), " ", list_text(x.shape));
+    const DeviceTensor in = input(backend, x, layout);
+    const DeviceTensor out = output(backend, kInt8, x.shape, layout);
+    const DeviceTensor scale =
+        fixed_scale ? input(backend, fixed_scale) : output(backend, kFloat32, wanted.scale.shape);
+    const serrate_quantize_args args{sizeof args, in, out, scale, fixed_scale ? 1 : 0, 0};
+    must(run(backend, serrate_quantize_workspace_size, serrate_quantize, args));
+    CHECK(same_bits(out.read(), wanted.values));
+    CHECK(same_bits(scale.read(), fixed_scale ? fixed_scale : wanted.scale));
+  }
+}
+
+void check_dequantize(const Array& x, const Array& scale, const Array& column_scale, int32_t dtype,
+                      const Layout& layout) {
+  Array wanted = filled(dtype, x.shape);
+  const int64_t width = x.shape.back();
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const double scaled = round_to(kFloat32, round_to(kFloat32, x[i]) * scale[i / width % scale.size()]);
+    wanted[i] = round_to(dtype, column_scale ? round_to(kFloat32, scaled * column_scale[i % width]) : scaled);
+  }
+  for (const Backend& backend : backends()) {
+    INFO(backend.name, " ", std::string(dtype_name(dtype)), " ", list_text(x.shape));
+    const DeviceTensor in = input(backend, x, layout), rows = input(backend, scale),
+                       columns = input(backend, column_scale);
+    const DeviceTensor out = output(backend, dtype, x.shape, layout);
+    const serrate_dequantize_args args{sizeof args, in, rows, columns, out};
+    must(run(backend, serrate_dequantize_workspace_size, serrate_dequantize, args));
+    CHECK(same_bits(out.read(), wanted));
   }
 }
 

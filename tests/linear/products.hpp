@@ -60,4 +60,9 @@ inline int64_t enough_columns(int64_t rows) { return 64 / rows * 8; }
 Verdict is_right(const Array& found, const Expected& expected);
 void check_everywhere(const Product& product, const Layouts& layouts = {});
 
+// The conversions, bit for bit, on every back end.
+void check_quantize(const Array& x, const Array& fixed_scale = {}, const Layout& layout = {});
+void check_dequantize(const Array& x, const Array& scale, const Array& column_scale, int32_t dtype,
+                      const Layout& layout);
+
 }  // namespace linear_tests

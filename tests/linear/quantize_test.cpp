@@ -2,44 +2,6 @@
 
 using namespace linear_tests;
 
-namespace {
-
-void check_quantize(const Array& x, const Array& fixed_scale = {}, const Layout& layout = {}) {
-  const Quantized wanted = quantized(x, fixed_scale);
-  for (const Backend& backend : backends()) {
-    INFO(backend.name, " ", std::string(dtype_name(x.dtype)), " ", list_text(x.shape));
-    const DeviceTensor in = input(backend, x, layout);
-    const DeviceTensor out = output(backend, kInt8, x.shape, layout);
-    const DeviceTensor scale =
-        fixed_scale ? input(backend, fixed_scale) : output(backend, kFloat32, wanted.scale.shape);
-    const serrate_quantize_args args{sizeof args, in, out, scale, fixed_scale ? 1 : 0, 0};
-    must(run(backend, serrate_quantize_workspace_size, serrate_quantize, args));
-    CHECK(same_bits(out.read(), wanted.values));
-    CHECK(same_bits(scale.read(), fixed_scale ? fixed_scale : wanted.scale));
-  }
-}
-
-void check_dequantize(const Array& x, const Array& scale, const Array& column_scale, int32_t dtype,
-                      const Layout& layout) {
-  Array wanted = filled(dtype, x.shape);
-  const int64_t width = x.shape.back();
-  for (int64_t i = 0; i < x.size(); ++i) {
-    const double scaled = round_to(kFloat32, round_to(kFloat32, x[i]) * scale[i / width % scale.size()]);
-    wanted[i] = round_to(dtype, column_scale ? round_to(kFloat32, scaled * column_scale[i % width]) : scaled);
-  }
-  for (const Backend& backend : backends()) {
-    INFO(backend.name, " ", std::string(dtype_name(dtype)), " ", list_text(x.shape));
-    const DeviceTensor in = input(backend, x, layout), rows = input(backend, scale),
-                       columns = input(backend, column_scale);
-    const DeviceTensor out = output(backend, dtype, x.shape, layout);
-    const serrate_dequantize_args args{sizeof args, in, rows, columns, out};
-    must(run(backend, serrate_dequantize_workspace_size, serrate_dequantize, args));
-    CHECK(same_bits(out.read(), wanted));
-  }
-}
-
-}  // namespace
-
 TEST_SUITE("linear/quantize") {
   TEST_CASE("each type and width gives the same bits as the rule") {
     Random random(1);

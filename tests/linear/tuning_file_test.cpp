@@ -1,5 +1,9 @@
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <thread>
 
 #include "linear/tuning_files.hpp"
@@ -9,15 +13,7 @@ using namespace linear_tests;
 
 namespace {
 
-const std::string kHeader = "serrate-tuning 1\n";
 const Backend kCpu{"cpu"};
-
-std::string entry(int n, const std::string& choice = "kernel=default time=100",
-                  const std::string& device = "\"Card A\"") {
-  return "device=" + device +
-         " path=hopper cublaslt=130100 type=int8 out=int32 layout=rows,rows alignment=16 bias=none " +
-         "activation=none m=64 k=128 n=" + std::to_string(n) + " -> " + choice + "\n";
-}
 
 std::string replaced(std::string text, const std::string& from, const std::string& to) {
   return text.replace(text.find(from), from.size(), to);
@@ -30,6 +26,22 @@ std::string merged(const std::string& loaded, const std::string& existing) {
   must(serrate_tuning_load(own.context, folder.write("in", loaded).c_str()));
   must(serrate_tuning_save(own.context, folder.write("out", existing).c_str()));
   return folder.read("out");
+}
+
+// Saves in a child process whose files cannot grow past `room` bytes, and returns its status as waitpid() gives it.
+// `at_the_limit` handles the signal of the write that finds no room.
+int save_with_room(const OwnContext& own, const std::string& path, size_t room, void (*at_the_limit)(int)) {
+  const pid_t child = fork();
+  if (child == 0) {
+    const rlimit limit{room, room};
+    std::signal(SIGXFSZ, at_the_limit);
+    setrlimit(RLIMIT_FSIZE, &limit);
+    _exit(fails_with(serrate_tuning_save(own.context, path.c_str()), SERRATE_ERROR_FILE, "cannot write " + path) ? 0
+                                                                                                                 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
 }
 
 }  // namespace
@@ -136,6 +148,24 @@ TEST_SUITE("linear/tuning_file") {
     must(serrate_tuning_save(own.context, folder.path("link").c_str()));
     CHECK(folder.read("real") == kHeader + entry(1));
     CHECK(std::filesystem::status(folder.path("real")).permissions() == std::filesystem::perms{0640});
+  }
+
+  TEST_CASE("a save that finds the disk full, or is killed at any byte, leaves the old file, and the next one works") {
+    const std::string old_text = kHeader + entry(1), new_text = old_text + entry(2);
+    const Folder folder;
+    const OwnContext own(kCpu);
+    must(serrate_tuning_load(own.context, folder.write("in", kHeader + entry(2)).c_str()));
+    for (size_t room = 0; room < new_text.size(); room += 7) {
+      CAPTURE(room);
+      const std::string path = folder.write("file", old_text);
+      CHECK(save_with_room(own, path, room, SIG_IGN) == 0);
+      CHECK_FALSE(std::filesystem::exists(path + ".partial"));
+      CHECK(WTERMSIG(save_with_room(own, path, room, [](int) { raise(SIGKILL); })) == SIGKILL);
+      CHECK(folder.read("file") == old_text);
+      must(serrate_tuning_save(own.context, path.c_str()));
+      CHECK(folder.read("file") == new_text);
+      CHECK_FALSE(std::filesystem::exists(path + ".partial"));
+    }
   }
 
   // Each writer opens the lock file itself, so threads contend for it just as processes do.

@@ -12,6 +12,15 @@
 
 namespace linear_tests {
 
+inline const std::string kHeader = "serrate-tuning 1\n";
+
+inline std::string entry(int n, const std::string& choice = "kernel=default time=100",
+                         const std::string& device = "\"Card A\"") {
+  return "device=" + device +
+         " path=hopper cublaslt=130100 type=int8 out=int32 layout=rows,rows alignment=16 bias=none " +
+         "activation=none m=64 k=128 n=" + std::to_string(n) + " -> " + choice + "\n";
+}
+
 class Folder {
  public:
   Folder() : path_(std::filesystem::temp_directory_path() / "serrate-test-XXXXXX") {

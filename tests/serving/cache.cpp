@@ -98,6 +98,16 @@ void check_cached(const Case& c, const Format& format) {
   for (const Backend& backend : backends()) check(CachedCall(backend, inputs, format), inputs, reference);
 }
 
+void check_random_cached(uint64_t seed) {
+  Random random(seed + 1000);
+  Case c = random_case(seed);
+  c.keys = c.key_counts();
+  c.dropout = {};
+  for (int64_t& queries : c.queries)
+    queries = random.chance(0.6) ? random.integer(1, 3) : std::min<int64_t>(queries, 70);
+  check_cached(c, {random.pick({0, 1, 3, 16, 16, 32, 100}), random.chance(0.4)});
+}
+
 void rotate(double* head, const Array& cos, const Array& sin, int64_t position, bool interleaved, bool inverse) {
   const int64_t pairs = cos.shape[1];
   for (int64_t n = 0; n < pairs; ++n) {

@@ -44,6 +44,7 @@ struct CachedCall : Call {
 };
 
 void check_cached(const Case& c, const Format& format);
+void check_random_cached(uint64_t seed);
 
 // Rotary embedding of one head in float64, as its header defines it.
 void rotate(double* head, const Array& cos, const Array& sin, int64_t position, bool interleaved, bool inverse = false);

@@ -108,13 +108,7 @@ TEST_SUITE("serving/reading") {
   TEST_CASE("random cases") {
     const int64_t first = setting("SERRATE_TEST_SEED", 1);
     for (int64_t seed = first; seed < first + setting("SERRATE_TEST_CASES", 40); ++seed) {
-      Random random(seed + 1000);
-      Case c = random_case(seed);
-      c.keys = c.key_counts();
-      c.dropout = {};
-      for (int64_t& queries : c.queries)
-        queries = random.chance(0.6) ? random.integer(1, 3) : std::min<int64_t>(queries, 70);
-      check_cached(c, {random.pick({0, 1, 3, 16, 16, 32, 100}), random.chance(0.4)});
+      check_random_cached(seed);
     }
   }
 

@@ -61,9 +61,25 @@ std::vector<Backend> open_backends() {
   return opened;
 }
 
+thread_local const std::vector<Backend>* own_backends = nullptr;
+
 }  // namespace
 
+OwnStreams::OwnStreams() : backends_(backends()) {
+  for (Backend& backend : backends_) must(serrate_stream_create(backend.context, &backend.stream));
+  own_backends = &backends_;
+}
+
+OwnStreams::~OwnStreams() {
+  own_backends = nullptr;
+  for (const Backend& backend : backends_) {
+    CHECK(succeeds(serrate_stream_synchronize(backend.context, backend.stream)));
+    CHECK(succeeds(serrate_stream_destroy(backend.context, backend.stream)));
+  }
+}
+
 const std::vector<Backend>& backends() {
+  if (own_backends != nullptr) return *own_backends;
   static const auto& opened = *new std::vector<Backend>(open_backends());  // Contexts last as long as the process.
   return opened;
 }

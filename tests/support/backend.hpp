@@ -20,6 +20,18 @@ struct Backend {
 const std::vector<Backend>& backends();
 std::vector<Backend> gpu_backends();
 
+// While one exists, its thread's back ends have the same contexts as every other's, and streams of their own.
+class OwnStreams {
+ public:
+  OwnStreams();
+  ~OwnStreams();
+  OwnStreams(const OwnStreams&) = delete;
+  OwnStreams& operator=(const OwnStreams&) = delete;
+
+ private:
+  std::vector<Backend> backends_;
+};
+
 // TEST_CASE("..." * needs_gpu()) is reported as skipped when no GPU back end is under test.
 doctest::skip needs_gpu();
 

@@ -1,7 +1,10 @@
 #include "support/device_tensor.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <stdexcept>
 
 #include "serrate/memory.h"
@@ -13,12 +16,27 @@ namespace {
 constexpr uint8_t kInputGuard = 0xFF;
 constexpr uint8_t kOutputGuard = 0xA5;
 
-int64_t guard_bytes() {
-  static const int64_t bytes = (setting("SERRATE_TEST_GUARD_BYTES", 4096) + 255) / 256 * 256;
-  return bytes;
+thread_local std::vector<DeviceTensor>* logged = nullptr;
+
+std::shared_ptr<char> allocate_new(const Backend& backend, int64_t bytes) {
+  serrate_buffer* buffer = nullptr;
+  must(serrate_buffer_create(backend.context, bytes, &buffer));
+  return {static_cast<char*>(serrate_buffer_address(buffer)), [buffer](char*) { serrate_buffer_destroy(buffer); }};
 }
 
-Sizes shape_of(const serrate_tensor& tensor) { return {tensor.shape, tensor.shape + tensor.rank}; }
+// Freeing a GPU's memory waits for all its work. So a stream's memory is kept, for later work on that stream alone.
+std::shared_ptr<char> allocate_kept(const Backend& backend, int64_t bytes) {
+  static std::mutex mutex;
+  static auto& kept = *new std::multimap<std::pair<void*, int64_t>, std::shared_ptr<char>>;
+  const std::pair key(backend.stream, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(bytes))));
+  const std::lock_guard lock(mutex);
+  const auto found = kept.extract(key);
+  const std::shared_ptr<char> memory = found ? found.mapped() : allocate_new(backend, key.second);
+  return {memory.get(), [=](char*) {
+            const std::lock_guard also_locked(mutex);
+            kept.emplace(key, memory);
+          }};
+}
 
 // Calls visit(index, element, count) for each run of adjacent elements, in row-major order.
 template <class Visit>
@@ -58,21 +76,38 @@ Sizes strides_for(const Sizes& shape, int64_t gap, const Sizes& order) {
 }
 
 std::shared_ptr<char> allocate(const Backend& backend, int64_t bytes) {
-  serrate_buffer* buffer = nullptr;
-  must(serrate_buffer_create(backend.context, bytes, &buffer));
-  return {static_cast<char*>(serrate_buffer_address(buffer)), [buffer](char*) { serrate_buffer_destroy(buffer); }};
+  constexpr int64_t kMostKeptBytes = 64 << 20;
+  const bool is_lasting = std::ranges::any_of(backends(), [&](const Backend& known) {
+    return known.is_gpu && known.context == backend.context && known.stream == backend.stream;
+  });
+  const bool is_kept = is_lasting && guard_bytes() > 0 && bytes > 0 && bytes <= kMostKeptBytes;
+  return is_kept ? allocate_kept(backend, bytes) : allocate_new(backend, bytes);
+}
+
+int64_t guard_bytes() {
+  static const int64_t bytes = (setting("SERRATE_TEST_GUARD_BYTES", 4096) + 255) / 256 * 256;
+  return bytes;
+}
+
+TensorLog::TensorLog() { logged = &tensors_; }
+
+TensorLog::~TensorLog() { logged = nullptr; }
+
+const DeviceTensor& TensorLog::holder_of(const serrate_tensor& view) const {
+  const auto found = std::ranges::find_if(tensors_, [&](const DeviceTensor& tensor) { return tensor.holds(view); });
+  if (found == tensors_.end()) throw std::logic_error("the view is of no logged tensor");
+  return *found;
 }
 
 DeviceTensor::DeviceTensor(const Backend& backend, int32_t dtype, const Sizes& shape, const Layout& layout,
                            uint8_t guard)
     : backend_(backend), raw_(shape_only(dtype, shape)), guard_(guard) {
   std::copy(layout.strides.begin(), layout.strides.end(), raw_.strides);
-  int64_t span = 1;
-  for (int axis = 0; axis < raw_.rank; ++axis) span += (raw_.shape[axis] - 1) * raw_.strides[axis];
   first_byte_ = guard_bytes() + layout.misalignment * dtype_bytes(dtype);
-  bytes_ = first_byte_ + (product(shape) == 0 ? 0 : span * dtype_bytes(dtype)) + guard_bytes();
+  bytes_ = first_byte_ + span_bytes(raw_) + guard_bytes();
   memory_ = allocate(backend, bytes_);
   raw_.address = reinterpret_cast<intptr_t>(data());
+  if (logged != nullptr) logged->push_back(*this);
 }
 
 void* DeviceTensor::data() const { return memory_.get() + first_byte_; }
@@ -147,6 +182,15 @@ DeviceTensor workspace_of(const Backend& backend, int64_t bytes) {
   DeviceTensor tensor = output(backend, kUInt8, {bytes}, {.misalignment = 1});
   must(serrate_fill(backend.context, tensor.data(), 0xFF, bytes, backend.stream));
   return tensor;
+}
+
+Sizes shape_of(const serrate_tensor& tensor) { return {tensor.shape, tensor.shape + tensor.rank}; }
+
+int64_t span_bytes(const serrate_tensor& tensor) {
+  if (tensor.dtype == SERRATE_DTYPE_NONE || product(shape_of(tensor)) == 0) return 0;
+  int64_t span = 1;
+  for (int axis = 0; axis < tensor.rank; ++axis) span += (tensor.shape[axis] - 1) * tensor.strides[axis];
+  return span * dtype_bytes(tensor.dtype);
 }
 
 serrate_tensor slice(serrate_tensor tensor, int axis, int64_t begin, int64_t end) {

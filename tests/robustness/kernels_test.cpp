@@ -1,0 +1,280 @@
+// Small calls that launch every kernel: what scripts/gpu_checks.py runs under compute-sanitizer. It also says which
+// kernels were missed. The cases are its units of work, so each is kept short.
+#include "attention_backward/check.hpp"
+#include "blocks/check.hpp"
+#include "jagged/operations.hpp"
+#include "linear/forcer.hpp"
+#include "norm/embeddings.hpp"
+#include "robustness/encoder.hpp"
+#include "serrate/round.h"
+#include "serving/append.hpp"
+
+using namespace harness;
+
+namespace {
+
+using attention_tests::Fill;
+
+constexpr int32_t kHalfTypes[] = {kFloat16, kBFloat16};
+
+// Short, middling and long sequences. The last ends inside a tile, where the buffers end.
+attention_tests::Case mixed(int32_t dtype, int64_t dim, attention_tests::Case c = {}) {
+  c.queries = {3, 0, 40, 70};
+  c.keys = {9, 2, 50, 135};
+  c.dtype = dtype;
+  c.dim = dim;
+  c.heads = 1;
+  return c;
+}
+
+void check_forward(int32_t dtype, bool is_large) {
+  using attention_tests::Case;
+  for (const int64_t dim : attention_tests::kTunedDims) {
+    for (const Case& options : {Case{}, Case{.softcap = 3}, Case{.alibi = {Fill::kNormal, "h"}},
+                                Case{.bias = {Fill::kMinusInfinity, "b11k"}}, Case{.dropout = {.rate = 0.3}}}) {
+      if (dtype == kFloat32 && (options.softcap != 0 || options.alibi || options.dropout.rate != 0)) continue;
+      Case c = mixed(dtype, dim, options);
+      if (is_large) {
+        c.queries.insert(c.queries.begin(), 600, 0);
+        c.keys.insert(c.keys.begin(), 600, 0);
+      }
+      check(c);
+    }
+  }
+}
+
+void check_backward(int32_t dtype) {
+  for (const int64_t dim : {32, 64, 128, 256}) {
+    attention_tests::check_backward(mixed(dtype, dim), {.deterministic = dim == 128});
+    if (dtype != kFloat32 && dim > 32) attention_tests::check_backward(mixed(dtype, dim, {.dropout = {.rate = 0.3}}));
+  }
+  attention_tests::check_backward(
+      mixed(dtype, 32, {.relative_bias = {Fill::kNormal, "he"}, .sinks = {Fill::kNormal, "h"}}),
+      {.deterministic = true});
+}
+
+void check_jagged(int32_t dtype) {
+  Random random(1);
+  const jagged::Batch batch = jagged::batch_of({5, 0, 37}, 1, 2);
+  for (const int64_t width : {3, 16}) {
+    for (const jagged::Operation& operation : jagged::every_operation(random, dtype, batch, width))
+      check(operation, batch);
+    const Array x = random.normals(dtype, {batch.rows, width});
+    check(jagged::reduce(x, SERRATE_REDUCE_SUM, batch), batch);
+  }
+}
+
+void check_products(int32_t dtype) {
+  Random random(2);
+  const jagged::Batch batch = jagged::batch_of({7, 260});
+  for (const int64_t n : {32, 104, 136}) {
+    for (const int64_t k : {24, 72}) {
+      if (k > 24 && n > 32) continue;
+      const jagged::Batch used = k == 24 && n == 32 ? jagged::batch_of({7, 50}) : batch;
+      const Array x = random.normals(dtype, {used.rows, k});
+      check(jagged::jagged_jagged(x, random.normals(dtype, {used.rows, n}), used), used);
+      for (const bool transposed : {false, true}) {
+        check(jagged::jagged_dense(x, random.normals(dtype, {2, k, n}), {}, transposed), used);
+      }
+    }
+  }
+}
+
+void check_norms(int32_t dtype) {
+  using norm_tests::Case;
+  using norm_tests::Placement;
+  for (const Case& c :
+       {Case{dtype, {9, 64}}, Case{dtype, {3, 1024}}, Case{dtype, {9, 37}}, Case{dtype, {3, 301}},
+        Case{dtype, {3, 1001}}, Case{dtype, {1, 20000}}, Case{.dtype = dtype, .shape = {3, 256}, .int8 = true},
+        Case{.dtype = dtype, .shape = {3, 256}, .residual = true, .dropout_rate = 0.3},
+        Case{.dtype = dtype, .shape = {3, 301}, .x_bias = true}}) {
+    norm_tests::check_forward(c);
+    norm_tests::check_backward(c);
+  }
+  norm_tests::check_forward({.dtype = dtype, .shape = {1, 40000}, .int8 = dtype == kFloat64});
+  norm_tests::check_embeddings(dtype, 72, 2, 0);
+}
+
+// `build` gives the name of the one output, which is compared with the CPU's.
+void check_graph(const Array& x, const std::function<std::string(robustness::OnnxWriter&, const std::string&)>& build) {
+  robustness::OnnxWriter onnx;
+  const std::string name = onnx.input("x", x.dtype, {std::to_string(x.shape[0]), std::to_string(x.shape[1])});
+  const std::string file = onnx.finish({build(onnx, name)});
+  const auto result = [&](const Backend& backend) {
+    const robustness::Model model = robustness::make_model(backend, file, {.disabled_passes = SERRATE_PASS_ALL});
+    const DeviceTensor in = input(backend, x);
+    serrate_tensor sizes;
+    must(serrate_model_size_output(model.get(), &in.raw(), 1, 0, &sizes, backend.stream));
+    const DeviceTensor out = output(backend, sizes.dtype, shape_of(sizes));
+    must(serrate_model_run(model.get(), &in.raw(), 1, &out.raw(), 1, backend.stream));
+    must(finish(backend));
+    return out.read();
+  };
+  const linear_tests::OwnContext cpu({"cpu"});
+  for (const Backend& backend : backends()) CHECK(is_close(result(backend), result(cpu), 0));
+}
+
+}  // namespace
+
+TEST_SUITE("robustness/kernels" * needs_gpu()) {
+  TEST_CASE("attention: float16 in a small batch") { check_forward(kFloat16, false); }
+  TEST_CASE("attention: float16 in a large batch") { check_forward(kFloat16, true); }
+  TEST_CASE("attention: bfloat16 in a small batch") { check_forward(kBFloat16, false); }
+  TEST_CASE("attention: bfloat16 in a large batch") { check_forward(kBFloat16, true); }
+
+  TEST_CASE("attention: float32 and odd layouts") {
+    check_forward(kFloat32, false);
+    check(mixed(kFloat16, 7, {.value_dim = 201, .memory = attention_tests::Memory::kOddGaps}));
+    check(mixed(kFloat16, 64, {.q_storage = attention_tests::Storage::kPadded, .left_span = 40, .causal = true}));
+    check(mixed(kFloat16, 64, {.bias = {Fill::kNormal, "bhqk"}}));
+    check(mixed(kFloat16, 64, {.block_bias = {Fill::kNormal, "he"}, .relative_bias = {Fill::kNormal, "he"}}));
+  }
+
+  TEST_CASE("attention: caches") {
+    for (const int32_t dtype : kHalfTypes) {
+      for (const int64_t dim : {64, 128, 256}) {
+        for (const bool float8 : {false, true}) {
+          serving_tests::check_cached(
+              {.queries = {1, 20}, .keys = {400, 31}, .dtype = dtype, .kv_heads = 1, .dim = dim}, {16, float8});
+        }
+      }
+    }
+  }
+
+  TEST_CASE("attention backward: float16") { check_backward(kFloat16); }
+  TEST_CASE("attention backward: bfloat16") { check_backward(kBFloat16); }
+
+  TEST_CASE("attention backward: float32 and terms") {
+    check_backward(kFloat32);
+    attention_tests::check_backward(
+        mixed(kFloat16, 64, {.bias = {Fill::kNormal, "1hqk"}, .block_bias = {Fill::kNormal, "e"}}));
+    attention_tests::check_backward({.queries = {70}, .keys = {700}, .heads = 1});
+  }
+
+  TEST_CASE("jagged: 16-bit rows") {
+    for (const int32_t dtype : kHalfTypes) check_jagged(dtype);
+  }
+
+  TEST_CASE("jagged: wide types and copies") {
+    for (const int32_t dtype : {kFloat32, kFloat64}) check_jagged(dtype);
+    Random random(3);
+    const jagged::Batch batch = jagged::batch_of({1, 2});
+    check(jagged::to_padded(random.integers(kInt8, {3, 3}, 0, 9), batch, 2), batch);
+    // Enough indices that their sort has several passes.
+    const Array indices = random.integers(kInt32, {5000}, 0, 1);
+    check(jagged::select_backward(random.integers(kFloat32, {10000, 1}, 0, 9), indices, {}, batch), batch);
+    for (const Backend& backend : backends()) {
+      const DeviceTensor ones = input(backend, filled(kInt32, {9000}, 1)),
+                         mask = input(backend, filled(kBool, {2, 3}, 1));
+      const DeviceTensor offsets = output(backend, kInt32, {9001}), counts = output(backend, kInt32, {3});
+      must(run(backend, serrate_lengths_to_offsets_workspace_size, serrate_lengths_to_offsets,
+               serrate_lengths_to_offsets_args{sizeof(serrate_lengths_to_offsets_args), ones, offsets}));
+      must(run(backend, serrate_mask_to_offsets_workspace_size, serrate_mask_to_offsets,
+               serrate_mask_to_offsets_args{sizeof(serrate_mask_to_offsets_args), mask, counts}));
+      CHECK(offsets.read()[9000] + counts.read()[2] == 9006);
+    }
+  }
+
+  TEST_CASE("jagged: products and split segments") {
+    for (const int32_t dtype : kHalfTypes) check_products(dtype);
+    Random random(4);
+    const jagged::Batch batch = jagged::batch_of({1500, 3});
+    for (const int32_t dtype : jagged::kAllFloatTypes) {
+      const Array x = random.integers(dtype, {batch.rows, 8}, -3, 3);
+      check(jagged::jagged_jagged(x, x, batch), batch);
+      if (dtype == kFloat32) check(jagged::softmax(x), batch);
+    }
+  }
+
+  TEST_CASE("norms: 16-bit rows") {
+    for (const int32_t dtype : kHalfTypes) check_norms(dtype);
+  }
+
+  TEST_CASE("norms: wide types and rounding") {
+    for (const int32_t dtype : {kFloat32, kFloat64}) check_norms(dtype);
+    for (const int32_t dtype : {kFloat32, kFloat16, kBFloat16, kFloat64, kInt32, kInt64}) {
+      for (const Backend& backend : backends()) {
+        const DeviceTensor x = input(backend, filled(dtype, {35}, 26));
+        must(run(backend, serrate_round_workspace_size, serrate_round,
+                 serrate_round_args{sizeof(serrate_round_args), x, x, -1}));
+        CHECK(same_bits(x.read(), filled(dtype, {35}, 30)));
+      }
+    }
+  }
+
+  TEST_CASE("dense products: every tiling") {
+    using namespace linear_tests;
+    Random random(5);
+    for (const int32_t dtype : {kInt8, kFloat16, kBFloat16}) {
+      const Product product = random_product(random, {136, 144, 72}, dtype, dtype == kInt8 ? kFloat16 : dtype);
+      const Expected expected = reference(product);
+      Forcer forcer(gpu_backends().front(), product);
+      const Placed placed(forcer.backend, product);
+      for (const std::string& choice : every_kernel()) {
+        if (choice.ends_with("cluster=1 lead=3") || choice.ends_with("cluster=2 lead=0")) continue;
+        forcer.force(choice);
+        placed.out.poison();
+        CHECK(is_right(placed.result(), expected));
+      }
+    }
+  }
+
+  TEST_CASE("dense products: few rows and conversions") {
+    using namespace linear_tests;
+    Random random(6);
+    for (const int32_t dtype : {kInt8, kFloat16, kBFloat16, kFloat32}) {
+      const int32_t out_dtype = dtype == kInt8 ? kInt32 : dtype;
+      for (const int64_t rows : {3, 13, 70}) {
+        const Product product =
+            random_product(random, {rows, 48, 104}, dtype, out_dtype, dtype == kInt8 ? 0 : SERRATE_ACTIVATION_GELU);
+        check_everywhere(product);
+        if (rows == 70) check_everywhere(product, {.x = {{96, 2}}, .weight = {.misalignment = 1}});
+      }
+    }
+    for (const int32_t dtype : kFloatTypes) check_quantize(random.normals(dtype, {3, 40}));
+    for (const int32_t dtype : {kInt8, kInt32}) {
+      check_dequantize(random.integers(dtype, {3, 40}, -9, 9), filled(kFloat32, {}, 0.5), {}, kFloat16, {});
+    }
+    // The portable kernel has one block for this, so cuBLASLt wins, and the tuner checks its result.
+    const serrate_tune_args args = args_for(random_product(random, {128, 4096, 128}, kInt8, kInt32), 1e-9);
+    CHECK(succeeds(serrate_tune(OwnContext(gpu_backends().back()).context, &args, nullptr)));
+  }
+
+  TEST_CASE("blocks and appends") {
+    for (const int32_t dtype : kFloatTypes) {
+      block_tests::check({.dtype = dtype, .width = 32, .inner_rate = 0.3, .is_gated = true, .activation = 1});
+    }
+    block_tests::check_with_cache({.is_attention = true, .pre_norm = true}, 16);
+    serving_tests::check_append({.format = {16, true}, .pairs = 32});
+    serving_tests::check_append({.dim = 13, .pairs = 5});
+    for (const int64_t dim : {5, 16}) {
+      for (const Backend& backend : backends()) {
+        const DeviceTensor part = input(backend, filled(kFloat16, {3, 2, dim}, 2));
+        const DeviceTensor lse = input(backend, filled(kFloat32, {2, 3})), out = output(backend, kFloat16, {3, 2, dim});
+        const serrate_merge_attention_args args{sizeof args, part, lse, part, lse, out};
+        must(run(backend, serrate_merge_attention_workspace_size, serrate_merge_attention, args));
+        CHECK(same_bits(out.read(), part.read()));
+      }
+    }
+  }
+
+  TEST_CASE("models") {
+    using robustness::OnnxWriter;
+    Random random(7);
+    for (const int32_t dtype : {kFloat32, kFloat64, kInt64}) {
+      for (const int64_t width : {7, 40}) {
+        check_graph(random.integers(dtype, {5, width}, -4, 4), [&](OnnxWriter& onnx, const std::string& x) {
+          std::string y = onnx.node("Gather", {onnx.node("Add", {x, x}), onnx.constant(vector_of(kInt64, {4, 0, 4}))});
+          const std::string axis = onnx.constant(vector_of(kInt64, {1}));
+          y = onnx.node("Unsqueeze", {y, axis});
+          if (dtype != kInt64) y = onnx.node("MatMul", {y, onnx.node("Transpose", {y}, "perm", {0, 2, 1})});
+          return onnx.node("ReduceSum", {y, onnx.constant(vector_of(kInt64, {2}))});
+        });
+      }
+    }
+    const Backend backend = gpu_backends().front();
+    robustness::Sentences sentences(random, {3, 400});
+    for (int64_t token = 0; token < sentences.mask.size(); ++token) sentences.mask[token] = token % 37 == 0 ? 1 : 0;
+    CHECK(encodes(backend, robustness::make_encoder(backend), sentences));
+  }
+}
