@@ -15,11 +15,12 @@ class ProcessTest {
 
   private record Outcome(int status, String output) {}
 
-  private Outcome runExitsUnderLoad(DeviceInfo.Path path, Path unpackTo) throws Exception {
+  // The heap is small and resident from the start, so a leak in it ends the program, and any other shows.
+  private Outcome run(Class<?> program, DeviceInfo.Path path, Path unpackTo) throws Exception {
     Path log = folder.resolve("log");
     Process process = new ProcessBuilder(System.getProperty("java.home") + "/bin/java", "-Dserrate.tmpdir=" + unpackTo,
-        "-cp", System.getProperty("java.class.path"), "-XX:ErrorFile=" + folder.resolve("crash"),
-        ExitsUnderLoad.class.getName(), path.name())
+        "-cp", System.getProperty("java.class.path"), "-XX:ErrorFile=" + folder.resolve("crash"), "-Xms32m", "-Xmx32m",
+        "-XX:+AlwaysPreTouch", "-XX:TieredStopAtLevel=1", program.getName(), path.name())
                           .redirectErrorStream(true)
                           .redirectOutput(log.toFile())
                           .start();
@@ -34,15 +35,25 @@ class ProcessTest {
   @OnEachDevice
   void theJvmExitsCleanlyUnderRunningCallsAndLeavesNoFiles(Context context) throws Exception {
     Path unpackTo = Files.createDirectory(folder.resolve("libraries"));
-    Outcome outcome = runExitsUnderLoad(context.device().path(), unpackTo);
+    Outcome outcome = run(ExitsUnderLoad.class, context.device().path(), unpackTo);
     assertEquals(ExitsUnderLoad.STATUS, outcome.status, outcome.output);
     assertArrayEquals(new String[0], unpackTo.toFile().list());
+  }
+
+  @OnEachDevice
+  void memoryIsFlatOver100000Calls(Context context) throws Exception {
+    Outcome outcome = run(RepeatsCalls.class, context.device().path(), folder);
+    assertEquals(0, outcome.status, outcome.output);
+    long[] growth =
+        outcome.output.lines().filter(line -> line.matches("-?\\d+")).mapToLong(Long::parseLong).sorted().toArray();
+    // Pools grow in steps; a leak grows in every period, by 32 bytes a call or more.
+    assertTrue(growth[RepeatsCalls.PERIODS / 2] < 16 * RepeatsCalls.CALLS_IN_EACH, outcome.output);
   }
 
   @Test
   void aFolderThatCannotTakeTheLibrariesIsNamed() throws Exception {
     Path missing = folder.resolve("missing");
-    Outcome outcome = runExitsUnderLoad(DeviceInfo.Path.CPU, missing);
+    Outcome outcome = run(ExitsUnderLoad.class, DeviceInfo.Path.CPU, missing);
     assertTrue(outcome.output.contains("cannot unpack its native libraries under " + missing), outcome.output);
   }
 }
