@@ -31,4 +31,11 @@ TEST_SUITE("attention/accuracy") {
       check_accuracy({.queries = Sizes(10, 100), .dtype = dtype, .softcap = 30, .alibi = {Fill::kNormal, "h"}});
     }
   }
+
+  TEST_CASE("the same holds for wide float32 heads") {
+    for (const int64_t dim : {68, 128, 256}) {
+      check_accuracy({.queries = Sizes(30, 12), .dtype = kFloat32, .dim = dim});
+      check_accuracy({.queries = Sizes(2, 100), .dtype = kFloat32, .dim = dim, .q_deviation = 3});
+    }
+  }
 }

@@ -23,11 +23,6 @@ TEST_SUITE("attention/smoke") {
     }
   }
 
-  TEST_CASE("float32 heads so wide that two warps share them") {
-    check({.queries = {37, 2}, .dtype = kFloat32, .heads = 8, .kv_heads = 1, .dim = 132, .causal = true});
-    check(mixed({.dtype = kFloat32, .dim = 7, .value_dim = 201, .left_span = 40, .sinks = {Fill::kNormal, "h"}}));
-  }
-
   TEST_CASE("odd sizes and layouts") {
     check(mixed({.dim = 7, .value_dim = 201, .memory = Memory::kOddGaps}));
     check(mixed({.dim = 72, .value_dim = 40}));

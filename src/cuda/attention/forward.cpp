@@ -138,6 +138,7 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   call.entries = plan.entries;
   call.sequences_at_once = plan.sequences_at_once;
   call.block_bounds = plan.block_bounds;
+  if (suits_hopper_float(launch.context, call)) call.tiling.slab_queries = 64 >> call.tiling.pack_shift;
   do {
     call.sequences = static_cast<int32_t>(lesser<int64_t>(plan.sequences_at_once, problem.batch - call.first_sequence));
     if (problem.dtype == DType::kFloat16) launch_kernels<DType::kFloat16>(launch, call, split, on_hopper);

@@ -24,6 +24,9 @@ template <DType kType>
 void launch_portable(const Launch& launch, const AttentionCall& call, int64_t most_items);
 template <DType kType>
 void launch_hopper(const Launch& launch, const AttentionCall& call, int64_t most_items);
+// For float32, in slabs of 64 rows.
+bool suits_hopper_float(const Context& context, const AttentionCall& call);
+void launch_hopper_float(const Launch& launch, const AttentionCall& call, int64_t most_items);
 
 // The sequences with few queries run before the work list, and their pieces are merged after it.
 void launch_split(const Launch& launch, const AttentionCall& call, const KeySplit& split);

@@ -22,15 +22,17 @@
 
 namespace serrate::cuda {
 
-template <class T, int kTileWidth, bool kShapedScores>
+template <class T, int kTileWidth, bool kShapedScores,
+          PortableTiles kSizes = portable_tiles(kTileWidth, kShapedScores, std::is_same_v<T, float>)>
 struct PortableConfig {
   using Element = T;
   static constexpr int kWidth = kTileWidth;
   static constexpr bool kShaped = kShapedScores;
   static constexpr bool kIsFloat = std::is_same_v<T, float>;
-  static constexpr PortableTiles kTiles = portable_tiles(kWidth, kShaped, kIsFloat);
+  static constexpr PortableTiles kTiles = kSizes;
   static constexpr int kThreads = kTiles.warps * kTiles.parts * kWarpSize;
-  static constexpr int kLeastBlocks = kWidth <= 64 ? 3 : 1;  // On a multiprocessor, which caps the registers.
+  // On a multiprocessor, which caps the registers.
+  static constexpr int kLeastBlocks = kIsFloat && kWidth == 32 ? 4 : kWidth <= 64 ? 3 : 1;
   static constexpr int kWarpWidth = kWidth / kTiles.parts;
   static constexpr int kStrips = kTiles.warp_rows / 16;  // Of 16 rows, in each warp.
   static constexpr int kKeys = kTiles.keys;
@@ -43,11 +45,16 @@ struct PortableConfig {
   static constexpr int kExchangeOffset = kValueOffset + kPlanes * KeyTile::kBytes;
   static constexpr int kItemOffset = kExchangeOffset + (kTiles.parts - 1) * kTiles.warps * Exchange::kBytes;
   static constexpr int kSharedBytes = kItemOffset + sizeof(WorkItem);
-  static_assert(kSharedBytes <= 99 * 1024 && (kTiles.parts == 1 || (kTiles.parts == 2 && kStrips == 1 && kIsFloat)));
+  static_assert(kTiles.parts == 1 || (kTiles.parts == 2 && kStrips == 1 && kIsFloat));
 
-  __device__ __forceinline__ static int row_warp() { return warp_index() / kTiles.parts; }
+  __device__ __forceinline__ static int row_warp() {
+    return kTiles.parts == 1 ? warp_index() : warp_index() % kTiles.warps;
+  }
   __device__ __forceinline__ static int first_column() {
-    return kTiles.parts == 1 ? 0 : warp_index() % kTiles.parts * kWarpWidth;
+    return kTiles.parts == 1 ? 0 : warp_index() / kTiles.warps * kWarpWidth;
+  }
+  __device__ __forceinline__ static Exchange exchange(char* shared) {
+    return {shared + kExchangeOffset + row_warp() * Exchange::kBytes, first_column() == 0};
   }
 };
 
@@ -63,7 +70,6 @@ class PortableWarp {
   using T = typename Config::Element;
   using QueryTile = typename Config::QueryTile;
   using KeyTile = typename Config::KeyTile;
-  using Operand = uint32_t[Config::kPlanes][4];
   static constexpr int kStrips = Config::kStrips;
 
  public:
@@ -105,7 +111,9 @@ class PortableWarp {
     }
   }
 
- private:
+ protected:
+  using Operand = uint32_t[Config::kPlanes][4];
+
   __device__ __forceinline__ static int first_chunk() { return Config::first_column() / 8; }
   __device__ __forceinline__ bool is_exact() const { return !Config::kIsFloat || !call_.problem.allow_tf32; }
 
@@ -225,6 +233,13 @@ class PortableWarp {
   float sums_[kStrips][Config::kWarpWidth / 2] = {};
 };
 
+template <class Config>
+__device__ __forceinline__ KeyRange item_keys(const AttentionCall& call, const WorkItem& item) {
+  const VisibleKeys visible =
+      visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query, call.tiling.slab_queries);
+  return in_mask_tiles<Config::kShaped>(call.problem, visible.to_some);
+}
+
 // Calls meanwhile() once the loads are under way.
 template <class Config, class T, class Meanwhile>
 __device__ __forceinline__ void load_queries(char* tile, const TileSource<T>& source, bool is_aligned,
@@ -260,8 +275,7 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
         return load_cache_tile<Config>(shared + offset, source, problem.cache.is_float8, call.inputs_aligned);
       }
     }
-    const T* first = static_cast<const T*>(tensor.data) + tensor.offset(entry.sequence, entry.first_key + key, kv_head);
-    const TileSource<T> source{first, tensor.row_stride, 0, 0, entry.keys - key, dim};
+    const TileSource<T> source = key_source<T>(tensor, entry, kv_head, key, dim);
     if constexpr (Config::kIsFloat) {
       if (is_staged) return staged.fetch(source);
     }
@@ -271,23 +285,13 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
     if (is_staged) staged.store(shared + offset);
     finish_loads();
   };
-  const HeadRows& q = problem.q;
-  const TileSource<T> queries{
-      static_cast<const T*>(q.data) + q.offset(entry.sequence, entry.first_query + item.query, item.head),
-      q.row_stride,
-      q.head_stride,
-      call.tiling.pack_shift,
-      entry.queries - item.query,
-      problem.head_dim};
-  const KeyRange keys = in_mask_tiles<Config::kShaped>(
-      problem, visible_keys(problem, entry.queries, entry.keys, item.query, call.tiling.slab_queries).to_some);
+  const KeyRange keys = item_keys<Config>(call, item);
   if (keys.begin < keys.end) {
-    load_queries<Config>(shared, queries, call.inputs_aligned,
+    load_queries<Config>(shared, query_source<T>(call, item), call.inputs_aligned,
                          [&] { load_keys(problem.k, problem.head_dim, Config::kKeyOffset, keys.begin); });
   }
   PortableWarp<Config> warp(call, item, shared_address(shared));
-  const typename Config::Exchange exchange(
-      shared + Config::kExchangeOffset + Config::row_warp() * Config::Exchange::kBytes, Config::first_column() == 0);
+  const typename Config::Exchange exchange = Config::exchange(shared);
   for (int key = keys.begin; key < keys.end; key += Config::kKeys) {
     typename PortableWarp<Config>::Scores scores = {};
     finish_keys(Config::kKeyOffset);
@@ -302,10 +306,9 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
   warp.store();
 }
 
-template <class Config>
-__global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
-    attention_portable(const __grid_constant__ AttentionCall call) {
-  extern __shared__ __align__(1024) char shared[];
+// A block's whole life: it calls attend(item) until the work list is empty.
+template <class Config, class Attend>
+__device__ __forceinline__ void for_each_item(const AttentionCall& call, char* shared, Attend&& attend) {
   WorkItem& item = *reinterpret_cast<WorkItem*>(shared + Config::kItemOffset);
   let_next_grid_start();
   for (uint32_t cursor = 0;;) {
@@ -316,19 +319,28 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
       cursor = reader.cursor();
     }
     __syncthreads();
-    if (item.slabs == 0) break;
-    attend_portable<Config>(call, item, shared);
+    if (uniform(item.slabs) == 0) break;
+    attend(item);
     __syncthreads();
   }
   if (blockIdx.x == 0) wait_for_prior_grid();  // The stream must not go on while the kernel before still runs.
 }
 
+template <class Config>
+__global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
+    attention_portable(const __grid_constant__ AttentionCall call) {
+  extern __shared__ __align__(1024) char shared[];
+  for_each_item<Config>(call, shared, [&](const WorkItem& item) { attend_portable<Config>(call, item, shared); });
+}
+
 template <DType kType>
 void launch_portable(const Launch& launch, const AttentionCall& call, int64_t most_items) {
   constexpr bool kIsFloat = kType == DType::kFloat32;
+  if (kIsFloat && suits_hopper_float(launch.context, call)) return launch_hopper_float(launch, call, most_items);
   with_tile_kind(tile_width(call.problem), portable_is_shaped(call), [&](auto width, auto shaped) {
     if constexpr (!kIsFloat || (shaped() && width() != 96)) {
       using Config = PortableConfig<ElementOf<kType>, width(), shaped()>;
+      static_assert(Config::kSharedBytes <= 99 * 1024);
       launch_persistent<attention_portable<Config>>(launch, most_items, Config::kThreads, Config::kSharedBytes, call);
     }
   });

@@ -25,7 +25,8 @@ class StagedFloats {
       for (int panel = 0; panel < Tile::kPanels; ++panel) {
         const int column = 4 * kPanelPieces * panel;
         const bool exists = row_exists && 4 * piece() + column < source.dim;
-        pieces_[pass][panel] = exists ? __ldg(reinterpret_cast<const float4*>(elements + column)) : float4{};
+        // ptxas would move an __ldg past barriers, to just before its use.
+        pieces_[pass][panel] = exists ? __ldcg(reinterpret_cast<const float4*>(elements + column)) : float4{};
       }
       elements += (kPassRows >> source.pack_shift) * source.row_stride;
     }

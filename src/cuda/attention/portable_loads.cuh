@@ -26,6 +26,23 @@ struct TileSource {
   }
 };
 
+template <class T>
+__device__ __forceinline__ TileSource<T> query_source(const AttentionCall& call, const WorkItem& item) {
+  const HeadRows& q = call.problem.q;
+  const WorkEntry& entry = item.entry;
+  const T* first = static_cast<const T*>(q.data) + q.offset(entry.sequence, entry.first_query + item.query, item.head);
+  return {
+      first, q.row_stride, q.head_stride, call.tiling.pack_shift, entry.queries - item.query, call.problem.head_dim};
+}
+
+// Keys or values, from `key` on.
+template <class T>
+__device__ __forceinline__ TileSource<T> key_source(const HeadRows& tensor, const WorkEntry& entry, int kv_head,
+                                                    int key, int dim) {
+  const T* first = static_cast<const T*>(tensor.data) + tensor.offset(entry.sequence, entry.first_key + key, kv_head);
+  return {first, tensor.row_stride, 0, 0, entry.keys - key, dim};
+}
+
 // Eight columns of a row, of which `count` exist.
 template <class Config, class Tile, class T>
 __device__ __forceinline__ void convert_chunk(char* tile, int row, int chunk, const T* elements, int count,
