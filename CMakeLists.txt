@@ -6,6 +6,7 @@ list(JOIN version_lines "." version)
 project(serrate VERSION ${version} LANGUAGES C CXX DESCRIPTION "Kernels for batches of unequal length")
 
 option(SERRATE_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(SERRATE_HOPPER_ONLY "Compile for compute capability 9.0 alone, which halves the CUDA build" OFF)
 option(SERRATE_COMMAND "Build the serrate command" ON)
 option(SERRATE_TESTS "Build the test programs" OFF)
 option(SERRATE_TRAP_HANGS "Make a GPU barrier wait that never ends trap instead" OFF)

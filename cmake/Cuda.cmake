@@ -47,5 +47,4 @@ function(serrate_set_cuda_architectures)
   endforeach()
 endfunction()
 
-option(SERRATE_HOPPER_ONLY "Compile for compute capability 9.0 alone, which halves the CUDA build" OFF)
 string(APPEND CMAKE_CUDA_FLAGS " --expt-relaxed-constexpr --compress-mode=size")
