@@ -20,6 +20,8 @@ TEST_SUITE("attention/float32") {
     check_wide({.queries = {37, 0, 2}, .heads = 8, .kv_heads = 1, .causal = true});
     check_wide({.queries = {140, 3, 17}, .keys = {70, 0, 97}, .heads = 1, .causal = true});
     check_wide({.queries = {135}, .heads = 1, .q_storage = Storage::kPadded, .left_span = 40});
+    check_wide({.queries = {9, 20}, .keys = {40, 3}});
+    check_wide({.queries = {9, 20}, .keys = {40, 3}, .batch_invariant = true});
     check_wide({.queries = {65, 1}, .value_dim = 132, .sinks = {Fill::kNormal, "h"}});
   }
 

@@ -124,6 +124,7 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
 
   TEST_CASE("attention: float32 and odd layouts") {
     check_forward(kFloat32, false);
+    check(mixed(kFloat32, 256, {.batch_invariant = true}));
     check(mixed(kFloat16, 7, {.value_dim = 201, .memory = attention_tests::Memory::kOddGaps}));
     check(mixed(kFloat16, 64, {.q_storage = attention_tests::Storage::kPadded, .left_span = 40, .causal = true}));
     check(mixed(kFloat16, 64, {.bias = {Fill::kNormal, "bhqk"}}));

@@ -6,6 +6,7 @@
 //          of the leading planes, before ordinary additions take over.
 #include <utility>
 
+#include "cuda/attention/layout.hpp"
 #include "cuda/attention/portable.cuh"
 #include "cuda/device/barrier_sm90.cuh"
 #include "cuda/device/wgmma_sm90.cuh"
@@ -163,8 +164,13 @@ void launch_config(const Launch& launch, const AttentionCall& call, int64_t most
 
 bool suits_hopper_float(const Context& context, const AttentionCall& call) {
   const AttentionProblem& problem = call.problem;
-  return context.is_hopper() && problem.dtype == DType::kFloat32 && call.inputs_aligned && !problem.cache &&
-         tile_width(problem) >= kWarpgroupWidth;
+  if (!context.is_hopper() || problem.dtype != DType::kFloat32 || !call.inputs_aligned || problem.cache) return false;
+  const int width = tile_width(problem);
+  if (width != 256 || problem.batch_invariant) return width >= kWarpgroupWidth;
+  // Here one block fills a multiprocessor. The portable kernel's two are faster if a sequence fits in a slab of theirs.
+  constexpr PortableTiles kPortable = portable_tiles(256, true, true);
+  const int64_t rows = total_rows(problem.query_side, problem.batch) << call.tiling.pack_shift;
+  return rows > int64_t{kPortable.warps * kPortable.warp_rows} * problem.batch;
 }
 
 void launch_hopper_float(const Launch& launch, const AttentionCall& call, int64_t most_items) {
