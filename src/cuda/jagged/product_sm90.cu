@@ -230,6 +230,7 @@ __device__ __forceinline__ void multiply_tiles(const Product& product, const Map
   while (true) {
     ring.wait_full(cursor);
     const TileNote note = storage.notes[cursor.stage];
+    __syncwarp();  // One lane releases the stage for all.
     const int steps = uniform(note.steps);
     if (steps == 0) break;
     if (uniform(note.live_rows) <= group * kBox) {
