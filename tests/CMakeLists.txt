@@ -34,7 +34,7 @@ if(graph/ir_test.cpp IN_LIST sources)
   target_sources(serrate_tests PRIVATE ${ir_sources})
   set_source_files_properties(${ir_sources} PROPERTIES COMPILE_OPTIONS -O0)
 endif()
-set_source_files_properties(support/graph.cpp PROPERTIES
+set_source_files_properties(support/graph.cpp core/cuda_rules_test.cpp PROPERTIES
   COMPILE_DEFINITIONS SERRATE_WITH_CUDA=$<BOOL:${SERRATE_WITH_CUDA}>)
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # The program also runs from any folder that holds libserrate.so.1.
