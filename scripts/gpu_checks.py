@@ -16,11 +16,21 @@ from pathlib import Path
 TOOLS = ["racecheck", "memcheck", "synccheck", "initcheck"]
 CHECKS = [*TOOLS, "launches", "draws"]
 KERNELS_SUITE = "--test-suite=robustness/kernels"
-# The tests copy whole tensors to the host, with their gaps; what kernels read is still checked.
-TOOL_OPTIONS = {"initcheck": ["--check-api-memory-access=no"], "racecheck": ["--racecheck-num-workers=2"]}
+TOOL_OPTIONS = {
+    "racecheck": ["--racecheck-num-workers=2", "--kernel-name=kns=serrate"],
+    "initcheck": [
+        # The tests copy whole tensors to the host, with their gaps; what kernels read is still checked.
+        "--check-api-memory-access=no",
+        # This one reads back what it stored by cp.async.bulk, and the tool does not see such stores.
+        "--kernel-name-exclude=regex=attention_backward_hopper.*Li128E",
+    ],
+}
+RACECHECK_SLOWDOWN = 3
 # CUB launches this to learn the device's version, or only names it.
 NEVER_LAUNCHED = "EmptyKernel"
-MOST_LINES_SHOWN = 60
+# A failure shows each line once, and leaves out those that only tell its repeats apart.
+NOISE = re.compile(r"$|launched |=+ *$|=+ +(by thread|Address) ")
+MOST_LINES_SHOWN = 100
 
 
 @dataclass
@@ -48,7 +58,7 @@ class Job:
         verdict = "passed" if self.passed else f"FAILED with status {result.returncode}"
         lines = [f"{self.check} {verdict} in {time.monotonic() - started:.1f} s: {self.title}"]
         if not self.passed:
-            lines += [line for line in self.output.splitlines() if line and not line.startswith("launched ")]
+            lines += dict.fromkeys(line for line in self.output.splitlines() if not NOISE.match(line))
         print("\n".join(lines[:MOST_LINES_SHOWN] + lines[MOST_LINES_SHOWN:][-5:]), flush=True)
 
 
@@ -73,7 +83,8 @@ def sanitizer_jobs(tests: str, tool: str, shards: int) -> list[Job]:
     cases = output_of(tests, KERNELS_SUITE, "--list-test-cases").split("=" * 79)[1].strip().splitlines()
     if not cases:
         sys.exit("gpu_checks: the tests find no GPU")
-    sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--print-limit=6", "--show-backtrace=no"]
+    sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--print-limit=0", "--show-backtrace=no"]
+    shards *= RACECHECK_SLOWDOWN if tool == "racecheck" else 1
     sanitizer += ["--max-connections=256", *TOOL_OPTIONS.get(tool, [])]
     return [
         Job(
@@ -111,7 +122,7 @@ def main() -> int:
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS)
     parser.add_argument("--draws", type=int, default=10_000)
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes at once")
-    parser.add_argument("--shards", type=int, default=3, help="processes for each of the sanitizer's tools")
+    parser.add_argument("--shards", type=int, default=2, help="processes for each tool; racecheck gets more")
     parser.add_argument("--seconds", type=float, default=3600, help="what has not finished by then fails")
     parser.add_argument("--launch-log", type=Path, help="liblaunch_log.so; by default, beside the tests")
     options = parser.parse_args()

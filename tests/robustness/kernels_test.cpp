@@ -179,6 +179,10 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
   TEST_CASE("jagged: products and split segments") {
     for (const int32_t dtype : kHalfTypes) check_products(dtype);
     Random random(4);
+    // Two rows of tiles, whose blocks work in pairs.
+    const jagged::Batch few = jagged::batch_of({300, 70});
+    const Array wide = random.normals(kFloat16, {few.rows, 136});
+    check(jagged::jagged_jagged(wide, wide, few), few);
     const jagged::Batch batch = jagged::batch_of({1500, 3});
     for (const int32_t dtype : jagged::kAllFloatTypes) {
       const Array x = random.integers(dtype, {batch.rows, 8}, -3, 3);

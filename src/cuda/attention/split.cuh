@@ -376,7 +376,7 @@ __global__ void __launch_bounds__(Config::kTiles.warps* kWarpSize, kSplitBlocksP
   const int pack = warp % split.packs;
   const uint32_t ring = shared_address(shared) + warp_index() * Config::kStages * Config::kStageBytes;
   const bool is_recorder = team < split.teams && pack == 0 && lane_index() == 0;
-  if (is_recorder) split.cuts[team].queries = 0;
+  if (is_recorder) split.cuts[team] = {};
   const int64_t total = __ldcg(&split.line[call.sequences - 1].end);
   const int64_t share = split.share(total);
   const int64_t share_end = lesser((team + 1) * share, total);

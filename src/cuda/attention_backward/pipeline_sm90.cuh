@@ -104,7 +104,10 @@ struct Pipeline {
     }
     for (Barrier& stored : scores_stored) stored.initialize(kConsumerWarps);
     key_ring.initialize(kConsumerWarps);
-    query_ring.initialize(kConsumerWarps);
+    for (int stage = 0; stage < Config::kQueryStages; ++stage) {
+      query_ring.full[stage].initialize(kWarpSize);  // Each lane of the loader arrives for the terms that it stored.
+      query_ring.empty[stage].initialize(kConsumerWarps);
+    }
   }
 };
 
@@ -219,7 +222,6 @@ struct LaneTerms {
       terms.lse[place] = lse[half];
       terms.minus_delta[place] = minus_delta[half];
     }
-    __syncwarp();
   }
 };
 
@@ -238,6 +240,8 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
       queries.arrive_expecting(2 * Tile::kBytes);
       load_panels<Tile>(pipeline.q[query_at.stage], maps.q, queries, step, false);
       load_panels<Tile>(pipeline.grad_out[query_at.stage], maps.grad_out, queries, step, false);
+    } else {
+      queries.arrive();
     }
     query_at.advance();
     if ((step.flags & kOpensKeys) == 0) return;

@@ -221,8 +221,9 @@ __device__ __forceinline__ void multiply_tiles(const Product& product, const Map
   Ring<C::kStages>& ring = storage.ring;
   RingCursor<C::kStages> cursor;
   const auto release = [&](RingCursor<C::kStages> at) {
-    if (!is_paired) return ring.release(at);
-    if (lane_index() < kPair) arrive_in_block(ring.empty[at.stage], lane_index());
+    ring.release(at);
+    if (!is_paired) return;
+    if (lane_index() == 0) arrive_in_block(ring.empty[at.stage], (blockIdx.x + 1) % kPair);
     __syncwarp();
   };
   uint32_t stored = 0;
