@@ -24,10 +24,14 @@ TEST_SUITE("attention/work") {
     harness::Random random(7);
     for (int round = 0; round < 500; ++round) {
       const int32_t shift = between(random, 0, 3);
-      const Tiling tiling{0, shift, 64 >> shift, between(random, 1, 4), between(random, 1, 4000)};
+      Tiling tiling;
+      tiling.slab_queries = 64 >> shift;
+      tiling.item_slabs = between(random, 1, 4);
+      tiling.cached_keys = between(random, 1, 4000);
       AttentionProblem problem;
       problem.kv_heads = between(random, 1, 5);
       problem.heads = problem.kv_heads * between(random, 1, 3) << shift;
+      tiling.pack_heads(problem, shift);
       const int32_t queries = between(random, 1, 700);
       const uint32_t first = between(random, 0, 1000);
       const uint32_t end = first + tiling.tiles(queries) * (problem.heads >> shift);

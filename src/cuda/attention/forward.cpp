@@ -2,10 +2,12 @@
 #include "cuda/attention/forward.hpp"
 
 #include <bit>
+#include <numbers>
 
 #include "core/require.hpp"
 #include "cuda/attention/kernels.hpp"
 #include "cuda/attention/layout.hpp"
+#include "cuda/attention/lone_choice.hpp"
 #include "cuda/attention/ragged_maps.hpp"
 #include "cuda/attention/tiles.hpp"
 
@@ -13,8 +15,42 @@ namespace serrate::cuda {
 namespace {
 
 constexpr int64_t kMaxItems = int64_t{1} << 31;
+constexpr int64_t kMaxShortStride = 1 << 30;  // Its bytes fit in 32 bits.
 constexpr int kLeastItemRows = 32;
 constexpr int32_t kCachedKeyBytes = 16 << 20;  // A third of an H100's L2, whose two halves each keep a copy.
+
+// Whether its powers and quotients stay well within float32.
+bool is_moderate(float factor) { return factor > 0x1p-20f && factor < 0x1p20f; }
+
+// The coefficients give the least relative error in tanh(x) within each reach: 1.9e-4, and 9e-5 or 3.7e-4.
+CapSeries fit_cap_series(const AttentionProblem& problem) {
+  const float inner = problem.scale / problem.softcap;
+  const float linear = problem.scale * std::numbers::log2e_v<float>;
+  const float cubic = linear * inner * inner;
+  const bool is_float16 = problem.dtype == DType::kFloat16;
+  return {.linear = linear,
+          .cubic = -0.329044f * cubic,
+          .quintic = 0.103184f * cubic * inner * inner,
+          .reach = 0.7f / inner,
+          .near_cubic = (is_float16 ? -0.32657f : -0.31962f) * cubic,
+          .near_reach = (is_float16 ? 0.25f : 0.36f) / inner};
+}
+
+ScoreKind choose_score_kind(const AttentionCall& call) {
+  const AttentionProblem& problem = call.problem;
+  if (!call.shapes_scores()) return ScoreKind::kPlain;
+  if (!(problem.scale > 0) || problem.block_bias || problem.relative_bias || problem.dropout) return ScoreKind::kWhole;
+  const bool is_capped = problem.softcap > 0;
+  if (int{is_capped} + int{bool{problem.alibi_slopes}} + int{bool{problem.bias}} > 1) return ScoreKind::kWhole;
+  if (is_capped)
+    return is_moderate(problem.softcap) && is_moderate(problem.scale / problem.softcap) ? ScoreKind::kCapped
+                                                                                        : ScoreKind::kWhole;
+  // Its blocks of keys run in an order that the loader of pages does not know.
+  if (problem.alibi_slopes)
+    return is_moderate(problem.scale) && !problem.cache.pages ? ScoreKind::kSloped : ScoreKind::kWhole;
+  // Whether a bias is aligned depends on the batch, and the two kinds round differently.
+  return call.bias_aligned && !problem.batch_invariant ? ScoreKind::kBiased : ScoreKind::kWhole;
+}
 
 AttentionCall describe_call(const Launch& launch, const AttentionProblem& problem) {
   AttentionCall call;
@@ -29,6 +65,9 @@ AttentionCall describe_call(const Launch& launch, const AttentionProblem& proble
   call.bias_aligned =
       bias.dtype == dtype && bias.column_stride == 1 &&
       is_aligned(bias.data, bias.batch_stride | bias.head_stride | bias.row_stride | problem.bias_columns, dtype);
+  call.kind = choose_score_kind(call);
+  call.log2_unit = call.score_unit() * std::numbers::log2e_v<float>;
+  if (call.kind == ScoreKind::kCapped) call.cap_series = fit_cap_series(problem);
   return call;
 }
 
@@ -54,14 +93,28 @@ Tiling choose_tiling(const AttentionCall& call, const KeySplit& split, bool on_h
   const int width = tile_width(problem);
   const PortableTiles portable = portable_tiles(width, portable_is_shaped(call), problem.dtype == DType::kFloat32);
   Tiling tiling;
-  tiling.short_limit = has_fast_layout(call) && !problem.cache && !split ? short_tiles(width).limit : 0;
+  const bool may_be_short =
+      has_fast_layout(call) && !problem.cache && !split &&
+      greater(problem.q.row_stride, greater(problem.k.row_stride, problem.v.row_stride)) <= kMaxShortStride;
+  tiling.short_limit = may_be_short ? short_tiles(width).limit : 0;
   tiling.split_queries = split.most_queries;
-  tiling.pack_shift = lesser(std::countr_zero(static_cast<uint32_t>(problem.group_size())), kMaxPackShift);
-  if (problem.dropout.threshold != 0) tiling.pack_shift = 0;  // A patch of the mask spans queries that are 8 apart.
+  const int pack_shift = lesser(std::countr_zero(static_cast<uint32_t>(problem.group_size())), kMaxPackShift);
+  // A patch of the dropout mask spans queries that are 8 apart.
+  tiling.pack_heads(problem, problem.dropout.threshold != 0 ? 0 : pack_shift);
   tiling.slab_queries = (on_hopper ? 64 : portable.warps * portable.warp_rows) >> tiling.pack_shift;
-  tiling.item_slabs = on_hopper ? hopper_tiles(width, call.shapes_scores()).consumers : 1;
+  tiling.item_slabs = on_hopper ? hopper_tiles(width, call.kind, call.is_spread).consumers : 1;
   tiling.cached_keys = kCachedKeyBytes / ((problem.head_dim + problem.value_dim) * size_of(problem.dtype));
   return tiling;
+}
+
+void make_lone_if_small(AttentionCall& call, int processors) {
+  const int slabs = choose_lone_slabs(call.problem, call.tiling, processors);
+  if (slabs == 0) return;
+  call.is_lone = true;
+  call.tiling.short_limit = 0;
+  call.tiling.item_slabs = slabs;
+  const int64_t items = most_items(call.problem.query_side, call.tiling, call.problem.batch);
+  call.lone_blocks = static_cast<int32_t>(lesser<int64_t>(items, processors));
 }
 
 template <DType kType>
@@ -75,19 +128,17 @@ void launch_first(const Launch& launch, const AttentionCall& call, const KeySpli
 
 template <DType kType>
 void launch_long(const Launch& launch, const AttentionCall& call, bool on_hopper) {
-  const Tiling& tiling = call.tiling;
-  const int64_t tiles =
-      total_rows(call.problem.query_side, call.sequences) / (int64_t{tiling.slab_queries} * tiling.item_slabs);
-  const int64_t most_items = (tiles + call.sequences) * (call.problem.heads >> tiling.pack_shift);
+  const int64_t items = most_items(call.problem.query_side, call.tiling, call.sequences);
   if constexpr (kType != DType::kFloat32) {
-    if (on_hopper) return launch_hopper<kType>(launch, call, most_items);
+    if (on_hopper) return launch_hopper<kType>(launch, call, items);
   }
-  launch_portable<kType>(launch, call, most_items);
+  launch_portable<kType>(launch, call, items);
 }
 
 template <DType kType>
 void launch_kernels(const Launch& launch, const AttentionCall& call, const KeySplit& split, bool on_hopper) {
   if (call.block_bounds != nullptr) launch_block_bounds(launch, call);
+  if (call.is_lone) return launch_long<kType>(launch, call, on_hopper);
   launch_first<kType>(launch, call, split);
   // The long sequences' blocks take over multiprocessors as the split's leave them, so an empty list costs no time.
   if (split) launch_split(launch, call, split);
@@ -131,7 +182,10 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   AttentionCall call = describe_call(launch, problem);
   const bool on_hopper = runs_on_hopper(launch.context, call);
   const KeySplit split = has_fast_layout(call) ? plan.split : KeySplit{};
+  call.is_spread = on_hopper && !split && has_spread_tiles(tile_width(problem), call.kind) && should_spread(problem);
   call.tiling = choose_tiling(call, split, on_hopper);
+  call.long_kernel_pads = on_hopper;
+  if (on_hopper && !split) make_lone_if_small(call, launch.context.processors());
   const bool may_be_long = problem.batch > 0 && problem.query_side.rows > split.most_queries &&
                            greater(problem.query_side.rows, problem.key_side.rows) > call.tiling.short_limit;
   call.list = may_be_long ? plan.list : nullptr;

@@ -1,6 +1,7 @@
 // The shared memory of the Hopper attention kernel, and the producer warps that fill it.
 #pragma once
 
+#include "cuda/attention/lone_schedule.cuh"
 #include "cuda/attention/page_lookup.cuh"
 #include "cuda/attention/ragged_maps.hpp"
 #include "cuda/attention/tiles.hpp"
@@ -12,18 +13,21 @@ namespace serrate::cuda {
 inline constexpr int kSlabRows = 64;
 inline constexpr int kWarpgroupThreads = 128;
 
-template <class T, int kTileWidth, bool kShapedScores>
+template <class T, int kTileWidth, ScoreKind kKind, bool kSpread = false>
 struct HopperConfig {
   using Element = T;
   static constexpr int kWidth = kTileWidth;
-  static constexpr bool kShaped = kShapedScores;
-  static constexpr HopperTiles kTiles = hopper_tiles(kWidth, kShaped);
+  static constexpr bool kShaped = kKind >= ScoreKind::kBiased;
+  static constexpr bool kWhole = kKind == ScoreKind::kWhole;
+  static constexpr bool kCapped = kKind == ScoreKind::kCapped;
+  static constexpr bool kSloped = kKind == ScoreKind::kSloped;
+  static constexpr HopperTiles kTiles = hopper_tiles(kWidth, kKind, kSpread);
   static constexpr int kConsumers = kTiles.consumers;
-  static constexpr bool kInStep = kConsumers == 2;
+  static constexpr bool kInStep = kTiles.in_step;
   static constexpr int kKeys = kTiles.keys;
   static constexpr int kStages = kTiles.stages;
   static constexpr int kQuerySlots = kConsumers * kTiles.query_stages;
-  static constexpr int kItemSlots = 8;
+  static constexpr int kItemSlots = kHopperItemSlots;
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
   static constexpr int kConsumerRegisters = kConsumers == 2 ? 232 : kConsumers == 3 ? 160 : 112;
   static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32;
@@ -39,7 +43,16 @@ struct PostedItem {
   WorkItem item;
   int32_t kv_head;
   int32_t first_key;
-  int32_t blocks;  // At least 1; all of it may be masked.
+  int32_t blocks;       // At least 1; all of it may be masked.
+  int32_t start_block;  // Under ALiBi: the block that comes first.
+
+  // Under ALiBi, blocks run down from the diagonal, so that the highest scores come first, and then down from the end.
+  // This gives the first key of the one whose turn is `keys_done` into the item.
+  template <int kKeys>
+  __device__ __forceinline__ int descending_key(int keys_done) const {
+    const int key = start_block * kKeys - keys_done;
+    return first_key + (key < 0 ? key + blocks * kKeys : key);
+  }
 };
 
 template <class Config>
@@ -47,26 +60,41 @@ struct Pipeline {
   alignas(1024) char q[Config::kQuerySlots][Config::QueryTile::kBytes];
   alignas(1024) char k[Config::kStages][Config::KeyTile::kBytes];
   alignas(1024) char v[Config::kStages][Config::KeyTile::kBytes];
-  char bias[4 * Config::kConsumers][Config::kShaped ? 16 * 2 * Config::kKeys : 16];  // A tile for each consumer warp.
+  char bias[4 * Config::kConsumers][Config::kShaped ? 16 * 2 * Config::kKeys : 1];  // A tile for each consumer warp.
   PostedItem items[Config::kItemSlots];
+  LoneCost costs[kLoneSequences];
   Ring<Config::kItemSlots> item_ring;
   Ring<Config::kQuerySlots> q_ring;  // Slot s belongs to consumer s % kConsumers.
   Ring<Config::kStages> k_ring;
   Ring<Config::kStages> v_ring;
 
-  __device__ __forceinline__ void initialize() {
-    constexpr int kConsumerWarps = 4 * Config::kConsumers;
-    item_ring.initialize(kConsumerWarps + 2);
-    q_ring.initialize(4);
-    k_ring.initialize(kConsumerWarps);
-    v_ring.initialize(kConsumerWarps);
+  // By every warp, since each barrier takes one about 20 ns.
+  __device__ __forceinline__ void initialize(int warp, int consumers) {
+    const auto share = [&](auto& ring, int consumer_warps) {
+#pragma unroll 1
+      for (int stage = warp; stage < std::ssize(ring.full); stage += Config::kThreads / kWarpSize) {
+        ring.full[stage].initialize(1);
+        ring.empty[stage].initialize(consumer_warps);
+      }
+    };
+    if (!elect_one()) return;
+    share(item_ring, 4 * consumers + 2);
+    share(q_ring, 4);
+    share(k_ring, 4 * consumers);
+    share(v_ring, 4 * consumers);
   }
 };
 
+// Where items have one slab, the first of two consumers in step works by itself.
+template <class Config>
+__device__ __forceinline__ bool is_solo(const AttentionCall& call) {
+  return Config::kInStep && call.tiling.item_slabs == 1;
+}
+
 // Consumers in step each take a slab of every item, even one that lies past the sequence's end.
 template <class Config>
-__device__ __forceinline__ int slabs_run(const WorkItem& item) {
-  return Config::kInStep ? Config::kConsumers : item.slabs;
+__device__ __forceinline__ int slabs_run(const AttentionCall& call, const WorkItem& item) {
+  return Config::kInStep ? int32_t{call.tiling.item_slabs} : item.slabs;
 }
 
 __device__ __forceinline__ RowRange rows_in(const RaggedMap& map, int sequence, int64_t first, int rows) {
@@ -112,16 +140,18 @@ __device__ __forceinline__ void load_paged_blocks(const PageTable& pages, const 
 
 // Loads an item's blocks of K or V, calling before_block(blocks left) ahead of each.
 template <class Config, bool kPaged, class BeforeBlock>
-__device__ __forceinline__ void load_blocks(const PageTable& pages, const PostedItem& posted, const RaggedMap& map,
+__device__ __forceinline__ void load_blocks(const AttentionCall& call, const PostedItem& posted, const RaggedMap& map,
                                             Ring<Config::kStages>& ring, RingCursor<Config::kStages>& at,
                                             uint32_t tiles, BeforeBlock&& before_block) {
-  if (kPaged) return load_paged_blocks<Config>(pages, posted, map, ring, at, tiles, before_block);
+  if (kPaged) return load_paged_blocks<Config>(call.problem.cache.pages, posted, map, ring, at, tiles, before_block);
   using Tile = typename Config::KeyTile;
   const WorkEntry& entry = posted.item.entry;
   const RowRange range = rows_in(map, entry.sequence, entry.first_key, entry.keys);
   const int head = posted.kv_head;
 #pragma unroll 1
-  for (int left = posted.blocks, key = posted.first_key; left > 0; --left, key += Config::kKeys, at.advance()) {
+  for (int left = posted.blocks, next = Config::kSloped ? 0 : posted.first_key; left > 0;
+       --left, next += Config::kKeys, at.advance()) {
+    const int key = Config::kSloped ? posted.descending_key<Config::kKeys>(next) : next;
     before_block(left);
     ring.wait_empty(at);
     if (elect_one())
@@ -129,34 +159,45 @@ __device__ __forceinline__ void load_blocks(const PageTable& pages, const Posted
   }
 }
 
-template <class Config, bool kPaged>
-__device__ __forceinline__ PostedItem post_item(const AttentionCall& call, const WorkItem& item) {
+template <bool kPaged, class Config>
+__device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Config>& pipeline, uint32_t slot,
+                                          const WorkItem& item) {
   const KeyRange keys =
       visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query, item.slabs * call.tiling.slab_queries)
           .to_some;
   const int first_key = Config::kShaped || kPaged ? keys.begin & -kPageBoxKeys : keys.begin;
-  return {item, item.head / call.problem.group_size(), first_key,
-          greater(ceil_div(keys.end - first_key, Config::kKeys), 1)};
+  const int blocks = greater((keys.end - first_key + Config::kKeys - 1) / Config::kKeys, 1);
+  int start_block = blocks - 1;
+  // With a window or a causal mask, consumers pass over blocks at the ends, so the order must not wrap around.
+  if (Config::kSloped && call.problem.window_left == kNoWindow && call.problem.window_right == kNoWindow) {
+    const int position = item.query + item.slabs * call.tiling.slab_queries - 1 +
+                         call.problem.diagonal(item.entry.queries, item.entry.keys);
+    start_block = lesser(greater(position, 0) / Config::kKeys, start_block);
+  }
+  pipeline.items[slot] = {item, static_cast<int32_t>(call.tiling.group_size.divide(item.head)), first_key, blocks,
+                          start_block};
+  pipeline.item_ring.full[slot].arrive();
 }
 
 // The warp that loads K also takes the items, so that it claims each only when the one before is nearly loaded.
+// In a lone call, the consumers post them all at the start.
 template <bool kPaged, class Config>
 __device__ __forceinline__ void take_items_and_load_keys(const AttentionCall& call, const RaggedMap& map,
                                                          Pipeline<Config>& pipeline, WorkReader& reader) {
   RingCursor<Config::kStages> key_at;
   for (RingCursor<Config::kItemSlots> at;; at.advance()) {
-    PostedItem& posted = pipeline.items[at.stage];
-    pipeline.item_ring.wait_empty(at);
-    reader.read([&](const WorkItem& item) {
-      posted = post_item<Config, kPaged>(call, item);
-      pipeline.item_ring.full[at.stage].arrive();
-    });
+    const PostedItem& posted = pipeline.items[at.stage];
+    if (call.is_lone) {
+      pipeline.item_ring.wait_full(at);
+    } else {
+      pipeline.item_ring.wait_empty(at);
+      reader.read([&](const WorkItem& item) { post_item<kPaged>(call, pipeline, at.stage, item); });
+    }
     if (posted.item.slabs == 0) return;
-    const int claim_at = lesser(posted.blocks, 2);
-    load_blocks<Config, kPaged>(call.problem.cache.pages, posted, map, pipeline.k_ring, key_at,
-                                shared_address(pipeline.k), [&](int left) {
-                                  if (left == claim_at) reader.claim();
-                                });
+    const int claim_at = call.is_lone ? 0 : lesser(posted.blocks, 2);
+    load_blocks<Config, kPaged>(call, posted, map, pipeline.k_ring, key_at, shared_address(pipeline.k), [&](int left) {
+      if (left == claim_at) reader.claim();
+    });
   }
 }
 
@@ -177,8 +218,7 @@ __device__ __forceinline__ void load_values(const AttentionCall& call, const Rag
                                             Pipeline<Config>& pipeline) {
   RingCursor<Config::kStages> at;
   follow_items(pipeline, [&](const PostedItem& posted) {
-    load_blocks<Config, kPaged>(call.problem.cache.pages, posted, map, pipeline.v_ring, at, shared_address(pipeline.v),
-                                [](int) {});
+    load_blocks<Config, kPaged>(call, posted, map, pipeline.v_ring, at, shared_address(pipeline.v), [](int) {});
   });
 }
 
@@ -190,7 +230,7 @@ __device__ __forceinline__ void load_queries(const AttentionCall& call, const Ra
     const WorkItem& item = posted.item;
     const RowRange range = rows_in(map, item.entry.sequence, item.entry.first_query, item.entry.queries);
 #pragma unroll 1
-    for (int slab = 0; slab < slabs_run<Config>(item); ++slab, at.advance()) {
+    for (int slab = 0; slab < slabs_run<Config>(call, item); ++slab, at.advance(is_solo<Config>(call) ? 2 : 1)) {
       pipeline.q_ring.wait_empty(at);
       if (!elect_one()) continue;
       load_ragged_tile<typename Config::QueryTile>(

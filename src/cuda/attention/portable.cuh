@@ -180,8 +180,7 @@ class PortableWarp {
     }
     Rescale rescales[kStrips];
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip)
-      rescales[strip] = softmax_[strip].update(scores[strip], call_.problem);
+    for (int strip = 0; strip < kStrips; ++strip) rescales[strip] = softmax_[strip].update(scores[strip], call_);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) rescales[strip].apply(sums_[strip]);
     if constexpr (Config::kShaped) {

@@ -113,30 +113,51 @@ __device__ __forceinline__ float tanh_for(float x) {
   return x;
 }
 
+template <class T, int kCount>
+__device__ __forceinline__ void squash_scores(float (&scores)[kCount], const AttentionProblem& problem) {
+  const float inner = __fdividef(problem.scale, problem.softcap);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) scores[i] = tanh_for<T>(scores[i] * inner);
+}
+
+__device__ __forceinline__ float alibi_slope(const ScoreTerm& slopes, const LaneRows& rows) {
+  return __ldg(static_cast<const float*>(slopes.data) + rows.sequence * slopes.batch_stride +
+               rows.head * slopes.head_stride);
+}
+
+// `distance` is from the first row's position to the lane's first key, and the second row stands `row_gap` later.
+template <int kCount>
+__device__ __forceinline__ void subtract_distances(float (&scores)[kCount], float slope, int distance, int row_gap) {
+  const float starts[2] = {static_cast<float>(distance), static_cast<float>(distance - row_gap)};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) scores[i] -= slope * fabsf(starts[row_of(i)] + column_of(i));
+}
+
+// A lane's view of ALiBi, for scores that stay in the call's unit.
+struct LaneSlope {
+  float slope = 0;
+  int distance = 0;  // From the first row's position to the lane's first column of key 0.
+
+  __device__ __forceinline__ void begin(const AttentionCall& call, const LaneRows& rows) {
+    slope = __fdividef(alibi_slope(call.problem.alibi_slopes, rows), call.score_unit());
+    distance = lane_column() - rows.position(call.problem, 0);
+  }
+};
+
 // Turns dot products into whole scores. `bias_is_added` leaves the dense bias to the caller; it comes last, and
 // nothing fuses with it, so the bits are the same either way.
 template <class T, int kCount>
 __device__ __forceinline__ void shape_scores(float (&scores)[kCount], const AttentionCall& call, const LaneRows& rows,
                                              int first_key, bool bias_is_added = false) {
   const AttentionProblem& problem = call.problem;
-  float factor = problem.scale;
-  if (problem.softcap > 0) {
-    const float inner = __fdividef(problem.scale, problem.softcap);
+  if (problem.softcap > 0) squash_scores<T>(scores, problem);
+  const float unit = call.score_unit();
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) scores[i] = tanh_for<T>(scores[i] * inner);
-    factor = problem.softcap;
-  }
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) scores[i] = __fmul_rn(scores[i], factor);
+  for (int i = 0; i < kCount; ++i) scores[i] = __fmul_rn(scores[i], unit);
 
-  if (const ScoreTerm& slopes = problem.alibi_slopes) {
-    const float slope = __ldg(static_cast<const float*>(slopes.data) + rows.sequence * slopes.batch_stride +
-                              rows.head * slopes.head_stride);
-    const int origin = first_key + lane_column();
-    const float distance[2] = {static_cast<float>(origin - rows.position(problem, 0)),
-                               static_cast<float>(origin - rows.position(problem, 1))};
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) scores[i] -= slope * fabsf(distance[row_of(i)] + column_of(i));
+  if (problem.alibi_slopes) {
+    subtract_distances(scores, alibi_slope(problem.alibi_slopes, rows),
+                       first_key + lane_column() - rows.position(problem, 0), rows.query[1] - rows.query[0]);
   }
 
   const bool has_terms = (problem.bias && !bias_is_added) || problem.block_bias || problem.relative_bias;

@@ -4,11 +4,10 @@
 #include <cfloat>
 
 #include "core/attention_dropout.hpp"
-#include "cuda/attention/scores.cuh"
+#include "cuda/attention/exponents.cuh"
 
 namespace serrate::cuda {
 
-inline constexpr float kLog2E = 1.4426950408889634f;
 inline constexpr float kLn2 = 0.6931471805599453f;
 
 __device__ __forceinline__ float exp2_fast(float x) {
@@ -28,8 +27,8 @@ struct Rescale {
   }
 };
 
-// kShaped: scores arrive whole, and may be huge (a mask of the lowest float). Otherwise they are dot products, and
-// the scale is folded into the one instruction before exp2.
+// kShaped: scores arrive whole, and may be huge (a mask of the lowest float). Otherwise they are in the call's unit,
+// which is folded into the one instruction before exp2.
 template <class T, bool kShaped>
 class OnlineSoftmax {
  public:
@@ -41,12 +40,25 @@ class OnlineSoftmax {
   __device__ __forceinline__ float reference(int row) const { return reference_[row]; }
   __device__ __forceinline__ float total(int row) const { return quad_sum(sum_[row]); }
 
+  __device__ __forceinline__ static auto exponent_of(const AttentionCall& call) {
+    if constexpr (kShaped) {
+      return WholeExponent{};
+    } else {
+      return ScaledExponent{call.log2_unit};
+    }
+  }
+
   // Turns a block of scores into weights.
   template <int kCount>
-  __device__ __forceinline__ Rescale update(float (&scores)[kCount], const AttentionProblem& problem) {
-    // The reference may lag the true maximum by this much in log2, so that it, and the sums, seldom change.
-    constexpr float kLag = std::is_same_v<T, float> ? 0 : 4;
-    const float scale = kShaped ? 1 : problem.scale * kLog2E;
+  __device__ __forceinline__ Rescale update(float (&scores)[kCount], const AttentionCall& call) {
+    const Rescale rescale = raise_references(scores, exponent_of(call));
+    weigh(scores, exponent_of(call));
+    return rescale;
+  }
+
+  // The first half of update().
+  template <int kCount, class Exponent>
+  __device__ __forceinline__ Rescale raise_references(const float (&scores)[kCount], const Exponent& exponent) {
     Rescale rescale;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
@@ -55,22 +67,37 @@ class OnlineSoftmax {
       for (int i = 4; i < kCount; ++i) {
         if (row_of(i) == row) peaks[i % 2] = fmaxf(peaks[i % 2], scores[i]);
       }
-      const float peak = quad_max(fmaxf(peaks[0], peaks[1])) * scale;
-      const float reference = peak > reference_[row] + kLag / kToLog2 ? peak : reference_[row];
+      const float peak = exponent.top(quad_max(fmaxf(peaks[0], peaks[1])), row);
+      const float reference = peak > reference_[row] + kLag ? peak : reference_[row];
       rescale.factor[row] = exp2_fast((reference_[row] - reference) * kToLog2);
       reference_[row] = reference;
+      sum_[row] = __fmul_rn(sum_[row], rescale.factor[row]);
     }
-    float sums[2][2] = {};
+    return rescale;
+  }
+
+  // True only if none of this lane's scores would raise a reference. That takes a third of the instructions.
+  template <int kCount, class Exponent>
+  __device__ __forceinline__ bool references_hold(const float (&scores)[kCount], const Exponent& exponent) const {
+    const auto holds = [&](int row) { return exponent.top(upper_bound(scores, row), row) <= reference_[row] + kLag; };
+    return holds(0) & holds(1);
+  }
+
+  // The second half of update().
+  template <int kCount, class Exponent>
+  __device__ __forceinline__ void weigh(float (&scores)[kCount], const Exponent& exponent) {
+    float sums[2][2];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const float reference = reference_[row_of(i)];
-      scores[i] = exp2_fast(kShaped ? (scores[i] - reference) * kLog2E : fmaf(scores[i], scale, -reference));
+      scores[i] = exp2_fast(exponent(scores[i], i, reference_[row_of(i)]));
       sums[row_of(i)][i % 2] = i < 4 ? scores[i] : sums[row_of(i)][i % 2] + scores[i];
     }
 #pragma unroll
-    for (int row = 0; row < 2; ++row) sum_[row] = fmaf(sum_[row], rescale.factor[row], sums[row][0] + sums[row][1]);
-    return rescale;
+    for (int row = 0; row < 2; ++row) sum_[row] += sums[row][0] + sums[row][1];
   }
+
+  // Keeps the compiler from putting off the additions.
+  __device__ __forceinline__ void pin_sums() { asm volatile("" : "+f"(sum_[0]), "+f"(sum_[1])::"memory"); }
 
   // Writes a row's log-sum-exp if it is wanted, and returns what its weighted sum must be multiplied by.
   __device__ __forceinline__ float finish(const AttentionProblem& problem, const LaneRows& rows, int64_t first_query,
@@ -97,6 +124,9 @@ class OnlineSoftmax {
 
  private:
   static constexpr float kToLog2 = kShaped ? kLog2E : 1;
+  // The reference may lag the true maximum by a factor of 16, so that it, and the sums, seldom change.
+  static constexpr float kLag = std::is_same_v<T, float> ? 0 : 4 / kToLog2;
+
   float reference_[2] = {-FLT_MAX, -FLT_MAX};  // Finite, so that a row of -inf needs no special case.
   float sum_[2] = {};                          // This lane's share.
 };
@@ -150,8 +180,8 @@ __device__ __forceinline__ uint4 pack_output(const float (&sums)[kCount], int ro
 template <bool kInOrder = false, class T, bool kShaped, int kCount>
 __device__ __forceinline__ void store_aligned(const float (&sums)[kCount], const OnlineSoftmax<T, kShaped>& softmax,
                                               const AttentionProblem& problem, const LaneRows& rows,
-                                              int64_t first_query) {
-  const int column = 4 * lane_column();
+                                              int64_t first_query, int first_column = 0) {
+  const int column = first_column + 4 * lane_column();
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const float factor = softmax.finish(problem, rows, first_query, row);

@@ -163,7 +163,7 @@ class SplitRows {
     }
     shape_scores<T>(scores, call_, rows_, key);
     if (key < unmasked_.begin || key + kKeys > unmasked_.end) mask_scores(scores, problem_, rows_, key);
-    softmax_.update(scores, problem_).apply(sums_);
+    softmax_.update(scores, call_).apply(sums_);
     uint32_t weights[kKeys / 4];
     pack_weights<Operand>(weights, scores);
     add_values(weights, stage + Tile::kBytes);

@@ -36,7 +36,8 @@ class StagedBias {
     commit_copies();
   }
 
-  __device__ __forceinline__ void add_to(float (&scores)[kKeys / 2], uint32_t tile) const {
+  // The scores are first multiplied by `factor`.
+  __device__ __forceinline__ void add_to(float (&scores)[kKeys / 2], float factor, uint32_t tile) const {
     wait_copies<0>();
     __syncwarp();
 #pragma unroll
@@ -46,8 +47,9 @@ class StagedBias {
 #pragma unroll
       for (int word = 0; word < 4; ++word) {
         const float2 pair = unpack_pair<T>(words[word]);
-        scores[8 * step + 2 * word] += pair.x;
-        scores[8 * step + 2 * word + 1] += pair.y;
+        const int i = 8 * step + 2 * word;
+        scores[i] = fmaf(scores[i], factor, pair.x);
+        scores[i + 1] = fmaf(scores[i + 1], factor, pair.y);
       }
     }
   }

@@ -14,31 +14,46 @@ inline int tile_width(const AttentionProblem& problem) {
   return width == 96 && problem.dtype == DType::kFloat32 ? 128 : width;
 }
 
+template <class Body>
+void with_width(int width, Body&& body) {
+  if (width == 32) body(std::integral_constant<int, 32>{});
+  if (width == 64) body(std::integral_constant<int, 64>{});
+  if (width == 96) body(std::integral_constant<int, 96>{});
+  if (width == 128) body(std::integral_constant<int, 128>{});
+  if (width == 256) body(std::integral_constant<int, 256>{});
+}
+
 // Calls body(width, shaped) with both as compile-time constants.
 template <class Body>
 void with_tile_kind(int width, bool shaped, Body&& body) {
-  const auto with_width = [&](auto constant) {
-    if (width != constant()) return;
-    shaped ? body(constant, std::true_type{}) : body(constant, std::false_type{});
-  };
-  with_width(std::integral_constant<int, 32>{});
-  with_width(std::integral_constant<int, 64>{});
-  with_width(std::integral_constant<int, 96>{});
-  with_width(std::integral_constant<int, 128>{});
-  with_width(std::integral_constant<int, 256>{});
+  with_width(width,
+             [&](auto constant) { shaped ? body(constant, std::true_type{}) : body(constant, std::false_type{}); });
+}
+
+// The same, for body(width, kind).
+template <class Body>
+void with_tile_kind(int width, ScoreKind kind, Body&& body) {
+  with_width(width, [&](auto constant) {
+    if (kind == ScoreKind::kPlain) body(constant, std::integral_constant<ScoreKind, ScoreKind::kPlain>{});
+    if (kind == ScoreKind::kCapped) body(constant, std::integral_constant<ScoreKind, ScoreKind::kCapped>{});
+    if (kind == ScoreKind::kSloped) body(constant, std::integral_constant<ScoreKind, ScoreKind::kSloped>{});
+    if (kind == ScoreKind::kBiased) body(constant, std::integral_constant<ScoreKind, ScoreKind::kBiased>{});
+    if (kind == ScoreKind::kWhole) body(constant, std::integral_constant<ScoreKind, ScoreKind::kWhole>{});
+  });
 }
 
 struct ShortTiles {
   int limit;   // The longest sequence that it takes.
   int keys;    // In a step.
   int blocks;  // On a multiprocessor, which caps the registers.
+  int warps;   // For one head, each with a share of its columns.
 };
 
 constexpr ShortTiles short_tiles(int width) {
-  if (width == 32) return {96, 32, 5};
-  if (width == 64) return {48, 16, 4};
-  if (width <= 128) return {32, 16, 2};
-  return {0, 0, 0};  // Its accumulators would leave no registers for operands.
+  if (width == 32) return {96, 32, 5, 1};
+  if (width == 64) return {48, 16, 4, 1};
+  if (width <= 128) return {48, 16, 2, 1};
+  return {32, 16, 4, 4};
 }
 
 struct PortableTiles {
@@ -62,23 +77,34 @@ constexpr PortableTiles portable_tiles(int width, bool shaped, bool is_float32) 
 // TMA loads a paged cache in boxes of this many keys, so its pages must be multiples of it.
 inline constexpr int kPageBoxKeys = 16;
 
+// What a lone Hopper kernel has room for. One of a block's item slots marks the end.
+inline constexpr int kLoneSequences = 256;
+inline constexpr int kHopperItemSlots = 16;
+
 struct HopperTiles {
-  int consumers;  // Warpgroups, each with a slab of 64 rows. Two run in step; more take slabs in turn.
+  int consumers;  // Warpgroups, each with a slab of 64 rows.
   int keys;
-  int stages;        // Of keys, and of values.
-  int query_stages;  // For each consumer.
-  bool query_in_registers;
+  int stages;            // Of keys, and of values.
+  int query_stages;      // For each consumer.
+  bool in_step = false;  // Two consumers share each item. Otherwise they take slabs in turn.
+  bool query_in_registers = false;
 };
 
-constexpr HopperTiles hopper_tiles(int width, bool shaped) {
-  if (width <= 64 && shaped) return {3, 64, 9, 2, false};
-  if (width == 32) return {4, 64, 16, 4, false};
-  if (width == 64) return {4, 64, 10, 2, false};
-  if (width <= 128 && shaped) return {2, 64, 4, 2, false};
-  if (width == 96) return {2, 128, 3, 2, false};
-  if (width == 128) return {2, 128, 3, 1, true};
-  if (shaped) return {2, 64, 2, 1, false};
-  return {2, 80, 2, 1, false};
+// Spread tiles are for wide heads and sequences of a slab or two, of which they run several at once.
+constexpr bool has_spread_tiles(int width, ScoreKind kind) { return width > 64 && kind < ScoreKind::kBiased; }
+
+// With heads of 32, stages are few so that the short kernel, which shares the multiprocessors, keeps more L1 cache.
+constexpr HopperTiles hopper_tiles(int width, ScoreKind kind, bool is_spread) {
+  const bool has_bias_tiles = kind >= ScoreKind::kBiased;
+  if (is_spread) return width <= 128 ? HopperTiles{3, 64, 4, 2} : HopperTiles{2, 64, 2, 1};
+  if (width <= 64 && kind == ScoreKind::kBiased) return {4, 64, 8, 2};
+  if (width <= 64 && kind == ScoreKind::kWhole) return {3, 64, 9, 2};
+  if (width == 32) return {4, 64, 12, 2};
+  if (width == 64) return {4, 64, 10, 2};
+  if (width <= 128 && has_bias_tiles) return {2, 64, 4, 2, true};
+  if (width == 96) return {2, 128, 3, 2, true};
+  if (width == 128) return {2, 128, 3, 1, true, true};
+  return {2, has_bias_tiles ? 64 : 80, 2, 1, true};
 }
 
 }  // namespace serrate::cuda

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/problems/attention.hpp"
+#include "cuda/device/divisor.hpp"
 
 namespace serrate::cuda {
 
@@ -14,10 +15,20 @@ inline constexpr int kMaxPackShift = 3;  // A lane's two rows are 8 apart, and m
 struct Tiling {
   int32_t short_limit = 0;  // A sequence with no more queries and keys than this goes to the short kernel.
   int32_t pack_shift = 0;
-  int32_t slab_queries = 0;
-  int32_t item_slabs = 0;
+  Divisor slab_queries;
+  Divisor item_slabs;
   int32_t cached_keys = 0;    // Keys, times key heads, that should stay in L2 while their items run.
   int32_t split_queries = 0;  // A sequence with no more queries than this goes to the split kernel.
+  Divisor heads;
+  Divisor packs;
+  Divisor group_size;
+
+  void pack_heads(const AttentionProblem& problem, int32_t shift) {
+    pack_shift = shift;
+    heads = problem.heads;
+    packs = problem.heads >> shift;
+    group_size = problem.group_size();
+  }
 
   SERRATE_HOST_DEVICE bool is_short(const Sequence& sequence) const {
     return sequence.queries <= short_limit && sequence.keys <= short_limit;
@@ -25,9 +36,9 @@ struct Tiling {
   SERRATE_HOST_DEVICE bool is_long(const Sequence& sequence) const {
     return sequence.queries > split_queries && !is_short(sequence);
   }
-  SERRATE_HOST_DEVICE uint32_t slabs(int32_t queries) const { return ceil_div<uint32_t>(queries, slab_queries); }
+  SERRATE_HOST_DEVICE uint32_t slabs(int32_t queries) const { return slab_queries.divide_up(queries); }
   // Items for each pack of heads.
-  SERRATE_HOST_DEVICE uint32_t tiles(int32_t queries) const { return ceil_div<uint32_t>(slabs(queries), item_slabs); }
+  SERRATE_HOST_DEVICE uint32_t tiles(int32_t queries) const { return item_slabs.divide_up(slabs(queries)); }
 };
 
 // A long sequence. Its items are numbered from the end of the entry before it up to `items_end`.
@@ -58,23 +69,25 @@ struct WorkItem {
 // queries to the first, as those see the most keys under a causal mask.
 SERRATE_HOST_DEVICE WorkItem decode_item(const AttentionProblem& problem, const Tiling& tiling, const WorkEntry& entry,
                                          uint32_t number) {
-  const uint32_t packs = problem.heads >> tiling.pack_shift;
+  const uint32_t packs = tiling.packs;
   const uint32_t slabs = tiling.slabs(entry.queries);
-  const uint32_t tiles = ceil_div<uint32_t>(slabs, tiling.item_slabs);
-  uint32_t index = number - (entry.items_end - tiles * packs);
-  uint32_t first_pack = 0;
-  uint32_t width = packs;
+  const uint32_t tiles = tiling.item_slabs.divide_up(slabs);
+  const uint32_t index = number - (entry.items_end - tiles * packs);
+  uint32_t from_last = tiling.packs.divide(index);
+  uint32_t pack = index - from_last * packs;
   if (static_cast<int64_t>(entry.keys) * problem.kv_heads > tiling.cached_keys) {
-    const uint32_t section = greater(tiling.cached_keys / entry.keys, 1) * (packs / problem.kv_heads);
-    first_pack = index / (section * tiles) * section;
-    index -= first_pack * tiles;
-    width = lesser(section, packs - first_pack);
+    const uint32_t section = greater(tiling.cached_keys / entry.keys, 1) * (tiling.group_size >> tiling.pack_shift);
+    const uint32_t first_pack = index / (section * tiles) * section;
+    const uint32_t width = lesser(section, packs - first_pack);
+    from_last = (index - first_pack * tiles) / width;
+    pack = first_pack + (index - first_pack * tiles) % width;
   }
-  const uint32_t tile = tiles - 1 - index / width;
+  const uint32_t tile = tiles - 1 - from_last;
   // Slabs are dealt evenly, so that no item is left with one slab for a whole pass over the keys.
-  const uint32_t least = slabs / tiles;
-  const uint32_t larger = slabs % tiles;
-  return {entry, static_cast<int32_t>((first_pack + index % width) << tiling.pack_shift),
+  uint32_t least = tiling.item_slabs;
+  while (least * tiles > slabs) --least;
+  const uint32_t larger = slabs - least * tiles;
+  return {entry, static_cast<int32_t>(pack << tiling.pack_shift),
           static_cast<int32_t>((tile * least + lesser(tile, larger)) * tiling.slab_queries),
           static_cast<int32_t>(least + (tile < larger ? 1 : 0))};
 }
@@ -93,6 +106,26 @@ SERRATE_HOST_DEVICE VisibleKeys visible_keys(const AttentionProblem& problem, in
           {problem.first_visible(last), problem.end_visible(first, keys)}};
 }
 
+// A soft cap for small dot products s, as a power of two: s * (linear + cubic * s^2 + quintic * s^4). Within `reach` it
+// is as exact as the hardware's tanh, and it leaves that unit to exp2.
+struct CapSeries {
+  float linear = 0;
+  float cubic = 0;
+  float quintic = 0;
+  float reach = 0;
+  float near_cubic = 0;  // Takes the place of the last two terms within `near_reach`.
+  float near_reach = 0;
+};
+
+// The Hopper kernel is built once for each. The short one takes the second with the third, and the last two together.
+enum class ScoreKind {
+  kPlain,   // A positive scale and a mask.
+  kCapped,  // Also a soft cap.
+  kSloped,  // Or ALiBi.
+  kBiased,  // Or an aligned bias.
+  kWhole,   // Anything: the scale is multiplied in before the softmax.
+};
+
 // What every kernel of one call is given. A very large batch is run as several calls over ranges of sequences.
 struct AttentionCall {
   AttentionProblem problem;
@@ -106,10 +139,23 @@ struct AttentionCall {
   int64_t* block_bounds = nullptr;  // With a block bias: where each of these sequences' blocks starts, then the end.
   bool inputs_aligned = false;      // Every row of q, k and v starts and ends on 16 bytes.
   bool output_aligned = false;
-  bool bias_aligned = false;  // The same for the bias, which also is of the inputs' type.
+  bool bias_aligned = false;      // The same for the bias, which also is of the inputs' type.
+  bool is_lone = false;           // The Hopper kernel runs alone: it takes every sequence, and needs no list.
+  bool is_spread = false;         // It takes the spread tiles.
+  bool long_kernel_pads = false;  // It zeroes the padding of its own sequences.
+  Divisor lone_blocks;
+  ScoreKind kind = ScoreKind::kPlain;
+  float log2_unit = 0;  // score_unit() as a power of two.
+  CapSeries cap_series;
 
+  SERRATE_HOST_DEVICE bool pads_later(const Sequence& sequence) const {
+    return is_lone || (long_kernel_pads && tiling.is_long(sequence));
+  }
+
+  // What 1 is worth in a dot product, or after the soft cap's tanh.
+  SERRATE_HOST_DEVICE float score_unit() const { return problem.softcap > 0 ? problem.softcap : problem.scale; }
   // Whether scores take more than a positive scale and a mask, or weights take dropout.
-  SERRATE_HOST_DEVICE bool shapes_scores() const {
+  bool shapes_scores() const {
     return problem.softcap > 0 || !(problem.scale > 0) || problem.alibi_slopes || problem.bias || problem.block_bias ||
            problem.relative_bias || problem.dropout;
   }

@@ -28,21 +28,18 @@ class WorkReader {
   // One lane calls post(item) with the claimed item, which has no slabs if the work has run out.
   template <class Post>
   __device__ __forceinline__ void read(Post&& post) {
-    const uint32_t number = __shfl_sync(kAllLanes, claimed_, 0);
-    if (number >= items_) {
-      if (lane_index() == 0) post(WorkItem{});
-      __syncwarp();
-      return;
-    }
     // Claims only grow, so the search goes on from the last entry found.
     for (;; cursor_ += kWarpSize) {
+      // These loads are under way while the claim is.
       const auto* halves = reinterpret_cast<const int4*>(&call_.entries[lesser(cursor_ + lane_index(), entries_ - 1)]);
-      const longlong2 rows = __ldcg(reinterpret_cast<const longlong2*>(halves));
-      const int4 counts = __ldcg(halves + 1);
+      const longlong2 rows = entries_ > 0 ? __ldcg(reinterpret_cast<const longlong2*>(halves)) : longlong2{};
+      const int4 counts = entries_ > 0 ? __ldcg(halves + 1) : int4{};
+      const uint32_t number = __shfl_sync(kAllLanes, claimed_, 0);
       const WorkEntry entry{rows.x, rows.y, counts.x, counts.y, counts.z, static_cast<uint32_t>(counts.w)};
-      const int found = __ffs(__ballot_sync(kAllLanes, number < entry.items_end)) - 1;
+      const int found = __ffs(__ballot_sync(kAllLanes, number < entry.items_end || number >= items_)) - 1;
       if (found < 0) continue;
-      if (lane_index() == found) post(decode_item(call_.problem, call_.tiling, entry, number));
+      if (lane_index() == found)
+        post(number < items_ ? decode_item(call_.problem, call_.tiling, entry, number) : WorkItem{});
       __syncwarp();
       cursor_ += found;
       return;
