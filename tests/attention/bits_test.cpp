@@ -82,6 +82,16 @@ TEST_SUITE("attention/bits") {
     }
   }
 
+  TEST_CASE("batch_invariant holds for a soft cap, ALiBi and wide heads, whose kernels vary most" * needs_gpu()) {
+    const std::vector<Company> others = {{{200, 1}, {301, 40}, 1}, {Sizes(300, 1), Sizes(300, 1), 299}};
+    for (const int64_t length : {9, 40, 200}) {
+      const Sizes one = {length};
+      check_invariant({.queries = one, .keys = one, .heads = 1, .softcap = 5}, others);
+      check_invariant({.queries = one, .keys = one, .heads = 1, .dim = 128, .alibi = {Fill::kNormal, "h"}}, others);
+      check_invariant({.queries = one, .keys = one, .heads = 1, .dim = 256}, others);
+    }
+  }
+
   TEST_CASE("a long request keeps its bits among sixty of two tokens") {
     check_invariant({.queries = {300}, .keys = {3000}, .dtype = kBFloat16, .dim = 128, .causal = true},
                     {{Sizes(60, 2), Sizes(60, 2), 30}});

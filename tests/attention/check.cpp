@@ -67,6 +67,27 @@ class Tally {
   Miss first_, worst_, last_;
 };
 
+// Whether sequences can be added by lengthening the offsets and lengths alone.
+bool can_grow(const Inputs& in) {
+  const auto has_batch_axis = [](const Term& term) { return term.axes[0] == 'b'; };
+  const bool keys_are_divided = in.key_side.offsets || (in.c.keys.empty() && in.c.kv_storage == in.c.q_storage);
+  return in.query_side.offsets && keys_are_divided && !has_batch_axis(in.c.bias) && !has_batch_axis(in.c.alibi);
+}
+
+Array lengthened(Array indices, bool are_offsets) {
+  if (!indices) return indices;
+  indices.values.resize(indices.size() + kLargestLoneBatch, are_offsets ? indices.values.back() : 0);
+  indices.shape = {indices.size()};
+  return indices;
+}
+
+void append_empty_sequences(Call& call, const Inputs& in) {
+  call.args.q_offsets = call.q_offsets = input(call.backend, lengthened(in.query_side.offsets, true));
+  call.args.kv_offsets = call.kv_offsets = input(call.backend, lengthened(in.key_side.offsets, true));
+  call.args.q_lengths = call.q_lengths = input(call.backend, lengthened(in.query_side.lengths, false));
+  call.args.kv_lengths = call.kv_lengths = input(call.backend, lengthened(in.key_side.lengths, false));
+}
+
 }  // namespace
 
 Verdict matches(const Result& result, const Inputs& in, const Reference& reference) {
@@ -110,9 +131,32 @@ void check(const Call& call, const Inputs& inputs, const Reference& reference) {
   expect(outcome.code == SERRATE_OK ? matches(call.result(), inputs, reference) : succeeds(outcome));
 }
 
+bool has_two_routes(const Call& call) {
+  const Case& c = call.c;
+  return call.backend.name == "hopper" && c.dtype != kFloat32 && c.dim % 8 == 0 && c.out_dim() % 8 == 0 &&
+         c.batch() <= kLargestLoneBatch && !c.paddle && call.args.batch_invariant == 0;
+}
+
+void check_routes(Call call, const Inputs& inputs, const Reference& reference) {
+  check(call, inputs, reference);
+  if (!has_two_routes(call)) return;
+  const auto check_again = [&](const std::string& change) {
+    INFO(change);
+    call.out.poison();
+    call.lse.poison();
+    check(call, inputs, reference);
+  };
+  call.args.batch_invariant = 1;
+  check_again("with batch_invariant");
+  if (!can_grow(inputs)) return;
+  call.args.batch_invariant = 0;
+  append_empty_sequences(call, inputs);
+  check_again("with empty sequences appended");
+}
+
 void check(const Inputs& inputs) {
   const Reference reference(inputs);
-  for (const Backend& backend : backends()) check(Call(backend, inputs), inputs, reference);
+  for (const Backend& backend : backends()) check_routes(Call(backend, inputs), inputs, reference);
 }
 
 void check(const Case& c) { check(Inputs(c)); }

@@ -24,11 +24,16 @@ void check_fault(const Inputs& inputs, const std::string& message) {
     const std::string configuration = backend.name + ": " + message + " in " + describe(inputs.c);
     INFO(configuration);
     Call call(backend, inputs);
-    expect(fails_with(call.run(), SERRATE_ERROR_FAULT, message));
-    expect(succeeds(serrate_context_poll_error(backend.context)));
-    check_reported_in_status(call, message);
-    expect(call.out.guards_intact());
-    expect(call.lse.guards_intact());
+    const int routes = has_two_routes(call) ? 2 : 1;
+    for (int route = 0; route < routes; ++route) {
+      CAPTURE(route);
+      call.args.batch_invariant = route;
+      expect(fails_with(call.run(), SERRATE_ERROR_FAULT, message));
+      expect(succeeds(serrate_context_poll_error(backend.context)));
+      check_reported_in_status(call, message);
+      expect(call.out.guards_intact());
+      expect(call.lse.guards_intact());
+    }
   }
 }
 
@@ -74,9 +79,11 @@ TEST_SUITE("attention/faults") {
 
   TEST_CASE("segments that look valid but overlap cannot overflow the work list") {
     check_fault(with_q_offsets(kPacked, {0, 200, 0, 200}), "q_offsets[2] is 0;");
-    Sizes offsets;
-    for (int64_t i = 0; i < 6000; ++i) offsets.push_back(i % 2 * 1000);
-    check_fault(with_q_offsets({.queries = {1000}}, offsets), "q_offsets[2] is 0;");
+    for (const int64_t batch : {kLargestLoneBatch, int64_t{5999}}) {
+      Sizes offsets;
+      for (int64_t i = 0; i <= batch; ++i) offsets.push_back(i % 2 * 1000);
+      check_fault(with_q_offsets({.queries = {1000}}, offsets), "q_offsets[2] is 0;");
+    }
     check(kPacked);
   }
 
@@ -85,6 +92,16 @@ TEST_SUITE("attention/faults") {
       Inputs inputs({.queries = Sizes(5000, 1), .heads = 1, .dim = 32});
       for (int64_t i = first; i <= 5000; i += 97) inputs.query_side.offsets[i] = static_cast<double>(-i);
       check_fault(inputs, text("q_offsets[%ld] is -%ld;", first, first));
+    }
+  }
+
+  TEST_CASE("of many faults in a batch that one kernel schedules, the first is reported" * needs_gpu()) {
+    for (const int64_t dim : {32, 128}) {
+      Inputs inputs({.queries = Sizes(kLargestLoneBatch, 22), .heads = 1, .dim = dim});
+      for (const int64_t first : {256, 200, 128, 33, 1}) {
+        inputs.query_side.offsets[first] = static_cast<double>(-first);
+        check_fault(inputs, text("q_offsets[%ld] is -%ld;", first, first));
+      }
     }
   }
 

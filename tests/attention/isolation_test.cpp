@@ -37,6 +37,13 @@ TEST_SUITE("attention/isolation") {
     check(c);
   }
 
+  TEST_CASE("a spoiled neighbour does not reach a soft cap, ALiBi or the widest heads" * needs_gpu()) {
+    for (const int64_t dim : {64, 128, 256}) {
+      check(with_spoiled_neighbours({.heads = 1, .dim = dim, .softcap = 30}));
+      check(with_spoiled_neighbours({.heads = 1, .dim = dim, .alibi = {Fill::kNormal, "h"}, .padding = kInfinity}));
+    }
+  }
+
   TEST_CASE("a head size between the tuned ones reads nothing of the next head or row") {
     for (const int64_t dim : {24, 40, 72, 200}) {
       check(with_spoiled_neighbours({.dim = dim, .memory = Memory::kAlignedGaps}));
@@ -51,7 +58,7 @@ TEST_SUITE("attention/isolation") {
         inputs.q[row * 64] = reference.lse[row] = kNaN;
         for (int64_t d = 0; d < 64; ++d) reference.out[row * 64 + d] = kNaN;
       }
-      for (const Backend& backend : backends()) check(Call(backend, inputs), inputs, reference);
+      for (const Backend& backend : backends()) check_routes(Call(backend, inputs), inputs, reference);
     }
   }
 }

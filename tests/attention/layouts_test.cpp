@@ -82,7 +82,7 @@ TEST_SUITE("attention/layouts") {
       for (const Backend& backend : backends()) {
         Call call(backend, inputs);
         call.args.k.strides[axis] = call.args.v.strides[axis] = 0;
-        check(call, inputs, reference);
+        check_routes(call, inputs, reference);
       }
     }
   }
@@ -94,7 +94,7 @@ TEST_SUITE("attention/layouts") {
     for (const Backend& backend : backends()) {
       Call call(backend, inputs);
       call.args.k = call.args.v = call.args.q;
-      check(call, inputs, reference);
+      check_routes(call, inputs, reference);
     }
   }
 }

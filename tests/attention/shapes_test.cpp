@@ -58,6 +58,29 @@ TEST_SUITE("attention/shapes") {
     }
   }
 
+  TEST_CASE("short sequences whose heads several warps share" * needs_gpu()) {
+    const std::pair<int64_t, int64_t> pairs[] = {{136, 136}, {136, 256}, {256, 136}, {200, 72},
+                                                 {8, 248},   {192, 200}, {256, 8},   {256, 256}};
+    for (const auto& [dim, value_dim] : pairs) {
+      const Case c{.queries = {1, 15, 0, 17, 32, 33, 9, 20},
+                   .keys = {32, 16, 4, 17, 31, 8, 0, 3},
+                   .dtype = dim > value_dim ? kBFloat16 : kFloat16,
+                   .kv_heads = 1,
+                   .dim = dim,
+                   .value_dim = value_dim,
+                   .q_storage = dim == value_dim ? Storage::kPadded : Storage::kPackedWithLengths,
+                   .memory = Memory::kAlignedGaps};
+      std::vector<Case> cases(4, c);
+      cases[1].causal = true;
+      cases[1].softcap = 4;
+      cases[2].left_span = 7;
+      cases[2].alibi = cases[2].sinks = {Fill::kNormal, "h"};
+      cases[3].bias = {Fill::kMinusInfinity, "1hqk"};
+      cases[3].dropout.rate = 0.2;
+      for (const Case& each : cases) check(each);
+    }
+  }
+
   TEST_CASE("grouped and multi-query heads") {
     const std::pair<int64_t, int64_t> pairs[] = {{3, 3}, {4, 2}, {6, 2}, {8, 1}, {7, 1}, {15, 3}};
     for (const auto& pair : pairs) {

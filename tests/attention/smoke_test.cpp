@@ -35,6 +35,8 @@ TEST_SUITE("attention/smoke") {
     check_variants(mixed({.bias = {Fill::kMinusInfinity, "bhqk"}}));
     check_variants(mixed({.bias = {Fill::kBool, "b1qk", false, Placement::kTight}}));
     check({.queries = {133, 5}, .bias = {Fill::kNormal, "b11k", true, Placement::kTight}});
+    check(mixed({.softcap = 5}));
+    check(mixed({.dtype = kBFloat16, .dim = 128, .alibi = {Fill::kNormal, "h"}}));
     check_variants(mixed({.block_bias = {Fill::kNormal, "he"}, .relative_bias = {Fill::kNormal, "he"}}));
     check_variants(
         mixed({.softcap = 3, .left_span = 40, .alibi = {Fill::kNormal, "bh"}, .sinks = {Fill::kNormal, "h"}}));

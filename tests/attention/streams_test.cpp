@@ -27,12 +27,13 @@ void enqueue_copy(const Backend& backend, const DeviceTensor& to, const DeviceTe
   must(serrate_copy_on_device(backend.context, to.data(), from.data(), bytes, backend.stream));
 }
 
-void check_replays(Case c) {
-  c.queries = {100, 100, 100};
-  c.capacity = 300;
+// The graph is captured with the last lengths.
+void check_replays(Case c, int64_t capacity, const std::vector<Sizes>& batches) {
+  c.queries = batches.back();
+  c.capacity = capacity;
   const Inputs captured(c);
   std::vector<Inputs> replayed;
-  for (const Sizes& lengths : {Sizes{290, 0, 10}, Sizes{3, 9, 20}, Sizes{0, 0, 0}, Sizes{100, 100, 100}}) {
+  for (const Sizes& lengths : batches) {
     c.queries = lengths;
     ++c.seed;
     replayed.emplace_back(c);
@@ -53,6 +54,13 @@ void check_replays(Case c) {
   }
 }
 
+void check_replays(Case c) {
+  for (const bool batch_invariant : {false, true}) {
+    c.batch_invariant = batch_invariant;
+    check_replays(c, 300, {{290, 0, 10}, {3, 9, 20}, {0, 0, 0}, {100, 100, 100}});
+  }
+}
+
 }  // namespace
 
 TEST_SUITE("attention/streams") {
@@ -61,6 +69,16 @@ TEST_SUITE("attention/streams") {
     check_replays({.dtype = kBFloat16, .kv_heads = 1, .dim = 128, .causal = true});
     check_replays({.dtype = kFloat32, .dim = 20, .block_bias = {Fill::kNormal, "e"}});
     check_replays({.q_storage = Storage::kPadded, .bias = {Fill::kBool, "b1qk"}});
+  }
+
+  TEST_CASE("kernels chosen for a low mean length take any lengths" * needs_gpu()) {
+    std::vector<Sizes> batches(4, Sizes(20, 0));
+    batches[0][13] = 660;
+    for (size_t b = 0; b < 20; b += 2) batches[1][b] = 65;
+    batches[2][19] = 1;
+    batches[3].assign(20, 33);
+    for (const int64_t dim : {64, 128, 256}) check_replays({.heads = 1, .dim = dim, .causal = dim > 64}, 660, batches);
+    check_replays({.heads = 1, .dim = 128, .alibi = {Fill::kNormal, "h"}}, 660, batches);
   }
 
   TEST_CASE("a captured graph reports a fault at each replay that has one" * needs_gpu()) {
@@ -81,12 +99,13 @@ TEST_SUITE("attention/streams") {
   }
 
   TEST_CASE("all work runs in the order of the caller's stream, captured or not" * needs_gpu()) {
-    const Inputs stale({.queries = {100, 100, 100}, .seed = 1});
     const Inputs fresh({.queries = {250, 8, 42}, .seed = 2});
     const Reference reference(fresh);
     for (const Backend& backend : gpu_backends()) {
-      for (const bool captures : {false, true}) {
-        INFO(backend.name, ", captured: ", captures);
+      for (const int mode : {0, 1, 2, 3}) {
+        const bool captures = mode % 2 == 1;
+        const Inputs stale({.queries = {100, 100, 100}, .batch_invariant = mode >= 2, .seed = 1});
+        INFO(backend.name, ", captured: ", captures, ", ", describe(stale.c));
         const Prepared call(backend, stale);
         const Call staged(backend, fresh);
         const auto enqueue = [&] {

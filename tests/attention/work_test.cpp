@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "cuda/attention/lone_choice.hpp"
 #include "support/harness.hpp"
 
 namespace {
@@ -17,9 +18,97 @@ int32_t between(harness::Random& random, int32_t least, int32_t most) {
 
 bool contains(serrate::KeyRange range, int32_t key) { return key >= range.begin && key < range.end; }
 
+AttentionProblem packed_problem(int64_t batch, int64_t rows, int32_t heads, int32_t dim) {
+  AttentionProblem problem;
+  problem.dtype = serrate::DType::kFloat16;
+  problem.batch = batch;
+  problem.heads = problem.kv_heads = heads;
+  problem.head_dim = problem.value_dim = dim;
+  problem.query_side.rows = rows;
+  problem.query_side.is_packed = true;
+  problem.key_side = problem.query_side;
+  return problem;
+}
+
+Tiling hopper_tiling(const AttentionProblem& problem, int32_t pack_shift) {
+  Tiling tiling;
+  tiling.pack_heads(problem, pack_shift);
+  tiling.short_limit = short_tiles(tile_width(problem)).limit;
+  tiling.slab_queries = 64 >> pack_shift;
+  tiling.item_slabs = hopper_tiles(tile_width(problem), ScoreKind::kPlain, false).consumers;
+  return tiling;
+}
+
+// The items of the lengths that have the most: as many sequences as possible end one query into an item.
+int64_t worst_items(const AttentionProblem& problem, const Tiling& tiling) {
+  const auto rows = static_cast<int32_t>(problem.query_side.rows);
+  if (!problem.query_side.is_packed) return problem.batch * tiling.tiles(rows) * tiling.packs;
+  const auto single_queries = static_cast<int32_t>(std::min<int64_t>(problem.batch - 1, rows));
+  return int64_t{single_queries + tiling.tiles(rows - single_queries)} * tiling.packs;
+}
+
 }  // namespace
 
 TEST_SUITE("attention/work") {
+  TEST_CASE("a Divisor divides exactly") {
+    harness::Random random(7);
+    std::vector<int32_t> values = {INT32_MAX};
+    for (int32_t value = 1; value <= 300; ++value) values.push_back(value);
+    for (int power = 9; power <= 30; ++power) {
+      values.insert(values.end(), {(1 << power) - 1, 1 << power, (1 << power) + 1, between(random, 1, 1 << power)});
+    }
+    for (const int32_t value : values) {
+      const Divisor divisor(value);
+      const int32_t last_multiple = INT32_MAX / value * value;
+      int wrong = 0;
+      for (const int32_t dividend :
+           {0, 1, value - 1, value, last_multiple - 1, last_multiple, INT32_MAX, between(random, 0, INT32_MAX)}) {
+        const uint32_t quotient = dividend / value;
+        wrong += divisor.divide(dividend) != quotient ? 1 : 0;
+        if (dividend > INT32_MAX - (value - 1)) continue;
+        wrong += divisor.divide_up(dividend) != quotient + (dividend % value != 0 ? 1 : 0) ? 1 : 0;
+      }
+      CAPTURE(value);
+      CHECK(wrong == 0);
+    }
+  }
+
+  TEST_CASE("no lengths give more items than the bound, or than a lone kernel has room for") {
+    harness::Random random(7);
+    int lone_calls = 0;
+    for (int round = 0; round < 5000; ++round) {
+      const int32_t shift = between(random, 0, 3);
+      AttentionProblem problem = packed_problem(between(random, 1, random.pick({1, 8, 300})),
+                                                between(random, 1, random.pick({100, 3000, 100000})),
+                                                between(random, 1, 16) << shift, random.pick({32, 64, 128, 256}));
+      problem.query_side.is_packed = random.chance(0.7);
+      if (random.chance(0.5)) problem.window_right = 0;
+      Tiling tiling = hopper_tiling(problem, shift);
+      const int processors = random.pick({1, 16, 114, 132});
+      const int slabs = choose_lone_slabs(problem, tiling, processors);
+      CAPTURE(round);
+      CHECK(worst_items(problem, tiling) <= most_items(problem.query_side, tiling, problem.batch));
+      if (slabs == 0) continue;
+      ++lone_calls;
+      CHECK((slabs <= tiling.item_slabs && problem.batch <= kLoneSequences));
+      tiling.item_slabs = slabs;
+      CHECK(worst_items(problem, tiling) <= int64_t{kHopperItemSlots - 1} * processors);
+    }
+    CHECK(lone_calls > 500);
+  }
+
+  TEST_CASE("a small batch is lone unless it has too many sequences or must be invariant") {
+    const auto is_lone = [](const AttentionProblem& problem) {
+      return choose_lone_slabs(problem, hopper_tiling(problem, 0), 132) > 0;
+    };
+    CHECK(is_lone(packed_problem(256, 256 * 23, 1, 128)));
+    CHECK_FALSE(is_lone(packed_problem(257, 257 * 23, 1, 128)));
+    AttentionProblem problem = packed_problem(4, 200, 2, 256);
+    CHECK((is_lone(problem) && should_spread(problem)));
+    problem.batch_invariant = true;
+    CHECK_FALSE((is_lone(problem) || should_spread(problem)));
+  }
+
   TEST_CASE("a sequence's items cover each query of each head once") {
     harness::Random random(7);
     for (int round = 0; round < 500; ++round) {

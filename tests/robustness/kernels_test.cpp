@@ -27,18 +27,14 @@ attention_tests::Case mixed(int32_t dtype, int64_t dim, attention_tests::Case c 
   return c;
 }
 
-void check_forward(int32_t dtype, bool is_large) {
+// check() takes each case through both of Hopper's routes.
+void check_forward(int32_t dtype, std::initializer_list<int64_t> dims) {
   using attention_tests::Case;
-  for (const int64_t dim : attention_tests::kTunedDims) {
+  for (const int64_t dim : dims) {
     for (const Case& options : {Case{}, Case{.softcap = 3}, Case{.alibi = {Fill::kNormal, "h"}},
                                 Case{.bias = {Fill::kMinusInfinity, "b11k"}}, Case{.dropout = {.rate = 0.3}}}) {
       if (dtype == kFloat32 && (options.softcap != 0 || options.alibi || options.dropout.rate != 0)) continue;
-      Case c = mixed(dtype, dim, options);
-      if (is_large) {
-        c.queries.insert(c.queries.begin(), 600, 0);
-        c.keys.insert(c.keys.begin(), 600, 0);
-      }
-      check(c);
+      check(mixed(dtype, dim, options));
     }
   }
 }
@@ -117,13 +113,13 @@ void check_graph(const Array& x, const std::function<std::string(robustness::Onn
 }  // namespace
 
 TEST_SUITE("robustness/kernels" * needs_gpu()) {
-  TEST_CASE("attention: float16 in a small batch") { check_forward(kFloat16, false); }
-  TEST_CASE("attention: float16 in a large batch") { check_forward(kFloat16, true); }
-  TEST_CASE("attention: bfloat16 in a small batch") { check_forward(kBFloat16, false); }
-  TEST_CASE("attention: bfloat16 in a large batch") { check_forward(kBFloat16, true); }
+  TEST_CASE("attention: float16 and narrow heads") { check_forward(kFloat16, {32, 64, 96}); }
+  TEST_CASE("attention: float16 and wide heads") { check_forward(kFloat16, {128, 256}); }
+  TEST_CASE("attention: bfloat16 and narrow heads") { check_forward(kBFloat16, {32, 64, 96}); }
+  TEST_CASE("attention: bfloat16 and wide heads") { check_forward(kBFloat16, {128, 256}); }
 
   TEST_CASE("attention: float32 and odd layouts") {
-    check_forward(kFloat32, false);
+    check_forward(kFloat32, {32, 64, 96, 128, 256});
     check(mixed(kFloat32, 256, {.batch_invariant = true}));
     check(mixed(kFloat16, 7, {.value_dim = 201, .memory = attention_tests::Memory::kOddGaps}));
     check(mixed(kFloat16, 64, {.q_storage = attention_tests::Storage::kPadded, .left_span = 40, .causal = true}));
