@@ -58,13 +58,19 @@ std::vector<Case> kinds() {
 }  // namespace
 
 TEST_SUITE("attention/scores" * needs_gpu()) {
-  // A series stands in for tanh(x) while |x| < 0.7.
+  // A series stands in for tanh(x) while |x| < 0.7, and a shorter one while |x| < 0.36.
   TEST_CASE("a soft cap of scores inside, at and beyond the series' reach") {
     constexpr double kCap = 30;
-    for (const double top : {0.35, 0.68, -0.68, 0.705, -0.705, 1.0, -1.0, 4.0}) {
+    for (const double top : {0.2, 0.35, -0.35, 0.365, 0.68, -0.68, 0.705, -0.705, 1.0, -1.0, 4.0}) {
       CAPTURE(top);
       const auto level = [&](int64_t key) { return kCap * top * (1 - static_cast<double>(key * 7 % 16) / 128); };
       check_levels({.softcap = kCap}, level);
+    }
+  }
+
+  TEST_CASE("a soft cap of small scores under a mask") {
+    for (const int64_t left_span : {0, 150}) {
+      check_levels({.softcap = 50, .left_span = left_span, .causal = true}, [](int64_t key) { return std::sin(key); });
     }
   }
 
