@@ -35,13 +35,13 @@ TEST_SUITE("attention/lone" * needs_gpu()) {
   }
 
   TEST_CASE("blocks whose items are of one slab, one after another") {
-    // With a mean of less than one query, the host expects few items and makes them small.
-    Case c{.queries = Sizes(250, 1), .keys = Sizes(250, 22), .heads = 5, .kv_heads = 1, .value_dim = 8};
+    // With a mean of less than one query, the host expects few items and makes them small. The keys are too many
+    // for the spread tiles, except with heads of 256.
+    Case c{.queries = Sizes(250, 1), .keys = Sizes(250, 34), .heads = 5, .kv_heads = 1, .value_dim = 8};
     c.queries[7] = 0;
     c.keys[100] = 300;
     for (const int64_t dim : {96, 128, 256}) {
       c.dim = dim;
-      c.softcap = dim == 96 ? 0 : 20;
       check(c);
     }
   }
