@@ -62,6 +62,7 @@ class Head {
             plain_scores_.data(),
             score_slacks_.data(),
             capped_.data(),
+            plain_capped_.data(),
             cap_slacks_.data(),
             dropout_.data()};
   }
@@ -110,6 +111,7 @@ class Head {
     plain_scores_.resize(keys_);
     score_slacks_.resize(keys_);
     capped_.resize(keys_);
+    plain_capped_.resize(keys_);
     cap_slacks_.resize(keys_);
     for (int64_t j = first_; j < end_; ++j) scores_[j] = plain_scores_[j] = 0;
     query_norm_ = norm(in_.q, q_row);
@@ -132,6 +134,7 @@ class Head {
       // The hardware's tanh has the accuracy of a 16-bit type.
       slack += (c_.dtype == kFloat32 ? 8 * kFloatRoundoff : 0x1p-10) * std::abs(score);
       capped_[j] = score;
+      plain_capped_[j] = static_cast<float>(c_.dtype == kFloat32 ? plain : score);
       cap_slacks_[j] = slack;
     }
     const auto add = [&](double term) {
@@ -214,7 +217,7 @@ class Head {
   int64_t first_ = 0, end_ = 0;
   double query_norm_ = 0;
   std::vector<double> scores_, score_slacks_, capped_, cap_slacks_, dropout_;
-  std::vector<float> plain_scores_, plain_sums_;
+  std::vector<float> plain_scores_, plain_capped_, plain_sums_;
 };
 
 struct Task {

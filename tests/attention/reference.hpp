@@ -23,10 +23,11 @@ struct ScoreRow {
   int64_t query, position, first, end;
   const double* scores;
   const float* plain_scores;
-  const double* slacks;      // The most that rounding can move each score.
-  const double* capped;      // With a cap: the scores before any term is added.
-  const double* cap_slacks;  // The same for those.
-  const double* dropout;     // What each weight is multiplied by.
+  const double* slacks;       // The most that rounding can move each score.
+  const double* capped;       // With a cap: the scores before any term is added.
+  const float* plain_capped;  // The same in float32, which is how every kernel holds them.
+  const double* cap_slacks;   // The most that rounding can move those.
+  const double* dropout;      // What each weight is multiplied by.
 };
 
 void for_each_row(const Inputs& inputs, int64_t sequence, int64_t head,

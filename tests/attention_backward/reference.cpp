@@ -65,7 +65,8 @@ class HeadGradients {
       if (c_.softcap > 0) {
         const double tangent = row.capped[j] / c_.softcap;
         const double slope = 1 - tangent * tangent;
-        score = {score.exact * slope, stored(score.plain * slope),
+        const auto plain_tangent = static_cast<float>(row.plain_capped[j] / c_.softcap);
+        score = {score.exact * slope, stored(score.plain * (1 - plain_tangent * plain_tangent)),
                  score.slack + std::abs(score.exact) * 2 * (row.cap_slacks[j] / c_.softcap + kFloatRoundoff)};
       }
       const double tiny = spacing(c_.dtype, 0);

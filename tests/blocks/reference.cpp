@@ -92,9 +92,9 @@ class Tape {
 
   Node& normalized(Node& x, bool is_rms) {
     const int64_t width = x.width;
-    const auto mean = [=](int64_t first, auto term) {
+    const auto mean = [=, this](int64_t first, auto term) {
       double sum = 0;
-      for (int64_t i = first; i < first + width; ++i) sum += term(i);
+      for (int64_t i = first; i < first + width; ++i) add(sum, term(i));
       return sum / static_cast<double>(width);
     };
     Node& result = leaf(x.value, width);
