@@ -4,6 +4,7 @@
 """
 
 import argparse
+import itertools
 import os
 import re
 import subprocess
@@ -75,7 +76,7 @@ def draw_jobs(tests: str, draws: int, shards: int) -> list[Job]:
             [tests, "--test-suite=robustness/differential"],
             {"SERRATE_TEST_SEED": str(first), "SERRATE_TEST_CASES": str(end - first)},
         )
-        for first, end in zip(bounds, bounds[1:], strict=False)
+        for first, end in itertools.pairwise(bounds)
     ]
 
 
