@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/utf8.hpp"
+
 namespace serrate {
 namespace {
 
@@ -11,8 +13,15 @@ serrate_error* out_of_memory_error() {
   return &error;
 }
 
-serrate_error* make_error(int32_t code, const char* entry, const char* message) {
-  return new serrate_error{code, std::string(entry) + ": " + message};
+// A message may quote a path or a damaged file. Bytes that are not UTF-8 are written as in \xff.
+serrate_error* make_error(int32_t code, const char* entry, std::string_view message) {
+  constexpr const char* kDigits = "0123456789abcdef";
+  std::string text = std::string(entry) + ": ";
+  for (size_t valid = 0; (valid = utf8_prefix_bytes(message)) < message.size(); message.remove_prefix(valid + 1)) {
+    const auto byte = static_cast<uint8_t>(message[valid]);
+    text.append(message, 0, valid).append({'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]});
+  }
+  return new serrate_error{code, text.append(message)};
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "api/graph.hpp"
 
 #include "api/boundary.hpp"
+#include "core/utf8.hpp"
 #include "graph/onnx/source_text.hpp"
 #include "serrate/graph.h"
 
@@ -8,6 +9,13 @@ using namespace serrate;
 namespace onnx = graph::onnx;
 
 namespace {
+
+// Names come back in a model's texts.
+const char* utf8(const char* text, const char* name) {
+  const std::string_view view = &deref(text, name);
+  require(utf8_prefix_bytes(view) == view.size(), "{} is '{}'; it must be UTF-8 text", name, view);
+  return text;
+}
 
 template <class Read>
 serrate_error* make_graph(const char* entry, serrate_graph** graph, Read read) {
@@ -47,14 +55,14 @@ serrate_error* serrate_graph_add_input(serrate_graph* graph, const char* name, i
   return guarded(__func__, [&] {
     deref(graph, "graph")
         .source.inputs.push_back(
-            onnx::parse_input(&deref(name, "name"), static_cast<DType>(dtype), &deref(shape, "shape")));
+            onnx::parse_input(utf8(name, "name"), static_cast<DType>(dtype), utf8(shape, "shape")));
   });
 }
 
 serrate_error* serrate_graph_add_constant(serrate_graph* graph, const char* name, const serrate_tensor* value) {
   return guarded(__func__, [&] {
     deref(graph, "graph")
-        .source.constants.emplace_back(&deref(name, "name"), onnx::copy_constant({deref(value, "value"), "value"}));
+        .source.constants.emplace_back(utf8(name, "name"), onnx::copy_constant({deref(value, "value"), "value"}));
   });
 }
 
@@ -63,11 +71,11 @@ serrate_error* serrate_graph_add_node(serrate_graph* graph, const char* type, co
   return guarded(__func__, [&] {
     auto& nodes = deref(graph, "graph").source.nodes;
     require_supported(nodes.size() < onnx::kMaxNodes, "the graph has {} nodes, the limit", nodes.size());
-    nodes.push_back(onnx::parse_node(&deref(type, "type"), &deref(inputs, "inputs"), &deref(outputs, "outputs"),
-                                     &deref(attributes, "attributes")));
+    nodes.push_back(onnx::parse_node(utf8(type, "type"), utf8(inputs, "inputs"), utf8(outputs, "outputs"),
+                                     utf8(attributes, "attributes")));
   });
 }
 
 serrate_error* serrate_graph_add_output(serrate_graph* graph, const char* name) {
-  return guarded(__func__, [&] { deref(graph, "graph").source.outputs.push_back({&deref(name, "name"), {}, {}}); });
+  return guarded(__func__, [&] { deref(graph, "graph").source.outputs.push_back({utf8(name, "name"), {}, {}}); });
 }

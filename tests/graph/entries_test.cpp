@@ -18,6 +18,20 @@ bool says(serrate_error* error, const char* text) {
 }  // namespace
 
 TEST_SUITE("graph/entries") {
+  TEST_CASE("names must be UTF-8, and messages always are") {
+    serrate_graph* graph = nullptr;
+    CHECK(says(serrate_graph_load("caf\xe9/\xc3\xa9\xff.onnx", &graph), "caf\\xe9/\xc3\xa9\\xff.onnx"));
+    REQUIRE(serrate_graph_create(20, &graph) == nullptr);
+    CHECK(serrate_graph_add_output(graph, "\xc2\x80\xed\x9f\xbf\xee\x80\x80\xf4\x8f\xbf\xbf") == nullptr);
+    // Cut short, spelt too long, a surrogate, and beyond Unicode.
+    for (const char* name : {"\xe2\x82", "\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80"}) {
+      CHECK(says(serrate_graph_add_output(graph, name), "it must be UTF-8"));
+      CHECK(says(serrate_graph_add_input(graph, "x", SERRATE_DTYPE_FLOAT32, name), "shape is '\\x"));
+      CHECK(says(serrate_graph_add_node(graph, "Relu", "x", name, ""), "outputs is '\\x"));
+    }
+    serrate_graph_destroy(graph);
+  }
+
   TEST_CASE("a model outlives its graph and context, and checks each run") {
     const serrate_context_options cpu{sizeof cpu, SERRATE_DEVICE_CPU, 0, 1, 0};
     serrate_context* context = nullptr;

@@ -176,7 +176,8 @@ def test_a_shape_from_an_index_out_of_range():
 def test_malformed_fields():
     refuses(parse("(float[4294967296, 4294967296] x) => (y) { y = Relu(x) }"), "input 'x': the shape")
     refuses(product().SerializeToString() + bytes([7 << 3, 1]), "field 7 has the wrong encoding")
-    refuses(product().SerializeToString().replace(b"MatMul", b"Mat\xff\0l"), "not UTF-8")
+    for name in (b"Mat\xff\0l", b"Mat\0ul", b"Mat\xc0\xafl", b"Mat\xed\xa0\x80"):
+        refuses(product().SerializeToString().replace(b"MatMul", name), "not UTF-8")
 
 
 def test_every_unsupported_operator_and_node_is_named():

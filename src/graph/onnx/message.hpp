@@ -1,12 +1,12 @@
 #pragma once
 
-#include <bit>
 #include <protozero/pbf_reader.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "core/require.hpp"
+#include "core/utf8.hpp"
 
 namespace serrate::graph::onnx {
 
@@ -15,8 +15,12 @@ class Message {
  public:
   explicit Message(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
 
-  bool next() { return reader_.next(); }
-  uint32_t tag() const { return reader_.tag(); }
+  bool next() {
+    const bool has_field = reader_.next();
+    tag_ = reader_.tag();
+    return has_field;
+  }
+  uint32_t tag() const { return tag_; }
   void skip() { reader_.skip(); }
 
   int64_t integer() { return expect(Wire::varint).get_int64(); }
@@ -52,18 +56,13 @@ class Message {
   }
 
   protozero::pbf_reader reader_;
+  uint32_t tag_ = 0;  // Without NDEBUG, protozero forgets the tag once the value is read.
 };
 
 inline std::string Message::text() {
   const std::string_view text = bytes();
-  int pending = 0;
-  bool valid = true;
-  for (const char letter : text) {
-    const int ones = std::countl_one(static_cast<unsigned char>(letter));
-    valid &= letter != 0 && ones <= 4 && (ones == 1) == (pending > 0);
-    pending = ones == 1 ? pending - 1 : std::max(ones - 1, 0);
-  }
-  require(valid && pending == 0, "it is damaged, or not ONNX: a name is not UTF-8 text");
+  require(utf8_prefix_bytes(text) == text.size() && text.find('\0') == text.npos,
+          "it is damaged, or not ONNX: a name is not UTF-8 text");
   return std::string(text);
 }
 
