@@ -8,9 +8,9 @@
 #include <cstdint>
 #include <map>
 #include <string>
-#include <variant>
 
 #include "graph/ir/dim.hpp"
+#include "graph/ir/variant.hpp"
 
 namespace serrate::graph {
 
@@ -91,7 +91,7 @@ inline const char* name_of(Op op) { return traits_of(op).name; }
 
 // scale, epsilon and softcap are doubles; permutation is Integers; shape, starts, steps, elements and tokens are
 // Shapes; the others are int64_t.
-using Attribute = std::variant<int64_t, double, Integers, Shape>;
+using Attribute = Variant<int64_t, double, Integers, Shape>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 // An absent integer or double is 0. An absent list, or an attribute of another type, throws.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/ir/graph.hpp"
+#include "graph/ir/variant.hpp"
 
 namespace serrate::graph::onnx {
 
@@ -22,7 +23,7 @@ struct SourceNode {
 };
 
 // A fixed size, or one that each run chooses. Those of one name, unless that is empty, are equal.
-using SourceSize = std::variant<int64_t, std::string>;
+using SourceSize = Variant<int64_t, std::string>;
 
 struct SourcePort {
   std::string name;
