@@ -91,6 +91,8 @@ void append(const Launch& launch, const AppendProblem& problem, NewTokens* token
     if (const Fault fault = problem.read_with_pages(sequence, tokens[sequence])) report_fault(launch, fault);
   }
   for (int64_t sequence = 0; sequence < problem.batch; ++sequence) problem.write_length(sequence, tokens[sequence].end);
+  // With no head, nothing bounds the count of rows.
+  if (std::ranges::all_of(problem.routes, [](const TokenRoute& route) { return route.heads == 0; })) return;
   for_each_row(launch.context, problem.rows(), [&](int64_t row) {
     const Token token = token_at(problem.side, problem.batch, row);
     if (token.is_padding) return zero_token(problem, token);

@@ -22,11 +22,21 @@ void require_on_device(const Tensor& tensor, const serrate_device_info& device) 
        device_text(raw.device_type, raw.device_index), device_text(device.device_type, device.device_index));
 }
 
+// CPU kernels work out where a row would start before they see that it is empty, which is undefined for null.
+serrate_tensor with_some_address(serrate_tensor empty) {
+  alignas(Arena::kAlignment) static char never_used;
+  empty.address = reinterpret_cast<intptr_t>(&never_used);
+  return empty;
+}
+
 }  // namespace
 
 const Tensor& Operands::add(const serrate_tensor& raw, const char* name, bool is_output, const Tensor* in_place) {
-  const Entry& entry = *new (&entries_.at(count_)) Entry{Tensor(raw, name), is_output, in_place};
+  Entry& entry = *new (&entries_.at(count_)) Entry{Tensor(raw, name), is_output, in_place};
   ++count_;
+  if (entry.tensor && entry.tensor.elements() == 0 && raw.address == 0 && !context_.is_cuda()) {
+    entry.tensor = Tensor(with_some_address(raw), name);
+  }
   if (entry.tensor) require_on_device(entry.tensor, context_.device);
   return entry.tensor;
 }

@@ -21,6 +21,7 @@ Matrix block_of(const Blocks& blocks, DType dtype, const ProductPlan& plan, cons
 // Writes part_rows(out) = left * right + bias for each part, where operands(part) gives the other fields of the matmul.
 template <class Problem, class Operands>
 void multiply_parts(const Context& context, const Problem& problem, const ProductPlan& plan, const Operands& operands) {
+  if (problem.segments.rows == 0) return;  // Then nothing bounds the count of strips.
   zero_unused_rows(context, problem.segments, problem.out, problem.dtype, problem.n);
   plan.parts.run(context, problem.segments, kUsedRows, Strip::count(problem.n), [&](const Part& part) {
     Matmul product = operands(part);

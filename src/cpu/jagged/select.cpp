@@ -104,6 +104,7 @@ void jagged(const Launch& launch, const SelectBackwardProblem& problem, const Se
   check_offsets(launch, segments);
   check_offsets(launch, problem.out_segments, kBadOutOffset);
   link_entries(launch, problem.selection, plan);
+  if (segments.rows == 0) return;  // Then nothing bounds the count of strips.
   zero_unused_rows(launch.context, segments, problem.grad_values, problem.dtype, problem.width);
   const auto add = problem.dtype == DType::kFloat64 ? add_entries<double> : add_entries<float>;
   plan.parts.run(launch.context, segments, kAllRows, Strip::count(problem.width),
