@@ -27,8 +27,11 @@ struct Row {
 bool is_number(std::string_view text) { return !text.empty() && text.find_first_not_of(kDigits) == text.npos; }
 
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
-  for (size_t at = text.find(from); at != text.npos; at = text.find(from, at + to.size()))
-    text.replace(at, from.size(), to);
+  std::string replaced;
+  size_t done = 0;
+  for (size_t at = text.find(from); at != text.npos; done = at + from.size(), at = text.find(from, done))
+    replaced.append(text, done, at - done).append(to);
+  text = replaced.append(text, done);
 }
 
 // Only ASCII matters here, so any other letter of UTF-16 becomes a question mark.
@@ -73,7 +76,7 @@ std::vector<Row> split(std::string_view text, char separator) {
     line += letter == '\n' ? 1 : 0;
     if (letter == '"' && is_quoted && text.substr(at).starts_with("\"\"")) {
       cell += text[++at];
-    } else if (letter == '"' && (is_quoted || trimmed(cell).empty())) {
+    } else if (letter == '"' && (is_quoted || cell.find_first_not_of(" \t\n") == cell.npos)) {
       is_quoted = !is_quoted;
     } else if (is_quoted || (letter != separator && letter != '\n')) {
       cell += letter;
