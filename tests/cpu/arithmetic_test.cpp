@@ -30,7 +30,8 @@ Array times(const Backend& backend, const Array& x, double factor) {
                                              .offsets = offsets,
                                              .out = out,
                                              .status = {},
-                                             .operation = SERRATE_ELEMENTWISE_MULTIPLY};
+                                             .operation = SERRATE_ELEMENTWISE_MULTIPLY,
+                                             .reserved = 0};
   must(run(backend, serrate_jagged_elementwise_workspace_size, serrate_jagged_elementwise, args));
   return out.read();
 }
