@@ -101,3 +101,10 @@ def test_each_shape_is_shown_and_saved(gpu, tune, tmp_path):
     tune("3x64x32", "--type", "bfloat16", "--budget", "0.05")
     saved = (tmp_path / "serrate-tuning.txt").read_text()
     assert sorted(re.findall(r"type=(\w+) .* m=(\d+)", saved)) == [("bfloat16", "4"), ("int8", "256"), ("int8", "4")]
+
+
+def test_the_int8_algorithm_that_leaves_its_tensors_is_never_launched(gpu, tune, tmp_path):
+    tune("32x768x768", "--budget", "2", CUBLASLT_LOG_LEVEL=2, CUBLASLT_LOG_FILE=tmp_path / "log")
+    launched = set(re.findall(r"cublasLtMatmul\].*algo=\[algoId=(\d+)", (tmp_path / "log").read_text()))
+    assert len(launched) > 2
+    assert "20" not in launched

@@ -161,6 +161,9 @@ bool CublasLtProduct::initialize(int32_t id, cublasLtMatmulAlgo_t& native) const
 bool CublasLtProduct::build(const Algorithm& algorithm, cublasLtMatmulAlgo_t& native) {
   // The heuristic may give a negative split, which is undocumented, and which a tuning file cannot hold.
   if (std::ranges::min(algorithm) < 0) return false;
+  // cuBLASLt 13.1 accepts this one for int8 with 32 rows, and its 64 x 64 tile then leaves the tensors.
+  constexpr int32_t kUnboundedInt8 = 20;
+  if (problem_.is_int8() && algorithm[kId] == kUnboundedInt8) return false;
   const bool is_split = algorithm[kSplitK] > 1;
   if (algorithm[kReduction] != CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE &&
       (is_split || algorithm[kReduction] != CUBLASLT_REDUCTION_SCHEME_NONE)) {
