@@ -109,8 +109,7 @@ __device__ __forceinline__ void load_terms(const Parameters& parameters, typenam
     shared.terms_ring.wait_empty(at);
 #pragma unroll
     for (int i = 0; i < C::kColumns / kChunkColumns; ++i) shared.terms[i * kWarpSize + lane_index()] = terms[i];
-    __syncwarp();
-    if (elect_one()) shared.terms_ring.full[0].arrive();
+    shared.terms_ring.full[0].arrive();
     at.advance();
   });
 }
@@ -175,7 +174,8 @@ __global__ __launch_bounds__(C::kThreads, 1) void wgmma_tiles_kernel(const __gri
     prefetch_map(parameters.x);
     if (parameters.has_out_map) prefetch_map(parameters.out);
     shared.stages.initialize(C::kWarps * parameters.cluster);
-    shared.terms_ring.initialize(C::kWarps);
+    shared.terms_ring.full[0].initialize(kWarpSize);  // Each lane arrives for the terms that it stored.
+    shared.terms_ring.empty[0].initialize(C::kWarps);
   }
   __syncwarp();
   if (parameters.cluster == 1) {
