@@ -244,12 +244,19 @@ class HopperConsumer {
         exponent = CappedExponent::scaled(call_.log2_unit);
       }
     }
-    if constexpr (Config::kSloped) {
-      subtract_distances(scores_, alibi_.slope, alibi_.distance + block_key_, row_gap());
-      exponent = {call_.log2_unit};
-    }
+    if constexpr (Config::kSloped) subtract_distances(scores_, alibi_.slope, alibi_.distance + block_key_, row_gap());
     if (needs_mask()) mask_scores(scores_, call_.problem, rows(item_at_), block_key());
-    return softmax_.raise_references(scores_, exponent);
+    return softmax_.raise_references(scores_, after_raising(exponent));
+  }
+
+  // The long way puts ALiBi into the scores themselves.
+  template <class Exponent>
+  __device__ __forceinline__ auto after_raising(const Exponent& exponent) const {
+    if constexpr (Config::kSloped) {
+      return Softmax::exponent_of(call_);
+    } else {
+      return exponent;
+    }
   }
 
   template <class Exponent>
@@ -283,7 +290,7 @@ class HopperConsumer {
     release_operands(true);
     auto exponent = begin_weights();
     raise_references(exponent, exponent_fits());
-    weigh(exponent);
+    weigh(after_raising(exponent));
     advance_stage();
   }
 
@@ -309,6 +316,8 @@ class HopperConsumer {
     finish_values();
     if constexpr (Config::kCapped) {
       is_near ? weigh(NearlyLinearExponent{call_.cap_series}) : weigh(exponent);
+    } else if constexpr (Config::kSloped) {
+      raises ? weigh(after_raising(exponent)) : weigh(exponent);
     } else {
       weigh(exponent);
     }

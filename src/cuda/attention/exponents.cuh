@@ -56,9 +56,9 @@ struct NearlyLinearExponent {
 // ALiBi over keys that all lie on one side of the lane's rows, where it is a straight line. It must only lower scores.
 struct SlopedExponent {
   float unit;
-  float step = 0;       // From one key to the next.
-  float start[2] = {};  // At the lane's first key.
-  float rise = 0;       // From there to its nearest.
+  float step;      // From one key to the next.
+  float start[2];  // At the lane's first key.
+  float rise;      // From there to its nearest.
 
   __device__ __forceinline__ float top(float score, int row) const { return fmaf(score, unit, start[row] + rise); }
   __device__ __forceinline__ float operator()(float score, int i, float reference) const {

@@ -132,6 +132,7 @@ void launch_long(const Launch& launch, const AttentionCall& call, bool on_hopper
   if constexpr (kType != DType::kFloat32) {
     if (on_hopper) return launch_hopper<kType>(launch, call, items);
   }
+  if (suits_hopper_float(launch.context, call)) return launch_hopper_float(launch, call, items);
   launch_portable<kType>(launch, call, items);
 }
 
@@ -184,6 +185,7 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   const KeySplit split = has_fast_layout(call) ? plan.split : KeySplit{};
   call.is_spread = on_hopper && !split && has_spread_tiles(tile_width(problem), call.kind) && should_spread(problem);
   call.tiling = choose_tiling(call, split, on_hopper);
+  if (suits_hopper_float(launch.context, call)) call.tiling.slab_queries = 64 >> call.tiling.pack_shift;
   call.long_kernel_pads = on_hopper;
   if (on_hopper && !split) make_lone_if_small(call, launch.context.processors());
   const bool may_be_long = problem.batch > 0 && problem.query_side.rows > split.most_queries &&
@@ -192,7 +194,6 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   call.entries = plan.entries;
   call.sequences_at_once = plan.sequences_at_once;
   call.block_bounds = plan.block_bounds;
-  if (suits_hopper_float(launch.context, call)) call.tiling.slab_queries = 64 >> call.tiling.pack_shift;
   do {
     call.sequences = static_cast<int32_t>(lesser<int64_t>(plan.sequences_at_once, problem.batch - call.first_sequence));
     if (problem.dtype == DType::kFloat16) launch_kernels<DType::kFloat16>(launch, call, split, on_hopper);

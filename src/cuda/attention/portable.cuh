@@ -335,7 +335,6 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
 template <DType kType>
 void launch_portable(const Launch& launch, const AttentionCall& call, int64_t most_items) {
   constexpr bool kIsFloat = kType == DType::kFloat32;
-  if (kIsFloat && suits_hopper_float(launch.context, call)) return launch_hopper_float(launch, call, most_items);
   with_tile_kind(tile_width(call.problem), portable_is_shaped(call), [&](auto width, auto shaped) {
     if constexpr (!kIsFloat || (shaped() && width() != 96)) {
       using Config = PortableConfig<ElementOf<kType>, width(), shaped()>;

@@ -93,14 +93,11 @@ struct HopperTiles {
 // Spread tiles are for wide heads and sequences of a slab or two, of which they run several at once.
 constexpr bool has_spread_tiles(int width, ScoreKind kind) { return width > 64 && kind < ScoreKind::kBiased; }
 
-// With heads of 32, stages are few so that the short kernel, which shares the multiprocessors, keeps more L1 cache.
+// Narrow heads leave shared memory unused: the short kernel runs under the same split, and needs the L1 cache.
 constexpr HopperTiles hopper_tiles(int width, ScoreKind kind, bool is_spread) {
   const bool has_bias_tiles = kind >= ScoreKind::kBiased;
   if (is_spread) return width <= 128 ? HopperTiles{3, 64, 4, 2} : HopperTiles{2, 64, 2, 1};
-  if (width <= 64 && kind == ScoreKind::kBiased) return {4, 64, 8, 2};
-  if (width <= 64 && kind == ScoreKind::kWhole) return {3, 64, 9, 2};
-  if (width == 32) return {4, 64, 12, 2};
-  if (width == 64) return {4, 64, 10, 2};
+  if (width <= 64) return kind == ScoreKind::kWhole ? HopperTiles{3, 64, 9, 2} : HopperTiles{4, 64, 8, 2};
   if (width <= 128 && has_bias_tiles) return {2, 64, 4, 2, true};
   if (width == 96) return {2, 128, 3, 2, true};
   if (width == 128) return {2, 128, 3, 1, true, true};
