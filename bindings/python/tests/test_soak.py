@@ -1,11 +1,10 @@
 """Memory stays flat over many calls. Whatever the driver holds for a GPU also takes some of the host's."""
 
 import contextlib
+import ctypes
 import gc
-import resource
 import statistics
 import sys
-from pathlib import Path
 
 import numpy as np
 import serrate
@@ -13,12 +12,19 @@ import serrate
 CALLS, PERIODS = 100_000, 10
 
 
+class Heap(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_size_t) for name in ["arena", "ord", "sm", "h", "mapped", "usm", "fsm", "used", "free", "keep"]
+    ]
+
+
 def memory_in_use():
-    """The resident bytes, and the interpreter's count of blocks."""
+    """The bytes that malloc has handed out, and the interpreter's count of blocks."""
     gc.collect()
-    return np.array(
-        [int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize(), sys.getallocatedblocks()]
-    )
+    describe = ctypes.CDLL(None).mallinfo2
+    describe.restype = Heap
+    heap = describe()
+    return np.array([heap.used + heap.mapped, sys.getallocatedblocks()])
 
 
 def test_memory_is_flat_over_100_000_calls(backend):
@@ -53,6 +59,6 @@ def test_memory_is_flat_over_100_000_calls(backend):
             growth.append(memory_in_use() - before)
         assert np.allclose(backend.get(calls[0]()), 1)
     # Pools grow in steps; a leak grows in every period. One call's would be 2,000 blocks of 32 bytes or more.
-    resident_bytes, blocks = map(statistics.median, zip(*growth, strict=True))
-    assert resident_bytes < 32_000 and blocks < 200, growth
+    heap_bytes, blocks = map(statistics.median, zip(*growth, strict=True))
+    assert heap_bytes < 32_000 and blocks < 200, growth
     assert sys.getrefcount(x) == references
