@@ -18,7 +18,7 @@ TOOLS = ["racecheck", "memcheck", "synccheck", "initcheck"]
 CHECKS = [*TOOLS, "launches", "draws"]
 KERNELS_SUITE = "--test-suite=robustness/kernels"
 TOOL_OPTIONS = {
-    "racecheck": ["--racecheck-num-workers=2", "--kernel-name=kns=serrate"],
+    "racecheck": ["--racecheck-num-workers=2"],
     "initcheck": [
         # The tests copy whole tensors to the host, with their gaps; what kernels read is still checked.
         "--check-api-memory-access=no",
@@ -27,11 +27,34 @@ TOOL_OPTIONS = {
     ],
 }
 RACECHECK_SLOWDOWN = 3
+ACCESS = re.compile(r"^=+ +(?:Error: Race reported between |and )?((?:\w+ access )?at .*)", re.M)
+NO_REPORT = re.compile(r"=+ (COMPUTE-SANITIZER|\w+ SUMMARY)")
+# Reports that are no faults; docs/testing.md says why. A pattern must match all of a report's accesses.
+KNOWN_REPORTS = {
+    "racecheck": [
+        r"(Write access at \S+ \S*attention_backward_hopper<\S+ \(int\)128, .*\n)+",
+        r"Read access at \S+ \S*product_kernel<\S+ \S*Config<.*\n(Write access .* \[\d\d? hazards\]\n)+",
+    ],
+    "initcheck": [r"at \S+ \S*inner_kernel<.*\n"],
+}
 # CUB launches this to learn the device's version, or only names it.
 NEVER_LAUNCHED = "EmptyKernel"
 # A failure shows each line once, and leaves out those that only tell its repeats apart.
 NOISE = re.compile(r"$|launched |=+ *$|=+ +(by thread|Address) ")
 MOST_LINES_SHOWN = 100
+
+
+def count_known_reports(tool: str, output: str) -> int:
+    """The number of the tool's reports if the tests passed and every report is a known one, or else 0."""
+    if "Status: SUCCESS!" not in output or not re.search(r"^=+ (RACECHECK|ERROR) SUMMARY", output, re.M):
+        return 0
+    reports = re.split(r"^(?==+ [^ =\n])", output, flags=re.M)
+    reports = [report for report in reports if re.match("=+ ", report) and not NO_REPORT.match(report)]
+    for report in reports:
+        accesses = "".join(f"{access}\n" for access in ACCESS.findall(report))
+        if not any(re.fullmatch(known, accesses) for known in KNOWN_REPORTS.get(tool, [])):
+            return 0
+    return len(reports)
 
 
 @dataclass
@@ -57,6 +80,8 @@ class Job:
         )
         self.output, self.passed = result.stdout, result.returncode == 0
         verdict = "passed" if self.passed else f"FAILED with status {result.returncode}"
+        if result.returncode == 1 and (known := count_known_reports(self.check, self.output)):
+            verdict, self.passed = f"passed with {known} known reports", True
         lines = [f"{self.check} {verdict} in {time.monotonic() - started:.1f} s: {self.title}"]
         if not self.passed:
             lines += dict.fromkeys(line for line in self.output.splitlines() if not NOISE.match(line))

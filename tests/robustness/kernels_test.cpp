@@ -245,7 +245,8 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     for (const int32_t dtype : kFloatTypes) {
       block_tests::check({.dtype = dtype, .width = 32, .inner_rate = 0.3, .is_gated = true, .activation = 1});
     }
-    block_tests::check_with_cache({.is_attention = true, .pre_norm = true}, 16);
+    // float32, because a 16-bit product stores by TMA, which initcheck does not see.
+    block_tests::check_with_cache({.is_attention = true, .dtype = kFloat32, .pre_norm = true}, 16);
     serving_tests::check_append({.format = {16, true}, .pairs = 32});
     serving_tests::check_append({.dim = 13, .pairs = 5});
     for (const int64_t dim : {5, 16}) {
