@@ -98,7 +98,7 @@ def test_packing_reaches_a_model_with_a_dense_mask_that_keeps_the_positions_to_i
     inputs = {"input_ids": ids[kept][None], "position_ids": (kept.cumsum(1) - 1)[kept][None]}
     if how == "a mask of ones":
         inputs["attention_mask"] = kept[kept][None]
-    run = torch.compile(ours, fullgraph=True, backend="eager") if "compiled" in how else ours
+    run = torch.compile(ours, backend="eager") if "compiled" in how else ours
     found = run(**inputs, use_cache="a cache" in how).last_hidden_state[0]
     assert_same_step((ours, stock), [found, stock(ids, kept).last_hidden_state[kept]])
 

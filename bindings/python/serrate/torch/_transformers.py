@@ -114,6 +114,8 @@ def _sequence_ids(positions: Tensor | None, kept: Tensor | None, cache: Any) -> 
             restarts = restarts & kept[:, 1:] & kept[:, :-1]
         if not restarts.any():
             return None
+        if kept is not None and not kept.all():
+            raise UnsupportedError("the sequences are packed, and have a mask too; pass only one")
         if not holds_only_these:
             raise UnsupportedError("position_ids start again, and the cache is static or not empty; pass none")
     return torch.nn.functional.pad(restarts.cumsum(1), (1, 0))
@@ -138,8 +140,30 @@ def _finding_restarts(prepare: Callable[..., Any]) -> Callable[..., Any]:
     return prepare_for_serrate
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _counting_within_sequences(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a transformers that counts a packed row's chunks from the row's start, and not from each sequence's."""
+    parts: Any = _captured(function).get("mask_functions", ()) if _kind_of(function) == "and_masks" else ()
+    if len(parts) != 2 or _kind_of(parts[1]) != "packed_sequence_mask_function":
+        return function
+    sees, is_together = parts
+    ids = _captured(is_together)["packed_sequence_mask"].contiguous()
+    at = torch.arange(ids.shape[1], device=ids.device) - torch.searchsorted(ids, ids)
+    return lambda row, head, q, k: sees(row, head, at[row, q], at[row, k]) & is_together(row, head, q, k)
+
+
+def _dense_mask(given: dict[str, Any]) -> Any:
+    from transformers import masking_utils
+
+    given = given | {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    chunk = getattr(given.get("config"), "attention_chunk_size", None)
+    if chunk and given["q_length"] > chunk and not hasattr(masking_utils, "remap_positions_for_packed_sequence"):
+        given["mask_function"] = _counting_within_sequences(given["mask_function"])
+    return masking_utils.sdpa_mask(**given)
+
+
 def _describe_mask(**given: Any) -> Any:
-    from transformers.masking_utils import causal_mask_function, sdpa_mask
+    from transformers.masking_utils import causal_mask_function
 
     queries, keys, kept = given["q_length"], given["kv_length"], given.get("attention_mask")
     first_query, first_key = given.get("q_offset", 0), given.get("kv_offset", 0)
@@ -151,7 +175,7 @@ def _describe_mask(**given: Any) -> Any:
     if is_known and has_positions:
         is_known = first_query + queries == first_key + keys
     if not is_known or (kept is not None and kept.shape[1] != first_key + keys):
-        return sdpa_mask(**given | {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False})
+        return _dense_mask(given)
     if kept is not None and (torch.compiler.is_compiling() or not kept.all()):
         pattern.hide_padding(kept[:, first_key:].bool(), queries == keys or not has_positions)
     else:
