@@ -6,6 +6,8 @@ make embed [INPUT=file] download MiniLM, embed a text's lines, and print the clo
 make test               every suite that needs neither PyTorch nor a model
 make test-models        the suites that do
 make test-gpu           10,000 random draws and compute-sanitizer, on a GPU
+make sanitize           the suites under AddressSanitizer, UBSan and ThreadSanitizer
+make fuzz               each fuzzer, for 10 minutes
 make lint [FILES=...]   check with the formatters, linters and type checker
 make format [FILES=...] rewrite with the formatters
 make bench              the benchmarks, beside the peers

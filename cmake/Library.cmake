@@ -29,7 +29,12 @@ add_library(serrate_internal INTERFACE)
 target_include_directories(serrate_internal INTERFACE src include)
 target_include_directories(serrate_internal SYSTEM INTERFACE ${SERRATE_FMT_INCLUDE} ${SERRATE_HIGHWAY_INCLUDE}
                            ${SERRATE_PROTOZERO_INCLUDE})
-target_compile_definitions(serrate_internal INTERFACE FMT_HEADER_ONLY)
+if(SERRATE_SANITIZE)
+  # Instrumenting fmt again in every file would take a third of the build.
+  target_link_libraries(serrate_internal INTERFACE fmt)
+else()
+  target_compile_definitions(serrate_internal INTERFACE FMT_HEADER_ONLY)
+endif()
 target_compile_options(serrate_internal INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wshadow>)
 
 add_library(serrate SHARED ${sources})
@@ -42,8 +47,14 @@ endif()
 target_compile_definitions(serrate PRIVATE SERRATE_WITH_CUDA=$<BOOL:${SERRATE_WITH_CUDA}>
                            $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<OR:$<CONFIG:Debug>,$<BOOL:${SERRATE_TRAP_HANGS}>>>:SERRATE_TRAP_HANGS>)
 # nodelete: OpenMP's idle threads and CUDA's exit handlers outlive a dlclose.
-target_link_options(serrate PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--no-undefined
-                    LINKER:-z,nodelete)
+target_link_options(serrate PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-z,nodelete
+                    $<$<NOT:$<BOOL:${SERRATE_SANITIZE}>>:LINKER:--no-undefined>)
+if(SERRATE_SANITIZE STREQUAL "address")
+  # The fuzzers' coverage. Tracing comparisons in the kernels' loops would only slow them.
+  target_compile_options(serrate PRIVATE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth)
+  file(GLOB_RECURSE kernel_sources src/cpu/*.cpp)
+  set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
+endif()
 set_target_properties(serrate PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}

@@ -15,6 +15,7 @@ if(SERRATE_TEST_FOLDERS MATCHES "attention_backward|blocks|robustness|serving")
   list(APPEND sources ${helpers})
 endif()
 list(REMOVE_DUPLICATES sources)
+list(FILTER sources EXCLUDE REGEX "^fuzz/")
 
 add_executable(serrate_tests ${sources})
 target_include_directories(serrate_tests PRIVATE .)
