@@ -97,12 +97,14 @@ TEST_SUITE("attention/work") {
     CHECK(lone_calls > 500);
   }
 
-  TEST_CASE("a small batch is lone unless it has too many sequences or must be invariant") {
+  TEST_CASE("a small batch is lone unless it has too many sequences, is too long, or must be invariant") {
     const auto is_lone = [](const AttentionProblem& problem) {
       return choose_lone_slabs(problem, hopper_tiling(problem, 0), 132) > 0;
     };
     CHECK(is_lone(packed_problem(256, 256 * 23, 1, 128)));
     CHECK_FALSE(is_lone(packed_problem(257, 257 * 23, 1, 128)));
+    CHECK(is_lone(packed_problem(1, 4096, 8, 128)));
+    CHECK_FALSE(is_lone(packed_problem(1, 16384, 8, 128)));
     AttentionProblem problem = packed_problem(4, 200, 2, 256);
     CHECK((is_lone(problem) && should_spread(problem)));
     problem.batch_invariant = true;

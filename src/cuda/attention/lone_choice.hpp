@@ -29,6 +29,7 @@ inline bool should_spread(const AttentionProblem& problem) {
 inline int choose_lone_slabs(const AttentionProblem& problem, Tiling tiling, int processors) {
   constexpr int64_t kShortMean = 20;
   constexpr double kLikelyProducts = 0x1p25;  // For each multiprocessor: about 35 microseconds.
+  constexpr double kSingleProducts = 0x1p28;
   constexpr double kWorstProducts = 0x1p29;
   // Which kernel takes a sequence would depend on the rest of the batch.
   if (problem.batch_invariant || problem.cache || problem.batch == 0 || problem.batch > kLoneSequences) return 0;
@@ -41,21 +42,22 @@ inline int choose_lone_slabs(const AttentionProblem& problem, Tiling tiling, int
     const bool all_are_short = greater(problem.query_side.rows, problem.key_side.rows) <= tiling.short_limit;
     if (all_are_short || likely_items(1) > processors) return 0;
   }
-  // One sequence's items fall steadily in cost, and are dealt well. Under a causal mask, those of several do not.
+  // One sequence's items fall steadily in cost, and are dealt well. Under a causal mask, those of several do not, nor
+  // those of heads that are taken in sections.
   const bool is_sloped = problem.window_right != kNoWindow && problem.window_left == kNoWindow;
-  if (problem.batch > 1) {
-    const double for_each_key =
-        static_cast<double>(queries) * problem.heads * greater(tile_width(problem), 64) / processors;
-    if (for_each_key * static_cast<double>(keys) / static_cast<double>(problem.batch) > kLikelyProducts) return 0;
-    if (is_sloped && for_each_key * static_cast<double>(problem.key_side.rows) > kWorstProducts) return 0;
-  }
+  const double for_each_key =
+      static_cast<double>(queries) * problem.heads * greater(tile_width(problem), 64) / processors;
+  const double likely = for_each_key * static_cast<double>(keys) / static_cast<double>(problem.batch);
+  if (likely > (problem.batch == 1 ? kSingleProducts : kLikelyProducts)) return 0;
+  if (is_sloped && for_each_key * static_cast<double>(problem.key_side.rows) > kWorstProducts) return 0;
+  if (is_sloped && problem.batch == 1 && keys * problem.kv_heads > tiling.cached_keys) return 0;
   // Smaller items, until there is one for every multiprocessor, or a costly one and a cheap one.
   const int64_t room = (is_sloped && problem.batch == 1 ? 2 : 1) * int64_t{processors};
   int slabs = tiling.item_slabs;
   while (slabs > 1 && likely_items(slabs - 1) <= room) --slabs;
   tiling.item_slabs = slabs;
-  return most_items(problem.query_side, tiling, problem.batch) <= int64_t{kHopperItemSlots - 1} * processors ? slabs
-                                                                                                             : 0;
+  const bool fits = most_items(problem.query_side, tiling, problem.batch) <= int64_t{kHopperItemSlots - 1} * processors;
+  return fits ? slabs : 0;
 }
 
 }  // namespace serrate::cuda
