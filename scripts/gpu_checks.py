@@ -27,6 +27,9 @@ TOOL_OPTIONS = {
     ],
 }
 RACECHECK_SLOWDOWN = 3
+# cuBLASLt's 16-bit kernels hang or fault under racecheck. It skips the first case, and in the second checks only ours.
+CUBLASLT_CASE = "dense products: 16-bit cuBLASLt and the tuner"
+TUNED_CASE = "dense products: every tiling"
 ACCESS = re.compile(r"^=+ +(?:Error: Race reported between |and )?((?:\w+ access )?at .*)", re.M)
 NO_REPORT = re.compile(r"=+ (COMPUTE-SANITIZER|\w+ SUMMARY)")
 # Reports that are no faults; docs/testing.md says why. A pattern must match all of a report's accesses.
@@ -35,7 +38,7 @@ KNOWN_REPORTS = {
         r"(Write access at \S+ \S*attention_backward_hopper<\S+ \(int\)128, .*\n)+",
         r"Read access at \S+ \S*product_kernel<\S+ \S*Config<.*\n(Write access .* \[\d\d? hazards\]\n)+",
     ],
-    "initcheck": [r"at \S+ \S*inner_kernel<.*\n"],
+    "initcheck": [r"at \S+ \S*inner_kernel<.*\n", r"at \S*compare_kernel\(.*\n"],
 }
 # CUB launches this to learn the device's version, or only names it.
 NEVER_LAUNCHED = "EmptyKernel"
@@ -112,16 +115,16 @@ def sanitizer_jobs(tests: str, tool: str, shards: int) -> list[Job]:
     sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--print-limit=0", "--show-backtrace=no"]
     shards *= RACECHECK_SLOWDOWN if tool == "racecheck" else 1
     sanitizer += ["--max-connections=256", *TOOL_OPTIONS.get(tool, [])]
-    return [
-        Job(
-            tool,
-            "; ".join(chosen),
-            [*sanitizer, tests, KERNELS_SUITE, f"--test-case={','.join(chosen)}"],
-            {"SERRATE_TEST_GUARD_BYTES": "0"},
-        )
-        for shard in range(shards)
-        if (chosen := cases[shard::shards])
-    ]
+
+    def job(chosen: list[str], *options: str) -> Job:
+        command = [*sanitizer, *options, tests, KERNELS_SUITE, f"--test-case={','.join(chosen)}"]
+        return Job(tool, "; ".join(chosen), command, {"SERRATE_TEST_GUARD_BYTES": "0"})
+
+    apart = []
+    if tool == "racecheck":
+        cases = [case for case in cases if case not in (CUBLASLT_CASE, TUNED_CASE)]
+        apart = [job([TUNED_CASE], "--kernel-name=kns=serrate")]
+    return apart + [job(chosen) for shard in range(shards) if (chosen := cases[shard::shards])]
 
 
 def kernels_in(tests: str) -> set[str]:

@@ -91,6 +91,17 @@ void check_norms(int32_t dtype) {
   norm_tests::check_embeddings(dtype, 72, 2, 0);
 }
 
+linear_tests::Product activated_product(Random& random, int64_t rows, int32_t dtype) {
+  return linear_tests::random_product(random, {rows, 48, 104}, dtype, dtype == kInt8 ? kInt32 : dtype,
+                                      dtype == kInt8 ? 0 : SERRATE_ACTIVATION_GELU);
+}
+
+void check_many_rows(Random& random, int32_t dtype) {
+  const linear_tests::Product product = activated_product(random, 70, dtype);
+  linear_tests::check_everywhere(product);
+  linear_tests::check_everywhere(product, {.x = {{96, 2}}, .weight = {.misalignment = 1}});
+}
+
 // `build` gives the name of the one output, which is compared with the CPU's.
 void check_graph(const Array& x, const std::function<std::string(robustness::OnnxWriter&, const std::string&)>& build) {
   robustness::OnnxWriter onnx;
@@ -224,18 +235,20 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     using namespace linear_tests;
     Random random(6);
     for (const int32_t dtype : {kInt8, kFloat16, kBFloat16, kFloat32}) {
-      const int32_t out_dtype = dtype == kInt8 ? kInt32 : dtype;
-      for (const int64_t rows : {3, 13, 70}) {
-        const Product product =
-            random_product(random, {rows, 48, 104}, dtype, out_dtype, dtype == kInt8 ? 0 : SERRATE_ACTIVATION_GELU);
-        check_everywhere(product);
-        if (rows == 70) check_everywhere(product, {.x = {{96, 2}}, .weight = {.misalignment = 1}});
-      }
+      for (const int64_t rows : {3, 13}) check_everywhere(activated_product(random, rows, dtype));
     }
+    check_many_rows(random, kInt8);
+    check_many_rows(random, kFloat32);
     for (const int32_t dtype : kFloatTypes) check_quantize(random.normals(dtype, {3, 40}));
     for (const int32_t dtype : {kInt8, kInt32}) {
       check_dequantize(random.integers(dtype, {3, 40}, -9, 9), filled(kFloat32, {}, 0.5), {}, kFloat16, {});
     }
+  }
+
+  TEST_CASE("dense products: 16-bit cuBLASLt and the tuner") {
+    using namespace linear_tests;
+    Random random(6);
+    for (const int32_t dtype : kHalfTypes) check_many_rows(random, dtype);
     // The portable kernel has one block for this, so cuBLASLt wins, and the tuner checks its result.
     const serrate_tune_args args = args_for(random_product(random, {128, 4096, 128}, kInt8, kInt32), 1e-9);
     CHECK(succeeds(serrate_tune(OwnContext(gpu_backends().back()).context, &args, nullptr)));
@@ -245,8 +258,9 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     for (const int32_t dtype : kFloatTypes) {
       block_tests::check({.dtype = dtype, .width = 32, .inner_rate = 0.3, .is_gated = true, .activation = 1});
     }
-    // float32, because a 16-bit product stores by TMA, which initcheck does not see.
-    block_tests::check_with_cache({.is_attention = true, .dtype = kFloat32, .pre_norm = true}, 16);
+    // float32, because a 16-bit product stores by TMA, which initcheck does not see. With a bias there would also be a
+    // call that faults, whose later steps read what the skipped ones never wrote.
+    block_tests::check_with_cache({.is_attention = true, .dtype = kFloat32, .pre_norm = true, .has_biases = false}, 16);
     serving_tests::check_append({.format = {16, true}, .pairs = 32});
     serving_tests::check_append({.dim = 13, .pairs = 5});
     for (const int64_t dim : {5, 16}) {
