@@ -173,6 +173,12 @@ def test_a_shape_from_an_index_out_of_range():
     refuses(parse(f"(float[6] x) => (y) {{ {body} }}", sizes=np.float32([6]), at=[7]), "is 7, out of range")
 
 
+def test_nodes_that_need_different_sizes():
+    body = "y = Add(x, eight) z = MatMul(x, w)"
+    model = parse(f"(float[n] x) => (y, z) {{ {body} }}", eight=np.ones(8, np.float32), w=WEIGHT)
+    refuses(model, "node 'y', with the sizes that other nodes need")
+
+
 def test_malformed_fields():
     refuses(parse("(float[4294967296, 4294967296] x) => (y) { y = Relu(x) }"), "input 'x': the shape")
     refuses(product().SerializeToString() + bytes([7 << 3, 1]), "field 7 has the wrong encoding")

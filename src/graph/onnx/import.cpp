@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/ir/infer.hpp"
 #include "graph/onnx/builder.hpp"
 
 namespace serrate::graph::onnx {
@@ -50,6 +51,7 @@ class Importer {
     if (!refused_.empty()) report_unsupported();
     add_outputs();
     graph_.tidy();
+    check_settled_sizes();
     verify(graph_);
     return std::move(graph_);
   }
@@ -182,6 +184,17 @@ class Importer {
               "the output '{}' is declared as {}, but is {}", port.name, serrate::name_of(port.dtype),
               found->second->type.text());
       if (seen.insert(port.name).second) graph_.add_output(port.name, found->second);
+    }
+  }
+
+  // A later node can settle a size at a value that an earlier one cannot take. That is the model's fault.
+  void check_settled_sizes() const {
+    for (const Node* node : graph_.nodes()) {
+      try {
+        infer(*node);
+      } catch (const Error& error) {
+        fail(error.code(), "node '{}', with the sizes that other nodes need: {}", node->name, error.what());
+      }
     }
   }
 
