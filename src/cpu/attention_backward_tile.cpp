@@ -32,7 +32,21 @@ BackwardTile::BackwardTile(const AttentionBackwardProblem& problem, const Attent
   float* out = scratch + layout_.v;
   pack_floats(query_rows(problem.grad_out, forward.dtype), tile.queries, forward.value_dim, grad_out, stride);
   pack_floats(query_rows(forward.out, forward.dtype), tile.queries, forward.value_dim, out, stride);
-  dot_rows({grad_out, stride}, {out, stride}, tile.queries, forward.value_dim, softmax_.delta);
+  float* columns = scratch + layout_.grad_out_columns;
+  pack_floats(Matrix(grad_out, stride).transposed(), forward.value_dim, tile.queries, columns, kScoreStride);
+  // A product's diagonal rounds as the weights' gradients do, so a row with one key gets a gradient of exactly 0.
+  constexpr int64_t kBlock = 16;
+  float* products = scratch + layout_.gradients;
+  for (int64_t first = 0; first < tile.queries; first += kBlock) {
+    const int64_t count = lesser<int64_t>(kBlock, tile.queries - first);
+    multiply_tile_for(forward.dtype, {.rows = count,
+                                      .columns = whole_vectors(count),
+                                      .depth = forward.value_dim,
+                                      .left = {out + first * stride, stride},
+                                      .right = {columns + first, kScoreStride},
+                                      .out = {products, kScoreStride}});
+    for (int64_t i = 0; i < count; ++i) softmax_.delta[first + i] = products[i * kScoreStride + i];
+  }
   const auto element = [&](const HeadRows& rows, int64_t i) {
     return rows.data != nullptr ? *query_rows(rows, DType::kFloat32).from(i).as<float>() : 0;
   };
@@ -56,11 +70,8 @@ Matrix BackwardTile::key_rows(const HeadRows& rows, int32_t key) const {
 void BackwardTile::load_queries() const {
   const AttentionProblem& forward = problem_.forward;
   const Matrix q(scratch_ + layout_.q, layout_.key_stride);
-  const Matrix grad_out(scratch_ + layout_.grad_out, layout_.value_stride);
   pack_floats(query_rows(forward.q, forward.dtype), tile_.queries, forward.head_dim, q.as<float>(), q.row_stride);
   pack_floats(q.transposed(), forward.head_dim, tile_.queries, scratch_ + layout_.q_columns, kScoreStride);
-  pack_floats(grad_out.transposed(), forward.value_dim, tile_.queries, scratch_ + layout_.grad_out_columns,
-              kScoreStride);
 }
 
 Scores BackwardTile::differentiate(int32_t key, int32_t keys, bool of_terms) const {

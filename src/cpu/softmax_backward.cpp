@@ -10,16 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace serrate::cpu::HWY_NAMESPACE {
 namespace {
 
-void dot_rows(const Matrix left, const Matrix right, int64_t rows, int64_t columns, float* dots) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const float* first = left.as<float>() + row * left.row_stride;
-    const float* second = right.as<float>() + row * right.row_stride;
-    Floats sum = splat(0);
-    for (int64_t i = 0; i < columns; i += kLanes) sum = hn::MulAdd(load(first + i), load(second + i), sum);
-    dots[row] = hn::GetLane(hn::SumOfLanes(kFloats, sum));
-  }
-}
-
 void softmax_backward_step(const Scores scores, const SavedSoftmax& saved, const SoftmaxBackward step) {
   const Floats inverse_cap = splat(1 / step.cap);
   for (int64_t i = 0; i < scores.queries; i += kLanes) {
@@ -45,10 +35,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace serrate::cpu {
-
-void dot_rows(const Matrix& left, const Matrix& right, int64_t rows, int64_t columns, float* dots) {
-  SERRATE_SIMD(dot_rows)(left, right, rows, columns, dots);
-}
 
 void softmax_backward_step(const Scores& scores, const SavedSoftmax& saved, const SoftmaxBackward& step) {
   SERRATE_SIMD(softmax_backward_step)(scores, saved, step);

@@ -11,9 +11,6 @@ struct SavedSoftmax {
   float delta[kTileQueries];            // The sum of weight * gradient over the row, less the gradient of lse.
 };
 
-// The dot product of each row of `left` with that of `right`, both as pack_floats() leaves them.
-void dot_rows(const Matrix& left, const Matrix& right, int64_t rows, int64_t columns, float* dots);
-
 // The arrays are laid out like the scores.
 struct SoftmaxBackward {
   float* gradients = nullptr;      // Of the weights after dropout. They become those of the scores, times `scale`.

@@ -86,3 +86,12 @@ def test_refusals(options, message):
     q, k, v = make_qkv(9)
     with pytest.raises(serrate.InvalidArgumentError, match=message):
         serrate.attention_backward(q, q, k, v, *serrate.attention(q, k, v, return_lse=True), **options)
+
+
+@pytest.mark.parametrize("dim", [8, 32, 100])
+def test_on_the_cpu_a_query_with_one_key_gets_exactly_no_gradient(dim):
+    q, k, v, grad_out = np.random.default_rng(0).standard_normal((4, 40, 2, dim), dtype=np.float32)
+    out, lse = serrate.attention(q, k, v, window=(0, 0), return_lse=True)
+    grad_q, grad_k, _ = serrate.attention_backward(grad_out, q, k, v, out, lse, window=(0, 0))
+    assert not grad_q.any()
+    assert not grad_k.any()
