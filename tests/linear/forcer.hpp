@@ -32,6 +32,11 @@ class Forcer {
     key_ = text.substr(0, text.find("->"));
   }
 
+  // Moves on to the product that differs only in its operands' type, without tuning that one.
+  void retype(const std::string& from, const std::string& to) {
+    key_.replace(key_.find("type=" + from), from.size() + 5, "type=" + to);
+  }
+
   void force(const std::string& choice) {
     const std::string text = key_ + "-> " + choice + " time=" + std::to_string(++time_);
     must(serrate_tuning_load(backend.context, folder_.write("file", text).c_str()));

@@ -218,12 +218,16 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     using namespace linear_tests;
     Random random(5);
     for (const int32_t dtype : {kInt8, kFloat16, kBFloat16}) {
-      const Product product = random_product(random, {136, 144, 72}, dtype, dtype == kInt8 ? kFloat16 : dtype);
+      const int32_t out_dtype = dtype == kInt8 ? kFloat16 : dtype;
+      const Product product = random_product(random, {136, 144, 72}, dtype, out_dtype);
       const Expected expected = reference(product);
-      Forcer forcer(gpu_backends().front(), product);
+      // Only int8 is tuned, since cuBLASLt's 16-bit kernels do not run under racecheck.
+      Forcer forcer(gpu_backends().front(), random_product(random, {136, 144, 72}, kInt8, out_dtype));
+      forcer.retype("int8", dtype_name(dtype));
       const Placed placed(forcer.backend, product);
       for (const std::string& choice : every_kernel()) {
         if (choice.ends_with("cluster=1 lead=3") || choice.ends_with("cluster=2 lead=0")) continue;
+        if (dtype != kInt8 && choice == "kernel=cublaslt_first") continue;
         forcer.force(choice);
         placed.out.poison();
         CHECK(is_right(placed.result(), expected));
