@@ -26,6 +26,8 @@ if(CCACHE)
   foreach(language C CXX CUDA)
     set(CMAKE_${language}_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
   endforeach()
+  # ccache takes -gencode for a debug flag, and would then tie the object to its build folder.
+  list(INSERT CMAKE_CUDA_COMPILER_LAUNCHER 1 CCACHE_NOHASHDIR=1)
 endif()
 
 include(GNUInstallDirs)
