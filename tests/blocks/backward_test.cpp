@@ -16,7 +16,7 @@ TEST_SUITE("blocks/backward") {
   }
 
   TEST_CASE("a block that fills a cache gives the same result, and a fault in its attention advances no length") {
-    for (const int64_t page_size : {0, 16}) check_with_cache({.is_attention = true, .pre_norm = true}, page_size);
+    for (const int64_t page_size : {0, 16}) check_with_cache({.is_attention = true, .pre_norm = true}, page_size, true);
   }
 
   TEST_CASE("Paddle's QKV weight of rank 4, grad_x in place, and gradients that are not wanted") {

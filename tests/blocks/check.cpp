@@ -45,7 +45,7 @@ void check(const BlockCase& c) {
   }
 }
 
-void check_with_cache(BlockCase c, int64_t page_size) {
+void check_with_cache(BlockCase c, int64_t page_size, bool faults_first) {
   INFO(text("%s width=%ld page_size=%ld", dtype_name(c.dtype), c.width, page_size));
   c.inner_rate = 0;
   const BlockInputs inputs(c);
@@ -64,7 +64,7 @@ void check_with_cache(BlockCase c, int64_t page_size) {
     args.v_cache = v_cache;
     args.page_table = page_table;
     args.cache_lengths = args.new_cache_lengths = cache_lengths;
-    if (args.bias.dtype != SERRATE_DTYPE_NONE) {
+    if (faults_first) {
       serrate_fused_attention_args narrow = args;
       narrow.bias.shape[1] = 2;
       const Invocation faulty(serrate_fused_attention_workspace_size, serrate_fused_attention, narrow);

@@ -111,7 +111,9 @@ BlockCase random_case(Random& random, bool is_attention);
 
 // The result and every gradient, on every back end.
 void check(const BlockCase& c);
-// The result of an attention block that fills an empty cache, which is paged unless `page_size` is 0.
-void check_with_cache(BlockCase c, int64_t page_size);
+// The result of an attention block that fills an empty cache, which is paged unless `page_size` is 0. With
+// `faults_first`, a call that faults comes before it; no other thread may then use the context, or it could take that
+// fault.
+void check_with_cache(BlockCase c, int64_t page_size, bool faults_first = false);
 
 }  // namespace block_tests

@@ -262,8 +262,7 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     for (const int32_t dtype : kFloatTypes) {
       block_tests::check({.dtype = dtype, .width = 32, .inner_rate = 0.3, .is_gated = true, .activation = 1});
     }
-    // float32, because a 16-bit product stores by TMA, which initcheck does not see. With a bias there would also be a
-    // call that faults, whose later steps read what the skipped ones never wrote.
+    // float32, because a 16-bit product stores by TMA, which initcheck does not see.
     block_tests::check_with_cache({.is_attention = true, .dtype = kFloat32, .pre_norm = true, .has_biases = false}, 16);
     serving_tests::check_append({.format = {16, true}, .pairs = 32});
     serving_tests::check_append({.dim = 13, .pairs = 5});
