@@ -140,23 +140,29 @@ Blocks check_blocks(const Tensor& blocks, DType dtype) {
   return {blocks.data(), blocks.size(0)};
 }
 
-// Rounds to the nearest 16-bit number, ties to even.
-uint64_t narrow_float_bits(double value, int mantissa_bits) {
-  const int bias = (1 << (14 - mantissa_bits)) - 1;
-  const uint64_t infinity = static_cast<uint64_t>(2 * bias + 1) << mantissa_bits;
-  const uint64_t sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isnan(value)) return infinity | uint64_t{1} << (mantissa_bits - 1);
+// A float type of one or two bytes, and the bits of its special values.
+struct NarrowFloat {
+  int exponent_bits, mantissa_bits;
+  uint64_t too_large, nan;
+};
+
+// Rounds once, with ties to even.
+uint64_t narrow_float_bits(double value, const NarrowFloat& type) {
+  if (std::isnan(value)) return type.nan;
+  const uint64_t sign = std::signbit(value) ? uint64_t{1} << (type.exponent_bits + type.mantissa_bits) : 0;
+  if (std::isinf(value)) return sign | type.too_large;
+  const int bias = (1 << (type.exponent_bits - 1)) - 1;
   const int exponent = std::max(value == 0 ? -bias : std::ilogb(value), 1 - bias);
-  if (exponent > bias) return sign | infinity;
-  const auto digits = static_cast<uint64_t>(std::nearbyint(std::ldexp(std::abs(value), mantissa_bits - exponent)));
-  return sign | ((static_cast<uint64_t>(exponent + bias - 1) << mantissa_bits) + digits);
+  const auto digits = static_cast<uint64_t>(std::nearbyint(std::ldexp(std::abs(value), type.mantissa_bits - exponent)));
+  return sign | std::min((static_cast<uint64_t>(exponent + bias - 1) << type.mantissa_bits) + digits, type.too_large);
 }
 
 uint64_t padding_bits(double value, DType dtype) {
   if (dtype == DType::kFloat64) return std::bit_cast<uint64_t>(value);
   if (dtype == DType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-  if (dtype == DType::kFloat16) return narrow_float_bits(value, 10);
-  if (dtype == DType::kBFloat16) return narrow_float_bits(value, 7);
+  if (dtype == DType::kFloat16) return narrow_float_bits(value, {5, 10, 0x7C00, 0x7E00});
+  if (dtype == DType::kBFloat16) return narrow_float_bits(value, {8, 7, 0x7F80, 0x7FC0});
+  if (dtype == DType::kFloat8) return narrow_float_bits(value, {4, 3, 0x7E, 0x7F});  // It has no infinity.
   const int bits = 8 * size_of(dtype);
   const bool is_signed = dtype != DType::kBool && dtype != DType::kUInt8;
   const double end = dtype == DType::kBool ? 2 : std::ldexp(1.0, is_signed ? bits - 1 : bits);

@@ -4,7 +4,9 @@
 namespace jagged {
 namespace {
 
-constexpr int32_t kCopiedTypes[] = {kFloat32, kFloat16, kBFloat16, kFloat64, kInt32, kInt64, kInt8, kUInt8, kBool};
+constexpr int32_t kFloat8 = SERRATE_DTYPE_FLOAT8_E4M3;
+constexpr int32_t kCopiedTypes[] = {kFloat32, kFloat16, kBFloat16, kFloat64, kFloat8,
+                                    kInt32,   kInt64,   kInt8,     kUInt8,   kBool};
 const Placement kPlacements[] = {{}, {8, 8, kInt32}, {4, 2, kInt64}, {1, 1, kInt32}};
 
 Array random_values(Random& random, int32_t dtype, const Sizes& shape) {
@@ -50,9 +52,9 @@ TEST_SUITE("jagged/rows") {
 
   TEST_CASE("the padding value is rounded to the type") {
     const Batch batch = batch_of({1, 0});
-    for (const int32_t dtype : kAllFloatTypes) {
-      for (const double padding :
-           {-0.0, 0.1, -3.999999, 2049.0, 65519.9, 65520.0, 3e-8, 1e-39, 1e300, -kInfinity, kNaN}) {
+    for (const int32_t dtype : {kFloat32, kFloat16, kBFloat16, kFloat64, kFloat8}) {
+      for (const double padding : {-0.0, 0.003, 0.1, 1.0625, 1.0625 + 1e-12, -3.999999, 300.0, 470.0, 2049.0, 65519.9,
+                                   65520.0, 3e-8, 1e-39, 1e300, -kInfinity, kNaN}) {
         check(to_padded(filled(dtype, {1, 2}, 1), batch, 2, padding), batch);
       }
     }
