@@ -84,11 +84,18 @@ const char* find_text(std::span<const Text> texts, int64_t tag, const char* othe
   return otherwise;
 }
 
+// A block has one `offsets` and one `lengths`, which its attention step knows as those of the queries.
+int64_t kind_for_caller(const Fault& fault) {
+  if (fault.operation != kFusedAttentionTag) return fault.kind;
+  if (fault.kind == kBadQueryOffset) return kBadOffset;
+  return fault.kind == kBadQueryLength ? kBadTokenCount : fault.kind;
+}
+
 }  // namespace
 
 void throw_fault(const Fault& fault) {
   const std::vector<std::string> origins = origins_of(fault.operation);
-  const char* rule = find_text(kKinds, fault.kind, "index {0} holds the bad value {1}");
+  const char* rule = find_text(kKinds, kind_for_caller(fault), "index {0} holds the bad value {1}");
   std::string text = fmt::format(fmt::runtime(rule), fault.index, fault.value);
   for (int i = 0; i < std::ssize(origins); ++i) {
     // A model's user knows neither the look-ups nor the packed rows of its fused steps.

@@ -12,6 +12,8 @@ AttentionProblem check_attention(Operands& operands, const serrate_attention_arg
 AttentionProblem check_padded_attention(Operands& operands, const serrate_padded_attention_args& args);
 // For the backward pass, which reads `out` and `lse`.
 AttentionProblem check_finished_attention(Operands& operands, const serrate_attention_args& args);
+// Refuses a dropout that the problem's cache cannot take.
+void set_dropout(AttentionProblem& problem, const Dropout& dropout);
 
 // The carved workspace of whichever back end the context has.
 struct AttentionPlan {

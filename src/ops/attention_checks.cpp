@@ -154,8 +154,7 @@ AttentionProblem check_all(Operands& operands, const serrate_attention_args& arg
   check_bias(problem, operands.input(args.bias, bias_name));
   check_score_terms(problem, operands, args);
   check_options(problem, args);
-  problem.dropout = check_dropout(operands, args);
-  require_supported(!problem.dropout || !problem.cache, "dropout is for training; a paged or FP8 cache takes none");
+  set_dropout(problem, check_dropout(operands, args));
   return problem;
 }
 
@@ -176,6 +175,11 @@ serrate_tensor as_vector(serrate_tensor raw, const char* name) {
 }
 
 }  // namespace
+
+void set_dropout(AttentionProblem& problem, const Dropout& dropout) {
+  require_supported(!dropout || !problem.cache, "dropout is for training; a paged or FP8 cache takes none");
+  problem.dropout = dropout;
+}
 
 AttentionProblem check_attention(Operands& operands, const serrate_attention_args& args) {
   operands.report_to(kAttentionTag, args.status);

@@ -10,8 +10,6 @@
 namespace serrate {
 namespace {
 
-constexpr int64_t kMaxFeatures = int64_t{1} << 29;
-
 // `result` is out, or in a backward pass grad_x.
 template <class Args>
 BlockFrame check_frame(Operands& operands, const Args& args, const Tensor& x, const Tensor& result) {
@@ -72,15 +70,12 @@ class Projections {
   LinearProblem check(const Tensor& weight, const Tensor& bias, int64_t inputs, int64_t outputs) const {
     weight.require_dtype({block_.dtype});
     weight.require_shape({in_first_ ? inputs : outputs, in_first_ ? outputs : inputs}, axes());
-    require_supported(greater(inputs, outputs) <= kMaxFeatures, "{} has a size of {}; each must be at most 2^29",
-                      weight.name(), greater(inputs, outputs));
     LinearProblem problem;
     problem.dtype = problem.out_dtype = block_.dtype;
     problem.rows = block_.rows;
     problem.depth = inputs;
     problem.columns = outputs;
-    problem.weight = weight_matrix(weight);
-    if (in_first_) std::swap(problem.weight.row_stride, problem.weight.column_stride);
+    problem.weight = check_weight(weight, in_first_ ? 0 : 1);
     problem.bias = check_bias(bias, block_.dtype, outputs);
     problem.allow_tf32 = allow_tf32_ && block_.dtype == DType::kFloat32;
     return problem;
@@ -264,7 +259,7 @@ AttentionProblem check_self_attention(Operands& operands, const serrate_fused_at
   // q, k, v and out are not the caller's, so they stay out of the checks of addresses.
   Operands inner(operands.context());
   AttentionProblem problem = check_attention(inner, attention);
-  problem.dropout = check_inner_dropout(args, args.attention_dropout_rate, "attention_dropout_rate");
+  set_dropout(problem, check_inner_dropout(args, args.attention_dropout_rate, "attention_dropout_rate"));
   return problem;
 }
 

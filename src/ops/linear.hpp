@@ -9,9 +9,12 @@
 
 namespace serrate {
 
+// cuBLASLt and the tensor maps count in 32 bits, and tiles reach a little past the end.
+inline constexpr int64_t kMaxFeatures = int64_t{1} << 29;
+
 Activation check_activation(int32_t value);
-// Views a weight of shape [out, in].
-InputMatrix weight_matrix(const Tensor& weight);
+// Checks the sizes of a matrix that is summed over along `depth_axis`, and views it as [out, in].
+InputMatrix check_weight(const Tensor& weight, int depth_axis);
 // Checks and views an optional bias for `columns` outputs of type `dtype`.
 StridedVector check_bias(const Tensor& bias, DType dtype, int64_t columns);
 

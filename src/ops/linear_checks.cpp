@@ -6,9 +6,6 @@
 namespace serrate {
 namespace {
 
-// cuBLASLt and the tensor maps count in 32 bits, and tiles reach a little past the end.
-constexpr int64_t kMaxFeatures = int64_t{1} << 29;
-
 const Tensor& require_float(const Tensor& tensor) {
   return tensor.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16});
 }
@@ -57,8 +54,7 @@ InRuns<LinearProblem> check_product(const Tensor& x, const Tensor& weight, int d
     fail(SERRATE_ERROR_INVALID_ARGUMENT, "{} has shape {}, read as {}; its {} must equal the last size of {}, {}",
          weight.name(), weight.shape_text(), weight_axes, depth_axis == 1 ? "in" : "k", x.name(), x.shape_text());
   }
-  require_supported(greater(depth, columns) <= kMaxFeatures, "{} has a size of {}; each must be at most 2^29",
-                    weight.name(), greater(depth, columns));
+  const InputMatrix matrix = check_weight(weight, depth_axis);
   require_output(out, x, columns);
   if (row_scale) require_row_scale(row_scale, x, true);
 
@@ -70,7 +66,7 @@ InRuns<LinearProblem> check_product(const Tensor& x, const Tensor& weight, int d
   problem.depth = depth;
   problem.columns = columns;
   problem.x = {x.data(), checked.runs.row_stride(0), x.stride(-1)};
-  problem.weight = {weight.data(), weight.stride(1 - depth_axis), weight.stride(depth_axis)};
+  problem.weight = matrix;
   problem.out = {out.data(), checked.runs.row_stride(1)};
   problem.row_scale = {row_scale.data(), row_scale.dtype(), checked.runs.row_stride(2)};
   return checked;
@@ -84,7 +80,11 @@ Activation check_activation(int32_t value) {
   return static_cast<Activation>(value);
 }
 
-InputMatrix weight_matrix(const Tensor& weight) { return {weight.data(), weight.stride(0), weight.stride(1)}; }
+InputMatrix check_weight(const Tensor& weight, int depth_axis) {
+  const int64_t size = greater(weight.size(0), weight.size(1));
+  require_supported(size <= kMaxFeatures, "{} has a size of {}; each must be at most 2^29", weight.name(), size);
+  return {weight.data(), weight.stride(1 - depth_axis), weight.stride(depth_axis)};
+}
 
 StridedVector check_bias(const Tensor& bias, DType dtype, int64_t columns) {
   if (!bias) return {};

@@ -93,7 +93,7 @@ TEST_SUITE("blocks/backward") {
       CHECK(refuses("grad_out_bias is given without out_bias", [](auto& args) { args.out_bias = {}; }));
       CHECK(refuses("attention_dropout_rate is 2", [](auto& args) { args.attention_dropout_rate = 2; }));
       tensors.given["offsets"].write(vector_of(kInt32, {0, 30, 5000, 9}));
-      CHECK(fails_with(tensors.backward(tensors.attention()), SERRATE_ERROR_FAULT, "q_offsets[2] is 5000"));
+      CHECK(fails_with(tensors.backward(tensors.attention()), SERRATE_ERROR_FAULT, ": offsets[2] is 5000"));
       CHECK(tensors.results["x"].guards_intact());
     }
   }

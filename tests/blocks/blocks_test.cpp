@@ -295,12 +295,15 @@ TEST_SUITE("blocks/blocks") {
     }
   }
 
-  TEST_CASE("a bad offset is reported as the block's") {
+  TEST_CASE("a bad offset or length is reported as the block's, under the name of its argument") {
     for (const Backend& backend : backends()) {
       const AttentionBlock block{{backend, {}}};
       block.offsets.write(vector_of(kInt32, {0, 30, 5000, 9}));
-      CHECK(fails_with(block.run(block.args()), SERRATE_ERROR_FAULT, "fused_attention: q_offsets[2] is 5000"));
+      CHECK(fails_with(block.run(block.args()), SERRATE_ERROR_FAULT, "fused_attention: offsets[2] is 5000"));
       CHECK(block.out.guards_intact());
+      const AttentionBlock padded{{backend, {.padded = true}}};
+      padded.lengths.write(vector_of(kInt64, {3, 41, 0}));
+      CHECK(fails_with(padded.run(padded.args()), SERRATE_ERROR_FAULT, "fused_attention: lengths[1] is 41"));
     }
   }
 
@@ -318,6 +321,24 @@ TEST_SUITE("blocks/blocks") {
       block.offsets.write(vector_of(kInt32, offsets_of(kLengths, kFirstOffset)));
       REQUIRE(succeeds(graph.replay()));
       CHECK(same_bits(block.out.read(), block.step_by_step()));
+    }
+  }
+
+  TEST_CASE("attention's dropout over a paged or FP8 cache is refused, as by attention itself") {
+    for (const Backend& backend : backends()) {
+      const AttentionBlock block{{backend, {}}};
+      for (const bool is_paged : {false, true}) {
+        serrate_fused_attention_args args = block.args();
+        args.k_cache = args.v_cache =
+            shape_only(is_paged ? kFloat16 : SERRATE_DTYPE_FLOAT8_E4M3, {kBatch, 64, block.kv_heads, block.kDim});
+        args.cache_lengths = shape_only(kInt32, {kBatch});
+        if (is_paged) args.page_table = shape_only(kInt32, {kBatch, 1});
+        int64_t bytes = 0;
+        CHECK(succeeds(serrate_fused_attention_workspace_size(backend.context, &args, &bytes)));
+        args.attention_dropout_rate = 0.5;
+        CHECK(fails_with(serrate_fused_attention_workspace_size(backend.context, &args, &bytes),
+                         SERRATE_ERROR_UNSUPPORTED, "a paged or FP8 cache takes none"));
+      }
     }
   }
 
