@@ -1,6 +1,7 @@
 #include "robustness/operations.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <map>
 #include <sstream>
@@ -98,6 +99,25 @@ Verdict Snapshot::is_unchanged(const std::function<bool(const Field&)>& chosen) 
 
 Verdict Snapshot::is_unchanged() const {
   return is_unchanged([](const Field&) { return true; });
+}
+
+Results::Results(const Target& target) : target_(target) {
+  for (const Field& field : target.fields) {
+    arrays_.push_back(field.is_output ? target.log.holder_of(field.tensor).read() : Array{});
+  }
+}
+
+Verdict Results::recur(double share) const {
+  const Results now(target_);
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    double largest = 1;
+    for (const double value : arrays_[i].values)
+      largest = std::max(largest, std::isfinite(value) ? std::abs(value) : 0);
+    const Verdict verdict =
+        share == 0 ? same_bits(now.arrays_[i], arrays_[i]) : is_close(now.arrays_[i], arrays_[i], share * largest);
+    if (!verdict) return {target_.fields[i].name + ": " + verdict.problem};
+  }
+  return {};
 }
 
 void before_every_operation(int64_t rounds, const std::function<void(const Target&, Random&)>& meddle) {

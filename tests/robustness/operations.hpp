@@ -61,6 +61,22 @@ class Snapshot {
   std::vector<DeviceTensor::Image> images_;
 };
 
+// What a call's outputs hold at one time.
+class Results {
+ public:
+  explicit Results(const Target& target);
+
+  // The outputs now differ from these by at most `share` of the largest of each, or of 1.
+  Verdict recur(double share = 0) const;
+
+ private:
+  const Target& target_;
+  std::vector<Array> arrays_;
+};
+
+// Covers another kernel or another order of sums, in any type.
+inline constexpr double kRoundings = 1.0 / 32;
+
 // Draws `rounds` calls of each operation, or as many as SERRATE_TEST_CASES says. `meddle` gets each before it is made,
 // and must leave the tensors as they were. The draw's own check then shows that the context still works.
 void before_every_operation(int64_t rounds, const std::function<void(const Target&, Random&)>& meddle);

@@ -1,8 +1,10 @@
 #include <barrier>
 #include <thread>
 
+#include "linear/tuning_files.hpp"
 #include "robustness/encoder.hpp"
 #include "robustness/operations.hpp"
+#include "serrate/serrate.h"
 
 using namespace robustness;
 
@@ -28,6 +30,27 @@ void in_threads(const std::function<void(int)>& body) {
   }
 }
 
+// A call whose fault is the thread's own: lengths[index] is -1 - index.
+struct FaultyCall {
+  FaultyCall(Backend on, int index) : backend(std::move(on)) {
+    Sizes values(kThreads, 1);
+    values[index] = -1 - index;
+    lengths = input(backend, vector_of(kInt32, values));
+  }
+
+  static Verdict is_fault_of(const Outcome& outcome, int index) {
+    return fails_with(outcome, SERRATE_ERROR_FAULT, text("lengths_to_offsets: lengths[%d] is %d;", index, -1 - index));
+  }
+
+  Outcome run(const serrate_tensor& status = {}) const {
+    const serrate_lengths_to_offsets_args args{sizeof args, lengths, offsets, status};
+    return harness::run(backend, serrate_lengths_to_offsets_workspace_size, serrate_lengths_to_offsets, args);
+  }
+
+  Backend backend;
+  DeviceTensor lengths, offsets = output(backend, kInt32, {kThreads + 1});
+};
+
 }  // namespace
 
 TEST_SUITE("robustness/threads") {
@@ -42,6 +65,43 @@ TEST_SUITE("robustness/threads") {
         operation.draw(random);
       }
     });
+  }
+
+  TEST_CASE("16 threads that give a status each get their own fault, and the context gets none") {
+    in_threads([](int index) {
+      for (const Backend& backend : backends()) {
+        const FaultyCall call(backend, index);
+        const DeviceTensor status = output(backend, kInt64, {SERRATE_STATUS_SIZE});
+        for (int round = 0; round < 10; ++round) {
+          INFO(backend.name, ", round ", round);
+          status.poison();
+          const Outcome outcome = call.run(status);
+          CHECK((backend.is_gpu ? succeeds(outcome) : FaultyCall::is_fault_of(outcome, index)));
+          int64_t copy[SERRATE_STATUS_SIZE] = {};
+          must(serrate_copy_to_host(backend.context, copy, status.data(), sizeof copy, backend.stream));
+          CHECK(FaultyCall::is_fault_of(serrate_status_error(copy), index));
+        }
+      }
+    });
+  }
+
+  TEST_CASE("faults of 16 threads in one context's record are never mixed, and the record goes on working" *
+            needs_gpu()) {
+    const linear_tests::OwnContext shared(gpu_backends().front());
+    in_threads([&](int index) {
+      Backend backend = shared;
+      backend.stream = gpu_backends().front().stream;
+      const FaultyCall call(backend, index);
+      for (int round = 0; round < 20; ++round) {
+        // Another thread may take this call's fault, or leave one of its own.
+        const Outcome outcome = call.run();
+        bool is_whole = outcome.code == SERRATE_OK;
+        for (int other = 0; other < kThreads; ++other) is_whole = is_whole || FaultyCall::is_fault_of(outcome, other);
+        CHECK_MESSAGE(is_whole, outcome.message);
+      }
+    });
+    CHECK(succeeds(finish(shared)));
+    CHECK(FaultyCall::is_fault_of(FaultyCall(shared, 3).run(), 3));
   }
 
   TEST_CASE("16 threads run one model, at sizes that recur and sizes that do not") {
