@@ -128,12 +128,15 @@ func (s *Stream) JaggedSelect(
 	args := &native.JaggedSelectArgs{
 		Values: c.use(values), Offsets: c.use(offsets), Indices: c.use(selection.Indices),
 		Starts: c.use(selection.Starts), OutOffsets: c.use(outOffsets), MaxLength: int64(selection.MaxLength),
+		Status: c.use(o.Status),
 	}
 	if total == 0 && o.Out == nil {
-		run(c, native.JaggedSelectWorkspaceSize, native.JaggedSelect, args)
+		if run(c, native.JaggedSelectWorkspaceSize, native.JaggedSelect, args) == nil && o.Status != nil {
+			c.fail(CheckStatus(o.Status)) // After a fault the count means nothing.
+		}
 	}
 	out = c.jaggedOutput(o.Out, values, 1, total, outOffsets)
-	args.Out, args.Status = c.use(out), c.use(o.Status)
+	args.Out = c.use(out)
 	if err := run(c, native.JaggedSelectWorkspaceSize, native.JaggedSelect, args); err != nil {
 		return nil, nil, err
 	}

@@ -87,3 +87,17 @@ func TestJaggedErrorsNameTheirCause(t *testing.T) {
 		requireError(t, faultOf(s, err), ErrFault, "indices[0] is 1")
 	})
 }
+
+func TestAFaultInCountingASelectionGoesToItsStatus(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		s := ctx.Stream
+		x, offsets := floats(s, []float32{1, 2, 3}), int32s(s, 0, 3)
+		options := &SelectOptions{Status: must(s.Zeros(Int64, StatusSize))}
+		_, _, err := s.JaggedSelect(x, offsets, Selection{Indices: int32s(s, 1)}, 0, options)
+		requireError(t, err, ErrFault, "indices[0] is 1")
+		requireError(t, CheckStatus(options.Status), ErrFault, "indices[0] is 1")
+		out, _, err := s.JaggedSelect(x, offsets, Selection{}, 0, options)
+		requireValues(t, must(out, err), []int{3}, 1, 2, 3)
+		requireEqual(t, CheckStatus(options.Status), nil)
+	})
+}

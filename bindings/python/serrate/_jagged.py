@@ -14,6 +14,7 @@ from . import _native
 from ._call import Array, ArrayT, Call, Operation
 from ._dtypes import INT32, INT64
 from ._errors import InvalidArgumentError
+from ._faults import check_status
 from ._options import choose, count
 
 Reduction: TypeAlias = Literal["sum", "mean", "max"]
@@ -59,8 +60,16 @@ def _rows(call: Call, field: str, total: int | None, out: Array | None) -> int:
     return int(call.read(field).reshape(-1)[-1:].max(initial=0))
 
 
-def _run(call: Call, field: str, out: Array | None, shape: Sequence[int], status: Array | None, **options: Any) -> Any:
-    result = call.output(field, out, shape)
+def _run(
+    call: Call,
+    field: str,
+    out: Array | None,
+    shape: Sequence[int],
+    status: Array | None,
+    dtype: int | None = None,
+    **options: Any,
+) -> Any:
+    result = call.output(field, out, shape, dtype)
     if status is not None:
         call.output("status", status)
     call.run(options)
@@ -82,8 +91,7 @@ def mask_to_offsets(mask: ArrayT, *, out: Array | None = None, status: Array | N
     """
     call = Call(_MASK_TO_OFFSETS, {"mask": mask})
     shape = call.shape("mask", 2)
-    offsets = call.output("offsets", out, (shape[0] + 1,), INT32 if math.prod(shape) < 2**31 else INT64)
-    result: ArrayT = _run(call, "offsets", offsets, (), status)
+    result: ArrayT = _run(call, "offsets", out, (shape[0] + 1,), status, INT32 if math.prod(shape) < 2**31 else INT64)
     return result
 
 
@@ -368,10 +376,14 @@ def jagged_select(
         "out_offsets", out_offsets, (selected + 1,), INT32 if call.dtype("offsets") == INT32 else INT64
     )
     limit = _limit(max_length)
+    if status is not None:
+        call.output("status", status)
     if total is None and out is None:
         call.run({"max_length": limit})
+        if status is not None:  # After a fault the count means nothing.
+            check_status(status)
     shape = (_rows(call, "out_offsets", total, out), *call.shape("values")[1:])
-    return _run(call, "out", out, shape, status, max_length=limit), out_offsets
+    return _run(call, "out", out, shape, None, max_length=limit), out_offsets
 
 
 def jagged_select_backward(

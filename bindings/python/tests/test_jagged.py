@@ -35,12 +35,12 @@ def test_the_products_on_every_kind_of_array(place):
     assert_close(place.run(serrate.jagged_dense_bmm, x, OFFSETS, dense, bias=bias), applied)
 
 
-def test_offsets_from_lengths_and_from_a_mask(backend):
-    offsets = backend.run(serrate.lengths_to_offsets, LENGTHS)
+def test_offsets_from_lengths_and_from_a_mask(place):
+    offsets = place.run(serrate.lengths_to_offsets, LENGTHS)
     assert offsets.dtype == np.int32
     assert_array_equal(offsets, OFFSETS)
-    assert_array_equal(backend.run(serrate.lengths_to_offsets, np.array([[1, 2], [0, 4]])), [[0, 1, 3], [0, 0, 4]])
-    assert_array_equal(backend.run(serrate.mask_to_offsets, np.arange(6) < LENGTHS[:, None]), OFFSETS)
+    assert_array_equal(place.run(serrate.lengths_to_offsets, np.array([[1, 2], [0, 4]])), [[0, 1, 3], [0, 0, 4]])
+    assert_array_equal(place.run(serrate.mask_to_offsets, np.arange(6) < LENGTHS[:, None]), OFFSETS)
 
 
 def test_lists_and_views_go_in():
@@ -127,6 +127,16 @@ def test_selecting_and_slicing(backend):
     assert_array_equal(gradient, [0, 0, 0, 0, 4, 10, 6, 0, 0])
     rows, offsets = backend.run(serrate.jagged_select, values, OFFSETS, max_length=1, total=4)
     assert (rows.tolist(), offsets.tolist()) == ([0, 3, 8, 0], [0, 1, 1, 2, 3])
+
+
+def test_a_fault_in_counting_a_selection_goes_to_its_status(backend):
+    values, status = backend.put(normals(9)), backend.put(np.zeros(4, np.int64))
+    with pytest.raises(serrate.FaultError, match=r"indices\[0\] is 4"):
+        serrate.jagged_select(values, OFFSETS.tolist(), [4], status=status)
+    with pytest.raises(serrate.FaultError, match=r"indices\[0\] is 4"):
+        serrate.check_status(status)
+    assert serrate.jagged_select(values, OFFSETS.tolist(), [2], status=status)[0].shape == (5,)
+    serrate.check_status(status)
 
 
 def test_out_is_written_and_returned():

@@ -86,6 +86,12 @@ final class Call implements AutoCloseable {
 
   /** Sizes a workspace and enqueues an operation, given its two C entries. The outputs so far are then kept. */
   <A> void run(WorkspaceQuery<A> query, Operation<A> operation, A args) {
+    enqueue(query, operation, args);
+    keepOutputs();
+  }
+
+  /** The same for a step after which the call may still fail. */
+  <A> void enqueue(WorkspaceQuery<A> query, Operation<A> operation, A args) {
     long[] bytes = {0};
     query.size(context(), args, bytes);
     Buffer workspace = queue.takeWorkspace(bytes[0]);
@@ -94,7 +100,6 @@ final class Call implements AutoCloseable {
     } finally {
       queue.giveBack(workspace);
     }
-    keepOutputs();
   }
 
   void keepOutputs() {

@@ -174,12 +174,15 @@ public final class JaggedRows {
       args.setStarts(call.use(options.starts));
       args.setOutOffsets(call.use(outOffsets));
       args.setMaxLength(options.maxLength);
+      args.setStatus(call.use(options.status));
       if (total == 0 && options.out == null) {
-        call.run(Native::serrateJaggedSelectWorkspaceSize, Native::serrateJaggedSelect, args);
+        call.enqueue(Native::serrateJaggedSelectWorkspaceSize, Native::serrateJaggedSelect, args);
+        if (options.status != null) {
+          options.status.checkStatus(); // After a fault the count means nothing.
+        }
       }
       Tensor out = jaggedOutput(call, options.out, values, 1, total, outOffsets);
       args.setOut(call.use(out));
-      args.setStatus(call.use(options.status));
       call.run(Native::serrateJaggedSelectWorkspaceSize, Native::serrateJaggedSelect, args);
       return new Selected(out, outOffsets);
     }

@@ -1,8 +1,12 @@
 package serrate;
 
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
+import static serrate.SerrateException.Code.FAULT;
+import static serrate.SerrateException.Code.OUT_OF_MEMORY;
 import static serrate.Support.assertClose;
+import static serrate.Support.assertFails;
 import static serrate.Support.assertFault;
 import static serrate.Support.assertInvalid;
 import static serrate.Support.ints;
@@ -75,6 +79,30 @@ class JaggedTest {
     selected.close();
     assertThrows(IllegalStateException.class, selected.values()::toFloatArray);
     assertThrows(IllegalStateException.class, selected.offsets()::toIntArray);
+  }
+
+  @OnEachDevice
+  void aFaultInCountingASelectionGoesToItsStatus(Context s) {
+    Tensor x = floats(s, 1, 2, 3);
+    Tensor offsets = ints(s, 0, 3);
+    Tensor status = Tensor.status(s);
+    var options = new JaggedRows.SelectOptions().indices(ints(s, 1)).status(status);
+    assertFails(FAULT, "indices[0] is 1", () -> JaggedRows.select(s, x, offsets, 0, options));
+    assertFails(FAULT, "indices[0] is 1", status::checkStatus);
+    assertValues(JaggedRows.select(s, x, offsets, 0, options.indices(null)).values(), 1, 2, 3);
+    status.checkStatus();
+  }
+
+  @OnEachDevice
+  void aSelectionThatFailsAfterCountingKeepsNoMemory(Context s) {
+    try (Tensor x = Tensor.zeros(s, DType.INT8, 1 << 20); Tensor offsets = ints(s, 0, 1 << 20)) {
+      var options = new JaggedRows.SelectOptions();
+      JaggedRows.select(s, x, offsets, 0, options).close(); // The stream keeps its workspace.
+      long used = s.allocator().statistics().usedBytes();
+      s.allocator().setLimit(used + 1000);
+      assertFails(OUT_OF_MEMORY, "1048576", () -> JaggedRows.select(s, x, offsets, 0, options));
+      assertEquals(used, s.allocator().statistics().usedBytes());
+    }
   }
 
   @OnEachDevice
