@@ -63,8 +63,11 @@ func (c *call) poll() error {
 	return c.do(func(context *native.Context, _ uintptr) *native.Error { return native.ContextPollError(context) })
 }
 
+// synchronize waits even if begin found a fault, which may be that of another stream's work.
 func (c *call) synchronize() error {
-	c.do(native.StreamSynchronize)
+	if s := c.stream; s != nil {
+		c.fail(check(native.StreamSynchronize(s.device.handle, s.handle)))
+	}
 	return c.poll()
 }
 

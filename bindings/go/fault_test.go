@@ -3,6 +3,8 @@ package serrate
 import (
 	"testing"
 	"time"
+
+	"serrate/internal/cudatest"
 )
 
 func badBatch(s *Stream) smallBatch {
@@ -35,6 +37,18 @@ func TestAGPUFaultReachesTheNextReadCallOrClose(t *testing.T) {
 
 		must(batch.run(ctx.Stream, out))
 		requireError(t, ctx.Close(), ErrFault, badBatchFault)
+	})
+}
+
+func TestSynchronizeWaitsThoughAFaultIsRecordedAlready(t *testing.T) {
+	onEachGPU(t, func(t *testing.T, ctx *Context) {
+		must(badBatch(ctx.Stream).run(ctx.Stream, nil))
+		ctx.wait()
+		var err error
+		if cudatest.Stall(ctx.Handle(), func() { err = ctx.Synchronize() }) {
+			t.Error("it did not wait for the stream")
+		}
+		requireError(t, err, ErrFault, badBatchFault)
 	})
 }
 
