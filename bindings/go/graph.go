@@ -2,6 +2,7 @@ package serrate
 
 import (
 	"fmt"
+	"reflect"
 	"runtime"
 	"strings"
 	"sync"
@@ -52,6 +53,12 @@ func (g *Graph) Close() error {
 
 // AddInput adds an input. Each size is a number, or a name for one that each run chooses.
 func (g *Graph) AddInput(name string, dtype DType, shape ...any) error {
+	for _, size := range shape {
+		// Anything else, such as a whole []int, would print as one name.
+		if value := reflect.ValueOf(size); !value.CanInt() && !value.CanUint() && value.Kind() != reflect.String {
+			return failure(ErrInvalidArgument, "shape holds %v, a %T; each size must be an integer or a string", size, size)
+		}
+	}
 	sizes := convert(shape, func(size any) string { return fmt.Sprint(size) })
 	return g.change(append(sizes, name), func() *native.Error {
 		return native.GraphAddInput(g.handle, name, int32(dtype), strings.Join(sizes, ","))

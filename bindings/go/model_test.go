@@ -103,6 +103,8 @@ func TestModelRefusesMisuse(t *testing.T) {
 	requireError(t, run(ctx.Stream, "x", nil), ErrInvalidArgument, "input 'x' is absent")
 	requireError(t, run(ctx.Stream, "x", int32s(ctx.Stream, 1)), ErrInvalidArgument, "the model takes float32[rows, 2]")
 	requireError(t, run(other.Stream, "x", x), ErrInvalidArgument, "another context")
+	requireError(t, graph.AddInput("z", Float32, []int{2, 3}), ErrInvalidArgument, "shape holds [2 3], a []int")
+	requireError(t, graph.AddInput("z", Float32, 2, nil), ErrInvalidArgument, "shape holds <nil>")
 	requireError(t, graph.AddOutput("a,b"), ErrInvalidArgument, "holds ','")
 	ok(graph.AddNode("Det", []string{"x"}, []string{"d"}, nil))
 	requireError(t, errorOf(ctx.NewModel(graph, nil)), ErrUnsupported, "operator Det, at node 'd'")
