@@ -107,6 +107,15 @@ public final class Blocks {
       return self();
     }
 
+    // Without a seed, every call would draw the same mask.
+    final double innerRate(double rate, String name) {
+      if (rate != 0 && dropout == null) {
+        throw SerrateException.invalid(
+            "%s is given without a dropout, which has its seed; give one, with a rate of 0 if need be", name);
+      }
+      return rate;
+    }
+
     @SuppressWarnings("unchecked")
     private T self() {
       return (T) this;
@@ -383,7 +392,7 @@ public final class Blocks {
     args.setRightSpan(options.rightSpan);
     args.setCausal(Call.flag(options.causal));
     Dropout.describe(call, args, options.dropout);
-    args.setAttentionDropoutRate(options.attentionDropoutRate);
+    args.setAttentionDropoutRate(options.innerRate(options.attentionDropoutRate, "attentionDropoutRate"));
   }
 
   static void describe(Call call, SerrateFusedFeedforwardArgs args, Tensor x, Projection up, Projection down,
@@ -405,6 +414,6 @@ public final class Blocks {
     args.setDownBias(call.use(down.bias));
     args.setActivation(activation.value);
     Dropout.describe(call, args, options.dropout);
-    args.setActivationDropoutRate(options.activationDropoutRate);
+    args.setActivationDropoutRate(options.innerRate(options.activationDropoutRate, "activationDropoutRate"));
   }
 }

@@ -95,6 +95,19 @@ class TrainingTest {
   }
 
   @OnEachDevice
+  void aBlocksSecondDropoutNeedsASeed(Context context) {
+    Tensor x = randomTensor(context, 0, DType.FLOAT32, 9, 4);
+    var square = new Projection(randomTensor(context, 1, DType.FLOAT32, 4, 4), null);
+    var qkv = new Projection(randomTensor(context, 2, DType.FLOAT32, 12, 4), null);
+    var attention = new Blocks.AttentionOptions().attentionDropoutRate(0.3);
+    assertInvalid(
+        "attentionDropoutRate is given without", () -> Blocks.attention(context, x, qkv, square, 2, attention));
+    var feedforward = new Blocks.FeedforwardOptions().activationDropoutRate(0.3);
+    assertInvalid("activationDropoutRate is given without",
+        () -> Blocks.feedforward(context, x, square, square, Activation.RELU, feedforward));
+  }
+
+  @OnEachDevice
   void feedforwardBlock(Context context) {
     Tensor[] in = randomTensors(context, new long[][] {{9, 4}, {12, 4}, {12}, {4, 12}, {4}, {4}, {4}, {12, 4}});
     Tensor gradOut = randomTensor(context, 10, DType.FLOAT32, 9, 4);
