@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.fail;
 
 import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
 import java.util.Random;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.function.Executable;
@@ -14,6 +15,8 @@ import org.junit.jupiter.api.function.Executable;
 /** Inputs and comparisons for every family's tests. */
 final class Support {
   static final List<DType> FLOAT_TYPES = List.of(DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16);
+  private static final Map<DType, Double> TOLERANCES =
+      Map.of(DType.FLOAT16, 0x1p-9, DType.BFLOAT16, 0x1p-6, DType.FLOAT32, 1e-5);
 
   private Support() {}
 
@@ -46,20 +49,14 @@ final class Support {
   }
 
   static void assertClose(double[] expected, Tensor actual, DType precision, String what) {
-    double tolerance = switch (precision) {
-      case FLOAT16 -> 0x1p-9;
-      case BFLOAT16 -> 0x1p-6;
-      case FLOAT32 -> 1e-5;
-      default -> 1e-12;
-    };
+    double tolerance = TOLERANCES.getOrDefault(precision, 1e-12);
     double[] values = valuesOf(actual);
     assertEquals(expected.length, values.length, what);
     for (int i = 0; i < values.length; i++) {
-      double limit = Double.isInfinite(expected[i]) ? 0 :
-        tolerance* Math.max(1, Math.abs(expected[i]));
-        if (values[i] != expected[i] && !(Math.abs(values[i] - expected[i]) <= limit)) {
-          fail(what + ": element " + i + " is " + values[i] + "; expected " + expected[i]);
-        }
+      double limit = Double.isInfinite(expected[i]) ? 0 : tolerance * Math.max(1, Math.abs(expected[i]));
+      if (values[i] != expected[i] && !(Math.abs(values[i] - expected[i]) <= limit)) {
+        fail(what + ": element " + i + " is " + values[i] + "; expected " + expected[i]);
+      }
     }
   }
 
