@@ -16,7 +16,8 @@ add_custom_target(fuzzers)
 add_library(fuzz_support STATIC EXCLUDE_FROM_ALL call.cpp memory.cpp model.cpp wire_mutator.cpp)
 target_link_libraries(fuzz_support PRIVATE serrate_internal)
 
-serrate_add_fuzzer(arguments operations.cpp other_entries.cpp)
+serrate_add_fuzzer(arguments other_entries.cpp
+  operations/attention.cpp operations/blocks.cpp operations/jagged.cpp operations/linear.cpp operations/norm.cpp)
 serrate_add_fuzzer(onnx)
 target_link_libraries(fuzz_arguments PRIVATE fuzz_support serrate)
 target_link_libraries(fuzz_onnx PRIVATE fuzz_support serrate)

@@ -1,8 +1,25 @@
 // The arguments of the C entries. The first byte chooses the entry, an operation if it is below 128.
 // call.hpp says how the others are read.
-#include "call.hpp"
+#include "operations/family.hpp"
 
 using namespace fuzz;
+
+namespace {
+
+// A saved input names its operation by its place here.
+std::span<const Entry> operations() {
+  static const std::vector<Entry> all = [] {
+    std::vector<Entry> joined;
+    for (const auto family :
+         {attention_operations(), block_operations(), norm_operations(), linear_operations(), jagged_operations()}) {
+      joined.insert(joined.end(), family.begin(), family.end());
+    }
+    return joined;
+  }();
+  return all;
+}
+
+}  // namespace
 
 // A description that never gets past the checks would fuzz nothing.
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {

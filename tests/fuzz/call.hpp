@@ -113,8 +113,7 @@ struct Entry {
   void (*call)(Call&);
 };
 
-// Each operation that has a workspace query, and the other entries in groups.
-std::span<const Entry> operations();
+// The entries that have no workspace query, in groups.
 std::span<const Entry> other_entries();
 
 }  // namespace fuzz

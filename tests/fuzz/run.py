@@ -36,11 +36,12 @@ GRAPHS = [
 
 
 def operations():
-    """Those that the headers declare. operations.cpp must describe each."""
+    """Those that the headers declare. The files in operations/ must describe each."""
     headers = "".join(path.read_text() for path in (HERE.parents[1] / "include/serrate").glob("*.h"))
     declared = set(re.findall(r"serrate_(\w+)_workspace_size\(\s*serrate_context", headers))
-    if missing := declared - set(re.findall(r"ENTRY\((\w+)\)", (HERE / "operations.cpp").read_text())):
-        sys.exit(f"tests/fuzz/operations.cpp does not describe {sorted(missing)}")
+    families = "".join(path.read_text() for path in (HERE / "operations").glob("*.cpp"))
+    if missing := declared - set(re.findall(r"ENTRY\((\w+)\)", families)):
+        sys.exit(f"tests/fuzz/operations does not describe {sorted(missing)}")
     return declared
 
 
