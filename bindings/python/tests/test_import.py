@@ -192,6 +192,23 @@ def test_a_float16_length_may_have_squares_beyond_float16():
     np.testing.assert_array_equal(found, np.float16([500, 5 * 2**-16]), strict=True)
 
 
+@pytest.mark.parametrize("k", [END, -END - 1])
+@pytest.mark.parametrize("upper", [0, 1])
+def test_a_triangle_may_be_cut_at_any_distance(upper, k):
+    x, body = counting(7, 6) + 1, f"=> (y) {{ y = Trilu<upper = {upper}>(x, k) }}"
+    wanted = x * (upper == (k < 0))
+    np.testing.assert_array_equal(load(parse(f"(float[n, 6] x) {body}", k=k)).run({"x": x})["y"], wanted)
+    np.testing.assert_array_equal(load(parse(f"(float[n, 6] x, int64 k) {body}")).run({"x": x, "k": k})["y"], wanted)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_the_widest_window_hides_nothing(side):
+    inputs = {"x": counting(1, 1, 5, 2) / 9, "counts": [2]}
+    text = "(float[1, 1, n, 2] x, int64[1] counts) => (y) { y = Attention<%s_window_size = %d>(x, x, x, , , , counts) }"
+    widest, none = (load(parse(text % (side, size), opset=25)).run(inputs)["y"] for size in (END, -1))
+    np.testing.assert_array_equal(widest, none)
+
+
 def test_a_norms_statistics_have_the_stash_type():
     model = parse(
         "(float[1, 2] x) => (y, bfloat16[1, 1] mean, bfloat16[1, 1] inverse)"

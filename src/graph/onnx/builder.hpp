@@ -117,6 +117,9 @@ struct Lowering {
 };
 inline constexpr size_t kAnyCount = SIZE_MAX;
 
+// No tensor is this long, so a bound beyond it means "to the end".
+inline constexpr int64_t kBeyondAnySize = int64_t{1} << 56;
+
 std::span<const Lowering> arithmetic_lowerings();
 std::span<const Lowering> layout_lowerings();
 std::span<const Lowering> network_lowerings();

@@ -8,9 +8,6 @@
 namespace serrate::graph::onnx {
 namespace {
 
-// No tensor is this long, so a bound beyond it means "to the end".
-constexpr int64_t kBeyondAnySize = int64_t{1} << 56;
-
 Shape shape_operand(Call& call, size_t index) {
   Shape shape = call.elements(call.input(index), "shape");
   require_supported(shape.size() <= SERRATE_MAX_RANK, "a value has rank {}; the limit is {}", shape.size(),
@@ -324,7 +321,13 @@ Values trilu(Call& call) {
   Value* x = call.input(0);
   require(x->rank() >= 2, "its input is {}, not a matrix", x->type.text());
   Value *diagonal = call.reshape(call.range(x->size(-2)), {x->size(-2), 1}), *columns = call.range(x->size(-1));
-  if (Value* k = call.optional(1)) diagonal = call.add(Op::kAdd, {diagonal, call.reshape(k, {})});
+  if (Value* k = call.optional(1)) {
+    // The sum must not wrap. A size is left as it is, since masks are proved from it.
+    if (k->producer == nullptr || k->producer->op != Op::kSizes) {
+      k = call.add(Op::kMin, {k, call.size(kBeyondAnySize)});
+    }
+    diagonal = call.add(Op::kAdd, {diagonal, call.reshape(k, {})});
+  }
   Value* kept =
       call.add(Op::kLessOrEqual, call.integer("upper", 1) != 0 ? Values{diagonal, columns} : Values{columns, diagonal});
   return {call.add(Op::kWhere, {kept, x, call.scalar(x->dtype(), 0)})};

@@ -164,6 +164,8 @@ class Attention {
         v_(extend(split_heads(call, call.input(2), "kv_num_heads"), call.optional(5))),
         softcap_(std::max(call.number("softcap", 0), 0.0)) {
     require((call.optional(4) == nullptr) == (call.optional(5) == nullptr), "past_key and past_value go together");
+    require(call.optional(4) == nullptr || call.optional(6) == nullptr,
+            "past_key and nonpad_kv_seqlen exclude each other");
     require(is_float(q_->dtype()), "q is {}, not floats", call.input(0)->type.text());
     call.ignore("softmax_precision");  // The fused softmax is in float32, and the other in at least that.
     for (const int axis : {0, 3}) call.match(q_, axis, k_, axis);
@@ -230,9 +232,16 @@ class Attention {
     return mask;
   }
 
+  // -1 for no bound.
+  int64_t window(const char* name) {
+    const int64_t size = call_.integer(name, -1);
+    require(size >= -1, "{} is {}; it must be -1, for no bound, or more", name, size);
+    return size < kBeyondAnySize ? size : -1;
+  }
+
   // Which keys each query may see by their positions, or null if all.
   Value* visible(bool causal) {
-    const int64_t left = call_.integer("left_window_size", -1), right = call_.integer("right_window_size", -1);
+    const int64_t left = window("left_window_size"), right = window("right_window_size");
     Value *keys = call_.range(k_->size(1)), *counts = call_.optional(6), *result = nullptr;
     const auto keep = [&](Op op, Value* a, Value* b) {
       Value* test = call_.add(op, {a, b});
