@@ -2,6 +2,7 @@
 #include "graph/optimize.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/require.hpp"
 #include "graph/passes/passes.hpp"
@@ -12,6 +13,9 @@ namespace {
 
 // Models settle in under ten. The graph is right after every round, so stopping early costs only speed.
 constexpr int kMostRounds = 32;
+// Any number of nodes may each fold a copy of one weight. Layers that share theirs fold it once a layer.
+constexpr int64_t kFoldsPerElement = 32;
+constexpr int64_t kLeastFoldingBudget = 1 << 24;
 
 struct Pass {
   const char* name;
@@ -67,7 +71,18 @@ bool settle(Pass& pass, const std::function<bool()>& round) {
   return false;
 }
 
+int64_t count_constant_elements(const Graph& graph) {
+  std::vector<int64_t> elements(graph.value_count());
+  for (const Node* node : graph.nodes()) {
+    for (const Value* operand : node->operands) {
+      if (operand && operand->constant) elements[operand->id] = operand->constant->elements();
+    }
+  }
+  return std::reduce(elements.begin(), elements.end());
+}
+
 void run(Graph& graph, std::vector<Pass>& passes) {
+  graph.folding_budget = kLeastFoldingBudget + kFoldsPerElement * count_constant_elements(graph);
   Pass& first = passes.front();
   const std::vector<Rule> normal_form = rules_of(first);
   bool normalizes = first.enabled;
@@ -89,6 +104,10 @@ void run(Graph& graph, std::vector<Pass>& passes) {
     if (!pass.then) continue;
     pass.then(graph, pass.report);
     normalize();
+  }
+  if (graph.folding_budget < 0) {
+    first.report.notes.push_back("stopped folding at " + std::to_string(kFoldsPerElement) +
+                                 " times the model's own constants; each run computes the rest");
   }
 }
 

@@ -87,14 +87,11 @@ TEST_SUITE("graph/ir") {
     graph.erase_if_unused(old);
     CHECK(Graph::is_erased(old));
     CHECK(program.x->users.size() == 1);
-    const Graph copy = graph.clone();
     graph.tidy();
-    for (const Graph* each : {&std::as_const(graph), &copy}) {
-      CHECK(failure_of([&] { verify(*each); }) == "no failure");
-      REQUIRE(each->nodes().size() == 3);
-      CHECK(each->nodes()[0]->op == Op::kAbs);
-      CHECK(each->value_count() == 4);
-    }
+    CHECK(failure_of([&] { verify(graph); }) == "no failure");
+    REQUIRE(graph.nodes().size() == 3);
+    CHECK(graph.nodes()[0]->op == Op::kAbs);
+    CHECK(graph.value_count() == 4);
   }
 
   TEST_CASE("the verifier names what is wrong") {

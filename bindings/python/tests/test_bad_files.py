@@ -170,7 +170,21 @@ def test_malformed_weights(fields, text):
 
 def test_a_shape_from_an_index_out_of_range():
     body = "a = Gather(sizes, at) s = Cast<to = 7>(a) y = Reshape(x, s)"
-    refuses(parse(f"(float[6] x) => (y) {{ {body} }}", sizes=np.float32([6]), at=[7]), "is 7, out of range")
+    model = parse(f"(float[6] x) => (y) {{ {body} }}", sizes=np.float32([6]), at=[7])
+    refuses(model, "is 7, out of range")
+    refuses(model, "it comes from the model's constants")
+
+
+@pytest.mark.parametrize(
+    ("node", "text"),
+    [
+        ("Attention<left_window_size = -2>(x, x, x)", "left_window_size is -2"),
+        ("Attention<right_window_size = -2>(x, x, x)", "right_window_size is -2"),
+        ("Attention(x, x, x, , x, x, counts)", "past_key and nonpad_kv_seqlen exclude each other"),
+    ],
+)
+def test_malformed_attention(node, text):
+    refuses(parse(f"(float[1, 1, 2, 4] x, int64[1] counts) => (y) {{ y = {node} }}", opset=25), text)
 
 
 def test_nodes_that_need_different_sizes():
@@ -259,6 +273,63 @@ def test_sizes_cannot_grow_without_bound():
     refuses(model, "its shape must follow", serrate.UnsupportedError)
 
 
+def test_the_limit_on_the_factors_of_a_size():
+    def power(squarings):
+        steps = " ".join(f"s{i + 1} = Mul(s{i}, s{i})" for i in range(squarings))
+        return parse(f"(float[n] x) => (y) {{ s0 = Shape(x) {steps} y = Expand(x, s{squarings}) }}")
+
+    assert load(power(6)).run({"x": [5]})["y"].tolist() == [5]
+    refuses(power(7), "its shape must follow", serrate.UnsupportedError)
+
+
+@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.parametrize("arity", [1, 2])
+def test_the_limits_on_working_out_a_shape(given, arity):
+    """A chain that is too long, or a tree that is too large; of a given shape, or of floats."""
+    count = 70 if arity == 1 else 1100
+    operands = [
+        [f"v{i}" if i < count else "s" for i in range(arity * n + 1, arity * n + 1 + arity)] for n in range(count)
+    ]
+    steps = " ".join(f"v{n} = {'Abs' if arity == 1 else 'Max'}({', '.join(x)})" for n, x in enumerate(operands))
+    ports, constants = (", int64[1] s", {}) if given else ("", {"s": np.float32([6])})
+    model = parse(f"(float[6] x{ports}) => (y) {{ {steps} c = Cast<to = 7>(v0) y = Reshape(x, c) }}", **constants)
+    refuses(model, "more than 1024 nodes or a chain of 64", serrate.UnsupportedError)
+
+
+def test_a_large_size_is_not_written_out_for_each_value():
+    """It has 8,000 parts. The last node renames its symbol, in 200 shapes."""
+    steps = [f"a{i} = Div(s{i}, two) b{i} = Div(s{i}, three) s{i + 1} = Max(a{i}, b{i})" for i in range(11)]
+    steps += ["v0 = ConstantOfShape(s11)", *(f"v{i + 1} = Abs(v{i})" for i in range(200))]
+    body = f"s0 = Shape(z) {' '.join(steps)} y = Add(x, z)"
+    model = load(parse(f"(float[m] x, float[n] z) => (y, v200) {{ {body} }}", two=[2], three=[3]), optimize=False)
+    assert len(model.dump()) < 200 * 1000
+    assert model.run(dict.fromkeys("xz", np.ones(3 << 11, np.float32)))["v200"].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("long", ["input", "size", "node"])
+def test_a_long_name_is_not_repeated_for_each_use(long):
+    model = parse(f"(float[n] x) => (y) {{ a = Identity(x) y = Sum({', '.join('a' * 100)}) }}")
+    name = "\N{EURO SIGN}" * 10_000
+    if long == "input":
+        model.graph.input[0].name = model.graph.node[0].input[0] = name
+    elif long == "size":
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    else:
+        model.graph.node[1].name = name
+    loaded = load(model)
+    assert f"{name[:170]}..." in loaded.dump()
+    assert len(loaded.dump()) < 4 * len(name)
+    assert loaded.run({model.graph.input[0].name: [2]})["y"].tolist() == [200]
+
+
+def test_folding_makes_only_so_many_copies_of_a_weight():
+    steps = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(301))
+    model = load(parse(f"() => (v301) {{ {steps} }}", v0=np.ones(1 << 16, np.int8)))
+    assert model.operator_counts() == {"negate": 301 - 32 - (1 << 24 >> 16)}
+    assert "stopped folding" in model.report()
+    assert (model.run({})["v301"] == -1).all()
+
+
 class TestExternalData:
     @pytest.fixture
     def folder(self, tmp_path):
@@ -322,6 +393,19 @@ class TestExternalData:
     def test_bad_entries(self, folder, entries, text):
         (folder / "pointer.bin").write_bytes(LFS_POINTER)
         refuses(self.save(folder, **entries), text)
+
+    def test_weights_may_share_bytes_but_not_without_end(self, folder):
+        (folder / "exact.bin").write_bytes(WEIGHT.tobytes())
+        path = self.save(folder, location="exact.bin", offset=0)
+        model = onnx.load(path, load_external_data=False)
+        for count in range(2, 66):
+            twin = model.graph.initializer.add()
+            twin.CopyFrom(model.graph.initializer[0])
+            twin.name, twin.external_data[0].value = f"w{count}", "./" * count + "exact.bin"
+            path.write_bytes(model.SerializeToString())
+            if count == 64:
+                self.assert_has_the_weight(serrate.Model.load(path))
+        refuses(path, "add up to more than 64 times its size", serrate.UnsupportedError)
 
     def test_bytes_have_no_folder(self, folder):
         refuses(self.save(folder).read_bytes(), "must be loaded by its path")

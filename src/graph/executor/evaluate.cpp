@@ -11,7 +11,7 @@ std::vector<Constant> evaluate(const Node& node) {
   Frame frame{no_symbols, {}, {}};
   std::vector<Value*> operands;
   for (const Value* operand : node.operands) {
-    operands.push_back(operand ? graph.add_input(operand->name, operand->type) : nullptr);
+    operands.push_back(operand ? graph.add_input({}, operand->type) : nullptr);
     if (!operand) continue;
     const Constant& constant = *operand->constant;
     frame.inputs.push_back(View::dense(const_cast<void*>(constant.data()), constant.dtype(), constant.shape()));

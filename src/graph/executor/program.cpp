@@ -70,18 +70,26 @@ Routine find_routine(const Program& program, std::span<const int> wanted) {
   return routine;
 }
 
-// Follows each node's first operand, which for moves, casts and most arithmetic is the data.
-std::string origin_of(const Value* indices) {
-  while (indices->producer != nullptr && !indices->producer->operands.empty() && indices->producer->operands[0]) {
-    indices = indices->producer->operands[0];
+// For each value, the input at the end of its nodes' first operands, or null. For moves, casts and most
+// arithmetic, the first operand is the data.
+std::vector<const Value*> find_sources(const Graph& graph) {
+  std::vector<const Value*> sources(graph.value_count());
+  for (const Value* input : graph.inputs()) sources[input->id] = input;
+  for (const Node* node : graph.nodes()) {
+    if (node->operands.empty() || node->operands[0] == nullptr) continue;
+    for (const Value* output : node->outputs) sources[output->id] = sources[node->operands[0]->id];
   }
-  if (indices->producer != nullptr || indices->constant) {
-    return "the model computes it, as it does the positions of a sequence that is too long";
-  }
-  return fmt::format("it comes from the input '{:.100}'", indices->name);
+  return sources;
 }
 
-int64_t fault_site_of(const Node& node) {
+int64_t fault_site_of(const Node& node, const std::vector<const Value*>& sources) {
+  const auto origin_of = [&](const Value* indices) -> std::string {
+    const Value* input = sources[indices->id];
+    if (input == nullptr) return "the model computes it, as it does the positions of a sequence that is too long";
+    // The inputs of evaluate() stand for constants, and have no names.
+    if (input->name.empty()) return "it comes from the model's constants";
+    return fmt::format("it comes from the input '{:.100}'", input->name);
+  };
   if (node.op == Op::kGather || node.op == Op::kGatherElements || node.op == Op::kGatherNd) {
     return add_fault_site({origin_of(node.operands[1])});
   }
@@ -102,6 +110,7 @@ class Builder {
         options_(options),
         is_cuda_(context->is_cuda()),
         types_(choose_types(graph, graph.nodes(), options.dtype)),
+        sources_(find_sources(graph)),
         constants_(graph.value_count()),
         loader_(context) {}
 
@@ -123,7 +132,7 @@ class Builder {
     const bool has_kernel =
         node.output()->dtype() != DType::kFloat64 || (node.op != Op::kLinear && node.op != Op::kAttention);
     require_supported(has_kernel, "node '{}': {} has no float64 kernel", node.name, name_of(node.op));
-    Step step{node.op, node.name, {}, {}, node.attributes, find_weight(node), fault_site_of(node)};
+    Step step{node.op, node.name, {}, {}, node.attributes, find_weight(node), fault_site_of(node, sources_)};
     for (size_t i = 0; i < node.operands.size(); ++i) {
       step.operands.push_back(step.weight && i == operand::kLinearWeight ? kNoSlot : add_slot(node.operands[i]));
     }
@@ -176,6 +185,7 @@ class Builder {
   const ExecutorOptions& options_;
   bool is_cuda_;
   std::vector<DType> types_;
+  std::vector<const Value*> sources_;
   std::vector<const Constant*> constants_;
   std::map<std::pair<int, bool>, Weight> weights_;  // Layers may share one.
   WeightLoader loader_;

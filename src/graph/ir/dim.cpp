@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/require.hpp"
+#include "graph/ir/excerpt.hpp"
 #include "graph/ir/polynomial.hpp"
 
 namespace serrate::graph {
@@ -14,6 +15,7 @@ constexpr int64_t kLargestSize = int64_t{1} << 62;
 // Real exports stay below 10 of each. The limits bound the time and the stack that any step can take.
 constexpr int64_t kMaxWeight = 1 << 14;
 constexpr size_t kMaxTerms = 64;
+constexpr size_t kMaxFactors = 64;
 constexpr int kMaxNesting = 64;
 
 int64_t exact_sum(int64_t a, int64_t b) {
@@ -83,11 +85,34 @@ int64_t value_of(const Atom& atom, std::span<const int64_t> symbols) {
   }
 }
 
-std::string text_of(const Atom& atom) {
+void write(const Dim& dim, std::string& text);
+
+void write(const Atom& atom, std::string& text) {
   constexpr const char* kNames[] = {"", "divide", "min", "max", "less", "equal", "select"};
-  if (atom.kind == Atom::Kind::kSymbol) return atom.name;
-  const std::string list = graph::text_of(atom.operands);
-  return fmt::format("{}({})", kNames[static_cast<int>(atom.kind)], list.substr(1, list.size() - 2));
+  if (text.size() > kMostExcerptBytes) return;
+  if (atom.kind == Atom::Kind::kSymbol) {
+    text.append(atom.name, 0, kMostExcerptBytes + 1);
+    return;
+  }
+  text += kNames[static_cast<int>(atom.kind)];
+  for (size_t i = 0; i < atom.operands.size(); ++i) write(atom.operands[i], text += i == 0 ? "(" : ", ");
+  text += ")";
+}
+
+// Stops soon after there is enough for an excerpt.
+void write(const Dim& dim, std::string& text) {
+  const size_t start = text.size();
+  const auto write_term = [&](const Term& term) {
+    if (text.size() > kMostExcerptBytes) return;
+    const bool is_negative = term.coefficient < 0;
+    text += text.size() == start ? (is_negative ? "-" : "") : (is_negative ? " - " : " + ");
+    const std::string digits = std::to_string(term.coefficient).substr(is_negative ? 1 : 0);
+    const bool has_digits = digits != "1" || term.factors.empty();
+    if (has_digits) text += digits;
+    for (size_t i = 0; i < term.factors.size(); ++i) write(*term.factors[i], text += i > 0 || has_digits ? "*" : "");
+  };
+  for (const Term& term : Polynomial::terms(dim)) write_term(term);
+  if (dim.constant() != 0 || dim.is_constant()) write_term({dim.constant(), {}});
 }
 
 }  // namespace
@@ -125,6 +150,8 @@ Dim Polynomial::make(int64_t constant, std::vector<Term> terms) {
   std::erase_if(merged.list, [](const Term& term) { return term.coefficient == 0; });
   merged.bounds = {constant, constant};
   for (const Term& term : merged.list) {
+    require_supported(term.factors.size() <= kMaxFactors, "a size is a product of more than {} others, the limit",
+                      kMaxFactors);
     const Bounds bounds = bounds_of(term);
     merged.bounds = {sum_of_ends(merged.bounds.least, bounds.least, kLowest),
                      sum_of_ends(merged.bounds.most, bounds.most, kHighest)};
@@ -187,19 +214,8 @@ int64_t Dim::evaluate(std::span<const int64_t> symbols) const {
 
 std::string Dim::text() const {
   std::string text;
-  const auto append = [&](int64_t coefficient, const std::string& factors) {
-    std::string digits = std::to_string(coefficient).substr(coefficient < 0 ? 1 : 0);
-    if (!factors.empty()) digits = digits == "1" ? "" : digits + "*";
-    text += coefficient < 0 ? (text.empty() ? "-" : " - ") : (text.empty() ? "" : " + ");
-    text += digits + factors;
-  };
-  for (const Term& term : Polynomial::terms(*this)) {
-    std::string factors;
-    for (const auto& factor : term.factors) factors.append(factors.empty() ? "" : "*").append(text_of(*factor));
-    append(term.coefficient, factors);
-  }
-  if (constant_ != 0 || text.empty()) append(constant_, "");
-  return text;
+  write(*this, text);
+  return excerpt(text);
 }
 
 bool operator==(const Dim& a, const Dim& b) { return Polynomial::compare(a, b) == 0; }

@@ -134,26 +134,43 @@ Dim select(const Dim& condition, const Dim& if_not_zero, const Dim& if_zero) {
       {std::min(if_not_zero.least(), if_zero.least()), std::max(if_not_zero.most(), if_zero.most())});
 }
 
-Dim Dim::substitute(const Dim& from, const Dim& to) const {
-  const Atom* replaced = Polynomial::atom(from);
-  if (replaced == nullptr) return *this;
-  Dim sum = constant_;
-  for (const Term& term : Polynomial::terms(*this)) {
+Dim Dim::substitute(const Dim& from, const Dim& to) const { return Substitution(from, to).apply(*this); }
+
+Dim Substitution::apply(const Dim& dim) {
+  if (!changes(dim)) return dim;
+  Dim sum = dim.constant();
+  for (const Term& term : Polynomial::terms(dim)) {
     Dim value = term.coefficient;
     for (const auto& factor : term.factors) {
-      if (Polynomial::compare(*factor, *replaced) == 0) {
-        value = value * to;
-      } else if (factor->kind == Kind::kSymbol) {
-        value = value * Polynomial::of_atom(factor);
-      } else {
-        std::vector<Dim> operands;
-        for (const Dim& operand : factor->operands) operands.push_back(operand.substitute(from, to));
-        value = value * call(factor->kind, operands);
-      }
+      const std::optional<Dim>& other = replacement(factor);
+      value = value * (other ? *other : Polynomial::of_atom(factor));
     }
     sum = sum + value;
   }
   return sum;
+}
+
+bool Substitution::changes(const Dim& dim) {
+  for (const Term& term : Polynomial::terms(dim)) {
+    for (const auto& factor : term.factors) {
+      if (replacement(factor)) return true;
+    }
+  }
+  return false;
+}
+
+const std::optional<Dim>& Substitution::replacement(const std::shared_ptr<const Atom>& atom) {
+  if (const auto found = replacements_.find(atom); found != replacements_.end()) return found->second;
+  const Atom* replaced = Polynomial::atom(from_);
+  std::optional<Dim> result;
+  if (replaced != nullptr && Polynomial::compare(*atom, *replaced) == 0) {
+    result = to_;
+  } else if (std::any_of(atom->operands.begin(), atom->operands.end(), [&](const Dim& x) { return changes(x); })) {
+    std::vector<Dim> operands = atom->operands;
+    for (Dim& operand : operands) operand = apply(operand);
+    result = call(atom->kind, operands);
+  }
+  return replacements_[atom] = std::move(result);
 }
 
 }  // namespace serrate::graph

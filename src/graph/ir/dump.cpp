@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "core/activation.hpp"
+#include "graph/ir/excerpt.hpp"
 #include "graph/ir/graph.hpp"
 
 namespace serrate::graph {
@@ -18,7 +19,7 @@ bool is_inline(const Value& value) { return value.constant && value.constant->el
 
 std::string reference(const Value* value) {
   if (value == nullptr) return "none";
-  if (value->producer == nullptr && !value->constant) return value->name;
+  if (value->producer == nullptr && !value->constant) return excerpt(value->name);
   if (!is_inline(*value)) return fmt::format("%{}", value->id);
   std::string numbers;
   for (int64_t i = 0; i < value->constant->elements(); ++i) {

@@ -172,10 +172,10 @@ void Graph::assume_equal(const Dim& a, const Dim& b, const std::string& node) {
   check_equal(a, b, node);
   const bool forwards = can_replace(a, b);
   if (a == b || (!forwards && !can_replace(b, a))) return;
-  // Copies, since the arguments may be among what changes.
-  const Dim from = forwards ? a : b, to = forwards ? b : a;
+  // It keeps copies, since the arguments may be among what changes.
+  Substitution substitution(forwards ? a : b, forwards ? b : a);
   const auto rewrite = [&](Shape& dims) {
-    for (Dim& dim : dims) dim = dim.substitute(from, to);
+    for (Dim& dim : dims) dim = substitution.apply(dim);
   };
   for (const auto& value : values_) rewrite(value->type.shape);
   for (const auto& each : nodes_) {
@@ -194,23 +194,6 @@ std::vector<Node*> Graph::nodes() const {
 
 bool Graph::is_output(const Value* value) const {
   return std::any_of(outputs_.begin(), outputs_.end(), [&](const Output& output) { return output.value == value; });
-}
-
-Graph Graph::clone() const {
-  Graph copy;
-  copy.symbols_ = symbols_;
-  copy.assumptions_ = assumptions_;
-  for (const auto& value : values_) copy.add_value(value->name, value->type)->constant = value->constant;
-  const auto twin = [&](const Value* value) { return value == nullptr ? nullptr : copy.values_[value->id].get(); };
-  for (const auto& node : nodes_) {
-    Node* made = copy.nodes_.emplace_back(std::make_unique<Node>(*node)).get();
-    for (Value*& operand : made->operands) operand = twin(operand);
-    for (Value*& output : made->outputs) (output = twin(output))->producer = made;
-  }
-  for (const Value* input : inputs_) copy.inputs_.push_back(twin(input));
-  for (const Output& output : outputs_) copy.add_output(output.name, twin(output.value));
-  copy.tidy();
-  return copy;
 }
 
 void verify(const Graph& graph) {

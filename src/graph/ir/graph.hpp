@@ -112,8 +112,9 @@ class Graph {
   int value_count() const { return static_cast<int>(values_.size()); }
   bool is_output(const Value* value) const;
   bool is_used(const Value* value) const { return !value->users.empty() || is_output(value); }
-  // A tidy copy that shares the constants' memory.
-  Graph clone() const;
+
+  // How many more elements constant folding may make. optimize() sets it.
+  int64_t folding_budget = 0;
 
  private:
   Value* add_value(std::string name, Type type);

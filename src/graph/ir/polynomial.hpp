@@ -1,6 +1,8 @@
 // The inside of a Dim.
 #pragma once
 
+#include <map>
+
 #include "graph/ir/dim.hpp"
 
 namespace serrate::graph {
@@ -45,6 +47,21 @@ struct Polynomial {
   // A total order.
   static int compare(const Dim& a, const Dim& b);
   static int compare(const Atom& a, const Atom& b);
+};
+
+// Dim::substitute for many Dims. What they share is rewritten once, and stays shared.
+class Substitution {
+ public:
+  Substitution(Dim from, Dim to) : from_(std::move(from)), to_(std::move(to)) {}
+  Dim apply(const Dim& dim);
+
+ private:
+  bool changes(const Dim& dim);
+  // Nothing if the atom stays.
+  const std::optional<Dim>& replacement(const std::shared_ptr<const Atom>& atom);
+
+  Dim from_, to_;
+  std::map<std::shared_ptr<const Atom>, std::optional<Dim>> replacements_;
 };
 
 }  // namespace serrate::graph

@@ -9,6 +9,14 @@ namespace serrate::graph::onnx {
 namespace {
 
 constexpr int kMaxTraceDepth = 64;
+constexpr size_t kMaxTracedNodes = 1024;
+
+// Each node that needs a size follows it afresh. Arithmetic on shapes alone is folded as it comes, and does not count.
+void limit_trace(size_t nodes, int depth) {
+  require_supported(nodes <= kMaxTracedNodes && depth <= kMaxTraceDepth,
+                    "a shape, an axis or a bound takes more than {} nodes or a chain of {} to work out, the limit",
+                    kMaxTracedNodes, kMaxTraceDepth);
+}
 
 int from_start(const Value* x, int axis) { return axis < 0 ? axis + x->rank() : axis; }
 
@@ -79,11 +87,11 @@ std::optional<Constant> Builder::compute(Value* x, int depth) {
   if (x->constant) return x->constant;
   if (const auto found = computed_.find(x); found != computed_.end()) return found->second;
   const Node* node = x->producer;
-  if (node == nullptr || node->op == Op::kSizes || node->op >= Op::kLinear || depth > kMaxTraceDepth ||
-      !has_few_elements(*x) ||
+  if (node == nullptr || node->op == Op::kSizes || node->op >= Op::kLinear || !has_few_elements(*x) ||
       (node->op == Op::kSlice && !(to_integers(node->dims("starts")) && to_integers(node->dims("steps"))))) {
     return std::nullopt;
   }
+  limit_trace(computed_.size(), depth);
   Graph scratch;
   Values operands;
   for (Value* operand : node->operands) {
@@ -97,7 +105,7 @@ std::optional<Constant> Builder::compute(Value* x, int depth) {
 
 std::optional<Shape> Builder::trace(Value* x, std::map<const Value*, Shape>& traced, int depth) {
   if (auto known = known_elements(*x)) return known;
-  if (!is_small(*x) || depth > kMaxTraceDepth) return std::nullopt;
+  if (!is_small(*x)) return std::nullopt;
   if (x->producer == nullptr) {
     const auto input = static_cast<int>(std::ranges::find(graph_.inputs(), x) - graph_.inputs().begin());
     Shape& symbols = input_elements_[x];
@@ -108,6 +116,7 @@ std::optional<Shape> Builder::trace(Value* x, std::map<const Value*, Shape>& tra
     return symbols;
   }
   if (const auto found = traced.find(x); found != traced.end()) return found->second;
+  limit_trace(traced.size(), depth);
   // Exporters pass fixed sizes through floats, as in int(width / heads).
   if (std::optional<Constant> fixed = compute(x)) return known_elements(*constant(std::move(*fixed)));
   std::vector<Shape> operands;

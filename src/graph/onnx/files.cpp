@@ -100,7 +100,6 @@ const char* foreign_format(std::string_view bytes) {
 }
 
 const Bytes& ExternalFiles::open(const std::string& location) {
-  if (const auto found = mapped_.find(location); found != mapped_.end()) return found->second;
   require(!model_path_.empty(), "it is kept in the file '{}', so the model must be loaded by its path", location);
   require(!location.empty(), "its external data has no location");
   require(!climbs_out(location), "its external data path '{}' leaves the model's folder", location);
@@ -110,9 +109,10 @@ const Bytes& ExternalFiles::open(const std::string& location) {
   const bool is_inside =
       root == "/" || path.starts_with(root + "/") || folder_of(path) == folder_of(resolved(model_path_));
   require(is_inside, "its external data path '{}' leaves the model's folder through a link", location);
+  if (const auto found = mapped_.find(path); found != mapped_.end()) return found->second;
   Bytes bytes = map_file(path);
   require(!bytes.view.starts_with(kLfsSignature), "its external data file '{}' is {}", location, kLfsPointer);
-  return mapped_[location] = std::move(bytes);
+  return mapped_[path] = std::move(bytes);
 }
 
 }  // namespace serrate::graph::onnx

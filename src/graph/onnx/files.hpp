@@ -19,7 +19,7 @@ Bytes map_file(const std::string& path);
 // What the bytes are, as in "a safetensors file", if that is a known format other than ONNX; else null.
 const char* foreign_format(std::string_view bytes);
 
-// The files that hold a model's external data. Each is mapped once.
+// The files that hold a model's external data. Each is mapped once, however its path is spelt.
 class ExternalFiles {
  public:
   // An empty path stands for a model that has no folder.

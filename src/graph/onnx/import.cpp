@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/ir/excerpt.hpp"
 #include "graph/ir/infer.hpp"
 #include "graph/onnx/builder.hpp"
 
@@ -22,8 +23,8 @@ const Lowering* find_lowering(const SourceNode& node) {
 }
 
 // A node with no name goes by its first output's.
-const std::string& name_of(const SourceNode& node) {
-  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+std::string name_of(const SourceNode& node) {
+  return excerpt(node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name);
 }
 
 std::string label_of(const SourceNode& node) { return fmt::format("node '{}' ({})", name_of(node), node.type); }

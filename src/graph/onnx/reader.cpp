@@ -12,6 +12,8 @@ namespace {
 
 constexpr size_t kMaxFileBytes = (size_t{1} << 31) - 1;  // Protobuf's own limit.
 constexpr size_t kMaxNodePorts = 1 << 16;
+// Weights may share external bytes, but a model keeps a copy for each.
+constexpr size_t kMaxExternalRepeats = 64;
 
 template <class T>
 T& add_entry(std::vector<T>& list, size_t limit, const char* what) {
@@ -313,6 +315,11 @@ class Reader {
     require(offset <= file.view.size() && length <= file.view.size() - offset,
             "it is {} bytes at offset {} of '{}', which has only {}: that file is truncated", length, offset,
             location->second, file.view.size());
+    size_t& taken = taken_[&file];
+    taken += length;
+    require_supported(taken <= kMaxExternalRepeats * file.view.size(),
+                      "the weights in '{}' overlap, and add up to more than {} times its size, the limit",
+                      location->second, kMaxExternalRepeats);
     return {file.view.substr(offset, length), file.owner};
   }
 
@@ -330,6 +337,7 @@ class Reader {
 
   Bytes file_;
   ExternalFiles external_;
+  std::map<const Bytes*, size_t> taken_;  // How many bytes the weights take from each external file.
   Source source_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/ir/excerpt.hpp"
+
 namespace serrate::graph {
 namespace {
 
@@ -31,7 +33,7 @@ bool has_attributes(const Node& node, const PatternNode& pattern) {
 std::string origin_of(const Value* value) {
   if (!value) return "nothing";
   if (value->producer) return describe(*value->producer);
-  return value->constant ? "a constant " + value->type.text() : "the input '" + value->name + "'";
+  return value->constant ? "a constant " + value->type.text() : "the input '" + excerpt(value->name) + "'";
 }
 
 }  // namespace

@@ -186,6 +186,9 @@ Value* fold(Graph& graph, const Node& node) {
   if (node.op == Op::kReshape) {
     return graph.add_constant(node.operands[0]->constant->reshaped(*to_integers(result.shape())), result.name);
   }
+  if (graph.folding_budget < 0) return nullptr;
+  graph.folding_budget -= product(result.shape()).constant();
+  if (graph.folding_budget < 0) return nullptr;
   try {
     return graph.add_constant(evaluate(node).front(), result.name);
   } catch (const Error&) {

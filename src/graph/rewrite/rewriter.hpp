@@ -20,7 +20,7 @@ bool apply_rules(Graph& graph, const std::vector<Rule>& rules, PassReport& repor
 // Adds a result that stands on existing() values alone, as for a rule.
 Value* build(Graph& graph, const Pattern& result, const std::string& name);
 
-// The node's result as a constant, or null if it needs a run.
+// The node's result as a constant, or null if it needs a run or the graph's folding_budget is spent.
 Value* fold(Graph& graph, const Node& node);
 
 }  // namespace serrate::graph
