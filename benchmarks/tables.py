@@ -11,7 +11,7 @@ _SWEEP_MARK = 0.85
 _TENFOLD_MARK = 10.5
 _WORST_SHOWN = 3
 # Such as 64x16-d128-float16, or 64x~16-d128-float16 where 16 is the median of drawn lengths.
-_SHAPE = re.compile(r"\d+x(?P<ragged>~?)(?P<length>\d+)-d(?P<dim>\d+)-")
+_SHAPE = re.compile(r"(?P<batch>\d+)x(?P<ragged>~?)(?P<length>\d+)-d(?P<dim>\d+)-")
 _LENGTH_BANDS = {"1 to 16": 16, "17 to 128": 128, "129 to 1,024": 1024, "longer": float("inf")}
 _WORDS = ("case", "best peer", "call", "against", "operation", "peer")
 
@@ -142,6 +142,15 @@ def sweep(rows: Sequence[Row]) -> str:
     )
 
 
+def _costs_by_head_size(rows: Sequence[Row]) -> str:
+    lines: dict[str, dict[str, str]] = {}
+    for row in _ranked(rows):
+        if shape := _SHAPE.match(row.case):
+            title = f"{row.table}, {int(shape['batch']):,} x {int(shape['length']):,}"
+            lines.setdefault(title, {"time, over `plain`": title})[shape["dim"]] = _figure(1 / _ratio(row))
+    return _table(list(lines.values()))
+
+
 def options(rows: Sequence[Row]) -> str:
     """What a soft cap, ALiBi and float32 cost."""
     named = [row for row in _ranked(rows) if not _SHAPE.match(row.case)]
@@ -151,8 +160,15 @@ def options(rows: Sequence[Row]) -> str:
         lines.append(
             {"time": f"{title}, over `{own[0].best_peer}`"} | {row.case: _figure(1 / _ratio(row)) for row in own}
         )
-    shapes = _worst_by_shape(rows)
-    return _paragraphs(_table(lines), shapes and "The ratio in float32, by head size and sequence length:", shapes)
+    costs = _costs_by_head_size([row for row in rows if row.table != "float32"])
+    ratios = _worst_by_shape([row for row in rows if row.table == "float32"])
+    return _paragraphs(
+        _table(lines),
+        costs and "By head size, for sequences x length:",
+        costs,
+        ratios and "The ratio in float32, by head size and sequence length:",
+        ratios,
+    )
 
 
 def tenfold(rows: Sequence[Row]) -> str:

@@ -21,6 +21,7 @@ _MOST_SEQUENCES = 4096
 _RAGGED_POINTS = 25
 _MODEL_WIDTH = 1024
 _FLOAT32_SHAPES = ((1024, 16), (128, 128), (16, 1024), (2, 8192))
+_OPTION_SHAPES = ((2, 4096), (256, 256))
 _OPTION_CASES = ("queries", "sentences", "passages", "chat", "documents")
 
 
@@ -43,20 +44,23 @@ def cases(device: Device) -> list[Case]:
         count = max(min(int(2 ** draw.uniform(12, 16) / median), _MOST_SEQUENCES), 2)
         lengths = [min(int(median * draw.lognormvariate(0, 0.8)) + 1, _LENGTHS[-1]) for _ in range(count)]
         points.append(point(f"{count}x~{median:.0f}", lengths, _HEAD_DIMS[index % len(_HEAD_DIMS)]))
-    points += workloads("attention", _OPTION_CASES)
+    points += [case | {"has_options": True} for case in workloads("attention", _OPTION_CASES)]
     for (batch, length), dim in itertools.product(_FLOAT32_SHAPES, _HEAD_DIMS):
         points.append(point(f"{batch}x{length}", [length] * batch, dim, "float32"))
+    for (batch, length), dim in itertools.product(_OPTION_SHAPES, _HEAD_DIMS):
+        shape = point("", [length] * batch, dim, "bfloat16")
+        points.append(shape | {"name": f"{batch}x{length}-d{dim}-options", "causal": False, "has_options": True})
     return [case | {"quick": True} for case in points]
 
 
 def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
-    if case["name"] not in _OPTION_CASES:
+    if not case.get("has_options"):
         dtype = getattr(torch, case["dtype"])
         yield _in_float32(case, device) if dtype == torch.float32 else _beside_peers("sweep", case, device, dtype)
         return
     yield _with_option("soft cap", case, device, softcap=30.0)
     yield _with_option("ALiBi", case, device, alibi_slopes=torch.rand(case["heads"], device=device.name) / 8)
-    if case["heads"] == case["kv_heads"]:
+    if case["name"] in _OPTION_CASES and case["heads"] == case["kv_heads"]:
         yield _in_float32(case, device)
 
 

@@ -25,7 +25,9 @@ def test_the_sweep_is_counted_and_names_every_shape_under_the_mark():
 
 def test_options_are_shown_as_costs_and_float32_shapes_as_ratios():
     rows = [row("soft cap", "chat", 0.8, "plain"), row("float32", "chat", 2), row("float32", "2x16-d32-float32", 4)]
+    rows += [row("ALiBi", "2x4096-d32-options", 0.5, "plain"), row("ALiBi", "2x4096-d64-options", 0.8, "plain")]
     text = report.sections(rows)["options"]
+    assert "| time, over `plain` | 32 | 64 |\n|---|--:|--:|\n| ALiBi, 2 x 4,096 | 2.00 | 1.25 |" in text
     assert "| soft cap, over `plain` | 1.25 |\n| float32, over `peer` | 0.50 |" in text
     assert text.endswith("| 32 | 4.00 |")
 
