@@ -235,7 +235,8 @@ class HopperConsumer {
     return true;
   }
 
-  // The long way, for a first block, a masked one, or one with a higher score than any before.
+  // The long way, for a first block, a masked one, or one with a higher score than any before. It leaves in `exponent`
+  // what the scores now need.
   template <class Exponent>
   __device__ __forceinline__ Rescale raise_references(Exponent& exponent, bool fits) {
     if constexpr (Config::kCapped) {
@@ -246,14 +247,18 @@ class HopperConsumer {
     }
     if constexpr (Config::kSloped) subtract_distances(scores_, alibi_.slope, alibi_.distance + block_key_, row_gap());
     if (needs_mask()) mask_scores(scores_, call_.problem, rows(item_at_), block_key());
-    return softmax_.raise_references(scores_, after_raising(exponent));
+    const Rescale rescale = softmax_.raise_references(scores_, after_raising(exponent));
+    if constexpr (!Config::kCapped && !Config::kShaped) {
+      exponent.unit = softmax_.unfuse_if_huge(scores_, after_raising(exponent)).unit;
+    }
+    return rescale;
   }
 
   // The long way puts ALiBi into the scores themselves.
   template <class Exponent>
   __device__ __forceinline__ auto after_raising(const Exponent& exponent) const {
     if constexpr (Config::kSloped) {
-      return Softmax::exponent_of(call_);
+      return ScaledExponent{exponent.unit};
     } else {
       return exponent;
     }

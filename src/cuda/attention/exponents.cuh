@@ -1,6 +1,6 @@
 // Ways to get from a score to the power of two that is its weight. Each has
-//   top(score, row)             the most that it can come to in the units of the row's reference; it rises with the
-//   score (score, i, reference)       the power for scores[i]
+//   top(score, row)        the most that it can come to, in the units of the row's reference; it rises with the score
+//   (score, i, reference)  the power for scores[i]
 // Work that is folded in here runs while the warp waits for exp2, which makes it nearly free.
 #pragma once
 
@@ -9,6 +9,8 @@
 namespace serrate::cuda {
 
 inline constexpr float kLog2E = 1.4426950408889634f;
+// Above this, the rounding of a reference to float32 changes a weight by more than a fifth.
+inline constexpr float kHuge = 0x1p22f;
 
 // Whole scores may be huge, as under a mask of the lowest float. Their references are in natural units.
 struct WholeExponent {
@@ -60,7 +62,10 @@ struct SlopedExponent {
   float start[2];  // At the lane's first key.
   float rise;      // From there to its nearest.
 
-  __device__ __forceinline__ float top(float score, int row) const { return fmaf(score, unit, start[row] + rise); }
+  // With a margin for the rounding of a huge start, which is negative.
+  __device__ __forceinline__ float top(float score, int row) const {
+    return fmaf(score, unit, fmaf(start[row], 1 - 16 / kHuge, rise));
+  }
   __device__ __forceinline__ float operator()(float score, int i, float reference) const {
     return fmaf(step, static_cast<float>(column_of(i)), fmaf(score, unit, start[row_of(i)] - reference));
   }

@@ -52,7 +52,7 @@ class OnlineSoftmax {
   template <int kCount>
   __device__ __forceinline__ Rescale update(float (&scores)[kCount], const AttentionCall& call) {
     const Rescale rescale = raise_references(scores, exponent_of(call));
-    weigh(scores, exponent_of(call));
+    weigh(scores, unfuse_if_huge(scores, exponent_of(call)));
     return rescale;
   }
 
@@ -76,10 +76,27 @@ class OnlineSoftmax {
     return rescale;
   }
 
-  // True only if none of this lane's scores would raise a reference. That takes a third of the instructions.
+  // A fused multiply-add leaves a reference's rounding error in the power, where a huge one's would overflow the weight
+  // or make it 0. So the scores are then scaled and rounded first, as the reference was.
+  template <int kCount, class Exponent>
+  __device__ __forceinline__ Exponent unfuse_if_huge(float (&scores)[kCount], const Exponent& exponent) const {
+    if constexpr (std::is_same_v<Exponent, ScaledExponent>) {
+      if (__any_sync(kAllLanes, fmaxf(fabsf(reference_[0]), fabsf(reference_[1])) > kHuge)) [[unlikely]] {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) scores[i] = exponent.top(scores[i], row_of(i));
+        return {1};
+      }
+    }
+    return exponent;
+  }
+
+  // True only if none of this lane's scores would raise a reference, or comes near a huge one. That takes a third of
+  // the instructions.
   template <int kCount, class Exponent>
   __device__ __forceinline__ bool references_hold(const float (&scores)[kCount], const Exponent& exponent) const {
-    const auto holds = [&](int row) { return exponent.top(upper_bound(scores, row), row) <= reference_[row] + kLag; };
+    const auto holds = [&](int row) {
+      return exponent.top(upper_bound(scores, row), row) <= fmaf(reference_[row], 1 - 8 / kHuge, kLag);
+    };
     return holds(0) & holds(1);
   }
 
