@@ -1,6 +1,7 @@
 #include "ops/context.hpp"
 
 #include <atomic>
+#include <mutex>
 
 #include "core/require.hpp"
 #include "core/tuning_table.hpp"
@@ -78,13 +79,15 @@ std::shared_ptr<const Context> open_context(const serrate_context_options& optio
 Fault take_fault(const Context& context) {
   Fault* record = context.fault_record;
   if (record == nullptr) return {};
-  // The device claims the record by setting `operation`, and publishes it by setting `kind` last.
+  // The other side is report_fault() in cuda/device/fault.cuh.
   std::atomic_ref kind(record->kind);
-  if (kind.load(std::memory_order_relaxed) == 0) return {};
-  const int64_t taken = kind.exchange(0, std::memory_order_acquire);
-  if (taken == 0) return {};
+  if (kind.load(std::memory_order_relaxed) <= 0) return {};
+  static std::mutex takers;
+  const std::lock_guard lock(takers);
+  const int64_t taken = kind.load(std::memory_order_acquire);
+  if (taken <= 0) return {};
   const Fault fault{taken, record->operation, record->index, record->value};
-  std::atomic_ref(record->operation).store(0, std::memory_order_release);
+  kind.store(0, std::memory_order_release);
   return fault;
 }
 
