@@ -38,7 +38,7 @@ KNOWN_REPORTS = {
         r"(Write access at \S+ \S*attention_backward_hopper<\S+ \(int\)128, .*\n)+",
         r"Read access at \S+ \S*product_kernel<\S+ \S*Config<.*\n(Write access .* \[\d\d? hazards\]\n)+",
     ],
-    "initcheck": [r"at \S+ \S*inner_kernel<.*\n", r"at \S*compare_kernel\(.*\n"],
+    "initcheck": [r"at \S*compare_kernel\(.*\n"],
 }
 # CUB launches this to learn the device's version, or only names it.
 NEVER_LAUNCHED = "EmptyKernel"

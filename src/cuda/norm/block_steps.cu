@@ -7,11 +7,20 @@
 namespace serrate::cuda {
 namespace {
 
+// Zeros past `count`: an array has room for a whole last packet, but nothing has set its end.
 template <class T>
-__device__ __forceinline__ void load_values(float (&values)[kPackOf<T>], const void* array, int64_t first) {
-  const Packet packet = load_packet<Reuse::kNone>(static_cast<const T*>(array) + first, true);
+__device__ __forceinline__ void load_values(float (&values)[kPackOf<T>], const void* array, int64_t first,
+                                            int64_t count) {
+  const T* const from = static_cast<const T*>(array) + first;
+  const bool is_whole = first + kPackOf<T> <= count;
+  const Packet packet = load_packet<Reuse::kNone>(from, is_whole);
 #pragma unroll
   for (int i = 0; i < kPackOf<T>; ++i) values[i] = element_of<T>(packet, i);
+  if (is_whole) return;
+#pragma unroll
+  for (int i = 0; i < kPackOf<T>; ++i) {
+    if (first + i < count) values[i] = static_cast<float>(from[i]);
+  }
 }
 
 template <class T>
@@ -25,13 +34,13 @@ __global__ void __launch_bounds__(kThreads) inner_kernel(const __grid_constant__
       store_aligned(static_cast<T*>(array) + first, packet_of<T>(values));
     };
     float values[kPack], factors[kPack], result[kPack];
-    load_values<T>(values, problem.values, first);
+    load_values<T>(values, problem.values, first, problem.count);
 #pragma unroll
     for (float& factor : factors) factor = 1;
-    if (problem.factors != nullptr) load_values<T>(factors, problem.factors, first);
+    if (problem.factors != nullptr) load_values<T>(factors, problem.factors, first, problem.count);
     const uint32_t kept = problem.dropout.kept(first, kPack);
     if (problem.is_backward) {
-      load_values<T>(result, problem.result, first);
+      load_values<T>(result, problem.result, first, problem.count);
 #pragma unroll
       for (int i = 0; i < kPack; ++i) {
         result[i] = (kept >> i & 1) != 0 ? result[i] * scale : 0;
@@ -98,7 +107,6 @@ __global__ void __launch_bounds__(kThreads) column_sum_kernel(const ColumnSumPro
     static_cast<BFloat16*>(problem.sums.data)[place] = static_cast<BFloat16>(sum);
 }
 
-// The blocks take no float64.
 }  // namespace
 
 void inner_step(const Launch& launch, const InnerProblem& problem) {
