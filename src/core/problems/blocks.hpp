@@ -4,6 +4,7 @@
 #include "core/activation.hpp"
 #include "core/problems/attention.hpp"
 #include "core/problems/norm.hpp"
+#include "core/problems/serving.hpp"
 
 namespace serrate {
 
@@ -56,18 +57,7 @@ struct ZeroPaddingProblem {
   int64_t width = 0;
   StridedRows out;
 
-  // It reads no further than the offsets and lengths, whatever they hold.
-  SERRATE_HOST_DEVICE bool is_padding(int64_t row) const {
-    if (!side.offsets) return side.lengths && row % side.rows >= side.lengths[row / side.rows];
-    if (row < side.offsets[0] || row >= side.offsets[batch]) return true;
-    if (!side.lengths) return false;
-    int64_t sequence = 0;
-    for (int64_t end = batch; end - sequence > 1;) {
-      const int64_t middle = (sequence + end) / 2;
-      (side.offsets[middle] <= row ? sequence : end) = middle;
-    }
-    return row - side.offsets[sequence] >= side.lengths[sequence];
-  }
+  SERRATE_HOST_DEVICE bool is_padding(int64_t row) const { return token_at(side, batch, row).is_padding; }
 };
 
 }  // namespace serrate

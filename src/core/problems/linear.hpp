@@ -55,7 +55,6 @@ struct LinearProblem {
   SERRATE_HOST_DEVICE bool is_empty() const { return rows == 0 || columns == 0; }
   SERRATE_HOST_DEVICE bool is_int8() const { return dtype == DType::kInt8; }
   SERRATE_HOST_DEVICE bool is_exact() const { return out_dtype == DType::kInt32; }
-  SERRATE_HOST_DEVICE bool is_quantized() const { return is_int8() && !is_exact(); }
 };
 
 struct QuantizeProblem {

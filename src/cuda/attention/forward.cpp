@@ -75,6 +75,8 @@ bool has_fast_layout(const AttentionCall& call) {
   return call.problem.dtype != DType::kFloat32 && call.inputs_aligned && call.output_aligned;
 }
 
+enum class LongKernel { kPortable, kHopper, kHopperFloat };
+
 bool runs_on_hopper(const Context& context, const AttentionCall& call) {
   const AttentionProblem& problem = call.problem;
   const PageTable& pages = problem.cache.pages;
@@ -88,7 +90,19 @@ bool runs_on_hopper(const Context& context, const AttentionCall& call) {
          can_map(problem.v, key_side, key_entries, problem.kv_heads);
 }
 
-Tiling choose_tiling(const AttentionCall& call, const KeySplit& split, bool on_hopper) {
+int choose_pack_shift(const AttentionProblem& problem) {
+  // A patch of the dropout mask spans queries that are 8 apart.
+  if (problem.dropout.threshold != 0) return 0;
+  return lesser(std::countr_zero(static_cast<uint32_t>(problem.group_size())), kMaxPackShift);
+}
+
+LongKernel choose_long_kernel(const Context& context, const AttentionCall& call) {
+  if (runs_on_hopper(context, call)) return LongKernel::kHopper;
+  return suits_hopper_float(context, call, choose_pack_shift(call.problem)) ? LongKernel::kHopperFloat
+                                                                            : LongKernel::kPortable;
+}
+
+Tiling choose_tiling(const AttentionCall& call, const KeySplit& split, LongKernel kernel) {
   const AttentionProblem& problem = call.problem;
   const int width = tile_width(problem);
   const PortableTiles portable = portable_tiles(width, portable_is_shaped(call), problem.dtype == DType::kFloat32);
@@ -98,11 +112,10 @@ Tiling choose_tiling(const AttentionCall& call, const KeySplit& split, bool on_h
       greater(problem.q.row_stride, greater(problem.k.row_stride, problem.v.row_stride)) <= kMaxShortStride;
   tiling.short_limit = may_be_short ? short_tiles(width).limit : 0;
   tiling.split_queries = split.most_queries;
-  const int pack_shift = lesser(std::countr_zero(static_cast<uint32_t>(problem.group_size())), kMaxPackShift);
-  // A patch of the dropout mask spans queries that are 8 apart.
-  tiling.pack_heads(problem, problem.dropout.threshold != 0 ? 0 : pack_shift);
-  tiling.slab_queries = (on_hopper ? 64 : portable.warps * portable.warp_rows) >> tiling.pack_shift;
-  tiling.item_slabs = on_hopper ? hopper_tiles(width, call.kind, call.is_spread).consumers : 1;
+  tiling.pack_heads(problem, choose_pack_shift(problem));
+  const int slab_rows = kernel == LongKernel::kPortable ? portable.warps * portable.warp_rows : 64;
+  tiling.slab_queries = slab_rows >> tiling.pack_shift;
+  tiling.item_slabs = kernel == LongKernel::kHopper ? hopper_tiles(width, call.kind, call.is_spread).consumers : 1;
   tiling.cached_keys = kCachedKeyBytes / ((problem.head_dim + problem.value_dim) * size_of(problem.dtype));
   return tiling;
 }
@@ -127,23 +140,23 @@ void launch_first(const Launch& launch, const AttentionCall& call, const KeySpli
 }
 
 template <DType kType>
-void launch_long(const Launch& launch, const AttentionCall& call, bool on_hopper) {
+void launch_long(const Launch& launch, const AttentionCall& call, LongKernel kernel) {
   const int64_t items = most_items(call.problem.query_side, call.tiling, call.sequences);
   if constexpr (kType != DType::kFloat32) {
-    if (on_hopper) return launch_hopper<kType>(launch, call, items);
+    if (kernel == LongKernel::kHopper) return launch_hopper<kType>(launch, call, items);
   }
-  if (suits_hopper_float(launch.context, call)) return launch_hopper_float(launch, call, items);
+  if (kernel == LongKernel::kHopperFloat) return launch_hopper_float(launch, call, items);
   launch_portable<kType>(launch, call, items);
 }
 
 template <DType kType>
-void launch_kernels(const Launch& launch, const AttentionCall& call, const KeySplit& split, bool on_hopper) {
+void launch_kernels(const Launch& launch, const AttentionCall& call, const KeySplit& split, LongKernel kernel) {
   if (call.block_bounds != nullptr) launch_block_bounds(launch, call);
-  if (call.is_lone) return launch_long<kType>(launch, call, on_hopper);
+  if (call.is_lone) return launch_long<kType>(launch, call, kernel);
   launch_first<kType>(launch, call, split);
   // The long sequences' blocks take over multiprocessors as the split's leave them, so an empty list costs no time.
   if (split) launch_split(launch, call, split);
-  if (call.list != nullptr) launch_long<kType>(launch, call, on_hopper);
+  if (call.list != nullptr) launch_long<kType>(launch, call, kernel);
   if (split.teams > 1) launch_merge_pieces(launch, call, split);
 }
 
@@ -181,11 +194,11 @@ AttentionPlan plan_attention(const Context& context, const AttentionProblem& pro
 void attention(const Launch& launch, const AttentionProblem& problem, const AttentionPlan& plan) {
   if (problem.batch == 0 && !problem.query_side.is_packed) return;
   AttentionCall call = describe_call(launch, problem);
-  const bool on_hopper = runs_on_hopper(launch.context, call);
+  const LongKernel kernel = choose_long_kernel(launch.context, call);
+  const bool on_hopper = kernel == LongKernel::kHopper;
   const KeySplit split = has_fast_layout(call) ? plan.split : KeySplit{};
   call.is_spread = on_hopper && !split && has_spread_tiles(tile_width(problem), call.kind) && should_spread(problem);
-  call.tiling = choose_tiling(call, split, on_hopper);
-  if (suits_hopper_float(launch.context, call)) call.tiling.slab_queries = 64 >> call.tiling.pack_shift;
+  call.tiling = choose_tiling(call, split, kernel);
   call.long_kernel_pads = on_hopper;
   if (on_hopper && !split) make_lone_if_small(call, launch.context.processors());
   const bool may_be_long = problem.batch > 0 && problem.query_side.rows > split.most_queries &&
@@ -196,9 +209,9 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   call.block_bounds = plan.block_bounds;
   do {
     call.sequences = static_cast<int32_t>(lesser<int64_t>(plan.sequences_at_once, problem.batch - call.first_sequence));
-    if (problem.dtype == DType::kFloat16) launch_kernels<DType::kFloat16>(launch, call, split, on_hopper);
-    if (problem.dtype == DType::kBFloat16) launch_kernels<DType::kBFloat16>(launch, call, split, on_hopper);
-    if (problem.dtype == DType::kFloat32) launch_kernels<DType::kFloat32>(launch, call, split, on_hopper);
+    if (problem.dtype == DType::kFloat16) launch_kernels<DType::kFloat16>(launch, call, split, kernel);
+    if (problem.dtype == DType::kBFloat16) launch_kernels<DType::kBFloat16>(launch, call, split, kernel);
+    if (problem.dtype == DType::kFloat32) launch_kernels<DType::kFloat32>(launch, call, split, kernel);
     call.first_sequence += call.sequences;
   } while (call.first_sequence < problem.batch);
 }

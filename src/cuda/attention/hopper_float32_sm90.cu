@@ -162,14 +162,14 @@ void launch_config(const Launch& launch, const AttentionCall& call, int64_t most
 
 }  // namespace
 
-bool suits_hopper_float(const Context& context, const AttentionCall& call) {
+bool suits_hopper_float(const Context& context, const AttentionCall& call, int pack_shift) {
   const AttentionProblem& problem = call.problem;
   if (!context.is_hopper() || problem.dtype != DType::kFloat32 || !call.inputs_aligned || problem.cache) return false;
   const int width = tile_width(problem);
   if (width != 256 || problem.batch_invariant) return width >= kWarpgroupWidth;
   // Here one block fills a multiprocessor. The portable kernel's two are faster if a sequence fits in a slab of theirs.
   constexpr PortableTiles kPortable = portable_tiles(256, true, true);
-  const int64_t rows = total_rows(problem.query_side, problem.batch) << call.tiling.pack_shift;
+  const int64_t rows = total_rows(problem.query_side, problem.batch) << pack_shift;
   return rows > int64_t{kPortable.warps * kPortable.warp_rows} * problem.batch;
 }
 

@@ -25,7 +25,7 @@ void launch_portable(const Launch& launch, const AttentionCall& call, int64_t mo
 template <DType kType>
 void launch_hopper(const Launch& launch, const AttentionCall& call, int64_t most_items);
 // For float32, in slabs of 64 rows.
-bool suits_hopper_float(const Context& context, const AttentionCall& call);
+bool suits_hopper_float(const Context& context, const AttentionCall& call, int pack_shift);
 void launch_hopper_float(const Launch& launch, const AttentionCall& call, int64_t most_items);
 
 // The sequences with few queries run before the work list, and their pieces are merged after it.

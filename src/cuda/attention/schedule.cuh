@@ -57,7 +57,7 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
   uint32_t entries = 0;
   Scan(scan).ExclusiveSum(places[thread], places[thread], entries);
   __syncthreads();
-  const uint32_t packs = call.problem.heads >> call.tiling.pack_shift;
+  const uint32_t packs = call.tiling.packs;
   for (int index = thread; index < valid && entries > 0; index += kScheduleThreads) {
     if (read_checked(call, index, sequence) || !call.tiling.is_long(sequence)) continue;
     call.entries[atomicAdd(&places[cost_rank(call, sequence)], 1)] = {

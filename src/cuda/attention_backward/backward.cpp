@@ -149,6 +149,7 @@ void run(const Launch& launch, const AttentionBackwardProblem& gradients, const 
   call.block_heads = choose_block_heads(launch.context, problem);
   call.lse_unit = on_hopper ? std::numbers::log2e_v<float> : 1;
   Tiling& tiling = call.listing.tiling;
+  tiling.pack_heads(problem, 0);
   tiling.short_limit = runs_short(call) ? kShortLimit : 0;
   tiling.slab_queries = call.schedule.tile.queries;
   tiling.item_slabs = 1;

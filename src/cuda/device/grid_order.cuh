@@ -1,5 +1,9 @@
 // Programmatic dependent launch. launch_kernel() lets a grid start before the one ahead of it in the stream has
-// ended, so every kernel calls wait_for_prior_grid() before it touches global memory. Both do nothing before sm_90.
+// ended, so a kernel calls wait_for_prior_grid() before it touches global memory. Both do nothing before sm_90.
+//
+// Within one call, a kernel may read two things sooner: what the grid ahead had itself waited for, and what that grid
+// wrote before a __threadfence() that precedes its let_next_grid_start(). PTX orders such a fence with the next grid's
+// start. One block still waits, or the stream could go on while the grid ahead runs.
 #pragma once
 
 namespace serrate::cuda {

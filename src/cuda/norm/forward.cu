@@ -90,7 +90,7 @@ auto choose_plain_kernel(int64_t width, bool has_edges) {
     return launch_passes<T, kMostPackets, Edges::kNone, kPlain>;
   }
   if (width <= kLooseElements * kWarpSize) return launch_passes<T, kLooseElements, Edges::kElementwise, kPlain>;
-  if constexpr (2 * kPackOf < T >> kLooseElements) {
+  if constexpr (kLooseElements < 2 * kPackOf<T>) {
     if (width <= 2 * kPackOf<T> * kWarpSize) return launch_passes<T, 2, Edges::kAny, kPlain>;
   }
   return launch_passes<T, kMostPackets, Edges::kAny, kPlain>;
