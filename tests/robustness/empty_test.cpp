@@ -5,11 +5,15 @@
 using namespace harness;
 
 TEST_SUITE("robustness/empty") {
-  TEST_CASE("the CPU returns from calls with no elements, however long their other axes") {
+  TEST_CASE("calls with no elements return, however long their other axes") {
     for (const Backend& backend : backends()) {
-      if (backend.is_gpu) continue;
       const DeviceTensor offsets = input(backend, filled(kInt32, {100000}, 0));
-      const serrate_tensor wide = shape_only(kFloat32, {0, 1 << 30});
+      const auto empty = [&](const Sizes& shape) {
+        serrate_tensor tensor = shape_only(kFloat32, shape);
+        tensor.device_type = serrate_tensor(offsets).device_type;
+        return tensor;
+      };
+      const serrate_tensor wide = empty({0, 1 << 30});
 
       auto softmax = defaults<serrate_jagged_softmax_args>();
       softmax.values = softmax.out = wide;
@@ -17,7 +21,7 @@ TEST_SUITE("robustness/empty") {
       CHECK(succeeds(run(backend, serrate_jagged_softmax_workspace_size, serrate_jagged_softmax, softmax)));
 
       auto product = defaults<serrate_square_jagged_bmm_args>();
-      product.blocks = shape_only(kFloat32, {0});
+      product.blocks = empty({0});
       product.y = product.out = wide;
       product.offsets = offsets;
       CHECK(succeeds(run(backend, serrate_square_jagged_bmm_workspace_size, serrate_square_jagged_bmm, product)));
@@ -30,7 +34,7 @@ TEST_SUITE("robustness/empty") {
 
       const DeviceTensor angles = input(backend, filled(kFloat32, {1, 1}, 0));
       auto rotary = defaults<serrate_rotary_args>();
-      rotary.x = rotary.out = shape_only(kFloat32, {int64_t{1} << 50, 0, 2});
+      rotary.x = rotary.out = empty({int64_t{1} << 50, 0, 2});
       rotary.cos = rotary.sin = angles;
       rotary.offsets = offsets;
       CHECK(succeeds(run(backend, serrate_rotary_workspace_size, serrate_rotary, rotary)));

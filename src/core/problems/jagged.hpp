@@ -203,6 +203,13 @@ struct ColumnProblem {
   int64_t width = 0;
   Rows x, y, out;
   Rows summary;  // Row b is segment b's.
+
+  // Then nothing bounds the other sizes, and a loop over them could take hours.
+  bool has_no_output() const {
+    using enum ColumnOperation;
+    const bool summarises = operation == kSum || operation == kMean || operation == kMax;
+    return width == 0 || (segments.rows == 0 && !summarises);
+  }
 };
 
 enum class ElementwiseOperation { kCopy, kAdd, kMultiply };

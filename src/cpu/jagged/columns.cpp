@@ -243,9 +243,7 @@ SummingPlan plan_jagged(const Context&, const ColumnProblem& problem, Arena& are
 
 void jagged(const Launch& launch, const ColumnProblem& problem, const SummingPlan& plan) {
   check_offsets(launch, problem.segments);
-  using enum ColumnOperation;
-  const bool summarises = problem.operation == kSum || problem.operation == kMean || problem.operation == kMax;
-  if (problem.segments.rows == 0 && !summarises) return;  // Then nothing bounds the count of strips.
+  if (problem.has_no_output()) return;
   if (problem.out.data != nullptr) {
     zero_unused_rows(launch.context, problem.segments, problem.out, problem.dtype, problem.width);
   }

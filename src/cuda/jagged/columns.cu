@@ -390,7 +390,7 @@ Partials plan_jagged(const Context& context, const ColumnProblem& problem, Arena
 }
 
 void jagged(const Launch& launch, const ColumnProblem& problem, const Partials& plan) {
-  if (problem.width == 0) return launch_offsets_check(launch, problem.segments);
+  if (problem.has_no_output()) return launch_offsets_check(launch, problem.segments);
   switch (problem.operation) {
     case ColumnOperation::kSum:
     case ColumnOperation::kMean:

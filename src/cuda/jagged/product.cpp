@@ -23,7 +23,10 @@ Product product_of(const JaggedJaggedProblem& problem) {
 
 Matrices square(const Blocks& blocks, bool sums_down = false) { return {{blocks.data}, true, sums_down}; }
 
-bool has_no_output(const Product& product) { return product.m == 0 || product.n == 0; }
+bool has_no_output(const Product& product) {
+  const bool writes_rows = product.m == kSegmentLength && product.n != kSegmentLength;
+  return product.m == 0 || product.n == 0 || (writes_rows && product.segments.rows == 0);
+}
 
 void multiply(const Launch& launch, const Product& product, const Partials& partials = {}) {
   if (has_no_output(product)) return launch_offsets_check(launch, product.segments);
