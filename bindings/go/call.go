@@ -17,15 +17,20 @@ type call struct {
 
 // begin starts a call, which fails at once if the device has recorded a fault.
 func (s *Stream) begin() *call {
+	c := s.enter()
+	c.poll()
+	return c
+}
+
+// enter starts a call that will wait, and so looks for a fault only then: work that still runs could record it again.
+func (s *Stream) enter() *call {
 	if s == nil || s.device == nil {
 		return &call{err: failure(ErrInvalidArgument, "the stream is nil or zero; get one from Open or NewStream")}
 	}
 	if !s.life.acquire() {
 		return &call{err: failure(ErrClosed, "the context or stream is closed")}
 	}
-	c := &call{stream: s}
-	c.poll()
-	return c
+	return &call{stream: s}
 }
 
 // end lets go of everything. A call that failed frees the outputs that it made.
@@ -63,11 +68,8 @@ func (c *call) poll() error {
 	return c.do(func(context *native.Context, _ uintptr) *native.Error { return native.ContextPollError(context) })
 }
 
-// synchronize waits even if begin found a fault, which may be that of another stream's work.
 func (c *call) synchronize() error {
-	if s := c.stream; s != nil {
-		c.fail(check(native.StreamSynchronize(s.device.handle, s.handle)))
-	}
+	c.do(native.StreamSynchronize)
 	return c.poll()
 }
 

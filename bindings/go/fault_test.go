@@ -52,6 +52,24 @@ func TestSynchronizeWaitsThoughAFaultIsRecordedAlready(t *testing.T) {
 	})
 }
 
+func TestSynchronizeLeavesNoFaultOfTheWorkThatItWaitedFor(t *testing.T) {
+	onEachGPU(t, func(t *testing.T, ctx *Context) {
+		other := must(ctx.NewStream())
+		defer other.Close()
+		late, early := badBatch(ctx.Stream), badBatch(other)
+		earlyOut := must(other.Zeros(Float32, 8, 2, 16))
+		lateOut := must(late.run(ctx.Stream, nil))
+		requireError(t, ctx.Synchronize(), ErrFault, badBatchFault)
+		cudatest.Stall(ctx.Handle(), func() {
+			must(late.run(ctx.Stream, lateOut))
+			must(early.run(other, earlyOut))
+			other.wait()
+		})
+		requireError(t, ctx.Synchronize(), ErrFault, badBatchFault)
+		requireEqual(t, ctx.Synchronize(), nil)
+	})
+}
+
 func TestAStatusTensorTakesTheFault(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, ctx *Context) {
 		b, status := badBatch(ctx.Stream), must(ctx.Empty(Int64, StatusSize))

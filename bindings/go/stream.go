@@ -38,7 +38,7 @@ func (s *Stream) Handle() uintptr { return s.handle }
 
 // Synchronize waits for the work enqueued so far, and returns any fault that the device has found.
 func (s *Stream) Synchronize() error {
-	c := s.begin()
+	c := s.enter()
 	defer c.end()
 	return c.synchronize()
 }
@@ -48,7 +48,7 @@ func (s *Stream) Close() error {
 	if s == nil || s.device == nil {
 		return nil
 	}
-	c := s.begin()
+	c := s.enter()
 	defer c.end()
 	if c.stream == nil {
 		return nil
