@@ -82,6 +82,28 @@ TEST_SUITE("graph/entries") {
     serrate_model_destroy(model);
   }
 
+  TEST_CASE("a model's empty inputs may have null addresses") {
+    const serrate_context_options cpu{sizeof cpu, SERRATE_DEVICE_CPU, 0, 1, 0};
+    serrate_context* context = nullptr;
+    serrate_graph* graph = nullptr;
+    serrate_model* model = nullptr;
+    REQUIRE(serrate_context_create(&cpu, &context) == nullptr);
+    REQUIRE(serrate_graph_create(20, &graph) == nullptr);
+    REQUIRE(serrate_graph_add_input(graph, "x", SERRATE_DTYPE_FLOAT32, "rows, depth") == nullptr);
+    REQUIRE(serrate_graph_add_node(graph, "Gemm", "x, x", "y", "transB=1") == nullptr);
+    REQUIRE(serrate_graph_add_output(graph, "y") == nullptr);
+    REQUIRE(serrate_model_create(context, graph, nullptr, &model) == nullptr);
+    const int64_t empty[] = {3, 0}, square[] = {3, 3};
+    std::vector<float> sums(9, 1);
+    const serrate_tensor x = serrate_dense_tensor(nullptr, SERRATE_DTYPE_FLOAT32, 2, empty);
+    const serrate_tensor y = serrate_dense_tensor(sums.data(), SERRATE_DTYPE_FLOAT32, 2, square);
+    CHECK(serrate_model_run(model, &x, 1, &y, 1, nullptr) == nullptr);
+    CHECK(sums == std::vector<float>(9, 0));
+    serrate_model_destroy(model);
+    serrate_graph_destroy(graph);
+    serrate_context_destroy(context);
+  }
+
   TEST_CASE("null handles are harmless") {
     serrate_graph* graph = nullptr;
     CHECK(says(serrate_graph_create(10, &graph), "opset is 10"));

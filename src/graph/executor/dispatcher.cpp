@@ -7,15 +7,12 @@ namespace {
 
 constexpr int64_t kMostBytes = int64_t{1} << 56;
 
-// Gives views an aligned address while they are only measured, or all empty. It is never read or written.
-alignas(Arena::kAlignment) char no_memory[Arena::kAlignment];
-
 }  // namespace
 
-Dispatcher::Dispatcher(const Context& context) : context_(context), memory_(no_memory), only_measures_(true) {}
+Dispatcher::Dispatcher(const Context& context) : context_(context), memory_(nullptr), only_measures_(true) {}
 
 Dispatcher::Dispatcher(const Context& context, void* memory, void* stream, Fault* faults)
-    : context_(context), memory_(memory ? static_cast<char*>(memory) : no_memory), stream_(stream), faults_(faults) {}
+    : context_(context), memory_(static_cast<char*>(memory)), stream_(stream), faults_(faults) {}
 
 View Dispatcher::allocate(DType dtype, Integers shape) {
   View view = View::dense(memory_, dtype, std::move(shape));

@@ -1,9 +1,16 @@
 #include "graph/executor/view.hpp"
 
+#include "core/arena.hpp"
 #include "core/require.hpp"
 #include "graph/ir/constant.hpp"
 
 namespace serrate::graph {
+namespace {
+
+// Stands for a null address, to which kernels could not add strides. Such a view is empty, or only measured.
+alignas(Arena::kAlignment) char no_memory[Arena::kAlignment];
+
+}  // namespace
 
 std::string text_of(const Integers& sizes) { return text_of(to_shape(sizes)); }
 
@@ -13,7 +20,7 @@ View View::dense(void* data, DType dtype, Integers shape) {
   for (size_t axis = shape.size(); axis > 1; --axis) {
     strides[axis - 2] = strides[axis - 1] * greater<int64_t>(shape[axis - 1], 1);
   }
-  return {static_cast<char*>(data), dtype, std::move(shape), std::move(strides), nullptr};
+  return {data ? static_cast<char*>(data) : no_memory, dtype, std::move(shape), std::move(strides), nullptr};
 }
 
 int64_t View::elements() const { return count_elements(shape); }
