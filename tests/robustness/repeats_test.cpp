@@ -7,9 +7,9 @@ using namespace robustness;
 
 namespace {
 
-// Attention's backward pass may add in any order unless it is told not to.
+// On a GPU, attention's backward pass adds in any order unless it is told not to.
 double share_of_chance(const Target& target) {
-  return target.call.name().ends_with("attention_backward") ? kRoundings : 0;
+  return target.backend.is_gpu && target.call.name().ends_with("attention_backward") ? kRoundings : 0;
 }
 
 Invocation without_addresses(const Target& target) {
