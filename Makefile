@@ -5,6 +5,7 @@ make run [INPUT=file]   build, then run attention over a text's lines, on the GP
 make embed [INPUT=file] download MiniLM, embed a text's lines, and print the closest pairs
 make test               every suite that needs neither PyTorch nor a model
 make test-models        the suites that do
+make test-transformers  every model type of transformers, against its eager attention
 make test-gpu           10,000 random draws and compute-sanitizer, on a GPU
 make sanitize           the suites under AddressSanitizer, UBSan and ThreadSanitizer
 make fuzz               each fuzzer, for 10 minutes

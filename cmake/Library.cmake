@@ -1,6 +1,6 @@
 # libserrate: every source under src/ but the command.
 
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_path(SERRATE_EIGEN_INCLUDE unsupported/Eigen/CXX11/ThreadPool PATH_SUFFIXES eigen3 REQUIRED)
 find_path(SERRATE_FMT_INCLUDE fmt/core.h REQUIRED)
 find_path(SERRATE_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
 find_path(SERRATE_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
@@ -40,15 +40,21 @@ target_compile_options(serrate_internal INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wal
 add_library(serrate SHARED ${sources})
 add_library(serrate::serrate ALIAS serrate)
 target_include_directories(serrate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(serrate PRIVATE $<BUILD_INTERFACE:serrate_internal> $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
+target_link_libraries(serrate PRIVATE $<BUILD_INTERFACE:serrate_internal>)
+# Only the pragma `omp simd`, which needs no run-time.
+target_compile_options(serrate PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)
+set_source_files_properties(src/cpu/threads/workers.cpp PROPERTIES COMPILE_FLAGS "-isystem \"${SERRATE_EIGEN_INCLUDE}\"")
 if(SERRATE_WITH_CUDA)
   target_link_libraries(serrate PRIVATE $<BUILD_INTERFACE:serrate_cudart>)
 endif()
 target_compile_definitions(serrate PRIVATE SERRATE_WITH_CUDA=$<BOOL:${SERRATE_WITH_CUDA}>
                            $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<OR:$<CONFIG:Debug>,$<BOOL:${SERRATE_TRAP_HANGS}>>>:SERRATE_TRAP_HANGS>)
-# nodelete: OpenMP's idle threads and CUDA's exit handlers outlive a dlclose.
-target_link_options(serrate PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-z,nodelete
-                    $<$<NOT:$<BOOL:${SERRATE_SANITIZE}>>:LINKER:--no-undefined>)
+# src/core/fork.cpp explains this.
+set(SERRATE_WRAP_STATICS LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort)
+# nodelete: idle threads and CUDA's exit handlers outlive a dlclose.
+set(SERRATE_LINK_OPTIONS LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-z,nodelete
+    ${SERRATE_WRAP_STATICS})
+target_link_options(serrate PRIVATE ${SERRATE_LINK_OPTIONS} $<$<NOT:$<BOOL:${SERRATE_SANITIZE}>>:LINKER:--no-undefined>)
 if(SERRATE_SANITIZE STREQUAL "address")
   # The fuzzers' coverage. Tracing comparisons in the kernels' loops would only slow them.
   target_compile_options(serrate PRIVATE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth)

@@ -7,7 +7,7 @@ test: test-packaging
 # scikit-build-core would call the same compilers by other names, and ccache would compile everything again.
 COMPILERS = CC="$${CC:-cc}" CXX="$${CXX:-c++}"
 
-# The wheel is built from the source archive. auditwheel adds libgomp to it, and gives it its manylinux tag.
+# The wheel is built from the source archive. auditwheel gives it its manylinux tag.
 dist-python: setup-library setup-bindings setup-test
 	rm -rf build/wheel "$(DIST)"/serrate-*.whl
 	$(COMPILERS) "$(PYTHON)" -m build --outdir build/wheel .

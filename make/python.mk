@@ -3,7 +3,7 @@
 PYTHON_ENV := PYTHONPATH="$(BUILD)/python"
 PYTEST_BINDINGS := $(PYTHON_ENV) "$(PYTHON)" -m pytest -q bindings/python/tests
 
-.PHONY: test-python test-models-python
+.PHONY: test-python test-models-python test-transformers
 
 test: test-python
 test-models: test-models-python
@@ -13,6 +13,9 @@ test-python: build
 
 test-models-python: build setup-models
 	$(PYTEST_BINDINGS) -m frameworks
+
+test-transformers: build setup-models
+	$(PYTHON_ENV) OMP_NUM_THREADS=1 "$(PYTHON)" bindings/python/tests/transformers_sweep.py $(SWEEP_ARGS)
 
 .PHONY: bench-python
 bench: $(if $(BENCH_ARGS),,bench-python)

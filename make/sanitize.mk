@@ -7,13 +7,14 @@ FUZZERS ?=
 
 ASAN := scripts/sanitized.sh asan
 TSAN := SERRATE_TEST_BACKENDS=cpu OMP_NUM_THREADS=4 scripts/sanitized.sh tsan
-# The soak suite measures the system's heap, which the sanitizers replace.
-TEST_PROGRAM := "$(BUILD)/tests/serrate_tests" --no-intro --test-suite-exclude=robustness/soak
+# The soak suite measures the system's heap, which the sanitizers replace. The other two fork a process that has threads.
+TEST_PROGRAM := "$(BUILD)/tests/serrate_tests" --no-intro \
+  --test-suite-exclude=robustness/soak,robustness/fork,robustness/pool
 RUN_FUZZERS := "$(PYTHON)" tests/fuzz/run.py build/asan $(FUZZERS)
 # Without guard bytes, a read past a tensor's end is seen too.
 ALL_SUITES = SERRATE_TEST_BACKENDS=cpu SERRATE_TEST_GUARD_BYTES=0 $(ASAN) $(TEST_PROGRAM)
 THREADED_SUITES := robustness/threads,allocator/allocator,attention/streams,core/errors,linear/tuning_file
-GRAPH_TESTS := attention_fuse bad_files executor generic_kernels import model random_graphs remove_padding rules
+GRAPH_TESTS := attention_fuse bad_files every_position executor generic_kernels import model precision random_graphs remove_padding rules
 
 sanitize: sanitize-address sanitize-graphs sanitize-thread
 

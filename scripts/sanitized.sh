@@ -7,20 +7,16 @@ preset=${1:?usage: sanitized.sh asan|tsan PROGRAM [ARGUMENT...]}
 shift
 root=$(cd "$(dirname "$0")/.." && pwd)
 library=$root/build/$preset/libserrate.so.1
-llvm=$(clang++ -print-resource-dir)/../..
 
 case $preset in
   asan)
     runtime=$(clang++ -print-file-name="libclang_rt.asan-$(uname -m).so")
     export ASAN_OPTIONS=allocator_may_return_null=1:${ASAN_OPTIONS:-}
-    export LSAN_OPTIONS=suppressions=$root/scripts/leaks.supp:print_suppressions=0
     export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}
     ;;
   tsan)
     # Debian 12's clang has no shared run-time for ThreadSanitizer, and GCC's serves the same calls.
     runtime=$(c++ -print-file-name=libtsan.so)
-    # Archer tells ThreadSanitizer how OpenMP orders its threads, so nothing is suppressed.
-    export OMP_TOOL_LIBRARIES=$llvm/libarcher.so
     export TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:ignore_noninstrumented_modules=1:${TSAN_OPTIONS:-}
     ;;
   *)
@@ -29,9 +25,8 @@ case $preset in
     ;;
 esac
 
-# The sanitizers look for the C++ library when they start, which is before Python opens it. LLVM's OpenMP stands in for
-# GCC's in the program too.
-preloads=("$runtime" "$(c++ -print-file-name=libstdc++.so)" "$llvm/libomp.so" "$library")
+# The sanitizers look for the C++ library when they start, which is before Python opens it.
+preloads=("$runtime" "$(c++ -print-file-name=libstdc++.so)" "$library")
 for file in "${preloads[@]}"; do
   # The loader would go on without it.
   [[ -f $file && $file != *[\ :]* ]] || {
@@ -39,4 +34,4 @@ for file in "${preloads[@]}"; do
     exit 2
   }
 done
-OMP_WAIT_POLICY=passive LD_PRELOAD=${preloads[*]} exec "$@"
+LD_PRELOAD=${preloads[*]} exec "$@"

@@ -23,7 +23,7 @@ target_include_directories(serrate_tests SYSTEM PRIVATE ${SERRATE_DOCTEST_INCLUD
 target_compile_definitions(serrate_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 # A reference rounds after every step, on every processor.
 target_compile_options(serrate_tests PRIVATE -ffp-contract=off)
-target_link_libraries(serrate_tests PRIVATE serrate serrate_internal OpenMP::OpenMP_CXX)
+target_link_libraries(serrate_tests PRIVATE serrate serrate_internal)
 if(SERRATE_WITH_CUDA)
   target_link_libraries(serrate_tests PRIVATE serrate_cudart)
 endif()
@@ -44,8 +44,7 @@ set_target_properties(serrate_tests PROPERTIES BUILD_RPATH $ORIGIN)
 # Runs the cases in the files that match `files`. Further arguments are environment variables.
 function(serrate_add_suite name files)
   add_test(NAME ${name} COMMAND serrate_tests --source-file=*/${files} --no-intro)
-  # Idle OpenMP threads that spin would starve the tests beside them.
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 ENVIRONMENT "OMP_WAIT_POLICY=passive;${ARGN}")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 ENVIRONMENT "${ARGN}")
 endfunction()
 
 foreach(source IN LISTS sources)

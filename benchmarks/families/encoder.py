@@ -2,7 +2,7 @@
 
 On a GPU the model is a BERT with random weights. Its peers are charged for the layers alone, in a CUDA graph, while
 serrate also looks up the embeddings, counts and packs the tokens, and writes a padded float32 result.
-On the CPU the model is the public MiniLM, beside ONNX Runtime.
+On the CPU the model is the public MiniLM, beside ONNX Runtime. serrate's own column is with `zero_padding`.
 """
 
 import functools
@@ -81,6 +81,12 @@ def _int8_peer(load: Callable[[], serrate.Model], reference: Call, inputs: Argum
     return Peer(lambda *arguments: report() or run(*arguments), same_result=False, ranked=False)
 
 
+def _padded_peers(load: Callable[..., serrate.Model]) -> dict[str, Peer]:
+    """What every position costs: by default, and with every key computed too."""
+    loads = {"serrate_default": load, "serrate_all_keys": lambda: load(disabled_passes=["remove_padding"])}
+    return {name: Peer(_runner(each), same_result=False, ranked=False) for name, each in loads.items()}
+
+
 def _on_cpu(case: Case, device: Device) -> Comparison:
     download = functools.partial(importlib.import_module("huggingface_hub").hf_hub_download, _PUBLIC_MODEL)
     path = download("onnx/model.onnx")
@@ -98,15 +104,18 @@ def _on_cpu(case: Case, device: Device) -> Comparison:
     def peer(*arrays: Tensor) -> Tensor:
         return session.run([_OUTPUT], dict(zip(_INPUTS, arrays, strict=True)))[0]
 
+    load = functools.partial(serrate.Model.load, path)
+
     def real_rows(states: Tensor) -> Tensor:
         return states * inputs[0][1][..., None].astype(np.float32)
 
     nbytes, operations = _work(case, [int(length) for each in inputs for length in each[1].sum(1)], device)
     peers = {
         "onnxruntime": Peer(peer, restore=real_rows),
-        "serrate_int8": _int8_peer(lambda: serrate.Model.load(path, int8_linears=True), peer, inputs[0]),
+        "serrate_int8": _int8_peer(lambda: load(zero_padding=True, int8_linears=True), peer, inputs[0]),
+        **_padded_peers(load),
     }
-    own = _runner(lambda: serrate.Model.load(path))
+    own = _runner(lambda: load(zero_padding=True))
     return Comparison("encoder", nbytes, operations / len(inputs), inputs, own, peers, tolerance=1e-4)
 
 
@@ -180,21 +189,20 @@ def _on_gpu(case: Case, device: Device) -> Comparison:
     def reference(*arguments: Tensor) -> Tensor:
         return _Bert(case).cuda()(*arguments) * arguments[1][..., None]
 
-    def load(int8: bool = False) -> serrate.Model:
-        return serrate.Model.load(path, "cuda", dtype="bfloat16", int8_linears=int8)
-
+    load = functools.partial(serrate.Model.load, path, "cuda", dtype="bfloat16")
     stack = _Stack(case, device)
     peers = {
         "padded": Peer(stack.replayed(packed=False, compiled=False), same_result=False),
         "unpadded_fa2": Peer(stack.replayed(packed=True, compiled=False), same_result=False),
         "unpadded_fa2_compiled": Peer(build=lambda: stack.replayed(packed=True, compiled=True), same_result=False),
-        "serrate_int8": _int8_peer(lambda: load(int8=True), reference, inputs[0]),
+        "serrate_int8": _int8_peer(lambda: load(zero_padding=True, int8_linears=True), reference, inputs[0]),
+        **_padded_peers(load),
     }
     return Comparison(
         "encoder",
         *_work(case, lengths, device),
         inputs,
-        _runner(load),
+        _runner(lambda: load(zero_padding=True)),
         peers,
         reference,
         _GPU_TOLERANCE,

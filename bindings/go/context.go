@@ -10,7 +10,7 @@ import (
 type Options struct {
 	Device        DeviceType // CUDA fails rather than take the CPU.
 	Index         int        // The GPU's number.
-	Threads       int        // CPU threads for each call; by default, OpenMP's count.
+	Threads       int        // CPU threads for each call; by default, as many as the process may use.
 	ForcePortable bool       // Run the portable kernels on a Hopper card too.
 	Allocator     AllocatorKind
 	MemoryLimit   int64 // See [Context.SetMemoryLimit].
@@ -71,15 +71,6 @@ func (ctx *Context) NewStream() (*Stream, error) {
 		return nil, c.err
 	}
 	return newStream(ctx.device)
-}
-
-// WrapStream enqueues on a cudaStream_t of the caller's, which must stay valid until the result is closed.
-func (ctx *Context) WrapStream(handle uintptr) (*Stream, error) {
-	s, err := ctx.NewStream()
-	if err == nil {
-		s.handle = handle
-	}
-	return s, err
 }
 
 // device is the C context and its allocator, shared by the streams and the memory made from it.

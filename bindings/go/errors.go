@@ -29,12 +29,14 @@ const (
 	ErrFile Code = native.SERRATE_ERROR_FILE
 	// ErrInternal means a bug in the library.
 	ErrInternal Code = native.SERRATE_ERROR_INTERNAL
+	// ErrCancelled means that the context of [Model.RunContext] was done before the run was.
+	ErrCancelled Code = native.SERRATE_ERROR_CANCELLED
 )
 
 var codeNames = map[Code]string{
 	ErrClosed: "closed", ErrInvalidArgument: "invalid argument", ErrUnsupported: "unsupported",
 	ErrOutOfMemory: "out of memory", ErrUnavailable: "unavailable", ErrDevice: "device failure", ErrFault: "fault",
-	ErrFile: "bad file", ErrInternal: "internal error",
+	ErrFile: "bad file", ErrInternal: "internal error", ErrCancelled: "cancelled",
 }
 
 func (c Code) Error() string { return nameOf(codeNames, c) }

@@ -20,12 +20,12 @@ type Graph struct {
 // Attributes are a node's attributes by name. Each is a number, a string, or a slice of numbers.
 type Attributes map[string]any
 
-// NewGraph makes an empty graph whose operators mean what they do in ONNX's opset, 11 or later.
+// NewGraph makes an empty graph whose operators mean what they do in ONNX's opset, from 11 to 28.
 func NewGraph(opset int) (*Graph, error) {
 	return makeGraph(func(made **native.Graph) *native.Error { return native.GraphCreate(int64(opset), made) })
 }
 
-// LoadGraph reads an ONNX file and its external data, which must not change until the graph is closed.
+// LoadGraph reads an ONNX file and its external data. No file is needed afterwards.
 func LoadGraph(path string) (*Graph, error) {
 	if err := requireText("\x00", path); err != nil {
 		return nil, err

@@ -28,7 +28,7 @@ type MatmulInt8Options struct {
 }
 
 // MatmulInt8 multiplies a, [..., k], by b, [k, n], exactly, into Int32. It is fastest when b is the transposed view of
-// an [n, k] weight. A sum beyond Int32, which takes a k above 131,071, wraps.
+// an [n, k] weight. A sum beyond Int32, which takes a k above 131,071, is a fault.
 func (s *Stream) MatmulInt8(a, b *Tensor, options *MatmulInt8Options) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()

@@ -1,7 +1,9 @@
 package serrate
 
 import (
+	"context"
 	"runtime"
+	"sync/atomic"
 
 	"serrate/internal/native"
 )
@@ -29,6 +31,9 @@ type ModelOptions struct {
 	Int8Linears    bool   // Quantise the products with weights, which costs accuracy.
 	AllowTF32      bool   // Let a GPU round float32 operands to TF32, which is faster.
 	DumpDirectory  string // Where to write the program before and after the passes, once for each program.
+	// ZeroPadding says that no padded position of an output is read. Padding is then dropped unread, costs nothing and
+	// is zeros in the outputs. By default every position is what the graph says.
+	ZeroPadding bool
 }
 
 // TensorInfo describes an input or an output of a model.
@@ -41,10 +46,12 @@ type TensorInfo struct {
 // Model is a graph, optimised and with its weights on one device. It takes any batch size and length, and many
 // goroutines may run it at once.
 type Model struct {
-	life            lifetime
-	handle          *native.Model
-	device          *device
-	inputs, outputs []TensorInfo
+	life                    lifetime
+	handle                  *native.Model
+	device                  *device
+	inputs, outputs         []TensorInfo // The optional inputs come last.
+	required                int          // How many inputs are not optional.
+	inputNames, outputNames map[string]bool
 }
 
 // LoadModel loads an ONNX file onto the context's device. nil selects every default.
@@ -75,20 +82,45 @@ func (m *Model) Close() error {
 }
 
 // Inputs describes what [Model.Run] takes, in the graph's order.
-func (m *Model) Inputs() []TensorInfo { return convert(m.inputs, TensorInfo.clone) }
+func (m *Model) Inputs() []TensorInfo { return convert(m.inputs[:m.required], TensorInfo.clone) }
+
+// OptionalInputs describes the inputs that have a default in the graph, and that [Model.Run] also takes. The first run
+// that gives a certain set of them takes as long as a load.
+func (m *Model) OptionalInputs() []TensorInfo {
+	return convert(m.inputs[m.required:], TensorInfo.clone)
+}
 
 // Outputs describes what [Model.Run] gives, in the graph's order.
 func (m *Model) Outputs() []TensorInfo { return convert(m.outputs, TensorInfo.clone) }
 
 // Run computes every output into a new tensor on s, a stream of the model's context. Each input is contiguous, and on
-// that device or the CPU; a mask on the CPU saves a GPU a wait. Where padding was removed, outputs at padded positions
-// are zeros.
+// that device or the CPU; a mask on the CPU saves a GPU a wait.
 func (m *Model) Run(s *Stream, inputs map[string]*Tensor) (map[string]*Tensor, error) {
 	return m.RunInto(s, inputs, nil)
 }
 
 // RunInto is [Model.Run], but writes the outputs that out names to its tensors.
 func (m *Model) RunInto(s *Stream, inputs, out map[string]*Tensor) (map[string]*Tensor, error) {
+	return m.run(s, inputs, out, nil)
+}
+
+// RunContext is [Model.RunInto], but fails with [ErrCancelled] once until is done. The CPU stops at its next node; a
+// GPU finishes a run that has begun.
+func (m *Model) RunContext(until context.Context, s *Stream, inputs, out map[string]*Tensor) (map[string]*Tensor, error) {
+	cancel, finished := new(int32), make(chan struct{})
+	defer close(finished)
+	*cancel = flag(until.Err() != nil)
+	go func() {
+		select {
+		case <-until.Done():
+			atomic.StoreInt32(cancel, 1)
+		case <-finished:
+		}
+	}()
+	return m.run(s, inputs, out, cancel)
+}
+
+func (m *Model) run(s *Stream, inputs, out map[string]*Tensor, cancel *int32) (map[string]*Tensor, error) {
 	c := s.begin()
 	defer c.end()
 	if c.err != nil || c.fail(m.acquire()) != nil {
@@ -98,25 +130,35 @@ func (m *Model) RunInto(s *Stream, inputs, out map[string]*Tensor) (map[string]*
 	if s.device != m.device {
 		c.fail(failure(ErrInvalidArgument, "the stream belongs to another context than the model"))
 	}
-	c.fail(requireKnown("input", inputs, m.inputs))
-	c.fail(requireKnown("output", out, m.outputs))
+	c.fail(requireKnown("input", inputs, m.inputNames, m.inputs))
+	c.fail(requireKnown("output", out, m.outputNames, m.outputs))
+	ports := m.inputs
+	if len(inputs) <= m.required {
+		ports = ports[:m.required]
+	}
 	// One spare element gives an empty list an address.
-	sources, targets := make([]native.Tensor, len(m.inputs)+1), make([]native.Tensor, len(m.outputs)+1)
-	inputCount := int64(len(m.inputs))
-	for i, port := range m.inputs {
+	sources, targets := make([]native.Tensor, len(ports)+1), make([]native.Tensor, len(m.outputs)+1)
+	inputCount, outputCount := int64(len(ports)), int64(len(m.outputs))
+	for i, port := range ports {
 		sources[i] = c.use(inputs[port.Name])
 	}
+	c.do(func(_ *native.Context, stream uintptr) *native.Error {
+		if outputCount == 1 {
+			return native.ModelSizeOutput(m.handle, &sources[0], inputCount, 0, &targets[0], stream)
+		}
+		return native.ModelSizeOutputs(m.handle, &sources[0], inputCount, &targets[0], outputCount, stream)
+	})
 	results := make(map[string]*Tensor, len(m.outputs))
 	for i, port := range m.outputs {
-		var sized native.Tensor
-		c.do(func(_ *native.Context, stream uintptr) *native.Error {
-			return native.ModelSizeOutput(m.handle, &sources[0], inputCount, int64(i), &sized, stream)
-		})
+		sized := targets[i]
 		results[port.Name] = c.output(out[port.Name], DType(sized.Dtype), convert(sized.Shape[:sized.Rank], toInt)...)
 		targets[i] = c.use(results[port.Name])
 	}
 	if c.do(func(_ *native.Context, stream uintptr) *native.Error {
-		return native.ModelRun(m.handle, &sources[0], inputCount, &targets[0], int64(len(m.outputs)), stream)
+		if cancel == nil {
+			return native.ModelRun(m.handle, &sources[0], inputCount, &targets[0], outputCount, stream)
+		}
+		return native.ModelRunCancellable(m.handle, &sources[0], inputCount, &targets[0], outputCount, cancel, stream)
 	}) != nil {
 		return nil, c.err
 	}
@@ -132,6 +174,15 @@ func (m *Model) MemoryStatistics() (MemoryStatistics, error) {
 	var raw native.AllocatorStatistics
 	err := check(native.ModelMemoryStatistics(m.handle, &raw))
 	return toMemoryStatistics(raw), err
+}
+
+// Trim gives back the working memory that is kept between runs. Runs that are under way keep theirs.
+func (m *Model) Trim() error {
+	if err := m.acquire(); err != nil {
+		return err
+	}
+	defer m.release()
+	return check(native.ModelTrim(m.handle))
 }
 
 // Report tells what was fused, and why each softmax that is left was not. Like the other texts, it is empty once the
@@ -175,13 +226,18 @@ func (ctx *Context) makeModel(o *ModelOptions, entry func(*native.ModelOptions, 
 		Dtype:          int32(o.DType),
 		Int8Linears:    flag(o.Int8Linears),
 		AllowTf32:      flag(o.AllowTF32),
+		ZeroPadding:    flag(o.ZeroPadding),
 	}, &handle))
 	m := &Model{handle: handle, device: ctx.device}
 	if c.err == nil && o.DumpDirectory != "" {
 		c.fail(check(native.ModelWriteDumps(m.handle, o.DumpDirectory)))
 	}
 	m.inputs = m.describe(c, native.ModelInputCount, native.ModelInputName, native.ModelDescribeInput)
+	m.required = len(m.inputs)
+	m.inputs = append(m.inputs,
+		m.describe(c, native.ModelOptionalInputCount, native.ModelOptionalInputName, native.ModelDescribeOptionalInput)...)
 	m.outputs = m.describe(c, native.ModelOutputCount, native.ModelOutputName, native.ModelDescribeOutput)
+	m.inputNames, m.outputNames = namesOf(m.inputs), namesOf(m.outputs)
 	if c.err != nil {
 		m.Close()
 		return nil, c.err
@@ -233,16 +289,25 @@ func (info TensorInfo) clone() TensorInfo {
 	return info
 }
 
-func requireKnown(role string, given map[string]*Tensor, ports []TensorInfo) error {
+func namesOf(ports []TensorInfo) map[string]bool {
+	names := make(map[string]bool, len(ports))
+	for _, port := range ports {
+		names[port.Name] = true
+	}
+	return names
+}
+
+func requireKnown(role string, given map[string]*Tensor, known map[string]bool, ports []TensorInfo) error {
+	const mostNamed = 10
 	for name := range given {
-		isKnown := false
-		for _, port := range ports {
-			isKnown = isKnown || port.Name == name
+		if known[name] {
+			continue
 		}
-		if !isKnown {
-			names := convert(ports, func(port TensorInfo) string { return port.Name })
-			return failure(ErrInvalidArgument, "the model has no %s %q; it has %q", role, name, names)
+		names := convert(ports, func(port TensorInfo) string { return port.Name })
+		if more := len(names) - mostNamed; more > 0 {
+			return failure(ErrInvalidArgument, "the model has no %s %q; it has %q and %d more", role, name, names[:mostNamed], more)
 		}
+		return failure(ErrInvalidArgument, "the model has no %s %q; it has %q", role, name, names)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package serrate
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
@@ -55,6 +56,24 @@ func TestModelRunsAtAnySizeOnManyStreams(t *testing.T) {
 	})
 }
 
+func TestModelOptionalInputs(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		graph := layerGraph()
+		ok(graph.AddInput("weight", Float32, 2, "columns"))
+		ok(graph.AddOutput("weight"))
+		model := must(ctx.NewModel(graph, nil))
+		defer model.Close()
+		requireEqual(t, model.Inputs(), []TensorInfo{{"x", Float32, []int{-1, 2}}})
+		requireEqual(t, model.OptionalInputs(), []TensorInfo{{"weight", Float32, []int{2, -1}}})
+		x, weight := must(FromSlice(ctx.Stream, []float32{1, 1}, 1, 2)), must(FromSlice(ctx.Stream, []float32{5, 6}, 2, 1))
+		given := must(model.Run(ctx.Stream, map[string]*Tensor{"x": x, "weight": weight}))
+		requireEqual(t, must(ToSlice[float32](given["y"])), []float32{11})
+		requireEqual(t, must(ToSlice[float32](given["weight"])), []float32{5, 6})
+		usual := must(model.Run(ctx.Stream, map[string]*Tensor{"x": x}))
+		requireEqual(t, must(ToSlice[float32](usual["y"])), []float32{4, 6})
+	})
+}
+
 func TestModelOptionsAndTexts(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, ctx *Context) {
 		graph, folder := layerGraph(), t.TempDir()
@@ -70,6 +89,43 @@ func TestModelOptionsAndTexts(t *testing.T) {
 		x := must(FromSlice(ctx.Stream, []float32{1.001, 0}, 1, 2))
 		requireEqual(t, must(fused.RunInto(ctx.Stream, map[string]*Tensor{"x": x}, out))["y"] == out["y"], true)
 		requireEqual(t, must(ToSlice[float32](out["y"])), []float32{1, 2})
+	})
+}
+
+func TestModelStopsAndGivesMemoryBack(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		model := must(ctx.NewModel(layerGraph(), nil))
+		defer model.Close()
+		inputs := map[string]*Tensor{"x": must(FromSlice(ctx.Stream, []float32{1, 1}, 1, 2))}
+		until, cancel := context.WithCancel(context.Background())
+		requireClose(t, must(model.RunContext(until, ctx.Stream, inputs, nil))["y"], []float64{4, 6})
+		cancel()
+		requireError(t, errorOf(model.RunContext(until, ctx.Stream, inputs, nil)), ErrCancelled, "cancelled")
+		requireEqual(t, must(model.MemoryStatistics()).ReservedBytes > 0, true)
+		ok(model.Trim())
+		requireEqual(t, must(model.MemoryStatistics()).ReservedBytes == 0, true)
+		requireClose(t, must(model.Run(ctx.Stream, inputs))["y"], []float64{4, 6})
+	})
+}
+
+func TestModelZeroesPaddingOnlyIfAsked(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		g := must(NewGraph(23))
+		ok(g.AddInput("x", Float32, "batch", "length", 1))
+		ok(g.AddInput("mask", Int32, "batch", "length"))
+		ok(g.AddNode("Constant", nil, []string{"axes"}, Attributes{"value_ints": []int{1, 2}}))
+		ok(g.AddNode("Cast", []string{"mask"}, []string{"real"}, Attributes{"to": 9}))
+		ok(g.AddNode("Unsqueeze", []string{"real", "axes"}, []string{"keys"}, nil))
+		ok(g.AddNode("Attention", []string{"x", "x", "x", "keys"}, []string{"y"}, Attributes{"q_num_heads": 1, "kv_num_heads": 1}))
+		ok(g.AddOutput("y"))
+		inputs := map[string]*Tensor{
+			"x":    must(FromSlice(ctx.Stream, []float32{3, 5}, 1, 2, 1)),
+			"mask": must(FromSlice(ctx.Stream, []int32{1, 0}, 1, 2)),
+		}
+		for zeros, wanted := range map[bool][]float64{false: {3, 3}, true: {3, 0}} {
+			model := must(ctx.NewModel(g, &ModelOptions{ZeroPadding: zeros}))
+			requireClose(t, must(model.Run(ctx.Stream, inputs))["y"], wanted)
+		}
 	})
 }
 

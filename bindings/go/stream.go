@@ -30,6 +30,23 @@ func newStream(d *device) (*Stream, error) {
 	return s, nil
 }
 
+// streamPerThread is the handle of cudaStreamPerThread.
+const streamPerThread = 2
+
+// WrapStream enqueues on a cudaStream_t of the caller's, which must stay valid until the result is closed.
+// cudaStreamPerThread is refused.
+func (ctx *Context) WrapStream(handle uintptr) (*Stream, error) {
+	if handle == streamPerThread {
+		return nil, failure(ErrInvalidArgument, "handle is cudaStreamPerThread, which is another stream on each OS "+
+			"thread, and goroutines move between threads; wrap a stream from cudaStreamCreate")
+	}
+	s, err := ctx.NewStream()
+	if err == nil {
+		s.handle = handle
+	}
+	return s, err
+}
+
 // Device describes the stream's device.
 func (s *Stream) Device() DeviceInfo { return s.device.info }
 

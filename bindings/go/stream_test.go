@@ -1,8 +1,10 @@
 package serrate
 
 import (
+	"errors"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"testing"
 	"time"
 
@@ -95,5 +97,19 @@ func TestATensorOutlivesTheStreamThatWasWrapped(t *testing.T) {
 		requireClose(t, out, b.want)
 		ok(out.Close())
 		requireEqual(t, b.verify(ctx.Stream), nil)
+	})
+}
+
+func TestThePerThreadStreamIsRefused(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		wrapped, err := ctx.WrapStream(2)
+		if wrapped != nil || !errors.Is(err, ErrInvalidArgument) || !strings.Contains(err.Error(), "cudaStreamPerThread") {
+			t.Errorf("got %v and %v", wrapped, err)
+		}
+		for _, legacy := range []uintptr{0, 1} {
+			wrapped = must(ctx.WrapStream(legacy))
+			requireEqual(t, newSmallBatch(wrapped, 1).verify(wrapped), nil)
+			ok(wrapped.Close())
+		}
 	})
 }

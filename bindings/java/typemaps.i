@@ -97,6 +97,13 @@ static serrate_tensor read_tensor(JNIEnv* jenv, jlongArray array, jsize index) {
   memcpy(tensor.strides, fields + 5 + SERRATE_MAX_RANK, sizeof tensor.strides);
   return tensor;
 }
+
+static void write_tensor(JNIEnv* jenv, jlongArray array, jsize index, const serrate_tensor* tensor) {
+  jlong fields[TENSOR_FIELDS] = {tensor->address, tensor->dtype, tensor->device_type, tensor->device_index, tensor->rank};
+  memcpy(fields + 5, tensor->shape, sizeof tensor->shape);
+  memcpy(fields + 5 + SERRATE_MAX_RANK, tensor->strides, sizeof tensor->strides);
+  (*jenv)->SetLongArrayRegion(jenv, array, index * TENSOR_FIELDS, TENSOR_FIELDS, fields);
+}
 %}
 %ignore serrate_tensor;
 %java_type(serrate_tensor*, "jlongArray", "long[]")
@@ -104,23 +111,21 @@ static serrate_tensor read_tensor(JNIEnv* jenv, jlongArray array, jsize index) {
   if ($input != NULL) tensor = read_tensor(jenv, $input, 0);
   $1 = &tensor;
 }
-%typemap(argout) serrate_tensor* description {
-  jlong fields[TENSOR_FIELDS] = {$1->address, $1->dtype, $1->device_type, $1->device_index, $1->rank};
-  memcpy(fields + 5, $1->shape, sizeof $1->shape);
-  memcpy(fields + 5 + SERRATE_MAX_RANK, $1->strides, sizeof $1->strides);
-  (*jenv)->SetLongArrayRegion(jenv, $input, 0, TENSOR_FIELDS, fields);
-}
+%typemap(argout) serrate_tensor* description "write_tensor(jenv, $input, 0, $1);"
 // An array of tensors and its count are their fields, end to end.
 %define %java_tensors(ARRAY, COUNT)
-%typemap(in) (const serrate_tensor* ARRAY, int64_t COUNT) {
+%typemap(in) (ARRAY, int64_t COUNT) {
   $2 = (*jenv)->GetArrayLength(jenv, $input) / TENSOR_FIELDS;
   $1 = calloc($2 + 1, sizeof *$1); // The library refuses a null array.
   for (jsize i = 0; $1 != NULL && i < $2; ++i) $1[i] = read_tensor(jenv, $input, i);
 }
-%typemap(freearg) (const serrate_tensor* ARRAY, int64_t COUNT) "free($1);"
+%typemap(freearg) (ARRAY, int64_t COUNT) "free($1);"
 %enddef
-%java_tensors(inputs, input_count)
-%java_tensors(outputs, output_count)
+%java_tensors(const serrate_tensor* inputs, input_count)
+%java_tensors(const serrate_tensor* outputs, output_count)
+%java_tensors(serrate_tensor* descriptions, description_count)
+%typemap(argout) (serrate_tensor* descriptions, int64_t description_count)
+  "for (jsize i = 0; i < $2; ++i) write_tensor(jenv, $input, i, &$1[i]);"
 %typemap(out) serrate_tensor* "(void)$1;"
 
 %java_type(void* direct_buffer, "jobject", "java.nio.ByteBuffer")

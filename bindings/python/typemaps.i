@@ -4,12 +4,14 @@
 //   serrate_tensor      a view, as tensors.h describes
 //   void*               an address as an int; None is NULL
 //   T** and int64_t*    results, returned instead of passed
+//   a cancel flag       a bool: whether SIGINT cancels the call
 //   a versioned struct  struct_size is set here
 
 %{
 #include <string.h>
 
 #include "errors.h"
+#include "interrupts.h"
 #include "shortcut.h"
 #include "tensors.h"
 
@@ -36,6 +38,15 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
   PyThreadState* released = RETURNS_AT_ONCE("$symname") ? NULL : PyEval_SaveThread();
   $action
   if (released != NULL) PyEval_RestoreThread(released);
+}
+
+%typemap(in) const int32_t* cancel "$1 = $input == Py_True ? &interrupted : NULL;"
+%exception serrate_model_run_cancellable {
+  const int watches = arg6 != NULL && watch_interrupts();
+  PyThreadState* released = PyEval_SaveThread();
+  $action
+  PyEval_RestoreThread(released);
+  if (watches) unwatch_interrupts();
 }
 
 %typemap(out) serrate_error* {
@@ -85,6 +96,21 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
 }
 %typemap(freearg) (const serrate_tensor* inputs, int64_t input_count), (const serrate_tensor* outputs, int64_t output_count)
   "free($1);"
+
+// The caller passes how many descriptions it wants, and gets a list.
+%typemap(in) (serrate_tensor* descriptions, int64_t description_count) {
+  if (($2 = PyLong_AsSize_t($input)) < 0) SWIG_fail;
+  if (($1 = calloc($2 + 1, sizeof *$1)) == NULL) SWIG_exception_fail(SWIG_MemoryError, "no room for the tensors");
+}
+%typemap(argout) (serrate_tensor* descriptions, int64_t description_count) {
+  PyObject* views = PyList_New($2);
+  for (int64_t i = 0; views != NULL && i < $2; ++i) {
+    PyObject* view = view_of(&$1[i]);
+    if (view == NULL || PyList_SetItem(views, i, view) != 0) Py_CLEAR(views);
+  }
+  $result = add_result($result, views);
+}
+%typemap(freearg) (serrate_tensor* descriptions, int64_t description_count) "free($1);"
 
 %typemap(in, numinputs=0) int64_t* (int64_t value = 0) "$1 = &value;"
 %typemap(argout) int64_t* "$result = add_result($result, PyLong_FromLongLong(*$1));"

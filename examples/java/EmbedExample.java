@@ -93,7 +93,9 @@ public final class EmbedExample {
     Map<String, Integer> vocabulary = new HashMap<>();
     Files.readAllLines(folder.resolve("vocab.txt")).forEach(piece -> vocabulary.put(piece, vocabulary.size()));
 
-    try (Context context = Context.open(); Model model = Model.load(context, folder.resolve("onnx/model.onnx"))) {
+    Path file = folder.resolve("onnx/model.onnx");
+    Model.Options options = new Model.Options().zeroPadding(true); // Pooling reads real tokens only.
+    try (Context context = Context.open(); Model model = Model.load(context, file, options)) {
       System.out.println(
           "device: " + context.device() + "; fused attentions: " + model.operatorCounts().get("attention"));
       double[][] vectors = embed(context, model, sentences.stream().map(each -> tokenize(vocabulary, each)).toList());

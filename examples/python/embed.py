@@ -32,7 +32,8 @@ class Embedder:
     """A sentence model and its tokenizer."""
 
     def __init__(self, model_file: str, tokenizer_file: str, device: str) -> None:
-        self.model = serrate.Model.load(model_file, device, dtype=None if device == "cpu" else "float16")
+        dtype = None if device == "cpu" else "float16"
+        self.model = serrate.Model.load(model_file, device, dtype=dtype, zero_padding=True)
         self.width = next(iter(self.model.outputs.values())).shape[-1] or 0
         self.tokenizer = Tokenizer.from_file(tokenizer_file)
         self.tokenizer.enable_padding()

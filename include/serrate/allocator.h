@@ -58,7 +58,9 @@ SERRATE_API serrate_error* serrate_allocator_allocate(serrate_allocator* allocat
                                                       serrate_buffer** buffer);
 
 /** Declares that `stream` uses the buffer too, at any time before its destruction. It does not order the streams'
- *  work. A buffer from serrate_buffer_create() needs no such record, and ignores it. @since 1.0 */
+ *  work. A buffer from serrate_buffer_create() needs no such record, and ignores it. cudaStreamPerThread stands for
+ *  any stream: after the buffer's destruction, the allocator's next allocation or trim waits for the device.
+ *  @since 1.0 */
 SERRATE_API serrate_error* serrate_buffer_record_stream(serrate_buffer* buffer, void* stream);
 
 /** Fills `statistics`. @since 1.0 */

@@ -26,7 +26,7 @@ extern "C" {
 #endif
 
 #define SERRATE_VERSION_MAJOR 1
-#define SERRATE_VERSION_MINOR 0
+#define SERRATE_VERSION_MINOR 1
 #define SERRATE_VERSION_PATCH 0
 #define SERRATE_VERSION (SERRATE_VERSION_MAJOR * 10000 + SERRATE_VERSION_MINOR * 100 + SERRATE_VERSION_PATCH)
 
@@ -46,7 +46,8 @@ enum {
   SERRATE_ERROR_DEVICE = 5,      /**< CUDA reported a failure. */
   SERRATE_ERROR_FAULT = 6,       /**< A tensor holds a bad offset, length or index. */
   SERRATE_ERROR_FILE = 7,        /**< A file is unreadable, unwritable or damaged. */
-  SERRATE_ERROR_INTERNAL = 8
+  SERRATE_ERROR_INTERNAL = 8,
+  SERRATE_ERROR_CANCELLED = 9 /**< The caller stopped a run. @since 1.1 */
 };
 
 /** A SERRATE_ERROR_ value, or SERRATE_OK for NULL. @since 1.0 */
@@ -151,7 +152,7 @@ typedef struct serrate_context_options {
   int64_t struct_size;
   int32_t device_type; /**< A SERRATE_DEVICE_ value. SERRATE_DEVICE_CUDA fails rather than take the CPU. */
   int32_t device_index;
-  int32_t threads;        /**< CPU threads for each call; by default, OpenMP's count. */
+  int32_t threads;        /**< CPU threads for each call; by default, as many as the process may use. */
   int32_t force_portable; /**< Not 0: run the portable kernels on a Hopper card too. */
 } serrate_context_options;
 

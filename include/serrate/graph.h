@@ -16,11 +16,11 @@ extern "C" {
 /** Inputs, constants, nodes and outputs. It belongs to no device. */
 typedef struct serrate_graph serrate_graph;
 
-/** Makes an empty graph whose operators mean what they do in ONNX's `opset`, 11 or later. @since 1.0 */
+/** Makes an empty graph whose operators mean what they do in ONNX's `opset`, from 11 to 28. @since 1.0 */
 SERRATE_API serrate_error* serrate_graph_create(int64_t opset, serrate_graph** graph);
 
-/** Reads an ONNX file, and the external data that it names in its own folder. The files must not change until the
- *  graph is destroyed. A damaged file, or one of another format, gives SERRATE_ERROR_FILE. @since 1.0 */
+/** Reads an ONNX file, and the external data that it names in its own folder. No file is needed afterwards. One that
+ *  is damaged, of another format, or written while it is read gives SERRATE_ERROR_FILE. @since 1.0 */
 SERRATE_API serrate_error* serrate_graph_load(const char* path, serrate_graph** graph);
 
 /** The same for the contents of an ONNX file that has no external data. They are copied. @since 1.0 */

@@ -59,7 +59,7 @@ typedef struct serrate_matmul_int8_args {
 SERRATE_API serrate_error* serrate_matmul_int8_workspace_size(serrate_context* context,
                                                               const serrate_matmul_int8_args* args, int64_t* bytes);
 
-/** Computes a * b exactly. A sum beyond int32, which takes a k above 131,071, wraps modulo 2^32. @since 1.0 */
+/** Computes a * b exactly. A sum beyond int32, which takes a k above 131,071, is a fault. @since 1.0 */
 SERRATE_API serrate_error* serrate_matmul_int8(serrate_context* context, const serrate_matmul_int8_args* args,
                                                void* workspace, int64_t workspace_bytes, void* stream);
 

@@ -26,7 +26,7 @@ enum {
   SERRATE_PASS_ATTENTION_FUSE = 16,      /**< Projections, scale, mask, softmax and value product. */
   SERRATE_PASS_EMBEDDING_NORM_FUSE = 32, /**< Embedding look-ups, their sum and its norm. */
   SERRATE_PASS_RESIDUAL_NORM_FUSE = 64,  /**< A residual sum and its norm. */
-  SERRATE_PASS_REMOVE_PADDING = 128      /**< Computes real tokens only. Outputs at padded positions become zeros. */
+  SERRATE_PASS_REMOVE_PADDING = 128      /**< Leaves out the work on padding that no output depends on. */
 };
 
 /** Options of serrate_model_load() and serrate_model_create(). */
@@ -37,10 +37,14 @@ typedef struct serrate_model_options {
   int32_t dtype;
   int32_t int8_linears; /**< Not 0: products with weights are quantised to INT8, which costs accuracy. */
   int32_t allow_tf32;   /**< Not 0: a GPU may round float32 operands to TF32, which is faster. */
+  /** Not 0: the caller reads no padded position of an output, so padding may be dropped unread, and is then zeros in
+   *  the outputs. By default every position is what the graph says. @since 1.1 */
+  int32_t zero_padding;
+  int32_t reserved;
 } serrate_model_options;
 
 /** Checks and optimises a graph, and copies its weights to the context's device; it waits for that. NULL `options`
- *  selects every default. SERRATE_ERROR_UNSUPPORTED names every operator and node that cannot run. @since 1.0 */
+ *  selects every default. SERRATE_ERROR_UNSUPPORTED names the operators that cannot run, and their nodes. @since 1.0 */
 SERRATE_API serrate_error* serrate_model_create(serrate_context* context, const serrate_graph* graph,
                                                 const serrate_model_options* options, serrate_model** model);
 
@@ -71,12 +75,31 @@ SERRATE_API serrate_error* serrate_model_describe_input(const serrate_model* mod
 SERRATE_API serrate_error* serrate_model_describe_output(const serrate_model* model, int64_t index,
                                                          serrate_tensor* description);
 
+/** The count of optional inputs: those that have a constant of the same name, ONNX's initializer, as their default. The
+ *  entries above leave them out, and describe a run that gives none. In a run's `inputs` they may follow the others, in
+ *  their order; one that is absent, or beyond input_count, has its default. The first call that gives a certain set of
+ *  them prepares a program for that set, which takes as long as a load and waits for the device. 0 for NULL.
+ *  @since 1.1 */
+SERRATE_API int64_t serrate_model_optional_input_count(const serrate_model* model);
+
+/** An optional input's name; "" if there is no such input. @since 1.1 */
+SERRATE_API const char* serrate_model_optional_input_name(const serrate_model* model, int64_t index);
+
+/** serrate_model_describe_input() for an optional input. @since 1.1 */
+SERRATE_API serrate_error* serrate_model_describe_optional_input(const serrate_model* model, int64_t index,
+                                                                 serrate_tensor* description);
+
 /** Describes the output that a run with these inputs gives, with its strides: only the address is left to set. No input
  *  is read, unless it is a small integer tensor that holds sizes or axes; on a GPU, reading one waits for `stream`.
  *  @since 1.0 */
 SERRATE_API serrate_error* serrate_model_size_output(const serrate_model* model, const serrate_tensor* inputs,
                                                      int64_t input_count, int64_t index, serrate_tensor* description,
                                                      void* stream);
+
+/** The same for every output at once, so that the inputs are checked and read only once. @since 1.1 */
+SERRATE_API serrate_error* serrate_model_size_outputs(const serrate_model* model, const serrate_tensor* inputs,
+                                                      int64_t input_count, serrate_tensor* descriptions,
+                                                      int64_t description_count, void* stream);
 
 /** Computes every output. Each tensor is row-major with no gaps, and no output may overlap another tensor.
  *
@@ -87,6 +110,17 @@ SERRATE_API serrate_error* serrate_model_size_output(const serrate_model* model,
 SERRATE_API serrate_error* serrate_model_run(const serrate_model* model, const serrate_tensor* inputs,
                                              int64_t input_count, const serrate_tensor* outputs, int64_t output_count,
                                              void* stream);
+
+/** serrate_model_run(), which another thread or a signal handler can stop by setting `*cancel`, in host memory, to
+ *  anything but 0. The call then fails with SERRATE_ERROR_CANCELLED, and its outputs hold nothing of use. The CPU looks
+ *  before each node; a GPU, only before the run. `cancel` may be NULL. @since 1.1 */
+SERRATE_API serrate_error* serrate_model_run_cancellable(const serrate_model* model, const serrate_tensor* inputs,
+                                                         int64_t input_count, const serrate_tensor* outputs,
+                                                         int64_t output_count, const int32_t* cancel, void* stream);
+
+/** Gives back the working memory that is kept between runs, and waits for the work that used it. Runs that are under
+ *  way keep theirs, and later ones allocate again. @since 1.1 */
+SERRATE_API serrate_error* serrate_model_trim(const serrate_model* model);
 
 /** Fills `statistics` for the working memory of the model's runs, which leaves out the weights. @since 1.0 */
 SERRATE_API serrate_error* serrate_model_memory_statistics(const serrate_model* model,

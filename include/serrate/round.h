@@ -10,8 +10,8 @@ extern "C" {
 
 /** Where a value goes that lies halfway between two results. */
 enum {
-  SERRATE_TIES_AWAY = 0, /**< Away from zero, as in C and Paddle: 2.5 gives 3. */
-  SERRATE_TIES_EVEN = 1  /**< To the even one, as in NumPy and PyTorch: 2.5 gives 2. */
+  SERRATE_TIES_AWAY = 0, /**< Away from zero, as in C: 2.5 gives 3. */
+  SERRATE_TIES_EVEN = 1  /**< To the even one, as in NumPy, PyTorch and Paddle 3.3: 2.5 gives 2. */
 };
 
 /** Arguments of serrate_round(). The last axis is contiguous; other strides are free. */

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/utf8.hpp"
+#include "core/text.hpp"
 
 namespace serrate {
 namespace {
@@ -13,15 +13,8 @@ serrate_error* out_of_memory_error() {
   return &error;
 }
 
-// A message may quote a path or a damaged file. Bytes that are not UTF-8 are written as in \xff.
 serrate_error* make_error(int32_t code, const char* entry, std::string_view message) {
-  constexpr const char* kDigits = "0123456789abcdef";
-  std::string text = std::string(entry) + ": ";
-  for (size_t valid = 0; (valid = utf8_prefix_bytes(message)) < message.size(); message.remove_prefix(valid + 1)) {
-    const auto byte = static_cast<uint8_t>(message[valid]);
-    text.append(message, 0, valid).append({'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]});
-  }
-  return new serrate_error{code, text.append(message)};
+  return new serrate_error{code, std::string(entry).append(": ").append(message)};
 }
 
 }  // namespace
@@ -35,7 +28,7 @@ serrate_error* current_error(const char* entry) noexcept {
     } catch (const std::bad_alloc&) {
       return make_error(SERRATE_ERROR_OUT_OF_MEMORY, entry, "out of host memory");
     } catch (const std::exception& error) {
-      return make_error(SERRATE_ERROR_INTERNAL, entry, error.what());
+      return make_error(SERRATE_ERROR_INTERNAL, entry, escaped(error.what()));
     } catch (...) {
       return make_error(SERRATE_ERROR_INTERNAL, entry, "unknown exception");
     }

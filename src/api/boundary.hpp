@@ -49,6 +49,16 @@ serrate_error* on_device(const char* entry, serrate_context* handle, Body&& body
   });
 }
 
+// The same, for work on a stream of the caller's.
+template <class Body>
+serrate_error* on_stream(const char* entry, serrate_context* handle, void* stream, Body&& body) noexcept {
+  return guarded(entry, [&] {
+    const Context& context = *deref(handle, "context").shared;
+    const DeviceScope scope(context, stream);
+    body(context);
+  });
+}
+
 // The struct_size of a caller's struct, checked to be a plausible size.
 size_t versioned_size(const void* caller, const char* name);
 void require_zero_tail(const void* caller, size_t known, size_t given, const char* name);

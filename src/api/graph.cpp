@@ -31,6 +31,7 @@ serrate_error* make_graph(const char* entry, serrate_graph** graph, Read read) {
 serrate_error* serrate_graph_create(int64_t opset, serrate_graph** graph) {
   return make_graph(__func__, graph, [&] {
     require_supported(opset >= onnx::kFirstOpset, "opset is {}; the oldest supported is {}", opset, onnx::kFirstOpset);
+    require_supported(opset <= onnx::kLastOpset, "opset is {}; the newest supported is {}", opset, onnx::kLastOpset);
     onnx::Source source;
     source.opset = opset;
     return source;

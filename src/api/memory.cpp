@@ -23,27 +23,27 @@ int64_t serrate_buffer_size(const serrate_buffer* buffer) { return buffer == nul
 
 serrate_error* serrate_copy_to_device(serrate_context* context, void* destination, const void* source, int64_t bytes,
                                       void* stream) {
-  return on_device(__func__, context, [&](const Context& device) {
+  return on_stream(__func__, context, stream, [&](const Context& device) {
     copy_bytes(device, destination, source, bytes, cuda::Copy::kToDevice, stream);
   });
 }
 
 serrate_error* serrate_copy_to_host(serrate_context* context, void* destination, const void* source, int64_t bytes,
                                     void* stream) {
-  return on_device(__func__, context, [&](const Context& device) {
+  return on_stream(__func__, context, stream, [&](const Context& device) {
     copy_bytes(device, destination, source, bytes, cuda::Copy::kToHost, stream);
   });
 }
 
 serrate_error* serrate_copy_on_device(serrate_context* context, void* destination, const void* source, int64_t bytes,
                                       void* stream) {
-  return on_device(__func__, context, [&](const Context& device) {
+  return on_stream(__func__, context, stream, [&](const Context& device) {
     copy_bytes(device, destination, source, bytes, cuda::Copy::kOnDevice, stream);
   });
 }
 
 serrate_error* serrate_fill(serrate_context* context, void* destination, int32_t value, int64_t bytes, void* stream) {
-  return on_device(__func__, context,
+  return on_stream(__func__, context, stream,
                    [&](const Context& device) { fill_bytes(device, destination, value, bytes, stream); });
 }
 
@@ -55,7 +55,7 @@ serrate_error* serrate_stream_create(serrate_context* context, void** stream) {
 }
 
 serrate_error* serrate_stream_synchronize(serrate_context* context, void* stream) {
-  return on_device(__func__, context, [&](const Context& device) { synchronize_stream(device, stream); });
+  return on_stream(__func__, context, stream, [&](const Context& device) { synchronize_stream(device, stream); });
 }
 
 serrate_error* serrate_stream_destroy(serrate_context* context, void* stream) {

@@ -1,25 +1,25 @@
-#include "graph/model.hpp"
-
 #include "api/boundary.hpp"
 #include "api/graph.hpp"
+#include "graph/onnx_model.hpp"
 
 using namespace serrate;
 using graph::Model;
+using graph::OnnxModel;
 
 struct serrate_model {
-  Model model;
+  OnnxModel model;
 };
 
 namespace {
 
-template <class MakeGraph>
+template <class Read>
 serrate_error* make_model(const char* entry, serrate_context* context, const serrate_model_options* options,
-                          serrate_model** model, MakeGraph make_graph) {
+                          serrate_model** model, Read read) {
   if (model != nullptr) *model = nullptr;
   return on_device(entry, context, [&](const Context&) {
     serrate_model*& result = deref(model, "model");
     const auto chosen = options == nullptr ? serrate_model_options{} : read_versioned(options, "options");
-    result = new serrate_model{{context->shared, make_graph(), chosen}};
+    result = new serrate_model{{context->shared, read(), chosen}};
   });
 }
 
@@ -27,8 +27,18 @@ serrate_error* make_model(const char* entry, serrate_context* context, const ser
 template <class Body>
 serrate_error* with_model(const char* entry, const serrate_model* handle, Body body) {
   return guarded(entry, [&] {
-    const Model& model = deref(handle, "model").model;
-    const DeviceScope scope(model.context());
+    const OnnxModel& model = deref(handle, "model").model;
+    const DeviceScope scope(model.usual().context());
+    body(model);
+  });
+}
+
+// The same, for work on a stream of the caller's.
+template <class Body>
+serrate_error* with_model(const char* entry, const serrate_model* handle, void* stream, Body body) {
+  return guarded(entry, [&] {
+    const OnnxModel& model = deref(handle, "model").model;
+    const DeviceScope scope(model.usual().context(), stream);
     body(model);
   });
 }
@@ -51,84 +61,123 @@ Model::Tensors list(const serrate_tensor* tensors, int64_t count, const char* na
 
 serrate_error* serrate_model_create(serrate_context* context, const serrate_graph* graph,
                                     const serrate_model_options* options, serrate_model** model) {
-  return make_model(__func__, context, options, model,
-                    [&] { return graph::onnx::import_graph(deref(graph, "graph").source); });
+  return make_model(__func__, context, options, model, [&] { return deref(graph, "graph").source; });
 }
 
 serrate_error* serrate_model_load(serrate_context* context, const char* path, const serrate_model_options* options,
                                   serrate_model** model) {
-  return make_model(__func__, context, options, model,
-                    [&] { return graph::onnx::import_graph(graph::onnx::read_file(&deref(path, "path"))); });
+  return make_model(__func__, context, options, model, [&] { return graph::onnx::read_file(&deref(path, "path")); });
 }
 
 void serrate_model_destroy(serrate_model* model) { delete model; }
 
 int64_t serrate_model_input_count(const serrate_model* model) {
-  return model == nullptr ? 0 : std::ssize(model->model.inputs());
+  return model == nullptr ? 0 : std::ssize(model->model.usual().inputs());
 }
 
 int64_t serrate_model_output_count(const serrate_model* model) {
-  return model == nullptr ? 0 : std::ssize(model->model.outputs());
+  return model == nullptr ? 0 : std::ssize(model->model.usual().outputs());
 }
 
 const char* serrate_model_input_name(const serrate_model* model, int64_t index) {
-  return model == nullptr ? "" : name_at(model->model.inputs(), index);
+  return model == nullptr ? "" : name_at(model->model.usual().inputs(), index);
 }
 
 const char* serrate_model_output_name(const serrate_model* model, int64_t index) {
-  return model == nullptr ? "" : name_at(model->model.outputs(), index);
+  return model == nullptr ? "" : name_at(model->model.usual().outputs(), index);
 }
 
 serrate_error* serrate_model_describe_input(const serrate_model* model, int64_t index, serrate_tensor* description) {
   return guarded(__func__, [&] {
-    deref(description, "description") = graph::describe(port_at(deref(model, "model").model.inputs(), index).type);
+    deref(description, "description") =
+        graph::describe(port_at(deref(model, "model").model.usual().inputs(), index).type);
   });
 }
 
 serrate_error* serrate_model_describe_output(const serrate_model* model, int64_t index, serrate_tensor* description) {
   return guarded(__func__, [&] {
-    deref(description, "description") = graph::describe(port_at(deref(model, "model").model.outputs(), index).type);
+    deref(description, "description") =
+        graph::describe(port_at(deref(model, "model").model.usual().outputs(), index).type);
+  });
+}
+
+int64_t serrate_model_optional_input_count(const serrate_model* model) {
+  return model == nullptr ? 0 : std::ssize(model->model.optional_inputs());
+}
+
+const char* serrate_model_optional_input_name(const serrate_model* model, int64_t index) {
+  return model == nullptr ? "" : name_at(model->model.optional_inputs(), index);
+}
+
+serrate_error* serrate_model_describe_optional_input(const serrate_model* model, int64_t index,
+                                                     serrate_tensor* description) {
+  return guarded(__func__, [&] {
+    deref(description, "description") =
+        graph::describe(port_at(deref(model, "model").model.optional_inputs(), index).type);
   });
 }
 
 serrate_error* serrate_model_size_output(const serrate_model* model, const serrate_tensor* inputs, int64_t input_count,
                                          int64_t index, serrate_tensor* description, void* stream) {
-  return with_model(__func__, model, [&](const Model& loaded) {
-    deref(description, "description") =
-        loaded.size_output(list(inputs, input_count, "inputs"), port_at(loaded.outputs(), index), stream);
+  return with_model(__func__, model, stream, [&](const OnnxModel& loaded) {
+    serrate_tensor& result = deref(description, "description");
+    const auto [program, given] = loaded.choose(list(inputs, input_count, "inputs"));
+    program->size_outputs(given, {&port_at(program->outputs(), index), 1}, &result, stream);
+  });
+}
+
+serrate_error* serrate_model_size_outputs(const serrate_model* model, const serrate_tensor* inputs, int64_t input_count,
+                                          serrate_tensor* descriptions, int64_t description_count, void* stream) {
+  return with_model(__func__, model, stream, [&](const OnnxModel& loaded) {
+    const auto [program, given] = loaded.choose(list(inputs, input_count, "inputs"));
+    require(description_count == std::ssize(program->outputs()), "description_count is {}; the model has {} outputs",
+            description_count, program->outputs().size());
+    program->size_outputs(given, program->outputs(), &deref(descriptions, "descriptions"), stream);
   });
 }
 
 serrate_error* serrate_model_run(const serrate_model* model, const serrate_tensor* inputs, int64_t input_count,
                                  const serrate_tensor* outputs, int64_t output_count, void* stream) {
-  return with_model(__func__, model, [&](const Model& loaded) {
-    loaded.run(list(inputs, input_count, "inputs"), list(outputs, output_count, "outputs"), stream);
+  return serrate_model_run_cancellable(model, inputs, input_count, outputs, output_count, nullptr, stream);
+}
+
+serrate_error* serrate_model_run_cancellable(const serrate_model* model, const serrate_tensor* inputs,
+                                             int64_t input_count, const serrate_tensor* outputs, int64_t output_count,
+                                             const int32_t* cancel, void* stream) {
+  // The plain entry and Python's come through here, and their messages keep the plain name.
+  return with_model("serrate_model_run", model, stream, [&](const OnnxModel& loaded) {
+    const auto [program, given] = loaded.choose(list(inputs, input_count, "inputs"));
+    program->run(given, list(outputs, output_count, "outputs"), cancel, stream);
   });
 }
 
+serrate_error* serrate_model_trim(const serrate_model* model) {
+  return with_model(__func__, model, [](const OnnxModel& loaded) { loaded.trim(); });
+}
+
 serrate_error* serrate_model_memory_statistics(const serrate_model* model, serrate_allocator_statistics* statistics) {
-  return with_model(__func__, model, [&](const Model& loaded) {
+  return with_model(__func__, model, [&](const OnnxModel& loaded) {
     write_versioned(statistics, "statistics", loaded.memory_statistics());
   });
 }
 
 const char* serrate_model_text(const serrate_model* model, int32_t kind) {
-  if (model == nullptr || kind < 0 || kind >= std::ssize(model->model.texts())) return "";
-  return model->model.texts()[kind].c_str();
+  if (model == nullptr || kind < 0 || kind >= std::ssize(model->model.usual().texts())) return "";
+  return model->model.usual().texts()[kind].c_str();
 }
 
 serrate_error* serrate_model_write_dumps(const serrate_model* model, const char* directory) {
-  return guarded(__func__, [&] { deref(model, "model").model.write_dumps(&deref(directory, "directory")); });
+  return guarded(__func__, [&] { deref(model, "model").model.usual().write_dumps(&deref(directory, "directory")); });
 }
 
 const char* serrate_model_operator_name(const serrate_model* model, int64_t index) {
-  if (model == nullptr || index < 0 || index >= std::ssize(model->model.operator_counts())) return "";
-  return std::next(model->model.operator_counts().begin(), index)->first.c_str();
+  if (model == nullptr || index < 0 || index >= std::ssize(model->model.usual().operator_counts())) return "";
+  return std::next(model->model.usual().operator_counts().begin(), index)->first.c_str();
 }
 
 int64_t serrate_model_operator_count(const serrate_model* model, const char* name) {
   if (model == nullptr || name == nullptr) return 0;
-  const auto& counts = model->model.operator_counts();
+  const auto& counts = model->model.usual().operator_counts();
   const auto found = counts.find(name);
   return found == counts.end() ? 0 : found->second;
 }

@@ -23,7 +23,7 @@ serrate_error* size_workspace(const char* entry, Check check, serrate_context* h
 template <class Args, class Check>
 serrate_error* run_operation(const char* entry, Check check, serrate_context* handle, const Args* args, void* workspace,
                              int64_t workspace_bytes, void* stream) noexcept {
-  return on_device(entry, handle, [&](const Context& context) {
+  return on_stream(entry, handle, stream, [&](const Context& context) {
     const cuda::ProfilerRange range(entry);
     Operands operands(context);
     const auto problem = check(operands, read_versioned(args, "args"));

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "commands.hpp"
+#include "escaped.hpp"
 
 namespace {
 
@@ -12,6 +13,9 @@ int run(int argc, char** argv) {
   CLI::App app("Kernels for batches of unequal length.", "serrate");
   app.set_version_flag("--version", serrate::cli::version_line());
   app.require_subcommand(0, 1);
+  app.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return serrate::cli::escaped(error.what()) + "\nRun with --help for more information.\n";
+  });
   serrate::cli::add_info_command(app);
   serrate::cli::add_optimize_command(app);
   serrate::cli::add_tune_command(app);

@@ -14,11 +14,12 @@ using OwnedGraph = std::unique_ptr<serrate_graph, decltype(&serrate_graph_destro
 using OwnedModel = std::unique_ptr<serrate_model, decltype(&serrate_model_destroy)>;
 
 OwnedContext open_context(int32_t device_type, int32_t device_index);
+serrate_model_options without_passes(int32_t passes);
 OwnedModel make_model(serrate_context* context, const serrate_graph* graph, const serrate_model_options& options);
 
 struct CheckOptions {
   int64_t batch = 4;
-  int64_t length = 24;
+  int64_t length = 0;               // 0 tries a short and a long one.
   std::vector<std::string> shapes;  // NAME=2x12x0x64, for inputs that batch and length do not describe.
   std::string mask;                 // By default, the matrix with "mask" in its name.
   double tolerance = 0;             // 0 selects by precision.

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "escaped.hpp"
 #include "model_check.hpp"
 
 namespace serrate::cli {
@@ -26,6 +27,7 @@ struct Options {
   std::string device = "cpu";
   std::vector<std::string> disabled;
   bool int8 = false;
+  bool zero_padding = false;
   bool print = false;
   bool check = false;
   CheckOptions checks;
@@ -45,7 +47,7 @@ void write_text(const std::string& path, const char* text) {
   FILE* file = std::fopen(path.c_str(), "w");
   const bool written = file != nullptr && std::fputs(text, file) >= 0;
   if (file == nullptr || std::fclose(file) != 0 || !written) {
-    throw std::runtime_error(fmt::format("cannot write {}: {}", path, std::strerror(errno)));
+    throw std::runtime_error(fmt::format("cannot write {}: {}", escaped(path), std::strerror(errno)));
   }
 }
 
@@ -60,9 +62,11 @@ void print_operators(const serrate_model* model) {
 
 void optimize(const Options& options) {
   if (std::error_code absent; std::filesystem::equivalent(options.path, options.graphviz, absent)) {
-    throw CLI::ValidationError("--graphviz", options.graphviz + " is the model itself");
+    throw CLI::ValidationError("--graphviz", escaped(options.graphviz) + " is the model itself");
   }
-  serrate_model_options chosen{sizeof chosen, 0, 0, options.int8 ? 1 : 0, 0};
+  serrate_model_options chosen = without_passes(0);
+  chosen.int8_linears = options.int8 ? 1 : 0;
+  chosen.zero_padding = options.zero_padding ? 1 : 0;
   if (!options.dtype.empty()) chosen.dtype = kComputeTypes.at(options.dtype);
   for (const std::string& pass : options.disabled) chosen.disabled_passes |= kPasses.at(pass);
   const OwnedContext context = open_device(options.device);
@@ -77,7 +81,7 @@ void optimize(const Options& options) {
   if (!options.dump_directory.empty()) check(serrate_model_write_dumps(model.get(), options.dump_directory.c_str()));
   if (!options.graphviz.empty()) write_text(options.graphviz, serrate_model_text(model.get(), SERRATE_TEXT_GRAPHVIZ));
   if (!options.check) return;
-  const OwnedModel plain = make_model(context.get(), loaded, {sizeof chosen, SERRATE_PASS_ALL, 0, 0, 0});
+  const OwnedModel plain = make_model(context.get(), loaded, without_passes(SERRATE_PASS_ALL));
   if (!check_model(context.get(), plain.get(), model.get(), chosen, options.checks)) {
     throw std::runtime_error("the optimised model's results differ from the plain one's");
   }
@@ -92,6 +96,7 @@ void add_optimize_command(CLI::App& app) {
   command->add_option("--device", options->device, "cpu, cuda or cuda:N")->capture_default_str();
   command->add_option("--dtype", options->dtype, "The type to compute in")->check(CLI::IsMember(kComputeTypes));
   command->add_flag("--int8", options->int8, "Quantise the products with weights; --check shows the cost");
+  command->add_flag("--zero-padding", options->zero_padding, "No padded position of an output is read");
   command->add_option("--disable", options->disabled, "Passes to leave out")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -107,7 +112,8 @@ void add_optimize_command(CLI::App& app) {
            command->add_option("--batch", checks.batch, "A first size that varies")
                ->capture_default_str()
                ->check(sizes),
-           command->add_option("--length", checks.length, "Any other that does")->capture_default_str()->check(sizes),
+           command->add_option("--length", checks.length, "Any other that does; by default 24, and then up to 1024")
+               ->check(sizes),
            command
                ->add_option("--shape", checks.shapes, "One input's shape, as NAME=2x12x64; the others' sizes follow it")
                ->allow_extra_args(false),

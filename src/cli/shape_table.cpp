@@ -10,21 +10,26 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "escaped.hpp"
+
 namespace serrate::cli {
 namespace {
 
 constexpr std::string_view kNames = "mkn";
 constexpr std::string_view kDigits = "0123456789";
+constexpr std::string_view kBlanks = " \t\n";
 
 using Cells = std::vector<std::string>;
 using Columns = std::array<size_t, 3>;
 
 struct Row {
-  int line;
+  int64_t line;
   Cells cells;
 };
 
 bool is_number(std::string_view text) { return !text.empty() && text.find_first_not_of(kDigits) == text.npos; }
+
+std::string excerpt(std::string_view text) { return escaped(text.substr(0, 40)); }
 
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
   std::string replaced;
@@ -60,23 +65,25 @@ std::string plain_text(std::string text) {
 }
 
 std::string trimmed(const std::string& text) {
-  const size_t first = text.find_first_not_of(" \t\n");
-  return first == text.npos ? "" : text.substr(first, text.find_last_not_of(" \t\n") + 1 - first);
+  const size_t first = text.find_first_not_of(kBlanks);
+  return first == text.npos ? "" : text.substr(first, text.find_last_not_of(kBlanks) + 1 - first);
 }
 
 // Leaves out comments, and rows with nothing in them. A run of spaces is one separator.
 std::vector<Row> split(std::string_view text, char separator) {
   std::vector<Row> rows;
   Row row{1, {""}};
-  int line = 1;
+  int64_t line = 1;
   bool is_quoted = false;
+  size_t blanks = 0;  // The cell starts with at least so many.
   for (size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
     std::string& cell = row.cells.back();
     line += letter == '\n' ? 1 : 0;
+    blanks = std::min(cell.find_first_not_of(kBlanks, blanks), cell.size());
     if (letter == '"' && is_quoted && text.substr(at).starts_with("\"\"")) {
       cell += text[++at];
-    } else if (letter == '"' && (is_quoted || cell.find_first_not_of(" \t\n") == cell.npos)) {
+    } else if (letter == '"' && (is_quoted || blanks == cell.size())) {
       is_quoted = !is_quoted;
     } else if (is_quoted || (letter != separator && letter != '\n')) {
       cell += letter;
@@ -85,7 +92,7 @@ std::vector<Row> split(std::string_view text, char separator) {
     } else {
       for (std::string& each : row.cells) each = trimmed(each);
       while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-      if (!row.cells.empty()) rows.push_back(row);
+      if (!row.cells.empty()) rows.push_back(std::move(row));
       row = {line, {""}};
     }
   }
@@ -127,31 +134,35 @@ int64_t read_size(const std::string& cell, char name) {
   const size_t mark = digits.find_last_of(".,");
   if (mark != digits.npos && digits.find_first_not_of('0', mark + 1) == digits.npos) {
     if (digits.size() - mark == 4 && mark <= 3) {
-      throw std::runtime_error(fmt::format("{} is \"{}\", which could be {} or {}000; write it with digits only", name,
-                                           cell, digits.substr(0, mark), digits.substr(0, mark)));
+      throw std::runtime_error(fmt::format("{0} is \"{1}\", which could be {2} or {2}000; write it with digits only",
+                                           name, escaped(cell), escaped(digits.substr(0, mark))));
     }
     if (digits.find(digits[mark]) == mark) digits.resize(mark);
   }
   const size_t first = digits.find_first_of(",. '_");
   if (first >= 1 && first <= 3 && digits[0] != '0' && (digits.size() - first) % 4 == 0) {
     const char grouping = digits[first];
-    for (size_t at = first; at < digits.size() && digits[at] == grouping; at += 3) digits.erase(at, 1);
+    std::string joined = digits.substr(0, first);
+    size_t at = first;
+    for (; at < digits.size() && digits[at] == grouping; at += 4) joined.append(digits, at + 1, 3);
+    digits = joined.append(digits, at);
   }
   int64_t size = 0;
   if (!is_number(digits) || std::from_chars(digits.data(), digits.data() + digits.size(), size).ec != std::errc() ||
       size < 1) {
-    throw std::runtime_error(
-        fmt::format("{} is \"{}\"; it must be a whole number, 1 or more", name, cell.substr(0, 40)));
+    throw std::runtime_error(fmt::format("{} is \"{}\"; it must be a whole number, 1 or more", name, excerpt(cell)));
   }
   return size;
 }
 
-Shape read_cells(Cells cells, const Columns& columns, size_t width) {
+Shape read_cells(const Cells& cells, const Columns& columns, size_t width) {
   if (cells.size() > width) {
     throw std::runtime_error(fmt::format("there are {} values where {} belong", cells.size(), width));
   }
-  cells.resize(width);
-  return {read_size(cells[columns[0]], 'm'), read_size(cells[columns[1]], 'k'), read_size(cells[columns[2]], 'n')};
+  const auto size = [&](size_t which) {
+    return read_size(columns[which] < cells.size() ? cells[columns[which]] : "", kNames[which]);
+  };
+  return {size(0), size(1), size(2)};
 }
 
 // A spreadsheet's error, such as #N/A or #DIV/0!, is a bad value and not a comment.
@@ -209,7 +220,7 @@ std::vector<Shape> read_shape_table(std::string text, const std::string& source)
     if (shapes.empty()) throw std::runtime_error("it lists no shapes");
     return shapes;
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(fmt::format("{}: {}", source, error.what()));
+    throw std::runtime_error(fmt::format("{}: {}", escaped(source), error.what()));
   }
 }
 
@@ -223,7 +234,7 @@ Shape read_shape(const std::string& text) {
       throw std::runtime_error("it must be MxKxN, such as 512x768x3072");
     return read_cells(rows[0].cells, {0, 1, 2}, 3);
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(fmt::format("shape \"{}\": {}", text, error.what()));
+    throw std::runtime_error(fmt::format("shape \"{}\": {}", excerpt(text), error.what()));
   }
 }
 

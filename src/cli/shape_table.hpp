@@ -1,6 +1,7 @@
 // Reads the shapes of products from a CSV file, as people and spreadsheets save one.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -12,7 +13,7 @@ struct Shape {
   int64_t k = 0;
   int64_t n = 0;
 
-  bool operator==(const Shape&) const = default;
+  auto operator<=>(const Shape&) const = default;
 };
 
 // Throws an error that names `source` and the line. It never guesses at a number.

@@ -1,11 +1,16 @@
 // serrate tune: finds the fastest GPU kernel for each of some products, and saves the choices.
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <map>
+#include <set>
+#include <tuple>
 
 #include "commands.hpp"
+#include "escaped.hpp"
 #include "shape_table.hpp"
 
 namespace serrate::cli {
@@ -39,23 +44,37 @@ struct Options {
   bool list = false;
 };
 
+// `path` may be a pipe.
 std::string read_text(const std::string& path) {
   const std::unique_ptr<FILE, decltype(&std::fclose)> opened(path == "-" ? nullptr : std::fopen(path.c_str(), "rb"),
                                                              std::fclose);
   FILE* file = path == "-" ? stdin : opened.get();
+  const auto unreadable = [&] {
+    const char* reason = std::strerror(errno);
+    return std::runtime_error(fmt::format("cannot read {}: {}", escaped(path), reason));
+  };
+  struct stat before {
+  }, after{};
+  if (file == nullptr || fstat(fileno(file), &before) != 0) throw unreadable();
   std::string text;
   char chunk[4096];
-  while (const size_t size = file == nullptr ? 0 : std::fread(chunk, 1, sizeof chunk, file)) text.append(chunk, size);
-  if (file == nullptr || std::ferror(file) != 0)
-    throw std::runtime_error(fmt::format("cannot read {}: {}", path, std::strerror(errno)));
+  while (const size_t size = std::fread(chunk, 1, sizeof chunk, file)) text.append(chunk, size);
+  if (std::ferror(file) != 0 || fstat(fileno(file), &after) != 0) throw unreadable();
+  const auto version = [](const struct stat& of) {
+    return std::tuple(of.st_size, of.st_mtim.tv_sec, of.st_mtim.tv_nsec);
+  };
+  if (S_ISREG(before.st_mode) && (version(after) != version(before) || ftello(file) < after.st_size)) {
+    throw std::runtime_error(fmt::format("{} changed while it was read", escaped(path)));
+  }
   return text;
 }
 
 // Each once, in the order given.
 std::vector<Shape> shapes_of(const Options& options) {
   std::vector<Shape> shapes;
+  std::set<Shape> seen;
   const auto add = [&](const Shape& shape) {
-    if (std::ranges::find(shapes, shape) == shapes.end()) shapes.push_back(shape);
+    if (seen.insert(shape).second) shapes.push_back(shape);
   };
   for (const std::string& text : options.shapes) add(read_shape(text));
   for (const int64_t m : options.m) add({m, options.k, options.n});
@@ -88,6 +107,31 @@ std::string gain_text(double before, double after) {
   return before == 0 ? "-" : fmt::format("{:.1f} ({:.2f}x)", before, before / after);
 }
 
+// Saves often, so that an interruption loses little. A save rewrites the whole file, so as that grows they come
+// further apart, and take a tenth of the time at most.
+class Saver {
+ public:
+  Saver(serrate_context* context, std::string path) : context_(context), path_(std::move(path)) {}
+
+  void save() {
+    const Clock::time_point start = Clock::now();
+    check(serrate_tuning_save(context_, path_.c_str()));
+    const Clock::time_point end = Clock::now();
+    due_ = end + 9 * (end - start);
+  }
+
+  void save_if_due() {
+    if (Clock::now() >= due_) save();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  serrate_context* context_;
+  std::string path_;
+  Clock::time_point due_;
+};
+
 void tune(const Options& options) {
   const std::vector<Shape> shapes = shapes_of(options);
   if (options.list) {
@@ -100,7 +144,8 @@ void tune(const Options& options) {
   check(serrate_context_create(&context_options, &context));
   const std::unique_ptr<serrate_context, decltype(&serrate_context_destroy)> owned(context, serrate_context_destroy);
   // A file that cannot be written should fail before the search, not after it.
-  check(serrate_tuning_save(context, options.file.c_str()));
+  Saver saver(context, options.file);
+  saver.save();
   check(serrate_tuning_load(context, options.file.c_str()));
   serrate_device_info device{};
   device.struct_size = sizeof device;
@@ -124,10 +169,11 @@ void tune(const Options& options) {
     fmt::print("{:>8.1f}{:>17}{:>17}{:>7}  {}\n", result.tuned_microseconds,
                gain_text(result.untuned_microseconds, result.tuned_microseconds),
                gain_text(result.cublaslt_microseconds, result.tuned_microseconds), result.candidates, result.choice);
-    check(serrate_tuning_save(context, options.file.c_str()));  // After each, so that an interruption loses little.
+    saver.save_if_due();
   }
   if (failures < shapes.size()) {
-    fmt::print("Saved in {0}. Programs use it if SERRATE_TUNING_FILE={0} is set.\n", options.file);
+    saver.save();
+    fmt::print("Saved in {0}. Programs use it if SERRATE_TUNING_FILE={0} is set.\n", escaped(options.file));
   }
   if (failures > 0) throw std::runtime_error(fmt::format("{} of {} shapes were not tuned", failures, shapes.size()));
 }

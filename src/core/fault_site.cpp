@@ -1,8 +1,8 @@
 #include "core/fault_site.hpp"
 
-#include <algorithm>
-#include <mutex>
+#include <map>
 
+#include "core/fork.hpp"
 #include "core/problems/generic.hpp"
 
 namespace serrate {
@@ -12,8 +12,9 @@ constexpr int64_t kMostSites = 4096;
 constexpr int kNumberShift = 48;  // Above the letters of kModelTag.
 
 struct Sites {
-  std::mutex mutex;
+  Mutex mutex;
   std::vector<std::vector<std::string>> origins;
+  std::map<std::vector<std::string>, int64_t> places;
 };
 
 // Never destroyed, since other threads may still run at exit.
@@ -27,9 +28,13 @@ Sites& sites() {
 int64_t add_fault_site(const std::vector<std::string>& origins) {
   Sites& table = sites();
   const std::lock_guard lock(table.mutex);
-  const int64_t index = std::ranges::find(table.origins, origins) - table.origins.begin();
+  const auto known = table.places.find(origins);
+  const int64_t index = known == table.places.end() ? std::ssize(table.origins) : known->second;
   if (index == kMostSites) return kModelTag;
-  if (index == std::ssize(table.origins)) table.origins.push_back(origins);
+  if (known == table.places.end()) {
+    table.origins.push_back(origins);
+    table.places.emplace(origins, index);
+  }
   return kModelTag + ((index + 1) << kNumberShift);
 }
 

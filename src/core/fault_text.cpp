@@ -7,6 +7,7 @@
 #include "core/problems/blocks.hpp"
 #include "core/problems/generic.hpp"
 #include "core/problems/jagged.hpp"
+#include "core/problems/linear.hpp"
 #include "core/problems/norm.hpp"
 #include "core/problems/serving.hpp"
 #include "core/require.hpp"
@@ -27,6 +28,7 @@ constexpr Text kOperations[] = {
     {kRotaryTag, "rotary"},
     {kAppendTag, "append_to_cache"},
     {kEmbeddingNormTag, "embedding_norm"},
+    {kMatmulInt8Tag, "matmul_int8"},
     {kModelTag, "a model's run"},
     {kLengthsToOffsetsTag, "lengths_to_offsets"},
     {kMaskToOffsetsTag, "mask_to_offsets"},
@@ -57,9 +59,13 @@ constexpr Text kKinds[] = {
     {bad_id(1), "ids_1 is {1} for row {0}; an id must be from 0 to below the entries of table_1"},
     {bad_id(2), "ids_2 is {1} for row {0}; an id must be from 0 to below the entries of table_2"},
     {bad_id(3), "ids_3 is {1} for row {0}; an id must be from 0 to below the entries of table_3"},
+    {kSumTooLarge, "a sum in column {0} is {1}, which int32 cannot hold; split k into parts of at most 131,071"},
     {kBadGatherIndex, "an index or token id is {1}, out of range for an axis or table of {0} entries"},
     {kBadMaskValue,
      "element {0} of the padding mask is {1}; it must hold only 0 and 1, unless the pass remove_padding is off"},
+    {kOverflow,
+     "a value that output {0} depends on overflowed float16, unless an input was Inf or NaN; load the model with dtype "
+     "bfloat16 or float32"},
     {kSequenceTooLong, "sequence {0} has {1} rows; the limit is 2^29"},
     {kBiasTooFewRows, "sequence {0} has {1} queries, more than the bias has rows"},
     {kBiasTooFewColumns, "sequence {0} has {1} keys, more than the bias has columns"},

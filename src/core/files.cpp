@@ -6,9 +6,12 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <climits>
 #include <cstdio>
 #include <system_error>
+#include <thread>
+#include <utility>
 
 #include "core/require.hpp"
 
@@ -33,6 +36,7 @@ class Descriptor {
 
   bool is_open() const { return number_ >= 0; }
   int number() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
 
  private:
   int number_;
@@ -44,6 +48,23 @@ auto uninterrupted(Call call) {
   while (result < 0 && errno == EINTR) result = call();
   return result;
 }
+
+// Closing the file would not release the lock, if a child that was forked meanwhile still has it open.
+class FileLock {
+ public:
+  explicit FileLock(const std::string& path)
+      : file_(path, O_RDWR | O_CREAT),
+        is_held_(file_.is_open() && uninterrupted([&] { return flock(file_.number(), LOCK_EX); }) == 0) {}
+  ~FileLock() {
+    if (is_held_) flock(file_.number(), LOCK_UN);
+  }
+
+  bool is_held() const { return is_held_; }
+
+ private:
+  Descriptor file_;
+  bool is_held_;
+};
 
 // A rename would replace a symbolic link rather than its target, which need not exist yet.
 std::string behind_links(std::string path) {
@@ -71,7 +92,75 @@ void write_new(const std::string& path, std::string_view text, const std::string
   if (fsync(file.number()) != 0) fail_on("write", path);
 }
 
+FileVersion version_of(const struct stat& status) {
+  const auto nanoseconds = [](const timespec& time) {
+    return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+  };
+  return {status.st_dev,
+          status.st_ino,
+          status.st_nlink,
+          status.st_size,
+          nanoseconds(status.st_mtim),
+          nanoseconds(status.st_ctim)};
+}
+
+// Making or dropping a name of the file moves `changed` too, but no byte.
+bool has_same_bytes(FileVersion now, const FileVersion& before) {
+  if (now.links != before.links) now.changed = before.changed;
+  now.links = before.links;
+  return now == before;
+}
+
+[[noreturn]] void fail_as_changed(const std::string& path) {
+  fail(SERRATE_ERROR_FILE, "{} changed while it was read", path);
+}
+
+// A write shows in a file's times only if the clock has ticked since the one before, and only as it begins. So this
+// waits out the tick, and then a write that is under way, whose lock SEEK_DATA takes.
+void wait_until_writes_show(int descriptor, const FileVersion& version) {
+  constexpr std::chrono::milliseconds kTwoTicks(20);
+  const auto age = std::chrono::system_clock::now().time_since_epoch() - std::chrono::nanoseconds(version.changed);
+  if (age > -kTwoTicks && age < kTwoTicks) std::this_thread::sleep_for(kTwoTicks - age);
+  lseek(descriptor, 0, SEEK_DATA);
+}
+
 }  // namespace
+
+void require_version(const std::string& path, const FileVersion& version) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !has_same_bytes(version_of(status), version)) fail_as_changed(path);
+}
+
+InputFile::InputFile(std::string path) : path_(std::move(path)) {
+  Descriptor file(path_, O_RDONLY | O_NONBLOCK);  // Without it, opening a named pipe would wait for a writer.
+  struct stat status {};
+  if (!file.is_open() || fstat(file.number(), &status) != 0) fail_on("read", path_);
+  if (!S_ISREG(status.st_mode)) {
+    fail(SERRATE_ERROR_FILE, "{} is {}", path_, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  }
+  version_ = version_of(status);
+  wait_until_writes_show(file.number(), version_);
+  descriptor_ = file.release();
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+void InputFile::read(size_t offset, size_t bytes, void* to) const {
+  for (size_t done = 0; done < bytes;) {
+    const ssize_t size = uninterrupted([&] {
+      return pread(descriptor_, static_cast<char*>(to) + done, bytes - done, static_cast<off_t>(offset + done));
+    });
+    if (size < 0) fail_on("read", path_);
+    if (size == 0) fail_as_changed(path_);
+    done += static_cast<size_t>(size);
+  }
+}
+
+void InputFile::require_unchanged() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) fail_on("read", path_);
+  if (!has_same_bytes(version_of(status), version_)) fail_as_changed(path_);
+}
 
 std::optional<std::string> read_file(const std::string& path) {
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);
@@ -85,6 +174,13 @@ std::optional<std::string> read_file(const std::string& path) {
     if (size < 0) fail_on("read", path);
     text.append(chunk, static_cast<size_t>(size));
   }
+  // Not by `changed`, which moves when a writer renames another file over this one.
+  const FileVersion before = version_of(status);
+  if (fstat(file.number(), &status) != 0) fail_on("read", path);
+  if (const FileVersion now = version_of(status);
+      now.written != before.written || now.bytes != before.bytes || std::ssize(text) < now.bytes) {
+    fail_as_changed(path);
+  }
   return text;
 }
 
@@ -92,8 +188,8 @@ void update_file(const std::string& path, const std::function<std::string(const 
   require(!path.empty(), "path is empty");
   change(read_file(path).value_or(""));  // No lock file is left beside something that is not ours to change.
   const std::string target = behind_links(path);
-  const Descriptor lock(target + ".lock", O_RDWR | O_CREAT);
-  if (!lock.is_open() || uninterrupted([&] { return flock(lock.number(), LOCK_EX); }) != 0) fail_on("write", path);
+  const FileLock lock(target + ".lock");
+  if (!lock.is_held()) fail_on("write", path);
   const std::string text = change(read_file(path).value_or(""));
   const std::string temporary = target + ".partial";
   try {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <charconv>
+#include <set>
 
 #include "core/require.hpp"
 #include "core/tuning_table.hpp"
@@ -48,6 +49,7 @@ class LineReader {
     while (!rest_.empty() && !rest_.starts_with(kArrow)) read_field(entry.key);
     if (rest_.empty()) refuse("there is no \"->\" between the product and its choice");
     rest_ = trimmed(rest_.substr(kArrow.size()));
+    names_.clear();
     while (!rest_.empty()) read_field(entry.choice);
     for (const char* name : {"device", "path", "type", "out", "layout", "bias", "activation"}) need(entry.key, name);
     for (const char* name : {"cublaslt", "alignment", "m", "k", "n"}) need_number(entry.key, name);
@@ -81,13 +83,13 @@ class LineReader {
     const bool is_quoted = rest_.substr(equals + 1).starts_with('"');
     rest_.remove_prefix(equals + (is_quoted ? 2 : 1));
     const size_t end = is_quoted ? rest_.find('"') : std::min(rest_.find_first_of(kSpace), rest_.size());
-    if (end == rest_.npos) refuse(fmt::format("the value of {} has no closing quote", name));
+    if (end == rest_.npos) refuse(fmt::format("the value of {} has no closing quote", excerpt(name)));
     const std::string_view value = rest_.substr(0, end);
-    if (value.empty()) refuse(fmt::format("{} has no value", name));
+    if (value.empty()) refuse(fmt::format("{} has no value", excerpt(name)));
     if (std::ranges::any_of(value, is_control) || value.find('"') != value.npos) {
-      refuse(fmt::format("the value of {} holds a quote or a control character", name));
+      refuse(fmt::format("the value of {} holds a quote or a control character", excerpt(name)));
     }
-    if (fields.find(name) != nullptr) refuse(fmt::format("the field \"{}\" comes twice", name));
+    if (!names_.insert(name).second) refuse(fmt::format("the field \"{}\" comes twice", excerpt(name)));
     fields.add(name, value);
     rest_ = trimmed(rest_.substr(end + (is_quoted ? 1 : 0)));
   }
@@ -95,13 +97,8 @@ class LineReader {
   std::string_view rest_;
   const std::string& path_;
   int64_t number_;
+  std::set<std::string_view> names_;  // So far, on this side of the arrow.
 };
-
-void keep_later(TuningEntries& entries, const std::string& identity, TuningEntry entry) {
-  const auto kept = entries.find(identity);
-  if (kept != entries.end() && kept->second.choice.number("time") > entry.choice.number("time")) return;
-  entries.insert_or_assign(identity, std::move(entry));
-}
 
 }  // namespace
 
@@ -148,6 +145,8 @@ std::string TuningFields::identity() const {
 TuningEntries parse_tuning(std::string_view text, const std::string& path) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   TuningEntries entries;
+  // Apart from the entries, so that a line never costs a search through the fields of an earlier one.
+  std::map<std::string, int64_t> times;
   bool has_header = false;
   for (int64_t number = 1; !text.empty(); ++number) {
     const size_t end = std::min(text.find('\n'), text.size());
@@ -161,8 +160,12 @@ TuningEntries parse_tuning(std::string_view text, const std::string& path) {
       has_header = true;
     } else {
       TuningEntry entry = reader.read_entry();
-      const std::string identity = entry.key.identity();
-      keep_later(entries, identity, std::move(entry));
+      std::string identity = entry.key.identity();
+      const int64_t time = entry.choice.number("time").value_or(0);
+      int64_t& latest = times[identity];
+      if (time < latest) continue;
+      latest = time;
+      entries.insert_or_assign(std::move(identity), std::move(entry));
     }
   }
   return entries;
@@ -177,7 +180,11 @@ std::string format_tuning(const TuningEntries& entries) {
 }
 
 void merge_tuning(TuningEntries& into, TuningEntries from) {
-  for (auto& [identity, entry] : from) keep_later(into, identity, std::move(entry));
+  into.merge(from);
+  for (auto& [identity, entry] : from) {
+    TuningEntry& kept = into.at(identity);
+    if (kept.choice.number("time") <= entry.choice.number("time")) kept = std::move(entry);
+  }
 }
 
 }  // namespace serrate

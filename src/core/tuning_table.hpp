@@ -3,11 +3,12 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "core/fork.hpp"
 
 namespace serrate {
 
@@ -57,7 +58,7 @@ class TuningTable {
   std::optional<TuningFields> find(const TuningFields& key);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   TuningEntries entries_;
   bool has_default_ = false;
 };

@@ -3,6 +3,8 @@
 // Whole   As a rule an item is one key head of one sequence, and gives all three gradients from five products.
 // Split   A sequence too large for that to keep the threads busy has items for ranges of keys and items for tiles of
 //         queries. Both compute the scores, which makes seven products.
+// Coarse  The statistics of rows with a coarse lse are recomputed once: by a whole item as it goes, and for a split
+//         sequence in a pass before its items.
 // Terms   The gradient of a bias takes a pass of its own, divided along the axes that the bias does not broadcast.
 #include "cpu/attention_backward.hpp"
 
@@ -18,8 +20,8 @@ namespace {
 // The keys of a split item. As many have their sums in a thread's scratch.
 constexpr int32_t kRangeKeys = 4 * kTileKeys;
 
-int64_t key_rows(const AttentionProblem& problem) {
-  return problem.key_side.rows * (problem.key_side.is_packed ? 1 : problem.batch);
+int64_t rows_of(const AttentionProblem& problem, const AttentionSide& side) {
+  return side.rows * (side.is_packed ? 1 : problem.batch);
 }
 
 int64_t sum_width(const AttentionProblem& problem) { return problem.head_dim + problem.value_dim; }
@@ -72,15 +74,13 @@ class BackwardRun {
     double total = 0;
     for (const ScheduledSequence& entry : sequences_) total += cost_of(entry.sequence) * forward_.kv_heads;
     greatest_whole_cost_ = 1.4 * total / context_.processors();
-    int64_t items = 0;
-    for (ScheduledSequence& entry : sequences_) {
-      entry.first_tile = items;
-      items += items_per_key_head(entry.sequence) * forward_.kv_heads;
-    }
-    parallel_for(context_, items, [&](int64_t index, int thread) {
-      const auto entry = std::ranges::upper_bound(sequences_, index, {}, &ScheduledSequence::first_tile) - 1;
-      run_item(entry - sequences_.begin(), index - entry->first_tile, plan_.scratch[thread]);
-    });
+    for_each_item([&](const Sequence& at) { return is_split(at) ? query_tiles(at) * forward_.heads : 0; },
+                  [&](int64_t batch, int64_t index, float* scratch) {
+                    open(tile_at(batch, index % forward_.heads, index / forward_.heads), scratch,
+                         BackwardTile::kRecompute);
+                  });
+    for_each_item([&](const Sequence& at) { return items_per_key_head(at) * forward_.kv_heads; },
+                  [&](int64_t batch, int64_t index, float* scratch) { run_item(batch, index, scratch); });
   }
 
   void differentiate_terms() const {
@@ -111,6 +111,20 @@ class BackwardRun {
   }
 
  private:
+  // Calls body(batch, index, scratch) for count(sequence) items of each sequence.
+  template <class Count, class Body>
+  void for_each_item(const Count& count, const Body& body) {
+    int64_t items = 0;
+    for (ScheduledSequence& entry : sequences_) {
+      entry.first_tile = items;
+      items += count(entry.sequence);
+    }
+    parallel_for(context_, items, [&](int64_t index, int thread) {
+      const auto entry = std::ranges::upper_bound(sequences_, index, {}, &ScheduledSequence::first_tile) - 1;
+      body(entry - sequences_.begin(), index - entry->first_tile, plan_.scratch[thread]);
+    });
+  }
+
   bool is_split(const Sequence& sequence) const {
     return sequence.keys > kRangeKeys && cost_of(sequence) > greatest_whole_cost_;
   }
@@ -133,6 +147,13 @@ class BackwardRun {
             .heads = 1};
   }
 
+  BackwardTile open(const AttentionTile& tile, float* scratch,
+                    BackwardTile::Statistics statistics = BackwardTile::kReuse) const {
+    const AttentionSide& side = forward_.query_side;
+    const int64_t row = (side.is_packed ? tile.sequence.first_query : tile.batch * side.rows) + tile.first_query;
+    return {problem_, tile, scratch, plan_.recomputed + tile.first_head * rows_of(forward_, side) + row, statistics};
+  }
+
   void run_item(int64_t batch, int64_t index, float* scratch) const {
     const Sequence& sequence = sequences_[batch].sequence;
     const int64_t kv_head = index / items_per_key_head(sequence);
@@ -145,7 +166,7 @@ class BackwardRun {
     }
     const int64_t tiles = query_tiles(sequence);
     const int64_t head = kv_head * forward_.group_size() + (index - ranges) / tiles;
-    BackwardTile tile(problem_, tile_at(batch, head, tiles - 1 - (index - ranges) % tiles), scratch);
+    BackwardTile tile = open(tile_at(batch, head, tiles - 1 - (index - ranges) % tiles), scratch);
     tile.for_each_block(0, sequence.keys, false,
                         [&](int32_t, const Scores& block) { tile.add_query_gradients(block); });
     tile.store_query_gradients();
@@ -161,7 +182,7 @@ class BackwardRun {
     float* sums = scratch + BackwardTile::scratch_floats(forward_);
     if (keys > kRangeKeys && !is_direct) {
       const int64_t row = forward_.key_side.is_packed ? sequence.first_key : batch * forward_.key_side.rows;
-      sums = plan_.key_sums + (kv_head * key_rows(forward_) + row) * sum_width(forward_);
+      sums = plan_.key_sums + (kv_head * rows_of(forward_, forward_.key_side) + row) * sum_width(forward_);
     }
     const Matrix k_sums = is_direct ? grad_k : Matrix(sums, forward_.head_dim);
     const Matrix v_sums = is_direct ? grad_v : Matrix(sums + int64_t{keys} * forward_.head_dim, forward_.value_dim);
@@ -170,7 +191,8 @@ class BackwardRun {
     const bool owns_queries = keys == sequence.keys;
     for (int64_t head = kv_head * forward_.group_size(); head < (kv_head + 1) * forward_.group_size(); ++head) {
       for (int64_t number = 0; number < query_tiles(sequence); ++number) {
-        BackwardTile tile(problem_, tile_at(batch, head, number), scratch);
+        BackwardTile tile =
+            open(tile_at(batch, head, number), scratch, owns_queries ? BackwardTile::kRecompute : BackwardTile::kReuse);
         tile.for_each_block(first, end, false, [&](int32_t key, const Scores& block) {
           tile.add_key_gradients(block, k_sums.from(key - first), v_sums.from(key - first));
           if (owns_queries) tile.add_query_gradients(block);
@@ -195,7 +217,7 @@ class BackwardRun {
         const int64_t tiles = query_tiles(sequences_[batch].sequence);
         for (int64_t index = own_heads.first * tiles; index < own_heads.end * tiles; ++index) {
           const AttentionTile at = tile_at(batch, index / tiles, index % tiles);
-          BackwardTile(problem_, at, plan_.scratch[thread])
+          open(at, plan_.scratch[thread])
               .for_each_block(0, at.sequence.keys, true,
                               [&](int32_t key, const Scores& block) { add(at, key, block); });
         }
@@ -235,9 +257,8 @@ class BackwardRun {
     for (int64_t batch = 0; batch < forward_.batch; ++batch) {
       for (int64_t number = 0; number < query_tiles(sequences_[batch].sequence); ++number) {
         const AttentionTile at = tile_at(batch, head, number);
-        const BackwardTile tile(problem_, at, scratch);
-        for (int32_t i = 0; i < at.queries; ++i)
-          sum -= std::exp(sink - tile.softmax().lse[i]) * tile.softmax().delta[i];
+        const SavedSoftmax rows = open(at, scratch).softmax();
+        for (int32_t i = 0; i < at.queries; ++i) sum -= std::exp(sink - rows.shift[i] - rows.lse[i]) * rows.delta[i];
       }
     }
     problem_.grad_sinks.data[head] = static_cast<float>(sum);
@@ -258,9 +279,11 @@ AttentionBackwardPlan plan_attention_backward(const Context& context, const Atte
   const AttentionProblem& forward = problem.forward;
   const int64_t range_sums = std::min<int64_t>(kRangeKeys, forward.key_side.rows) * sum_width(forward);
   const bool needs_sums = forward.dtype != DType::kFloat32 && forward.key_side.rows > kRangeKeys;
-  return {arena.take<ScheduledSequence>(forward.batch),
-          {context, BackwardTile::scratch_floats(forward) + range_sums, arena},
-          arena.take<float>(needs_sums ? key_rows(forward) * forward.kv_heads * sum_width(forward) : 0)};
+  return {
+      arena.take<ScheduledSequence>(forward.batch),
+      {context, BackwardTile::scratch_floats(forward) + range_sums, arena},
+      arena.take<float>(needs_sums ? rows_of(forward, forward.key_side) * forward.kv_heads * sum_width(forward) : 0),
+      arena.take<RecomputedRow>(rows_of(forward, forward.query_side) * forward.heads)};
 }
 
 void attention_backward(const Launch& launch, const AttentionBackwardProblem& problem,

@@ -5,10 +5,13 @@
 
 namespace serrate::cpu {
 
+struct RecomputedRow;
+
 struct AttentionBackwardPlan {
   ScheduledSequence* sequences = nullptr;
   PerThread<float> scratch;
-  float* key_sums = nullptr;  // For 16-bit types: grad_k and grad_v of long sequences, while they are summed.
+  float* key_sums = nullptr;            // For 16-bit types: grad_k and grad_v of long sequences, while they are summed.
+  RecomputedRow* recomputed = nullptr;  // [heads, rows of q].
 };
 
 AttentionBackwardPlan plan_attention_backward(const Context& context, const AttentionBackwardProblem& problem,

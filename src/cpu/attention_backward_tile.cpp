@@ -2,11 +2,17 @@
 #include "cpu/attention_backward_tile.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "cpu/score_dropout.hpp"
 
 namespace serrate::cpu {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+}  // namespace
 
 BackwardTile::Layout::Layout(const AttentionProblem& problem)
     : key_stride(round_up<int64_t>(problem.head_dim, kMaxLanes)),
@@ -23,9 +29,9 @@ BackwardTile::Layout::Layout(const AttentionProblem& problem)
       v(k + kTileKeys * key_stride),
       end(v + kTileKeys * value_stride) {}
 
-BackwardTile::BackwardTile(const AttentionBackwardProblem& problem, const AttentionTile& tile, float* scratch)
+BackwardTile::BackwardTile(const AttentionBackwardProblem& problem, const AttentionTile& tile, float* scratch,
+                           RecomputedRow* recomputed, Statistics statistics)
     : problem_(problem), tile_(tile), layout_(problem.forward), scratch_(scratch) {
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
   const AttentionProblem& forward = problem.forward;
   const int64_t stride = layout_.value_stride;
   float* grad_out = scratch + layout_.grad_out;
@@ -47,14 +53,24 @@ BackwardTile::BackwardTile(const AttentionBackwardProblem& problem, const Attent
                                       .out = {products, kScoreStride}});
     for (int64_t i = 0; i < count; ++i) softmax_.delta[first + i] = products[i * kScoreStride + i];
   }
-  const auto element = [&](const HeadRows& rows, int64_t i) {
-    return rows.data != nullptr ? *query_rows(rows, DType::kFloat32).from(i).as<float>() : 0;
-  };
   for (int64_t i = 0; i < tile.queries; ++i) {
-    const float lse = element(forward.lse, i);
-    softmax_.lse[i] = lse == -kInfinity ? kInfinity : lse;
-    softmax_.delta[i] = lse == -kInfinity ? 0 : softmax_.delta[i] - element(problem.grad_lse, i);
+    const float lse = row_value(forward.lse, i);
+    if (is_coarse(lse, forward.dtype)) {
+      if (statistics == kRecompute) recompute_statistics(recomputed);
+      statistics = kReuse;
+      softmax_.shift[i] = recomputed[i].shift;
+      softmax_.lse[i] = recomputed[i].lse;
+      softmax_.delta[i] = recomputed[i].delta;
+    } else {
+      softmax_.lse[i] = lse == -kInfinity ? kInfinity : lse;
+      softmax_.delta[i] = lse == -kInfinity ? 0 : softmax_.delta[i] - row_value(problem.grad_lse, i);
+    }
   }
+}
+
+// Of lse or its gradient, which may be absent.
+float BackwardTile::row_value(const HeadRows& rows, int64_t query) const {
+  return rows.data != nullptr ? *query_rows(rows, DType::kFloat32).from(query).as<float>() : 0;
 }
 
 Matrix BackwardTile::query_rows(const HeadRows& rows, DType dtype) const {
@@ -74,7 +90,7 @@ void BackwardTile::load_queries() const {
   pack_floats(q.transposed(), forward.head_dim, tile_.queries, scratch_ + layout_.q_columns, kScoreStride);
 }
 
-Scores BackwardTile::differentiate(int32_t key, int32_t keys, bool of_terms) const {
+Scores BackwardTile::score(int32_t key, int32_t keys, bool passes_cap, SoftmaxBackward& step) const {
   const AttentionProblem& forward = problem_.forward;
   const auto multiply = [&](const HeadRows& rows, int32_t dim, const Matrix& packed, int64_t columns, int64_t out,
                             float scale) {
@@ -92,9 +108,9 @@ Scores BackwardTile::differentiate(int32_t key, int32_t keys, bool of_terms) con
                                  layout_.q_columns, layout_.weights, forward.scale);
   const Scores gradients = multiply(forward.v, forward.value_dim, {scratch_ + layout_.v, layout_.value_stride},
                                     layout_.grad_out_columns, layout_.gradients, 1);
-  SoftmaxBackward step{.gradients = gradients.data, .scale = of_terms ? 1 : forward.scale};
+  step.gradients = gradients.data;
   if (forward.softcap > 0) cap_scores(scores, forward.softcap);
-  if (forward.softcap > 0 && !of_terms) {
+  if (forward.softcap > 0 && passes_cap) {
     std::copy_n(scores.data, keys * kScoreStride, scratch_ + layout_.capped);
     step.capped = scratch_ + layout_.capped;
     step.cap = forward.softcap;
@@ -104,10 +120,40 @@ Scores BackwardTile::differentiate(int32_t key, int32_t keys, bool of_terms) con
   if (forward.dropout) {
     dropout_factors({staging, keys, tile_.queries}, forward.dropout,
                     {tile_.batch, tile_.first_head, tile_.first_query, key});
+    multiply_scores(gradients, staging);
     step.factors = staging;
   }
+  return scores;
+}
+
+// The forward pass's online softmax, with the gradients of the weights in place of the values.
+void BackwardTile::recompute_statistics(RecomputedRow* rows) const {
+  const ScoreTerm& sinks = problem_.forward.sinks;
+  SoftmaxState state;
+  std::ranges::fill(state.max, sinks ? element_of(sinks, 0, tile_.first_head) : -kInfinity);
+  std::ranges::fill(state.sum, 1.0F);
+  double dots[kTileQueries] = {};
+  for_seen_keys(0, tile_.sequence.keys, [&](int32_t key, int32_t keys) {
+    SoftmaxBackward step;
+    const Scores weights = score(key, keys, false, step);
+    softmax_step(weights, state);
+    for (int64_t i = 0; i < weights.queries; ++i) dots[i] *= state.rescale[i];
+    for (int64_t at = 0; at < keys * kScoreStride; at += kScoreStride) {
+      for (int64_t i = 0; i < weights.queries; ++i) dots[i] += weights.data[at + i] * step.gradients[at + i];
+    }
+  });
+  for (int64_t i = 0; i < tile_.queries; ++i) {
+    const float delta = static_cast<float>(dots[i] / state.sum[i]) - row_value(problem_.grad_lse, i);
+    rows[i] = state.max[i] == -kInfinity ? RecomputedRow{0, kInfinity, 0}
+                                         : RecomputedRow{state.max[i], std::log(state.sum[i]), delta};
+  }
+}
+
+Scores BackwardTile::differentiate(int32_t key, int32_t keys, bool of_terms) const {
+  SoftmaxBackward step{.scale = of_terms ? 1 : problem_.forward.scale};
+  const Scores scores = score(key, keys, !of_terms, step);
   softmax_backward_step(scores, softmax_, step);
-  return gradients;
+  return {step.gradients, keys, tile_.queries};
 }
 
 void BackwardTile::add_key_gradients(const Scores& gradients, const Matrix& k_sums, const Matrix& v_sums) const {

@@ -7,12 +7,22 @@
 
 namespace serrate::cpu {
 
+// A row's entries of SavedSoftmax, if its lse is coarse.
+struct RecomputedRow {
+  float shift, lse, delta;
+};
+
 class BackwardTile {
  public:
+  // Whether a tile recomputes the statistics of its coarse rows, or reads what an earlier one found.
+  enum Statistics { kRecompute, kReuse };
+
   static int64_t scratch_floats(const AttentionProblem& problem) { return Layout(problem).end; }
 
   // `tile` has one head. Loads its rows of grad_out, and sums their products with those of `out`.
-  BackwardTile(const AttentionBackwardProblem& problem, const AttentionTile& tile, float* scratch);
+  // `recomputed` has an entry for each of its queries.
+  BackwardTile(const AttentionBackwardProblem& problem, const AttentionTile& tile, float* scratch,
+               RecomputedRow* recomputed, Statistics statistics);
 
   const SavedSoftmax& softmax() const { return softmax_; }
 
@@ -20,14 +30,7 @@ class BackwardTile {
   // gradients of the whole scores if `of_terms`, else those of the dot products.
   template <class Body>
   void for_each_block(int32_t first, int32_t end, bool of_terms, const Body& body) {
-    const AttentionProblem& forward = problem_.forward;
-    const int32_t position = tile_.first_query + forward.diagonal(tile_.sequence.queries, tile_.sequence.keys);
-    first = greater(first, forward.first_visible(position));
-    end = lesser(end, forward.end_visible(position + tile_.queries - 1, tile_.sequence.keys));
-    if (first < end) load_queries();
-    for (int32_t key = first; key < end; key += kTileKeys) {
-      body(key, differentiate(key, lesser(end - key, kTileKeys), of_terms));
-    }
+    for_seen_keys(first, end, [&](int32_t key, int32_t keys) { body(key, differentiate(key, keys, of_terms)); });
   }
 
   // These two take the block that for_each_block() has just given. The sums are float32 rows, from its first key on.
@@ -45,9 +48,24 @@ class BackwardTile {
     int64_t gradients, capped, staging, q_columns, grad_out_columns, q, grad_out, grad_q, k, v, end;
   };
 
+  // Calls body(key, count) for each such block.
+  template <class Body>
+  void for_seen_keys(int32_t first, int32_t end, const Body& body) const {
+    const AttentionProblem& forward = problem_.forward;
+    const int32_t position = tile_.first_query + forward.diagonal(tile_.sequence.queries, tile_.sequence.keys);
+    first = greater(first, forward.first_visible(position));
+    end = lesser(end, forward.end_visible(position + tile_.queries - 1, tile_.sequence.keys));
+    if (first < end) load_queries();
+    for (int32_t key = first; key < end; key += kTileKeys) body(key, lesser(end - key, kTileKeys));
+  }
+
+  float row_value(const HeadRows& rows, int64_t query) const;
   Matrix query_rows(const HeadRows& rows, DType dtype) const;
   Matrix key_rows(const HeadRows& rows, int32_t key) const;
   void load_queries() const;
+  // Returns a block's whole scores, and points `step` to the gradients of its weights and to what else they need.
+  Scores score(int32_t key, int32_t keys, bool passes_cap, SoftmaxBackward& step) const;
+  void recompute_statistics(RecomputedRow* rows) const;
   Scores differentiate(int32_t key, int32_t keys, bool of_terms) const;
 
   SavedSoftmax softmax_{};

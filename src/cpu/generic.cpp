@@ -2,9 +2,11 @@
 // choice of type and function is made once for the piece.
 #include "cpu/generic.hpp"
 
+#include <algorithm>
+#include <atomic>
 #include <cstring>
-#include <mutex>
 
+#include "core/fork.hpp"
 #include "cpu/activation.hpp"
 #include "cpu/device.hpp"
 #include "cpu/half.hpp"
@@ -165,7 +167,7 @@ void compute(const Launch& launch, const MapProblem& problem) {
 void compute(const Launch& launch, const GatherProblem& problem) {
   constexpr int kOut = GatherProblem::kOut, kX = GatherProblem::kX, kIndices = GatherProblem::kIndices;
   const PerArray steps = problem.walk.steps;
-  std::mutex mutex;
+  Mutex mutex;
   Fault first_fault;
   int64_t first_place = INT64_MAX;
   for_each_piece(launch.context, problem.walk, [&](const auto& offsets, int64_t count) {
@@ -192,6 +194,17 @@ void compute(const Launch& launch, const LineProblem& problem) {
     for_each_item(launch.context, problem.lines.count(), problem.along.count(),
                   [&](int64_t line) { compute_line<Number, Access>(problem, line, Alone{}); });
   });
+}
+
+void compute(const Launch& launch, const FiniteProblem& problem) {
+  std::atomic<bool> is_finite = true;
+  for_each_item(launch.context, ceil_div(problem.elements, kPiece), kPiece, [&](int64_t piece) {
+    float values[kPiece];
+    const int64_t count = lesser(problem.elements - piece * kPiece, kPiece);
+    load({problem.x, piece * kPiece, 1}, count, values);
+    if (!std::all_of(values, values + count, [](float value) { return std::isfinite(value); })) is_finite = false;
+  });
+  if (!is_finite) report_fault(launch, {kOverflow, 0, problem.output, 0});
 }
 
 void compute(const Launch& launch, const PackingProblem& problem) {

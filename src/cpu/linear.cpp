@@ -1,8 +1,11 @@
 #include "cpu/linear.hpp"
 
 #include <cstring>
+#include <utility>
 
+#include "core/fork.hpp"
 #include "cpu/activation.hpp"
+#include "cpu/device.hpp"
 #include "cpu/few_rows.hpp"
 #include "cpu/int8_product.hpp"
 #include "cpu/matmul.hpp"
@@ -76,21 +79,43 @@ void multiply_few_floats(const LinearProblem& problem, const Block& block) {
   write_finished(problem, block, sums);
 }
 
+// Adds the products of the slice that starts at `first`.
+void add_slice(const LinearProblem& problem, const Block& block, int64_t first, int8_t* scratch, uint32_t* sums) {
+  const int64_t depth = std::min(problem.depth - first, kSliceDepth);
+  const Int8Rows left = read_rows(problem.x, block.row, block.rows, first, depth, scratch);
+  const Int8Rows right = read_rows(problem.weight, block.column, block.columns, first, depth, scratch);
+  add_int8_products(left, right, depth, sums, kBlockColumns);
+}
+
 void multiply_int8(const LinearProblem& problem, const Block& block, int8_t* scratch) {
   uint32_t sums[kBlockRows * kBlockColumns];
   std::fill_n(sums, block.rows * kBlockColumns, 0);
-  for (int64_t first = 0; first < problem.depth; first += kSliceDepth) {
-    const int64_t depth = std::min(problem.depth - first, kSliceDepth);
-    int8_t* unused = scratch;
-    const Int8Rows left = read_rows(problem.x, block.row, block.rows, first, depth, unused);
-    const Int8Rows right = read_rows(problem.weight, block.column, block.columns, first, depth, unused);
-    add_int8_products(left, right, depth, sums, kBlockColumns);
-  }
+  for (int64_t first = 0; first < problem.depth; first += kSliceDepth) add_slice(problem, block, first, scratch, sums);
   if (!problem.is_exact()) return write_finished(problem, block, reinterpret_cast<const int32_t*>(sums));
   for (int64_t i = 0; i < block.rows; ++i) {
     std::memcpy(static_cast<int32_t*>(problem.out.data) + (block.row + i) * problem.out.row_stride + block.column,
                 sums + i * kBlockColumns, block.columns * sizeof(int32_t));
   }
+}
+
+// Returns the fault of the first sum that does not fit, if there is one.
+Fault multiply_checked(const LinearProblem& problem, const Block& block, int8_t* scratch, int64_t* totals) {
+  const int64_t count = block.rows * kBlockColumns;
+  std::fill_n(totals, count, 0);
+  for (int64_t first = 0; first < problem.depth; first += kSliceDepth) {
+    uint32_t sums[kBlockRows * kBlockColumns];
+    std::fill_n(sums, count, 0);
+    add_slice(problem, block, first, scratch, sums);
+    for (int64_t i = 0; i < count; ++i) totals[i] += static_cast<int32_t>(sums[i]);
+  }
+  for (int64_t i = 0; i < block.rows; ++i, totals += kBlockColumns) {
+    int32_t* out = static_cast<int32_t*>(problem.out.data) + (block.row + i) * problem.out.row_stride + block.column;
+    for (int64_t j = 0; j < block.columns; ++j) {
+      if (!std::in_range<int32_t>(totals[j])) return {kSumTooLarge, 0, block.column + j, totals[j]};
+      out[j] = static_cast<int32_t>(totals[j]);
+    }
+  }
+  return {};
 }
 
 template <class Body>
@@ -105,16 +130,36 @@ void for_each_block(const Context& context, const LinearProblem& problem, const 
   });
 }
 
+// Reports the fault of the first block that has one, whichever thread finds it.
+void multiply_or_report(const Launch& launch, const LinearProblem& problem, const LinearPlan& plan) {
+  Mutex mutex;
+  Fault first_fault;
+  std::pair<int64_t, int64_t> first_place;
+  for_each_block(launch.context, problem, [&](const Block& block, int thread) {
+    const Fault fault = multiply_checked(problem, block, plan.packed[thread], plan.totals[thread]);
+    if (!fault) return;
+    const std::pair place(block.row, block.column);
+    const std::lock_guard lock(mutex);
+    if (first_fault && first_place < place) return;
+    first_fault = fault;
+    first_place = place;
+  });
+  if (first_fault) report_fault(launch, first_fault);
+}
+
 }  // namespace
 
 LinearPlan plan_linear(const Context& context, const LinearProblem& problem, Arena& arena) {
-  if (!problem.is_int8()) return {plan_matmul(context, problem.rows, problem.columns, problem.depth, arena), {}};
+  if (!problem.is_int8()) return {plan_matmul(context, problem.rows, problem.columns, problem.depth, arena), {}, {}};
   const int64_t packed_rows = (needs_packing(problem, problem.x) ? std::min(problem.rows, kBlockRows) : 0) +
                               (needs_packing(problem, problem.weight) ? std::min(problem.columns, kBlockColumns) : 0);
-  return {{}, {context, packed_rows * std::min(problem.depth, kSliceDepth), arena}};
+  return {{},
+          {context, packed_rows * std::min(problem.depth, kSliceDepth), arena},
+          {context, problem.may_overflow() ? kBlockRows * kBlockColumns : 0, arena}};
 }
 
 void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan& plan) {
+  if (problem.may_overflow()) return multiply_or_report(launch, problem, plan);
   if (problem.is_int8()) {
     return for_each_block(launch.context, problem,
                           [&](const Block& block, int thread) { multiply_int8(problem, block, plan.packed[thread]); });
@@ -129,7 +174,7 @@ void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan
           .depth = problem.depth,
           .left = {problem.x.data, problem.dtype, problem.x.row_stride, problem.x.column_stride},
           .right = {problem.weight.data, problem.dtype, problem.weight.column_stride, problem.weight.row_stride},
-          .out = {problem.out.data, problem.dtype, problem.out.row_stride},
+          .out = {problem.out.data, problem.out_dtype, problem.out.row_stride},
           .bias = as_row(problem.bias),
           .activation = problem.activation},
          plan.floats);

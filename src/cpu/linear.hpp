@@ -7,7 +7,8 @@ namespace serrate::cpu {
 
 struct LinearPlan {
   PerThread<float> floats;
-  PerThread<int8_t> packed;  // For int8 operands whose depth is not contiguous.
+  PerThread<int8_t> packed;   // For int8 operands whose depth is not contiguous.
+  PerThread<int64_t> totals;  // A block's sums, if they may overflow.
 };
 
 LinearPlan plan_linear(const Context& context, const LinearProblem& problem, Arena& arena);

@@ -143,11 +143,13 @@ Matmul Matmul::part(int64_t row, int64_t most_rows, int64_t column, int64_t most
 
 int64_t panel_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, kPanelColumns); }
 
-void pack_panels(const Context& context, const Matrix& right, int64_t depth, int64_t columns, float* to) {
+void pack_panels(const Context& context, const Matrix& right, int64_t depth, int64_t columns, float* to, int64_t first,
+                 int64_t end) {
   const int64_t width = pass_columns();
   parallel_for(context, ceil_div(columns, width), [&](int64_t panel, int) {
     const int64_t column = panel * width;
-    pack_floats(right.from(0, column), depth, std::min(columns - column, width), to + column * depth, width);
+    pack_floats(right.from(first, column), end - first, std::min(columns - column, width),
+                to + column * depth + first * width, width);
   });
 }
 

@@ -29,9 +29,11 @@ struct Matmul {
   Matmul part(int64_t row, int64_t most_rows, int64_t column, int64_t most_columns) const;
 };
 
-// Packs a right-hand side that many products will use, to panel_floats() floats.
+// Packs a right-hand side that many products will use, to panel_floats() floats. One call packs its rows from `first`
+// up to `end`.
 int64_t panel_floats(int64_t depth, int64_t columns);
-void pack_panels(const Context& context, const Matrix& right, int64_t depth, int64_t columns, float* to);
+void pack_panels(const Context& context, const Matrix& right, int64_t depth, int64_t columns, float* to, int64_t first,
+                 int64_t end);
 
 // Scratch for products of at most these sizes.
 PerThread<float> plan_matmul(const Context& context, int64_t rows, int64_t columns, int64_t depth, Arena& arena);

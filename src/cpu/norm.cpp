@@ -105,6 +105,18 @@ double mean_of(int64_t width, Term term) {
   return sum_of(width, term) / static_cast<double>(width);
 }
 
+template <class Real>
+double sum_of_squares(const Real* values, int64_t width) {
+  return sum_of(width, [=](int64_t i) { return values[i] * values[i]; });
+}
+
+// Returns the factor.
+template <class Real>
+Real shrink(Real* values, int64_t width) {
+  for (int64_t i = 0; i < width; ++i) values[i] *= kOverflowUnit<Real>;
+  return kOverflowUnit<Real>;
+}
+
 // Subtracts a rounded mean and then what its rounding left over, which it returns.
 template <class Real>
 Real centre(Real* values, int64_t width, Real rounded_mean) {
@@ -174,22 +186,28 @@ template <class Real>
 void normalize(const NormProblem& problem, int64_t row, const Real* scale, const Real* bias, Real* values) {
   const int64_t width = problem.width;
   const auto count = static_cast<double>(width);
-  const auto pivot = static_cast<Real>(problem.is_rms ? 0 : mean_of(width, [=](int64_t i) { return values[i]; }));
-  const Real rest = problem.is_rms ? 0 : centre(values, width, pivot);
-  const auto square = [=](int64_t i) { return values[i] * values[i]; };
-  double squares = sum_of(width, square);
-  double unit = 1;
-  if (std::isinf(squares)) {
-    unit = kOverflowUnit<Real>;
-    for (int64_t i = 0; i < width; ++i) values[i] *= kOverflowUnit<Real>;
-    squares = sum_of(width, square);
+  const auto find_pivot = [&] { return static_cast<Real>(mean_of(width, [=](int64_t i) { return values[i]; })); };
+  Real unit = 1;  // What the values, the pivot and the rest have been multiplied by.
+  Real pivot = problem.is_rms ? 0 : find_pivot();
+  if (!std::isfinite(pivot * pivot)) {
+    unit = shrink(values, width);
+    pivot = find_pivot();
   }
-  const double variance = squares / count / unit / unit;
+  Real rest = problem.is_rms ? 0 : centre(values, width, pivot);
+  double squares = sum_of_squares(values, width);
+  if (std::isinf(squares) && unit == 1) {
+    unit = shrink(values, width);
+    pivot *= unit;
+    rest *= unit;
+    squares = sum_of_squares(values, width);
+  }
+  const double variance = squares / count;
   // Near zero, the differences were rounded more than the pivot was, and their mean would only add noise.
-  if (problem.mean) *problem.mean.row<Real>(row) = pivot * pivot < variance ? pivot : pivot + rest;
-  if (problem.variance) *problem.variance.row<Real>(row) = static_cast<Real>(variance);
-  const double epsilon = problem.epsilon * unit * unit;
-  Real factor = inverse_deviation<Real>(squares / count, epsilon);
+  if (problem.mean) *problem.mean.row<Real>(row) = (pivot * pivot < variance ? pivot : pivot + rest) / unit;
+  if (problem.variance) *problem.variance.row<Real>(row) = static_cast<Real>(variance / unit / unit);
+  // A shrunk epsilon may be 0, which only a constant row would notice.
+  const double epsilon = squares == 0 ? problem.epsilon : problem.epsilon * unit * unit;
+  Real factor = inverse_deviation<Real>(variance, epsilon);
   if constexpr (std::is_same_v<Real, double>) factor = refined_root(factor, squares, count, 1 / count, epsilon);
   for (int64_t i = 0; i < width; ++i) values[i] = values[i] * factor * scale[i] + bias[i];
   if (problem.out_scales) return store_quantized(problem, row, values);
@@ -224,9 +242,16 @@ void backward_row(const NormBackwardProblem& problem, int64_t row, const Scratch
   Real* grad = scratch.row(part, 1);
   widen(problem.x.address(row), problem.dtype, width, unit);
   widen(problem.grad_out.address(row), problem.dtype, width, grad);
-  if (!problem.is_rms) centre(unit, width, *problem.mean.row<Real>(row));
-  const Real factor = inverse_deviation<Real>(*problem.variance.row<Real>(row), problem.epsilon);
+  double variance = *problem.variance.row<Real>(row);
+  const bool has_overflowed = std::isinf(variance);
+  const Real shrinkage = has_overflowed ? shrink(unit, width) : 1;
+  if (!problem.is_rms) centre(unit, width, *problem.mean.row<Real>(row) * shrinkage);
+  if (has_overflowed) {
+    variance = std::max<double>(sum_of_squares(unit, width) / static_cast<double>(width), kLeastShrunkVariance<Real>);
+  }
+  Real factor = inverse_deviation<Real>(variance, problem.epsilon * shrinkage * shrinkage);
   for (int64_t i = 0; i < width; ++i) unit[i] *= factor;
+  factor *= shrinkage;
   for (int64_t i = 0; i < width && sums[0] != nullptr; ++i) sums[0][i] += grad[i] * unit[i];
   if (sums[1] != nullptr) add(sums[1], grad, width);
   for (int64_t i = 0; i < width; ++i) grad[i] *= scale[i];

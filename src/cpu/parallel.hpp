@@ -1,13 +1,12 @@
 // Spreads work over a context's threads.
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 #include <cstdint>
 
 #include "core/arena.hpp"
 #include "core/context.hpp"
+#include "cpu/threads/pool.hpp"
 
 namespace serrate::cpu {
 
@@ -16,24 +15,10 @@ namespace serrate::cpu {
 // `body` must not throw.
 template <class Body>
 void parallel_for(const Context& context, int64_t items, const Body& body) {
-  const int threads = context.processors();
-  if (threads == 1 || items <= 1) {
-    for (int64_t item = 0; item < items; ++item) body(item, 0);
-    return;
-  }
-  // Neighbouring items share cache lines and pages, so a thread takes a few at once where there are plenty.
-  const int64_t run = std::clamp<int64_t>(items / (int64_t{32} * threads), 1, 16);
-  // The team is always whole: libgomp ends the threads that a smaller one leaves out, and must start them again.
-#pragma omp parallel num_threads(threads)
-  {
-    const int thread = omp_get_thread_num();
-    if (items <= omp_get_num_threads()) {
-      if (thread < items) body(thread, thread);
-    } else {
-#pragma omp for schedule(dynamic, run) nowait
-      for (int64_t item = 0; item < items; ++item) body(item, thread);
-    }
-  }
+  const auto run = [](const void* erased, int64_t first, int64_t end, int thread) {
+    for (int64_t item = first; item < end; ++item) (*static_cast<const Body*>(erased))(item, thread);
+  };
+  run_loop({items, &body, run}, context.processors());
 }
 
 // An array of scratch for each thread, aligned like the arena.

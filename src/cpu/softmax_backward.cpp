@@ -13,12 +13,13 @@ namespace {
 void softmax_backward_step(const Scores scores, const SavedSoftmax& saved, const SoftmaxBackward step) {
   const Floats inverse_cap = splat(1 / step.cap);
   for (int64_t i = 0; i < scores.queries; i += kLanes) {
+    const Floats shift = load(saved.shift + i);
     const Floats lse = load(saved.lse + i);
     const Floats delta = load(saved.delta + i);
     for (int64_t at = i; at < scores.keys * kScoreStride; at += kScoreStride) {
-      const Floats weight = exp_of_negative(load(scores.data + at) - lse);
+      const Floats weight = exp_of_negative(load(scores.data + at) - shift - lse);
       const Floats factor = step.factors != nullptr ? load(step.factors + at) : splat(1);
-      Floats gradient = hn::MulSub(load(step.gradients + at), factor, delta) * weight * splat(step.scale);
+      Floats gradient = (load(step.gradients + at) - delta) * weight * splat(step.scale);
       if (step.capped != nullptr) {
         const Floats tangent = load(step.capped + at) * inverse_cap;
         gradient *= hn::NegMulAdd(tangent, tangent, splat(1));

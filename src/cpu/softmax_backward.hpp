@@ -7,13 +7,14 @@ namespace serrate::cpu {
 
 // What the backward pass needs of each query.
 struct SavedSoftmax {
-  alignas(64) float lse[kTileQueries];  // +inf for a row that sees no key, whose weights are then 0.
-  float delta[kTileQueries];            // The sum of weight * gradient over the row, less the gradient of lse.
+  alignas(64) float shift[kTileQueries];  // Taken off the scores first: 0, or their maximum if the lse was coarse.
+  float lse[kTileQueries];    // Of the shifted scores; +inf for a row that sees no key, whose weights are then 0.
+  float delta[kTileQueries];  // The sum of weight * gradient over the row, less the gradient of lse.
 };
 
 // The arrays are laid out like the scores.
 struct SoftmaxBackward {
-  float* gradients = nullptr;      // Of the weights after dropout. They become those of the scores, times `scale`.
+  float* gradients = nullptr;      // Of the weights before dropout. They become those of the scores, times `scale`.
   const float* factors = nullptr;  // Optional, from dropout_factors().
   const float* capped = nullptr;   // Optional, from cap_scores(): the gradients then pass through the cap too.
   float cap = 1;

@@ -1,5 +1,8 @@
 #include "graph/model.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "core/files.hpp"
 #include "core/require.hpp"
 #include "graph/ir/symbols.hpp"
@@ -21,9 +24,10 @@ constexpr std::pair<int32_t, const char*> kPasses[] = {
 };
 
 // Returns the report.
-std::string run_passes(Graph& graph, int32_t disabled) {
+std::string run_passes(Graph& graph, const serrate_model_options& chosen) {
+  const int32_t disabled = chosen.disabled_passes;
   if (disabled == SERRATE_PASS_ALL) return "No pass ran: the graph runs as it came.\n";
-  OptimizeOptions options;
+  OptimizeOptions options{.disabled_passes = {}, .zero_padding = chosen.zero_padding != 0};
   int32_t known = 0;
   for (const auto& [bit, name] : kPasses) {
     known |= bit;
@@ -47,6 +51,31 @@ void require_address(const Tensor& tensor) {
   require(tensor.elements() == 0 || tensor.data() != nullptr, "'{}' has a null address", tensor.name());
 }
 
+// The tensors have no gaps. So, in the order of addresses, each need only be compared with what reaches furthest.
+void require_apart(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+  std::vector<std::pair<const Tensor*, bool>> all;
+  all.reserve(inputs.size() + outputs.size());
+  for (const Tensor& input : inputs) all.emplace_back(&input, false);
+  for (const Tensor& output : outputs) all.emplace_back(&output, true);
+  std::ranges::stable_sort(all, {}, [](const auto& each) { return each.first->raw().address; });
+  const auto check = [](const Tensor* output, const Tensor* other) {
+    if (output && other) require(!overlap(*output, *other), "output '{}' overlaps '{}'", output->name(), other->name());
+  };
+  const Tensor *input = nullptr, *output = nullptr;
+  for (const auto& [tensor, is_output] : all) {
+    if (tensor->span_bytes() == 0) continue;
+    if (is_output) {
+      check(tensor, input);
+      check(tensor, std::exchange(output, tensor));
+    } else {
+      check(output, tensor);
+      if (!input || tensor->raw().address - input->raw().address > input->span_bytes() - tensor->span_bytes()) {
+        input = tensor;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Model::Model(std::shared_ptr<const Context> context, Graph graph, const serrate_model_options& options)
@@ -57,7 +86,7 @@ Model::Model(std::shared_ptr<const Context> context, Graph graph, const serrate_
   require(options.int8_linears == 0 || (options.disabled_passes & SERRATE_PASS_LINEAR_FUSE) == 0,
           "int8_linears needs the pass linear_fuse, which is disabled");
   texts_[SERRATE_TEXT_IMPORTED_DUMP] = dump(graph);
-  texts_[SERRATE_TEXT_REPORT] = run_passes(graph, options.disabled_passes);
+  texts_[SERRATE_TEXT_REPORT] = run_passes(graph, options);
   texts_[SERRATE_TEXT_DUMP] = dump(graph);
   texts_[SERRATE_TEXT_GRAPHVIZ] = to_graphviz(graph);
   for (const Node* node : graph.nodes()) ++operator_counts_[name_of(node->op)];
@@ -108,14 +137,18 @@ Integers Model::bind(std::span<const Tensor> inputs, void* stream) const {
   });
 }
 
-serrate_tensor Model::size_output(Tensors inputs, const Port& output, void* stream) const {
-  const Integers shape = evaluate(output.type.shape, bind(check(inputs, inputs_, "input"), stream));
-  count_elements(shape);
-  return serrate_dense_tensor(nullptr, static_cast<int32_t>(output.type.dtype), static_cast<int32_t>(shape.size()),
-                              shape.data());
+void Model::size_outputs(Tensors inputs, std::span<const Port> outputs, serrate_tensor* descriptions,
+                         void* stream) const {
+  const Integers symbols = bind(check(inputs, inputs_, "input"), stream);
+  for (const Port& output : outputs) {
+    const Integers shape = evaluate(output.type.shape, symbols);
+    count_elements(shape);
+    *descriptions++ = serrate_dense_tensor(nullptr, static_cast<int32_t>(output.type.dtype),
+                                           static_cast<int32_t>(shape.size()), shape.data());
+  }
 }
 
-void Model::run(Tensors inputs, Tensors outputs, void* stream) const {
+void Model::run(Tensors inputs, Tensors outputs, const int32_t* cancel, void* stream) const {
   const std::vector<Tensor> in = check(inputs, inputs_, "input"), out = check(outputs, outputs_, "output");
   Integers symbols = bind(in, stream);
   for (const Tensor& input : in) require_address(input);
@@ -127,13 +160,9 @@ void Model::run(Tensors inputs, Tensors outputs, void* stream) const {
            name_of(out[i].dtype()), out[i].shape_text(), Type{outputs_[i].type.dtype, to_shape(shape)}.text());
     }
     require_address(out[i]);
-    for (const auto others : {std::span(in), std::span(out).first(i)}) {
-      for (const Tensor& other : others) {
-        require(!overlap(out[i], other), "output '{}' overlaps '{}'", out[i].name(), other.name());
-      }
-    }
   }
-  executor_->run(in, out, std::move(symbols), stream);
+  require_apart(in, out);
+  executor_->run(in, out, std::move(symbols), cancel, stream);
 }
 
 void Model::write_dumps(const std::string& directory) const {

@@ -28,8 +28,9 @@ class Model {
   const std::map<std::string, int64_t, std::less<>>& operator_counts() const { return operator_counts_; }
   serrate_allocator_statistics memory_statistics() const { return executor_->memory_statistics(); }
 
-  serrate_tensor size_output(Tensors inputs, const Port& output, void* stream) const;
-  void run(Tensors inputs, Tensors outputs, void* stream) const;
+  void size_outputs(Tensors inputs, std::span<const Port> outputs, serrate_tensor* descriptions, void* stream) const;
+  void run(Tensors inputs, Tensors outputs, const int32_t* cancel, void* stream) const;
+  void trim() const { executor_->trim(); }
   void write_dumps(const std::string& directory) const;
 
  private:

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/require.hpp"
+#include "graph/ir/excerpt.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/rules/rules.hpp"
 
@@ -19,14 +20,14 @@ constexpr int64_t kLeastFoldingBudget = 1 << 24;
 
 struct Pass {
   const char* name;
-  std::vector<Rule (*)()> rules;
-  void (*then)(Graph&, PassReport&) = nullptr;
+  std::vector<std::function<Rule()>> rules;
+  std::function<void(Graph&, PassReport&)> then{};
   bool enabled = true;
   PassReport report{};
 };
 
 // Normalisation comes first, and again between the rounds of each later pass.
-std::vector<Pass> all_passes() {
+std::vector<Pass> all_passes(bool zero_padding) {
   using namespace rules;
   return {
       {"normalize",
@@ -36,11 +37,11 @@ std::vector<Pass> all_passes() {
       {"activation_fuse", {gelu, gelu_tanh, silu}},
       {"linear_fuse", {linear, linear_bias, unflatten_linear, linear_activation}},
       {"attention_fuse",
-       {attention, unstack_heads, grouped_heads, drop_zero_bias, relative_bias, causal_mask, key_mask,
-        merge_projections}},
+       {[=] { return attention(zero_padding); }, unstack_heads, grouped_heads, drop_zero_bias, relative_bias,
+        causal_mask, key_mask, merge_projections}},
       {"embedding_norm_fuse", {embedding_norm}},
       {"residual_norm_fuse", {residual_norm}},
-      {"remove_padding", {}, remove_padding},
+      {"remove_padding", {}, [=](Graph& graph, PassReport& report) { remove_padding(graph, zero_padding, report); }},
   };
 }
 
@@ -58,7 +59,7 @@ void disable(std::vector<Pass>& passes, const std::string& name) {
 
 std::vector<Rule> rules_of(const Pass& pass) {
   std::vector<Rule> made;
-  for (const auto make : pass.rules) made.push_back(make());
+  for (const auto& make : pass.rules) made.push_back(make());
   return made;
 }
 
@@ -120,9 +121,7 @@ std::string text_of(const Pass& pass) {
                       : done.empty() ? "no change"
                                      : done) +
                      "\n";
-  for (const std::string& note : pass.report.notes) text += "  " + note + "\n";
-  for (const std::string& refusal : pass.report.refusals) text += "  " + refusal + "\n";
-  return text;
+  return text + abridged(pass.report.notes) + abridged(pass.report.refusals);
 }
 
 std::string count_of(const Graph& graph, Op op) {
@@ -133,7 +132,7 @@ std::string count_of(const Graph& graph, Op op) {
 }  // namespace
 
 std::string optimize(Graph& graph, const OptimizeOptions& options) {
-  std::vector<Pass> passes = all_passes();
+  std::vector<Pass> passes = all_passes(options.zero_padding);
   for (const std::string& name : options.disabled_passes) disable(passes, name);
   graph.tidy();
   const size_t before = graph.nodes().size();

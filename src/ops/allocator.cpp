@@ -1,6 +1,7 @@
 #include "ops/allocator.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/require.hpp"
 #include "cuda/runtime/pools.hpp"
@@ -12,6 +13,15 @@ namespace {
 
 // Beyond any memory, and far from overflow.
 constexpr int64_t kNoLimit = int64_t{1} << 60;
+
+constexpr uint64_t kNoThread = 0;
+
+// Unlike a thread's id, this is never used again.
+uint64_t this_thread() {
+  static std::atomic<uint64_t> threads = kNoThread;
+  thread_local const uint64_t number = ++threads;
+  return number;
+}
 
 bool is_capturing([[maybe_unused]] void* stream) {
   if constexpr (cuda::kBuilt) return cuda::is_capturing(stream);
@@ -38,6 +48,7 @@ Allocator::~Allocator() {
   try {
     const DeviceScope scope(*context_);
     give_back_ended();
+    give_back_strays();
     pool_.reset();
   } catch (const std::exception&) {  // The device has failed, or the process is exiting.
   }
@@ -46,7 +57,7 @@ Allocator::~Allocator() {
 Buffer Allocator::allocate(int64_t bytes, void* stream) {
   require_size("bytes", bytes);
   if (bytes == 0) return {};
-  const DeviceScope scope(*context_);
+  const DeviceScope scope(*context_, stream);
   require_supported(!context_->is_cuda() || !is_capturing(stream),
                     "stream is capturing a graph, whose replays would outlive the buffer; allocate before the capture");
   Leases fresh(1);
@@ -56,6 +67,7 @@ Buffer Allocator::allocate(int64_t bytes, void* stream) {
   {
     const std::lock_guard lock(mutex_);
     give_back_ended();
+    give_back_strays();
     lease->block = take(bytes, stream);
     live_.splice(live_.end(), fresh);
     counts_.used_bytes += bytes;
@@ -88,7 +100,13 @@ Pool::Block Allocator::take(int64_t bytes, void* stream) {
 }
 
 void Allocator::add_stream(Lease& lease, void* stream) const {
-  if (!context_->is_cuda() || std::ranges::count(lease.streams, stream) > 0) return;
+  if (!context_->is_cuda()) return;
+  if constexpr (cuda::kBuilt) {
+    // Allocating on the per-thread stream means this thread's. Recording it may mean any thread's.
+    if (cuda::is_per_thread(stream)) lease.thread = lease.streams.empty() ? this_thread() : kNoThread;
+    if (cuda::is_foreign_default(context_->device.device_index, stream)) lease.thread = kNoThread;
+  }
+  if (std::ranges::count(lease.streams, stream) > 0) return;
   lease.holds.push_back(hold_stream(stream));
   lease.streams.push_back(stream);
 }
@@ -105,23 +123,37 @@ void Allocator::end(Leases::iterator lease) noexcept {
   counts_.used_bytes -= lease->bytes;
   ended_.splice(ended_.end(), live_, lease);
   try {
-    const DeviceScope scope(*context_);
     give_back_ended();
   } catch (const std::exception&) {  // A failed device shows in the next call on it.
   }
 }
 
 void Allocator::give_back_ended() {
+  if (ended_.empty()) return;
+  const DeviceScope scope(*context_);  // Here the null stream is the primary context's.
   for (auto lease = ended_.begin(); lease != ended_.end();) {
     // Taken out first: after a failure the block is lost, rather than reused too early or tried for ever.
     Leases leaving;
     leaving.splice(leaving.end(), ended_, lease++);
     const std::vector<void*>& streams = leaving.front().streams;
-    if (std::ranges::any_of(streams, is_capturing)) {
+    if (leaving.front().thread && *leaving.front().thread != this_thread()) {
+      strays_.splice(strays_.end(), leaving);
+    } else if (std::ranges::any_of(streams, is_capturing)) {
       ended_.splice(lease, leaving);
     } else {
       pool_->give_back(leaving.front().block, streams);
     }
+  }
+}
+
+void Allocator::give_back_strays() {
+  if constexpr (cuda::kBuilt) {
+    if (strays_.empty()) return;
+    const DeviceScope scope(*context_);
+    if (!cuda::wait_for_device()) return;
+    Leases leaving;
+    leaving.swap(strays_);
+    for (const Lease& lease : leaving) pool_->give_back(lease.block, {});
   }
 }
 
@@ -138,6 +170,7 @@ void Allocator::trim(int64_t keep_bytes) {
   const DeviceScope scope(*context_);
   const std::lock_guard lock(mutex_);
   give_back_ended();
+  give_back_strays();
   pool_->trim(keep_bytes);
 }
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <list>
-#include <mutex>
+#include <optional>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "ops/memory.hpp"
 #include "ops/pool.hpp"
 #include "serrate/allocator.h"
@@ -31,6 +32,9 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
     int64_t bytes = 0;
     std::vector<void*> streams;  // None on the CPU. Listed apart from their holds, so that ending allocates nothing.
     std::vector<std::shared_ptr<void>> holds;
+    // Some handles name another stream on another thread, or in another context. This is the only thread that can
+    // name all of `streams`, or kNoThread.
+    std::optional<uint64_t> thread;
   };
   using Leases = std::list<Lease>;
   struct Ending {
@@ -44,12 +48,14 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   void add_stream(Lease& lease, void* stream) const;
   void end(Leases::iterator lease) noexcept;
   void give_back_ended();
+  void give_back_strays();
 
   const std::shared_ptr<const Context> context_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unique_ptr<Pool> pool_;
   Leases live_;
-  Leases ended_;  // These wait here while one of their streams is capturing a graph, and cannot take an event.
+  Leases ended_;   // These wait here while one of their streams is capturing a graph, and cannot take an event.
+  Leases strays_;  // Ended where their streams could not be named, so only a wait for the device can free them.
   serrate_allocator_statistics counts_{};
 };
 

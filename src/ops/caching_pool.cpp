@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cuda/runtime/pools.hpp"
+#include "cuda/runtime/replay.hpp"
 #include "ops/memory.hpp"
 #include "ops/pool.hpp"
 
@@ -22,7 +23,10 @@ class CachingPool final : public Pool {
   explicit CachingPool(const Context& context) : context_(context) {}
 
   ~CachingPool() override {
-    trim(0);
+    try {
+      trim(0);
+    } catch (const std::exception&) {  // The device has failed, or the process is exiting.
+    }
     if constexpr (cuda::kBuilt) std::ranges::for_each(spare_events_, cuda::destroy_event);
   }
 
@@ -44,13 +48,19 @@ class CachingPool final : public Pool {
       kept_.emplace(block.bytes, Kept{})->second = std::move(kept);
     } catch (const std::exception&) {  // Without memory to note the block, it is released rather than lost.
       spare(kept);
+      for (void* stream : streams) synchronize_stream(context_, stream);
       release(block);
     }
   }
 
-  // Releasing memory waits for the device, so pending uses need no check.
   void trim(int64_t keep_bytes) override {
-    while (reserved_ > keep_bytes && !kept_.empty()) release(remove(std::prev(kept_.end())));
+    while (reserved_ > keep_bytes && !kept_.empty()) {
+      const auto largest = std::prev(kept_.end());
+      if constexpr (cuda::kBuilt) {
+        for (const Use& use : largest->second.uses) cuda::wait_for_event(use.event);
+      }
+      release(remove(largest));
+    }
   }
 
   int64_t reserved_bytes() const override { return reserved_; }

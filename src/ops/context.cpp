@@ -1,17 +1,16 @@
 #include "ops/context.hpp"
 
 #include <atomic>
-#include <mutex>
 
+#include "core/fork.hpp"
 #include "core/require.hpp"
 #include "core/tuning_table.hpp"
 #include "cpu/device.hpp"
+#include "cpu/threads/cores.hpp"
 #include "cuda/runtime/runtime.hpp"
 
 namespace serrate {
 namespace {
-
-constexpr int32_t kMaxThreads = 1024;
 
 serrate_device_info choose_device(const serrate_context_options& options) {
   if (options.device_type != SERRATE_DEVICE_DEFAULT) return describe_device(options.device_type, options.device_index);
@@ -25,13 +24,7 @@ serrate_device_info choose_device(const serrate_context_options& options) {
 
 void close_context(const Context* context) noexcept {
   if constexpr (cuda::kBuilt) {
-    try {
-      if (context->fault_record != nullptr) {
-        const DeviceScope scope(*context);
-        cuda::close_context(*context);
-      }
-    } catch (const std::exception&) {  // The process is exiting, and CUDA has already freed everything.
-    }
+    if (context->fault_record != nullptr) cuda::close_context(*context);
   }
   delete context->tuning;
   delete context;
@@ -56,8 +49,8 @@ serrate_device_info describe_device(int32_t device_type, int32_t device_index) {
 }
 
 std::shared_ptr<const Context> open_context(const serrate_context_options& options) {
-  require(options.threads >= 0 && options.threads <= kMaxThreads, "threads is {}; it must be 0 (the default) to {}",
-          options.threads, kMaxThreads);
+  require(options.threads >= 0 && options.threads <= cpu::kMaxThreads,
+          "threads is {}; it must be 0 (the default) to {}", options.threads, cpu::kMaxThreads);
   const std::shared_ptr<Context> context(new Context{.device = choose_device(options)}, close_context);
   context->tuning = new TuningTable;
   serrate_device_info& device = context->device;
@@ -82,7 +75,7 @@ Fault take_fault(const Context& context) {
   // The other side is report_fault() in cuda/device/fault.cuh.
   std::atomic_ref kind(record->kind);
   if (kind.load(std::memory_order_relaxed) <= 0) return {};
-  static std::mutex takers;
+  static Mutex takers;
   const std::lock_guard lock(takers);
   const int64_t taken = kind.load(std::memory_order_acquire);
   if (taken <= 0) return {};
@@ -93,13 +86,13 @@ Fault take_fault(const Context& context) {
 
 DeviceScope::DeviceScope(const Context& context) {
   if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) restored_ = cuda::select_device(context.device.device_index);
+    if (context.is_cuda()) scope_.emplace(context.device.device_index);
   }
 }
 
-DeviceScope::~DeviceScope() {
+DeviceScope::DeviceScope(const Context& context, [[maybe_unused]] void* stream) {
   if constexpr (cuda::kBuilt) {
-    if (restored_) cuda::restore_driver_context(*restored_);
+    if (context.is_cuda()) scope_.emplace(context.device.device_index, stream);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/context.hpp"
+#include "cuda/runtime/contexts.hpp"
 
 namespace serrate {
 
@@ -16,16 +17,14 @@ std::shared_ptr<const Context> open_context(const serrate_context_options& optio
 // Returns and clears the fault that the device has recorded, if any.
 Fault take_fault(const Context& context);
 
-// Makes a CUDA context's device current for a scope, then restores the caller's.
+// Makes a CUDA context's device current for a scope, then restores the caller's. Give it the caller's stream, if any.
 class DeviceScope {
  public:
   explicit DeviceScope(const Context& context);
-  ~DeviceScope();
-  DeviceScope(const DeviceScope&) = delete;
-  DeviceScope& operator=(const DeviceScope&) = delete;
+  DeviceScope(const Context& context, void* stream);
 
  private:
-  std::optional<void*> restored_;
+  std::optional<cuda::ContextScope> scope_;
 };
 
 }  // namespace serrate

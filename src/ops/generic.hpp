@@ -17,6 +17,7 @@ struct GenericPlan {
 inline GenericPlan plan(const Context&, const MapProblem&, Arena&) { return {}; }
 inline GenericPlan plan(const Context&, const GatherProblem&, Arena&) { return {}; }
 inline GenericPlan plan(const Context&, const LineProblem&, Arena&) { return {}; }
+inline GenericPlan plan(const Context&, const FiniteProblem&, Arena&) { return {}; }
 
 inline GenericPlan plan(const Context& context, const PackingProblem&, Arena& arena) {
   return {{}, context.is_cuda() ? arena.take<int32_t>(cuda::kMostPackingBlocks) : nullptr};

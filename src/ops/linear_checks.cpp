@@ -104,6 +104,7 @@ InRuns<LinearProblem> check_linear(Operands& operands, const serrate_linear_args
 }
 
 InRuns<LinearProblem> check_matmul_int8(Operands& operands, const serrate_matmul_int8_args& args) {
+  operands.report_to(kMatmulInt8Tag, {});
   const Tensor& a = require_int8(operands.input(args.a, "a"));
   const Tensor& b = require_int8(operands.input(args.b, "b"));
   return check_product(a, b, 0, operands.output(args.out, "out").require_dtype({DType::kInt32}), {});

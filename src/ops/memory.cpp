@@ -5,6 +5,7 @@
 
 #include "core/arena.hpp"
 #include "core/require.hpp"
+#include "ops/context.hpp"
 #include "ops/stream_hold.hpp"
 
 namespace serrate {
@@ -30,7 +31,6 @@ void* allocate_memory(const Context& context, int64_t bytes) {
 
 void release_memory(const Context& context, void* memory) noexcept {
   if constexpr (cuda::kBuilt) {
-    // cudaFree finds the memory's device by its address, and waits for that device.
     if (context.is_cuda()) return cuda::release(memory);
   }
   std::free(memory);
@@ -39,7 +39,33 @@ void release_memory(const Context& context, void* memory) noexcept {
 Buffer allocate_buffer(const std::shared_ptr<const Context>& context, int64_t bytes) {
   require(bytes >= 0, "bytes is {}; it must not be negative", bytes);
   if (bytes == 0) return {};
+  if constexpr (cuda::kBuilt) {
+    if (context->is_cuda()) {
+      cuda::release_overdue(context->device.device_index);
+      const auto free = [context](void* memory) {
+        cuda::release_after_device(context->device.device_index, memory, cuda::release);
+      };
+      return {{cuda::allocate(bytes), free}, bytes};
+    }
+  }
   return {{allocate_memory(*context, bytes), [context](void* memory) { release_memory(*context, memory); }}, bytes};
+}
+
+Buffer allocate_buffer(const std::shared_ptr<const Context>& context, int64_t bytes, [[maybe_unused]] void* stream) {
+  if constexpr (cuda::kBuilt) {
+    if (context->is_cuda() && bytes > 0) {
+      auto free = [context, hold = hold_stream(stream)](void* memory) mutable {
+        try {
+          const DeviceScope scope(*context);
+          cuda::release_after_stream(memory, hold.get());
+          hold = nullptr;                  // This may destroy the stream.
+        } catch (const std::exception&) {  // The process is exiting, and CUDA has already freed everything.
+        }
+      };
+      return {{cuda::allocate(bytes), std::move(free)}, bytes};
+    }
+  }
+  return allocate_buffer(context, bytes);
 }
 
 void copy_bytes(const Context& context, void* destination, const void* source, int64_t bytes, cuda::Copy direction,
@@ -68,6 +94,7 @@ void fill_bytes(const Context& context, void* destination, int32_t value, int64_
 }
 
 void* create_stream(const Context& context) {
+  const DeviceScope scope(context);  // So that the stream outlives any green context that the caller is in.
   if constexpr (cuda::kBuilt) {
     if (context.is_cuda()) return cuda::create_stream();
   }

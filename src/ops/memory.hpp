@@ -15,10 +15,14 @@ struct Buffer {
 };
 
 void* allocate_memory(const Context& context, int64_t bytes);
-// Waits for the work that may use the memory.
+// The work that uses the memory must have ended.
 void release_memory(const Context& context, void* memory) noexcept;
 
+// Freeing it waits for the whole device.
 Buffer allocate_buffer(const std::shared_ptr<const Context>& context, int64_t bytes);
+// Freeing it waits only for `stream`, which is from create_stream(). Other streams must have finished with it.
+Buffer allocate_buffer(const std::shared_ptr<const Context>& context, int64_t bytes, void* stream);
+
 void copy_bytes(const Context& context, void* destination, const void* source, int64_t bytes, cuda::Copy direction,
                 void* stream);
 void fill_bytes(const Context& context, void* destination, int32_t value, int64_t bytes, void* stream);

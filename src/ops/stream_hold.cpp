@@ -1,8 +1,8 @@
 #include "ops/stream_hold.hpp"
 
-#include <mutex>
 #include <unordered_map>
 
+#include "core/fork.hpp"
 #include "cuda/runtime/runtime.hpp"
 
 namespace serrate {
@@ -14,7 +14,7 @@ struct Holds {
 };
 
 struct Registry {
-  std::mutex mutex;
+  Mutex mutex;
   std::unordered_map<void*, Holds> streams;
 };
 

@@ -8,7 +8,7 @@ import unittest
 from interface import BASELINE, CC, CXX, HEADERS, INCLUDE, current_baseline, exported_symbols, read_header, run
 
 LIBRARY = os.environ["SERRATE_LIBRARY"]
-RUN_TIMES = r"(libc|libm|libdl|librt|libpthread|ld-linux[\w-]*|libgcc_s|libstdc\+\+|libgomp|libomp)\.so[.\d]*"
+RUN_TIMES = r"(libc|libm|libdl|librt|libpthread|ld-linux[\w-]*|libgcc_s|libstdc\+\+)\.so[.\d]*"
 FIELD_TYPES = r"int32_t|int64_t|float|double|serrate_tensor|(int32_t|int64_t|char)\[\d+\]"
 STRICT = ["-pedantic-errors", "-Wall", "-Wextra", "-Wconversion", "-Wpadded", "-Werror", "-fsyntax-only"]
 
@@ -31,7 +31,7 @@ class Library(unittest.TestCase):
         declared = {name for path in HEADERS for name in read_header(path).functions}
         self.assertEqual(set(exported_symbols(LIBRARY)), declared)
 
-    def test_keeps_its_soname_and_needs_only_the_c_cpp_and_openmp_run_times(self):
+    def test_keeps_its_soname_and_needs_only_the_c_and_cpp_run_times(self):
         dynamic = run("readelf", "--dynamic", LIBRARY)
         self.assertEqual(re.findall(r"\(SONAME\).*\[(.*)\]", dynamic), ["libserrate.so.1"])
         needed = re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic)

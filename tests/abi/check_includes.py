@@ -65,6 +65,12 @@ class Includes(unittest.TestCase):
                 (source / file).write_text(f'#include "own.hpp"\n#include "{name}"\n')
                 self.assertEqual(wrong_includes(source), [f"{file} includes {name}"])
 
+    def test_the_only_lock_is_the_one_that_a_fork_waits_for(self):
+        # CUDA does not survive a fork in any case.
+        paths = [path for path in SOURCE.rglob("*.[ch]*") if not path.is_relative_to(SOURCE / "cuda")]
+        locking = {path for path in paths if re.search(r"std::\w*mutex|pthread_(mutex|rwlock)", path.read_text())}
+        self.assertEqual(locking, {SOURCE / "core/fork.hpp", SOURCE / "core/fork.cpp"})
+
     def test_public_headers_need_only_stdint_and_each_other(self):
         allowed = {"stdint.h", *(f"serrate/{path.name}" for path in HEADERS)}
         self.assertEqual({name for path in HEADERS for name in includes(path)} - allowed, set())

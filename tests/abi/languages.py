@@ -44,7 +44,10 @@ def python_package(folder, prefix):
     [public] = [node.value for node in body if isinstance(node, ast.Assign) and node.targets[0].id == "__all__"]
     modules = {alias.name: node.module for node in body if isinstance(node, ast.ImportFrom) for alias in node.names}
     for name in ast.literal_eval(public):
-        definitions = ast.parse((folder / f"{modules[name]}.py").read_text()).body
+        module = folder / modules[name]
+        definitions = ast.parse(
+            (module / "__init__.py" if module.is_dir() else module.with_suffix(".py")).read_text()
+        ).body
         node = [node for node in definitions if getattr(node, "name", None) == name][-1]  # After its overloads.
         if isinstance(node, ast.ClassDef):
             yield from python_class(prefix + name, node)

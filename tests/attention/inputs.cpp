@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "support/parallel.hpp"
+
 namespace attention_tests {
 namespace {
 
@@ -44,15 +46,14 @@ Side make_side(const Case& c, Storage storage, const Sizes& counts) {
 Array make_rows(const Case& c, Stream stream, const Side& side, const Sizes& counts, int64_t heads, int64_t dim) {
   Array array = filled(c.dtype, side.shape(heads, dim), c.padding);
   const double deviation = stream == kQ ? c.q_deviation : 1;
-#pragma omp parallel for schedule(dynamic) if (array.size() > 100000)
-  for (int64_t b = 0; b < c.batch(); ++b) {
-    if (is_spoiled(c, b)) continue;
+  in_parallel(c.batch(), array.size() > 100000, [&](int64_t b) {
+    if (is_spoiled(c, b)) return;
     Random random = random_at(c, {stream, identity(c, b)});
     const int64_t first = side.first_rows[b] * heads * dim;
     for (int64_t i = 0; i < counts[b] * heads * dim; ++i) {
       array[first + i] = round_to(c.dtype, deviation * random.normal());
     }
-  }
+  });
   return array;
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "support/parallel.hpp"
 #include "support/philox.hpp"
 
 namespace attention_tests {
@@ -258,11 +259,11 @@ Reference::Reference(const Inputs& inputs)
       for (int64_t i = 0; i < rows; i += step) tasks.push_back({b, h, i, std::min(i + step, rows)});
     }
   }
-#pragma omp parallel for schedule(dynamic)
-  for (const Task& task : tasks) {
+  in_parallel(std::ssize(tasks), inputs.q.size() > 1000, [&](int64_t index) {
+    const Task& task = tasks[index];
     Head head(inputs, task.sequence, task.head);
     for (int64_t i = task.first_row; i < task.end_row; ++i) head.compute_row(i, *this);
-  }
+  });
 }
 
 }  // namespace attention_tests

@@ -1,6 +1,7 @@
 #include "attention_backward/check.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace attention_tests {
 namespace {
@@ -37,6 +38,14 @@ Verdict within_slack(const Array& found, Gradient which, const Inputs& in, const
   };
   return {text("%ld wrong in %s %s: first %s; last %s. ", wrong, kGradientNames[which], list_text(exact.shape).c_str(),
                miss(first).c_str(), miss(last).c_str())};
+}
+
+Verdict within_slack(const Gradients& found, const Inputs& in, const BackwardReference& reference) {
+  Verdict verdict;
+  for (int which = 0; which < kGradients; ++which) {
+    verdict.problem += within_slack(found[which], static_cast<Gradient>(which), in, reference).problem;
+  }
+  return verdict;
 }
 
 int64_t rows_in_use(const Array& exact) {
@@ -115,14 +124,8 @@ void BackwardCall::load(const Inputs& inputs, const BackwardReference& reference
 
 Verdict matches(const Gradients& found, const Inputs& in, const BackwardReference& reference) {
   const Case& c = in.c;
-  Verdict verdict;
-  for (int which = 0; which < kGradients; ++which) {
-    verdict.problem += within_slack(found[which], static_cast<Gradient>(which), in, reference).problem;
-  }
+  Verdict verdict = within_slack(found, in, reference);
   if (!verdict || !c.spoiled.empty() || (c.dtype == kFloat32 && c.allow_tf32)) return verdict;
-  // The known fault of docs/limits.md: where a bias of -1e4 hides every key, lse is rounded more than float32 results.
-  const auto is_far = [](double lse) { return lse < -5e3 && lse > -2e4; };
-  if (c.dtype == kFloat32 && std::ranges::any_of(reference.lse.values, is_far)) return verdict;
   for (const Gradient which : {kGradQ, kGradK, kGradV}) {
     if (rows_in_use(reference.exact[which]) < kLeastRowsToCompareErrors) continue;
     verdict = is_accurate(found[which], reference.exact[which], reference.plain[which], 3);
@@ -149,6 +152,41 @@ void check_backward(const Case& c, const Backward& options) {
   const Inputs inputs(c);
   const BackwardReference reference(inputs, options);
   for (const Backend& backend : backends()) check(BackwardCall(backend, inputs, reference), inputs, reference);
+}
+
+// q and k are small integers, so that a large product of their first columns rounds no score.
+void check_raised_scores(Case c, const Backward& options) {
+  constexpr double kColumn = 2048;
+  c.scale = 0.25;
+  Inputs level(c);
+  for (Array* rows : {&level.q, &level.k}) {
+    for (int64_t i = 0; i < rows->size(); ++i) (*rows)[i] = i % c.dim == 0 ? 0 : std::trunc((*rows)[i]);
+  }
+  for (double& sink : level.sinks.values) sink = std::round(sink) + 3;
+  const BackwardReference reference(level, options);
+
+  // A sink rises with every row. Without one, a few rows rise or fall, in all but the last sequence.
+  Inputs raised = level;
+  BackwardReference saved = reference;
+  for (int64_t i = 0; i < raised.k.size(); i += c.dim) raised.k[i] = kColumn;
+  for (double& sink : raised.sinks.values) sink += c.scale * kColumn * kColumn;
+  for (int64_t row = 0; row < raised.q.size() / c.dim; ++row) {
+    const int64_t token = row / c.heads;
+    const bool moves = row % 3 != 1 && token % 200 < 120 && token < raised.query_side.first_rows[c.batch() - 1];
+    raised.q[row * c.dim] = c.sinks ? kColumn : !moves ? 0 : row % 3 == 0 ? kColumn : -kColumn;
+    double& lse = saved.lse[raised.lse_index(token, row % c.heads)];
+    lse = round_to(kFloat32, lse + c.scale * kColumn * raised.q[row * c.dim]);
+  }
+  for (const Backend& backend : backends()) {
+    INFO(backend.name, ": ", describe(c));
+    const BackwardCall call(backend, raised, saved);
+    must(call.run());
+    Gradients found = call.result();
+    for (const Gradient which : {kGradQ, kGradK}) {
+      for (int64_t i = 0; i < found[which].size(); i += c.dim) found[which][i] = reference.exact[which][i];
+    }
+    expect(within_slack(found, level, reference));
+  }
 }
 
 void check_random_backward(uint64_t seed) {

@@ -29,6 +29,8 @@ Verdict matches(const Gradients& found, const Inputs& inputs, const BackwardRefe
 
 void check(const BackwardCall& call, const Inputs& inputs, const BackwardReference& reference);
 void check_backward(const Case& c, const Backward& options = {});
+// Adding a million to all the scores of a row must change no gradient. The case has no bias, cap or slopes.
+void check_raised_scores(Case c, const Backward& options = {});
 void check_random_backward(uint64_t seed);
 // In each type, and with a small and a large tuned head size: every family of kernels.
 void check_backward_variants(Case c, const Backward& options = {});

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "support/parallel.hpp"
+
 namespace attention_tests {
 namespace {
 
 constexpr double kFloatRoundoff = 0x1p-24;
-// Below this, float32 cannot tell a log-sum-exp from its row's greatest score. Such a row has a huge bias on every key,
-// as the padding of some models does, and gets no gradient from above.
-constexpr double kLeastLse = -1e6;
+// A bias below this swallows the scores in any precision, so it brings no rounding error.
+constexpr double kLeastLse = -1e30;
 
 struct Value {
   double exact = 0, plain = 0, slack = 0;
@@ -36,18 +37,14 @@ class HeadGradients {
     const int64_t token = in_.query_side.first_rows[b_] + row.query;
     const int64_t at = token * c_.heads + h_;
     const int64_t lse_at = in_.lse_index(token, h_);
-    double* grad_out = &result_.grad_out[at * c_.out_dim()];
+    const double* grad_out = &result_.grad_out[at * c_.out_dim()];
     const Value lse = weigh(row);
     result_.lse[lse_at] = round_to(kFloat32, lse.exact);
-    if (lse.exact < kLeastLse && lse.exact > -kInfinity) {
-      std::fill_n(grad_out, c_.out_dim(), 0);
-      if (result_.grad_lse) result_.grad_lse[lse_at] = 0;
-    }
     const Value delta = differentiate_weights(row, grad_out, &result_.out[at * c_.out_dim()],
                                               result_.grad_lse ? result_.grad_lse[lse_at] : 0);
     if (lse.exact == -kInfinity) return;
     if (in_.sinks) {
-      const double share = std::exp(in_.sinks[h_] - lse.exact);
+      const double share = sink_weight_;
       add(kGradSinks, h_,
           {-share * delta.exact, -share * delta.plain,
            share * (delta.slack + (lse.slack + roundoff_) * std::abs(delta.exact))});
@@ -105,6 +102,7 @@ class HeadGradients {
       weights_[j].plain = std::exp(row.plain_scores[j] - static_cast<float>(top.plain));
       plain_total += static_cast<float>(weights_[j].plain);
     }
+    sink_weight_ = std::exp(sink - top.exact) / total;
     const double lse = top.exact + std::log(total);
     const double lse_slack = lse < kLeastLse ? 0 : 8 * kFloatRoundoff * std::abs(lse);
     for (int64_t j = row.first; j < row.end; ++j) {
@@ -155,12 +153,9 @@ class HeadGradients {
   // Heads and sequences share a term's elements.
   void add(Gradient which, int64_t index, const Value& value) {
     if (!result_.exact[which]) return;
-#pragma omp atomic
-    result_.exact[which].values[index] += value.exact;
-#pragma omp atomic
-    result_.plain[which].values[index] += value.plain;
-#pragma omp atomic
-    result_.slack[which].values[index] += value.slack;
+    std::atomic_ref(result_.exact[which].values[index]) += value.exact;
+    std::atomic_ref(result_.plain[which].values[index]) += value.plain;
+    std::atomic_ref(result_.slack[which].values[index]) += value.slack;
   }
 
   void add_terms(const ScoreRow& row, int64_t j, const Value& score) {
@@ -190,6 +185,7 @@ class HeadGradients {
   int64_t b_, h_;
   double scale_, operand_roundoff_, roundoff_;
   std::vector<Value> weights_, gradients_;  // Of the row at hand.
+  double sink_weight_ = 0;
 };
 
 }  // namespace
@@ -218,15 +214,14 @@ BackwardReference::BackwardReference(const Inputs& inputs, const Backward& backw
     }
   }
   const int64_t group = c.heads / c.key_heads();
-#pragma omp parallel for schedule(dynamic)
-  for (int64_t task = 0; task < c.batch() * c.key_heads(); ++task) {
+  in_parallel(c.batch() * c.key_heads(), inputs.q.size() > 1000, [&](int64_t task) {
     const int64_t b = task / c.key_heads();
     for (int64_t member = 0; member < group && is_sound(b); ++member) {
       const int64_t head = task % c.key_heads() * group + member;
       HeadGradients gradients(inputs, *this, b, head);
       for_each_row(inputs, b, head, [&](const ScoreRow& row) { gradients.add_row(row); });
     }
-  }
+  });
   for (int which = 0; which < kGradients; ++which) {
     const int32_t dtype = which <= kGradV ? c.dtype : kFloat32;
     for (int64_t i = 0; i < exact[which].size(); ++i) {

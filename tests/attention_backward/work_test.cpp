@@ -80,6 +80,24 @@ TEST_SUITE("attention_backward/work") {
     }
   }
 
+  TEST_CASE("the halves of the items hold each key once and in order, and only a lone item has two tiles in one") {
+    harness::Random random(13);
+    for (int round = 0; round < 300; ++round) {
+      const Draw draw(random);
+      std::map<int32_t, int32_t> ends;
+      bool in_order = true;
+      for (uint32_t half = 0; half < 2 * draw.schedule.items(draw.entry.keys) * draw.problem.kv_heads; ++half) {
+        KeyItem item = decode_key_item(draw.problem, draw.schedule, draw.entry, half / 2, draw.items_after);
+        item.keys = half_of(draw.schedule, item, half % 2 == 1);
+        in_order &= item.keys.begin == std::exchange(ends[item.kv_head], item.keys.end);
+        in_order &= item.is_lone() || item.keys.end - item.keys.begin <= draw.schedule.tile.keys / 2;
+      }
+      CAPTURE(round);
+      CHECK(in_order);
+      for (int32_t head = 0; head < draw.problem.kv_heads; ++head) CHECK(ends[head] == draw.entry.keys);
+    }
+  }
+
   TEST_CASE("a step waits only for earlier items, and each sum is closed by its last share") {
     harness::Random random(12);
     for (int round = 0; round < 300; ++round) {

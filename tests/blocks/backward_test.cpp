@@ -15,6 +15,37 @@ TEST_SUITE("blocks/backward") {
     }
   }
 
+  TEST_CASE("a mask of the lowest value may cover every key of a row") {
+    for (const int32_t dtype : kFloatTypes) {
+      BlockInputs inputs({.is_attention = true, .dtype = dtype, .pre_norm = true});
+      Array& bias = inputs.arrays.at("bias");
+      for (int64_t i = 0; i < bias.size(); ++i) bias[i] = i % kSlot < 20 ? -largest_finite(dtype) : bias[i];
+      check(inputs);
+    }
+  }
+
+  TEST_CASE("NaN passes through each activation of a feed-forward block") {
+    for (const int32_t dtype : kFloatTypes) {
+      for (int32_t variant = 0; variant < 20; ++variant) {
+        const BlockCase c{.dtype = dtype,
+                          .width = variant / 10 == 0 ? 34 : 64,
+                          .pre_norm = true,
+                          .omit_residual = true,
+                          .is_gated = variant % 2 == 1,
+                          .activation = variant % 5};
+        BlockInputs inputs(c);
+        inputs.arrays.at(c.is_gated ? "gate_weight" : "first_weight")[3] = kNaN;
+        for (const Backend& backend : backends()) {
+          INFO(backend.name, " ", dtype, " variant ", variant);
+          Tensors tensors(backend, inputs);
+          must(
+              run(backend, serrate_fused_feedforward_workspace_size, serrate_fused_feedforward, tensors.feedforward()));
+          CHECK(same_bits(tensors.results["out"].read(), filled(dtype, inputs.arrays.at("x").shape, kNaN)));
+        }
+      }
+    }
+  }
+
   TEST_CASE("a block that fills a cache gives the same result, and a fault in its attention advances no length") {
     for (const int64_t page_size : {0, 16}) check_with_cache({.is_attention = true, .pre_norm = true}, page_size, true);
   }

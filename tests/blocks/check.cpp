@@ -27,9 +27,11 @@ BlockCase random_case(Random& random, bool is_attention) {
           .seed = random.bits()};
 }
 
-void check(const BlockCase& c) {
+void check(const BlockCase& c) { check(BlockInputs(c)); }
+
+void check(const BlockInputs& inputs) {
+  const BlockCase& c = inputs.c;
   INFO(text("%s width=%ld activation=%d", dtype_name(c.dtype), c.width, c.activation));
-  const BlockInputs inputs(c);
   const Arrays exact = reference(inputs, kFloat64);
   const Arrays plain = reference(inputs, c.dtype);
   for (const Backend& backend : backends()) {

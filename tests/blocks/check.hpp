@@ -111,6 +111,7 @@ BlockCase random_case(Random& random, bool is_attention);
 
 // The result and every gradient, on every back end.
 void check(const BlockCase& c);
+void check(const BlockInputs& inputs);
 // The result of an attention block that fills an empty cache, which is paged unless `page_size` is 0. With
 // `faults_first`, a call that faults comes before it; no other thread may then use the context, or it could take that
 // fault.

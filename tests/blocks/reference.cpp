@@ -122,8 +122,10 @@ class Tape {
     Node& result = leaf(x.value, x.width);
     std::vector<double>& weights = result.value;
     for (int64_t first = 0; first < std::ssize(weights); first += x.width) {
-      double total = 1e-300;
-      for (int64_t i = first; i < first + x.width; ++i) total += weights[i] = is_visible[i] ? std::exp(weights[i]) : 0;
+      double top = -kInfinity, total = 1e-300;
+      for (int64_t i = first; i < first + x.width; ++i) top = is_visible[i] ? std::max(top, weights[i]) : top;
+      for (int64_t i = first; i < first + x.width; ++i)
+        total += weights[i] = is_visible[i] ? std::exp(weights[i] - top) : 0;
       for (int64_t i = first; i < first + x.width; ++i) weights[i] /= total;
     }
     return record(result, [&] {

@@ -4,21 +4,9 @@
 #include "support/harness.hpp"
 
 #if SERRATE_WITH_CUDA
-#include <cuda.h>
-#include <cuda_runtime_api.h>
+#include "support/driver.hpp"
 
 using namespace harness;
-
-namespace {
-
-template <class Function>
-Function* driver_entry(const char* name) {
-  void* entry = nullptr;
-  REQUIRE(cudaGetDriverEntryPointByVersion(name, &entry, CUDA_VERSION, cudaEnableDefault, nullptr) == cudaSuccess);
-  return reinterpret_cast<Function*>(entry);
-}
-
-}  // namespace
 
 TEST_SUITE("core/cuda_rules") {
   TEST_CASE("an entry puts back a driver context of the caller's own" * needs_gpu()) {

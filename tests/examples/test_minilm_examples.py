@@ -65,8 +65,9 @@ def assert_prints_the_cosines(output, vectors):
 def test_optimize_reports_draws_and_checks(folder, tmp_path):
     command = [BUILD / "bin/serrate", "optimize", folder / "onnx/model.onnx"]
     output = run(*command, "--check", "--graphviz", tmp_path / "model.dot", "--dump", tmp_path / "dumps").stdout
-    assert "operators: 6 attention" in output
-    assert re.search(r"check last_hidden_state on real tokens: largest difference \d\.\d+e-0[5-7] .*: ok", output)
+    assert re.search("operators:.* 6 attention", output)
+    assert "on real tokens" in run(*command, "--check", "--zero-padding", "--length", "9").stdout
+    assert re.search(r"check last_hidden_state: largest difference \d\.\d+e-0[5-7] .*: ok", output)
     assert (tmp_path / "model.dot").read_text().count('label="attention\\n') == 6
     assert len(list((tmp_path / "dumps").iterdir())) == 2
     assert "6 softmax" in run(*command, "--disable", "attention_fuse,remove_padding").stdout

@@ -13,6 +13,7 @@ serrate_model_options options_for(uint64_t choices) {
   options.struct_size = sizeof options;
   options.dtype = static_cast<int32_t>(choices & 3);
   options.int8_linears = static_cast<int32_t>(choices >> 2 & 1);
+  options.zero_padding = static_cast<int32_t>(choices >> 4 & 1);
   options.disabled_passes = (choices & 8) != 0 ? SERRATE_PASS_ALL : static_cast<int32_t>(choices >> 8 & 255);
   return options;
 }

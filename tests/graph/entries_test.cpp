@@ -54,7 +54,7 @@ TEST_SUITE("graph/entries") {
     CHECK(says(serrate_graph_add_node(graph, "Relu", "x", "z", nullptr), "attributes is null"));
     CHECK(says(serrate_graph_add_input(graph, "z", 77, ""), "dtype is 77"));
     CHECK(says(serrate_graph_add_input(graph, "z", SERRATE_DTYPE_FLOAT8_E4M3, ""), "cannot hold the type float8"));
-    const serrate_model_options unknown_pass{sizeof unknown_pass, 1 << 20, 0, 0, 0};
+    const serrate_model_options unknown_pass{sizeof unknown_pass, 1 << 20, 0, 0, 0, 0, 0};
     CHECK(says(serrate_model_create(context, graph, &unknown_pass, &model), "disabled_passes is 1048576"));
     REQUIRE(serrate_model_create(context, graph, nullptr, &model) == nullptr);
     serrate_graph_destroy(graph);
@@ -79,6 +79,54 @@ TEST_SUITE("graph/entries") {
     CHECK(says(serrate_model_run(model, &in, 1, &out, 1, nullptr), "input 'x' is on CUDA device 0"));
     CHECK(std::string(serrate_model_input_name(model, 1)).empty());
     CHECK(std::string(serrate_model_text(model, 4)).empty());
+    serrate_model_destroy(model);
+  }
+
+  TEST_CASE("optional inputs follow the others, and no output overlaps any tensor") {
+    const serrate_context_options cpu{sizeof cpu, SERRATE_DEVICE_CPU, 0, 1, 0};
+    serrate_context* context = nullptr;
+    serrate_graph* graph = nullptr;
+    serrate_model* model = nullptr;
+    REQUIRE(serrate_context_create(&cpu, &context) == nullptr);
+    REQUIRE(serrate_graph_create(20, &graph) == nullptr);
+    float memory[] = {1, 2, 3, 10, 0, 0, 0, 0};
+    const auto at = [&](int place, int64_t size) {
+      return serrate_dense_tensor(memory + place, SERRATE_DTYPE_FLOAT32, 1, &size);
+    };
+    const serrate_tensor one = at(0, 1);
+    for (const char* name : {"a", "b"}) {
+      REQUIRE(serrate_graph_add_input(graph, name, SERRATE_DTYPE_FLOAT32, "1") == nullptr);
+      REQUIRE(serrate_graph_add_constant(graph, name, &one) == nullptr);
+    }
+    REQUIRE(serrate_graph_add_input(graph, "x", SERRATE_DTYPE_FLOAT32, "n") == nullptr);
+    REQUIRE(serrate_graph_add_node(graph, "Mul", "x, b", "y", "") == nullptr);
+    REQUIRE(serrate_graph_add_node(graph, "Sub", "a, b", "z", "") == nullptr);
+    for (const char* name : {"y", "z"}) REQUIRE(serrate_graph_add_output(graph, name) == nullptr);
+    REQUIRE(serrate_model_create(context, graph, nullptr, &model) == nullptr);
+    serrate_graph_destroy(graph);
+    serrate_context_destroy(context);
+    CHECK(serrate_model_input_count(model) == 1);
+    CHECK(serrate_model_optional_input_count(model) == 2);
+    CHECK(std::string(serrate_model_optional_input_name(model, 1)) == "b");
+
+    serrate_tensor in[] = {at(0, 3), {}, at(3, 1), {}}, out[2];
+    CHECK(says(serrate_model_size_outputs(model, in, 3, out, 1, nullptr), "description_count is 1; the model has 2"));
+    REQUIRE(serrate_model_size_outputs(model, in, 3, out, 2, nullptr) == nullptr);
+    CHECK((out[0].shape[0] == 3 && out[1].shape[0] == 1));
+    const auto run = [&](int count, int y, int z) {
+      const serrate_tensor outputs[] = {at(y, 3), at(z, 1)};
+      return serrate_model_run(model, in, count, outputs, 2, nullptr);
+    };
+    REQUIRE(run(3, 4, 7) == nullptr);
+    CHECK(std::vector(memory + 4, memory + 8) == std::vector<float>{10, 20, 30, -9});
+    REQUIRE(run(2, 4, 7) == nullptr);
+    CHECK(std::vector(memory + 4, memory + 8) == std::vector<float>{1, 2, 3, 0});
+    CHECK(says(run(4, 4, 7), "input_count is 4; the model has 1, and 2 optional"));
+    CHECK(says(run(3, 4, 6), "output 'z' overlaps 'y'"));
+    in[2] = at(1, 1);
+    CHECK(says(run(3, 4, 2), "output 'z' overlaps 'x'"));
+    in[2] = at(6, 1);
+    CHECK(says(run(3, 4, 7), "output 'y' overlaps 'b'"));
     serrate_model_destroy(model);
   }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "serrate/jagged.h"
+#include "support/parallel.hpp"
 
 namespace jagged {
 
@@ -59,8 +60,7 @@ struct Extents {
 // out = a b + bias, with `out_stride` between the rows of out.
 template <class Real>
 void multiply(Matrix a, Matrix b, Extents size, double* out, int64_t out_stride, const double* bias = nullptr) {
-#pragma omp parallel for if (size.m * size.n * size.k > 1000000)
-  for (int64_t i = 0; i < size.m; ++i) {
+  harness::in_parallel(size.m, size.m * size.n * size.k > 1000000, [&](int64_t i) {
     std::vector<Real> sums(static_cast<size_t>(size.n));
     Real* const sum = sums.data();
     for (int64_t l = 0; l < size.k; ++l) {
@@ -71,7 +71,7 @@ void multiply(Matrix a, Matrix b, Extents size, double* out, int64_t out_stride,
     for (int64_t j = 0; j < size.n; ++j) {
       out[i * out_stride + j] = static_cast<double>(sum[j] + static_cast<Real>(bias != nullptr ? bias[j] : 0));
     }
-  }
+  });
 }
 
 // Calls visit(the segment's summary element, the elements of one of its columns).

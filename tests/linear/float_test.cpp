@@ -114,9 +114,10 @@ TEST_SUITE("linear/float") {
     Random random(5);
     for (const int32_t dtype : kFloatTypes) {
       for (const int32_t activation : kActivations) {
-        for (const int64_t rows : {4, 80}) {
-          Product product = random_product(random, {rows, 64, 32}, dtype, dtype, activation);
-          product.x[2 * 64 + 5] = kNaN;
+        for (const Shape shape : {Shape{4, 64, 32}, Shape{80, 64, 32}, Shape{700, 64, 32}, Shape{700, 34, 36},
+                                  Shape{1, 33, 520}, Shape{90, 33, 35}}) {
+          Product product = random_product(random, shape, dtype, dtype, activation);
+          product.x[shape.m / 2 * shape.k + 5] = kNaN;
           check_everywhere(product);
         }
       }

@@ -34,15 +34,43 @@ TEST_SUITE("linear/int8") {
     }
   }
 
-  TEST_CASE("the largest sums are exact, and beyond int32 they wrap") {
+  TEST_CASE("the largest sums are exact, and one beyond int32 is a fault") {
     for (const int64_t m : {1, 70}) {
       const Product fits{filled(kInt8, {m, 131071}, -128), filled(kInt8, {3, 131071}, -128), kInt32};
-      const Product wraps{filled(kInt8, {m, 131088}, -128), filled(kInt8, {3, 131088}, -128), kInt32};
       for (const Backend& backend : backends()) {
         CAPTURE(backend.name);
         CHECK(same_bits(Placed(backend, fits).result(), filled(kInt32, {m, 3}, 131071.0 * 16384)));
-        CHECK(same_bits(Placed(backend, wraps).result(), filled(kInt32, {m, 3}, 131088.0 * 16384 - 0x1p32)));
       }
+    }
+    // The second sum wraps to 0, and the third is just below the least.
+    for (const auto& [k, factor] : {std::pair<int64_t, int64_t>{131072, -128}, {262144, -128}, {132105, 127}}) {
+      Product product{filled(kInt8, {2, k}, 1), filled(kInt8, {70, k}, 1), kInt32};
+      std::fill_n(product.x.values.begin() + k, k, -128);
+      std::fill_n(product.weight.values.begin() + 66 * k, k, factor);
+      for (const Backend& backend : backends()) {
+        CAPTURE(backend.name);
+        const Outcome outcome = Placed(backend, product).with_operation([&](auto query, auto call, const auto& args) {
+          return run(backend, query, call, args);
+        });
+        CHECK(fails_with(outcome, SERRATE_ERROR_FAULT,
+                         text("matmul_int8: a sum in column 66 is %ld, which int32 cannot hold", -128 * factor * k)));
+      }
+    }
+  }
+
+  TEST_CASE("a long sum that fits is exact, even if a part of it does not") {
+    Random random(8);
+    for (const Shape shape : {Shape{3, 131088, 5}, Shape{18, 270001, 2}}) {
+      const Product product = random_product(random, shape, kInt8, kInt32);
+      check_everywhere(product, {.out = {strides_for(product.out_shape(), 3)}});
+      check_everywhere(product, {.weight = {strides_for(product.weight.shape, 0, {1, 0})}});
+    }
+    constexpr int64_t kHalf = 270000;
+    Product cancels{filled(kInt8, {1, 2 * kHalf}, -128), filled(kInt8, {1, 2 * kHalf}, -128), kInt32};
+    std::fill_n(cancels.weight.values.begin(), kHalf, 127);
+    for (const Backend& backend : backends()) {
+      CAPTURE(backend.name);
+      CHECK(same_bits(Placed(backend, cancels).result(), filled(kInt32, {1, 1}, 128 * kHalf)));
     }
   }
 

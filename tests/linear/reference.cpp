@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "support/parallel.hpp"
+
 namespace linear_tests {
 
 using namespace harness;
@@ -46,8 +48,7 @@ Expected reference(const Product& p) {
   const int64_t columns = p.weight.shape[0];
   const int64_t depth = p.weight.shape[1];
   Expected expected{filled(kFloat64, p.out_shape()), filled(p.out_dtype, p.out_shape())};
-#pragma omp parallel for if (rows * columns * depth > 10000000)
-  for (int64_t index = 0; index < rows * columns; ++index) {
+  in_parallel(rows * columns, rows * columns * depth > 10000000, [&](int64_t index) {
     const int64_t row = index / columns;
     const int64_t column = index % columns;
     double sum = 0;
@@ -65,7 +66,7 @@ Expected reference(const Product& p) {
     const double scaled =
         p.x.dtype == kInt8 ? round_to(kFloat32, round_to(kFloat32, sum) * row_scale) * column_scale : short_sum;
     expected.plain[index] = rounded(activated(p.activation, static_cast<float>(rounded(rounded(scaled) + bias))));
-  }
+  });
   return expected;
 }
 

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <thread>
 
@@ -123,6 +124,52 @@ TEST_SUITE("linear/tuning_file") {
         const std::string saved = merged(text, "");
         CHECK(merged(saved, saved) == saved);
       }
+    }
+  }
+
+  // A step that took time in the square of a file's size would need 10^11 comparisons, and outlast the suite's limit.
+  TEST_CASE("many fields, and many lines for one product, take time in proportion") {
+    constexpr int kCount = 1'000'000;
+    std::string fields, repeats;
+    for (int i = 0; i < kCount; ++i) fields += " f" + std::to_string(1'000'000 + i) + "=1";
+    const std::string wide = kHeader + replaced(entry(1, "kernel=mma" + fields + " time=200"), " ->", fields + " ->");
+    CHECK(bool{merged(wide, "") == wide});
+    const std::string first = kHeader + entry(1, "kernel=mma" + fields + " time=200");
+    for (int i = 0; i < kCount / 5; ++i) repeats += entry(1);
+    CHECK(bool{merged(first + repeats, "") == first});
+  }
+
+  TEST_CASE("a damaged file's text and its path stay text, and short") {
+    const Folder folder;
+    const OwnContext own(kCpu);
+    for (const std::string& line :
+         {std::string("a\x1b[2J\xe2\x80\xae=1"), std::string(100'000, 'a') + "=", entry(1, "time=\x9b")}) {
+      const Outcome outcome = serrate_tuning_load(own.context, folder.write("a\n\x1b[2J", kHeader + line).c_str());
+      CHECK(fails_with(outcome, SERRATE_ERROR_FILE, R"(a\n\x1b[2J, line 2: )"));
+      CHECK(std::ranges::all_of(outcome.message, [](char letter) { return letter >= ' ' && letter <= '~'; }));
+      CHECK(outcome.message.size() < 300);
+    }
+  }
+
+  TEST_CASE("a file that is rewritten while it is read is an error, and never a mixture") {
+    const Folder folder;
+    const std::string padding = "#" + std::string(1 << 20, ' ') + "\n";
+    const std::string texts[] = {kHeader + entry(1) + padding + entry(2), kHeader + entry(3) + padding + entry(4)};
+    const std::string path = folder.write("file", texts[0]);
+    const std::jthread writer([&](const std::stop_token& stop) {
+      for (int turn = 1; !stop.stop_requested(); ++turn) folder.write("file", texts[turn % 2]);
+    });
+    for (int errors = 0; errors < 5;) {
+      const OwnContext own(kCpu);
+      const Outcome outcome = serrate_tuning_load(own.context, path.c_str());
+      if (outcome.code != SERRATE_OK) {
+        REQUIRE(fails_with(outcome, SERRATE_ERROR_FILE, path));
+        errors += outcome.message.ends_with("changed while it was read") ? 1 : 0;
+        continue;
+      }
+      must(serrate_tuning_save(own.context, folder.write("out", "").c_str()));
+      const std::string seen = folder.read("out");
+      CHECK(((kHeader + entry(1) + entry(2)).starts_with(seen) || (kHeader + entry(3) + entry(4)).starts_with(seen)));
     }
   }
 

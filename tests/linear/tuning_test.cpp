@@ -75,6 +75,26 @@ TEST_SUITE("linear/tuning") {
     }
   }
 
+  TEST_CASE("NaN passes through ReLU in the tuned choice and in every kernel" * needs_gpu()) {
+    Random random(4);
+    for (const int32_t dtype : kFloatTypes) {
+      for (const Shape shape : {Shape{700, 34, 36}, Shape{100, 64, 72}}) {
+        Product product = random_product(random, shape, dtype, dtype, SERRATE_ACTIVATION_RELU);
+        product.x[7 * shape.k + 5] = product.bias[3] = kNaN;
+        const Expected expected = reference(product);
+        Forcer forcer(gpu_backends().front(), product);
+        const Placed placed(forcer.backend, product);
+        CHECK(is_right(placed.result(), expected));
+        for (const std::string& choice : every_kernel()) {
+          INFO(dtype, " ", shape.m, " ", choice);
+          forcer.force(choice);
+          placed.out.poison();
+          CHECK(is_right(placed.result(), expected));
+        }
+      }
+    }
+  }
+
   TEST_CASE("the table decides the kernel, and a choice that cannot run is passed over" * needs_gpu()) {
     Random random(3);
     // cuBLASLt rounds to bfloat16 before this activation, and our kernels do not, so the bits tell them apart.

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "support/parallel.hpp"
 #include "support/philox.hpp"
 
 namespace norm_tests {
@@ -23,8 +24,7 @@ class Reference {
     const int32_t wide = statistics_type(in_.x.dtype);
     Results results{blank(in_.x.dtype, in_.x.shape), blank(in_.x.dtype, in_.x.shape), blank(wide, leading_),
                     blank(wide, leading_)};
-#pragma omp parallel for
-    for (int64_t row = 0; row < rows_; ++row) {
+    in_parallel(rows_, rows_ * width_ > 10000, [&](int64_t row) {
       std::vector<Real> z(width_);
       for (int64_t i = 0, at = row * width_; i < width_; ++i, ++at) {
         z[i] = dropped(read(in_.x, at) + read(in_.x_bias, i), at) + read(in_.residual, at);
@@ -36,7 +36,7 @@ class Reference {
       for (int64_t i = 0; i < width_; ++i) {
         write(results.out, row * width_ + i, z[i] * read(in_.scale, i, 1) + read(in_.bias, i));
       }
-    }
+    });
     return results;
   }
 

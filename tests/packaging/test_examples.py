@@ -54,7 +54,8 @@ def test_cpp_by_find_package(prefix, tmp_path):
 def test_python_from_the_wheel(tmp_path):
     assert_python_example_runs(package(f"serrate-{VERSION}-*manylinux_2_*_x86_64.whl"), tmp_path)
     loaded = run(tmp_path / "venv/bin/python", "-c", "import serrate; print(open('/proc/self/maps').read())")
-    assert {path.split("/")[-2] for path in re.findall(r"/.*/libgomp.*", loaded)} == {"serrate.libs"}
+    assert "libserrate" in loaded
+    assert not re.search(r"libgomp|serrate\.libs", loaded)
 
 
 def test_python_from_a_git_url(source, tmp_path):

@@ -70,6 +70,55 @@ def test_a_bad_table_is_refused_with_its_line(read, table, message):
     assert f"shapes.csv: {message}" in read(table, status=1)
 
 
+# Time in the square of these sizes would be far past the limit.
+@pytest.mark.parametrize(
+    ("make_table", "shapes"),
+    [
+        (lambda: "".join(f"{row},2,3\n" for row in range(1, 400_001)), 400_000),
+        (lambda: "m,k,n" + ",note" * 500_000 + "\n" + "1,2,3\n" * 200_000, 1),
+        (lambda: "m,k,n,note\n1,2,3," + " " * 1_000_000 + "a" + '"' * 1_000_000, 1),
+    ],
+    ids=["rows", "columns", "quotes"],
+)
+def test_a_large_table_takes_time_in_proportion(prefix, make_table, shapes):
+    listed = run("timeout", "300", prefix / "bin/serrate", "tune", "--list", "--csv", "-", stdin=make_table())
+    assert listed.count("\n") == shapes
+
+
+def test_a_long_number_is_refused_briefly(prefix):
+    table = "m;k;n\n1" + ",000" * 3_000_000 + ";2;3\n"
+    message = run("timeout", "300", prefix / "bin/serrate", "tune", "--csv", "-", stdin=table, status=1)
+    assert 'line 2: m is "1,000,000' in message
+    assert len(message) < 200
+
+
+@pytest.mark.parametrize(
+    ("cell", "shown"),
+    [
+        (b'"\x1b[2J\nserrate: ok"', r"\x1b[2J\nserrate: ok"),
+        (b"\x1b.000", r"\x1b.000"),
+        ("\u202e\u009bé".encode(), r"\u202e\x9bé"),
+        (b"5\xff\xe2", r"5\xff\xe2"),
+    ],
+)
+def test_a_tables_text_and_path_stay_text(tune, tmp_path, cell, shown):
+    (tmp_path / "a\n\x1b.csv").write_bytes(b"m,k,n\n1,2," + cell)
+    message = tune("--csv", "a\n\x1b.csv", status=1)
+    assert rf'a\n\x1b.csv: line 2: n is "{shown}"' in message
+    assert message.removesuffix("\n").isprintable()
+
+
+def test_other_names_stay_text(tune):
+    assert r"cannot read \x1b\n: No such file" in tune("--csv", "\x1b\n", status=1)
+    assert r'shape "1x\x1b"' in tune("1x\x1b", status=1)
+
+
+def test_a_table_that_shrinks_while_it_is_read_is_refused(tune, preload, tmp_path):
+    (tmp_path / "shapes.csv").write_text("1,2,3\n" * 10_000)
+    message = tune("--list", "--csv", "shapes.csv", status=1, LD_PRELOAD=preload("shrinks_table"))
+    assert "shapes.csv changed while it was read" in message
+
+
 def test_shapes_come_from_flags_and_standard_input(tune):
     assert tune("--list", "--shape", "1x4096x768", "333,768,12288") == SHAPES
     assert tune("--list", "-m", "1,32", "-k", "8", "-n", "9") == "1x8x9\n32x8x9\n"

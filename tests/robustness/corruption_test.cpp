@@ -112,13 +112,18 @@ TEST_SUITE("robustness/corruption") {
   TEST_CASE("a model reports a wild id or mask, and goes on working") {
     Random random(setting("SERRATE_TEST_SEED", 1));
     for (const Backend& backend : backends()) {
-      for (const int32_t disabled : {0, int32_t{SERRATE_PASS_REMOVE_PADDING}, int32_t{SERRATE_PASS_ALL}}) {
-        const Model model = make_encoder(backend, {.disabled_passes = disabled});
+      for (const serrate_model_options& options : {serrate_model_options{},
+                                                   {.zero_padding = 1},
+                                                   {.disabled_passes = SERRATE_PASS_REMOVE_PADDING},
+                                                   {.disabled_passes = SERRATE_PASS_ALL}}) {
+        const Model model = make_encoder(backend, options);
         for (int64_t round = setting("SERRATE_TEST_CASES", 8); round > 0; --round) {
-          INFO(backend.name, ", disabled passes ", disabled, ", round ", round);
+          INFO(backend.name, ", disabled passes ", options.disabled_passes, ", zero_padding ", options.zero_padding,
+               ", round ", round);
           const Sentences good(random);
           Sentences bad = good;
-          const bool spoils_mask = disabled == 0 && random.chance(0.3);
+          // While padded rows are computed, any mask means what the graph says.
+          const bool spoils_mask = options.zero_padding != 0 && random.chance(0.3);
           const int64_t wild = random.chance(0.3) ? random.pick({kVocabulary, -kVocabulary - 1})
                                                   : random.pick({1, -1}) * (int64_t{1} << random.integer(30, 62));
           (spoils_mask ? bad.mask : bad.ids)[good.some_token(random)] = static_cast<double>(wild);

@@ -42,6 +42,10 @@ void check_forward(int32_t dtype, std::initializer_list<int64_t> dims) {
 void check_backward(int32_t dtype) {
   for (const int64_t dim : {32, 64, 128, 256}) {
     attention_tests::check_backward(mixed(dtype, dim), {.deterministic = dim == 128});
+    attention_tests::Case raised = mixed(dtype, dim);
+    raised.queries.push_back(1);  // The last sequence's scores stay as they are.
+    raised.keys.push_back(1);
+    attention_tests::check_raised_scores(raised);
     if (dtype != kFloat32 && dim > 32) attention_tests::check_backward(mixed(dtype, dim, {.dropout = {.rate = 0.3}}));
   }
   attention_tests::check_backward(
@@ -243,6 +247,7 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     }
     check_many_rows(random, kInt8);
     check_many_rows(random, kFloat32);
+    check_everywhere(random_product(random, {2, 131088, 3}, kInt8, kInt32));
     for (const int32_t dtype : kFloatTypes) check_quantize(random.normals(dtype, {3, 40}));
     for (const int32_t dtype : {kInt8, kInt32}) {
       check_dequantize(random.integers(dtype, {3, 40}, -9, 9), filled(kFloat32, {}, 0.5), {}, kFloat16, {});
@@ -295,5 +300,8 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     robustness::Sentences sentences(random, {3, 400});
     for (int64_t token = 0; token < sentences.mask.size(); ++token) sentences.mask[token] = token % 37 == 0 ? 1 : 0;
     CHECK(encodes(backend, robustness::make_encoder(backend), sentences));
+    // So few rows that no product is stored by TMA, which initcheck does not see.
+    const robustness::Model narrow = robustness::make_encoder(backend, {.dtype = kFloat16, .zero_padding = 1});
+    CHECK(encodes(backend, narrow, robustness::Sentences(random, {1, 12}), 2e-2));
   }
 }

@@ -4,31 +4,12 @@
 
 #include "core/sample_call.hpp"
 #include "robustness/encoder.hpp"
-#include "robustness/mock/cuda.hpp"
+#include "robustness/mock/machine.hpp"
 #include "robustness/shortage.hpp"
 
 using namespace robustness;
 
 namespace {
-
-doctest::skip needs_mock() { return {serrate_mock_cuda == nullptr}; }
-
-// Each case starts with a good machine, and must give back all that it takes.
-struct Machine {
-  Machine() {
-    mock = {};
-    setenv("SERRATE_CUBLASLT", "/nowhere/libcublasLt.so", 1);
-  }
-  ~Machine() {
-    CHECK(mock.live == 0);
-    CHECK(mock.bad_frees == 0);
-    unsetenv("SERRATE_CUBLASLT");
-  }
-  Machine(const Machine&) = delete;
-  Machine& operator=(const Machine&) = delete;
-
-  MockCuda& mock = *serrate_mock_cuda();
-};
 
 Outcome open(int32_t device_type, int32_t* opened_type = nullptr) {
   const serrate_context_options options{sizeof options, device_type};
@@ -148,8 +129,7 @@ TEST_SUITE("robustness/mock_cuda" * needs_mock()) {
           mock.last_refused = -1;
           must(call());
         });
-        CHECK(mock.live == 0);
-        CHECK(mock.bad_frees == 0);
+        check_left_clean();
       }
     }
     CHECK(failures > requests);
@@ -173,8 +153,7 @@ TEST_SUITE("robustness/mock_cuda" * needs_mock()) {
         CHECK(outcome.code == SERRATE_ERROR_OUT_OF_MEMORY);
         must(call());
       });
-      CHECK(mock.live == 0);
-      CHECK(mock.bad_frees == 0);
+      check_left_clean();
     }
   }
 

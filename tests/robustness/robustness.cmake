@@ -13,6 +13,12 @@ set_source_files_properties(robustness/operations.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/baseline)
 set_source_files_properties(robustness/draws.cpp robustness/encoder.cpp PROPERTIES COMPILE_OPTIONS -Og)
 
+# The library hides its thread pool and its locks, so their suites get a copy.
+target_sources(serrate_tests PRIVATE "$<FILTER:$<TARGET_OBJECTS:serrate>,INCLUDE,/src/(cpu/threads/|core/fork)>")
+target_link_options(serrate_tests PRIVATE ${SERRATE_WRAP_STATICS})
+# They fork, which CUDA does not survive.
+set_property(TEST robustness/fork robustness/pool APPEND PROPERTY ENVIRONMENT SERRATE_TEST_BACKENDS=cpu)
+
 if(NOT SERRATE_WITH_CUDA)
   return()
 endif()
@@ -22,14 +28,23 @@ endif()
 add_library(serrate_on_mock_cuda SHARED $<TARGET_OBJECTS:serrate> robustness/mock/cuda.cpp)
 target_include_directories(serrate_on_mock_cuda PRIVATE .)
 target_include_directories(serrate_on_mock_cuda SYSTEM PRIVATE ${SERRATE_CUDA_INCLUDE})
-target_link_libraries(serrate_on_mock_cuda PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-target_link_options(serrate_on_mock_cuda PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
-                    LINKER:-z,lazy)
+target_link_libraries(serrate_on_mock_cuda PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(serrate_on_mock_cuda PRIVATE ${SERRATE_LINK_OPTIONS} LINKER:-z,lazy)
 set_target_properties(serrate_on_mock_cuda PROPERTIES
   OUTPUT_NAME serrate SOVERSION ${PROJECT_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)
-set_property(TEST robustness/mock_cuda APPEND PROPERTY
+set_property(TEST robustness/mock_cuda robustness/mock_streams APPEND PROPERTY
   ENVIRONMENT LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/mock SERRATE_TEST_BACKENDS=cpu)
-set_property(TEST robustness/mock_cuda PROPERTY SKIP_RETURN_CODE)
+set_property(TEST robustness/mock_cuda robustness/mock_streams PROPERTY SKIP_RETURN_CODE)
+set_property(SOURCE robustness/green_contexts_test.cpp PROPERTY COMPILE_DEFINITIONS SERRATE_WITH_CUDA=1)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+add_test(NAME robustness/library_search
+         COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/robustness/check_library_search.py)
+set_property(TEST robustness/library_search PROPERTY
+  ENVIRONMENT SERRATE_LIBRARY=$<TARGET_FILE:serrate_on_mock_cuda> CC=${CMAKE_C_COMPILER})
+if(TARGET serrate_command)
+  set_property(TEST robustness/library_search APPEND PROPERTY ENVIRONMENT SERRATE_COMMAND=$<TARGET_FILE:serrate_command>)
+endif()
 
 # scripts/gpu_checks.py has the driver load this, to learn which kernels ran.
 find_path(SERRATE_CUPTI_INCLUDE cupti.h HINTS ${SERRATE_CUDA_INCLUDE} ${SERRATE_CUDA_INCLUDE}/../extras/CUPTI/include)

@@ -120,6 +120,28 @@ TEST_SUITE("robustness/threads") {
     }
   }
 
+  TEST_CASE("calls that share workers give the bits of a call alone") {
+    for (const int32_t threads : {3, 20, 40}) {
+      CAPTURE(threads);
+      const serrate_context_options options{sizeof options, SERRATE_DEVICE_CPU, 0, threads};
+      Backend cpu{"cpu"};
+      must(serrate_context_create(&options, &cpu.context));
+      const Model model = make_encoder(cpu);
+      Random random(1);
+      const Sentences sentences(random, {6, 20});
+      const auto states = [&] {
+        const EncoderRun run(cpu, model, sentences);
+        must(run.complete());
+        return run.states.read().values;
+      };
+      const auto alone = states();
+      in_threads([&](int index) {
+        for (int round = 0; round <= index / 4; ++round) CHECK((states() == alone));
+      });
+      serrate_context_destroy(cpu.context);
+    }
+  }
+
   TEST_CASE("16 threads make models of one graph on one context") {
     serrate_graph* graph = nullptr;
     must(serrate_graph_parse(encoder_file().data(), std::ssize(encoder_file()), &graph));

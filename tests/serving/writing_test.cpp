@@ -279,6 +279,22 @@ TEST_SUITE("serving/writing") {
     }
   }
 
+  TEST_CASE("merging parts whose log-sum-exp is the lowest or the largest float") {
+    const auto rows = [](const std::vector<double>& values) { return Array{kFloat32, {3, 1, 1}, values}; };
+    const auto sums = [](const std::vector<double>& values) { return Array{kFloat32, {1, 3}, values}; };
+    const double most = largest_finite(kFloat32);
+    for (const Backend& backend : backends()) {
+      CAPTURE(backend.name);
+      const DeviceTensor a = input(backend, rows({1, 1, 1})), b = input(backend, rows({3, 3, 3}));
+      const DeviceTensor lse_a = input(backend, sums({-most, -most, most}));
+      const DeviceTensor lse_b = input(backend, sums({2, -most, -most}));
+      const DeviceTensor out = output(backend, kFloat32, {3, 1, 1}), lse = output(backend, kFloat32, {1, 3});
+      must(merge(backend, {sizeof(serrate_merge_attention_args), a, lse_a, b, lse_b, out, lse}));
+      CHECK(same_bits(out.read(), rows({3, 2, 1})));
+      CHECK(same_bits(lse.read(), sums({2, -most, most})));
+    }
+  }
+
   TEST_CASE("merging empty, distant and broken parts") {
     const auto rows = [](const std::vector<double>& values) { return Array{kFloat32, {5, 1, 1}, values}; };
     const auto sums = [](const std::vector<double>& values) { return Array{kFloat32, {1, 5}, values}; };

@@ -126,7 +126,7 @@ def options(*, threads: int | None = None, force_portable: bool | None = None) -
     """Sets how the calls inside a `with` block run, on this thread alone. What is not given stays as it was.
 
     Args:
-        threads: CPU threads for each call. 0 is the default: OpenMP's count, which OMP_NUM_THREADS sets.
+        threads: The most CPU threads for each call. 0 is the default: the process's cores, or OMP_NUM_THREADS.
         force_portable: Run the portable CUDA kernels on a Hopper card too.
     """
     chosen = _options.get()

@@ -7,6 +7,7 @@ import numpy as np
 
 from . import _native
 from ._errors import UnavailableError
+from ._fork import make_lock
 
 FLOAT32: int = _native.SERRATE_DTYPE_FLOAT32
 FLOAT16: int = _native.SERRATE_DTYPE_FLOAT16
@@ -33,6 +34,8 @@ NAMES = {
 }
 _SIZES_BEYOND_NUMPY = {BFLOAT16: 2, FLOAT8: 1}
 _CODES = {name: code for code, name in NAMES.items()}
+# A child that was forked during an import would wait for that module's lock for ever.
+_importing = make_lock()
 
 
 @functools.cache
@@ -55,7 +58,8 @@ def numpy_dtype(code: int) -> np.dtype[Any]:
     if code not in _SIZES_BEYOND_NUMPY:
         return np.dtype(NAMES[code])
     try:
-        import ml_dtypes
+        with _importing:
+            import ml_dtypes
     except ImportError:
         raise UnavailableError(f"NumPy holds {NAMES[code]} only through the ml_dtypes package; install it") from None
     element: type[np.generic] = getattr(ml_dtypes, NAMES[code])

@@ -41,6 +41,10 @@ class FileError(Error, OSError):
     """A file is unreadable, unwritable or damaged."""
 
 
+class Cancelled(Error):
+    """A signal stopped a model's run. It never leaves the package."""
+
+
 _BY_CODE: dict[int, type[Error]] = {
     _native.SERRATE_ERROR_INVALID_ARGUMENT: InvalidArgumentError,
     _native.SERRATE_ERROR_UNSUPPORTED: UnsupportedError,
@@ -49,6 +53,7 @@ _BY_CODE: dict[int, type[Error]] = {
     _native.SERRATE_ERROR_DEVICE: DeviceError,
     _native.SERRATE_ERROR_FAULT: FaultError,
     _native.SERRATE_ERROR_FILE: FileError,
+    _native.SERRATE_ERROR_CANCELLED: Cancelled,
 }
 
 

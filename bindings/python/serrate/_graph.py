@@ -2,7 +2,6 @@
 
 import numbers
 import os
-import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, TypeAlias
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._errors import InvalidArgumentError
+from ._fork import make_lock
 from ._kinds import kind_of
 from ._options import c_text, dtype_code
 
@@ -40,7 +40,7 @@ class Graph:
     """A model's description in ONNX's operators, whose values go by name. `Model` checks it and makes it runnable.
 
     Args:
-        opset: The version of ONNX's operators, 11 or later.
+        opset: The version of ONNX's operators, from 11 to 28.
     """
 
     def __init__(self, opset: int = 23) -> None:
@@ -48,13 +48,13 @@ class Graph:
 
     def _adopt(self, handle: Any) -> Self:
         self._handle = handle
-        self._lock = threading.Lock()
+        self._lock = make_lock()
         weakref.finalize(self, _native.serrate_graph_destroy, handle).atexit = False
         return self
 
     @classmethod
     def load(cls, path: Path | bytes) -> Self:
-        """Reads an ONNX file, which must not change while the graph lives; or, given bytes, a file's contents."""
+        """Reads an ONNX file, which is not needed afterwards; or, given bytes, a file's contents."""
         if isinstance(path, bytes | bytearray | memoryview):
             contents = np.frombuffer(path, np.uint8)
             return cls.__new__(cls)._adopt(_native.serrate_graph_parse(contents.ctypes.data, contents.size))

@@ -113,6 +113,8 @@ class _DeviceArrayKind(Kind):
         return DeviceArray._empty(shape, dtype or like._view.dtype, like._view.device)
 
     def _share(self, array: Any, stream: int) -> tuple[View, bool]:
+        if array._view.device != CPU:
+            array._buffer.record_stream(0)  # Under a green context, this is not the stream that it was made on.
         return array._view._replace(owner=array), True
 
 

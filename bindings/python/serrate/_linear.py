@@ -70,7 +70,7 @@ def linear(
 
 
 def matmul_int8(a: ArrayT, b: Array, *, out: Array | None = None) -> ArrayT:
-    """The exact product a @ b. A sum beyond int32, which takes a k above 131,071, wraps.
+    """The exact product a @ b. A sum beyond int32, which takes a k above 131,071, is a fault.
 
     Args:
         a: [..., k]; int8.

@@ -1,7 +1,6 @@
 """Views of memory, and serrate's own array for those who have no GPU framework."""
 
 import math
-import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._allocator import Buffer, allocator_of
+from ._allocator import allocator_of
 from ._devices import CPU, current_context, device_name, parse_device, raise_faults
 from ._dtypes import NAMES, code_of, numpy_dtype, size_of
 from ._errors import InvalidArgumentError
@@ -21,6 +20,9 @@ DLPACK_CUDA = 2
 DLPACK_CUDA_MANAGED = 13
 DLPACK_LEGACY_STREAM = 1
 DLPACK_NO_ORDERING = -1
+
+# cudaStreamPerThread. A buffer that records it is reused only after a wait for the whole device.
+_ANY_STREAM = 2
 
 
 class View(NamedTuple):
@@ -50,16 +52,10 @@ def to_host(view: View, stream: int) -> NDArray[Any]:
     return np.asarray(np.ndarray(view.shape, dtype, span, before, strides), order="C")
 
 
-def _outlast_device_work(_buffer: Buffer, device: int) -> None:
-    """Holds a buffer until all of the device's work is done: another framework may have used it on any stream."""
-    # Freeing memory that is not an allocator's is the library's way to wait for every stream.
-    _native.serrate_buffer_destroy(_native.serrate_buffer_create(current_context(device), 1))
-
-
 class DeviceArray:
     """A contiguous array in serrate's own memory, which lets a NumPy program use a GPU with no other package.
 
-    Operations on it run on CUDA's default stream. Any DLPack consumer can share it without a copy. Its memory
+    Operations on it run on the default stream. Any DLPack consumer can share it without a copy. Its memory
     comes from `get_allocator`, and is reused when nothing refers to it and the device has finished with it.
 
     Args:
@@ -87,7 +83,6 @@ class DeviceArray:
 
     def _allocate(self, shape: tuple[int, ...], dtype: int, device: int) -> None:
         self._buffer = allocator_of(device).allocate(math.prod(shape) * size_of(dtype))
-        self._is_shared = False
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         self._view = View(self._buffer.address, dtype, device, shape, strides)
 
@@ -142,9 +137,7 @@ class DeviceArray:
     def _capsule(self, stream: int | None, is_versioned: bool, is_copy: bool) -> Any:
         if stream not in (None, DLPACK_LEGACY_STREAM, DLPACK_NO_ORDERING):
             _native.serrate_stream_synchronize(current_context(self._view.device), None)
-        if self._view.device != CPU and not self._is_shared:
-            self._is_shared = True
-            weakref.finalize(self, _outlast_device_work, self._buffer, self._view.device).atexit = False
+        self._buffer.record_stream(_ANY_STREAM)  # The consumer may use any.
         view = self._view._replace(address=0) if 0 in self.shape else self._view
         return _native.make_capsule(view, self, is_versioned, is_copy)
 

@@ -1,7 +1,9 @@
 """Models: an ONNX file, optimised and ready to run."""
 
+import contextlib
 import dataclasses
 import itertools
+import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -13,7 +15,7 @@ from ._allocator import AllocatorStatistics, read_statistics
 from ._call import REFUSALS, Array, is_out_of_memory, refusal_of
 from ._devices import CPU, current_context, device_name, parse_device, raise_faults
 from ._dtypes import NAMES, code_of, numpy_dtype
-from ._errors import InvalidArgumentError, OutOfMemoryError
+from ._errors import Cancelled, InvalidArgumentError, OutOfMemoryError
 from ._graph import Graph, Path
 from ._kinds import Kind, kind_of
 from ._options import c_text, dtype_code
@@ -23,6 +25,8 @@ _PASSES: dict[str, int] = {
     for name, bit in vars(_native).items()
     if name.startswith("SERRATE_PASS_") and bit > 0
 }
+_MOST_NAMED = 10
+_ABSENT = (0, _native.SERRATE_DTYPE_NONE, CPU, (), ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +73,18 @@ def _ports(handle: Any, role: str) -> dict[str, TensorInfo]:
     return ports
 
 
+def _few(names: Iterable[str]) -> str:
+    listed = list(names)
+    return f"{listed[:_MOST_NAMED]} and {len(listed) - _MOST_NAMED} more" if listed[_MOST_NAMED:] else str(listed)
+
+
+class _File(Graph):
+    """A graph that the library reads as it makes the model, and so can free weight by weight."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = c_text("path", path)
+
+
 class Model:
     """A graph, optimised and with its weights on one device. It takes any batch size and length, on many threads.
 
@@ -78,6 +94,8 @@ class Model:
         dtype: "float32", "float16" or "bfloat16": the type to compute in. Inputs and outputs keep the graph's types.
         optimize: False runs the graph as it came.
         disabled_passes: Names of passes to leave out, such as "remove_padding".
+        zero_padding: Says that no padded position of an output is read. Padding is then dropped unread, costs
+            nothing and is zeros in the outputs. By default every position is what the graph says.
         int8_linears: Quantise the products with weights to INT8, which costs accuracy.
         allow_tf32: Let a GPU round float32 operands to TF32, which is faster.
         dump_directory: Where to write the program as text, before and after the passes, once for each program.
@@ -86,6 +104,8 @@ class Model:
     device: str
     """Where it runs: "cpu" or "cuda:N"."""
     inputs: Mapping[str, TensorInfo]
+    optional_inputs: Mapping[str, TensorInfo]
+    """Inputs that have a default in the graph. The first run that gives a certain set of them takes a load's time."""
     outputs: Mapping[str, TensorInfo]
 
     def __init__(
@@ -96,6 +116,7 @@ class Model:
         dtype: object = None,
         optimize: bool = True,
         disabled_passes: Iterable[str] = (),
+        zero_padding: bool = False,
         int8_linears: bool = False,
         allow_tf32: bool = False,
         dump_directory: Path | None = None,
@@ -106,14 +127,20 @@ class Model:
         options.disabled_passes = _pass_bits(disabled_passes) | (0 if optimize else _native.SERRATE_PASS_ALL)
         options.dtype = dtype_code("dtype", dtype)
         options.int8_linears, options.allow_tf32 = bool(int8_linears), bool(allow_tf32)
+        options.zero_padding = bool(zero_padding)
         number = parse_device(device)
         self._context = current_context(number)
-        with graph._lock:
-            self._handle = _native.serrate_model_create(self._context, graph._handle, options)
+        if isinstance(graph, _File):
+            self._handle = _native.serrate_model_load(self._context, graph.path, options)
+        else:
+            with graph._lock:
+                self._handle = _native.serrate_model_create(self._context, graph._handle, options)
         # At exit, other threads may still be running it.
         weakref.finalize(self, _native.serrate_model_destroy, self._handle).atexit = False
         self.device = device_name(number)
         self.inputs, self.outputs = _ports(self._handle, "input"), _ports(self._handle, "output")
+        self.optional_inputs = _ports(self._handle, "optional_input")
+        self._accepted = {**self.inputs, **self.optional_inputs}
         if dump_directory is not None:
             _native.serrate_model_write_dumps(self._handle, c_text("dump_directory", dump_directory))
 
@@ -122,45 +149,59 @@ class Model:
         cls, path: Path | bytes, device: object = "cpu", *, dtype: object = None, optimize: bool = True, **options: Any
     ) -> Self:
         """Loads an ONNX file, or its contents as bytes. The keywords are those of `Model`."""
-        return cls(Graph.load(path), device, dtype=dtype, optimize=optimize, **options)
+        graph = Graph.load(path) if isinstance(path, bytes | bytearray | memoryview) else _File(path)
+        return cls(graph, device, dtype=dtype, optimize=optimize, **options)
 
     def run(self, inputs: Mapping[str, Array], *, out: Mapping[str, Array] | None = None) -> dict[str, Any]:
         """Computes every output, as arrays of the first input's kind and on its device.
 
         A model on a GPU takes host arrays too, and copies them; a mask that stays on the host saves it a wait.
-        Where padding was removed, outputs at padded positions are zeros.
+        On the CPU, Ctrl-C stops a run of the main thread at its next node.
 
         Args:
-            inputs: An array or a list for each of the model's inputs, by name.
+            inputs: An array or a list for each of the model's inputs, and for any of its optional ones, by name.
             out: Contiguous arrays to write some of the outputs to.
         """
         given = {} if out is None else out
-        if not hasattr(inputs, "keys") or inputs.keys() != self.inputs.keys():
-            found = list(inputs) if hasattr(inputs, "keys") else f"a {type(inputs).__name__}"
-            raise InvalidArgumentError(f"inputs is {found}; the model takes a mapping of {list(self.inputs)}")
+        if not hasattr(inputs, "keys") or not self.inputs.keys() <= inputs.keys() <= self._accepted.keys():
+            found = _few(inputs) if hasattr(inputs, "keys") else f"a {type(inputs).__name__}"
+            optional = f", and perhaps of {_few(self.optional_inputs)}" if self.optional_inputs else ""
+            raise InvalidArgumentError(f"inputs is {found}; the model takes a mapping of {_few(self.inputs)}{optional}")
         if not hasattr(given, "keys"):
             raise InvalidArgumentError(f"out is a {type(given).__name__}; it must map the names of outputs to arrays")
         if not given.keys() <= self.outputs.keys():
-            raise InvalidArgumentError(f"out is {list(given)}; the model's outputs are {list(self.outputs)}")
+            raise InvalidArgumentError(f"out is {_few(given)}; the model's outputs are {_few(self.outputs)}")
         raise_faults()
         run = _Run(self._context)
-        arrays = {name: run.add_input(name, array, self.inputs[name]) for name, array in inputs.items()}
-        views = [arrays[name] for name in self.inputs]
+        arrays = {name: run.add_input(name, array, self._accepted[name]) for name, array in inputs.items()}
+        taken = self._accepted if len(arrays) > len(self.inputs) else self.inputs
+        views = [arrays.get(name, _ABSENT) for name in taken]
         results, targets = {}, []
+        sized: list[Any] = []
         for index, name in enumerate(self.outputs):
             array = given.get(name)
             if array is None:
-                _, dtype, _, shape, _ = _native.serrate_model_size_output(self._handle, views, index, run.stream)
+                sized = sized or _native.serrate_model_size_outputs(self._handle, views, len(self.outputs), run.stream)
+                _, dtype, _, shape, _ = sized[index]
                 array = run.empty(shape, dtype)
             results[name] = array
             targets.append(run.add_output(name, array, is_given=name in given))
-        _native.serrate_model_run(self._handle, views, targets, run.stream)
+        sees_signals = self.device == "cpu" and threading.current_thread() is threading.main_thread()
+        while True:
+            # SIGINT stops the run so that Python can call its handler. If that raises nothing, the run starts again.
+            with contextlib.suppress(Cancelled):
+                _native.serrate_model_run_cancellable(self._handle, views, targets, sees_signals, run.stream)
+                break
         run.finish()
         return results
 
     def memory_statistics(self) -> AllocatorStatistics:
         """The working memory of the model's runs, which leaves out the weights."""
         return read_statistics(_native.serrate_model_memory_statistics, self._handle)
+
+    def trim(self) -> None:
+        """Gives back the working memory that is kept between runs. Runs that are under way keep theirs."""
+        _native.serrate_model_trim(self._handle)
 
     def report(self) -> str:
         """What was fused, and why each softmax that is left was not."""

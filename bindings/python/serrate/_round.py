@@ -17,7 +17,7 @@ def round(x: ArrayT, decimals: int = 0, *, ties: Literal["away", "even"] = "away
     Args:
         x: Of a float type, int32 or int64.
         decimals: 2 rounds to hundredths, and -2 to hundreds.
-        ties: "away" from zero, as in C and Paddle, or to "even", as in NumPy and PyTorch.
+        ties: "away" from zero, as in C, or to "even", as in NumPy, PyTorch and Paddle 3.3.
         out: Where to write the result. Pass x to round in place.
 
     Returns:

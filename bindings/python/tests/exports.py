@@ -57,10 +57,25 @@ def export(path, family, attention, exporter, opset=None, head=None):
     """
     import torch
 
+    torch.manual_seed(0)
+    model = _torch_model(attention) if family == "torch" else _stock_model(family, attention, head)
+    model.requires_grad_(False)
+    # The stock initialisation has zero biases, unit scales and almost uniform attention, which would hide faults.
+    for parameter in model.parameters():
+        parameter += 0.15 * torch.randn_like(parameter)
+    if head == "float16":
+        model.half()
+    return export_module(path, model, exporter, opset, head)
+
+
+def export_module(path, model, exporter="torchscript", opset=None, head=None):
+    """Exports the first output of a module that takes ids and a mask."""
+    import torch
+
     class Whole(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.model = _torch_model(attention) if family == "torch" else _stock_model(family, attention, head)
+            self.model = model
 
         def forward(self, input_ids, attention_mask=None):
             output = self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
@@ -68,14 +83,6 @@ def export(path, family, attention, exporter, opset=None, head=None):
                 return output
             weights = attention_mask.unsqueeze(-1).expand(output.size()).float()
             return torch.nn.functional.normalize((output * weights).sum(1) / weights.sum(1).clamp(min=1e-9))
-
-    torch.manual_seed(0)
-    model = Whole().eval().requires_grad_(False)
-    # The stock initialisation has zero biases, unit scales and almost uniform attention, which would hide faults.
-    for parameter in model.parameters():
-        parameter += 0.15 * torch.randn_like(parameter)
-    if head == "float16":
-        model.half()
 
     mask = (torch.arange(7) < torch.tensor([[7], [4]])).long()
     inputs = {"input_ids": torch.randint(2, VOCABULARY, (2, 7)), "attention_mask": mask}
@@ -91,7 +98,7 @@ def export(path, family, attention, exporter, opset=None, head=None):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            model,
+            Whole().eval().requires_grad_(False),
             tuple(inputs.values()),
             path,
             input_names=list(inputs),

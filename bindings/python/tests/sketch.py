@@ -101,9 +101,20 @@ class Sketch:
         return x @ self.weight(width_in, width_out) + self.weight(width_out)
 
     def check(self, backend, *outputs, real=None, **options):
-        """Optimises the graph and compares it with the plain one. Outputs must be zeros where `real` is 0."""
+        """Optimises the graph and compares it with the plain one.
+
+        With `real`, it does so again with zero_padding, and returns that. Outputs must then be zeros where it is 0.
+        """
         for output in outputs:
             self.graph.add_output(output.name)
+        if real is None:
+            return self._compare(backend, options)
+        by_default = self._compare(backend, options, keyless=~real.any(1))
+        outcome = self._compare(backend, options | {"zero_padding": True}, real)
+        outcome.by_default = by_default
+        return outcome
+
+    def _compare(self, backend, options, real=None, keyless=None):
         wanted = serrate.Model(self.graph, optimize=False).run(self.inputs)
         model = serrate.Model(self.graph, backend.device, **options)
         assert "stopped after" not in model.report(), "some rules undo each other"
@@ -114,6 +125,10 @@ class Sketch:
             if real is not None:
                 plain[real == 0] = 0
                 assert not found[name][real == 0].any()
+            if keyless is not None:
+                # In a row with no token each score is added to -10,000, beside which it keeps three decimals.
+                np.testing.assert_allclose(found[name][keyless], plain[keyless], atol=max(tolerance, 2e-3))
+                found[name][keyless] = plain[keyless]
             assert np.isfinite(plain).all()
             assert np.ptp(plain) > 0.1, "the output is too flat to show a fault"
             np.testing.assert_allclose(found[name], plain, rtol=tolerance, atol=tolerance, err_msg=model.report())

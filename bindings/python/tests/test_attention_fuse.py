@@ -223,7 +223,8 @@ BIASES = [
     ("drop_zero_bias", False, lambda s, x: (x.positions() < 1000).where(0.0, LOWEST)),
     ("drop_zero_bias", False, lambda s, x: distances(x).op("Equal", 0).where(1.0, 0.0)),
     ("causal_mask", True, lambda s, x: (distances(x) <= 0).where(0.0, LOWEST)),
-    ("causal_mask", True, lambda s, x: (distances(x) < 1).op("Not").cast(FLOAT) * -1e4),
+    ("causal_mask", True, lambda s, x: (distances(x) < 1).op("Not").cast(FLOAT) * -1e30),
+    ("causal_mask", False, lambda s, x: (distances(x) < 1).op("Not").cast(FLOAT) * -1e4),  # Scores have no bound.
     ("causal_mask", True, lambda s, x: stored(s, x, np.tri(40, dtype=bool)).where(0.0, -np.inf)),
     ("causal_mask", True, lambda s, x: s.constant(LOWEST).op("Expand", distances(x).op("Shape")).op("Trilu", 1)),
     ("causal_mask", False, lambda s, x: (distances(x) <= 1).where(0.0, LOWEST)),

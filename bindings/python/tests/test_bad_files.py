@@ -235,6 +235,23 @@ def test_unsupported_models(model, text):
     refuses(model, text, serrate.UnsupportedError)
 
 
+def test_versions_of_unknown_meaning():
+    model = product()
+    model.opset_import.add(domain="unused", version=99)
+    model.ir_version, model.opset_import[0].version = 14, 28
+    load(model)
+    for version in (15, 99, -1):
+        model.ir_version = version
+        refuses(model, f"its IR version is {version}, and the newest supported is 14", serrate.UnsupportedError)
+    for version in (29, 99, 2**40):
+        refuses(parse("(float[2] x) => (y) { y = Relu(x) }", version), f"opset is {version}", serrate.UnsupportedError)
+        with pytest.raises(serrate.UnsupportedError, match="the newest supported is 28"):
+            serrate.Graph(version)
+    model = product()
+    model.opset_import.insert(0, helper.make_opsetid("ai.onnx", 99))
+    refuses(model, "its opset is 99, and the newest supported is 28", serrate.UnsupportedError)
+
+
 def chain(length):
     model = parse(f"(float[2] v0) => (float[2] v{length}) {{ v1 = Neg(v0) }}")
     model.graph.node.extend(helper.make_node("Neg", [f"v{i}"], [f"v{i + 1}"]) for i in range(1, length))

@@ -32,7 +32,7 @@ def error(encoder, inputs, states):
 @pytest.mark.parametrize("optimize", [True, False])
 @pytest.mark.parametrize("dtype", [None, "float16", "bfloat16"])
 def test_one_load_takes_any_sizes(backend, encoder, dtype, optimize):
-    model = serrate.Model(encoder.graph, backend.device, dtype=dtype, optimize=optimize)
+    model = serrate.Model(encoder.graph, backend.device, dtype=dtype, optimize=optimize, zero_padding=True)
     assert ("unpack" in model.operator_counts()) == optimize
     for lengths in ([1], [5, 0, 9], [70, 3], [2, 2], [0, 0], []):
         inputs = batch(lengths)
@@ -53,7 +53,7 @@ def test_a_float16_graph_keeps_its_output_type(backend, dtype, optimize):
 
 
 def test_masks_with_holes_over_many_positions(backend, encoder):
-    model, inputs = serrate.Model(encoder.graph, backend.device), batch([1000] * 3)
+    model, inputs = serrate.Model(encoder.graph, backend.device, zero_padding=True), batch([1000] * 3)
     inputs["mask"] = (np.random.default_rng(1).random((3, 1000)) < 0.02).astype(np.int64)
     inputs["ids"][inputs["mask"] == 0] = 10**9
     assert error(encoder, inputs, run(backend, model, inputs)) < TOLERANCES[None]
@@ -66,10 +66,11 @@ def test_a_batch_too_large_to_replay_matches_its_rows_alone(backend):
     assert error(encoder, {name: array[-3:] for name, array in inputs.items()}, states[-3:]) < TOLERANCES[None]
 
 
+@pytest.mark.parametrize("zero_padding", [False, True])
 @pytest.mark.parametrize("dtype", [None, "bfloat16"])
-def test_repeated_sizes_follow_new_inputs(backend, encoder, dtype):
+def test_repeated_sizes_follow_new_inputs(backend, encoder, dtype, zero_padding):
     """On a GPU these share a graph, whose bucket holds more rows than there are tokens."""
-    model = serrate.Model(encoder.graph, backend.device, dtype=dtype)
+    model = serrate.Model(encoder.graph, backend.device, dtype=dtype, zero_padding=zero_padding)
     batches = [batch(lengths, 30, seed) for seed, lengths in enumerate([[30, 3, 1], [2, 20, 19], [0, 17, 30]])]
     first = [run(backend, model, inputs) for inputs in batches]
     run(backend, model, batch([90, 80]))
@@ -145,10 +146,36 @@ def test_a_warm_model_allocates_nothing(backend, encoder):
     assert model.memory_statistics() == warm
 
 
+def test_working_memory_can_be_given_back(backend, encoder):
+    model, small = serrate.Model(encoder.graph, backend.device), batch([5, 3])
+    wanted = run(backend, model, small)
+    needed = model.memory_statistics().reserved_bytes
+    run(backend, model, batch([200] * 40))
+    assert model.memory_statistics().reserved_bytes > needed + 2**20
+    model.trim()
+    assert model.memory_statistics().reserved_bytes == 0
+    np.testing.assert_array_equal(run(backend, model, small), wanted)
+    assert model.memory_statistics().reserved_bytes == needed
+
+
+def test_trimming_leaves_other_threads_runs_alone(backend, encoder):
+    model, inputs = serrate.Model(encoder.graph, backend.device), batch([30, 9])
+    wanted = model.run(inputs)["states"]
+
+    def run_and_trim(_):
+        states = model.run(inputs)["states"]
+        model.trim()
+        return states
+
+    with ThreadPoolExecutor(4) as pool:
+        for states in pool.map(run_and_trim, range(40)):
+            np.testing.assert_array_equal(states, wanted)
+
+
 def test_memory_grows_with_real_tokens_only(backend):
     def working_bytes(layers, lengths, width=None):
         with serrate.options(threads=1):
-            model = serrate.Model(Encoder(layers).graph, backend.device)
+            model = serrate.Model(Encoder(layers).graph, backend.device, zero_padding=True)
         inputs = batch(lengths, width)
         run(backend, model, inputs)
         # A GPU keeps a copy of a small run's inputs and outputs.

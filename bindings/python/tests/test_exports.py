@@ -1,4 +1,4 @@
-"""Real exports have every attention fused and their padding removed, and match ONNX Runtime on real tokens."""
+"""Real exports have every attention fused and their padding removed, and match ONNX Runtime."""
 
 import os
 from pathlib import Path
@@ -43,8 +43,8 @@ def exported(tmp_path_factory):
     return path_of
 
 
-def load(path, backend, layers=LAYERS, **options):
-    model = serrate.Model.load(path, backend.device, **options)
+def load(path, backend, layers=LAYERS, zero_padding=True, **options):
+    model = serrate.Model.load(path, backend.device, zero_padding=zero_padding, **options)
     assert model.operator_counts()["attention"] == layers, model.report()
     assert "softmax" not in model.operator_counts(), model.report()
     return model
@@ -84,11 +84,19 @@ def check_packed(path, model, tolerance=1e-3):
     return counts
 
 
+def check_every_position(path, model, layers=LAYERS):
+    assert f"attention without padded keys {layers}" in model.report()
+    assert "zero_padding saves their work" in model.report()
+    for _, found, wanted in results(path, model):
+        assert_close(found, wanted)
+
+
 @pytest.mark.parametrize(("family", "attention", "exporter", "opset"), EXPORTS)
 def test_fresh_exports(backend, exported, family, attention, exporter, opset):
     path = exported(family, attention, exporter, opset)
     # One product for q, k and v, one after attention, and two or three in the feed-forward block.
     assert check_packed(path, load(path, backend))["linear"] == LAYERS * (5 if family == "llama" else 4)
+    check_every_position(path, load(path, backend, zero_padding=False))
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
@@ -114,8 +122,8 @@ def test_exports_without_a_mask(backend, exported, form):
 )
 def test_pooled_exports_match_in_every_row(backend, exported, family, head):
     path = exported(family, "eager", "torchscript", None, head)
-    model = load(path, backend)
-    assert "pack" in model.operator_counts(), model.report()
+    model = load(path, backend, zero_padding=False)
+    assert f"remove_padding: attention {LAYERS}," in model.report()
     for _, found, wanted in results(path, model):
         assert_close(found, wanted)
 
@@ -147,3 +155,4 @@ def test_the_public_minilm(backend):
     counts = check_packed(path, load(path, backend, 6))
     assert (counts["linear"], counts["norm"], counts["embedding_norm"]) == (24, 12, 1)
     assert not {"add", "multiply", "activation", "transpose"} & counts.keys()
+    check_every_position(path, load(path, backend, 6, zero_padding=False), 6)

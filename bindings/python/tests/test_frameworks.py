@@ -125,6 +125,28 @@ def test_a_torch_graph_replays_with_new_inputs_and_lengths(torch, on_gpu, force_
         serrate.synchronize()
 
 
+def test_a_shared_array_is_not_reused_while_its_consumer_reads_it(torch, on_gpu):
+    source = torch.from_dlpack(serrate.DeviceArray(np.full(1000, 7, np.float32)))
+    seen = source.clone().zero_()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(2 * DELAY_CYCLES)
+        seen.copy_(source)
+        del source
+        serrate.DeviceArray(np.ones(1000, np.float32))
+        assert seen.cpu().tolist() == [7] * 1000
+
+
+def test_a_shared_array_may_end_during_a_capture(torch, on_gpu):
+    shared = torch.from_dlpack(serrate.DeviceArray(np.zeros(5, np.float32)))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        del shared
+        out = serrate.attention(*on_gpu)
+    graph.replay()
+    assert_close(out.cpu().numpy(), WANTED)
+
+
 def test_a_list_is_refused_in_a_graph(torch, on_gpu):
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         on_gpu[0].zero_()

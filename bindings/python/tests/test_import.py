@@ -1,5 +1,6 @@
 """Symbolic shapes: what folds at import, and that every size is right in every run."""
 
+import itertools
 import random
 import re
 
@@ -8,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import serrate
+from onnx.reference import ReferenceEvaluator
 from onnx_files import assert_matches_reference, load, parse
 
 END = 2**63 - 1
@@ -217,3 +219,50 @@ def test_a_norms_statistics_have_the_stash_type():
     )
     found = load(model).run({"x": np.float32([[1, 5]])})
     assert (found["mean"].dtype, found["mean"].item(), found["inverse"].item()) == (ml_dtypes.bfloat16, 3, 0.5)
+
+
+def test_a_computed_size_of_zero_or_minus_one_means_what_a_literal_one_does():
+    body = "a = Shape(p) b = Shape(q) both = Concat<axis = 0>(a, b) s = Sub(both, k) y = Reshape<allowzero = %d>(x, s)"
+    for allow_zero, offsets in itertools.product((0, 1), ([0, 0], [1, 0], [1, 1])):
+        model = parse(f"(float[n, m] x, float[a] p, float[b] q) => (y) {{ {body % allow_zero} }}", k=offsets)
+        loaded, reference = load(model), ReferenceEvaluator(model)
+        for a, b in itertools.product(range(8), repeat=2):
+            inputs = {"x": counting(2, 3), "p": counting(a), "q": counting(b)}
+            try:
+                wanted = reference.run(None, inputs)[0]
+            except ValueError:
+                with pytest.raises(serrate.InvalidArgumentError, match="do not fit node 'y'"):
+                    loaded.run(inputs)
+            else:
+                np.testing.assert_array_equal(loaded.run(inputs)["y"], wanted, strict=True)
+
+
+def test_a_shape_that_is_computed_from_a_given_one_may_hold_zero_and_minus_one():
+    model = parse("(float[n, m] x, int64[2] s) => (y) { less = Sub(s, k) y = Reshape(x, less) }", k=[1, 1])
+    shapes = ([1, 0], [0, 3], [1, 1], [13, 0])
+    loaded = assert_matches_reference(model, *({"x": counting(3, 4), "s": np.array(s)} for s in shapes))
+    with pytest.raises(serrate.InvalidArgumentError, match="only one size may be -1"):
+        loaded.run({"x": counting(1, 1), "s": [0, 0]})
+
+
+@pytest.mark.parametrize("opset", [23, 24])
+@pytest.mark.parametrize("kind", ["float", "bool"])
+@pytest.mark.parametrize(("keys", "masked"), [("k", "m"), (5, "m"), ("k", 3)])
+def test_a_mask_that_is_short_of_keys_hides_the_rest(backend, keys, masked, kind, opset):
+    ports = f"float[1, 2, n, 4] q, float[1, 2, {keys}, 4] kv, {kind}[n, {masked}] mask"
+    model, generator = parse(f"({ports}) => (y) {{ y = Attention(q, kv, kv, mask) }}", opset), np.random.default_rng(0)
+
+    def inputs(length, mask_length):
+        q, kv, mask = (generator.normal(size=s) for s in ((1, 2, 3, 4), (1, 2, length, 4), (3, mask_length)))
+        mask = (mask > 0) | (np.arange(mask_length) == 0) if kind == "bool" else np.float32(mask)
+        return {"q": np.float32(q), "kv": np.float32(kv), "mask": mask}
+
+    sizes = [(k, m) for k in (3, 5, 6) for m in range(1 if opset >= 24 else 2, k + 1)]
+    runs = [inputs(k, m) for k, m in sizes if keys in (k, "k") and masked in (m, "m")]
+    loaded = assert_matches_reference(model, *runs, device=backend.device)
+    assert loaded.operator_counts()["attention"] == 1
+    with pytest.raises(serrate.InvalidArgumentError, match="attn_mask must not be longer than the keys"):
+        loaded.run(inputs(5, 6) if masked == "m" else inputs(2, 3))
+    if opset == 23 and masked == "m":
+        one = inputs(5, 1)
+        np.testing.assert_array_equal(loaded.run(one)["y"], loaded.run(one | {"mask": one["mask"].repeat(5, 1)})["y"])

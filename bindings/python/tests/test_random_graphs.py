@@ -112,5 +112,5 @@ def test_random_graphs_keep_real_tokens(backend, is_fixed):
         walk.arrange(TOKENS_FIRST)
         outcome = s.check(backend, (walk.x + x) * mask.unsqueeze(2).cast(FLOAT))
         assert outcome.fired("attention") == 2, outcome
-        packed += "pack" in outcome.operators
+        packed += "unpack" in outcome.operators
     assert CASES < 100 or CASES // 10 < packed < CASES

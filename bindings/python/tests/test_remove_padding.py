@@ -198,7 +198,8 @@ def test_padding_stays_where_it_would_be_read(backend, s, reader):
     mask = s.mask()
     outcome = s.check(backend, encoder(s, lambda ids: key_bias(mask, LOWEST), lambda x: READERS[reader](s, x)))
     assert f"padding stays for the mask 'mask': {reader} '" in outcome.report
-    assert "pack" not in outcome.operators
+    assert "unpack" not in outcome.operators
+    assert "attention without padded keys 2" in outcome.report
 
 
 UNPROVED = {
@@ -305,5 +306,5 @@ def test_random_masks_keep_real_tokens(backend):
         mask = s.mask()
         bias = random_condition(s, mask, 3).where(0.0, LOWEST)
         x = self_attention(s.rows(), lambda products, bias=bias: softmax(products + bias))
-        packed += "pack" in s.check(backend, x * mask.unsqueeze(2).cast(FLOAT)).operators
+        packed += "unpack" in s.check(backend, x * mask.unsqueeze(2).cast(FLOAT)).operators
     assert 10 < packed < 140

@@ -132,7 +132,7 @@ FIRES = [
     ("norm_bias", lambda s, x: layer_norm(x) + s.weight(8), "norm"),
     ("gelu", lambda s, x: gelu(x), "activation"),
     ("gelu", lambda s, x: 0.5 * x * (1.0 + (0.70710678 * x).op("Erf")), "activation"),
-    ("gelu", lambda s, x: x * (0.5 * (1.0 + (x / 1.41421).op("Erf"))), "activation"),
+    ("gelu", lambda s, x: x * (0.5 * (1.0 + (x / 1.414214).op("Erf"))), "activation"),
     ("gelu_tanh", lambda s, x: gelu_tanh(x), "activation"),
     ("gelu_tanh", lambda s, x: 0.5 * x * (1.0 + (x * 0.79788456 * (1.0 + 0.044715 * x * x)).op("Tanh")), "activation"),
     ("silu", lambda s, x: x.op("Sigmoid") * x, "activation"),

@@ -19,6 +19,7 @@ CONFIGS = {
     "llama": DECODER,
     "gemma2": DECODER | {"sliding_window": 3, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 5},
     "gpt_oss": DECODER | {"sliding_window": 4, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "gpt2": {"vocab_size": 50, "n_embd": 32, "n_head": 4, "n_layer": 2, "bos_token_id": 1, "eos_token_id": 2},
     "bert": SIZES,
     "modernbert": SIZES | {"local_attention": 4, "cls_token_id": 1, "sep_token_id": 2},
     "t5": {"vocab_size": 50, "d_model": 32, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 4},
@@ -63,7 +64,7 @@ def assert_same_step(pair, hidden_states):
 def test_padded_batches(family, side, device):
     pair, (ids, kept) = models(family, device), batch(device, side)
     extra = {"decoder_input_ids": ids} if family == "t5" else {}
-    assert_same_step(pair, [model(ids, kept, **extra).last_hidden_state[kept] for model in pair])
+    assert_same_step(pair, [model(ids, attention_mask=kept, **extra).last_hidden_state[kept] for model in pair])
 
 
 @pytest.mark.parametrize(
@@ -73,14 +74,16 @@ def test_padded_batches(family, side, device):
         ("llama", "positions and a cache"),
         ("gemma2", "compiled"),
         ("gemma2", "positions"),
+        ("gpt2", "positions"),
         ("gpt_oss", "offsets"),
         ("bert", "offsets"),
+        ("bert", "positions"),
         ("modernbert", "offsets"),
     ],
 )
 def test_packed_sequences_do_not_see_each_other(family, how, device, monkeypatch):
     (ours, stock), (ids, kept) = models(family, device), batch(device)
-    wanted = stock(ids, kept).last_hidden_state[kept]
+    wanted = stock(ids, attention_mask=kept).last_hidden_state[kept]
     monkeypatch.delattr("transformers.masking_utils._non_vmap_expansion_sdpa")  # No dense mask is built.
     inputs = {"input_ids": ids[kept][None], "position_ids": (kept.cumsum(1) - 1)[kept][None]}
     if how == "offsets":
@@ -100,7 +103,7 @@ def test_packing_reaches_a_model_with_a_dense_mask_that_keeps_the_positions_to_i
         inputs["attention_mask"] = kept[kept][None]
     run = torch.compile(ours, backend="eager") if "compiled" in how else ours
     found = run(**inputs, use_cache="a cache" in how).last_hidden_state[0]
-    assert_same_step((ours, stock), [found, stock(ids, kept).last_hidden_state[kept]])
+    assert_same_step((ours, stock), [found, stock(ids, attention_mask=kept).last_hidden_state[kept]])
 
 
 def test_packing_is_refused_with_padding_or_after_cached_tokens(device):
@@ -134,6 +137,25 @@ def test_generation(family, cache, device):
         model.generate(ids, attention_mask=kept, return_dict_in_generate=True, **options).logits for model in pair
     ]
     torch.testing.assert_close(*logits, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt_oss", "gpt2", "bert", "modernbert"])
+def test_padded_and_windowed_batches_need_no_dense_mask(family, side, device, monkeypatch):
+    (ours, stock), (ids, kept) = models(family, device), batch(device, side)
+    wanted = stock(ids, attention_mask=kept).last_hidden_state[kept]
+    monkeypatch.delattr("transformers.masking_utils.sdpa_mask")
+    torch.testing.assert_close(ours(ids, attention_mask=kept).last_hidden_state[kept], wanted, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("family", ["gemma2", "bert"])
+def test_checkpointed_layers_keep_the_sequences_apart(family, reentrant, device, monkeypatch):
+    monkeypatch.setitem(CONFIGS, "bert", SIZES | {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0})
+    (ours, stock), (ids, kept) = models(family, device), batch(device)
+    ours.train().gradient_checkpointing_enable({"use_reentrant": reentrant})
+    found = ours(ids[kept][None], position_ids=(kept.cumsum(1) - 1)[kept][None]).last_hidden_state[0]
+    assert_same_step((ours, stock), [found, stock(ids, attention_mask=kept).last_hidden_state[kept]])
 
 
 def test_a_mask_of_the_callers_own(device):

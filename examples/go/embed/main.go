@@ -106,7 +106,7 @@ func main() {
 
 	ctx := must(serrate.Open(nil))
 	defer ctx.Close()
-	model := must(ctx.LoadModel(filepath.Join(folder, "onnx", "model.onnx"), nil))
+	model := must(ctx.LoadModel(filepath.Join(folder, "onnx", "model.onnx"), &serrate.ModelOptions{ZeroPadding: true}))
 	defer model.Close()
 	fmt.Printf("device: %v; fused attentions: %d\n", ctx.Device(), model.OperatorCounts()["attention"])
 

@@ -4,13 +4,25 @@
 //   delta = rowsum(dO * O) - grad_lse                       dV = (P * M)^T dO
 //   dS = P * (M * (dO V^T) - delta), each term's gradient   grad_sink = -sum of exp(sink - lse) * delta
 //   dZ = dS * scale, times 1 - tanh^2 under a cap           dQ = dZ K, and dK = dZ^T Q
+//
+// A large lse is too coarse for that: in float32, -1e9 + log(keys) is -1e9. For such a row a back end recomputes the
+// statistics from the very scores that it then differentiates: their maximum, the lse of what is left of them, and
+// delta as rowsum(P * M * (dO V^T)) - grad_lse, which cancels exactly where one key has all the weight.
 #pragma once
+
+#include <cmath>
 
 #include "core/problems/attention.hpp"
 
 namespace serrate {
 
 inline constexpr int64_t kAttentionBackwardTag = tag("attn_bwd");
+
+// Whether the rounding of a row's lse would show beside that of weights of this type.
+SERRATE_HOST_DEVICE bool is_coarse(float lse, DType dtype) {
+  const float least = dtype == DType::kFloat32 ? 0x1p5F : dtype == DType::kFloat16 ? 0x1p10F : 0x1p13F;
+  return fabsf(lse) >= least && fabsf(lse) < INFINITY;
+}
 
 // The gradient of a ScoreTerm, indexed like the term but by its own strides. An axis of stride 0 is summed over.
 struct TermGradient {

@@ -11,6 +11,7 @@ namespace serrate {
 inline constexpr int64_t kModelTag = tag("model");
 inline constexpr int64_t kBadGatherIndex = tag("gather");
 inline constexpr int64_t kBadMaskValue = tag("mask_01");
+inline constexpr int64_t kOverflow = tag("overflow");  // Its index is that of a model's output.
 
 // out = function(a, b, c).
 struct MapProblem {
@@ -92,6 +93,13 @@ struct PackingProblem {
     sources[int64_t{2} * before] = static_cast<int32_t>(sequence);
     sources[int64_t{2} * before + 1] = static_cast<int32_t>(position);
   }
+};
+
+// Reports kOverflow unless each element of a dense array of floats is finite.
+struct FiniteProblem {
+  AnyArray x;
+  int64_t elements = 0;
+  int64_t output = 0;  // The fault's index.
 };
 
 // The max or min of nothing.

@@ -5,8 +5,12 @@
 
 #include "core/activation.hpp"
 #include "core/dtype.hpp"
+#include "core/fault.hpp"
 
 namespace serrate {
+
+inline constexpr int64_t kMatmulInt8Tag = tag("mm_int8");
+inline constexpr int64_t kSumTooLarge = tag("big_sum");  // Its index is the sum's column.
 
 // The longest sum of int8 products that always fits in int32.
 inline constexpr int64_t kMaxExactDepth = 131071;
@@ -34,7 +38,7 @@ struct StridedVector {
 };
 
 // out = activation((x * transpose(weight)) * row_scale * column_scale + bias). It is one of:
-//   a float product     out_dtype is dtype, and there are no scales
+//   a float product     out_dtype is dtype, or in a model float32, and there are no scales
 //   an exact product    int8 into int32, with nothing else
 //   a quantised product int8 into a float type, with both scales
 // A plan depends on the types, sizes and strides, and serves any problem that shares them.
@@ -55,6 +59,8 @@ struct LinearProblem {
   SERRATE_HOST_DEVICE bool is_empty() const { return rows == 0 || columns == 0; }
   SERRATE_HOST_DEVICE bool is_int8() const { return dtype == DType::kInt8; }
   SERRATE_HOST_DEVICE bool is_exact() const { return out_dtype == DType::kInt32; }
+  // Such a product is summed in int64, from slices of the depth.
+  bool may_overflow() const { return is_exact() && depth > kMaxExactDepth; }
 };
 
 struct QuantizeProblem {

@@ -29,11 +29,13 @@ struct Lookup {
   const void* table = nullptr;
   int64_t entries = 0;
   int64_t entry_stride = 0;
+  bool wraps = false;  // A negative id counts from the table's end, as in a model's Gather.
 
   SERRATE_HOST_DEVICE int64_t id(int64_t row) const {
     const int64_t offset = ids.offset(row);
-    return ids.dtype == DType::kInt64 ? static_cast<const int64_t*>(ids.data)[offset]
-                                      : static_cast<const int32_t*>(ids.data)[offset];
+    const int64_t given = ids.dtype == DType::kInt64 ? static_cast<const int64_t*>(ids.data)[offset]
+                                                     : static_cast<const int32_t*>(ids.data)[offset];
+    return wraps && given < 0 && given >= -entries ? given + entries : given;
   }
   SERRATE_HOST_DEVICE bool holds(int64_t entry) const { return entry >= 0 && entry < entries; }
 };

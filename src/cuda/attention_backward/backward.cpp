@@ -5,7 +5,6 @@
 #include <cuda_runtime_api.h>
 
 #include <cmath>
-#include <numbers>
 
 #include "core/require.hpp"
 #include "cuda/attention/kernels.hpp"
@@ -116,6 +115,8 @@ BackwardCall describe_call(const Launch& launch, const AttentionBackwardProblem&
   BackwardCall call;
   call.problem = gradients;
   call.key_items_end = plan.key_items_end;
+  call.coarse_work = plan.coarse_work;
+  call.has_coarse_row = plan.has_coarse_row;
   call.scratch = plan.scratch;
   call.group_size = problem.group_size();
   call.serial = plan.serial;
@@ -144,10 +145,9 @@ void clear(const Launch& launch, float* data, int64_t elements) {
 void run(const Launch& launch, const AttentionBackwardProblem& gradients, const AttentionBackwardPlan& plan) {
   const AttentionProblem& problem = gradients.forward;
   BackwardCall call = describe_call(launch, gradients, plan);
-  const bool on_hopper = runs_on_hopper(launch.context, call);
-  call.schedule = choose_schedule(launch.context, problem, on_hopper);
+  call.on_hopper = runs_on_hopper(launch.context, call);
+  call.schedule = choose_schedule(launch.context, problem, call.on_hopper);
   call.block_heads = choose_block_heads(launch.context, problem);
-  call.lse_unit = on_hopper ? std::numbers::log2e_v<float> : 1;
   Tiling& tiling = call.listing.tiling;
   tiling.pack_heads(problem, 0);
   tiling.short_limit = runs_short(call) ? kShortLimit : 0;
@@ -162,13 +162,14 @@ void run(const Launch& launch, const AttentionBackwardProblem& gradients, const 
   }
   const bool copies_table = call.serial.table_copies > 1;
   if (copies_table) clear(launch, call.serial.tables, call.serial.table_copies * gradients.grad_relative_bias.elements);
-  if (gradients.grad_sinks) clear(launch, call.scratch.minus_delta, call.scratch.head_rows * problem.heads);
+  if (gradients.grad_sinks) clear(launch, call.scratch.sink_terms, call.scratch.head_rows * problem.heads);
   if (plan.block_bounds != nullptr) launch_block_bounds(launch, call.listing);
   launch_first(launch, call);
   if (may_be_long) {
     launch_row_terms(launch, call, most_tiles(problem, problem.query_side, call.schedule.tile.queries) * problem.heads);
     const int64_t most_items = most_tiles(problem, problem.key_side, call.schedule.tile.keys) * problem.kv_heads;
-    on_hopper ? launch_hopper(launch, call, most_items) : launch_portable(launch, call, most_items);
+    if (call.on_hopper) launch_hopper(launch, call, most_items);
+    launch_portable(launch, call, call.on_hopper ? 2 * most_items : most_items);
   }
   if (copies_table) launch_table_sum(launch, call);
   if (gradients.grad_sinks) launch_sink_gradient(launch, call);
@@ -190,6 +191,8 @@ AttentionBackwardPlan plan_attention_backward(const Context& /*context*/, const 
   plan.list = arena.take<WorkList>(1);
   plan.entries = arena.take<WorkEntry>(backward::most_entries(forward));
   plan.key_items_end = arena.take<uint32_t>(backward::most_entries(forward));
+  plan.coarse_work = arena.take<backward::CoarseWork>(1);
+  plan.has_coarse_row = arena.take<int32_t>(forward.batch);
   if (forward.block_bias) plan.block_bounds = arena.take<int64_t>(forward.batch + 1);
   backward::RowScratch& scratch = plan.scratch;
   scratch.head_rows = total_rows(forward.query_side, forward.batch);
@@ -198,6 +201,8 @@ AttentionBackwardPlan plan_attention_backward(const Context& /*context*/, const 
   const int64_t rows = scratch.head_rows * forward.heads;
   scratch.lse = arena.take<float>(rows);
   scratch.minus_delta = arena.take<float>(rows);
+  scratch.shift = arena.take<float>(rows);
+  if (problem.grad_sinks) scratch.sink_terms = arena.take<float>(rows);
   scratch.shares = arena.take<int32_t>(rows);
   scratch.sums = arena.take<float>(rows * scratch.sum_columns);
   plan.serial = backward::plan_serial_axes(problem, arena);

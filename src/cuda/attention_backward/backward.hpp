@@ -10,6 +10,8 @@ struct AttentionBackwardPlan {
   WorkList* list = nullptr;
   WorkEntry* entries = nullptr;
   uint32_t* key_items_end = nullptr;
+  backward::CoarseWork* coarse_work = nullptr;
+  int32_t* has_coarse_row = nullptr;
   int64_t* block_bounds = nullptr;
   backward::RowScratch scratch;
   backward::SerialAxes serial;

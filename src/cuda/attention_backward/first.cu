@@ -16,15 +16,17 @@ struct FirstGrid {
   uint32_t sequence_blocks;
 };
 
-// Adds the numbers of the key items to the list that write_work_list() has left.
+// Adds the numbers of the key items to the list that write_work_list() has left, and clears the marks of coarse rows.
 __device__ __noinline__ void number_key_items(const BackwardCall& call) {
   using Scan = cub::BlockScan<uint32_t, kScheduleThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan;
   __syncthreads();
   const uint32_t entries = call.listing.list->entries;
+  if (threadIdx.x == 0) *call.coarse_work = {};
   uint32_t items = 0;
   for (uint32_t place = threadIdx.x; place - threadIdx.x < entries; place += kScheduleThreads) {
     const int keys = place < entries ? call.listing.entries[place].keys : 0;
+    if (place < entries) call.has_coarse_row[call.listing.entries[place].sequence] = 0;
     uint32_t end = call.schedule.items(keys) * call.problem.forward.kv_heads;
     uint32_t added = 0;
     Scan(scan).InclusiveSum(end, end, added);

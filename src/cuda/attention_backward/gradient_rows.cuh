@@ -66,20 +66,10 @@ __device__ __forceinline__ void store_strip(const Rows<T>& strip, const float (&
   }
 }
 
-// What a row's weights and their gradients are taken against.
-struct RowTerms {
-  float lse = INFINITY;
-  float delta = 0;
-
-  // `dot` is that of the row's `out` and `grad_out`.
-  __device__ __forceinline__ static RowTerms of(float lse, float grad_lse, float dot) {
-    return {lse == -INFINITY ? INFINITY : lse, dot - grad_lse};
-  }
-};
-
-__device__ __forceinline__ void keep_row_terms(const BackwardCall& call, int64_t index, RowTerms terms) {
-  call.scratch.lse[index] = terms.lse * call.lse_unit;
-  call.scratch.minus_delta[index] = -terms.delta;
+// A row's entry of lse or of its gradient, which may be absent.
+__device__ __forceinline__ float row_value(const HeadRows& tensor, const WorkEntry& entry, int head, int query) {
+  if (tensor.data == nullptr) return 0;
+  return __ldg(row_address<float>(tensor, entry.sequence, entry.first_query + query, head));
 }
 
 }  // namespace serrate::cuda::backward

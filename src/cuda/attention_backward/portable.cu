@@ -3,6 +3,8 @@
 // Work    Persistent blocks walk the items of work.hpp.
 // Step    Each warp turns a strip of the scores into P and dS, which go to shared memory. Then each takes a strip of
 //         grad_v, of grad_k, and, while the next step's Q and dO load, of grad_q.
+// Coarse  If some row's lse is coarse, the blocks first share out the tiles of queries, recompute the statistics of
+//         such rows, and wait for one another. After the Hopper kernel, only those rows' sequences are work.
 // Tails   Rows past a sequence's end and columns past the head size load as zeros: 0 * NaN would be NaN.
 #include "cuda/attention/schedule.cuh"
 #include "cuda/attention_backward/kernels.hpp"
@@ -30,6 +32,8 @@ template <class T, int kWidth>
 struct PortableTiles {
   static constexpr int kSide = portable_tile(kWidth, std::is_same_v<T, float>).keys;
   static constexpr int kThreads = kSide == 64 ? 256 : 128;
+  static constexpr int kStrips = kSide / 16;
+  static constexpr int kParts = kThreads / kWarpSize / kStrips;  // The warps that share a strip's columns.
 
   PaddedTile<T, kSide, kWidth> q, k, v, grad_out;
   union {
@@ -37,10 +41,12 @@ struct PortableTiles {
       PaddedTile<T, kSide, kSide> weights, gradients;
     } operands;
     PaddedTile<float, kSide, kSide> term_gradients;
+    RowSums<T> row_sums[kParts][kSide];
   };
-  float lse[kSide], minus_delta[kSide];
+  float lse[kSide], minus_delta[kSide], shift[kSide];
   float diagonals[2 * kSide];
   KeyItem item;
+  QueryItem query_item;
 };
 
 // The slow way, for rows that are not aligned.
@@ -60,18 +66,19 @@ class PortableBlock {
   using Tiles = PortableTiles<T, kWidth>;
   static constexpr int kSide = Tiles::kSide;
   static constexpr StepTile kTile{kSide, kSide};
-  static constexpr int kStrips = kSide / 16;
-  static constexpr int kParts = Tiles::kThreads / kWarpSize / kStrips;  // The warps that share a strip's columns.
+  static constexpr int kStrips = Tiles::kStrips;
+  static constexpr int kParts = Tiles::kParts;
   static constexpr int kColumns = kWidth / kParts;
   static constexpr int kScoreKeys = greater(kSide / kParts, 16);
   static constexpr int kUnrolled = std::is_same_v<T, float> ? 1 : 2;
+  using Strip = ScoreStrip<T, kScoreKeys / 2>;
 
  public:
-  __device__ __forceinline__ PortableBlock(const BackwardCall& call, Tiles& tiles)
+  __device__ __forceinline__ PortableBlock(const BackwardCall& call, Tiles& tiles, const WorkEntry& entry)
       : call_(call),
         problem_(call.problem.forward),
         tiles_(tiles),
-        entry_(tiles.item.entry),
+        entry_(entry),
         row_(warp_index() % kStrips * 16),
         part_(warp_index() / kStrips) {}
 
@@ -81,8 +88,7 @@ class PortableBlock {
     const int kv_head = tiles_.item.kv_head;
     const int first_head = kv_head * call_.group_size;
     __syncthreads();
-    load(tiles_.k, key_rows<T>(problem_.k, entry_, kv_head, problem_.head_dim).from(key, 0));
-    load(tiles_.v, key_rows<T>(problem_.v, entry_, kv_head, problem_.value_dim).from(key, 0));
+    load_keys(kv_head, key);
     load_queries(first_head, walk.first);
     float grad_k[kColumns / 2] = {};
     float grad_v[kColumns / 2] = {};
@@ -116,8 +122,60 @@ class PortableBlock {
     store(key_rows<T>(call_.problem.grad_v, entry_, kv_head, problem_.value_dim), key, grad_v, 1);
   }
 
+  // Writes the terms of the coarse rows in a tile of queries, and clears its count of shares, which the Hopper kernel
+  // may have used.
+  __device__ __forceinline__ void recompute_rows(int head, int query) const {
+    const int own = query + static_cast<int>(threadIdx.x);
+    const bool has_coarse_row = threadIdx.x < kSide && own < entry_.queries &&
+                                is_coarse(row_value(problem_.lse, entry_, head, own), problem_.dtype);
+    if (threadIdx.x == 0) call_.scratch.shares[scratch_index(head, query)] = 0;
+    if (__syncthreads_or(has_coarse_row) == 0) return;
+    const LaneRows rows = strip_rows(entry_, head, query + row_);
+    const KeyRange seen = visible_keys(problem_, entry_.queries, entry_.keys, query, kSide).to_some;
+    const int first_key = seen.begin & -kSide;
+    RowSums<T> sums[2];
+#pragma unroll 1
+    for (int key = first_key; key < seen.end; key += kSide) {
+      if (key == first_key) load_query_tiles(head, query);
+      load_keys(head / call_.group_size, key);
+      commit_copies();
+      wait_copies<0>();
+      __syncthreads();
+      if (has_scores(query, key)) {
+        Strip strip;
+        multiply_rows(strip);
+        strip.add_to(sums, call_, rows, key + first_score());
+      }
+      __syncthreads();
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      sums[half].merge_quad(call_);
+      if (lane_column() == 0) tiles_.row_sums[part_][rows.query[half] - query] = sums[half];
+    }
+    __syncthreads();
+    if (!has_coarse_row) return;
+    RowSums<T> whole;
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) whole.merge(call_, tiles_.row_sums[part][threadIdx.x]);
+    keep_row_terms<T>(call_, scratch_index(head, own), head,
+                      whole.terms(call_, head, row_value(call_.problem.grad_lse, entry_, head, own)));
+  }
+
  private:
   __device__ __forceinline__ int column() const { return part_ * kColumns; }
+  __device__ __forceinline__ int first_score() const { return part_ * kScoreKeys; }
+
+  // Whether the warp's strip of a step's scores holds any of the sequence's.
+  __device__ __forceinline__ bool has_scores(int query, int key) const {
+    return first_score() < kSide && query + row_ < entry_.queries && key + first_score() < entry_.keys;
+  }
+
+  __device__ __forceinline__ void multiply_rows(Strip& strip) const {
+    multiply(strip.weights, along_rows(tiles_.q, row_), along_rows(tiles_.k, first_score()), problem_.head_dim);
+    multiply(strip.gradients, along_rows(tiles_.grad_out, row_), along_rows(tiles_.v, first_score()),
+             problem_.value_dim);
+  }
 
   __device__ __forceinline__ int64_t scratch_index(int head, int query) const {
     return call_.scratch.index(entry_.sequence, entry_.first_query + query, head);
@@ -145,15 +203,27 @@ class PortableBlock {
     }
   }
 
-  __device__ __forceinline__ void load_queries(int head, int query) const {
+  __device__ __forceinline__ void load_keys(int kv_head, int key) const {
+    load(tiles_.k, key_rows<T>(problem_.k, entry_, kv_head, problem_.head_dim).from(key, 0));
+    load(tiles_.v, key_rows<T>(problem_.v, entry_, kv_head, problem_.value_dim).from(key, 0));
+  }
+
+  __device__ __forceinline__ void load_query_tiles(int head, int query) const {
     load(tiles_.q, query_rows<T>(problem_.q, entry_, head, problem_.head_dim).from(query, 0));
     load(tiles_.grad_out, query_rows<T>(call_.problem.grad_out, entry_, head, problem_.value_dim).from(query, 0));
+  }
+
+  __device__ __forceinline__ void load_queries(int head, int query) const {
+    load_query_tiles(head, query);
     if (threadIdx.x < kSide) {
       const int row = query + static_cast<int>(threadIdx.x);
       const int64_t index = scratch_index(head, row);
-      copy_async<4>(shared_address(&tiles_.lse[threadIdx.x]), call_.scratch.lse + index, row < entry_.queries);
-      copy_async<4>(shared_address(&tiles_.minus_delta[threadIdx.x]), call_.scratch.minus_delta + index,
-                    row < entry_.queries);
+      const auto load_term = [&](float* terms, const float* scratch) {
+        copy_async<4>(shared_address(terms + threadIdx.x), scratch + index, row < entry_.queries);
+      };
+      load_term(tiles_.lse, call_.scratch.lse);
+      load_term(tiles_.minus_delta, call_.scratch.minus_delta);
+      load_term(tiles_.shift, call_.scratch.shift);
     }
     commit_copies();
   }
@@ -163,17 +233,17 @@ class PortableBlock {
     const LaneRows rows = strip_rows(entry_, head, query + row_);
     wait_copies<0>();
     sync_and_report(unreported);
-    const int first = part_ * kScoreKeys;
-    ScoreStrip<T, kScoreKeys / 2> strip;
-    const bool is_needed = first < kSide && query + row_ < rows.queries && key + first < rows.keys;
+    const int first = first_score();
+    Strip strip;
+    const bool is_needed = has_scores(query, key);
     if (is_needed) {
-      multiply(strip.weights, along_rows(tiles_.q, row_), along_rows(tiles_.k, first), problem_.head_dim);
-      multiply(strip.gradients, along_rows(tiles_.grad_out, row_), along_rows(tiles_.v, first), problem_.value_dim);
+      multiply_rows(strip);
       RowTerms terms[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int row = rows.query[half] - query;
-        if (rows.query[half] < rows.queries) terms[half] = {tiles_.lse[row], -tiles_.minus_delta[row]};
+        if (rows.query[half] < rows.queries)
+          terms[half] = {tiles_.lse[row], -tiles_.minus_delta[row], tiles_.shift[row]};
       }
       strip.differentiate(call_, rows, key + first, terms);
     }
@@ -239,6 +309,16 @@ __device__ __noinline__ void take_item(const BackwardCall& call, SliceCursor& cu
   const auto post = [&](const KeyItem& next) {
     if (lane_index() == 0) item = next;
   };
+  if (call.on_hopper) {
+    const KeyItems items(call);
+    for (;;) {
+      const uint32_t half = uniform(claim(&call.coarse_work->next_half));
+      if (half / 2 >= items.count()) return post({});
+      KeyItem next = items[half / 2];
+      next.keys = half_of(call.schedule, next, half % 2 == 1);
+      if (call.has_coarse_row[next.entry.sequence] != 0 && next.keys.begin < next.keys.end) return post(next);
+    }
+  }
   if (!call.serial) {
     const uint32_t number = uniform(claim_item(call));
     const KeyItems items(call);
@@ -266,6 +346,42 @@ __device__ __noinline__ void take_item(const BackwardCall& call, SliceCursor& cu
   }
 }
 
+// One warp finds the block's next tile of queries. It is empty if its sequence has no coarse row, and that sequence has
+// no queries if the tiles have run out.
+__device__ __noinline__ void take_query_item(const BackwardCall& call, QueryItem& item) {
+  const WorkList& list = *call.listing.list;
+  const uint32_t number = uniform(claim(&call.coarse_work->next_tile));
+  QueryItem next{};
+  if (number < list.items) {
+    next = query_item(call, list.entries, number);
+    if (call.has_coarse_row[next.entry.sequence] == 0) next.end = next.first;
+  }
+  if (lane_index() == 0) item = next;
+}
+
+// Returns once every block's rows are written. A block waits only for tiles that running blocks hold.
+template <class T, int kWidth>
+__device__ __forceinline__ void recompute_coarse_rows(const BackwardCall& call, PortableTiles<T, kWidth>& tiles) {
+  const QueryItem& item = tiles.query_item;
+  int32_t done = 0;
+  for (;; ++done) {
+    if (warp_index() == 0) take_query_item(call, tiles.query_item);
+    __syncthreads();
+    if (item.entry.queries == 0) break;
+#pragma unroll 1
+    for (int query = item.first; query < item.end; query += PortableTiles<T, kWidth>::kSide) {
+      PortableBlock<T, kWidth>(call, tiles, item.entry).recompute_rows(item.head, query);
+    }
+    __syncthreads();
+  }
+  if (threadIdx.x == 0) {
+    __threadfence();
+    atomicAdd(&call.coarse_work->tiles_done, done);
+    await_shares(&call.coarse_work->tiles_done, static_cast<int32_t>(call.listing.list->items));
+  }
+  __syncthreads();
+}
+
 template <class T, int kWidth>
 __global__ void __launch_bounds__(PortableTiles<T, kWidth>::kThreads, kWidth <= kWidestPaired ? 2 : 1)
     attention_backward_portable(const __grid_constant__ BackwardCall call) {
@@ -274,12 +390,17 @@ __global__ void __launch_bounds__(PortableTiles<T, kWidth>::kThreads, kWidth <= 
   Tiles& tiles = *reinterpret_cast<Tiles*>(shared);
   let_next_grid_start();
   wait_for_prior_grid();
+  if (call.coarse_work->exists != 0) [[unlikely]] {
+    recompute_coarse_rows(call, tiles);
+  } else if (call.on_hopper) {
+    return;
+  }
   for (SliceCursor cursor;;) {
     if (warp_index() == 0) take_item(call, cursor, tiles.item);
     __syncthreads();
     if (tiles.item.entry.queries == 0) return;
     for (int key = tiles.item.keys.begin; key < tiles.item.keys.end; key += Tiles::kSide) {
-      PortableBlock<T, kWidth>(call, tiles).run_tile(key);
+      PortableBlock<T, kWidth>(call, tiles, tiles.item.entry).run_tile(key);
     }
     __syncthreads();
   }
@@ -291,6 +412,7 @@ void launch_portable(const Launch& launch, const BackwardCall& call, int64_t mos
   with_narrow_float_type(call.problem.forward.dtype, [&](auto element) {
     with_width<64, kMaxHeadDim>(call.problem.forward, [&](auto width) {
       using Tiles = PortableTiles<decltype(element), width()>;
+      static_assert(hopper_tile(width()).keys == 2 * portable_tile(width(), false).keys);  // For half_of().
       static_assert(sizeof(Tiles) <= 99 * 1024);
       launch_persistent<attention_backward_portable<decltype(element), width()>>(launch, most_items, Tiles::kThreads,
                                                                                  sizeof(Tiles), call);

@@ -1,6 +1,7 @@
 // The small kernels around the one for long sequences: delta for its rows, and the last sums of two terms' gradients.
 #include "cuda/attention_backward/gradient_rows.cuh"
 #include "cuda/attention_backward/kernels.hpp"
+#include "cuda/attention_backward/row_statistics.cuh"
 #include "cuda/attention_backward/work_reader.cuh"
 #include "cuda/device/float_types.cuh"
 #include "cuda/device/grid_order.cuh"
@@ -50,13 +51,8 @@ __device__ __forceinline__ void find_row_terms(const BackwardCall& call, const W
   const bool has_row = own_pass < kPasses && own < entry.queries;
   const Rows<T> out = query_rows<T>(problem.out, entry, head, problem.value_dim).from(query, 0);
   const Rows<T> grad_out = query_rows<T>(call.problem.grad_out, entry, head, problem.value_dim).from(query, 0);
-  const auto read = [&](const HeadRows& tensor) {
-    return has_row && tensor.data != nullptr
-               ? __ldg(row_address<float>(tensor, entry.sequence, entry.first_query + own, head))
-               : 0;
-  };
-  const float lse = read(problem.lse);
-  const float grad_lse = read(call.problem.grad_lse);
+  const float lse = has_row ? row_value(problem.lse, entry, head, own) : 0;
+  const float grad_lse = has_row ? row_value(call.problem.grad_lse, entry, head, own) : 0;
   float dots[kPasses] = {};
   call.inputs_aligned ? add_dots<T, uint4>(dots, out, grad_out) : add_dots<T, T>(dots, out, grad_out);
   float own_dot = 0;
@@ -67,47 +63,39 @@ __device__ __forceinline__ void find_row_terms(const BackwardCall& call, const W
     if (pass == own_pass) own_dot = dot;
   }
   if (!has_row) return;
-  keep_row_terms(call, call.scratch.index(entry.sequence, entry.first_query + own, head),
-                 RowTerms::of(lse, grad_lse, own_dot));
+  // Until the portable kernel recomputes it, a coarse row sees nothing.
+  const bool waits = is_coarse(lse, problem.dtype);
+  if (waits) {
+    call.has_coarse_row[entry.sequence] = 1;
+    call.coarse_work->exists = 1;
+  }
+  keep_row_terms<T>(call, call.scratch.index(entry.sequence, entry.first_query + own, head), head,
+                    RowTerms::of<T>(waits ? -INFINITY : lse, grad_lse, own_dot));
 }
 
-// A warp takes a tile of queries of one head, and its neighbours the next heads.
+// A warp takes a tile of queries of one head.
 template <class T>
 __global__ void __launch_bounds__(kRowWarps* kWarpSize, 4)
     attention_backward_rows(const __grid_constant__ BackwardCall call) {
   let_next_grid_start();
   wait_for_prior_grid();
   const WorkList list = *call.listing.list;
-  const WorkEntry* entries = call.listing.entries;
-  const uint32_t heads = call.problem.forward.heads;
-  const int tile = call.schedule.tile.queries;
   for (uint32_t number = blockIdx.x * kRowWarps + warp_index(); number < list.items; number += gridDim.x * kRowWarps) {
-    const WorkEntry entry =
-        entries[find_entry(list.entries, number, [&](uint32_t place) { return entries[place].items_end; })];
-    const uint32_t index = entry.items_end - 1 - number;
-    const int head = static_cast<int>(index % heads);
-    const int first = static_cast<int>(index / heads) * tile;
+    const auto [entry, head, first, end] = query_item(call, list.entries, number);
     if (lane_index() == 0) call.scratch.shares[call.scratch.index(entry.sequence, entry.first_query + first, head)] = 0;
 #pragma unroll 1
-    for (int query = first; query < lesser(first + tile, entry.queries); query += kPasses * kPassRows) {
-      find_row_terms<T>(call, entry, head, query);
-    }
+    for (int query = first; query < end; query += kPasses * kPassRows) find_row_terms<T>(call, entry, head, query);
   }
 }
 
-// A block sums a head's rows in a fixed order. Rows of no sequence have a delta of 0.
-template <class T>
+// A block sums a head's rows in a fixed order. Rows of no sequence have a term of 0.
 __global__ void __launch_bounds__(kSinkThreads) attention_backward_sinks(const __grid_constant__ BackwardCall call) {
   __shared__ double sums[kSinkThreads];
   wait_for_prior_grid();
-  const ScoreTerm& sinks = call.problem.forward.sinks;
   const RowScratch& scratch = call.scratch;
-  const float sink = load_as_float<T>(sinks.data, sinks.dtype, blockIdx.x * sinks.head_stride);
   double sum = 0;
   for (int64_t row = threadIdx.x; row < scratch.head_rows; row += kSinkThreads) {
-    const int64_t index = scratch.index(0, row, blockIdx.x);
-    const float minus_delta = scratch.minus_delta[index];
-    if (minus_delta != 0) sum += expf(sink - scratch.lse[index] / call.lse_unit) * minus_delta;
+    sum += scratch.sink_terms[scratch.index(0, row, blockIdx.x)];
   }
   for (int half = kSinkThreads / 2; half > 0; half /= 2) {
     sums[threadIdx.x] = sum;
@@ -145,10 +133,7 @@ void launch_table_sum(const Launch& launch, const BackwardCall& call) {
 }
 
 void launch_sink_gradient(const Launch& launch, const BackwardCall& call) {
-  with_narrow_float_type(call.problem.forward.dtype, [&](auto element) {
-    launch_kernel<attention_backward_sinks<decltype(element)>>(launch, {dim3(call.problem.forward.heads), kSinkThreads},
-                                                               call);
-  });
+  launch_kernel<attention_backward_sinks>(launch, {dim3(call.problem.forward.heads), kSinkThreads}, call);
 }
 
 }  // namespace serrate::cuda::backward

@@ -3,6 +3,7 @@
 
 #include "core/attention_dropout.hpp"
 #include "cuda/attention_backward/gradient_rows.cuh"
+#include "cuda/attention_backward/row_statistics.cuh"
 
 namespace serrate::cuda::backward {
 
@@ -16,21 +17,41 @@ struct ScoreStrip {
   __device__ __forceinline__ void differentiate(const BackwardCall& call, const LaneRows& rows, int first_key,
                                                 const RowTerms (&terms)[2]) {
     const AttentionProblem& problem = call.problem.forward;
-    float factor = problem.scale;
     if (call.shapes_scores) {
       if (problem.softcap > 0) find_slopes(problem);
       shape_scores<T>(weights, call.listing, rows, first_key);
-      factor = 1;
     }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) weights[i] = fmaf(weights[i], factor, -terms[row_of(i)].lse);
-    mask_scores(weights, problem, rows, first_key);
+    const float factor = pending_scale(call) * Base<T>::kLogOfE;
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
-      weights[i] = std::is_same_v<T, float> ? expf(weights[i]) : exp2_fast(weights[i] * kLog2E);
-    if (call.drops) return drop(problem.dropout, rows, first_key, terms);
+      weights[i] = fmaf(weights[i] - terms[row_of(i)].shift, factor, -terms[row_of(i)].lse);
+    mask_scores(weights, problem, rows, first_key);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) weights[i] = Base<T>::power(weights[i]);
+    if (call.drops) {
+      return drop(problem.dropout, rows, first_key, [&](int i, float kept) {
+        gradients[i] = weights[i] * (gradients[i] - terms[row_of(i)].delta);
+        weights[i] *= kept;
+      });
+    }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) gradients[i] = weights[i] * (gradients[i] - terms[row_of(i)].delta);
+  }
+
+  // In place of differentiate(), whose scores and gradients of weights these are, to the bit.
+  __device__ __forceinline__ void add_to(RowSums<T> (&sums)[2], const BackwardCall& call, const LaneRows& rows,
+                                         int first_key) {
+    const AttentionProblem& problem = call.problem.forward;
+    if (call.shapes_scores) shape_scores<T>(weights, call.listing, rows, first_key);
+    mask_scores(weights, problem, rows, first_key);
+    if (call.drops) drop(problem.dropout, rows, first_key, [](int, float) {});
+    float peaks[2] = {-INFINITY, -INFINITY};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) peaks[row_of(i)] = fmaxf(peaks[row_of(i)], weights[i]);
+#pragma unroll
+    for (int row = 0; row < 2; ++row) sums[row].raise_peak(call, peaks[row]);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[row_of(i)].add(call, weights[i], gradients[i]);
   }
 
   __device__ __forceinline__ void apply_cap(const AttentionProblem& problem) {
@@ -49,8 +70,9 @@ struct ScoreStrip {
     }
   }
 
-  __device__ __forceinline__ void drop(const Dropout& dropout, const LaneRows& rows, int first_key,
-                                       const RowTerms (&terms)[2]) {
+  // Multiplies each gradient by its element of M, and then calls visit(i, that element).
+  template <class Visit>
+  __device__ __forceinline__ void drop(const Dropout& dropout, const LaneRows& rows, int first_key, Visit&& visit) {
     const AttentionMask mask(dropout, rows.sequence, rows.head);
     const auto scale = static_cast<float>(dropout.scale);
 #pragma unroll
@@ -59,8 +81,8 @@ struct ScoreStrip {
 #pragma unroll
       for (int i = 8 * patch; i < 8 * patch + 8; ++i) {
         const float kept = mask.keeps(draws, i % 8) ? scale : 0;
-        gradients[i] = weights[i] * fmaf(kept, gradients[i], -terms[row_of(i)].delta);
-        weights[i] *= kept;
+        gradients[i] = __fmul_rn(gradients[i], kept);
+        visit(i, kept);
       }
     }
   }

@@ -3,6 +3,7 @@
 //
 // Work    A block takes a few key heads of a sequence. A team of 1, 2 or 4 warps takes a head, 16 rows for each warp.
 // Steps   A warp loads its rows. As queries, they give P, dS and grad_q; as keys, they sum P and dS over the team.
+// Coarse  A warp that has a row with a coarse lse goes through the keys once more first, for the row's statistics.
 // Tails   Rows past the sequence's end are never read, and count as zeros.
 #pragma once
 
@@ -151,6 +152,14 @@ class ShortTeam {
     if (call_.problem.grad_lse.data != nullptr) load_term(1, call_.problem.grad_lse);
   }
 
+  __device__ __forceinline__ float saved_lse(int row) const { return tiles_.lse_and_gradient[row_ / 16][0][row]; }
+  __device__ __forceinline__ float grad_lse(int row) const {
+    return call_.problem.grad_lse.data != nullptr ? tiles_.lse_and_gradient[row_ / 16][1][row] : 0;
+  }
+  __device__ __forceinline__ bool is_coarse_row(int row) const {
+    return first_ + row < entry_.queries && is_coarse(saved_lse(row), problem_.dtype);
+  }
+
   __device__ __forceinline__ void find_terms(int head, RowTerms (&terms)[2]) const {
     float dots[8] = {};  // Of every row of grad_out with every row of out. The diagonal is wanted.
     add_dots(dots, along_rows(tiles_.grad_out, row_), along_rows(tiles_.scores, row_));
@@ -159,29 +168,49 @@ class ShortTeam {
     for (int half = 0; half < 2; ++half) {
       const float dot = __shfl_sync(kAllLanes, (own & 1) == 0 ? dots[6 * half] : dots[6 * half + 1], own >> 1, 4);
       const int row = own + 8 * half;
-      if (first_ + row >= entry_.queries) continue;
-      const auto& loaded = tiles_.lse_and_gradient[row_ / 16];
-      terms[half] = RowTerms::of(loaded[0][row], call_.problem.grad_lse.data != nullptr ? loaded[1][row] : 0, dot);
+      if (first_ + row < entry_.queries) terms[half] = RowTerms::of<T>(saved_lse(row), grad_lse(row), dot);
+    }
+    if (__any_sync(kAllLanes, is_coarse_row(lane_index() % 16))) [[unlikely]] {
+      recompute_terms(head, terms);
     }
     if (call_.problem.grad_sinks) {
       const int row = first_ + own + 4 * lane_column();
       if (lane_column() < 4 && row < entry_.queries) {
-        keep_row_terms(call_, call_.scratch.index(entry_.sequence, entry_.first_query + row, head),
-                       lane_column() == 0 ? terms[0] : terms[1]);
+        keep_sink_term<T>(call_, call_.scratch.index(entry_.sequence, entry_.first_query + row, head), head,
+                          lane_column() == 0 ? terms[0] : terms[1]);
       }
     }
     __syncwarp();
   }
 
+  __device__ __forceinline__ void recompute_terms(int head, RowTerms (&terms)[2]) const {
+    RowSums<T> sums[2];
+#pragma unroll 1
+    for (int key = 0; key < entry_.keys; key += 16)
+      strip_at(key).add_to(sums, call_, strip_rows(entry_, head, first_), key);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      sums[half].merge_quad(call_);
+      const int row = lane_index() / 4 + 8 * half;
+      if (is_coarse_row(row)) terms[half] = sums[half].terms(call_, head, grad_lse(row));
+    }
+  }
+
+  // The warp's queries, against 16 keys.
+  __device__ __forceinline__ ScoreStrip<T, 8> strip_at(int key) const {
+    const int team = row_ - first_;
+    ScoreStrip<T, 8> strip;
+    add_dots(strip.weights, along_rows(tiles_.q, row_), along_rows(tiles_.k, team + key));
+    add_dots(strip.gradients, along_rows(tiles_.grad_out, row_), along_rows(tiles_.v, team + key));
+    return strip;
+  }
+
   __device__ __forceinline__ void weigh(int head) const {
     RowTerms terms[2];
     find_terms(head, terms);
-    const int team = row_ - first_;
 #pragma unroll 1
     for (int key = 0; key < entry_.keys; key += 16) {
-      ScoreStrip<T, 8> strip;
-      add_dots(strip.weights, along_rows(tiles_.q, row_), along_rows(tiles_.k, team + key));
-      add_dots(strip.gradients, along_rows(tiles_.grad_out, row_), along_rows(tiles_.v, team + key));
+      ScoreStrip<T, 8> strip = strip_at(key);
       strip.differentiate(call_, strip_rows(entry_, head, first_), key, terms);
       strip.apply_cap(problem_);
       put_strip(tiles_.scores, row_, key, strip.weights);

@@ -54,6 +54,14 @@ SERRATE_HOST_DEVICE KeyItem decode_key_item(const AttentionProblem& problem, con
   return {entry, static_cast<int32_t>(first_head + index % width), {key, lesser(key + schedule.tile.keys, entry.keys)}};
 }
 
+// The portable kernel's tiles have half the keys of the Hopper kernel's, so it takes each of that kernel's items as
+// two. They keep their order. The second may be empty, and always is for a lone item.
+SERRATE_HOST_DEVICE KeyRange half_of(const Schedule& schedule, const KeyItem& item, bool is_second) {
+  const KeyRange keys = item.keys;
+  const int32_t middle = item.is_lone() ? keys.end : lesser(keys.begin + schedule.tile.keys / 2, keys.end);
+  return is_second ? KeyRange{middle, keys.end} : KeyRange{keys.begin, middle};
+}
+
 // The queries that see some of `count` keys from `key` on.
 SERRATE_HOST_DEVICE KeyRange queries_seeing(const AttentionProblem& problem, int32_t queries, int32_t keys, int32_t key,
                                             int32_t count) {
@@ -95,10 +103,13 @@ struct RowScratch {
   int64_t head_rows = 0;
   int64_t batch_rows = 0;  // 0 if q is packed.
   int32_t sum_columns = 0;
-  float* lse = nullptr;  // Times BackwardCall::lse_unit; +inf in a row that sees nothing, so that its weights are 0.
+  // These three hold RowTerms. The lse is +inf in a row that sees nothing, so that its weights are 0.
+  float* lse = nullptr;
   float* minus_delta = nullptr;
-  int32_t* shares = nullptr;  // At a tile's first row: how many are in.
-  float* sums = nullptr;      // `sum_columns` for each row.
+  float* shift = nullptr;
+  float* sink_terms = nullptr;  // Each row's share of the gradient of its sink, if that is wanted.
+  int32_t* shares = nullptr;    // At a tile's first row: how many are in.
+  float* sums = nullptr;        // `sum_columns` for each row.
 
   // `row` includes the sequence's first row.
   SERRATE_HOST_DEVICE int64_t index(int64_t sequence, int64_t row, int64_t head) const {
@@ -118,17 +129,28 @@ struct SerialAxes {
   SERRATE_HOST_DEVICE explicit operator bool() const { return batch || heads || keys; }
 };
 
+// The portable kernel's progress with long sequences that have a row whose lse is coarse. The first kernel clears it.
+struct CoarseWork {
+  int32_t exists;
+  uint32_t next_tile;  // Of queries.
+  int32_t tiles_done;
+  uint32_t next_half;  // Of the Hopper kernel's items.
+};
+
 // What every kernel of one call is given.
 struct BackwardCall {
   AttentionBackwardProblem problem;
   AttentionCall listing;              // For the forward pass's list of long sequences, by their tiles of queries.
   uint32_t* key_items_end = nullptr;  // For each entry of that list: the end of its KeyItems' numbers.
+  CoarseWork* coarse_work = nullptr;
+  int32_t* has_coarse_row = nullptr;  // For each sequence; set only for the long ones.
   Schedule schedule;
   RowScratch scratch;
   SerialAxes serial;
   int32_t group_size = 0;
   int32_t block_heads = 0;  // The key heads of a sequence that a block of the first kernel takes.
-  float lse_unit = 1;
+  bool on_hopper =
+      false;  // The schedule is the Hopper kernel's, and the portable one only redoes sequences with a coarse row.
   bool inputs_aligned = false;  // Every row of q, k, v, out and grad_out starts and ends on 16 bytes.
   bool outputs_aligned = false;
   bool shapes_scores = false;  // They take more than a positive scale and a mask.

@@ -21,8 +21,30 @@ __device__ __forceinline__ uint32_t find_entry(uint32_t count, uint32_t number, 
 }
 
 // Reserves the next item. Only lane 0 gets its number, and nothing waits for that until it is used.
+__device__ __forceinline__ uint32_t claim(uint32_t* next) {
+  return lane_index() == 0 ? atomicInc(next, UINT32_MAX) : 0;
+}
 __device__ __forceinline__ uint32_t claim_item(const BackwardCall& call) {
-  return lane_index() == 0 ? atomicInc(&call.listing.list->next_item, UINT32_MAX) : 0;
+  return claim(&call.listing.list->next_item);
+}
+
+// A tile of one head's queries.
+struct QueryItem {
+  WorkEntry entry;
+  int32_t head;
+  int32_t first;
+  int32_t end;
+};
+
+// The list counts these as its items. Neighbours are of neighbouring heads.
+__device__ __forceinline__ QueryItem query_item(const BackwardCall& call, uint32_t list_entries, uint32_t number) {
+  const WorkEntry* entries = call.listing.entries;
+  const WorkEntry entry =
+      entries[find_entry(list_entries, number, [&](uint32_t place) { return entries[place].items_end; })];
+  const uint32_t heads = call.problem.forward.heads;
+  const uint32_t index = entry.items_end - 1 - number;
+  const int first = static_cast<int>(index / heads) * call.schedule.tile.queries;
+  return {entry, static_cast<int>(index % heads), first, lesser(first + call.schedule.tile.queries, entry.queries)};
 }
 
 class KeyItems {

@@ -1,4 +1,4 @@
-// The kernels that compute each element of the output alone: functions, copies and gathers.
+// The kernels that compute each element of the output alone: functions, copies, gathers and tests.
 //
 // Work    A group of up to 32 lanes takes a piece of a row, so the divisions that find the row are paid once for many
 //         elements. Where every row is aligned floats, a lane moves four elements at a time.
@@ -153,6 +153,22 @@ __global__ __launch_bounds__(kGenericThreads) void gather_kernel(const __grid_co
   if (fault) report_fault(faults, fault);
 }
 
+__global__ __launch_bounds__(kGenericThreads) void finite_kernel(const __grid_constant__ FiniteProblem problem,
+                                                                 int64_t quads, FaultSink faults) {
+  let_next_grid_start();
+  wait_for_prior_grid();
+  float zero = 0;  // NaN once it has met Inf or NaN.
+  for (int64_t quad = grid_thread(); quad < quads; quad += grid_threads()) {
+    float values[kQuad];
+    load(problem.x, quad * kQuad, 1, values);
+    for (const float value : values) zero = fmaf(value, 0.0F, zero);
+  }
+  for (int64_t i = quads * kQuad + grid_thread(); i < problem.elements; i += grid_threads()) {
+    zero = fmaf(Access::load<float>(problem.x, i), 0.0F, zero);
+  }
+  if (__syncthreads_or(zero != 0) && threadIdx.x == 0) report_fault(faults, {kOverflow, 0, problem.output, 0});
+}
+
 template <auto kKernel, class Problem, class... Arguments>
 void launch_pieces(const Launch& launch, const Problem& problem, int lane_width, const Arguments&... arguments) {
   const Pieces pieces = cut(launch, problem.walk, lane_width);
@@ -170,6 +186,12 @@ void compute(const Launch& launch, const MapProblem& problem) {
   if (problem.arithmetic == Arithmetic::kFloat) return launch_pieces<map_kernel<float, 1>>(launch, problem, 1);
   if (problem.arithmetic == Arithmetic::kDouble) return launch_pieces<map_kernel<double, 1>>(launch, problem, 1);
   launch_pieces<map_kernel<int64_t, 1>>(launch, problem, 1);
+}
+
+void compute(const Launch& launch, const FiniteProblem& problem) {
+  const bool is_aligned = reinterpret_cast<uintptr_t>(problem.x.data) % (kQuad * size_of(problem.x.dtype)) == 0;
+  launch_kernel<finite_kernel>(launch, generic_grid(launch, ceil_div<int64_t>(problem.elements, 2 * kQuad)), problem,
+                               is_aligned ? problem.elements / kQuad : 0, launch.faults);
 }
 
 void compute(const Launch& launch, const GatherProblem& problem) {

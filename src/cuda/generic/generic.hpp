@@ -11,6 +11,7 @@ inline constexpr int kMostPackingBlocks = 256;
 void compute(const Launch& launch, const MapProblem& problem);
 void compute(const Launch& launch, const GatherProblem& problem);
 void compute(const Launch& launch, const LineProblem& problem);
+void compute(const Launch& launch, const FiniteProblem& problem);
 void compute(const Launch& launch, const ProductProblem& problem);
 // `scratch` has kMostPackingBlocks elements.
 void compute(const Launch& launch, const PackingProblem& problem, int32_t* scratch);

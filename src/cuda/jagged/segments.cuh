@@ -29,6 +29,8 @@ __device__ __forceinline__ void begin_grid(const Segments& segments) {
                    entry * segments.offsets.stride * (segments.offsets.is_wide ? 8 : 4));
   }
   wait_for_prior_grid();
+  // A merge reads the offsets before it waits. PTX promises it only what precedes a fence here.
+  if (blockIdx.x == 0) __threadfence();
   let_next_grid_start();
 }
 

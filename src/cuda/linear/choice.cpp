@@ -32,7 +32,8 @@ void for_each_setting(Choice& choice, const Visit& visit) {
 }
 
 bool suits_fast_kernels(const LinearProblem& problem) {
-  return problem.dtype != DType::kFloat32 && is_in_pieces(problem, problem.x) &&
+  const bool widens = !problem.is_int8() && problem.out_dtype != problem.dtype;
+  return problem.dtype != DType::kFloat32 && !widens && is_in_pieces(problem, problem.x) &&
          is_in_pieces(problem, problem.weight) && starts_on_pieces(problem);
 }
 

@@ -4,60 +4,29 @@
 
 #include <cstdlib>
 #include <map>
-#include <mutex>
-#include <vector>
 
+#include "core/fork.hpp"
 #include "core/require.hpp"
+#include "cuda/linear/library_search.hpp"
+#include "cuda/runtime/contexts.hpp"
 #include "cuda/runtime/relaxed_capture.hpp"
 
 namespace serrate::cuda {
 namespace {
 
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-// With its last slash.
-std::string own_folder() {
-  Dl_info info{};
-  if (dladdr(reinterpret_cast<void*>(&own_folder), &info) == 0 || info.dli_fname == nullptr) return "";
-  const std::string path = info.dli_fname;
-  return path.substr(0, path.rfind('/') + 1);
-}
-
-// docs/linear.md gives this order.
-std::vector<std::string> places_of(const std::string& name) {
-  std::vector<std::string> places;
-  if (const std::string folder = own_folder(); folder.starts_with('/')) {
-    places.push_back(fmt::format("{}../nvidia/cu{}/lib/{}", folder, CUBLAS_VER_MAJOR, name));
-  }
-  places.push_back(name);
-  for (const std::string& toolkit :
-       {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string("/usr/local/cuda")}) {
-    if (toolkit.empty()) continue;
-    places.push_back(toolkit + "/lib64/" + name);
-    places.push_back(toolkit + "/lib/" + name);
-  }
-  return places;
-}
-
 void* open_library() {
-  constexpr int kFlags = RTLD_LAZY | RTLD_LOCAL;
-  if (const std::string path = environment("SERRATE_CUBLASLT"); !path.empty()) {
-    if (void* library = dlopen(path.c_str(), kFlags)) return library;
+  if (const char* path = secure_getenv("SERRATE_CUBLASLT"); path != nullptr && *path != 0) {
+    if (void* library = dlopen(path, RTLD_LAZY | RTLD_LOCAL)) return library;
     fail(SERRATE_ERROR_UNAVAILABLE, "SERRATE_CUBLASLT names a cuBLASLt that cannot be opened: {}", dlerror());
   }
   const std::string name = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
-  if (void* library = dlopen(name.c_str(), kFlags | RTLD_NOLOAD)) return library;
   std::string failures;
-  for (const std::string& place : places_of(name)) {
-    if (void* library = dlopen(place.c_str(), kFlags)) return library;
-    failures += fmt::format("\n  {}", dlerror());
+  if (void* library = search_for_library(name, fmt::format("nvidia/cu{}/lib", CUBLAS_VER_MAJOR), failures)) {
+    return library;
   }
   fail(SERRATE_ERROR_UNAVAILABLE,
        "this call needs cuBLASLt. Install it (in Python, serrate[cuda]), or set SERRATE_CUBLASLT to the path of {}. "
-       "Tried:{}",
+       "Tried: {}",
        name, failures);
 }
 
@@ -90,12 +59,13 @@ void CublasLt::check(cublasStatus_t status, const char* action) const {
 
 const CublasLt& open_cublaslt(const Context& context) {
   static const CublasLt entries = find_entries();
-  static std::mutex mutex;
+  static Mutex mutex;
   // Never destroyed: other threads may still be calling while the process exits.
   static auto& by_device = *new std::map<int32_t, CublasLt>;
   const std::lock_guard lock(mutex);
   CublasLt& library = by_device.try_emplace(context.device.device_index, entries).first->second;
   if (library.handle == nullptr) {
+    const ContextScope scope(context.device.device_index);  // The handle outlives any green context.
     const RelaxedCapture relaxed;
     cublasLtHandle_t handle = nullptr;
     library.check(library.create(&handle), "start");

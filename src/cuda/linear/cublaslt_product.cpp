@@ -33,9 +33,10 @@ bool fuses_bias(const LinearProblem& problem) {
   return !problem.bias || (problem.bias.dtype == problem.out_dtype && problem.bias.stride == 1);
 }
 
-// Its GELU is the tanh form, with an approximate tanh that only bfloat16 is coarse enough to hide.
+// Its ReLU turns NaN into 0 in some kernels. Its GELU is the tanh form, with an approximate tanh that only bfloat16 is
+// coarse enough to hide.
 bool fuses_activation(const LinearProblem& problem) {
-  return problem.activation == Activation::kNone || problem.activation == Activation::kRelu ||
+  return problem.activation == Activation::kNone ||
          (problem.activation == Activation::kGeluTanh && problem.dtype == DType::kBFloat16);
 }
 
@@ -87,7 +88,7 @@ void CublasLtProduct::set_epilogue(bool fuse) {
     second_pass_.bias = {};
   }
   if (fuse && problem_.activation != Activation::kNone && fuses_activation(problem_)) {
-    epilogue |= problem_.activation == Activation::kRelu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_GELU;
+    epilogue |= CUBLASLT_EPILOGUE_GELU;
     second_pass_.activation = Activation::kNone;
   }
   set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue == 0 ? uint32_t{CUBLASLT_EPILOGUE_DEFAULT} : epilogue);

@@ -31,4 +31,8 @@ void pack_rows(const Launch& launch, DType dtype, const InputMatrix& from, int64
 // output itself. Null data stands for zeros. The problem's operands are not read.
 void finish_sums(const Launch& launch, const LinearProblem& problem, DType dtype, const InputMatrix& sums);
 
+// Adds an exact product's output, which is that of a slice of the depth, to dense `totals`; the first slice replaces
+// them. The last one writes them to the output instead, and reports any that does not fit.
+void add_slice(const Launch& launch, const LinearProblem& problem, int64_t* totals, bool is_first, bool is_last);
+
 }  // namespace serrate::cuda

@@ -11,6 +11,8 @@ namespace {
 
 // A launch takes at most this many rows, so that the kernels can count rows and tiles in 32 bits.
 constexpr int64_t kMaxRows = int64_t{1} << 22;
+// Of a product that may overflow. Slices start on the boundaries of the kernels' loads.
+constexpr int64_t kSliceDepth = kMaxExactDepth / 256 * 256;
 
 int64_t padded_depth(const LinearProblem& problem) {
   return round_up(problem.depth, kPieceBytes / size_of(problem.dtype));
@@ -93,6 +95,27 @@ std::optional<Choice> tuned_choice(const Context& context, const LinearProblem& 
   return fields ? read_choice(*fields) : std::nullopt;
 }
 
+void multiply_by_best(const Launch& launch, const LinearProblem& packed, const LinearPlan& plan,
+                      const std::optional<Choice>& tuned) {
+  if (tuned && multiply(launch, packed, plan, *tuned)) return;
+  require_supported(multiply(launch, packed, plan, {}),
+                    "cuBLASLt has no algorithm for {} with m = {}, k = {} and n = {}", name_of(packed.dtype),
+                    packed.rows, packed.depth, packed.columns);
+}
+
+// Once packed, int8 operands are contiguous along the depth.
+void multiply_in_slices(const Launch& launch, const LinearProblem& packed, const LinearPlan& plan,
+                        const std::optional<Choice>& tuned) {
+  for (int64_t first = 0; first < packed.depth; first += kSliceDepth) {
+    LinearProblem slice = packed;
+    slice.depth = lesser(packed.depth - first, kSliceDepth);
+    slice.x.data = shifted(packed.x.data, first, packed.dtype);
+    slice.weight.data = shifted(packed.weight.data, first, packed.dtype);
+    multiply_by_best(launch, slice, plan, tuned);
+    add_slice(launch, slice, plan.totals, first == 0, first + slice.depth == packed.depth);
+  }
+}
+
 }  // namespace
 
 LinearProblem after_packing(const LinearProblem& problem, const LinearPlan& plan) {
@@ -113,6 +136,7 @@ LinearPlan plan_linear(const Context& context, const LinearProblem& problem, Are
   if (cublaslt_may_run(problem)) plan.cublaslt_workspace = arena.take<char>(kCublasLtWorkspaceBytes);
   plan.packed_x = take_packed(first, first.x, first.rows, (problem.rows - 1) % first.rows + 1, arena);
   plan.packed_weight = take_packed(first, first.weight, first.columns, first.columns, arena);
+  if (problem.may_overflow()) plan.totals = arena.take<int64_t>(first.rows * first.columns);
   return plan;
 }
 
@@ -129,10 +153,11 @@ void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan
     const LinearProblem packed = after_packing(part, plan);
     const std::optional<Choice> tuned = tuned_choice(launch.context, part);
     pack(launch, part, plan);
-    if (tuned && multiply(launch, packed, plan, *tuned)) continue;
-    require_supported(multiply(launch, packed, plan, {}),
-                      "cuBLASLt has no algorithm for {} with m = {}, k = {} and n = {}", name_of(part.dtype), part.rows,
-                      part.depth, part.columns);
+    if (problem.may_overflow()) {
+      multiply_in_slices(launch, packed, plan, tuned);
+    } else {
+      multiply_by_best(launch, packed, plan, tuned);
+    }
   }
 }
 

@@ -15,6 +15,7 @@ struct LinearPlan {
   void* cublaslt_workspace = nullptr;
   void* packed_x = nullptr;  // Null for an operand that is read where it lies.
   void* packed_weight = nullptr;
+  int64_t* totals = nullptr;  // Of a product that may overflow: [the rows of a launch, columns].
 };
 
 LinearPlan plan_linear(const Context& context, const LinearProblem& problem, Arena& arena);

@@ -1,4 +1,5 @@
 // The passes before and after a product that cannot do everything itself. Dequantising is the second on its own.
+#include "cuda/device/fault.cuh"
 #include "cuda/device/grid_order.cuh"
 #include "cuda/linear/epilogue.cuh"
 #include "cuda/linear/kernels.hpp"
@@ -98,6 +99,30 @@ void launch_finish(const Launch& launch, const LinearProblem& problem, const Inp
                                   runs, lanes);
 }
 
+__global__ __launch_bounds__(kThreads) void add_slice_kernel(const __grid_constant__ LinearProblem problem,
+                                                             int64_t* totals, bool is_first, bool is_last,
+                                                             FaultSink faults) {
+  wait_for_prior_grid();
+  Fault fault;
+  const int64_t step = int64_t{gridDim.x} * kThreads;
+  for (int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x; i < problem.rows * problem.columns; i += step) {
+    const int64_t column = i % problem.columns;
+    int32_t& out = static_cast<int32_t*>(problem.out.data)[i / problem.columns * problem.out.row_stride + column];
+    const int64_t total = (is_first ? 0 : totals[i]) + out;
+    if (is_last) {
+      out = static_cast<int32_t>(total);
+      if (!fault && (total < INT32_MIN || total > INT32_MAX)) fault = {kSumTooLarge, 0, column, total};
+    } else {
+      totals[i] = total;
+    }
+  }
+  // The record may be in host memory, where an atomic operation is slow: one thread of a block reports.
+  __shared__ uint32_t reporter;
+  if (fault) atomicExch(&reporter, threadIdx.x);
+  __syncthreads();
+  if (fault && reporter == threadIdx.x) report_fault(faults, fault);
+}
+
 }  // namespace
 
 void pack_rows(const Launch& launch, DType dtype, const InputMatrix& from, int64_t rows, int64_t depth, void* to) {
@@ -119,6 +144,11 @@ void finish_sums(const Launch& launch, const LinearProblem& problem, DType dtype
     default:
       return launch_finish<int32_t>(launch, problem, sums);
   }
+}
+
+void add_slice(const Launch& launch, const LinearProblem& problem, int64_t* totals, bool is_first, bool is_last) {
+  launch_persistent<add_slice_kernel>(launch, ceil_div<int64_t>(problem.rows * problem.columns, kThreads), kThreads, 0,
+                                      problem, totals, is_first, is_last, launch.faults);
 }
 
 void dequantize_rows(const Launch& launch, const DequantizeProblem& problem) {

@@ -29,7 +29,7 @@ int64_t out_bytes(const LinearProblem& problem) { return problem.rows * problem.
 }  // namespace
 
 Trial::Trial(const Context& context, const LinearProblem& shape)
-    : stream_(static_cast<cudaStream_t>(create_stream()), cudaStreamDestroy),
+    : stream_(create_stream(), discard_stream),
       start_(timing_event()),
       end_(timing_event()),
       launch_{context, stream_.get(), {}} {
@@ -61,7 +61,8 @@ Trial::Trial(const Context& context, const LinearProblem& shape)
 }
 
 void* Trial::allocate_scratch(int64_t bytes) {
-  return memory_.emplace_back(Owned(allocate(greater<int64_t>(bytes, 1)), release)).get();
+  const auto free = [stream = stream_](void* address) { release_after_stream(address, stream.get()); };
+  return memory_.emplace_back(Owned(allocate(greater<int64_t>(bytes, 1)), free)).get();
 }
 
 const void* Trial::random(DType dtype, int64_t count, float magnitude) {
@@ -101,7 +102,7 @@ std::function<double()> Trial::record(const Choice& choice, double microseconds,
   const auto copies = static_cast<int64_t>(copies_.size());
   const int64_t calls = round_up(static_cast<int64_t>(std::clamp(microseconds / one_call, 1.0, 64.0)), copies);
   cudaGraph_t graph = nullptr;
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "start a capture");
+  begin_capture(stream, Capture::kThreadLocal);
   try {
     for (int64_t call = 0; call < calls; ++call) try_linear(launch_, copies_[call % copies], plan_, choice);
   } catch (...) {

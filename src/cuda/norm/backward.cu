@@ -4,7 +4,9 @@
 //           gradients build up in registers. A second kernel adds the groups' sums in a fixed order.
 // Latency   A group asks L2 for its next row before it works on this one.
 // Passes    A row too long for a block or a pair of them is cut into chunks, and a first launch leaves each chunk's
-// sums.
+//           sums.
+// Overflow  A row whose saved variance is infinite is shrunk by a power of two, and its squares are summed again.
+#include "core/overflow_unit.hpp"
 #include "cuda/device/grid_order.cuh"
 #include "cuda/norm/fragment.cuh"
 #include "cuda/norm/norm.hpp"
@@ -16,6 +18,7 @@ namespace {
 constexpr int kResidentThreads = 512;  // On a multiprocessor, at 128 registers each.
 constexpr int kColumnSums = NormBackwardProblem::kColumnSums;
 constexpr int kRowSums = 3;
+constexpr int kChunkSums = kRowSums + 1;  // The last is of the squares, in a row whose variance overflowed.
 
 constexpr int packets_for(int element_bytes) { return element_bytes == 2 ? 2 : 4; }
 
@@ -26,7 +29,7 @@ struct BackwardCall {
   Pass pass;
   uint32_t blocks_per_chunk;
   double inverse_width;
-  NormPlan plan;  // row_scratch is [rows, chunks, kRowSums].
+  NormPlan plan;  // row_scratch is [rows, chunks, kChunkSums].
   NormBackwardProblem problem;
 };
 
@@ -63,9 +66,28 @@ __device__ __forceinline__ void store_column_sums(const BackwardCall& call, cons
   }
 }
 
+// The sum of the squares of a row's `values`; in the first of two passes, only of this chunk's.
+template <class Real, int kCount>
+__device__ __forceinline__ Real sum_squares(const BackwardCall& call, const Group& group, const Real (&values)[kCount],
+                                            Real* of_chunks, uint32_t chunk, int turn) {
+  Real squares[1] = {};
+  if (call.pass == Pass::kResult) {
+#pragma unroll 1
+    for (int64_t i = group.lane; i < call.split.chunks; i += group.threads)
+      squares[0] += of_chunks[i * kChunkSums + kRowSums];
+  } else {
+#pragma unroll
+    for (const Real value : values) squares[0] += value * value;
+  }
+  group.sum(squares, turn);
+  if (call.pass == Pass::kRowSums && group.lane == 0) of_chunks[chunk * kChunkSums + kRowSums] = squares[0];
+  return squares[0];
+}
+
 template <class Config>
 __global__ void __launch_bounds__(kResidentThreads, 1) backward_kernel(const __grid_constant__ BackwardCall call) {
   using Real = typename Config::Real;
+  constexpr bool kMayOverflow = !std::is_same_v<typename Config::Element, Half>;
   const NormBackwardProblem& problem = call.problem;
   const Group group(call.split);
   const uint32_t chunk = blockIdx.x % call.split.chunks;
@@ -87,7 +109,7 @@ __global__ void __launch_bounds__(kResidentThreads, 1) backward_kernel(const __g
     const auto x = fragment.load(fragment.chunk_in(problem.x));
     const auto grad_out = fragment.load(fragment.chunk_in(problem.grad_out));
     const Real mean = problem.is_rms ? 0 : fragment.template of_row<Real>(problem.mean);
-    const Real variance = fragment.template of_row<Real>(problem.variance);
+    Real variance = fragment.template of_row<Real>(problem.variance);
     Fragment<Config> later = own;
     later.row = fragment.row + row_step;
     if (later.row < problem.rows) {
@@ -100,18 +122,22 @@ __global__ void __launch_bounds__(kResidentThreads, 1) backward_kernel(const __g
       }
     }
 
+    const bool has_overflowed = kMayOverflow && variance == INFINITY;
+    const Real shrinkage = has_overflowed ? kOverflowUnit<Real> : 1;
     Values<Config> unit = {}, grad = {};
     fragment.combine(unit, x, Replace());
-    fragment.subtract(unit, mean);
+#pragma unroll
+    for (int i = 0; i < Config::kValues; ++i)
+      unit[i] = fma(unit[i], shrinkage, fragment.holds(i) ? -mean * shrinkage : Real{});
     fragment.combine(grad, grad_out, Replace());
     fragment.combine(grad, problem.scale, Times());
     Real sums[kRowSums] = {};
-    Real* const of_chunks = static_cast<Real*>(call.plan.row_scratch) + fragment.row * call.split.chunks * kRowSums;
+    Real* const of_chunks = static_cast<Real*>(call.plan.row_scratch) + fragment.row * call.split.chunks * kChunkSums;
     if (call.pass == Pass::kResult) {
 #pragma unroll 1
       for (int64_t i = group.lane; i < call.split.chunks; i += group.threads) {
 #pragma unroll
-        for (int j = 0; j < kRowSums; ++j) sums[j] += of_chunks[i * kRowSums + j];
+        for (int j = 0; j < kRowSums; ++j) sums[j] += of_chunks[i * kChunkSums + j];
       }
     } else {
 #pragma unroll
@@ -122,18 +148,22 @@ __global__ void __launch_bounds__(kResidentThreads, 1) backward_kernel(const __g
       }
     }
     group.sum(sums, turn);
+    // `rest` is what rounding took from the saved mean.
+    const Real rest = problem.is_rms ? 0 : sums[0] * inverse_width;
+    if (kMayOverflow && __any_sync(kAllLanes, has_overflowed)) [[unlikely]] {
+      const Real spread = sum_squares(call, group, unit, of_chunks, chunk, turn) * inverse_width;
+      if (has_overflowed) variance = greater(spread - rest * rest, Real{kLeastShrunkVariance<Real>});
+    }
     if (call.pass == Pass::kRowSums) {
 #pragma unroll
       for (int j = 0; j < kRowSums; ++j) {
-        if (group.lane == 0) of_chunks[chunk * kRowSums + j] = sums[j];
+        if (group.lane == 0) of_chunks[chunk * kChunkSums + j] = sums[j];
       }
       continue;
     }
 
-    // `rest` is what rounding took from the saved mean.
-    const Real rest = problem.is_rms ? 0 : sums[0] * inverse_width;
     const Real level = problem.is_rms ? 0 : sums[1] * inverse_width;
-    const Real factor = inverse_root(variance + static_cast<Real>(problem.epsilon));
+    const Real factor = inverse_root(variance + static_cast<Real>(problem.epsilon) * shrinkage * shrinkage);
     const Real slope = (sums[2] * inverse_width - rest * level) * factor;
     Values<Config> upstream = {};
     fragment.combine(upstream, grad_out, Replace());
@@ -142,7 +172,7 @@ __global__ void __launch_bounds__(kResidentThreads, 1) backward_kernel(const __g
       unit[i] = (unit[i] - rest) * factor;
       grad_scale[i] += upstream[i] * unit[i];
       grad_bias[i] += upstream[i];
-      grad[i] = (grad[i] - level - unit[i] * slope) * factor;
+      grad[i] = (grad[i] - level - unit[i] * slope) * (factor * shrinkage);
     }
     if (problem.grad_sum) fragment.combine(grad, fragment.load(fragment.chunk_in(problem.grad_sum)), Plus());
     if (problem.grad_residual) fragment.store(fragment.chunk_in(problem.grad_residual), grad);
@@ -255,7 +285,7 @@ NormPlan plan_norm_backward(const Context& context, const NormBackwardProblem& p
   const int64_t parts = greater(aligned.parts(), shape_of(context, problem, true).parts());
   const int64_t real_bytes = size_of(statistics_type(problem.dtype));
   const int64_t chunks = aligned.split.chunks;
-  NormPlan plan{arena.take<char>(aligned.split.needs_passes() ? problem.rows * chunks * kRowSums * real_bytes : 0)};
+  NormPlan plan{arena.take<char>(aligned.split.needs_passes() ? problem.rows * chunks * kChunkSums * real_bytes : 0)};
   for (int i = 0; i < kColumnSums; ++i) {
     if (problem.column_sum(i)) plan.column_sums[i] = arena.take<char>(parts * problem.width * real_bytes);
   }

@@ -4,7 +4,7 @@
 //           A source functor makes the row and a sink stores it.
 // Moments   The first reduction finds a pivot near the mean. The second sums the differences from it and their
 //           squares, which gives the variance and what rounding took from the mean.
-// Overflow  If the squares overflow, they are summed again, of differences that are shrunk by a power of two.
+// Overflow  If the pivot's square or the squares' sum overflows, the row is shrunk by a power of two and summed again.
 // Passes    A row too long for that is cut into chunks. One launch leaves each chunk's moments in the workspace
 //           and the next merges them; an int8 result needs a launch between the two for its largest magnitude.
 #pragma once
@@ -25,7 +25,13 @@ template <class Real>
 struct Moments {
   Real pivot;
   Real sum;
-  Real squares;  // If negative, minus those of the differences times kOverflowUnit.
+  Real squares;
+  Real unit;  // What the row was multiplied by first: 1 or kOverflowUnit.
+
+  __device__ __forceinline__ Moments in_unit(Real other) const {
+    const Real ratio = other == unit ? 1 : other == 1 ? 1 / kOverflowUnit<Real> : kOverflowUnit<Real>;
+    return {pivot * ratio, sum * ratio, squares * ratio * ratio, other};
+  }
 };
 
 template <class Real>
@@ -114,96 +120,130 @@ struct RowNorm {
     return static_cast<ChunkSummary<Real>*>(call.summaries) + fragment.row * call.split.chunks;
   }
 
-  // Leaves the differences from the pivot in `values`.
+  __device__ __forceinline__ static void shrink(Values<Config>& values, Moments<Real>& moments) {
+#pragma unroll
+    for (Real& value : values) value *= kUnit;
+    moments.pivot *= kUnit;
+    moments.unit = kUnit;
+  }
+
+  // Leaves the differences from the pivot in `values`, in the moments' unit.
   __device__ __forceinline__ Moments<Real> measure(Values<Config>& values) const {
-    Real pivot[1] = {};
-    if (!call.problem.is_rms) {
+    const bool is_part = Config::kPasses && call.pass == NormPass::kMoments;
+    const Real count = static_cast<Real>(is_part ? fragment.columns : call.problem.width);
+    const Real inverse = is_part ? __fdividef(1, static_cast<float>(count)) : static_cast<Real>(call.inverse_width);
+    Moments<Real> moments{0, 0, 0, 1};
+    const auto find_pivot = [&](int turn) {
       Real halves[2] = {};
 #pragma unroll
       for (int i = 0; i < Config::kValues; ++i) halves[i % 2] += values[i];
-      pivot[0] = halves[0] + halves[1];
-      group.sum(pivot, 0);
-      const bool is_part = Config::kPasses && call.pass == NormPass::kMoments;
-      const Real count = static_cast<Real>(is_part ? fragment.columns : call.problem.width);
-      const Real inverse = is_part ? __fdividef(1, static_cast<float>(count)) : static_cast<Real>(call.inverse_width);
-      const Real estimate = pivot[0] * inverse;
-      pivot[0] = fma(fma(-estimate, count, pivot[0]), inverse, estimate);  // As exact as a division.
-      fragment.subtract(values, pivot[0]);
-    }
-    Real sums[2] = {};
+      Real total[1] = {halves[0] + halves[1]};
+      group.sum(total, turn);
+      const Real estimate = total[0] * inverse;
+      moments.pivot = fma(fma(-estimate, count, total[0]), inverse, estimate);  // As exact as a division.
+    };
+    const auto sum_differences = [&](int turn) {
+      Real sums[2] = {};
 #pragma unroll
-    for (const Real value : values) {
-      sums[0] += value;
-      sums[1] += value * value;
+      for (const Real value : values) {
+        sums[0] += value;
+        sums[1] += value * value;
+      }
+      group.sum(sums, turn);
+      moments.sum = sums[0];
+      moments.squares = sums[1];
+    };
+    if (!call.problem.is_rms) {
+      find_pivot(0);
+      const bool is_far = !(moments.pivot * moments.pivot < INFINITY);
+      if (kMayOverflow && __any_sync(kAllLanes, is_far)) [[unlikely]] {
+        if (is_far) shrink(values, moments);
+        find_pivot(1);
+      }
+      fragment.subtract(values, moments.pivot);
     }
-    group.sum(sums, 0);
-    if (kMayOverflow && __any_sync(kAllLanes, sums[1] == INFINITY)) [[unlikely]] {
-      Real shrunk[1] = {};
-#pragma unroll
-      for (const Real value : values) shrunk[0] += (value * kUnit) * (value * kUnit);
-      group.sum(shrunk, 1);
-      if (sums[1] == INFINITY) sums[1] = -shrunk[0];
+    sum_differences(0);
+    // In a large, nearly constant row, the pivot's error outweighs the spread, which would be lost beside it.
+    const auto is_off_centre = [&] {
+      return !call.problem.is_rms & (2 * inverse * moments.sum * moments.sum > moments.squares);
+    };
+    if (!kMayOverflow || !__any_sync(kAllLanes, (moments.squares == INFINITY) | is_off_centre())) [[likely]] {
+      return moments;
     }
-    return {pivot[0], sums[0], sums[1]};
+    int turn = 1;
+    if (__any_sync(kAllLanes, moments.squares == INFINITY)) {
+      if (moments.squares == INFINITY && moments.unit == 1) shrink(values, moments);
+      sum_differences(turn--);
+    }
+    if (__any_sync(kAllLanes, is_off_centre())) {
+      const Real centre = is_off_centre() ? fma(moments.sum, inverse, moments.pivot) : moments.pivot;
+      fragment.subtract(values, centre - moments.pivot);
+      moments.pivot = centre;
+      sum_differences(turn);
+    }
+    return moments;
   }
 
-  // The same from the chunks' moments, each moved to the pivot of the whole row.
-  __device__ __forceinline__ Moments<Real> merge(Values<Config>& values) const {
+  // The chunks' moments, each moved to the pivot of the whole row.
+  __device__ __forceinline__ Moments<Real> merge_in(Real unit) const {
     const auto count = [&](uint32_t i) { return static_cast<Real>(call.split.columns_of(i)); };
-    Real pivot[1] = {};
+    const auto part_at = [&](uint32_t i) {
+      return kMayOverflow ? summaries()[i].moments.in_unit(unit) : summaries()[i].moments;
+    };
+    const Real origin = part_at(0).pivot;  // So that a constant row gets its own value.
+    Real offset[1] = {};
 #pragma unroll 1
     for (uint32_t i = group.lane; i < call.split.chunks; i += group.threads)
-      pivot[0] += count(i) * summaries()[i].moments.pivot;
-    group.sum(pivot, 1);
-    pivot[0] *= static_cast<Real>(call.inverse_width);
+      offset[0] += count(i) * (part_at(i).pivot - origin);
+    group.sum(offset, 1);
+    const Real pivot = fma(offset[0], static_cast<Real>(call.inverse_width), origin);
     Real sums[2] = {};
 #pragma unroll 1
     for (uint32_t i = group.lane; i < call.split.chunks; i += group.threads) {
-      const Moments<Real> part = summaries()[i].moments;
-      const Real shift = part.pivot - pivot[0];
+      const Moments<Real> part = part_at(i);
+      const Real shift = part.pivot - pivot;
       sums[0] += part.sum + count(i) * shift;
-      sums[1] += part.squares < 0 ? INFINITY : part.squares + shift * (2 * part.sum + count(i) * shift);
+      sums[1] += part.squares + shift * (2 * part.sum + count(i) * shift);
     }
     group.sum(sums, 1);
-    if (kMayOverflow && !(sums[1] < INFINITY)) [[unlikely]] {
-      Real shrunk[1] = {};
-#pragma unroll 1
-      for (uint32_t i = group.lane; i < call.split.chunks; i += group.threads) {
-        const Moments<Real> part = summaries()[i].moments;
-        const Real shift = (part.pivot - pivot[0]) * kUnit;
-        shrunk[0] += (part.squares < 0 ? -part.squares : part.squares * kUnit * kUnit) +
-                     shift * (2 * part.sum * kUnit + count(i) * shift);
-      }
-      group.sum(shrunk, 0);
-      sums[1] = -shrunk[0];
-    } else if (sums[1] < 0) {
-      sums[1] = 0;
+    return {pivot, sums[0], sums[1], unit};
+  }
+
+  // As measure(), from the chunks' moments.
+  __device__ __forceinline__ Moments<Real> merge(Values<Config>& values) const {
+    Moments<Real> moments = merge_in(1);
+    if (kMayOverflow && !(fabs(moments.squares) < INFINITY)) [[unlikely]] {
+      moments = merge_in(kUnit);
     }
-    fragment.subtract(values, pivot[0]);
-    return {pivot[0], sums[0], sums[1]};
+    if (moments.squares < 0) moments.squares = 0;
+#pragma unroll
+    for (Real& value : values) value *= moments.unit;
+    fragment.subtract(values, moments.pivot);
+    return moments;
   }
 
   __device__ __forceinline__ void normalize(Values<Config>& values, const Moments<Real>& moments) const {
     const NormProblem& problem = call.problem;
     const auto inverse_width = static_cast<Real>(call.inverse_width);
-    const Real unit = kMayOverflow && moments.squares < 0 ? kUnit : 1;
-    const Real spread = fabs(moments.squares) * inverse_width;
+    const bool is_shrunk = kMayOverflow && moments.unit != 1;
+    const Real spread = moments.squares * inverse_width;
     // Near zero, the differences were rounded more than the pivot was, and their sum would only add noise.
-    const bool keeps_pivot = problem.is_rms || (moments.pivot * unit) * (moments.pivot * unit) < spread;
+    const bool keeps_pivot = problem.is_rms || moments.pivot * moments.pivot < spread;
     const Real rest = keeps_pivot ? 0 : moments.sum * inverse_width;
-    const Real variance = greater<Real>(spread - (rest * unit) * (rest * unit), 0);
+    const Real variance = greater<Real>(spread - rest * rest, 0);
     if (is_leader && chunk == 0) {
-      if (problem.mean) fragment.template of_row<Real>(problem.mean) = moments.pivot + rest;
-      const Real back = unit == 1 ? 1 : 1 / kUnit;
+      const Real back = is_shrunk ? 1 / kUnit : 1;
+      if (problem.mean) fragment.template of_row<Real>(problem.mean) = (moments.pivot + rest) * back;
       if (problem.variance) fragment.template of_row<Real>(problem.variance) = variance * back * back;
     }
-    const Real epsilon = static_cast<Real>(problem.epsilon) * unit * unit;
+    auto epsilon = static_cast<Real>(problem.epsilon);
+    // A shrunk epsilon may be 0, which only a constant row would notice.
+    if (is_shrunk && variance != 0) epsilon = epsilon * kUnit * kUnit;
     Real factor = inverse_root(variance + epsilon);
     if constexpr (std::is_same_v<typename Config::Element, Real>) {
-      factor = refined_root(factor, fabs(moments.squares), static_cast<Real>(problem.width), inverse_width,
-                            epsilon - (rest * unit) * (rest * unit));
+      factor =
+          refined_root(factor, moments.squares, static_cast<Real>(problem.width), inverse_width, epsilon - rest * rest);
     }
-    factor *= unit;
 #pragma unroll
     for (Real& value : values) value = value * factor - rest * factor;
     fragment.combine(values, problem.scale, Times());

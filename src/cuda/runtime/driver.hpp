@@ -8,10 +8,14 @@
 
 namespace serrate::cuda {
 
+// The driver's codes and the run-time's agree.
+inline void check(CUresult status, const char* action) { check(static_cast<cudaError_t>(status), action); }
+
+// `version` is that of a CUDA in which `name` has the wanted signature.
 template <class Function>
-Function* find_in_driver(const char* name) {
+Function* find_in_driver(const char* name, unsigned version = 12000) {
   void* entry = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &entry, 12000, cudaEnableDefault, nullptr), "search the driver");
+  check(cudaGetDriverEntryPointByVersion(name, &entry, version, cudaEnableDefault, nullptr), "search the driver");
   if (entry == nullptr) fail(SERRATE_ERROR_UNAVAILABLE, "the NVIDIA driver has no {}", name);
   return reinterpret_cast<Function*>(entry);
 }

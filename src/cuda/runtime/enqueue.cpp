@@ -31,9 +31,8 @@ void enqueue(const Launch& launch, const Grid& grid, const void* kernel, KernelH
                               .hStream = static_cast<CUstream>(launch.stream),
                               .attrs = attributes,
                               .numAttrs = launch.context.device.compute_capability >= 90 ? used : 0};
-  const CUresult status =
-      launch_in_driver(&config, reinterpret_cast<CUfunction>(known), const_cast<void**>(arguments), nullptr);
-  check(static_cast<cudaError_t>(status), "launch a kernel");  // The two kinds of code agree.
+  check(launch_in_driver(&config, reinterpret_cast<CUfunction>(known), const_cast<void**>(arguments), nullptr),
+        "launch a kernel");
 }
 
 }  // namespace serrate::cuda

@@ -85,8 +85,9 @@ MemoryPool::~MemoryPool() { close(); }
 // CUDA puts off each of these until its pending work is done.
 void MemoryPool::close() noexcept {
   const RelaxedCapture relaxed;
-  if (every_free_ != nullptr) cudaStreamDestroy(as_stream(every_free_));
-  if (shared_frees_ != nullptr) cudaStreamDestroy(as_stream(shared_frees_));
+  for (void* stream : {every_free_, shared_frees_}) {
+    if (stream != nullptr) discard_stream(stream);
+  }
   if (event_ != nullptr) cudaEventDestroy(as_event(event_));
   if (pool_ != nullptr) cudaMemPoolDestroy(as_pool(pool_));
   cudaGetLastError();

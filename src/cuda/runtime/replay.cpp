@@ -2,12 +2,13 @@
 
 #include "cuda/runtime/check.hpp"
 #include "cuda/runtime/relaxed_capture.hpp"
+#include "cuda/runtime/runtime.hpp"
 
 namespace serrate::cuda {
 
 std::shared_ptr<void> capture_graph(void* stream, const std::function<void()>& enqueue) {
   const auto captured = static_cast<cudaStream_t>(stream);
-  check(cudaStreamBeginCapture(captured, cudaStreamCaptureModeRelaxed), "begin a graph");
+  begin_capture(stream, Capture::kRelaxed);
   bool is_whole = true;
   try {
     enqueue();
@@ -33,11 +34,7 @@ std::shared_ptr<void> allocate_mapped(int64_t bytes) {
   const RelaxedCapture relaxed;
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, static_cast<size_t>(bytes), cudaHostAllocMapped), "allocate pinned memory");
-  return {memory, [](void* address) {
-            const RelaxedCapture also_relaxed;
-            cudaFreeHost(address);
-            cudaGetLastError();
-          }};
+  return {memory, release_mapped};
 }
 
 void wait_for_event(void* event) {

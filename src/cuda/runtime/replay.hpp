@@ -12,7 +12,7 @@ namespace serrate::cuda {
 std::shared_ptr<void> capture_graph(void* stream, const std::function<void()>& enqueue);
 void launch_graph(void* graph, void* stream);
 
-// Host memory that the device sees at the same address.
+// Host memory that the device sees at the same address. Wait for the work that uses it before letting it go.
 std::shared_ptr<void> allocate_mapped(int64_t bytes);
 
 void wait_for_event(void* event);

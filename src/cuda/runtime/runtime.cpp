@@ -4,7 +4,7 @@
 
 #include "core/require.hpp"
 #include "cuda/runtime/check.hpp"
-#include "cuda/runtime/driver.hpp"
+#include "cuda/runtime/pools.hpp"
 #include "cuda/runtime/relaxed_capture.hpp"
 
 namespace serrate::cuda {
@@ -18,22 +18,10 @@ constexpr int kPortableSharedBytes = 99 * 1024;
 
 cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream); }
 
-// The run-time cannot put back a context that is not a primary one, or none. Selecting the caller's device again would
-// also start that device, which takes its memory, and fails if another process has it to itself.
-struct DriverContexts {
-  decltype(cuCtxGetCurrent)* get = find_in_driver<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-  decltype(cuCtxSetCurrent)* set = find_in_driver<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
-};
-
-const DriverContexts& driver_contexts() {
-  static const DriverContexts entries;
-  return entries;
-}
-
-CUcontext current_driver_context() {
-  CUcontext context = nullptr;
-  check(static_cast<cudaError_t>(driver_contexts().get(&context)), "find the current device");
-  return context;
+bool is_page_locked(const void* address) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, address), "describe host memory");
+  return attributes.type == cudaMemoryTypeHost;
 }
 
 }  // namespace
@@ -103,20 +91,9 @@ void open_context(Context& context) {
 }
 
 void close_context(const Context& context) noexcept {
-  const RelaxedCapture relaxed;
-  cudaFreeHost(context.fault_record);  // Waits for the kernels that may still write to it.
-  cudaGetLastError();
+  // Kernels on any stream may still write to it.
+  release_after_device(context.device.device_index, context.fault_record, release_mapped);
 }
-
-std::optional<void*> select_device(int index) {
-  CUcontext previous = current_driver_context();
-  check(cudaSetDevice(index), "select the device");
-  // To a thread with no context, the run-time gives that of device 0 anyway.
-  if (previous == nullptr ? index == 0 : previous == current_driver_context()) return {};
-  return previous;
-}
-
-void restore_driver_context(void* context) noexcept { driver_contexts().set(static_cast<CUcontext>(context)); }
 
 void* allocate(int64_t bytes) {
   const RelaxedCapture relaxed;
@@ -133,22 +110,24 @@ void release(void* address) noexcept {
   cudaGetLastError();
 }
 
+void release_mapped(void* address) noexcept {
+  const RelaxedCapture relaxed;
+  cudaFreeHost(address);
+  cudaGetLastError();
+}
+
 void copy(void* destination, const void* source, int64_t bytes, Copy direction, void* stream) {
-  const cudaMemcpyKind kind = direction == Copy::kToDevice ? cudaMemcpyHostToDevice
-                              : direction == Copy::kToHost ? cudaMemcpyDeviceToHost
-                                                           : cudaMemcpyDeviceToDevice;
+  const cudaMemcpyKind kind = direction == Copy::kToHost     ? cudaMemcpyDeviceToHost
+                              : direction == Copy::kOnDevice ? cudaMemcpyDeviceToDevice
+                                                             : cudaMemcpyHostToDevice;
   check(cudaMemcpyAsync(destination, source, static_cast<size_t>(bytes), kind, as_stream(stream)), "copy");
   if (direction == Copy::kToHost) synchronize(stream);
+  // CUDA says only that it may have read pageable memory by now. A graph reads its source at each replay.
+  if (direction == Copy::kToDevice && !is_capturing(stream) && !is_page_locked(source)) synchronize(stream);
 }
 
 void fill(void* destination, int value, int64_t bytes, void* stream) {
   check(cudaMemsetAsync(destination, value, static_cast<size_t>(bytes), as_stream(stream)), "fill memory");
-}
-
-void* create_stream() {
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  return stream;
 }
 
 void synchronize(void* stream) {
@@ -156,6 +135,10 @@ void synchronize(void* stream) {
   check(cudaStreamSynchronize(as_stream(stream)), "finish the stream's work");
 }
 
-void destroy_stream(void* stream) { check(cudaStreamDestroy(as_stream(stream)), "destroy the stream"); }
+void release_after_stream(void* address, void* stream) noexcept {
+  const RelaxedCapture relaxed;
+  cudaStreamSynchronize(as_stream(stream));  // After a failure the device runs nothing more.
+  release(address);
+}
 
 }  // namespace serrate::cuda

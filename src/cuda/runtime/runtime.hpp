@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "core/context.hpp"
+#include "cuda/runtime/device_wait.hpp"
 
 namespace serrate::cuda {
 
@@ -18,19 +18,21 @@ serrate_device_info describe_device(int index);
 void open_context(Context& context);
 void close_context(const Context& context) noexcept;
 
-// Makes the primary context of device `index` current. Returns the driver context to restore afterwards, if any.
-std::optional<void*> select_device(int index);
-void restore_driver_context(void* context) noexcept;
-
 void* allocate(int64_t bytes);
+// These two wait for nothing: CUDA says only that freeing may wait.
 void release(void* address) noexcept;
+void release_mapped(void* address) noexcept;
+void release_after_stream(void* address, void* stream) noexcept;
 
-enum class Copy { kToDevice, kToHost, kOnDevice };
+enum class Copy {
+  kToDevice,       // A source that is not page-locked has been read on return.
+  kToDeviceLater,  // Any source must outlive the work.
+  kToHost,
+  kOnDevice
+};
 void copy(void* destination, const void* source, int64_t bytes, Copy direction, void* stream);
 void fill(void* destination, int value, int64_t bytes, void* stream);
 
-void* create_stream();
 void synchronize(void* stream);
-void destroy_stream(void* stream);
 
 }  // namespace serrate::cuda

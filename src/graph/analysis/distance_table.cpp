@@ -8,7 +8,8 @@
 namespace serrate::graph {
 namespace {
 
-constexpr int kMostRewrites = 256;
+// T5's buckets are half as deep. Each step bounds all that is below it, so a long chain must end early.
+constexpr int kMostRewrites = 256, kDeepestRewrite = 32;
 
 // It broadcasts to [heads, distances].
 struct Table {
@@ -27,8 +28,8 @@ class Rewriter {
   }
 
  private:
-  std::optional<Table> rewrite(const Element& element) {
-    if (++steps_ > kMostRewrites) return std::nullopt;
+  std::optional<Table> rewrite(const Element& element, int depth = 0) {
+    if (++steps_ > kMostRewrites || depth > kDeepestRewrite) return std::nullopt;
     const Interval known = elements_.bound(element);
     const DType dtype = element.value->dtype();
     if (known.is_single()) return Table{number(dtype, known.least)};
@@ -37,12 +38,12 @@ class Rewriter {
     const Element origin = elements_.origin(element, Op::kGather);
     if (origin.value->constant) return per_head(origin);
     const Node* node = origin.value->producer;
-    if (node && node->op == Op::kGather) return look_up(*node, origin.index);
+    if (node && node->op == Op::kGather) return look_up(*node, origin.index, depth);
     if (!node || !traits_of(node->op).elementwise) return std::nullopt;
     Table result;
     PatternNode copy{.kind = PatternNode::Kind::kOperator, .op = node->op, .attributes = node->attributes};
     for (const Value* operand : node->operands) {
-      const std::optional<Table> part = rewrite(broadcast_from(operand, origin.index));
+      const std::optional<Table> part = rewrite(broadcast_from(operand, origin.index), depth + 1);
       if (!part) return std::nullopt;
       copy.operands.push_back(part->pattern);
       result.by_head |= part->by_head;
@@ -71,12 +72,13 @@ class Rewriter {
   }
 
   // weights [buckets], [buckets, 1] or [buckets, heads], at a bucket for each distance.
-  std::optional<Table> look_up(const Node& gather, const Index& index) {
+  std::optional<Table> look_up(const Node& gather, const Index& index, int depth) {
     Value *weights = gather.operands[0], *buckets = gather.operands[1];
     if (!weights->constant || gather.integer("axis") != 0 || weights->rank() > 2) return std::nullopt;
     const bool by_head = weights->rank() == 2 && weights->size(1) != 1;
     if (by_head && (index.back() != head_ || weights->size(1) != heads_)) return std::nullopt;
-    const std::optional<Table> bucket = rewrite({buckets, Index(index.begin(), index.begin() + buckets->rank())});
+    const std::optional<Table> bucket =
+        rewrite({buckets, Index(index.begin(), index.begin() + buckets->rank())}, depth + 1);
     if (!bucket || bucket->by_head || !bucket->by_distance) return std::nullopt;
     reads_weights_ = true;
     const Pattern rows =

@@ -1,9 +1,11 @@
 #include "graph/analysis/score_bias.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "graph/analysis/elements.hpp"
+#include "graph/analysis/magnitude.hpp"
 
 namespace serrate::graph {
 namespace {
@@ -14,7 +16,8 @@ constexpr Key kEverywhere[] = {Key::kBefore, Key::kAt, Key::kAfter};
 class Cases {
  public:
   // `mask` may be null.
-  Cases(const Node& attention, const Value* mask) : node_(attention), mask_(mask) {
+  Cases(const Node& attention, const Value* mask, bool trusts_masks = false)
+      : node_(attention), mask_(mask), trusts_masks_(trusts_masks) {
     elements_.declare(batch_, q().size(0));
     elements_.declare(head_, q().size(2));
   }
@@ -36,10 +39,10 @@ class Cases {
     return {found.is(1) ? 0 : -kInfinity, found.is(0) ? -kInfinity : 0};
   }
 
-  // All that is added to the score of a real query. The attention must be square.
-  Interval total(Key key, bool real_key) {
+  // All that is added to the score. The attention must be square.
+  Interval total(Key key, bool real_key, bool real_query = true) {
     if (key == Key::kAfter && node_.integer("causal")) return Interval::of(-kInfinity);
-    Interval sum = bias(key, real_key);
+    Interval sum = bias(key, real_key, real_query);
     if (const Value* table = node_.operands[operand::kRelativeBias]; table && !sum.is(-kInfinity)) {
       const Dim entry = key == Key::kAt ? (table->size(1) - 1) / 2 : elements_.variable();
       const Interval terms[] = {sum, elements_.bound(broadcast_from(table, {head_, entry}))};
@@ -49,16 +52,35 @@ class Cases {
   }
 
   // A query always sees itself, so that is the score to be far below.
-  bool is_hidden(Key key, bool real_key) {
-    const double own = total(Key::kAt, true).least;
-    return own > -kInfinity && own - total(key, real_key).most >= kHidingGap;
+  bool is_hidden(Key key, bool real_key) { return hides(total(Key::kAt, true).least, total(key, real_key).most); }
+
+  PaddingMask::Sight sight() {
+    double earlier = total(Key::kAt, true).least, later = kInfinity, padding = total(Key::kAt, false, false).most;
+    for (const bool real_query : {true, false}) {
+      earlier = std::min(earlier, total(Key::kBefore, true, real_query).least);
+      later = std::min(later, total(Key::kAfter, true, real_query).least);
+      for (const Key key : {Key::kBefore, Key::kAfter}) padding = std::max(padding, total(key, false, real_query).most);
+    }
+    if (!hides(earlier, padding)) return PaddingMask::Sight::kUnknown;
+    return hides(later, padding) ? PaddingMask::Sight::kEveryToken : PaddingMask::Sight::kEarlierTokens;
   }
 
  private:
   const Value& q() const { return *node_.operands[operand::kQuery]; }
 
+  bool hides(double seen, double hidden) {
+    if (seen == -kInfinity || !(seen - hidden >= kLeastMaskGap)) return false;
+    return trusts_masks_ || outweighs_scores(seen - hidden, [this] {
+             if (node_.number("softcap") > 0) return node_.number("softcap");
+             if (!greatest_dot_) greatest_dot_ = bound_dot(q(), 3, *node_.operands[operand::kKey], 3);
+             return *greatest_dot_ * std::abs(node_.number("scale"));
+           });
+  }
+
   const Node& node_;
   const Value* mask_;
+  bool trusts_masks_;
+  std::optional<double> greatest_dot_;
   Elements elements_;
   Dim batch_ = elements_.variable(), head_ = elements_.variable();
   Dim first_ = elements_.variable(), gap_ = elements_.variable();
@@ -95,6 +117,12 @@ PaddingMask::Rest rest_of(const Node& attention, Cases& cases) {
 
 }  // namespace
 
+bool outweighs_scores(double gap, const std::function<double()>& bound_scores) {
+  // exp(-104) is 0 in float32. The factor is two scores, and room for 16-bit rounding.
+  constexpr double kBeyondAnyScore = 1e30, kUnderflow = 104, kSpread = 2.1;
+  return gap >= kBeyondAnyScore || (gap > kUnderflow && gap >= kUnderflow + kSpread * bound_scores());
+}
+
 bool has_zero_bias(const Node& attention) {
   Cases cases(attention, nullptr);
   return std::all_of(std::begin(kEverywhere), std::end(kEverywhere), [&](Key key) { return cases.bias(key).is(0); });
@@ -119,14 +147,15 @@ std::optional<KeyMask> find_key_mask(const Node& attention) {
   return std::nullopt;
 }
 
-std::optional<PaddingMask> find_padding_mask(const Node& attention) {
+std::optional<PaddingMask> find_padding_mask(const Node& attention, bool trusts_masks) {
   std::optional<PaddingMask> best;
   for (Value* mask : mask_candidates(attention)) {
-    Cases cases(attention, mask);
+    Cases cases(attention, mask, trusts_masks);
     if (!cases.is_square() || !cases.is_hidden(Key::kBefore, false) || !cases.is_hidden(Key::kAfter, false)) continue;
     const PaddingMask::Rest rest = rest_of(attention, cases);
-    if (!cases.took_zero_or_one()) return PaddingMask{mask, rest, false};
-    if (!best) best = {mask, rest, true};
+    const PaddingMask::Sight sight = cases.sight();
+    if (!cases.took_zero_or_one()) return PaddingMask{mask, rest, sight, false};
+    if (!best) best = {mask, rest, sight, true};
   }
   return best;
 }

@@ -2,13 +2,18 @@
 // and each of the two is a real token or padding.
 #pragma once
 
+#include <functional>
+
 #include "graph/ir/graph.hpp"
 
 namespace serrate::graph {
 
-// A bias this far below another hides its key: exp() of the difference is 0 unless the scores differ by thousands.
-// The mildest in use is -10,000.
-inline constexpr double kHidingGap = 9000;
+// The least by which exporters lower a hidden key's score. The mildest mask in use is -10,000.
+inline constexpr double kLeastMaskGap = 9000;
+
+// Whether a bias that is `gap` below another key's leaves its key no weight, whatever the scores are. Unless it is near
+// float32's limit, that takes a bound on the scores, which `bound_scores` gives.
+bool outweighs_scores(double gap, const std::function<double()>& bound_scores);
 
 bool has_zero_bias(const Node& attention);
 
@@ -26,10 +31,14 @@ std::optional<KeyMask> find_key_mask(const Node& attention);
 struct PaddingMask {
   // What else the biases do to real queries and real keys.
   enum class Rest { kNothing, kCausal, kOther };
+  // The real keys that every query is proved to see, padded ones too. A query that sees one sees no padding.
+  enum class Sight { kUnknown, kEarlierTokens, kEveryToken };
   Value* mask;
   Rest rest;
+  Sight sight;
   bool must_be_zero_or_one;
 };
-std::optional<PaddingMask> find_padding_mask(const Node& attention);
+// With `trusts_masks`, a gap of kLeastMaskGap hides a key without proof.
+std::optional<PaddingMask> find_padding_mask(const Node& attention, bool trusts_masks);
 
 }  // namespace serrate::graph

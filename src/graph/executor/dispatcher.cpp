@@ -18,17 +18,50 @@ View Dispatcher::allocate(DType dtype, Integers shape) {
   View view = View::dense(memory_, dtype, std::move(shape));
   const int64_t bytes = round_up(view.bytes(), Arena::kAlignment);
   if (bytes == 0) return view;
-  int64_t start = 0;
-  for (const auto& [first, end] : live_) {
-    if (first - start >= bytes) break;
-    start = end;
+  const int64_t start = take(bytes);
+  view.data += start;
+  view.hold = {view.data, [this, start](void*) { give_back(start); }};
+  return view;
+}
+
+int64_t Dispatcher::take(int64_t bytes) {
+  int64_t start = blocks_.empty() ? 0 : blocks_.rbegin()->first + blocks_.rbegin()->second.bytes;
+  if (const auto gap = by_room_.lower_bound({bytes, 0}); gap != by_room_.end()) {
+    start = gap->second;
+    if (const int64_t rest = gap->first - bytes; rest > 0) {
+      by_room_.emplace(rest, start + bytes);
+      blocks_[start + bytes] = {rest, true};
+    }
+    by_room_.erase(gap);
   }
   if (bytes > kMostBytes - start) fail(SERRATE_ERROR_OUT_OF_MEMORY, "these sizes need more than 2^56 bytes");
-  live_.emplace(start, start + bytes);
+  by_room_.emplace(0, start);
+  blocks_[start] = {bytes, false};
   peak_bytes_ = greater(peak_bytes_, start + bytes);
-  view.data += start;
-  view.hold = {view.data, [this, start](void*) { live_.erase(start); }};
-  return view;
+  return start;
+}
+
+void Dispatcher::give_back(int64_t start) noexcept {
+  auto block = blocks_.find(start);
+  auto room = by_room_.extract({0, start});
+  int64_t bytes = block->second.bytes;
+  if (const auto after = std::next(block); after != blocks_.end() && after->second.is_free) {
+    bytes += after->second.bytes;
+    by_room_.erase({after->second.bytes, after->first});
+    blocks_.erase(after);
+  }
+  if (block != blocks_.begin() && std::prev(block)->second.is_free) {
+    block = std::prev(blocks_.erase(block));
+    bytes += block->second.bytes;
+    by_room_.erase({block->second.bytes, block->first});
+  }
+  if (std::next(block) == blocks_.end()) {
+    blocks_.erase(block);
+    return;
+  }
+  block->second = {bytes, true};
+  room.value() = {bytes, block->first};
+  by_room_.insert(std::move(room));
 }
 
 void Dispatcher::map(MapProblem problem, std::span<const View> operands, const View& out) {

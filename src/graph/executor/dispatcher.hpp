@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "graph/executor/view.hpp"
 #include "ops/generic.hpp"
@@ -22,7 +23,7 @@ class Dispatcher {
   bool only_measures() const { return only_measures_; }
   int64_t peak_bytes() const { return peak_bytes_; }
 
-  // A dense view, in the first gap that is large enough.
+  // A dense view, in the smallest gap that is large enough.
   View allocate(DType dtype, Integers shape);
 
   // `operation` names the problem in its faults.
@@ -50,12 +51,22 @@ class Dispatcher {
   }
 
  private:
+  struct Block {
+    int64_t bytes;
+    bool is_free;
+  };
+
+  int64_t take(int64_t bytes);
+  void give_back(int64_t start) noexcept;
+
   const Context& context_;
   char* memory_;
   void* stream_ = nullptr;
   Fault* faults_ = nullptr;
   bool only_measures_ = false;
-  std::map<int64_t, int64_t> live_;  // From where each block starts to where it ends.
+  std::map<int64_t, Block> blocks_;  // By their starts. They touch, no two gaps do, and the last is in use.
+  // Each block's free bytes and its start. Those in use are here too, so that giving one back allocates nothing.
+  std::set<std::pair<int64_t, int64_t>> by_room_;
   int64_t peak_bytes_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include <bit>
 #include <utility>
 
+#include "cuda/runtime/contexts.hpp"
 #include "cuda/runtime/pools.hpp"
 #include "cuda/runtime/replay.hpp"
 #include "graph/executor/steps.hpp"
@@ -34,18 +35,20 @@ View view_of(const Tensor& tensor) {
 class Run {
  public:
   Run(const Context& context, const Program& program, Workspace& workspace, std::span<const Tensor> inputs,
-      std::span<const Tensor> outputs, Integers symbols, void* stream)
+      std::span<const Tensor> outputs, Integers symbols, const int32_t* cancel, void* stream)
       : context_(context),
         program_(program),
         workspace_(workspace),
         inputs_(inputs),
         outputs_(outputs),
         symbols_(std::move(symbols)),
+        cancel_(cancel),
         stream_(stream) {}
 
   void complete() {
+    stop_if_cancelled(cancel_);
     for (size_t i = 0; i < program_.counts.size(); ++i) symbols_[program_.counts[i].symbol] = count_rows(i);
-    const bool is_small = context_.is_cuda() && has_small_sizes();
+    const bool is_small = may_replay() && has_small_sizes();
     if (is_small) {
       for (const Count& count : program_.counts) {
         symbols_[count.symbol] = lesser(bucket_of(symbols_[count.symbol]), padded_rows(count));
@@ -68,6 +71,12 @@ class Run {
   }
   bool reads(const Routine& routine, size_t input) const { return routine.reads[program_.inputs[input]] > 0; }
   int64_t padded_rows(const Count& count) const { return count_elements(evaluate(count.mask_shape, symbols_)); }
+
+  // A graph's kernels run in the context that they were captured in, and so would leave a green one.
+  bool may_replay() const {
+    if constexpr (cuda::kBuilt) return context_.is_cuda() && !cuda::is_green(stream_);
+    return false;
+  }
 
   bool has_small_sizes() const {
     int64_t tokens = 0, bytes = 0;
@@ -115,6 +124,7 @@ class Run {
       return is_staged(job, tensor) ? dispatcher.allocate(view.dtype, std::move(view.shape)) : view;
     };
     Frame frame{symbols_, {}, {}};
+    if (!context_.is_cuda()) frame.cancel = cancel_;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       frame.inputs.push_back(reads(job.routine, i) ? place(inputs_[i]) : View());
     }
@@ -161,7 +171,7 @@ class Run {
         run_routine(dispatcher, program_, job.routine, frame);
       }
       copy_out(job, frame, dispatcher);
-      // Pinned inputs are read later, and the caller may change them on return.
+      // Host inputs may be read later, and the caller may change them on return.
       if (reads_host) cuda::wait_for_event(workspace_.uploaded());
     } catch (const std::exception&) {
       cuda::synchronize(stream_);
@@ -179,8 +189,8 @@ class Run {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!frame.inputs[i] || !is_staged(job, inputs_[i])) continue;
       if (is_remote(inputs_[i])) {
-        copy_bytes(context_, frame.inputs[i].data, inputs_[i].data(), inputs_[i].span_bytes(), cuda::Copy::kToDevice,
-                   stream_);
+        copy_bytes(context_, frame.inputs[i].data, inputs_[i].data(), inputs_[i].span_bytes(),
+                   cuda::Copy::kToDeviceLater, stream_);
         reads_host = true;
       } else {
         dispatcher.copy(view_of(inputs_[i]), frame.inputs[i]);
@@ -205,6 +215,7 @@ class Run {
   Workspace& workspace_;
   std::span<const Tensor> inputs_, outputs_;
   Integers symbols_;
+  const int32_t* cancel_;
   void* stream_;
 };
 
@@ -216,16 +227,19 @@ struct Executor::State {
   WorkspacePool workspaces;  // Last, so that its work ends before the weights go.
 };
 
-Executor::Executor(std::shared_ptr<const Context> context, const Graph& graph, const ExecutorOptions& options)
+Executor::Executor(std::shared_ptr<const Context> context, Graph& graph, const ExecutorOptions& options)
     : state_(new State{context, {context, graph, options}, WorkspacePool(context)}) {}
 
 Executor::~Executor() = default;
 
 void Executor::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Integers symbols,
-                   void* stream) const {
+                   const int32_t* cancel, void* stream) const {
   WorkspacePool::Lease lease(state_->workspaces, stream);
-  Run(*state_->context, state_->program, lease.workspace(), inputs, outputs, std::move(symbols), stream).complete();
+  Run(*state_->context, state_->program, lease.workspace(), inputs, outputs, std::move(symbols), cancel, stream)
+      .complete();
 }
+
+void Executor::trim() const { state_->workspaces.trim(); }
 
 serrate_allocator_statistics Executor::memory_statistics() const { return state_->workspaces.statistics(); }
 

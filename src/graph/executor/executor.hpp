@@ -19,14 +19,17 @@ struct ExecutorOptions {
 // A graph made ready to run on one device, with any sizes. The context's device must be current in each call.
 class Executor {
  public:
-  // Takes a tidy graph. Neither it nor its constants' memory is kept: that may be a mapped file, which may change.
-  Executor(std::shared_ptr<const Context> context, const Graph& graph, const ExecutorOptions& options);
+  // Takes a tidy graph, which is not kept. Its constants are emptied one by one, so that the weights never exist twice.
+  Executor(std::shared_ptr<const Context> context, Graph& graph, const ExecutorOptions& options);
   ~Executor();
 
   // Inputs and outputs are in the graph's order, already checked against its types; `symbols` is from bind_symbols().
   // Each is contiguous, and on the context's device or, if its device_type says so, on the host. Host outputs are
-  // complete on return. Many threads may run at once.
-  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Integers symbols, void* stream) const;
+  // complete on return. Many threads may run at once. `cancel` is as in serrate_model_run_cancellable().
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Integers symbols, const int32_t* cancel,
+           void* stream) const;
+  // Frees the memory that no run is working in.
+  void trim() const;
 
   // Of the memory that runs work in; the weights are not counted.
   serrate_allocator_statistics memory_statistics() const;

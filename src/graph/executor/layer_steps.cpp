@@ -34,31 +34,33 @@ View readable(const Call& call, const View& x, DType dtype) {
 }
 
 View with_dense_rows(const Call& call, const View& x) {
-  if (x.shape.back() > 1 && x.strides.back() != 1) return call.dispatcher.dense_copy(x, call.out().dtype);
-  return readable(call, x, call.out().dtype);
+  if (x.shape.back() > 1 && x.strides.back() != 1) return call.dispatcher.dense_copy(x, call.dtype());
+  return readable(call, x, call.dtype());
 }
 
 View as_matrix(const Call& call, const View& x) {
   if (!x) return x;
   const Integers shape{count_elements(std::span(x.shape).first(x.rank() - 1)), x.shape.back()};
-  if (x.dtype == call.out().dtype) {
+  if (x.dtype == call.dtype()) {
     const std::optional<View> matrix = x.reshaped(shape);
     if (matrix && matrix->strides[1] == 1 && matrix->strides[0] >= shape[1]) return *matrix;
   }
-  return *call.dispatcher.dense_copy(x, call.out().dtype).reshaped(shape);
+  return *call.dispatcher.dense_copy(x, call.dtype()).reshaped(shape);
 }
 
-// The output's type, or float32.
-DType parameter_type(const Call& call, const View& x) {
-  return x.dtype == call.out().dtype || call.out().dtype == DType::kFloat64 ? call.out().dtype : DType::kFloat32;
+// `dtype`, or float32.
+DType parameter_type(const View& x, DType dtype) {
+  return x.dtype == dtype || dtype == DType::kFloat64 ? dtype : DType::kFloat32;
 }
 
-View as_parameter(const Call& call, const View& x) { return x ? call.dispatcher.dense(x, parameter_type(call, x)) : x; }
+View as_parameter(const Call& call, const View& x, DType dtype) {
+  return x ? call.dispatcher.dense(x, parameter_type(x, dtype)) : x;
+}
 
 // `weight` is [out, in], unless the step has its own.
 void run_linear(const Call& call, const View& weight, const View& given_bias) {
-  const View x = as_matrix(call, call.operands[0]), bias = as_parameter(call, given_bias);
   const View& out = call.out();
+  const View x = as_matrix(call, call.operands[0]), bias = as_parameter(call, given_bias, out.dtype);
   const auto activation = static_cast<Activation>(call.step.integer("activation"));
   const int64_t rows = x.shape[0], depth = x.shape[1], columns = out.shape.back();
   const std::optional<Weight>& own = call.step.weight;
@@ -74,7 +76,7 @@ void run_linear(const Call& call, const View& weight, const View& given_bias) {
                                                 .right_in_panels = true}});
   }
 
-  const View values = own ? own->values : readable(call, weight, out.dtype);
+  const View values = own ? own->values : readable(call, weight, call.dtype());
   LinearProblem problem;
   problem.dtype = values.dtype;
   problem.out_dtype = out.dtype;
@@ -131,7 +133,7 @@ class Arguments {
   explicit Arguments(const Call& call) : call_(call), operands_(call.dispatcher.context()) {}
 
   serrate_tensor operator()(View view) { return kept_.emplace_back(std::move(view)).tensor(); }
-  serrate_tensor parameter(int index) { return (*this)(as_parameter(call_, call_.operands[index])); }
+  serrate_tensor parameter(int index) { return (*this)(as_parameter(call_, call_.operands[index], call_.dtype())); }
 
   template <class Args, class Check>
   void launch(const Args& args, Check check, int64_t operation = kModelTag) {
@@ -152,11 +154,14 @@ void run_norm(const Call& call) {
   args.scale = add.parameter(operand::kNormScale);
   args.bias = add.parameter(operand::kNormBias);
   args.x_bias = add.parameter(operand::kNormXBias);
-  args.out = add(as_matrix(call, call.out()));
+  const bool converts = call.out().dtype != call.dtype();
+  const View out = converts ? call.dispatcher.allocate(call.dtype(), call.out().shape) : call.out();
+  args.out = add(as_matrix(call, out));
   args.sum = add(as_matrix(call, call.outputs[1]));
   args.kind = static_cast<int32_t>(call.step.integer("kind"));
   args.epsilon = not_default(call.step.number("epsilon"));
   add.launch(args, check_norm);
+  if (converts) call.dispatcher.copy(out, call.out());
 }
 
 void run_embedding_norm(const Call& call) {
@@ -175,20 +180,26 @@ void run_embedding_norm(const Call& call) {
   args.sum = call.outputs[1].tensor();
   args.kind = static_cast<int32_t>(call.step.integer("kind"));
   args.epsilon = not_default(call.step.number("epsilon"));
-  add.launch(args, check_embedding_norm, call.step.fault_site);
+  const auto check = [](Operands& operands, const serrate_embedding_norm_args& given) {
+    NormProblem problem = check_embedding_norm(operands, given);
+    for (Lookup& lookup : problem.lookups) lookup.wraps = true;
+    return problem;
+  };
+  add.launch(args, check, call.step.fault_site);
 }
 
 void run_attention(const Call& call) {
   Arguments add(call);
   const auto score_term = [&](const View& x) {
-    return add(readable(call, x, x.dtype == DType::kBool ? x.dtype : parameter_type(call, x)));
+    return add(readable(call, x, x.dtype == DType::kBool ? x.dtype : parameter_type(x, call.dtype())));
   };
   serrate_attention_args args{};
   args.q = add(with_dense_rows(call, call.operands[operand::kQuery]));
   args.k = add(with_dense_rows(call, call.operands[operand::kKey]));
   args.v = add(with_dense_rows(call, call.operands[operand::kValue]));
   args.out = call.out().tensor();
-  args.q_offsets = call.operands[operand::kAttentionOffsets].tensor();
+  args.kv_offsets = call.operands[operand::kAttentionOffsets].tensor();
+  if (call.out().rank() == 3) std::swap(args.q_offsets, args.kv_offsets);
   const View& bias = call.operands[operand::kAttentionBias];
   args.bias = score_term(bias && bias.rank() == 0 ? bias.broadcast({1}) : bias);
   args.relative_bias = score_term(call.operands[operand::kRelativeBias]);

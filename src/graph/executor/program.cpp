@@ -12,48 +12,6 @@ namespace {
 
 constexpr int64_t kMostHostConstantBytes = 1 << 20;
 
-bool may_change(DType dtype) { return is_float(dtype) && dtype != DType::kFloat64; }
-
-// A bias on the scores keeps its type, since a mask in it may be beyond float16's range.
-bool converts_operand(const Node& node, size_t index) {
-  return is_layer(node.op) && may_change(node.output()->dtype()) &&
-         (node.op != Op::kAttention || index <= operand::kValue);
-}
-
-// Layers compute in the chosen type. Other arithmetic is done in float32, and its result keeps the graph's type, unless
-// that is the narrower or only layers read it.
-std::vector<DType> choose_types(const Graph& graph, const std::vector<Node*>& nodes, DType chosen) {
-  std::vector<bool> has_other_reader(graph.value_count());
-  for (const Output& output : graph.outputs()) has_other_reader[output.value->id] = true;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const bool passes_on = is_view((*node)->op) && !has_other_reader[(*node)->output()->id];
-    for (size_t i = 0; i < (*node)->operands.size(); ++i) {
-      const Value* operand = (*node)->operands[i];
-      if (operand && !passes_on && !converts_operand(**node, i)) has_other_reader[operand->id] = true;
-    }
-  }
-
-  std::vector<DType> types(graph.value_count());
-  const auto choose = [&](const Value& value, bool is_from_layer) {
-    const bool widens = size_of(chosen) > size_of(value.dtype()) && !graph.is_output(&value);
-    const bool changes =
-        chosen != DType::kNone && may_change(value.dtype()) && (is_from_layer || widens || !has_other_reader[value.id]);
-    types[value.id] = changes ? chosen : value.dtype();
-  };
-  for (const Value* input : graph.inputs()) types[input->id] = input->dtype();
-  for (const Output& output : graph.outputs()) {
-    if (output.value->constant) choose(*output.value, false);
-  }
-  for (const Node* node : nodes) {
-    for (const Value* operand : node->operands) {
-      if (operand && operand->constant) choose(*operand, false);
-    }
-    for (const Value* output : node->outputs) choose(*output, is_layer(node->op));
-    if (is_view(node->op)) types[node->output()->id] = types[node->operands[0]->id];
-  }
-  return types;
-}
-
 // The steps that the slots need.
 Routine find_routine(const Program& program, std::span<const int> wanted) {
   Routine routine{{}, std::vector<int>(program.slots.size())};
@@ -109,21 +67,22 @@ class Builder {
       : program_(program),
         options_(options),
         is_cuda_(context->is_cuda()),
-        types_(choose_types(graph, graph.nodes(), options.dtype)),
+        precisions_(choose_precisions(graph, options.dtype)),
         sources_(find_sources(graph)),
-        constants_(graph.value_count()),
+        uses_done_(graph.value_count()),
         loader_(context) {}
 
-  int add_slot(const Value* value) {
+  int add_slot(Value* value) {
     if (value == nullptr) return kNoSlot;
     require_supported(value->dtype() != DType::kFloat8, "'{}' is {}, which a model cannot hold", value->name,
                       name_of(value->dtype()));
     Slot& slot = program_.slots[value->id];
-    slot.dtype = types_[value->id];
+    slot.dtype = precisions_[value->id].stored;
+    slot.guarded_output = precisions_[value->id].guarded_output;
     slot.shape = value->shape();
     if (value->constant && !slot.constant) {
-      constants_[value->id] = &*value->constant;
-      slot.constant = loader_.load(*value->constant, slot.dtype);
+      if (is_cuda_ && value->constant->bytes() <= kMostHostConstantBytes) small_.emplace(value->id, *value->constant);
+      slot.constant = loader_.load(take_constant(*value), slot.dtype);
     }
     return value->id;
   }
@@ -132,16 +91,28 @@ class Builder {
     const bool has_kernel =
         node.output()->dtype() != DType::kFloat64 || (node.op != Op::kLinear && node.op != Op::kAttention);
     require_supported(has_kernel, "node '{}': {} has no float64 kernel", node.name, name_of(node.op));
-    Step step{node.op, node.name, {}, {}, node.attributes, find_weight(node), fault_site_of(node, sources_)};
+    Step step{node.op,
+              node.name,
+              {},
+              {},
+              node.attributes,
+              find_weight(node),
+              fault_site_of(node, sources_),
+              precisions_[node.output()->id]};
     for (size_t i = 0; i < node.operands.size(); ++i) {
       step.operands.push_back(step.weight && i == operand::kLinearWeight ? kNoSlot : add_slot(node.operands[i]));
     }
-    for (const Value* output : node.outputs) step.outputs.push_back(add_slot(output));
+    for (Value* output : node.outputs) step.outputs.push_back(add_slot(output));
     program_.steps.push_back(std::move(step));
     if (node.op == Op::kOffsets) add_count(node);
+    for (Value* operand : node.operands) {
+      if (operand == nullptr) continue;
+      if (is_last_use(*operand)) operand->constant.reset();
+      ++uses_done_[operand->id];
+    }
   }
 
-  void add_output(const Value* value) {
+  void add_output(Value* value) {
     const auto index = static_cast<int>(program_.outputs.size());
     program_.outputs.push_back(add_slot(value));
     while (value->producer && value->producer->op == Op::kReshape) value = value->producer->operands[0];
@@ -151,16 +122,26 @@ class Builder {
   void finish() const { loader_.finish(); }
 
  private:
+  bool is_last_use(const Value& value) const {
+    return uses_done_[value.id] + 1 == value.users.size() && value.output_places.empty();
+  }
+
+  Constant take_constant(Value& value) const {
+    return is_last_use(value) ? std::move(*value.constant) : *value.constant;
+  }
+
   std::optional<Weight> find_weight(const Node& node) {
     if (node.op != Op::kLinear) return std::nullopt;
-    const Value& value = *node.operands[operand::kLinearWeight];
+    Value& value = *node.operands[operand::kLinearWeight];
     if (!value.constant || value.constant->elements() == 0) return std::nullopt;
     const bool transposed = node.integer("transposed") != 0;
-    const bool in_int8 = options_.int8_linears && value.size(transposed ? 0 : 1).constant() <= kMaxExactDepth;
-    Weight& weight = weights_[{value.id, transposed}];
-    if (!weight.values) {
-      weight = loader_.load_weight(*value.constant, transposed, in_int8 ? DType::kInt8 : types_[node.output()->id]);
-    }
+    const Precision& precision = precisions_[node.output()->id];
+    const bool in_int8 =
+        options_.int8_linears && precision.may_round && value.size(transposed ? 0 : 1).constant() <= kMaxExactDepth;
+    const DType dtype = in_int8 ? DType::kInt8 : precision.computed;
+    Weight& weight = weights_[{value.id, transposed, dtype}];
+    if (weight.values) return weight;
+    weight = loader_.load_weight(take_constant(value), transposed, dtype);
     return weight;
   }
 
@@ -168,15 +149,16 @@ class Builder {
     Count count{find_routine(program_, {&node.output()->id, 1}), *node.dims("tokens")[0].symbol_index(),
                 node.operands[0]->shape()};
     std::vector<int> constants;
-    for (int slot = 0; slot < std::ssize(constants_); ++slot) {
-      if (constants_[slot] && count.routine.reads[slot] > 0) constants.push_back(slot);
+    for (int slot = 0; slot < std::ssize(program_.slots); ++slot) {
+      if (program_.slots[slot].constant && count.routine.reads[slot] > 0) constants.push_back(slot);
     }
     count.suits_host =
         is_cuda_ && std::ranges::none_of(count.routine.steps, [&](int i) { return is_layer(program_.steps[i].op); }) &&
-        std::ranges::all_of(constants, [&](int slot) { return constants_[slot]->bytes() <= kMostHostConstantBytes; });
+        std::ranges::all_of(constants, [&](int slot) { return small_.contains(slot); });
     if (count.suits_host) {
       WeightLoader host(host_context());
-      for (const int slot : constants) program_.slots[slot].host_constant = host.load(*constants_[slot], types_[slot]);
+      for (const int slot : constants)
+        program_.slots[slot].host_constant = host.load(small_.at(slot), precisions_[slot].stored);
     }
     program_.counts.push_back(std::move(count));
   }
@@ -184,19 +166,20 @@ class Builder {
   Program& program_;
   const ExecutorOptions& options_;
   bool is_cuda_;
-  std::vector<DType> types_;
+  std::vector<Precision> precisions_;
   std::vector<const Value*> sources_;
-  std::vector<const Constant*> constants_;
-  std::map<std::pair<int, bool>, Weight> weights_;  // Layers may share one.
+  std::vector<size_t> uses_done_;
+  std::map<int, Constant> small_;                           // On a GPU, by slot: what a Count may need on the host.
+  std::map<std::tuple<int, bool, DType>, Weight> weights_;  // Layers may share one.
   WeightLoader loader_;
 };
 
 }  // namespace
 
-Program::Program(const std::shared_ptr<const Context>& context, const Graph& graph, const ExecutorOptions& options)
+Program::Program(const std::shared_ptr<const Context>& context, Graph& graph, const ExecutorOptions& options)
     : slots(graph.value_count()), allow_tf32(options.allow_tf32) {
   Builder builder(*this, context, graph, options);
-  for (const Value* input : graph.inputs()) inputs.push_back(builder.add_slot(input));
+  for (Value* input : graph.inputs()) inputs.push_back(builder.add_slot(input));
   for (const Node* node : graph.nodes()) builder.add_step(*node);
   for (const Output& output : graph.outputs()) builder.add_output(output.value);
   whole = find_routine(*this, outputs);

@@ -3,6 +3,7 @@
 
 #include "core/problems/generic.hpp"
 #include "graph/executor/executor.hpp"
+#include "graph/executor/precision.hpp"
 #include "graph/executor/weights.hpp"
 
 namespace serrate::graph {
@@ -14,8 +15,9 @@ struct Slot {
   DType dtype = DType::kNone;  // What it is stored as.
   Shape shape;
   View constant;
-  View host_constant;  // On a GPU, a second copy of what a Count may read on the host.
-  int output = -1;     // An output of the graph that is this value, or a reshaping of it.
+  View host_constant;       // On a GPU, a second copy of what a Count may read on the host.
+  int output = -1;          // An output of the graph that is this value, or a reshaping of it.
+  int guarded_output = -1;  // As in Precision.
 };
 
 struct Step {
@@ -25,6 +27,7 @@ struct Step {
   Attributes attributes;
   std::optional<Weight> weight;    // Of a linear layer, in place of the operand.
   int64_t fault_site = kModelTag;  // The operation under which a look-up reports a bad index.
+  Precision precision;
 
   int64_t integer(std::string_view key) const { return integer_of(attributes, key); }
   double number(std::string_view key) const { return number_of(attributes, key); }
@@ -45,7 +48,7 @@ struct Count {
 };
 
 struct Program {
-  Program(const std::shared_ptr<const Context>& context, const Graph& graph, const ExecutorOptions& options);
+  Program(const std::shared_ptr<const Context>& context, Graph& graph, const ExecutorOptions& options);
 
   std::vector<Slot> slots;
   std::vector<Step> steps;
@@ -54,16 +57,6 @@ struct Program {
   Routine whole;
   bool allow_tf32 = false;
 };
-
-// Whether the operator's result is its operand with other strides.
-constexpr bool is_view(Op op) {
-  return op == Op::kReshape || op == Op::kTranspose || op == Op::kExpand || op == Op::kSlice;
-}
-
-// Whether it is a product, a norm or attention: what ExecutorOptions::dtype applies to.
-constexpr bool is_layer(Op op) {
-  return op == Op::kMatMul || op == Op::kLinear || op == Op::kNorm || op == Op::kEmbeddingNorm || op == Op::kAttention;
-}
 
 // The calling thread, as a device.
 const std::shared_ptr<const Context>& host_context();

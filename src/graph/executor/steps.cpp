@@ -13,7 +13,7 @@ class Pass {
   }
 
   void run(const Step& step, bool is_last) {
-    Call call{dispatcher_, step, frame_.symbols, {}, {}, program_.allow_tf32};
+    Call call{dispatcher_, step, frame_.symbols, {}, {}, program_.allow_tf32 && step.precision.may_round};
     call.operands.reserve(step.operands.size());
     for (const int slot : step.operands) call.operands.push_back(read(slot));
     if (is_view(step.op)) {
@@ -25,6 +25,7 @@ class Pass {
         call.outputs.push_back(call.outputs.empty() || reads_[slot] > 0 ? place(program_.slots[slot]) : View());
       }
       if (call.out().elements() > 0) is_layer(step.op) ? run_layer(call) : run_generic(call);
+      for (size_t i = 0; i < step.outputs.size(); ++i) guard(program_.slots[step.outputs[i]], call.outputs[i]);
     }
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       if (reads_[step.outputs[i]] > 0) values_[step.outputs[i]] = std::move(call.outputs[i]);
@@ -39,6 +40,11 @@ class Pass {
   }
 
  private:
+  void guard(const Slot& slot, const View& value) const {
+    if (slot.guarded_output < 0 || !value || value.elements() == 0) return;
+    dispatcher_.launch(FiniteProblem{value.array(), value.elements(), slot.guarded_output});
+  }
+
   // The last reader takes the value with it, which frees its memory.
   View read(int index) {
     if (index == kNoSlot) return {};
@@ -80,10 +86,17 @@ class Pass {
 
 }  // namespace
 
+void stop_if_cancelled(const int32_t* cancel) {
+  if (cancel != nullptr && __atomic_load_n(cancel, __ATOMIC_RELAXED) != 0) {
+    fail(SERRATE_ERROR_CANCELLED, "the run was cancelled");
+  }
+}
+
 void run_routine(Dispatcher& dispatcher, const Program& program, const Routine& routine, const Frame& frame) {
   Pass pass(dispatcher, program, routine, frame);
   for (const int index : routine.steps) {
     const Step& step = program.steps[index];
+    stop_if_cancelled(frame.cancel);
     try {
       pass.run(step, index == routine.steps.back());
     } catch (const Error& error) {

@@ -12,7 +12,11 @@ struct Frame {
   std::vector<View> inputs, outputs;  // A Count has no outputs, and only the inputs that it reads.
   int32_t* count = nullptr;           // Where a Count's last step writes.
   bool is_host_copy = false;          // The program is for a GPU, but this pass is on the host.
+  const int32_t* cancel = nullptr;    // Read before each step.
 };
+
+// Throws if `cancel` is given and not 0.
+void stop_if_cancelled(const int32_t* cancel);
 
 // An Error that is thrown names the node.
 void run_routine(Dispatcher& dispatcher, const Program& program, const Routine& routine, const Frame& frame);
@@ -28,6 +32,8 @@ struct Call {
   bool allow_tf32 = false;
 
   const View& out() const { return outputs.front(); }
+  // What a layer computes in.
+  DType dtype() const { return step.precision.computed; }
 };
 
 void run_layer(const Call& call);

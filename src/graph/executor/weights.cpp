@@ -1,9 +1,16 @@
 #include "graph/executor/weights.hpp"
 
+#include "cpu/tile_product.hpp"
 #include "graph/executor/dispatcher.hpp"
 #include "ops/linear.hpp"
 
 namespace serrate::graph {
+namespace {
+
+// A larger weight is prepared in slices of about this size.
+constexpr int64_t kSliceElements = 1 << 21;
+
+}  // namespace
 
 WeightLoader::WeightLoader(std::shared_ptr<const Context> context)
     : context_(std::move(context)), stream_(create_stream(*context_)) {}
@@ -24,7 +31,7 @@ View WeightLoader::allocate(DType dtype, Integers shape) const {
 
 View WeightLoader::borrow(Buffer& buffer, DType dtype, Integers shape) const {
   const int64_t bytes = count_elements(shape) * size_of(dtype);
-  if (bytes > buffer.bytes) buffer = allocate_buffer(context_, bytes);
+  if (bytes > buffer.bytes) buffer = allocate_buffer(context_, bytes, stream_);
   return View::dense(buffer.memory.get(), dtype, std::move(shape));
 }
 
@@ -33,6 +40,7 @@ View WeightLoader::upload(const Constant& constant) {
   if (!context_->is_cuda()) return View::dense(const_cast<void*>(constant.data()), constant.dtype(), constant.shape());
   View view = borrow(uploaded_, constant.dtype(), constant.shape());
   copy_bytes(*context_, view.data, constant.data(), constant.bytes(), cuda::Copy::kToDevice, stream_);
+  synchronize_stream(*context_, stream_);  // The constant may be freed next.
   return view;
 }
 
@@ -41,30 +49,71 @@ View WeightLoader::copy(const View& from, View to) const {
   return to;
 }
 
-View WeightLoader::load(const Constant& constant, DType dtype) {
-  return copy(upload(constant), allocate(dtype, constant.shape()));
+View WeightLoader::load(Constant constant, DType dtype) {
+  View source = upload(constant);
+  if (context_->is_cuda()) return copy(source, allocate(dtype, source.shape));
+  if (dtype == source.dtype && reinterpret_cast<uintptr_t>(source.data) % Arena::kAlignment == 0) {
+    source.hold = constant.share();
+    return source;
+  }
+  View result = allocate(dtype, source.shape);
+  const int64_t size = size_of(source.dtype);
+  for (int64_t first = 0; first < constant.elements(); first += kSliceElements) {
+    const int64_t count = lesser(kSliceElements, constant.elements() - first);
+    copy(View::dense(source.data + first * size, source.dtype, {count}),
+         View::dense(result.data + first * size_of(dtype), dtype, {count}));
+    constant.discard(first * size, (first + count) * size);
+  }
+  return result;
 }
 
-Weight WeightLoader::load_weight(const Constant& constant, bool transposed, DType dtype) {
-  View source = upload(constant).transposed(transposed ? Integers{1, 0} : Integers{0, 1});
+Weight WeightLoader::load_weight(Constant constant, bool transposed, DType dtype) {
+  const View source = upload(constant).transposed(transposed ? Integers{1, 0} : Integers{0, 1});
+  if (dtype == DType::kInt8) return quantize(source, transposed);
+  // A weight of very few columns would be mostly padding.
+  const bool suits_panels =
+      cpu::panel_floats(source.shape[1], source.shape[0]) <= 2 * source.elements() + kSliceElements;
+  if (context_->is_cuda() || !suits_panels) return {copy(source, allocate(dtype, source.shape)), {}};
+  return {pack_panels(constant, source, transposed), {}, true};
+}
+
+Weight WeightLoader::quantize(const View& source, bool transposed) {
   const int64_t columns = source.shape[0], depth = source.shape[1];
-  Weight weight;
-  if (dtype == DType::kInt8) {
-    if (transposed) source = copy(source, borrow(transposed_, source.dtype, source.shape));
-    weight.values = allocate(dtype, source.shape);
-    weight.scales = allocate(DType::kFloat32, {columns});
+  Weight weight{allocate(DType::kInt8, source.shape), allocate(DType::kFloat32, {columns})};
+  const int64_t step = ceil_div(kSliceElements, depth);
+  for (int64_t first = 0; first < columns; first += step) {
+    const int64_t count = lesser(step, columns - first);
+    View rows = source.sliced({first, 0}, {1, 1}, {count, depth});
+    if (transposed) rows = copy(rows, borrow(transposed_, rows.dtype, rows.shape));
     Dispatcher(*context_, nullptr, stream_, nullptr)
-        .launch(QuantizeProblem{
-            source.dtype, columns, depth, {source.data, depth}, {weight.values.data, depth}, {weight.scales.data, 1}});
-  } else if (context_->is_cuda()) {
-    weight.values = copy(source, allocate(dtype, source.shape));
-  } else {
-    weight.values = allocate(DType::kFloat32, {cpu::panel_floats(depth, columns)});
-    weight.in_panels = true;
-    cpu::pack_panels(*context_, {source.data, source.dtype, source.strides[1], source.strides[0]}, depth, columns,
-                     reinterpret_cast<float*>(weight.values.data));
+        .launch(QuantizeProblem{rows.dtype,
+                                count,
+                                depth,
+                                {rows.data, depth},
+                                {weight.values.data + first * depth, depth},
+                                {weight.scales.data + first * sizeof(float), 1}});
   }
   return weight;
+}
+
+// Panels are float32, so a 16-bit weight and its panels together would take three times its size.
+View WeightLoader::pack_panels(Constant& constant, const View& source, bool transposed) const {
+  const int64_t columns = source.shape[0], depth = source.shape[1];
+  View panels = allocate(DType::kFloat32, {cpu::panel_floats(depth, columns)});
+  const cpu::Matrix matrix(source.data, source.dtype, source.strides[1], source.strides[0]);
+  const int64_t rows = constant.shape()[0], width = constant.shape()[1], row_bytes = constant.bytes() / rows;
+  const int64_t step = round_up(ceil_div(kSliceElements, width), cpu::kPanelColumns);
+  for (int64_t first = 0; first < rows; first += step) {
+    const int64_t end = lesser(first + step, rows);
+    auto* to = reinterpret_cast<float*>(panels.data);
+    if (transposed) {
+      cpu::pack_panels(*context_, matrix, depth, columns, to, first, end);
+    } else {
+      cpu::pack_panels(*context_, matrix.from(0, first), depth, end - first, to + first * depth, 0, depth);
+    }
+    if (end < rows) constant.discard(first * row_bytes, end * row_bytes);
+  }
+  return panels;
 }
 
 void WeightLoader::finish() const { synchronize_stream(*context_, stream_); }

@@ -22,9 +22,11 @@ class WeightLoader {
   WeightLoader(const WeightLoader&) = delete;
   WeightLoader& operator=(const WeightLoader&) = delete;
 
-  View load(const Constant& constant, DType dtype);
+  // If no copy shares the constant's memory, both of these give it back as they read it.
+  // On the CPU, a large constant that has the type already is kept rather than copied.
+  View load(Constant constant, DType dtype);
   // If `transposed`, the constant is [in, out]. A `dtype` of int8 quantises it.
-  Weight load_weight(const Constant& constant, bool transposed, DType dtype);
+  Weight load_weight(Constant constant, bool transposed, DType dtype);
   // Waits until everything has arrived.
   void finish() const;
 
@@ -33,6 +35,8 @@ class WeightLoader {
   View borrow(Buffer& buffer, DType dtype, Integers shape) const;
   View upload(const Constant& constant);
   View copy(const View& from, View to) const;
+  Weight quantize(const View& source, bool transposed);
+  View pack_panels(Constant& constant, const View& source, bool transposed) const;
 
   std::shared_ptr<const Context> context_;
   void* stream_;

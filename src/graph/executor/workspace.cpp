@@ -1,5 +1,7 @@
 #include "graph/executor/workspace.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "core/require.hpp"
@@ -24,6 +26,7 @@ Workspace::Workspace(const Context& context, std::shared_ptr<Allocator> allocato
     : context_(context), allocator_(std::move(allocator)), mailbox_(std::make_shared<Mailbox>()) {
   if constexpr (cuda::kBuilt) {
     if (!context.is_cuda()) return;
+    const DeviceScope scope(context);  // These outlive any green context that the run is in.
     mailbox_ = cuda::allocate_mapped(sizeof(Mailbox));
     new (mailbox_.get()) Mailbox;
     try {
@@ -45,6 +48,7 @@ void Workspace::close() noexcept {
       const DeviceScope scope(context_);
       if (last_work_ != nullptr) cuda::wait_for_event(last_work_);
       plans_.clear();
+      mailbox_ = nullptr;
       for (void* event : {uploaded_, last_work_}) {
         if (event != nullptr) cuda::destroy_event(event);
       }
@@ -132,6 +136,18 @@ void WorkspacePool::give_back(std::list<Workspace>& taken) noexcept {
   }
   const std::lock_guard lock(mutex_);
   idle_.splice(idle_.begin(), taken);
+}
+
+void WorkspacePool::trim() {
+  std::list<Workspace> freed;
+  {
+    const std::lock_guard lock(mutex_);
+    freed.swap(idle_);
+  }
+  freed.clear();
+  allocator_->trim(0);
+  // free() keeps blocks of up to 32 MiB for the process.
+  if (!context_->is_cuda()) malloc_trim(0);
 }
 
 WorkspacePool::Lease::Lease(WorkspacePool& pool, void* stream) : pool_(pool), taken_(pool.take(stream)) {}

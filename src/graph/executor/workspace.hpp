@@ -2,8 +2,8 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
+#include "core/fork.hpp"
 #include "graph/ir/dim.hpp"
 #include "ops/allocator.hpp"
 
@@ -80,6 +80,8 @@ class WorkspacePool {
   };
 
   serrate_allocator_statistics statistics() const { return allocator_->statistics(); }
+  // Frees the workspaces that no run holds.
+  void trim();
 
  private:
   std::list<Workspace> take(void* stream);
@@ -87,7 +89,7 @@ class WorkspacePool {
 
   std::shared_ptr<const Context> context_;
   std::shared_ptr<Allocator> allocator_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Workspace> idle_;  // The most recently used comes first.
 };
 

@@ -1,5 +1,8 @@
 #include "graph/ir/constant.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -12,6 +15,20 @@ namespace serrate::graph {
 namespace {
 
 constexpr int64_t kMaxElements = int64_t{1} << 56;
+
+// A weight has pages of its own, so that freeing it lowers the process's memory, whatever malloc would keep.
+constexpr size_t kLeastMappedBytes = 1 << 17;
+
+std::shared_ptr<void> zeros(size_t bytes) {
+  if (bytes < kLeastMappedBytes) {
+    if (void* memory = std::calloc(std::max<size_t>(bytes, 1), 1)) return {memory, std::free};
+  } else if (void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+             pages != MAP_FAILED) {
+    madvise(pages, bytes, MADV_HUGEPAGE);  // Filling small pages takes most of a load's time.
+    return {pages, [bytes](void* start) { munmap(start, bytes); }};
+  }
+  fail(SERRATE_ERROR_OUT_OF_MEMORY, "no memory for a constant of {} bytes", bytes);
+}
 
 // Out of range, a cast is undefined. This one saturates, and gives 0 for NaN.
 int64_t truncated(double value) {
@@ -53,10 +70,13 @@ int64_t count_elements(std::span<const int64_t> shape) {
 Constant::Constant(DType dtype, Integers shape, std::shared_ptr<const void> data)
     : dtype_(dtype), shape_(std::move(shape)), elements_(count_elements(shape_)), data_(std::move(data)) {}
 
-Constant::Constant(DType dtype, Integers shape) : Constant(dtype, std::move(shape), nullptr) {
-  void* memory = std::calloc(std::max<int64_t>(bytes(), 1), 1);
-  if (memory == nullptr) fail(SERRATE_ERROR_OUT_OF_MEMORY, "no memory for a constant of {} bytes", bytes());
-  data_ = std::shared_ptr<void>(memory, std::free);
+Constant::Constant(DType dtype, Integers shape) : Constant(dtype, std::move(shape), nullptr) { data_ = zeros(bytes()); }
+
+void Constant::discard(int64_t first, int64_t end) {
+  const int64_t page = getpagesize();
+  first += static_cast<int64_t>(-(reinterpret_cast<uintptr_t>(data()) + first) % page);
+  if (data_.use_count() > 1 || end - first < page) return;
+  madvise(static_cast<char*>(mutable_data()) + first, (end - first) / page * page, MADV_DONTNEED);
 }
 
 Constant Constant::scalar(DType dtype, double value) {
@@ -129,6 +149,8 @@ void Constant::set(int64_t index, double value) {
       store_integer(dtype_, mutable_data(), index, dtype_ == DType::kBool ? value != 0 : truncated(value));
   }
 }
+
+void Constant::set_integer(int64_t index, int64_t value) { store_integer(dtype_, mutable_data(), index, value); }
 
 std::optional<double> Constant::uniform() const {
   const auto* first = static_cast<const char*>(data());

@@ -10,8 +10,7 @@
 
 namespace serrate::graph {
 
-// A row-major host array with no gaps, aligned to its element size. Copies share the memory, which may be a part of a
-// mapped file.
+// A row-major host array with no gaps, aligned to its element size. Copies share the memory.
 class Constant {
  public:
   // Zeros, to be filled through mutable_data() or set() before the constant is shared.
@@ -32,8 +31,14 @@ class Constant {
   double number(int64_t index) const;
   int64_t integer(int64_t index) const;
   void set(int64_t index, double value);
+  // For a constant of integers or bools. It wraps as a cast does.
+  void set_integer(int64_t index, int64_t value);
   // The value that every element has, if there is one.
   std::optional<double> uniform() const;
+  // A share of the memory, for what outlives the constant.
+  std::shared_ptr<void> share() const { return std::const_pointer_cast<void>(data_); }
+  // Gives the memory of these bytes back to the system, if no copy shares it. They must not be read again.
+  void discard(int64_t first, int64_t end);
   Constant reshaped(Integers shape) const { return {dtype_, std::move(shape), data_}; }
 
  private:

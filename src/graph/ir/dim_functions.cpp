@@ -96,6 +96,10 @@ Dim operator/(const Dim& a, const Dim& b) {
     exact = constant_ratio(a, b);
   }
   if (exact) return *exact;
+  // As in (n - 1) / 2, which exporters write for a stride, and which is never negative.
+  if (b.is_constant() && b.constant() > 0 && a.least() > -b.constant()) {
+    return Polynomial::call(Kind::kDivide, {a, b}, {0, std::max<int64_t>(a.most(), 0)});
+  }
   return Polynomial::call(Kind::kDivide, {a, b}, a.least() >= 0 && b.least() >= 0 ? Bounds{0, a.most()} : kAny);
 }
 

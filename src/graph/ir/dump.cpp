@@ -49,13 +49,15 @@ std::string attributes_text(const Node& node) {
   return text;
 }
 
-std::string remark(const std::string& name) { return name.empty() ? "\n" : fmt::format("  # {}\n", name); }
+std::string remark(const std::string& name) { return name.empty() ? "\n" : fmt::format("  # {}\n", escaped(name)); }
 
+// Graphviz reads escapes and HTML's entities in a label.
 std::string quoted(const std::string& text) {
   std::string result = "\"";
   for (const char letter : text) {
     if (letter == '"' || letter == '\\' || letter == '\n') result += '\\';
     result += letter == '\n' ? 'n' : letter;
+    if (letter == '&') result += "amp;";
   }
   return result + "\"";
 }
@@ -64,7 +66,9 @@ std::string quoted(const std::string& text) {
 
 std::string dump(const Graph& graph) {
   std::string text;
-  for (const Value* input : graph.inputs()) text += fmt::format("input {}: {}\n", input->name, input->type.text());
+  for (const Value* input : graph.inputs()) {
+    text += fmt::format("input {}: {}\n", escaped(input->name), input->type.text());
+  }
   for (const Assumption& assumption : graph.assumptions()) {
     text += fmt::format("check {} == {}{}", assumption.left.text(), assumption.right.text(), remark(assumption.node));
   }
@@ -92,7 +96,8 @@ std::string dump(const Graph& graph) {
   }
   for (const Output& output : graph.outputs()) {
     declare(output.value);
-    text += fmt::format("output {}: {} = {}\n", output.name, output.value->type.text(), reference(output.value));
+    text +=
+        fmt::format("output {}: {} = {}\n", escaped(output.name), output.value->type.text(), reference(output.value));
   }
   return text;
 }
@@ -104,7 +109,7 @@ std::string to_graphviz(const Graph& graph) {
     text += fmt::format("  v{} -> {} [label={}];\n", source->id, to, quoted(from->type.text()));
   };
   for (const Value* input : graph.inputs()) {
-    text += fmt::format("  v{} [shape=ellipse, label={}];\n", input->id, quoted(input->name));
+    text += fmt::format("  v{} [shape=ellipse, label={}];\n", input->id, quoted(excerpt(input->name)));
   }
   for (const Node* node : graph.nodes()) {
     const std::string id = fmt::format("v{}", node->output()->id), attributes = attributes_text(*node);
@@ -118,7 +123,7 @@ std::string to_graphviz(const Graph& graph) {
   }
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     const Output& output = graph.outputs()[i];
-    text += fmt::format("  out{} [shape=ellipse, label={}];\n", i, quoted(output.name));
+    text += fmt::format("  out{} [shape=ellipse, label={}];\n", i, quoted(excerpt(output.name)));
     if (!output.value->constant) connect(output.value, fmt::format("out{}", i));
   }
   return text + "}\n";

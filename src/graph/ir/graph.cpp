@@ -1,21 +1,43 @@
 #include "graph/ir/graph.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/require.hpp"
 #include "graph/ir/infer.hpp"
-#include "graph/ir/polynomial.hpp"
+#include "graph/ir/size_index.hpp"
 
 namespace serrate::graph {
 namespace {
 
-// Each one may rewrite the whole graph. Real exports make a handful.
+// Real exports make a handful.
 constexpr size_t kMaxAssumptions = 1024;
+// Of two equal sizes of inputs the first names both, unless more shapes than this would have to be rewritten.
+constexpr size_t kMostRenamed = 64;
 
-void remove_user(Value* value, const Node* user) {
+// Each takes constant time, however many users the operand has.
+void link(Node* node, int index) {
+  Value* value = node->operands[index];
   if (value == nullptr) return;
-  const auto found = std::find(value->users.rbegin(), value->users.rend(), user);
-  value->users.erase(std::next(found).base());
+  node->use_places[index] = static_cast<int>(value->users.size());
+  value->users.push_back(node);
+  value->use_operands.push_back(index);
+}
+
+void unlink(const Node* node, int index) {
+  Value* value = node->operands.at(index);
+  if (value == nullptr) return;
+  const int place = node->use_places[index];
+  value->users[place] = value->users.back();
+  value->use_operands[place] = value->use_operands.back();
+  value->users[place]->use_places[value->use_operands[place]] = place;
+  value->users.pop_back();
+  value->use_operands.pop_back();
+}
+
+void link_all(Node* node) {
+  node->use_places.resize(node->operands.size());
+  for (int index = 0; index < std::ssize(node->operands); ++index) link(node, index);
 }
 
 // Whether `from` can be written as `to` throughout, and that makes things simpler.
@@ -65,9 +87,7 @@ Node* Graph::add_node(Op op, std::vector<Value*> operands, Attributes attributes
   std::vector<Type> types = infer(*made);
   Node* node = nodes_.emplace_back(std::move(made)).get();
   for (Type& type : types) node->outputs.emplace_back(add_value({}, std::move(type)))->producer = node;
-  for (Value* operand : node->operands) {
-    if (operand != nullptr) operand->users.push_back(node);
-  }
+  link_all(node);
   return node;
 }
 
@@ -75,26 +95,34 @@ Value* Graph::add(Op op, std::vector<Value*> operands, Attributes attributes, st
   return add_node(op, std::move(operands), std::move(attributes), std::move(name))->output();
 }
 
-void Graph::add_output(std::string name, Value* value) { outputs_.push_back({std::move(name), value}); }
-
-void Graph::set_operand(Node* node, int index, Value* to) {
-  remove_user(node->operands.at(index), node);
-  node->operands[index] = to;
-  if (to != nullptr) to->users.push_back(node);
+void Graph::add_output(std::string name, Value* value) {
+  value->output_places.push_back(static_cast<int>(outputs_.size()));
+  outputs_.push_back({std::move(name), value});
 }
 
-void Graph::set_output(int index, Value* to) { outputs_.at(index).value = to; }
+void Graph::set_operand(Node* node, int index, Value* to) {
+  unlink(node, index);
+  node->operands[index] = to;
+  link(node, index);
+}
+
+void Graph::set_output(int index, Value* to) {
+  std::erase(outputs_.at(index).value->output_places, index);
+  outputs_[index].value = to;
+  to->output_places.push_back(index);
+}
 
 void Graph::replace_uses(Value* from, Value* to, const Node* except) {
   if (from == to) return;
-  std::erase_if(from->users, [&](Node* user) {
-    if (user == except) return false;
-    *std::find(user->operands.begin(), user->operands.end(), from) = to;
-    to->users.push_back(user);
-    return true;
-  });
-  for (Output& output : outputs_) {
-    if (output.value == from) output.value = to;
+  const std::vector<Node*> users = std::exchange(from->users, {});
+  const std::vector<int> operands = std::exchange(from->use_operands, {});
+  for (size_t i = 0; i < users.size(); ++i) {
+    if (users[i] != except) users[i]->operands[operands[i]] = to;
+    link(users[i], operands[i]);
+  }
+  for (const int place : std::exchange(from->output_places, {})) {
+    outputs_[place].value = to;
+    to->output_places.push_back(place);
   }
 }
 
@@ -105,9 +133,12 @@ void Graph::erase_if_unused(Node* node) {
     if (next == nullptr || is_erased(next)) continue;
     if (std::any_of(next->outputs.begin(), next->outputs.end(), [&](Value* x) { return is_used(x); })) continue;
     for (Value* output : next->outputs) output->producer = nullptr;
-    for (Value* operand : next->operands) {
-      remove_user(operand, next);
-      if (operand != nullptr) pending.push_back(operand->producer);
+    for (int index = 0; index < std::ssize(next->operands); ++index) {
+      unlink(next, index);
+      Value* operand = next->operands[index];
+      if (operand == nullptr || is_used(operand)) continue;
+      operand->constant.reset();
+      pending.push_back(operand->producer);
     }
   }
 }
@@ -143,46 +174,62 @@ void Graph::tidy() {
   std::vector<std::unique_ptr<Value>> kept;
   const auto keep = [&](const Value* value) {
     if (value == nullptr || values_[value->id] == nullptr) return;
-    kept.emplace_back(std::move(values_[value->id]))->users.clear();
+    Value& moved = *kept.emplace_back(std::move(values_[value->id]));
+    moved.users.clear();
+    moved.use_operands.clear();
   };
   for (const Value* input : inputs_) keep(input);
   for (const auto& node : nodes_) {
-    for (Value* operand : node->operands) {
-      keep(operand);
-      if (operand != nullptr) operand->users.push_back(node.get());
-    }
+    for (const Value* operand : node->operands) keep(operand);
+    link_all(node.get());
     for (const Value* output : node->outputs) keep(output);
   }
   for (const Output& output : outputs_) keep(output.value);
   values_ = std::move(kept);
   for (int id = 0; id < value_count(); ++id) values_[id]->id = id;
+  sizes_ = nullptr;
+  indexed_values_ = indexed_nodes_ = 0;
+}
+
+bool Graph::PairOrder::operator()(const std::pair<Dim, Dim>& a, const std::pair<Dim, Dim>& b) const {
+  const int first = Polynomial::compare(a.first, b.first);
+  return (first != 0 ? first : Polynomial::compare(a.second, b.second)) < 0;
 }
 
 void Graph::check_equal(const Dim& a, const Dim& b, const std::string& node) {
-  const auto is_known = [&](const Assumption& known) { return known.left == a && known.right == b; };
-  if (a == b || std::any_of(assumptions_.begin(), assumptions_.end(), is_known)) return;
+  if (a == b || checked_.contains({a, b})) return;
   if (is_equal(a, b) == 0)
     fail(SERRATE_ERROR_INVALID_ARGUMENT, "the sizes {} and {} must be equal", a.text(), b.text());
   require_supported(assumptions_.size() < kMaxAssumptions, "the sizes need more than {} checks in each run, the limit",
                     kMaxAssumptions);
   assumptions_.push_back({a, b, node});
+  checked_.emplace(a, b);
 }
 
 void Graph::assume_equal(const Dim& a, const Dim& b, const std::string& node) {
   check_equal(a, b, node);
-  const bool forwards = can_replace(a, b);
+  bool forwards = can_replace(a, b);
   if (a == b || (!forwards && !can_replace(b, a))) return;
-  // It keeps copies, since the arguments may be among what changes.
-  Substitution substitution(forwards ? a : b, forwards ? b : a);
-  const auto rewrite = [&](Shape& dims) {
-    for (Dim& dim : dims) dim = substitution.apply(dim);
+  SizeIndex& sizes = indexed_sizes();
+  const auto is_input_size = [&](const Dim& size) {
+    const std::optional<int> index = size.symbol_index();
+    return index && symbols_[*index].source == Symbol::Source::kInputSize;
   };
-  for (const auto& value : values_) rewrite(value->type.shape);
-  for (const auto& each : nodes_) {
-    for (auto& attribute : each->attributes) {
-      if (auto* dims = std::get_if<Shape>(&attribute.second)) rewrite(*dims);
+  if (is_input_size(a) && is_input_size(b) && sizes.count(forwards ? a : b) > kMostRenamed) {
+    forwards = sizes.count(a) < sizes.count(b);
+  }
+  sizes.replace(forwards ? a : b, forwards ? b : a);
+}
+
+SizeIndex& Graph::indexed_sizes() {
+  if (sizes_ == nullptr) sizes_ = std::make_shared<SizeIndex>();
+  for (; indexed_values_ < values_.size(); ++indexed_values_) sizes_->add(values_[indexed_values_]->type.shape);
+  for (; indexed_nodes_ < nodes_.size(); ++indexed_nodes_) {
+    for (auto& attribute : nodes_[indexed_nodes_]->attributes) {
+      if (auto* dims = std::get_if<Shape>(&attribute.second)) sizes_->add(*dims);
     }
   }
+  return *sizes_;
 }
 
 std::vector<Node*> Graph::nodes() const {
@@ -190,10 +237,6 @@ std::vector<Node*> Graph::nodes() const {
   nodes.reserve(nodes_.size());
   for (const auto& node : nodes_) nodes.push_back(node.get());
   return nodes;
-}
-
-bool Graph::is_output(const Value* value) const {
-  return std::any_of(outputs_.begin(), outputs_.end(), [&](const Output& output) { return output.value == value; });
 }
 
 void verify(const Graph& graph) {

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 namespace serrate::graph {
 
 struct Node;
+class SizeIndex;
 
 struct Type {
   DType dtype = DType::kNone;
@@ -25,11 +27,13 @@ struct Type {
 // An input, a constant, or an output of a node. Only Graph changes the links.
 struct Value {
   int id = 0;        // Below Graph::value_count(); tidy() renumbers.
-  std::string name;  // The file's name for it, or empty.
+  std::string name;  // An input's exact name; else an excerpt() of the file's, or empty.
   Type type;
   Node* producer = nullptr;
   std::optional<Constant> constant;
-  std::vector<Node*> users;  // Once for each operand that it is.
+  std::vector<Node*> users;        // Once for each operand that it is. In the nodes' order after tidy().
+  std::vector<int> use_operands;   // Which operand it is, of each user.
+  std::vector<int> output_places;  // Which of the graph's outputs it is.
 
   DType dtype() const { return type.dtype; }
   const Shape& shape() const { return type.shape; }
@@ -40,10 +44,11 @@ struct Value {
 
 struct Node {
   Op op;
-  std::string name;  // Of the file's node that this one comes from, for reports and errors.
+  std::string name;  // An excerpt() of the name of the file's node that this one comes from.
   std::vector<Value*> operands;
   std::vector<Value*> outputs;
   Attributes attributes;
+  std::vector<int> use_places{};  // For each operand, this node's place among its users.
 
   Value* output() const { return outputs.front(); }
   int64_t integer(std::string_view key) const { return integer_of(attributes, key); }
@@ -93,7 +98,8 @@ class Graph {
   // In every node and output, but for the node `except`.
   void replace_uses(Value* from, Value* to, const Node* except = nullptr);
   // Unlinks a node whose outputs have no use, and then in turn the producers that this leaves unused, so that `users`
-  // stays exact. Pointers stay valid, and nodes() holds them, until tidy().
+  // stays exact. Pointers stay valid, and nodes() holds them, until tidy(); but a constant that loses its last use is
+  // emptied at once.
   void erase_if_unused(Node* node);
   static bool is_erased(const Node* node) { return node->outputs.front()->producer == nullptr; }
   // Frees the nodes and constants that no output needs, and sorts the nodes so that producers come first.
@@ -110,14 +116,19 @@ class Graph {
   const std::vector<Symbol>& symbols() const { return symbols_; }
   const std::vector<Assumption>& assumptions() const { return assumptions_; }
   int value_count() const { return static_cast<int>(values_.size()); }
-  bool is_output(const Value* value) const;
+  bool is_output(const Value* value) const { return !value->output_places.empty(); }
   bool is_used(const Value* value) const { return !value->users.empty() || is_output(value); }
 
   // How many more elements constant folding may make. optimize() sets it.
   int64_t folding_budget = 0;
 
  private:
+  struct PairOrder {
+    bool operator()(const std::pair<Dim, Dim>& a, const std::pair<Dim, Dim>& b) const;
+  };
+
   Value* add_value(std::string name, Type type);
+  SizeIndex& indexed_sizes();
 
   std::vector<std::unique_ptr<Value>> values_;
   std::vector<std::unique_ptr<Node>> nodes_;
@@ -125,6 +136,10 @@ class Graph {
   std::vector<Output> outputs_;
   std::vector<Symbol> symbols_;
   std::vector<Assumption> assumptions_;
+  std::set<std::pair<Dim, Dim>, PairOrder> checked_;
+  // For assume_equal(): the sizes of the first so many values and nodes. tidy() drops it.
+  std::shared_ptr<SizeIndex> sizes_;
+  size_t indexed_values_ = 0, indexed_nodes_ = 0;
 };
 
 // Throws an Error that names the node unless a tidy graph's links, order and types are all right.

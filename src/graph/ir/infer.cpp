@@ -202,14 +202,16 @@ class Checker {
     const Value &q = operand(operand::kQuery, is_float), &k = operand(operand::kKey), &v = operand(operand::kValue);
     const bool packed = node_.operands[operand::kAttentionOffsets] != nullptr;
     const int rank = packed ? 3 : 4;
-    check(q.rank() == rank && k.rank() == rank && v.rank() == rank && k.dtype() == q.dtype() && v.dtype() == q.dtype(),
+    check((q.rank() == rank || q.rank() == 4) && k.rank() == rank && v.rank() == rank && k.dtype() == q.dtype() &&
+              v.dtype() == q.dtype(),
           "q, k and v must be of one type, and of rank 4, or 3 if packed");
-    check(q.size(0) == k.size(0) && q.size(-1) == k.size(-1) &&
-              std::ranges::equal(first(k, rank - 1), first(v, rank - 1)),
+    const Value& queries = packed ? mask(operand::kAttentionMask) : q;
+    const bool has_same_rows =
+        q.rank() == rank ? q.size(0) == k.size(0) : std::ranges::equal(first(q, 2), queries.shape());
+    check(has_same_rows && q.size(-1) == k.size(-1) && std::ranges::equal(first(k, rank - 1), first(v, rank - 1)),
           "the sizes of q, k and v do not agree");
     const Dim &heads = q.size(-2), &kv_heads = k.size(-2);
     check(heads / kv_heads * kv_heads == heads, "q's count of heads must be a multiple of k's");
-    const Value& queries = packed ? mask(operand::kAttentionMask) : q;
     const Shape scores{queries.size(0), heads, queries.size(1), packed ? queries.size(1) : k.size(1)};
     const auto is_bias = [&](const Value& x) { return x.dtype() == q.dtype() || x.dtype() == DType::kFloat32; };
     if (const Value* bias = node_.operands[operand::kAttentionBias]) {
@@ -221,7 +223,7 @@ class Checker {
       check(is_bias(*table) && table->rank() == 2 && (table->size(0) == 1 || table->size(0) == heads),
             "the relative bias must be [heads or 1, 2R + 1], of q's type or float32");
     }
-    return {q.dtype(), joined(first(q, rank - 1), from(v, rank - 1))};
+    return {q.dtype(), joined(first(q, q.rank() - 1), from(v, rank - 1))};
   }
 
   // The mask at `index`, whose offsets come next if the node has them.

@@ -59,8 +59,9 @@ enum class Op : uint8_t {
   kEmbeddingNorm,
   // (q, k, v, bias?, relative_bias?, mask?, offsets?) {scale, causal, align, softcap}. As serrate_attention(), but a
   // scale of 0 means 0. Padded: q, k, v and the output are [batch, length, heads, dim], with no mask or offsets.
-  // Packed: they are [tokens, heads, dim], packed by `mask` and `offsets`. bias [batch or 1, heads or 1, queries or 1,
-  // keys or 1] and relative_bias [heads or 1, 2R + 1] always go by the PADDED positions, holes in the mask included.
+  // Packed: all four, or k and v alone, are [tokens, heads, dim], packed by `mask` and `offsets`. bias [batch or 1,
+  // heads or 1, queries or 1, keys or 1] and relative_bias [heads or 1, 2R + 1] go by the place within the sequence.
+  // {doubled_keys} tells the report that the attention rule gave each key twice.
   kAttention,
   // (mask [batch, length]) {tokens: [symbol]} -> int32 [batch + 1]. The mask is bool or integer. This gives the
   // symbol its value, the count of mask's elements that are not 0: the one size that depends on large data.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/executor/evaluate.hpp"
+#include "graph/ir/excerpt.hpp"
 #include "graph/onnx/fold.hpp"
 
 namespace serrate::graph::onnx {
@@ -107,11 +108,12 @@ std::optional<Shape> Builder::trace(Value* x, std::map<const Value*, Shape>& tra
   if (auto known = known_elements(*x)) return known;
   if (!is_small(*x)) return std::nullopt;
   if (x->producer == nullptr) {
-    const auto input = static_cast<int>(std::ranges::find(graph_.inputs(), x) - graph_.inputs().begin());
+    const std::vector<Value*>& inputs = graph_.inputs();
+    const auto input = static_cast<int>(std::ranges::lower_bound(inputs, x->id, {}, &Value::id) - inputs.begin());
     Shape& symbols = input_elements_[x];
     for (auto i = static_cast<int>(symbols.size()); i < product(x->shape()).constant(); ++i) {
       symbols.push_back(
-          graph_.add_symbol({fmt::format("{}[{}]", x->name, i), Symbol::Source::kInputElement, input, i}));
+          graph_.add_symbol({fmt::format("{}[{}]", excerpt(x->name), i), Symbol::Source::kInputElement, input, i}));
     }
     return symbols;
   }

@@ -1,15 +1,12 @@
 #include "graph/onnx/files.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdlib>
-#include <system_error>
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <protozero/pbf_reader.hpp>
 
 #include "core/require.hpp"
+#include "graph/onnx/source.hpp"
 
 namespace serrate::graph::onnx {
 namespace {
@@ -45,18 +42,36 @@ constexpr Signature kSignatures[] = {
     {0, "ir_version:", "ONNX as text, where the binary form is needed"},
 };
 
-[[noreturn]] void fail_to_open(const std::string& path, int code) {
-  fail(SERRATE_ERROR_FILE, "cannot read {}: {}", path, std::generic_category().message(code));
+using Path = std::filesystem::path;
+
+Path resolved(const Path& path) {
+  std::error_code error;
+  Path real = std::filesystem::canonical(path, error);
+  if (error) fail(SERRATE_ERROR_FILE, "cannot read {}: {}", path.native(), error.message());
+  return real;
 }
 
-std::string resolved(const std::string& path) {
-  const std::unique_ptr<char, decltype(&std::free)> real(realpath(path.c_str(), nullptr), &std::free);
-  if (real == nullptr) fail_to_open(path, errno);
-  return real.get();
+Path folder_of(const Path& path) { return resolved(path.parent_path() / "."); }
+
+// The folder of what a link points to, which may be another link; of any other file, its own.
+Path linked_folder(const Path& path) {
+  std::error_code is_no_link;
+  return folder_of(path.parent_path() / std::filesystem::read_symlink(path, is_no_link));
 }
 
-// With its last slash, or empty.
-std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+// A store of blobs may sort them into folders by the first two digits of their hashes.
+Path store_of(const Path& folder) {
+  const bool is_shard = folder.filename().native().size() == 2 && folder.parent_path().filename() == "blobs";
+  return is_shard ? folder.parent_path() : folder;
+}
+
+// Hugging Face's cache links each file of a repository into REPOSITORY/blobs. An entry there is the file itself, or a
+// link into the store blobs/XX that all repositories share.
+bool is_cached_with(const Path& data, const Path& model) {
+  const Path own = store_of(linked_folder(model)), found = store_of(resolved(data).parent_path());
+  const bool is_shared = own.filename() == "blobs" && found == own.parent_path().parent_path() / "blobs";
+  return store_of(linked_folder(data)) == own && (found == own || is_shared);
+}
 
 // Whether a path leaves its folder by its spelling alone.
 bool climbs_out(std::string_view path) {
@@ -73,24 +88,71 @@ bool climbs_out(std::string_view path) {
 
 }  // namespace
 
-Bytes map_file(const std::string& path) {
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) fail_to_open(path, errno);
-  struct stat status = {};
-  const bool regular = fstat(file, &status) == 0 && S_ISREG(status.st_mode);
-  const size_t size = regular ? status.st_size : 0;
-  void* address = size == 0 ? nullptr : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-  const int cause = errno;
-  close(file);
-  if (!regular) fail(SERRATE_ERROR_FILE, "{} is {}", path, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
-  if (address == MAP_FAILED) fail_to_open(path, cause);
-  if (size == 0) return {};
-  return {{static_cast<const char*>(address), size}, {address, [size](void* start) { munmap(start, size); }}};
+bool ModelBytes::holds(Extent extent) const {
+  return extent.offset >= window_offset_ && extent.offset + extent.size <= window_offset_ + window_.size();
 }
 
-const char* foreign_format(std::string_view bytes) {
-  if (bytes.empty()) return "empty";
+void ModelBytes::copy(Extent extent, void* to) const {
+  if (!holds(extent)) return file_->read(extent.offset, extent.size, to);
+  std::copy_n(window_.data() + (extent.offset - window_offset_), extent.size, static_cast<char*>(to));
+}
+
+std::string_view ModelBytes::peek(Extent extent) {
+  constexpr size_t kWindowBytes = 4096;
+  if (!holds(extent)) {
+    window_ = {};
+    buffer_.resize(std::min(kWindowBytes, size_ - extent.offset));
+    file_->read(extent.offset, buffer_.size(), buffer_.data());
+    window_ = buffer_;
+    window_offset_ = extent.offset;
+  }
+  return window_.substr(extent.offset - window_offset_, extent.size);
+}
+
+ModelBytes::Split ModelBytes::split(Extent message, uint32_t tag) {
+  constexpr size_t kMostHeaderBytes = 2 * size_t{protozero::max_varint_length};
+  constexpr auto kDelimited = static_cast<uint64_t>(protozero::pbf_wire_type::length_delimited);
+  Split split;
+  std::vector<Extent> kept{{message.offset, 0}};
+  size_t kept_bytes = 0;
+  for (size_t at = message.offset, end = at + message.size; at < end;) {
+    const std::string_view header = peek({at, std::min(kMostHeaderBytes, end - at)});
+    const char *next = header.data(), *last = next + header.size();
+    protozero::pbf_reader field(next, header.size());
+    field.next();
+    const uint64_t key = protozero::decode_varint(&next, last);
+    uint64_t size = 0;
+    if (field.wire_type() == protozero::pbf_wire_type::length_delimited) {
+      size = protozero::decode_varint(&next, last);
+    } else {
+      field.skip();
+      next = last - field.length();
+    }
+    const size_t start = at + (next - header.data());
+    if (size > end - start) throw protozero::end_of_buffer_exception();
+    if (key == (tag << 3 | kDelimited)) {
+      require_supported(split.left.size() < kMaxNodes, "it has more than {} weights, the limit", kMaxNodes);
+      split.left.push_back({start, size});
+      kept.push_back({start + size, 0});
+    } else {
+      kept.back().size += start + size - at;
+      kept_bytes += start + size - at;
+    }
+    at = start + size;
+  }
+  split.rest.resize(kept_bytes);
+  char* to = split.rest.data();
+  for (const Extent& part : kept) {
+    copy(part, to);
+    to += part.size;
+  }
+  return split;
+}
+
+const char* ModelBytes::foreign_format() {
+  constexpr size_t kMostSignatureBytes = 512;
+  if (size_ == 0) return "empty";
+  const std::string_view bytes = peek({0, std::min(size_, kMostSignatureBytes)});
   for (const Signature& signature : kSignatures) {
     if (bytes.size() > signature.offset && bytes.substr(signature.offset).starts_with(signature.bytes)) {
       return signature.format;
@@ -99,20 +161,28 @@ const char* foreign_format(std::string_view bytes) {
   return nullptr;
 }
 
-const Bytes& ExternalFiles::open(const std::string& location) {
+const InputFile& ExternalFiles::open(const std::string& location) {
+  if (file_ && location == location_) return *file_;
   require(!model_path_.empty(), "it is kept in the file '{}', so the model must be loaded by its path", location);
   require(!location.empty(), "its external data has no location");
   require(!climbs_out(location), "its external data path '{}' leaves the model's folder", location);
-  const std::string folder = folder_of(model_path_), path = resolved(folder + location);
-  // A download cache links both the model and its data into one folder of blobs.
-  const std::string root = resolved(folder + ".");
-  const bool is_inside =
-      root == "/" || path.starts_with(root + "/") || folder_of(path) == folder_of(resolved(model_path_));
-  require(is_inside, "its external data path '{}' leaves the model's folder through a link", location);
-  if (const auto found = mapped_.find(path); found != mapped_.end()) return found->second;
-  Bytes bytes = map_file(path);
-  require(!bytes.view.starts_with(kLfsSignature), "its external data file '{}' is {}", location, kLfsPointer);
-  return mapped_[path] = std::move(bytes);
+  const Path given = Path(model_path_).parent_path() / location, path = resolved(given), root = folder_of(model_path_);
+  const bool is_below = std::ranges::mismatch(root, path).in1 == root.end();
+  require(is_below || path.parent_path() == resolved(model_path_).parent_path() || is_cached_with(given, model_path_),
+          "its external data path '{}' leaves the model's folder through a link", location);
+  const InputFile& file = file_.emplace(path);
+  location_ = location;
+  versions_.emplace(path, file.version());
+  std::string start(std::min(file.size(), kLfsSignature.size()), 0);
+  file.read(0, start.size(), start.data());
+  require(start != kLfsSignature, "its external data file '{}' is {}", location, kLfsPointer);
+  return file;
+}
+
+void ExternalFiles::require_unchanged(const InputFile& model) const {
+  // A model that was replaced is still whole, but the data may be its successor's.
+  if (!versions_.empty()) require_version(model.path(), model.version());
+  for (const auto& [path, version] : versions_) require_version(path, version);
 }
 
 }  // namespace serrate::graph::onnx

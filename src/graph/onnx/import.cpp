@@ -9,7 +9,6 @@
 namespace serrate::graph::onnx {
 namespace {
 
-// Each rewrite looks through the outputs.
 constexpr size_t kMaxOutputs = 4096;
 
 const Lowering* find_lowering(const SourceNode& node) {
@@ -29,6 +28,11 @@ std::string name_of(const SourceNode& node) {
 
 std::string label_of(const SourceNode& node) { return fmt::format("node '{}' ({})", name_of(node), node.type); }
 
+// The one error of several lines, which fail() would join.
+struct Unsupported : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
 class Importer {
  public:
   explicit Importer(const Source& source) : source_(source) {}
@@ -45,8 +49,7 @@ class Importer {
       }
     }
     if (!source_.unsupported.empty()) report_unsupported();
-    for (const auto& constant : source_.constants)
-      define(constant.first, graph_.add_constant(constant.second, constant.first));
+    for (const auto& [name, constant] : source_.constants) define(name, graph_.add_constant(constant, excerpt(name)));
     add_inputs();
     for (const size_t index : sorted_nodes()) lower(source_.nodes[index]);
     if (!refused_.empty()) report_unsupported();
@@ -66,8 +69,6 @@ class Importer {
   void add_inputs() {
     std::map<std::string, Dim> named;
     for (const SourcePort& port : source_.inputs) {
-      // Old files list their weights as inputs too.
-      if (const auto found = values_.find(port.name); found != values_.end() && found->second->constant) continue;
       require(port.dtype != DType::kNone, "input '{}' has no element type", port.name);
       Type type{port.dtype, {}};
       Integers fixed;
@@ -163,7 +164,7 @@ class Importer {
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         if (node.outputs[i].empty()) continue;
         require(i < results.size(), "it has {} outputs, but gives at most {}", node.outputs.size(), results.size());
-        if (results[i]->name.empty()) results[i]->name = node.outputs[i];
+        if (results[i]->name.empty()) results[i]->name = excerpt(node.outputs[i]);
         values_[node.outputs[i]] = results[i];
       }
     } catch (const Error& error) {
@@ -199,34 +200,42 @@ class Importer {
     }
   }
 
-  void refuse(const SourceNode& node, const std::string& what) {
-    std::string& nodes = refused_[what];
-    nodes += fmt::format("{}'{}'", nodes.empty() ? "" : ", ", name_of(node));
-  }
+  void refuse(const SourceNode& node, const std::string& what) { refused_[excerpt(what)].push_back(&node); }
 
   [[noreturn]] void report_unsupported() const {
-    std::string text;
-    for (const auto& entry : refused_) text += fmt::format("\n  {}, at node {}", entry.first, entry.second);
-    for (const std::string& part : source_.unsupported) text.append("\n  ").append(part);
-    fail(SERRATE_ERROR_UNSUPPORTED, "it uses what is not supported:{}", text);
+    std::vector<std::string> remarks;
+    for (const auto& [cause, nodes] : refused_) {
+      std::string& remark = remarks.emplace_back(cause + ", at node ");
+      for (size_t i = 0; i < std::min(nodes.size(), kMostNamed); ++i) {
+        remark += fmt::format("{}'{}'", i == 0 ? "" : ", ", name_of(*nodes[i]));
+      }
+      if (nodes.size() > kMostNamed) remark += fmt::format(" and {} more", nodes.size() - kMostNamed);
+    }
+    remarks.insert(remarks.end(), source_.unsupported.begin(), source_.unsupported.end());
+    std::string lines = abridged(remarks);
+    lines.pop_back();
+    throw Unsupported(lines);
   }
 
   const Source& source_;
   Graph graph_;
   std::unordered_map<std::string_view, Value*> values_;
   std::map<const Value*, Shape> input_elements_;
-  std::map<std::string, std::string> refused_;  // From what is wrong to the nodes that have it.
+  std::map<std::string, std::vector<const SourceNode*>> refused_;  // From what is wrong to the nodes that have it.
 };
 
 }  // namespace
 
 Graph import_graph(const Source& source) {
+  const std::string origin = source.origin.empty() ? "the graph" : source.origin;
   try {
     return Importer(source).run();
+  } catch (const Unsupported& found) {
+    throw Error(SERRATE_ERROR_UNSUPPORTED,
+                fmt::format("{}: it uses what is not supported:\n{}", escaped(origin), found.what()));
   } catch (const Error& error) {
     const bool is_damage = error.code() == SERRATE_ERROR_INVALID_ARGUMENT && !source.origin.empty();
-    fail(is_damage ? SERRATE_ERROR_FILE : error.code(), "{}: {}", source.origin.empty() ? "the graph" : source.origin,
-         error.what());
+    fail(is_damage ? SERRATE_ERROR_FILE : error.code(), "{}: {}", origin, error.what());
   }
 }
 

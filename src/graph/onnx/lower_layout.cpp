@@ -100,19 +100,25 @@ Values reshape(Call& call) {
   Value* x = call.input(0);
   const bool copies_zeros = call.integer("allowzero", 0) == 0;
   require(std::count(shape.begin(), shape.end(), -1) <= 1, "the shape {} has more than one -1", text_of(shape));
-  // A size that the exporter computed is taken as it is: only literal and given ones can be 0 or -1 by convention.
+  const Dim total = product(x->shape());
   Shape inferred(shape.size(), 0);
-  Dim known = 1;
+  Dim known = 1, inferred_count = 0;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     Dim& size = shape[axis];
-    if (size.is_constant() || call.is_given(size)) {
+    // A size of x, or a factor of its count, is never -1, and is 0 only if x is empty. It stays as it is, which keeps
+    // an exporter's [batch, length] plain enough to fuse.
+    const bool is_own = !size.is_constant() && (std::ranges::count(x->shape(), size) > 0 ||
+                                                (size.least() >= 0 && total / size * size == total));
+    if (!is_own) {
       inferred[axis] = is_equal(size, -1);
       if (copies_zeros && axis < x->shape().size()) size = select(size, size, x->shape()[axis]);
     }
     known = known * select(inferred[axis], 1, size);
+    inferred_count = inferred_count + inferred[axis];
   }
+  call.check(is_less(inferred_count, 2), "only one size may be -1");
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    shape[axis] = select(inferred[axis], product(x->shape()) / known, shape[axis]);
+    if (inferred[axis] != 0) shape[axis] = select(inferred[axis], total / known, shape[axis]);
   }
   return {call.reshape(x, shape)};
 }

@@ -207,7 +207,7 @@ class Attention {
 
   Value* hidden_value(DType dtype) { return call_.scalar(dtype, dtype == DType::kBool ? 0 : -INFINITY); }
 
-  // attn_mask with rank 4. One that is short of keys hides the rest.
+  // attn_mask with rank 4.
   Value* given_mask() {
     Value* mask = call_.optional(3);
     if (mask == nullptr) return nullptr;
@@ -215,12 +215,8 @@ class Attention {
     Shape shape = mask->shape();
     shape.insert(shape.begin(), 4 - shape.size(), 1);
     mask = call_.reshape(mask->dtype() == DType::kBool ? mask : call_.cast(mask, q_->dtype()), shape);
-    if (shape[3] != 1 && is_less(shape[3], k_->size(1)) == 1) {
-      shape[3] = k_->size(1) - shape[3];
-      mask = call_.add(Op::kConcat, {mask, call_.expand(hidden_value(mask->dtype()), shape)}, {{"axis", 3}});
-    }
-    const std::pair<Value**, int> owners[] = {{&q_, 0}, {&q_, 2}, {&q_, 1}, {&k_, 1}};
-    for (int axis = 0; axis < 4; ++axis) {
+    const std::pair<Value**, int> owners[] = {{&q_, 0}, {&q_, 2}, {&q_, 1}};
+    for (int axis = 0; axis < 3; ++axis) {
       const Dim size = (*owners[axis].first)->size(owners[axis].second);
       if (mask->size(axis) == 1 || mask->size(axis) == size) continue;
       if (size.is_constant()) {
@@ -229,7 +225,20 @@ class Attention {
         call_.match(*owners[axis].first, owners[axis].second, mask, axis);
       }
     }
-    return mask;
+    return for_every_key(mask);
+  }
+
+  // A mask that is short of keys hides the rest.
+  Value* for_every_key(Value* mask) {
+    const Dim keys = k_->size(1);
+    if (mask->size(3) == 1 || mask->size(3) == keys) return mask;
+    // Opset 24 brought short masks. Before it, a size that is 1 in some run can only broadcast.
+    const Dim repeats = call_.opset() < 24 ? is_equal(mask->size(3), 1) : 0;
+    mask = call_.slice(mask, 3, 0, select(repeats, keys, mask->size(3)), 1 - repeats);
+    call_.check(1 - is_less(keys, mask->size(3)), "attn_mask must not be longer than the keys");
+    Shape rest = mask->shape();
+    rest[3] = keys - rest[3];
+    return call_.add(Op::kConcat, {mask, call_.expand(hidden_value(mask->dtype()), rest)}, {{"axis", 3}});
   }
 
   // -1 for no bound.

@@ -34,15 +34,18 @@ class Message {
   std::string text();
 
   // Each adds one element of a repeated field, or a packed run of them.
-  void append(std::vector<int64_t>& values) {
+  template <class List>
+  void append(List& values) {
     if (reader_.wire_type() != Wire::length_delimited) return values.push_back(integer());
     for (const int64_t value : reader_.get_packed_int64()) values.push_back(value);
   }
-  void append_floats(std::vector<double>& values) {
+  template <class List>
+  void append_floats(List& values) {
     if (reader_.wire_type() != Wire::length_delimited) return values.push_back(real());
     for (const float value : reader_.get_packed_float()) values.push_back(value);
   }
-  void append_doubles(std::vector<double>& values) {
+  template <class List>
+  void append_doubles(List& values) {
     if (reader_.wire_type() != Wire::length_delimited) return values.push_back(expect(Wire::fixed64).get_double());
     for (const double value : reader_.get_packed_double()) values.push_back(value);
   }

@@ -2,6 +2,7 @@
 // unread, so nothing here recurses, however deep the file.
 #include <charconv>
 #include <cstring>
+#include <tuple>
 
 #include "graph/onnx/files.hpp"
 #include "graph/onnx/message.hpp"
@@ -12,7 +13,7 @@ namespace {
 
 constexpr size_t kMaxFileBytes = (size_t{1} << 31) - 1;  // Protobuf's own limit.
 constexpr size_t kMaxNodePorts = 1 << 16;
-// Weights may share external bytes, but a model keeps a copy for each.
+// Weights may share external bytes, but a model may keep a copy for each.
 constexpr size_t kMaxExternalRepeats = 64;
 
 template <class T>
@@ -23,17 +24,19 @@ T& add_entry(std::vector<T>& list, size_t limit, const char* what) {
 
 struct TensorFields {
   std::string name;
-  Integers shape, integers;
-  std::vector<double> reals;
+  Integers shape;
   int64_t type = 0;
   bool is_external = false;
+  std::string_view message;
   std::optional<std::string_view> raw;
+  std::optional<Extent> unread_raw;  // An initializer's, which is still in the file.
   std::map<std::string, std::string> external;
 };
 
-TensorFields read_tensor_fields(Message message) {
+TensorFields read_tensor_fields(std::string_view bytes) {
   TensorFields tensor;
-  while (message.next()) {
+  tensor.message = bytes;
+  for (Message message(bytes); message.next();) {
     switch (message.tag()) {
       case 1:
         message.append(tensor.shape);
@@ -41,21 +44,11 @@ TensorFields read_tensor_fields(Message message) {
       case 2:
         tensor.type = message.integer();
         break;
-      case 4:
-        message.append_floats(tensor.reals);
-        break;
-      case 5:
-      case 7:
-        message.append(tensor.integers);
-        break;
       case 8:
         tensor.name = message.text();
         break;
       case 9:
         tensor.raw = message.bytes();
-        break;
-      case 10:
-        message.append_doubles(tensor.reals);
         break;
       case 13: {
         std::string key, value;
@@ -73,34 +66,57 @@ TensorFields read_tensor_fields(Message message) {
   return tensor;
 }
 
-// Of a tensor whose elements are listed by type rather than as bytes.
-Constant listed_constant(const TensorFields& tensor, DType dtype) {
+// Takes the elements that a tensor lists by type. It counts them, and stores them if it has a constant.
+struct Listed {
+  Constant* constant = nullptr;
+  int64_t count = 0;
+
+  void push_back(double value) {
+    if (constant) constant->set(count, value);
+    ++count;
+  }
+  void push_back(int64_t value) {
+    if (constant && is_float(constant->dtype())) {
+      static_cast<uint16_t*>(constant->mutable_data())[count] = static_cast<uint16_t>(value);
+    } else if (constant) {
+      constant->set_integer(count, value);
+    }
+    ++count;
+  }
+};
+
+int64_t read_listed(Message message, DType dtype, Constant* constant) {
   const bool is_real = dtype == DType::kFloat32 || dtype == DType::kFloat64;
-  const auto given = static_cast<int64_t>(is_real ? tensor.reals.size() : tensor.integers.size());
-  require(given == count_elements(tensor.shape), "its shape {} does not match its {} elements",
-          text_of(to_shape(tensor.shape)), given);
-  if (!is_float(dtype)) return Constant::of_integers(dtype, tensor.shape, tensor.integers);
-  Constant constant(dtype, tensor.shape);
-  for (int64_t i = 0; i < given; ++i) {
-    if (is_real) {
-      constant.set(i, tensor.reals[i]);
+  Listed listed{constant};
+  while (message.next()) {
+    if (is_real && message.tag() == 4) {
+      message.append_floats(listed);
+    } else if (is_real && message.tag() == 10) {
+      message.append_doubles(listed);
+    } else if (!is_real && (message.tag() == 5 || message.tag() == 7)) {
+      message.append(listed);
     } else {
-      static_cast<uint16_t*>(constant.mutable_data())[i] = static_cast<uint16_t>(tensor.integers[i]);
+      message.skip();
     }
   }
+  return listed.count;
+}
+
+Constant listed_constant(const TensorFields& tensor, DType dtype) {
+  const int64_t given = read_listed(Message(tensor.message), dtype, nullptr);
+  require(given == count_elements(tensor.shape), "its shape {} does not match its {} elements",
+          text_of(to_shape(tensor.shape)), given);
+  Constant constant(dtype, tensor.shape);
+  read_listed(Message(tensor.message), dtype, &constant);
   return constant;
 }
 
-Constant stored_constant(const Bytes& bytes, DType dtype, const Integers& shape) {
+// Room for a tensor that is stored as so many bytes.
+Constant stored_constant(size_t bytes, DType dtype, const Integers& shape) {
   const auto needed = static_cast<size_t>(count_elements(shape) * size_of(dtype));
-  require(bytes.view.size() == needed, "{}{} takes {} bytes, but it has {}", name_of(dtype), text_of(to_shape(shape)),
-          needed, bytes.view.size());
-  if (needed > 0 && reinterpret_cast<uintptr_t>(bytes.view.data()) % size_of(dtype) == 0) {
-    return {dtype, shape, {bytes.owner, bytes.view.data()}};
-  }
-  Constant copy(dtype, shape);
-  if (needed > 0) std::memcpy(copy.mutable_data(), bytes.view.data(), needed);
-  return copy;
+  require(bytes == needed, "{}{} takes {} bytes, but it has {}", name_of(dtype), text_of(to_shape(shape)), needed,
+          bytes);
+  return {dtype, shape};
 }
 
 size_t external_number(const TensorFields& tensor, const char* key, size_t absent) {
@@ -115,15 +131,18 @@ size_t external_number(const TensorFields& tensor, const char* key, size_t absen
 
 class Reader {
  public:
-  Reader(Bytes file, const std::string& path) : file_(std::move(file)), external_(path) {}
+  Reader(ModelBytes& bytes, ExternalFiles& external) : bytes_(bytes), external_(external) {}
 
   Source read_model() {
-    require_supported(file_.view.size() <= kMaxFileBytes, "it is over 2 GiB, the limit; keep weights as external data");
-    std::optional<Message> graph;
+    require_supported(bytes_.size() <= kMaxFileBytes, "it is over 2 GiB, the limit; keep weights as external data");
+    const auto [graphs, fields] = bytes_.split({0, bytes_.size()}, 7);
+    int64_t ir_version = 0;
     bool has_opsets = false;
-    for (Message model(file_.view); model.next();) {
-      if (model.tag() == 7) {
-        graph = model.message();
+    for (Message model(fields); model.next();) {
+      if (model.tag() == 1) {
+        ir_version = model.integer();
+      } else if (model.tag() == 7) {
+        model.bytes();  // It has the wrong encoding, or it would have been left.
       } else if (model.tag() == 8) {
         read_opset(model.message());
         has_opsets = true;
@@ -131,8 +150,16 @@ class Reader {
         model.skip();
       }
     }
-    require(graph && has_opsets, "it is truncated, or not ONNX: it holds no {}", graph ? "opset" : "graph");
-    read_graph(*graph);
+    require(!graphs.empty() && has_opsets, "it is truncated, or not ONNX: it holds no {}",
+            graphs.empty() ? "graph" : "opset");
+    require_supported(ir_version >= 0 && ir_version <= kLastIrVersion,
+                      "its IR version is {}, and the newest supported is {}", ir_version, kLastIrVersion);
+    require_supported(source_.opset <= kLastOpset,
+                      "its opset is {}, and the newest supported is {}; export it for an older one", source_.opset,
+                      kLastOpset);
+    const auto [initializers, graph] = bytes_.split(graphs.back(), 5);
+    read_graph(Message(graph));
+    for (const Extent& initializer : initializers) read_initializer(initializer);
     return std::move(source_);
   }
 
@@ -149,7 +176,15 @@ class Reader {
         message.skip();
       }
     }
-    if (domain.empty() || domain == "ai.onnx") source_.opset = version;
+    // Of several, ONNX binds the highest.
+    if (domain.empty() || domain == "ai.onnx") source_.opset = std::max(source_.opset, version);
+  }
+
+  void read_initializer(Extent message) {
+    const auto [raw, fields] = bytes_.split(message, 9);
+    TensorFields tensor = read_tensor_fields(fields);
+    if (!raw.empty()) tensor.unread_raw = raw.back();
+    if (auto constant = to_constant(tensor)) source_.constants.emplace_back(tensor.name, std::move(*constant));
   }
 
   void read_graph(Message graph) {
@@ -158,12 +193,9 @@ class Reader {
         case 1:
           read_node(graph.message(), add_entry(source_.nodes, kMaxNodes, "nodes"));
           break;
-        case 5: {
-          const TensorFields tensor = read_tensor_fields(graph.message());
-          require_supported(source_.constants.size() < kMaxNodes, "it has more than {} weights, the limit", kMaxNodes);
-          if (auto constant = to_constant(tensor)) source_.constants.emplace_back(tensor.name, std::move(*constant));
+        case 5:
+          graph.bytes();  // It has the wrong encoding, or it would have been left.
           break;
-        }
         case 11:
           read_port(graph.message(), add_entry(source_.inputs, kMaxNodePorts, "inputs"), true);
           break;
@@ -224,7 +256,7 @@ class Reader {
       } else if (tag == 4) {
         values[kString] = std::string(message.bytes());
       } else if (tag == 5) {
-        if (auto constant = to_constant(read_tensor_fields(message.message()))) values[kTensor] = std::move(*constant);
+        if (auto constant = to_constant(read_tensor_fields(message.bytes()))) values[kTensor] = std::move(*constant);
       } else if (tag == 7) {
         message.append_floats(std::get<std::vector<double>>(values[kFloats]));
       } else if (tag == 8) {
@@ -299,28 +331,38 @@ class Reader {
     try {
       require_supported(tensor.shape.size() <= SERRATE_MAX_RANK, "it has rank {}; the limit is {}", tensor.shape.size(),
                         SERRATE_MAX_RANK);
-      if (tensor.is_external) return stored_constant(external_bytes(tensor, dtype), dtype, tensor.shape);
-      if (tensor.raw) return stored_constant({*tensor.raw, file_.owner}, dtype, tensor.shape);
-      return listed_constant(tensor, dtype);
+      if (tensor.is_external) return external_constant(tensor, dtype);
+      if (!tensor.raw && !tensor.unread_raw) return listed_constant(tensor, dtype);
+      Constant constant =
+          stored_constant(tensor.raw ? tensor.raw->size() : tensor.unread_raw->size, dtype, tensor.shape);
+      if (tensor.raw) {
+        std::ranges::copy(*tensor.raw, static_cast<char*>(constant.mutable_data()));
+      } else {
+        bytes_.copy(*tensor.unread_raw, constant.mutable_data());
+      }
+      return constant;
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", label, error.what());
     }
   }
 
-  Bytes external_bytes(const TensorFields& tensor, DType dtype) {
+  Constant external_constant(const TensorFields& tensor, DType dtype) {
     const auto location = tensor.external.find("location");
-    const Bytes& file = external_.open(location == tensor.external.end() ? "" : location->second);
+    const InputFile& file = external_.open(location == tensor.external.end() ? "" : location->second);
     const size_t offset = external_number(tensor, "offset", 0);
     const size_t length = external_number(tensor, "length", count_elements(tensor.shape) * size_of(dtype));
-    require(offset <= file.view.size() && length <= file.view.size() - offset,
+    require(offset <= file.size() && length <= file.size() - offset,
             "it is {} bytes at offset {} of '{}', which has only {}: that file is truncated", length, offset,
-            location->second, file.view.size());
-    size_t& taken = taken_[&file];
+            location->second, file.size());
+    size_t& taken = taken_[file.path()];
     taken += length;
-    require_supported(taken <= kMaxExternalRepeats * file.view.size(),
+    require_supported(taken <= kMaxExternalRepeats * file.size(),
                       "the weights in '{}' overlap, and add up to more than {} times its size, the limit",
                       location->second, kMaxExternalRepeats);
-    return {file.view.substr(offset, length), file.owner};
+    Constant constant = stored_constant(length, dtype, tensor.shape);
+    const auto [first, is_new] = read_.try_emplace({file.path(), offset, length}, constant);
+    if (is_new) file.read(offset, length, constant.mutable_data());
+    return {dtype, tensor.shape, first->second.share()};
   }
 
   DType supported_dtype(int64_t code, const std::string& label) {
@@ -335,29 +377,30 @@ class Reader {
 
   void leave_out(const std::string& what) { add_entry(source_.unsupported, kMaxNodes, "unsupported parts") = what; }
 
-  Bytes file_;
-  ExternalFiles external_;
-  std::map<const Bytes*, size_t> taken_;  // How many bytes the weights take from each external file.
+  ModelBytes& bytes_;
+  ExternalFiles& external_;
+  std::map<std::string, size_t> taken_;  // How many bytes the weights take from each external file.
+  std::map<std::tuple<std::string, size_t, size_t>, Constant>
+      read_;  // By file, offset and length: tied weights are one.
   Source source_;
 };
 
-Source read(const Bytes& file, const std::string& path) {
-  const std::string origin = path.empty() ? "the model" : path;
+Source read(ModelBytes bytes, ExternalFiles& external, const std::string& origin) {
   int32_t code = SERRATE_ERROR_FILE;
   std::string cause;
   try {
-    Source source = Reader(file, path).read_model();
+    Source source = Reader(bytes, external).read_model();
     source.origin = origin;
     return source;
   } catch (const protozero::end_of_buffer_exception&) {
-    cause = fmt::format("it is truncated, or not ONNX: a field runs past the end of its {} bytes", file.view.size());
+    cause = fmt::format("it is truncated, or not ONNX: a field runs past the end of its {} bytes", bytes.size());
   } catch (const protozero::exception&) {
     cause = "it is damaged, or not ONNX: it is not valid protobuf";
   } catch (const Error& error) {
     if (error.code() != SERRATE_ERROR_INVALID_ARGUMENT) code = error.code();
     cause = error.what();
   }
-  if (const char* format = foreign_format(file.view)) {
+  if (const char* format = bytes.foreign_format()) {
     fail(SERRATE_ERROR_FILE, "{} is not an ONNX model: it is {}", origin, format);
   }
   fail(code, "{}: {}", origin, cause);
@@ -365,11 +408,27 @@ Source read(const Bytes& file, const std::string& path) {
 
 }  // namespace
 
-Source read_file(const std::string& path) { return read(map_file(path), path); }
+Source read_file(const std::string& path) {
+  const InputFile file(path);
+  ExternalFiles external(path);
+  const auto require_unchanged = [&] {
+    file.require_unchanged();
+    external.require_unchanged(file);
+  };
+  Source source;
+  try {
+    source = read(ModelBytes(file), external, path);
+  } catch (const Error&) {
+    require_unchanged();  // That would be the cause.
+    throw;
+  }
+  require_unchanged();
+  return source;
+}
 
 Source read_bytes(std::string_view bytes) {
-  const auto copy = std::make_shared<const std::string>(bytes);
-  return read({*copy, copy}, "");
+  ExternalFiles none("");
+  return read(ModelBytes(bytes), none, "the model");
 }
 
 DType to_dtype(int64_t onnx_type) {

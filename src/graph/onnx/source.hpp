@@ -41,10 +41,13 @@ struct Source {
 };
 
 inline constexpr int64_t kFirstOpset = 11;
+// A later version may give an operator or a field another meaning.
+inline constexpr int64_t kLastOpset = 28;
+inline constexpr int64_t kLastIrVersion = 14;
 inline constexpr size_t kMaxNodes = 1 << 18;
 inline constexpr int kMaxDepth = 1 << 15;
 
-// Maps a file, and the external data that it names. The constants are views of those mappings.
+// Reads a file, and the external data that it names. Throws if any of them changes meanwhile.
 Source read_file(const std::string& path);
 // The same for a file's bytes, which are copied. External data is refused.
 Source read_bytes(std::string_view bytes);

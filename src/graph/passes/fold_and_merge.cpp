@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <map>
+#include <unordered_map>
 
 #include "graph/passes/passes.hpp"
 
@@ -38,13 +38,18 @@ class Merger {
   bool merge(Node* node) {
     for (size_t i = 0; i < node->operands.size(); ++i) {
       Value* first = first_equal(node->operands[i]);
-      if (first != node->operands[i]) graph_.replace_uses(node->operands[i], first);
+      joined_constants_ |= first != node->operands[i];
+      graph_.replace_uses(node->operands[i], first);
     }
     // Few nodes differ in attributes alone. A file with many must not take quadratic time.
     constexpr size_t kMostAlike = 64;
-    std::vector<Node*>& alike = nodes_[{node->op, node->operands}];
+    auto hash = static_cast<uint64_t>(node->op);
+    for (const Value* operand : node->operands)
+      hash = (hash + (operand ? uint64_t{256} * (operand->id + 1) : 0)) * 0x9E3779B97F4A7C15;
+    std::vector<Node*>& alike = nodes_[hash];
     for (const Node* earlier : alike) {
-      if (earlier->attributes != node->attributes) continue;
+      if (earlier->op != node->op || earlier->operands != node->operands || earlier->attributes != node->attributes)
+        continue;
       for (size_t i = 0; i < node->outputs.size(); ++i) graph_.replace_uses(node->outputs[i], earlier->outputs[i]);
       return true;
     }
@@ -52,18 +57,23 @@ class Merger {
     return false;
   }
 
+  bool joined_constants() const { return joined_constants_; }
+
  private:
   Value* first_equal(Value* value) {
     if (!value || !value->constant || value->constant->bytes() > kMostMergedBytes) return value;
     std::string key = value->type.text();
     if (value->constant->bytes() > 0)
       key.append(static_cast<const char*>(value->constant->data()), value->constant->bytes());
-    return constants_.emplace(std::move(key), value).first->second;
+    Value*& first = constants_[std::move(key)];
+    if (first == nullptr || !first->constant) first = value;  // Folding empties a constant that loses its last use.
+    return first;
   }
 
   Graph& graph_;
-  std::map<std::string, Value*> constants_;
-  std::map<std::pair<Op, std::vector<Value*>>, std::vector<Node*>> nodes_;
+  std::unordered_map<std::string, Value*> constants_;
+  std::unordered_map<uint64_t, std::vector<Node*>> nodes_;  // By a hash of the operator and the operands.
+  bool joined_constants_ = false;
 };
 
 }  // namespace
@@ -74,6 +84,7 @@ bool fold_and_merge(Graph& graph, PassReport& report) {
   for (Node* node : graph.nodes()) {
     if (Value* constant = is_worth_folding(*node) ? fold(graph, *node) : nullptr) {
       graph.replace_uses(node->output(), constant);
+      graph.erase_if_unused(node);  // Frees the weights that it read, before the next is folded.
       ++folded;
     } else {
       merged += merger.merge(node);
@@ -81,7 +92,7 @@ bool fold_and_merge(Graph& graph, PassReport& report) {
   }
   report.count("fold_constants", folded);
   report.count("merge_duplicates", merged);
-  graph.tidy();
+  if (folded + merged > 0 || merger.joined_constants()) graph.tidy();
   return folded + merged > 0;
 }
 

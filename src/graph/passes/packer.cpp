@@ -1,6 +1,7 @@
 #include "graph/passes/packer.hpp"
 
 #include "graph/rewrite/rewriter.hpp"
+#include "serrate/attention.h"
 
 namespace serrate::graph {
 namespace {
@@ -45,20 +46,53 @@ struct Separated {
 
 }  // namespace
 
-Packer::Packer(Graph& graph, Value* mask, bool must_be_zero_or_one)
+Pattern covered_rows(Value* mask, Needs needs, bool zero_or_one) {
+  const Pattern real = cast(existing(mask), DType::kBool);
+  const auto in_rows = [&](Op reduction, const Pattern& x) {
+    return op(reduction, {x}).with("shape", Shape{mask->size(0), 1});
+  };
+  const Shape first{mask->size(0), min(mask->size(1), 1)};
+  const Pattern searched =
+      needs == Needs::kFirstToken
+          ? op(Op::kSlice, {real}).with("starts", Shape{0, 0}).with("steps", Shape{1, 1}).with("shape", first)
+          : real;
+  const Pattern has_token = needs == Needs::kNothing ? Pattern() : in_rows(Op::kReduceMax, searched);
+  if (!zero_or_one) return has_token;
+  const Pattern is_plain = in_rows(Op::kReduceMin, op(Op::kEqual, {cast(real, mask->dtype()), existing(mask)}));
+  return has_token.get() ? op(Op::kAnd, {has_token, is_plain}) : is_plain;
+}
+
+Pattern up_to_last_token(Value* mask, const Pattern& covered) {
+  const Pattern positions = op(Op::kRange, {}).with("shape", Shape{mask->size(1)});
+  const Pattern tokens = where(cast(existing(mask), DType::kBool), positions, number(DType::kInt64, -1));
+  const Pattern last = op(Op::kReduceMax, {tokens}).with("shape", Shape{mask->size(0), 1});
+  return op(Op::kLessOrEqual,
+            {positions, covered.get() ? where(covered, last, number(DType::kInt64, INT32_MAX)) : last});
+}
+
+const Value* table_of_ids(const Node& node, size_t operand) {
+  if (node.op == Op::kGather) return operand == 1 && node.integer("axis") == 0 ? node.operands[0] : nullptr;
+  const bool is_ids = node.op == Op::kEmbeddingNorm && operand >= operand::kEmbeddingFirstIds && operand % 2 == 0;
+  return is_ids ? node.operands[operand + 1] : nullptr;
+}
+
+Packer::Packer(Graph& graph, Value* mask, const Options& options)
     : graph_(graph),
+      options_(options),
       tokens_{mask->size(0), mask->size(1)},
       count_(graph.add_token_count()),
       mask_(mask),
       offsets_(graph.add(Op::kOffsets, {mask},
-                         {{"tokens", Shape{count_}}, {"zero_or_one", int64_t{must_be_zero_or_one}}}, kPackingName)) {}
+                         {{"tokens", Shape{count_}}, {"zero_or_one", int64_t{options.must_be_zero_or_one}}},
+                         kPackingName)) {}
 
 Value* Packer::twin(Value* value, TokenAxes axes, int depth) {
   const std::tuple key{value, axes.batch, axes.length};
   if (const auto found = twins_.find(key); found != twins_.end()) return found->second;
   const Node* node = value->producer;
   if (node && node->op != Op::kAttention && depth < kMostHoisted && is_float(value->dtype()) &&
-      tokens_.fill(*value, axes) && tokens_.operand_axes(*node, axes)) {
+      (!options_.hoistable || options_.hoistable->contains(value)) && tokens_.fill(*value, axes) &&
+      tokens_.operand_axes(*node, axes)) {
     add_twin(*node, axes, depth + 1);
     return twins_.at(key);
   }
@@ -84,11 +118,38 @@ Value* Packer::unpack(Value* packed, const Value& padded, TokenAxes axes) {
   return build(graph_, reshape(transpose(unpacked, back), padded.shape()), kPackingName);
 }
 
-Value* Packer::first_tokens(Value* packed) {
-  Value* starts =
-      graph_.add(Op::kSlice, {offsets_}, {{"starts", Shape{0}}, {"steps", Shape{1}}, {"shape", Shape{tokens_.batch}}},
-                 kPackingName);
-  return graph_.add(Op::kGather, {packed, starts}, {{"axis", int64_t{0}}}, kPackingName);
+Value* Packer::starts(const Dim& count) {
+  return graph_.add(Op::kSlice, {offsets_}, {{"starts", Shape{0}}, {"steps", Shape{1}}, {"shape", Shape{count}}},
+                    kPackingName);
+}
+
+Value* Packer::first_tokens(Value* packed, const Dim& count) {
+  return graph_.add(Op::kGather, {packed, starts(count)}, {{"axis", int64_t{0}}}, kPackingName);
+}
+
+void Packer::pack_keys(Node& attention) {
+  for (const int side : {operand::kKey, operand::kValue}) {
+    graph_.set_operand(&attention, side, twin(attention.operands[side], {}));
+  }
+  graph_.set_operand(&attention, operand::kAttentionMask, mask_);
+  graph_.set_operand(&attention, operand::kAttentionOffsets, offsets_);
+  attention.attributes["align"] = int64_t{SERRATE_ALIGN_TOP_LEFT};
+}
+
+Value* Packer::to_row_starts(Value* value, TokenAxes axes) {
+  // What follows a row's last token is never read, and only has to be in range.
+  const Pattern rows = cast(reshape(existing(starts(tokens_.batch)), {tokens_.batch, 1}), DType::kInt64) +
+                       op(Op::kRange, {}).with("shape", Shape{tokens_.length});
+  const Pattern packed = reshape(existing(twin(value, axes)), {count_});
+  const Pattern moved = op(Op::kGather, {packed, op(Op::kMin, {rows, size_tensor(count_ - 1)})});
+  return build(graph_, reshape(moved.with("axis", Attribute(int64_t{0})), value->shape()), kPackingName);
+}
+
+// The ids plus a look-up of zeros, which faults where the table's would.
+Value* Packer::checked(Value* ids, const Value& table) {
+  const Pattern zeros = op(Op::kExpand, {number(ids->dtype(), 0)}).with("shape", Shape{table.size(0)});
+  const Pattern found = op(Op::kGather, {zeros, existing(ids)}).with("axis", Attribute(int64_t{0}));
+  return build(graph_, existing(ids) + found, kPackingName);
 }
 
 Node* Packer::add_twin(const Node& node, TokenAxes axes, int depth) {
@@ -98,7 +159,8 @@ Node* Packer::add_twin(const Node& node, TokenAxes axes, int depth) {
   std::vector<Value*> operands = node.operands;
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!operands[i] || !operand_axes[i] || operands[i]->rank() == 0) continue;
-    operands[i] = twin(operands[i], *operand_axes[i], depth);
+    const Value* table = options_.checks_ids ? table_of_ids(node, i) : nullptr;
+    operands[i] = twin(table ? checked(operands[i], *table) : operands[i], *operand_axes[i], depth);
     if (!broadcasts) continue;
     // Broadcasting aligns the last axes, but the tokens must stay first.
     Shape shape = operands[i]->shape();

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/analysis/elements.hpp"
-#include "graph/analysis/score_bias.hpp"
 #include "graph/passes/packer.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/rewrite/matcher.hpp"
@@ -11,21 +10,19 @@
 namespace serrate::graph {
 namespace {
 
-// The attentions that one mask pads.
-struct Group {
-  Value* mask;
-  std::map<const Node*, PaddingMask> attentions;
-};
+using Group = PaddedAttentions;
 
-std::vector<Group> find_groups(const Graph& graph, std::vector<std::string>& notes) {
+std::vector<Group> find_groups(const Graph& graph, bool zero_padding, std::vector<std::string>& notes) {
   std::vector<Group> groups;
   for (const Node* node : graph.nodes()) {
     if (node->op != Op::kAttention || node->operands[operand::kAttentionOffsets]) continue;
     const Value &q = *node->operands[operand::kQuery], &k = *node->operands[operand::kKey];
-    const std::optional<PaddingMask> found = find_padding_mask(*node);
+    const std::optional<PaddingMask> found = find_padding_mask(*node, zero_padding);
     const char* problem = nullptr;
     if (!node->operands[operand::kAttentionBias]) {
       problem = "it has no padding mask";
+    } else if (node->integer("doubled_keys") != 0 || (!found && !zero_padding && find_padding_mask(*node, true))) {
+      problem = "its mask is not proved to outweigh the scores; zero_padding needs no such proof";
     } else if (q.size(1) != k.size(1) || !Tokens{q.size(0), q.size(1)}.have_common_source(q, k)) {
       problem = "its queries and keys do not come from the same tokens";
     } else if (q.size(1) == 1) {
@@ -46,11 +43,12 @@ std::vector<Group> find_groups(const Graph& graph, std::vector<std::string>& not
 
 class Plan {
  public:
-  Plan(Graph& graph, const Group& group)
-      : graph_(graph), group_(group), tokens_{group.mask->size(0), group.mask->size(1)} {}
+  Plan(Graph& graph, const Group& group, bool zero_padding)
+      : graph_(graph), group_(group), zero_padding_(zero_padding), tokens_{group.mask->size(0), group.mask->size(1)} {}
 
   // Returns why padding must stay, if it must.
   std::optional<std::string> prove() {
+    std::optional<std::string> visible;  // How a caller could tell that padded rows were left out.
     for (Node* node : graph_.nodes()) {
       const bool is_member = group_.attentions.contains(node);
       const auto is_changed = [&](const Value* value) { return changed_.contains(value); };
@@ -61,16 +59,21 @@ class Plan {
         masked_readers_.push_back(node);
       } else if ((node->op == Op::kAttention && !is_member) || !take_token_wise(node)) {
         return describe(*node) + " would read padded rows";
+      } else if (!visible && computes_indices(*node)) {
+        visible = describe(*node) + " checks indices that come from padded rows";
       }
     }
     // A caller tells the padded positions by the shape. Where fixed sizes are equal, they could be the wrong ones.
     for (const Output& output : graph_.outputs()) {
       const auto known = changed_.find(output.value);
-      if (known != changed_.end() && known->second != tokens_.fitting_axes(*output.value).front()) {
+      if (known == changed_.end()) continue;
+      if (known->second != tokens_.fitting_axes(*output.value).front()) {
         return "the shape of the output '" + output.name + "' does not show where its tokens are";
       }
+      if (!visible) visible = "the output '" + output.name + "' has padded positions";
     }
-    return std::nullopt;
+    if (zero_padding_ || !visible) return std::nullopt;
+    return *visible + "; if you read no padded position, zero_padding saves their work";
   }
 
   void apply(PassReport& report) {
@@ -81,9 +84,15 @@ class Plan {
     const bool cuts_ends = !first_token_readers_.empty() || any_attention([](const auto& member) {
       return member.second.rest == PaddingMask::Rest::kOther;
     });
-    const bool zero_or_one =
-        !cuts_ends && any_attention([](const auto& member) { return member.second.must_be_zero_or_one; });
-    Packer packer(graph_, build(graph_, cuts_ends ? up_to_last_token() : integer_mask(), kPackingName), zero_or_one);
+    const bool took_zero_or_one = any_attention([](const auto& member) { return member.second.must_be_zero_or_one; });
+    const bool zero_or_one = took_zero_or_one && !cuts_ends;
+    // If the first token is read though it is padding, its whole row is kept, for it may attend to all of it.
+    const Pattern covered =
+        covered_rows(group_.mask, first_token_readers_.empty() ? Needs::kNothing : Needs::kFirstToken,
+                     took_zero_or_one && !zero_padding_);
+    Packer packer(graph_,
+                  build(graph_, cuts_ends ? up_to_last_token(group_.mask, covered) : integer_mask(), kPackingName),
+                  {.must_be_zero_or_one = zero_or_one, .checks_ids = !zero_padding_});
     for (const Node* node : packed_) {
       Node* twin = packer.add_twin(*node, changed_.at(node->output()));
       if (node->op != Op::kAttention || cuts_ends) continue;
@@ -120,6 +129,13 @@ class Plan {
       if (known != changed_.end() && (*axes)[i] != known->second) return false;
     }
     return axes.has_value();
+  }
+
+  bool computes_indices(const Node& node) const {
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      if (table_of_ids(node, i) && changed_.contains(node.operands[i])) return true;
+    }
+    return false;
   }
 
   // As a classifier's pooling does.
@@ -177,20 +193,6 @@ class Plan {
     return is_not(0) * (is_not(1) + number(DType::kInt32, 1));
   }
 
-  // If the first token is read though it is padding, its whole row is kept, for it may attend to all of it.
-  Pattern up_to_last_token() const {
-    const Pattern real = cast(existing(group_.mask), DType::kBool);
-    const Pattern positions = op(Op::kRange, {}).with("shape", Shape{tokens_.length});
-    const Shape column{tokens_.batch, 1};
-    Pattern last = op(Op::kReduceMax, {where(real, positions, number(DType::kInt64, -1))}).with("shape", column);
-    if (!first_token_readers_.empty()) {
-      const Pattern first =
-          op(Op::kSlice, {real}).with("starts", Shape{0, 0}).with("steps", Shape{1, 1}).with("shape", column);
-      last = where(first, last, size_tensor(tokens_.length));
-    }
-    return op(Op::kLessOrEqual, {positions, last});
-  }
-
   void connect_readers(Packer& packer, bool keeps_some_padding) {
     std::map<Value*, Value*> unpacked;
     const auto padded = [&](Value* value) {
@@ -211,7 +213,8 @@ class Plan {
       }
     }
     for (const Node* node : first_token_readers_) {
-      Value* rows = packer.first_tokens(packer.twin(node->operands[0], {}));
+      const Dim count = tokens_.batch * (node->op == Op::kSlice ? node->output()->size(1) : 1);
+      Value* rows = packer.first_tokens(packer.twin(node->operands[0], {}), count);
       graph_.replace_uses(node->output(), build(graph_, reshape(existing(rows), node->output()->shape()), node->name));
     }
     for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
@@ -222,6 +225,7 @@ class Plan {
 
   Graph& graph_;
   const Group& group_;
+  bool zero_padding_;
   Tokens tokens_;
   std::map<const Value*, TokenAxes> changed_;  // The values whose padded rows will differ.
   std::vector<Node*> packed_, masked_readers_, first_token_readers_;
@@ -229,23 +233,26 @@ class Plan {
 
 }  // namespace
 
-void remove_padding(Graph& graph, PassReport& report) {
+void remove_padding(Graph& graph, bool zero_padding, PassReport& report) {
   // Each mask costs a search of the graph; models have one or two.
   constexpr int kMostMasks = 16;
   std::vector<std::string> unproved;
+  std::vector<Group> groups = find_groups(graph, zero_padding, unproved);
   size_t refused = 0;
-  for (int tried = 0; tried < kMostMasks; ++tried) {
-    unproved.clear();
-    const std::vector<Group> groups = find_groups(graph, unproved);
-    if (refused >= groups.size()) break;
-    Plan plan(graph, groups[refused]);
+  for (int tried = 0; tried < kMostMasks && refused < groups.size(); ++tried) {
+    Plan plan(graph, groups[refused], zero_padding);
     if (const std::optional<std::string> reason = plan.prove()) {
       report.notes.push_back("padding stays for the mask '" + groups[refused].mask->name + "': " + *reason);
       ++refused;
     } else {
       plan.apply(report);
       graph.tidy();
+      unproved.clear();
+      groups = find_groups(graph, zero_padding, unproved);
     }
+  }
+  for (size_t i = 0; i < std::min(refused, groups.size()); ++i) {
+    report.count("attention without padded keys", pack_keys(graph, groups[i], !zero_padding));
   }
   report.notes.insert(report.notes.end(), unproved.begin(), unproved.end());
 }

@@ -109,7 +109,10 @@ bool Matcher::solve_unbound(const Goal& goal) {
 
 bool Matcher::solve_operands(const PatternNode& pattern, const Node& node, bool swapped, const Goal* next) {
   static const Pattern kAbsent;
-  std::vector<Goal> goals(std::max(pattern.operands.size(), node.operands.size()));
+  // The first operand beyond the pattern's is a mismatch, however many follow it.
+  const auto extra = std::find_if(node.operands.begin() + std::min(pattern.operands.size(), node.operands.size()),
+                                  node.operands.end(), [](const Value* operand) { return operand != nullptr; });
+  std::vector<Goal> goals(extra == node.operands.end() ? pattern.operands.size() : extra - node.operands.begin() + 1);
   for (size_t i = goals.size(); i-- > 0;) {
     goals[i] = {i < pattern.operands.size() ? &pattern.operands[i] : &kAbsent,
                 i < node.operands.size() ? node.operands[swapped ? 1 - i : i] : nullptr, &node, next};
@@ -121,7 +124,12 @@ bool Matcher::solve_operands(const PatternNode& pattern, const Node& node, bool 
 bool Matcher::solve_other_outputs() {
   for (const Pattern& output : rule_->outputs) {
     if (match_.has(output)) continue;
-    const std::vector<Node*>& siblings = match_[output->operands.front()]->users;
+    // Each of them would search all the others. Layers that are worth merging share their input with few.
+    constexpr size_t kMostSiblings = 64;
+    const std::vector<Node*>& users = match_[output->operands.front()]->users;
+    if (users.size() > kMostSiblings) return false;
+    std::vector<Node*> siblings = users;
+    std::ranges::sort(siblings, {}, [](const Node* node) { return node->output()->id; });
     return std::any_of(siblings.begin(), siblings.end(), [&](Node* sibling) {
       const Goal goal{&output, sibling->output(), sibling, nullptr};
       return !is_matched(sibling) && solve(&goal);
@@ -136,15 +144,23 @@ bool Matcher::is_matched(const Node* node) const {
   });
 }
 
+const Node* Matcher::first_reader(const Value* value) const {
+  const Node* first = nullptr;
+  for (const auto& [pattern, bound] : match_.bindings_) {
+    const Node* node = bound->producer;
+    if (pattern->kind != PatternNode::Kind::kOperator || std::ranges::count(node->operands, value) == 0) continue;
+    if (first == nullptr || bound->id < first->output()->id) first = node;
+  }
+  return first;
+}
+
 bool Matcher::accept() {
   for (size_t i = 0; i < rule_->conditions.size(); ++i) {
     const auto& [condition, reason] = rule_->conditions[i];
     const Value* subject = match_[condition.subject];
     if (!subject || condition.test(match_)) continue;
     // A constant or an input has no node of its own, so the one that reads it is named.
-    const auto reader = std::find_if(subject->users.begin(), subject->users.end(),
-                                     [this](const Node* user) { return is_matched(user); });
-    return refuse(subject->producer || reader == subject->users.end() ? subject->producer : *reader, i, reason);
+    return refuse(subject->producer ? subject->producer : first_reader(subject), i, reason);
   }
   return rule_->allows_sharing || is_closed();
 }

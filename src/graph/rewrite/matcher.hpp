@@ -39,6 +39,7 @@ class Matcher {
   bool solve_operands(const PatternNode& pattern, const Node& node, bool swapped, const Goal* next);
   bool solve_other_outputs();
   bool is_matched(const Node* node) const;
+  const Node* first_reader(const Value* value) const;
   bool accept();
   bool is_closed();
   bool mismatch(const Goal& goal, const char* wanted);

@@ -106,15 +106,28 @@ std::optional<std::string> replace(Graph& graph, const Rule& rule, const Match& 
 
 using Refusals = std::vector<std::pair<const Node*, std::string>>;
 
-bool apply_rule(Graph& graph, const Rule& rule, PassReport& report, Refusals& refusals) {
+// Whether a pattern can match a node of this operator.
+bool may_start_at(const Pattern& pattern, Op op) {
+  if (!pattern.get()) return false;
+  if (pattern->kind == PatternNode::Kind::kOperator) return pattern->op == op;
+  return pattern->kind != PatternNode::Kind::kEither ||
+         std::ranges::any_of(pattern->operands, [=](const Pattern& choice) { return may_start_at(choice, op); });
+}
+
+// A large graph is far beyond the caches. With this list, a rule touches only the nodes that it may match.
+using Candidates = std::vector<std::pair<Op, Node*>>;
+
+bool apply_rule(Graph& graph, const Rule& rule, Candidates& candidates, PassReport& report, Refusals& refusals) {
+  const std::vector<Node*> nodes = graph.nodes();
+  for (Node* added : std::span(nodes).subspan(candidates.size())) candidates.emplace_back(added->op, added);
   PatternSet source;
   for (const Pattern& output : rule->outputs) collect(output, source);
   const bool anchored = rule->anchor.get() != nullptr;
   const Pattern& start = anchored ? rule->anchor : rule->outputs.front();
   Matcher matcher(graph, rule);
   bool fired = false;
-  for (Node* node : graph.nodes()) {
-    if (Graph::is_erased(node) || (start->kind == PatternNode::Kind::kOperator && node->op != start->op)) continue;
+  for (const auto& [op, node] : candidates) {
+    if (!may_start_at(start, op) || Graph::is_erased(node)) continue;
     const bool found = matcher.find(node);
     Refusal refusal = matcher.refusal();
     if (found) {
@@ -154,19 +167,21 @@ void PassReport::count(const std::string& what, int times) {
 
 bool apply_rules(Graph& graph, const std::vector<Rule>& rules, PassReport& report) {
   Refusals refusals;
+  Candidates candidates;
+  const int values = graph.value_count();
   std::set<int, std::greater<>> priorities;
   for (const Rule& rule : rules) priorities.insert(rule->priority);
   bool fired = false;
   for (const int priority : priorities) {
     for (const Rule& rule : rules) {
-      if (rule->priority == priority) fired |= apply_rule(graph, rule, report, refusals);
+      if (rule->priority == priority) fired |= apply_rule(graph, rule, candidates, report, refusals);
     }
   }
   // Where a lesser rule took the node, the refusal is final.
   report.refusals.clear();
   for (auto& [node, text] : refusals)
     (Graph::is_erased(node) ? report.notes : report.refusals).push_back(std::move(text));
-  graph.tidy();
+  if (fired || graph.value_count() != values) graph.tidy();
   return fired;
 }
 

@@ -1,16 +1,16 @@
 #include "graph/rewrite/rule.hpp"
 
+#include <cfloat>
 #include <cmath>
 
 namespace serrate::graph {
 
 Condition is_about(const Pattern& scalar, double wanted) {
   return {scalar, [=](const Match& m) {
-            // Source code writes such constants to six digits or so.
-            constexpr double kTolerance = 1e-5;
+            // The exact constant then takes its place, which must change no more than rounding does.
+            const double tolerance = 8 * (m[scalar]->dtype() == DType::kFloat64 ? DBL_EPSILON : FLT_EPSILON);
             const double rounded = Constant::scalar(m[scalar]->dtype(), wanted).number(0);
-            return is_float(m[scalar]->dtype()) &&
-                   std::abs(m.number(scalar) - rounded) <= kTolerance * std::abs(wanted);
+            return is_float(m[scalar]->dtype()) && std::abs(m.number(scalar) - rounded) <= tolerance * std::abs(wanted);
           }};
 }
 

@@ -5,6 +5,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "graph/analysis/elements.hpp"
+#include "graph/analysis/magnitude.hpp"
 #include "graph/analysis/score_bias.hpp"
 #include "graph/rules/parts.hpp"
 #include "graph/rules/rules.hpp"
@@ -19,7 +21,7 @@ constexpr double kLowestFloat16 = -65504, kNearLowestFloat = -3e38;
 struct Masked {
   explicit Masked(const Pattern& x) : optional(either({where(keeps, x, fill), where(hides, fill, x), x})) {}
   Condition fill_hides() const {
-    return {fill, [*this](const Match& m) { return m.number(fill) <= -kHidingGap; }};
+    return {fill, [*this](const Match& m) { return m.number(fill) <= -kLeastMaskGap; }};
   }
 
   Pattern keeps = any(), hides = any(), fill = scalar(), optional;
@@ -60,36 +62,81 @@ struct Attention {
     return shape;
   }
 
+  Pattern lifted(const Match& m, const Pattern& x) const { return reshape(x, four_axes(m, x)); }
+
+  Pattern floored(const Match& m, const Pattern& x) const {
+    return x.get() && m.has(floor) ? op(Op::kMax, {x, number(DType::kFloat32, m.number(floor))}) : x;
+  }
+
+  Pattern plus(const Match& m, const Pattern& sum, const Pattern& term) const {
+    if (!m.has(term)) return sum;
+    const Pattern added = cast(lifted(m, term), DType::kFloat32);
+    return sum.get() ? sum + added : added;
+  }
+
+  Pattern overwritten(const Match& m, const Masked& mask, const Pattern& shown, const Pattern& hidden) const {
+    return m.has(mask.keeps) ? where(lifted(m, mask.keeps), shown, hidden)
+                             : where(lifted(m, mask.hides), hidden, shown);
+  }
+
   Pattern bias(const Match& m) const {
-    Pattern sum, erased;
-    const auto add = [&](const Pattern& term) { sum = sum.get() ? sum + term : term; };
-    for (const Pattern& term : {first, second, third}) {
-      if (m.has(term)) add(cast(reshape(term, four_axes(m, term)), DType::kFloat32));
-    }
+    Pattern sum = plus(m, {}, first);
     for (const Masked& mask : {masked, masked_again}) {
       if (!m.has(mask.fill)) continue;
       // Adding a huge number erases a score as overwriting does.
-      const Pattern hidden = number(DType::kFloat32, std::min<double>(m.number(mask.fill), -FLT_MAX));
-      const Pattern shown = number(DType::kFloat32, 0);
-      const Pattern condition = m.has(mask.keeps) ? mask.keeps : mask.hides;
-      const Pattern lifted = reshape(condition, four_axes(m, condition));
-      const Pattern term = m.has(mask.keeps) ? where(lifted, shown, hidden) : where(lifted, hidden, shown);
-      // A score that both masks overwrite is no lower than the others.
-      erased = erased.get() ? op(Op::kMin, {erased, term}) : term;
+      sum = overwritten(m, mask, sum.get() ? sum : number(DType::kFloat32, 0),
+                        number(DType::kFloat32, std::min<double>(m.number(mask.fill), -FLT_MAX)));
     }
-    if (erased.get()) add(erased);
-    return sum.get() && m.has(floor) ? op(Op::kMax, {sum, number(DType::kFloat32, m.number(floor))}) : sum;
+    return floored(m, plus(m, plus(m, sum, second), third));
   }
 
-  Pattern fused(const Match& m) const {
-    const auto tokens_first = [&](const Pattern& x, Integers order) {
-      return transpose(reshape(x, four_axes(m, x)), std::move(order));
-    };
-    const Pattern node = op(Op::kAttention, {tokens_first(q, {0, 2, 1, 3}), tokens_first(k, {0, 3, 1, 2}),
-                                             tokens_first(v, {0, 2, 1, 3}), bias(m)})
+  // Whether a score that is overwritten is proved to be far below any that is not.
+  bool fills_hide(const Match& m) const {
+    const double fill = std::max(m.number(masked.fill, -kInfinity), m.number(masked_again.fill, -kInfinity));
+    return outweighs_scores(-fill, [&] {
+      const int last = m[q]->rank() - 1;
+      double bound = m.has(cap) ? m.number(cap) : std::abs(scale(m)) * bound_dot(*m[q], last, *m[k], m[k]->rank() - 2);
+      for (const Pattern& term : {first, second, third}) {
+        if (!m.has(term)) continue;
+        Elements elements;
+        Index index;
+        for (int axis = 0; axis < m[term]->rank(); ++axis) index.push_back(elements.variable());
+        const Interval range = elements.bound(broadcast_from(m[term], index));
+        bound += std::max(-range.least, range.most);
+      }
+      return bound;
+    });
+  }
+
+  // Otherwise each key stands twice: as it is, for the queries that it keeps its score with, and as zeros, whose score
+  // is the bias alone, for the others.
+  Pattern doubled_bias(const Match& m) const {
+    const Pattern never = number(DType::kFloat32, -kInfinity);
+    const Pattern zeros = op(Op::kExpand, {number(DType::kFloat32, 0)}).with("shape", Shape{m[product]->size(-1)});
+    Pattern sum = plus(m, zeros, first), is_kept = number(DType::kBool, 1);
+    for (const Masked& mask : {masked, masked_again}) {
+      if (!m.has(mask.fill)) continue;
+      sum = overwritten(m, mask, sum, number(DType::kFloat32, m.number(mask.fill)));
+      is_kept = overwritten(m, mask, is_kept, number(DType::kBool, 0));
+    }
+    sum = floored(m, plus(m, plus(m, sum, second), third));
+    return op(Op::kConcat, {where(is_kept, sum, never), where(is_kept, never, sum)}).with("axis", int64_t{3});
+  }
+
+  Pattern fused(const Match& m, bool trusts_masks) const {
+    const bool doubles = !trusts_masks && !fills_hide(m);
+    Pattern keys = transpose(lifted(m, k), {0, 3, 1, 2}), values = transpose(lifted(m, v), {0, 2, 1, 3});
+    if (doubles) {
+      const Shape sizes = four_axes(m, k), shape{sizes[0], sizes[3], sizes[1], sizes[2]};
+      const Pattern zeros = op(Op::kExpand, {number(m[k]->dtype(), 0)}).with("shape", shape);
+      keys = op(Op::kConcat, {keys, zeros}).with("axis", int64_t{1});
+      values = op(Op::kConcat, {values, values}).with("axis", int64_t{1});
+    }
+    const Pattern queries = transpose(lifted(m, q), {0, 2, 1, 3});
+    const Pattern node = op(Op::kAttention, {queries, keys, values, doubles ? doubled_bias(m) : bias(m)})
                              .with("scale", scale(m))
                              .with("softcap", m.number(cap, 0));
-    return shaped_like(transpose(node, {0, 2, 1, 3}), result);
+    return shaped_like(transpose(doubles ? node.with("doubled_keys", int64_t{1}) : node, {0, 2, 1, 3}), result);
   }
 };
 
@@ -103,7 +150,7 @@ Condition keeps_precision(const Pattern& wide) {
 
 }  // namespace
 
-Rule attention() {
+Rule attention(bool trusts_masks) {
   const auto a = std::make_shared<const Attention>();
   const auto is_over_keys = [=](const Match& m) {
     return m.node(a->softmax).integer("axis") == m[a->softmax]->rank() - 1;
@@ -148,7 +195,7 @@ Rule attention() {
       .when(a->masked_again.fill_hides(), "masked scores get a number that is not low enough to hide them")
       .when(a->floor, floor_is_lowest, "the scores are clamped above their type's lowest number")
       .when(is_exactly(a->zero, 0), "NaN weights are not replaced by zero")
-      .replace(computed([=](const Match& m) { return a->fused(m); }))
+      .replace(computed([=](const Match& m) { return a->fused(m, trusts_masks); }))
       .priority(2);
 }
 

@@ -30,7 +30,8 @@ Rule unflatten_linear();
 Rule linear_bias();
 Rule linear_activation();
 
-Rule attention();
+// With `trusts_masks`, a score that is overwritten with a mask's number is hidden without proof.
+Rule attention(bool trusts_masks);
 Rule unstack_heads();
 Rule grouped_heads();
 Rule drop_zero_bias();

@@ -1,4 +1,4 @@
-// For one thread.
+// For one thread at a time.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 #include "robustness/mock/cuda.hpp"
 
@@ -9,6 +9,7 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <new>
 #include <string_view>
 
 namespace {
@@ -16,6 +17,7 @@ namespace {
 MockCuda mock;
 
 std::array<void*, 256> made;  // No container, since operator new may be failing too.
+std::array<MockStream*, 256> streams;
 
 cudaError_t request() {
   const int64_t number = mock.requests++;
@@ -24,6 +26,7 @@ cudaError_t request() {
 
 template <class Handle>
 cudaError_t make(Handle* handle, size_t bytes = 1) {
+  mock.wrong_contexts += mock.current == nullptr;
   if (const cudaError_t status = request()) return status;
   const auto free = std::ranges::find(made, nullptr);
   if (free == made.end()) return cudaErrorMemoryAllocation;
@@ -33,7 +36,15 @@ cudaError_t make(Handle* handle, size_t bytes = 1) {
   return cudaSuccess;
 }
 
+// For what would end with a green context.
+template <class Handle>
+cudaError_t make_lasting(Handle* handle, size_t bytes = 1) {
+  mock.wrong_contexts += mock.current != nullptr && mock.current->is_green;
+  return make(handle, bytes);
+}
+
 cudaError_t destroy(void* handle) {
+  mock.wrong_contexts += mock.current == nullptr;
   const auto found = std::ranges::find(made, handle);
   if (handle == nullptr || found == made.end()) {
     ++mock.bad_frees;
@@ -51,10 +62,43 @@ cudaError_t answer(T* result, Value value) {
   return cudaSuccess;
 }
 
-CUresult launch(const CUlaunchConfig*, CUfunction, void**, void**) { return static_cast<CUresult>(request()); }
+cudaError_t free_memory(void* address) {
+  mock.early_frees += mock.is_busy;
+  return destroy(address);
+}
 
-CUresult current_context(CUcontext* context) {
-  *context = nullptr;
+// Null for the handles of the default streams.
+MockStream* as_mock(cudaStream_t stream) {
+  return stream == cudaStreamLegacy || stream == cudaStreamPerThread ? nullptr : reinterpret_cast<MockStream*>(stream);
+}
+
+MockContext* context_of(cudaStream_t stream) {
+  return as_mock(stream) == nullptr ? mock.current : as_mock(stream)->context;
+}
+
+cudaError_t work_in(MockContext* context) {
+  mock.wrong_contexts += mock.current == nullptr;
+  mock.worked_in = context;
+  return answer(&mock.is_busy, true);
+}
+
+cudaError_t wait() { return answer(&mock.is_busy, false); }
+
+CUresult launch(const CUlaunchConfig* config, CUfunction, void**, void**) {
+  const cudaError_t status = request();
+  return static_cast<CUresult>(status != cudaSuccess ? status : work_in(context_of(config->hStream)));
+}
+
+CUresult current_context(MockContext** context) { return static_cast<CUresult>(answer(context, mock.current)); }
+CUresult select_context(MockContext* context) { return static_cast<CUresult>(answer(&mock.current, context)); }
+CUresult device_of(int* device, MockContext* context) { return static_cast<CUresult>(answer(device, context->device)); }
+
+CUresult owner_of(CUstream stream, MockContext** context, MockContext** green) {
+  MockContext* owner = context_of(stream);
+  if (owner == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (owner->is_green && stream == cudaStreamPerThread) return CUDA_ERROR_INVALID_HANDLE;
+  *context = owner->is_green ? &mock.primary[owner->device] : owner;
+  *green = owner->is_green ? owner : nullptr;
   return CUDA_SUCCESS;
 }
 
@@ -63,8 +107,6 @@ CUresult encode_map(CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*, const 
                     CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
   return CUDA_SUCCESS;
 }
-
-CUresult select_context(CUcontext) { return CUDA_SUCCESS; }
 
 }  // namespace
 
@@ -85,8 +127,8 @@ const char* cudaGetErrorString(cudaError_t status) { return cudaGetErrorName(sta
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
 
 cudaError_t cudaDriverGetVersion(int* version) { return answer(version, mock.driver_version); }
-cudaError_t cudaGetDeviceCount(int* count) { return answer(count, 1); }
-cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+cudaError_t cudaGetDeviceCount(int* count) { return answer(count, mock.devices); }
+cudaError_t cudaSetDevice(int index) { return answer(&mock.current, &mock.primary[index]); }
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) { return answer(value, 227 * 1024); }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
@@ -104,6 +146,8 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** entry, u
                        : name == "cuTensorMapEncodeTiled" ? reinterpret_cast<void*>(encode_map)
                        : name == "cuCtxGetCurrent"        ? reinterpret_cast<void*>(current_context)
                        : name == "cuCtxSetCurrent"        ? reinterpret_cast<void*>(select_context)
+                       : name == "cuCtxGetDevice"         ? reinterpret_cast<void*>(device_of)
+                       : name == "cuStreamGetCtx"         ? reinterpret_cast<void*>(owner_of)
                                                           : nullptr);
 }
 
@@ -116,9 +160,9 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, 
 }
 
 cudaError_t cudaMalloc(void** address, size_t bytes) { return make(address, bytes); }
-cudaError_t cudaFree(void* address) { return destroy(address); }
-cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned) { return make(address, bytes); }
-cudaError_t cudaFreeHost(void* address) { return destroy(address); }
+cudaError_t cudaFree(void* address) { return free_memory(address); }
+cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned) { return make_lasting(address, bytes); }
+cudaError_t cudaFreeHost(void* address) { return free_memory(address); }
 cudaError_t cudaMemGetInfo(size_t* available, size_t* total) { return answer(available, *total = 0); }
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps*) { return make(pool); }
 cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) { return destroy(pool); }
@@ -131,34 +175,59 @@ cudaError_t cudaMallocFromPoolAsync(void** address, size_t bytes, cudaMemPool_t,
 }
 cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return destroy(address); }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
   std::memcpy(to, from, bytes);
-  return cudaSuccess;
+  return work_in(context_of(stream));
 }
-cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) {
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
   std::memset(to, value, bytes);
-  return cudaSuccess;
+  return work_in(context_of(stream));
+}
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void*) {
+  return answer(&attributes->type, cudaMemoryTypeUnregistered);
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return make(stream); }
-cudaError_t cudaStreamDestroy(cudaStream_t stream) { return destroy(stream); }
-cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaDeviceSynchronize() {
+  ++mock.device_waits;
+  mock.wrong_contexts += mock.current == nullptr || mock.current->is_green;
+  const auto is_capturing = [](const MockStream* stream) { return stream != nullptr && stream->is_capturing; };
+  if (!mock.has_unseen_capture && std::ranges::none_of(streams, is_capturing)) return wait();
+  ++mock.ruined_captures;
+  return cudaErrorStreamCaptureUnsupported;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  const cudaError_t status = make_lasting(stream, sizeof(MockStream));
+  if (status == cudaSuccess) *std::ranges::find(streams, nullptr) = new (*stream) MockStream{mock.current};
+  return status;
+}
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  std::ranges::replace(streams, as_mock(stream), nullptr);
+  return destroy(stream);
+}
+cudaError_t cudaStreamSynchronize(cudaStream_t) { return wait(); }
 cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return cudaSuccess; }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return make(event); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return make_lasting(event); }
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
 cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaEventQuery(cudaEvent_t) { return cudaSuccess; }
-cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
+cudaError_t cudaEventSynchronize(cudaEvent_t) { return wait(); }
 
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  return answer(status, cudaStreamCaptureStatusNone);
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  const bool is_capturing = as_mock(stream) != nullptr && as_mock(stream)->is_capturing;
+  return answer(status, is_capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone);
 }
 cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) { return request(); }
 cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* graph) { return make(graph); }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph); }
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t, unsigned long long) { return make(ready); }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) { return destroy(ready); }
-cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t) { return request(); }
+// A graph's kernels stay in the context that they were captured in.
+cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t stream) {
+  ++mock.graph_launches;
+  if (const cudaError_t status = request()) return status;
+  return work_in(&mock.primary[context_of(stream)->device]);
+}
 
 }  // extern "C"
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1615,6 +1615,39 @@ serrate_error *_wrap_C_serrate_model_describe_output_serrate(serrate_model *_swi
   _swig_go_result = result;
   return _swig_go_result;
 }
+long long _wrap_C_serrate_model_optional_input_count_serrate(serrate_model *_swig_go_0) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int64_t result;
+  long long _swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  result = (int64_t)serrate_model_optional_input_count((struct serrate_model const *)arg1);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+char *_wrap_C_serrate_model_optional_input_name_serrate(serrate_model *_swig_go_0, long long _swig_go_1) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int64_t arg2 ;
+  char *result = 0 ;
+  char *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  result = (char *)serrate_model_optional_input_name((struct serrate_model const *)arg1,arg2);
+  _swig_go_result = (void*)result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_describe_optional_input_serrate(serrate_model *_swig_go_0, long long _swig_go_1, serrate_tensor *_swig_go_2) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  int64_t arg2 ;
+  serrate_tensor *arg3 = (serrate_tensor *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  arg3 = (serrate_tensor *)_swig_go_2;
+  result = (serrate_error *)serrate_model_describe_optional_input((struct serrate_model const *)arg1,arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
 serrate_error *_wrap_C_serrate_model_size_output_serrate(serrate_model *_swig_go_0, serrate_tensor *_swig_go_1, long long _swig_go_2, long long _swig_go_3, serrate_tensor *_swig_go_4, void *_swig_go_5) {
   serrate_model *arg1 = (serrate_model *) 0 ;
   serrate_tensor *arg2 = (serrate_tensor *) 0 ;
@@ -1634,6 +1667,25 @@ serrate_error *_wrap_C_serrate_model_size_output_serrate(serrate_model *_swig_go
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_model_size_outputs_serrate(serrate_model *_swig_go_0, serrate_tensor *_swig_go_1, long long _swig_go_2, serrate_tensor *_swig_go_3, long long _swig_go_4, void *_swig_go_5) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  serrate_tensor *arg2 = (serrate_tensor *) 0 ;
+  int64_t arg3 ;
+  serrate_tensor *arg4 = (serrate_tensor *) 0 ;
+  int64_t arg5 ;
+  void *arg6 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (serrate_tensor *)_swig_go_1;
+  arg3 = (int64_t)_swig_go_2;
+  arg4 = (serrate_tensor *)_swig_go_3;
+  arg5 = (int64_t)_swig_go_4;
+  arg6 = (void *)_swig_go_5;
+  result = (serrate_error *)serrate_model_size_outputs((struct serrate_model const *)arg1,(struct serrate_tensor const *)arg2,arg3,arg4,arg5,arg6);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
 serrate_error *_wrap_C_serrate_model_run_serrate(serrate_model *_swig_go_0, serrate_tensor *_swig_go_1, long long _swig_go_2, serrate_tensor *_swig_go_3, long long _swig_go_4, void *_swig_go_5) {
   serrate_model *arg1 = (serrate_model *) 0 ;
   serrate_tensor *arg2 = (serrate_tensor *) 0 ;
@@ -1650,6 +1702,36 @@ serrate_error *_wrap_C_serrate_model_run_serrate(serrate_model *_swig_go_0, serr
   arg5 = (int64_t)_swig_go_4;
   arg6 = (void *)_swig_go_5;
   result = (serrate_error *)serrate_model_run((struct serrate_model const *)arg1,(struct serrate_tensor const *)arg2,arg3,(struct serrate_tensor const *)arg4,arg5,arg6);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_run_cancellable_serrate(serrate_model *_swig_go_0, serrate_tensor *_swig_go_1, long long _swig_go_2, serrate_tensor *_swig_go_3, long long _swig_go_4, int *_swig_go_5, void *_swig_go_6) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  serrate_tensor *arg2 = (serrate_tensor *) 0 ;
+  int64_t arg3 ;
+  serrate_tensor *arg4 = (serrate_tensor *) 0 ;
+  int64_t arg5 ;
+  int32_t *arg6 = (int32_t *) 0 ;
+  void *arg7 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (serrate_tensor *)_swig_go_1;
+  arg3 = (int64_t)_swig_go_2;
+  arg4 = (serrate_tensor *)_swig_go_3;
+  arg5 = (int64_t)_swig_go_4;
+  arg6 = (int32_t *)_swig_go_5;
+  arg7 = (void *)_swig_go_6;
+  result = (serrate_error *)serrate_model_run_cancellable((struct serrate_model const *)arg1,(struct serrate_tensor const *)arg2,arg3,(struct serrate_tensor const *)arg4,arg5,(int const *)arg6,arg7);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_trim_serrate(serrate_model *_swig_go_0) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  result = (serrate_error *)serrate_model_trim((struct serrate_model const *)arg1);
   _swig_go_result = result;
   return _swig_go_result;
 }

@@ -76,6 +76,13 @@ typedef long long swig_type_54;
 typedef long long swig_type_55;
 typedef long long swig_type_56;
 typedef long long swig_type_57;
+typedef long long swig_type_58;
+typedef long long swig_type_59;
+typedef long long swig_type_60;
+typedef long long swig_type_61;
+typedef long long swig_type_62;
+typedef long long swig_type_63;
+typedef long long swig_type_64;
 extern void _wrap_Swig_free_serrate(uintptr_t arg1);
 extern uintptr_t _wrap_Swig_malloc_serrate(swig_intgo arg1);
 extern int _wrap_C_serrate_version_serrate(void);
@@ -195,13 +202,19 @@ extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig
 extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_49 arg2);
 extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_50 arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_51 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_52 arg3, swig_type_53 arg4, swig_voidp arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_54 arg3, swig_voidp arg4, swig_type_55 arg5, uintptr_t arg6);
+extern swig_type_52 _wrap_C_serrate_model_optional_input_count_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_model_optional_input_name_serrate(swig_voidp arg1, swig_type_53 arg2);
+extern swig_voidp _wrap_C_serrate_model_describe_optional_input_serrate(swig_voidp arg1, swig_type_54 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_55 arg3, swig_type_56 arg4, swig_voidp arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_size_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_57 arg3, swig_voidp arg4, swig_type_58 arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_59 arg3, swig_voidp arg4, swig_type_60 arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_cancellable_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_61 arg3, swig_voidp arg4, swig_type_62 arg5, swig_voidp arg6, uintptr_t arg7);
+extern swig_voidp _wrap_C_serrate_model_trim_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_model_memory_statistics_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_model_text_serrate(swig_voidp arg1, int arg2);
 extern swig_voidp _wrap_C_serrate_model_write_dumps_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_56 arg2);
-extern swig_type_57 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_63 arg2);
+extern swig_type_64 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
 #undef intgo
 */
 import "C"
@@ -1367,6 +1380,29 @@ func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Erro
 	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_51(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
+func ModelOptionalInputCount(arg1 *Model) (_swig_ret int64) {
+	var swig_r int64
+	_swig_i_0 := arg1
+	swig_r = (int64)(C._wrap_C_serrate_model_optional_input_count_serrate(C.swig_voidp(_swig_i_0)))
+	return swig_r
+}
+func ModelOptionalInputName(arg1 *Model, arg2 int64) (_swig_ret string) {
+	var swig_r unsafe.Pointer
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_optional_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_53(_swig_i_1)))
+	var swig_r_1 string
+	swig_r_1 = C.GoString((*C.char)(swig_r))
+	return swig_r_1
+}
+func ModelDescribeOptionalInput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_optional_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_54(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
 func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Tensor, arg6 uintptr) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
@@ -1375,7 +1411,18 @@ func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Te
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_52(_swig_i_2), C.swig_type_53(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_55(_swig_i_2), C.swig_type_56(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	return swig_r
+}
+func ModelSizeOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	_swig_i_5 := arg6
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_57(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_58(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
@@ -1386,7 +1433,25 @@ func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, a
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_54(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_55(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_59(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_60(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	return swig_r
+}
+func ModelRunCancellable(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 *int32, arg7 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	_swig_i_5 := arg6
+	_swig_i_6 := arg7
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_cancellable_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_61(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_62(_swig_i_4), C.swig_voidp(_swig_i_5), C.uintptr_t(_swig_i_6)))
+	return swig_r
+}
+func ModelTrim(arg1 *Model) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	swig_r = (*Error)(C._wrap_C_serrate_model_trim_serrate(C.swig_voidp(_swig_i_0)))
 	return swig_r
 }
 func ModelMemoryStatistics(arg1 *Model, arg2 *AllocatorStatistics) (_swig_ret *Error) {
@@ -1419,7 +1484,7 @@ func ModelOperatorName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_56(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_63(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1

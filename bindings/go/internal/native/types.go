@@ -431,6 +431,8 @@ type ModelOptions struct {
 	Dtype          int32
 	Int8Linears    int32
 	AllowTf32      int32
+	ZeroPadding    int32
+	Reserved       int32
 }
 type NormArgs struct {
 	StructSize       int64
@@ -577,9 +579,9 @@ const (
 	SERRATE_ALIGN_BOTTOM_RIGHT             = 0x0
 	SERRATE_ALIGN_TOP_LEFT                 = 0x1
 	SERRATE_VERSION_MAJOR                  = 0x1
-	SERRATE_VERSION_MINOR                  = 0x0
+	SERRATE_VERSION_MINOR                  = 0x1
 	SERRATE_VERSION_PATCH                  = 0x0
-	SERRATE_VERSION                        = 0x2710
+	SERRATE_VERSION                        = 0x2774
 	SERRATE_OK                             = 0x0
 	SERRATE_ERROR_INVALID_ARGUMENT         = 0x1
 	SERRATE_ERROR_UNSUPPORTED              = 0x2
@@ -589,6 +591,7 @@ const (
 	SERRATE_ERROR_FAULT                    = 0x6
 	SERRATE_ERROR_FILE                     = 0x7
 	SERRATE_ERROR_INTERNAL                 = 0x8
+	SERRATE_ERROR_CANCELLED                = 0x9
 	SERRATE_DTYPE_NONE                     = 0x0
 	SERRATE_DTYPE_FLOAT32                  = 0x1
 	SERRATE_DTYPE_FLOAT16                  = 0x2

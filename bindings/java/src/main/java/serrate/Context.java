@@ -31,7 +31,7 @@ public final class Context extends Stream {
       return this;
     }
 
-    /** Sets the CPU threads for each call; by default, OpenMP's count. */
+    /** Sets the CPU threads for each call; by default, as many as the process may use. */
     public Options threads(int threads) {
       this.threads = threads;
       return this;
@@ -93,7 +93,10 @@ public final class Context extends Stream {
     }
   }
 
-  /** Enqueues on a cudaStream_t of the caller's, which must stay valid until the result is closed. */
+  /**
+   * Enqueues on a cudaStream_t of the caller's, which must stay valid until the result is closed. cudaStreamPerThread
+   * is refused.
+   */
   public Stream wrapStream(long handle) {
     try (var call = new Call(this)) {
       return new Stream(WorkQueue.wrap(call.queue.device, handle));

@@ -19,7 +19,7 @@ public final class Graph implements AutoCloseable {
   private final NativeHandle handle;
   private final Cleaner.Cleanable cleanable;
 
-  /** Makes an empty graph whose operators mean what they do in ONNX's {@code opset}, 11 or later. */
+  /** Makes an empty graph whose operators mean what they do in ONNX's {@code opset}, from 11 to 28. */
   public Graph(int opset) {
     this(made -> Native.serrateGraphCreate(opset, made));
   }
@@ -31,7 +31,7 @@ public final class Graph implements AutoCloseable {
     cleanable = handle.closeWith(this);
   }
 
-  /** Reads an ONNX file and its external data, which must not change until the graph is closed. */
+  /** Reads an ONNX file and its external data. No file is needed afterwards. */
   public static Graph load(Path file) {
     return new Graph(made -> Native.serrateGraphLoad(file.toString(), made));
   }

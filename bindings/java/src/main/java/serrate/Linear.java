@@ -81,7 +81,7 @@ public final class Linear {
 
   /**
    * Multiplies a, [..., k], by b, [k, n], exactly. It is fastest when b is the transposed view of an [n, k] weight. A
-   * sum beyond int32, which takes a k above 131,071, wraps.
+   * sum beyond int32, which takes a k above 131,071, is a fault.
    *
    * @return [..., n]; int32
    */

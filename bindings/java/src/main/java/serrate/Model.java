@@ -2,13 +2,18 @@ package serrate;
 
 import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
+import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.function.BiConsumer;
 import java.util.function.LongFunction;
+import java.util.regex.Pattern;
+import java.util.stream.Collectors;
 import java.util.stream.LongStream;
 
 /**
@@ -32,7 +37,7 @@ public final class Model implements AutoCloseable {
     EMBEDDING_NORM_FUSE(Native.SERRATE_PASS_EMBEDDING_NORM_FUSE),
     /** A residual sum and its norm. */
     RESIDUAL_NORM_FUSE(Native.SERRATE_PASS_RESIDUAL_NORM_FUSE),
-    /** Computes real tokens only. Outputs at padded positions become zeros. */
+    /** Leaves out the work on padding that no output depends on. */
     REMOVE_PADDING(Native.SERRATE_PASS_REMOVE_PADDING);
 
     private final int bit;
@@ -47,6 +52,7 @@ public final class Model implements AutoCloseable {
     private boolean optimize = true;
     private int disabledPasses;
     private DType dtype;
+    private boolean zeroPadding;
     private boolean int8Linears;
     private boolean allowTf32;
     private Path dumpDirectory;
@@ -72,6 +78,15 @@ public final class Model implements AutoCloseable {
       return this;
     }
 
+    /**
+     * Says that no padded position of an output is read. Padding is then dropped unread, costs nothing and is zeros in
+     * the outputs. By default every position is what the graph says.
+     */
+    public Options zeroPadding(boolean zeroPadding) {
+      this.zeroPadding = zeroPadding;
+      return this;
+    }
+
     /** Quantises the products with weights to INT8, which costs accuracy. */
     public Options int8Linears(boolean int8Linears) {
       this.int8Linears = int8Linears;
@@ -91,6 +106,19 @@ public final class Model implements AutoCloseable {
     }
   }
 
+  /** Stops the runs that it is given to, from any thread. The CPU stops at its next node; a GPU finishes its run. */
+  public static final class Cancellation {
+    private final ByteBuffer flag = ByteBuffer.allocateDirect(Integer.BYTES);
+
+    /** Makes one that is not yet cancelled. */
+    public Cancellation() {}
+
+    /** Makes its runs, and any later ones, fail with {@link SerrateException.Code#CANCELLED}. */
+    public void cancel() {
+      flag.putInt(0, 1);
+    }
+  }
+
   /**
    * An input or an output.
    *
@@ -104,11 +132,18 @@ public final class Model implements AutoCloseable {
     void describe(long model, long index, long[] description);
   }
 
+  private static final int MOST_NAMED = 10;
+  private static final Pattern HIDDEN = Pattern.compile("[\\p{Cc}\\p{Cf}\\p{Zl}\\p{Zp}]");
+
   private final Device device;
   private final NativeHandle handle;
   private final Cleaner.Cleanable cleanable;
   private final List<TensorInfo> inputs;
+  private final List<TensorInfo> optionalInputs;
+  private final List<TensorInfo> allInputs;
   private final List<TensorInfo> outputs;
+  private final Set<String> inputNames;
+  private final Set<String> outputNames;
 
   private Model(Device device, long model) {
     this.device = device;
@@ -117,6 +152,11 @@ public final class Model implements AutoCloseable {
         index -> Native.serrateModelInputName(model, index), Native::serrateModelDescribeInput);
     outputs = describe(model, Native.serrateModelOutputCount(model),
         index -> Native.serrateModelOutputName(model, index), Native::serrateModelDescribeOutput);
+    optionalInputs = describe(model, Native.serrateModelOptionalInputCount(model),
+        index -> Native.serrateModelOptionalInputName(model, index), Native::serrateModelDescribeOptionalInput);
+    allInputs = java.util.stream.Stream.concat(inputs.stream(), optionalInputs.stream()).toList();
+    inputNames = namesOf(allInputs);
+    outputNames = namesOf(outputs);
     cleanable = handle.closeWith(this);
   }
 
@@ -145,6 +185,14 @@ public final class Model implements AutoCloseable {
     return inputs;
   }
 
+  /**
+   * Describes the inputs that have a default in the graph, and that {@link #run} also takes. The first run that gives a
+   * certain set of them takes as long as a load.
+   */
+  public List<TensorInfo> optionalInputs() {
+    return optionalInputs;
+  }
+
   /** Describes what {@link #run} gives, in the graph's order. */
   public List<TensorInfo> outputs() {
     return outputs;
@@ -152,8 +200,7 @@ public final class Model implements AutoCloseable {
 
   /**
    * Computes every output into a new tensor on a stream of the model's context. Each input is contiguous, and on that
-   * device or the CPU; a mask on the CPU saves a GPU a wait. Where padding was removed, outputs at padded positions are
-   * zeros.
+   * device or the CPU; a mask on the CPU saves a GPU a wait.
    */
   public Map<String, Tensor> run(Stream stream, Map<String, Tensor> given) {
     return run(stream, given, Map.of());
@@ -161,21 +208,46 @@ public final class Model implements AutoCloseable {
 
   /** The same, but writes the outputs that {@code out} names to its tensors. */
   public Map<String, Tensor> run(Stream stream, Map<String, Tensor> given, Map<String, Tensor> out) {
-    requireKnown("input", given, inputs);
-    requireKnown("output", out, outputs);
+    return run(stream, given, out, 0);
+  }
+
+  /** The same, and stops once it is cancelled. */
+  public Map<String, Tensor> run(
+      Stream stream, Map<String, Tensor> given, Map<String, Tensor> out, Cancellation cancellation) {
+    try {
+      return run(stream, given, out, Native.addressOf(cancellation.flag));
+    } finally {
+      Reference.reachabilityFence(cancellation);
+    }
+  }
+
+  private Map<String, Tensor> run(Stream stream, Map<String, Tensor> given, Map<String, Tensor> out, long cancel) {
+    requireKnown("input", given, inputNames);
+    requireKnown("output", out, outputNames);
     try (var call = new Call(stream)) {
       if (call.queue.device != device) {
         throw SerrateException.invalid("the stream belongs to another context than the model");
       }
       return use(model -> {
-        long[] sources = joined(call, inputs, given);
+        long[] sources = joined(call, given.size() > inputs.size() ? allInputs : inputs, given);
+        long[] sizes = new long[outputs.size() * Layout.FIELDS];
+        if (outputs.size() == 1) {
+          Native.serrateModelSizeOutput(model, sources, 0, sizes, call.stream());
+        } else {
+          Native.serrateModelSizeOutputs(model, sources, sizes, call.stream());
+        }
         Map<String, Tensor> results = new LinkedHashMap<>();
         for (TensorInfo port : outputs) {
-          long[] sized = new long[Layout.FIELDS];
-          Native.serrateModelSizeOutput(model, sources, results.size(), sized, call.stream());
+          long[] sized =
+              Arrays.copyOfRange(sizes, results.size() * Layout.FIELDS, (results.size() + 1) * Layout.FIELDS);
           results.put(port.name(), call.output(out.get(port.name()), port.dtype(), Layout.shapeIn(sized)));
         }
-        Native.serrateModelRun(model, sources, joined(call, outputs, results), call.stream());
+        long[] targets = joined(call, outputs, results);
+        if (cancel == 0) {
+          Native.serrateModelRun(model, sources, targets, call.stream());
+        } else {
+          Native.serrateModelRunCancellable(model, sources, targets, cancel, call.stream());
+        }
         call.keepOutputs();
         return results;
       });
@@ -185,6 +257,14 @@ public final class Model implements AutoCloseable {
   /** Describes the working memory of the model's runs, which leaves out the weights. */
   public Allocator.Statistics memoryStatistics() {
     return use(model -> Allocator.Statistics.filledBy(counts -> Native.serrateModelMemoryStatistics(model, counts)));
+  }
+
+  /** Gives back the working memory that is kept between runs. Runs that are under way keep theirs. */
+  public void trim() {
+    use(model -> {
+      Native.serrateModelTrim(model);
+      return null;
+    });
   }
 
   /** Tells what was fused, and why each softmax that is left was not. */
@@ -228,6 +308,7 @@ public final class Model implements AutoCloseable {
     try (var raw = new SerrateModelOptions()) {
       raw.setDisabledPasses(options.optimize ? options.disabledPasses : Native.SERRATE_PASS_ALL);
       raw.setDtype(options.dtype == null ? Native.SERRATE_DTYPE_NONE : options.dtype.value);
+      raw.setZeroPadding(Call.flag(options.zeroPadding));
       raw.setInt8Linears(Call.flag(options.int8Linears));
       raw.setAllowTf32(Call.flag(options.allowTf32));
       long[] made = {0};
@@ -255,14 +336,24 @@ public final class Model implements AutoCloseable {
         .toList();
   }
 
-  private static void requireKnown(String role, Map<String, Tensor> given, List<TensorInfo> ports) {
-    List<String> names = ports.stream().map(TensorInfo::name).toList();
+  private static Set<String> namesOf(List<TensorInfo> ports) {
+    return ports.stream().map(TensorInfo::name).collect(Collectors.toCollection(LinkedHashSet::new));
+  }
+
+  private static void requireKnown(String role, Map<String, Tensor> given, Set<String> names) {
     if (!names.containsAll(given.keySet())) {
-      throw SerrateException.invalid("the %ss given are %s; the model has %s", role, given.keySet(), names);
+      throw SerrateException.invalid("the %ss given are %s; the model has %s", role, few(given.keySet()), few(names));
     }
   }
 
-  // The tensors' fields in the ports' order. One that is missing stays zero, which the library refuses by name.
+  // The first names, as one line of plain text.
+  private static String few(Set<String> names) {
+    String listed = names.stream().limit(MOST_NAMED).toList().toString();
+    return HIDDEN.matcher(listed).replaceAll(found -> String.format("\\\\u%04x", found.group().codePointAt(0)))
+        + (names.size() > MOST_NAMED ? " and " + (names.size() - MOST_NAMED) + " more" : "");
+  }
+
+  // The tensors' fields in the ports' order. One that is missing stays zero, which the library takes as absent.
   private static long[] joined(Call call, List<TensorInfo> ports, Map<String, Tensor> tensors) {
     long[] all = new long[ports.size() * Layout.FIELDS];
     for (int index = 0; index < ports.size(); index++) {

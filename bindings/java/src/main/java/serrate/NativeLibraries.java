@@ -10,17 +10,23 @@ import java.util.Locale;
 /** Loads the native libraries that the jar carries. */
 final class NativeLibraries {
   private static final String FOLDER_PROPERTY = "serrate.tmpdir";
+  private static final int WRITABLE_BY_ALL = 02;
+  private static final int STICKY = 01000;
   // In this order, so that the second finds the first by its soname.
   private static final List<String> NAMES = List.of("libserrate.so.1", "libserrate_jni.so");
 
   private NativeLibraries() {}
 
   static void load() {
-    Path parent = Path.of(System.getProperty(FOLDER_PROPERTY, System.getProperty("java.io.tmpdir"))).toAbsolutePath();
+    String chosen = System.getProperty(FOLDER_PROPERTY, "");
+    Path parent = Path.of(chosen.isEmpty() ? System.getProperty("java.io.tmpdir") : chosen).toAbsolutePath();
     try {
       // Only its owner can write to it, and no other class loader has it.
-      Path folder = Files.createTempDirectory(parent, "serrate");
+      Path folder = Files.createTempDirectory(parent.toRealPath(), "serrate");
       try {
+        if (chosen.isEmpty()) {
+          requireOutOfReach(folder);
+        }
         for (String name : NAMES) {
           unpackAndLoad(name, folder.resolve(name));
         }
@@ -30,6 +36,23 @@ final class NativeLibraries {
     } catch (IOException cause) {
       throw failure("cannot unpack its native libraries under " + parent + " (" + cause + ")", cause);
     }
+  }
+
+  // Whoever can rename a folder on the way can put other libraries in place of ours before they are loaded.
+  private static void requireOutOfReach(Path folder) throws IOException {
+    int user = attribute(folder, "uid");
+    for (Path child = folder; child.getParent() != null; child = child.getParent()) {
+      int mode = attribute(child.getParent(), "mode");
+      int owner = attribute(child, "uid");
+      if ((mode & WRITABLE_BY_ALL) != 0 && ((mode & STICKY) == 0 || (owner != 0 && owner != user))) {
+        throw failure(
+            "will not load its native libraries from " + folder + ", since another user could replace " + child, null);
+      }
+    }
+  }
+
+  private static int attribute(Path path, String name) throws IOException {
+    return (Integer) Files.getAttribute(path, "unix:" + name);
   }
 
   private static void unpackAndLoad(String name, Path file) throws IOException {
@@ -42,7 +65,7 @@ final class NativeLibraries {
       try {
         System.load(file.toString());
       } catch (UnsatisfiedLinkError cause) {
-        throw failure("cannot load " + cause.getMessage() + ". It needs libgomp and libstdc++", cause);
+        throw failure("cannot load " + cause.getMessage() + ". It needs libstdc++", cause);
       }
     } finally {
       Files.deleteIfExists(file);
@@ -51,7 +74,7 @@ final class NativeLibraries {
 
   private static UnsatisfiedLinkError failure(String what, Throwable cause) {
     var error = new UnsatisfiedLinkError(
-        "serrate " + what + ". -D" + FOLDER_PROPERTY + " names a folder that can be written and is not noexec.");
+        "serrate " + what + ". -D" + FOLDER_PROPERTY + " names a folder that is yours to write and is not noexec.");
     error.initCause(cause);
     return error;
   }

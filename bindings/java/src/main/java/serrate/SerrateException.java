@@ -23,7 +23,9 @@ public final class SerrateException extends RuntimeException {
     /** A file is unreadable, unwritable or damaged. */
     FILE(Native.SERRATE_ERROR_FILE),
     /** A bug in the library. */
-    INTERNAL(Native.SERRATE_ERROR_INTERNAL);
+    INTERNAL(Native.SERRATE_ERROR_INTERNAL),
+    /** A run was stopped by its {@link Model.Cancellation}. */
+    CANCELLED(Native.SERRATE_ERROR_CANCELLED);
 
     private final int value;
 

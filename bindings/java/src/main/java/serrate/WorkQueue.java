@@ -8,6 +8,8 @@ import java.util.concurrent.CompletableFuture;
 
 /** The native side of a {@link Stream}, with its workspaces. */
 final class WorkQueue extends Resource {
+  private static final long CUDA_STREAM_PER_THREAD = 2;
+
   final Device device;
   final long handle;
   // The same, unless handle is wrapped. Then it is a stream that stands in for it at the allocator, and stays idle.
@@ -31,6 +33,10 @@ final class WorkQueue extends Resource {
   }
 
   static WorkQueue wrap(Device device, long handle) {
+    if (handle == CUDA_STREAM_PER_THREAD) {
+      throw SerrateException.invalid("handle is cudaStreamPerThread, which is another stream on each thread, and any "
+          + "thread may use or close a Stream; wrap a stream from cudaStreamCreate");
+    }
     return new WorkQueue(device, handle, createStream(device));
   }
 

@@ -60,6 +60,23 @@ class ModelTest {
   }
 
   @OnEachDevice
+  void optionalInputs(Context context) {
+    Graph graph = layer().addInput("weight", DType.FLOAT32, 2, "columns").addOutput("weight");
+    try (Model model = Model.of(context, graph, new Model.Options()); Stream stream = context.newStream()) {
+      assertEquals(List.of(new Model.TensorInfo("x", DType.FLOAT32, List.of(-1L, 2L))), model.inputs());
+      assertEquals(List.of(new Model.TensorInfo("weight", DType.FLOAT32, List.of(2L, -1L))), model.optionalInputs());
+      Tensor x = Tensor.of(stream, new float[] {1, 1}, 1, 2);
+      Tensor weight = Tensor.of(stream, new float[] {5, 6}, 2, 1);
+      Map<String, Tensor> found = model.run(stream, Map.of("x", x, "weight", weight));
+      assertArrayEquals(new float[] {11}, found.get("y").toFloatArray());
+      assertArrayEquals(new float[] {5, 6}, found.get("weight").toFloatArray());
+      assertArrayEquals(new float[] {4, 6}, model.run(stream, Map.of("x", x)).get("y").toFloatArray());
+      String message = assertThrows(SerrateException.class, () -> model.run(stream, Map.of("a\nb", x))).getMessage();
+      assertEquals("the inputs given are [a\\u000ab]; the model has [x, weight]", message);
+    }
+  }
+
+  @OnEachDevice
   void optionsAndTexts(Context context) throws IOException {
     Model fused = Model.of(context, layer(), new Model.Options().dtype(DType.BFLOAT16).dumpDirectory(folder));
     assertEquals(Map.of("linear", 1L, "transpose", 1L), fused.operatorCounts());
@@ -77,6 +94,41 @@ class ModelTest {
     Tensor x = Tensor.of(context, new float[] {1.001f, 0}, 1, 2); // bfloat16 cannot hold 1.001.
     assertSame(out, fused.run(context, Map.of("x", x), Map.of("y", out)).get("y"));
     assertArrayEquals(new float[] {1, 2}, out.toFloatArray());
+  }
+
+  @OnEachDevice
+  void stopsAndGivesMemoryBack(Context context) {
+    try (Model model = Model.of(context, layer(), new Model.Options())) {
+      Map<String, Tensor> inputs = Map.of("x", Tensor.of(context, new float[] {1, 1}, 1, 2));
+      var cancellation = new Model.Cancellation();
+      assertArrayEquals(new float[] {4, 6}, model.run(context, inputs, Map.of(), cancellation).get("y").toFloatArray());
+      cancellation.cancel();
+      Support.assertFails(
+          SerrateException.Code.CANCELLED, "cancelled", () -> model.run(context, inputs, Map.of(), cancellation));
+      assertTrue(model.memoryStatistics().reservedBytes() > 0);
+      model.trim();
+      assertEquals(0, model.memoryStatistics().reservedBytes());
+      assertArrayEquals(new float[] {4, 6}, model.run(context, inputs).get("y").toFloatArray());
+    }
+  }
+
+  @OnEachDevice
+  void zeroesPaddingOnlyIfAsked(Context context) {
+    Graph graph = new Graph(23).addInput("x", DType.FLOAT32, "batch", "length", 1);
+    graph.addInput("mask", DType.INT32, "batch", "length");
+    graph.addNode("Constant", List.of(), List.of("axes"), Map.of("value_ints", List.of(1, 2)));
+    graph.addNode("Cast", List.of("mask"), List.of("real"), Map.of("to", 9));
+    graph.addNode("Unsqueeze", List.of("real", "axes"), List.of("keys"));
+    graph.addNode(
+        "Attention", List.of("x", "x", "x", "keys"), List.of("y"), Map.of("q_num_heads", 1, "kv_num_heads", 1));
+    graph.addOutput("y");
+    Map<String, Tensor> inputs = Map.of(
+        "x", Tensor.of(context, new float[] {3, 5}, 1, 2, 1), "mask", Tensor.of(context, new int[] {1, 0}, 1, 2));
+    for (boolean zeros : new boolean[] {false, true}) {
+      try (Model model = Model.of(context, graph, new Model.Options().zeroPadding(zeros))) {
+        assertArrayEquals(new float[] {3, zeros ? 0 : 3}, model.run(context, inputs).get("y").toFloatArray(), 1e-6f);
+      }
+    }
   }
 
   @OnEachDevice

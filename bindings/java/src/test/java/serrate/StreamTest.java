@@ -1,5 +1,7 @@
 package serrate;
 
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static serrate.Support.assertClose;
 
@@ -59,6 +61,18 @@ class StreamTest {
         // These would take the same memory, if it were free.
         inputs.forEach(input -> Tensor.zeros(context, input.dtype(), input.shape()));
         assertClose(pipeline.fresh.expected(), pipeline.copied);
+      }
+    }
+  }
+
+  @OnEachDevice
+  void thePerThreadStreamIsRefused(Context context) {
+    SerrateException refusal = assertThrows(SerrateException.class, () -> context.wrapStream(2));
+    assertEquals(SerrateException.Code.INVALID_ARGUMENT, refusal.code());
+    assertTrue(refusal.getMessage().contains("cudaStreamPerThread"), refusal.getMessage());
+    for (long legacy : new long[] {0, 1}) {
+      try (Stream wrapped = context.wrapStream(legacy)) {
+        SmallBatch.of(wrapped, 1).verify(wrapped);
       }
     }
   }
