@@ -5,7 +5,8 @@ find_path(SERRATE_FMT_INCLUDE fmt/core.h REQUIRED)
 find_path(SERRATE_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
 find_path(SERRATE_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/api/*.cpp src/core/*.cpp src/cpu/*.cpp src/graph/*.cpp src/ops/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/api/*.cpp src/core/*.cpp src/cpu/*.cpp src/graph/*.cpp src/ops/*.cpp
+     src/runtime/*.cpp)
 if(SERRATE_WITH_CUDA)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cu src/cuda/*.cpp)
   serrate_set_cuda_architectures(${cuda_sources})

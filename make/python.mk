@@ -1,7 +1,8 @@
-# The Python package's suites. The tests marked `frameworks` need PyTorch, JAX or a downloaded model.
+# The suites of the Python package, and of the graph layer, which are written with it.
+# The tests marked `frameworks` need PyTorch, JAX or a downloaded model.
 
 PYTHON_ENV := PYTHONPATH="$(BUILD)/python"
-PYTEST_BINDINGS := $(PYTHON_ENV) "$(PYTHON)" -m pytest -q bindings/python/tests
+PYTEST_PACKAGE := $(PYTHON_ENV) "$(PYTHON)" -m pytest -q bindings/python/tests tests/graph
 
 .PHONY: test-python test-models-python test-transformers
 
@@ -9,10 +10,10 @@ test: test-python
 test-models: test-models-python
 
 test-python: build
-	$(PYTEST_BINDINGS) -m "not frameworks"
+	$(PYTEST_PACKAGE) -m "not frameworks"
 
 test-models-python: build setup-models
-	$(PYTEST_BINDINGS) -m frameworks
+	$(PYTEST_PACKAGE) -m frameworks
 
 test-transformers: build setup-models
 	$(PYTHON_ENV) OMP_NUM_THREADS=1 "$(PYTHON)" bindings/python/tests/transformers_sweep.py $(SWEEP_ARGS)

@@ -13,8 +13,8 @@ TEST_PROGRAM := "$(BUILD)/tests/serrate_tests" --no-intro \
 RUN_FUZZERS := "$(PYTHON)" tests/fuzz/run.py build/asan $(FUZZERS)
 # Without guard bytes, a read past a tensor's end is seen too.
 ALL_SUITES = SERRATE_TEST_BACKENDS=cpu SERRATE_TEST_GUARD_BYTES=0 $(ASAN) $(TEST_PROGRAM)
-THREADED_SUITES := robustness/threads,allocator/allocator,attention/streams,core/errors,linear/tuning_file
-GRAPH_TESTS := attention_fuse bad_files every_position executor generic_kernels import model precision random_graphs remove_padding rules
+THREADED_SUITES := robustness/threads,runtime/allocator,attention/streams,core/errors,linear/tuning_file
+GRAPH_TESTS := attention_fuse bad_files every_position executor generic_kernels import precision random_graphs remove_padding rules
 
 sanitize: sanitize-address sanitize-graphs sanitize-thread
 
@@ -32,7 +32,7 @@ sanitize-thread: tsan test-program
 sanitize-graphs: asan
 	OMP_NUM_THREADS=1 ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/asan/python:tests/fuzz SERRATE_FUZZ_SEEDS=build/asan/fuzz/seeds/onnx \
 	  $(ASAN) "$(PYTHON)" -m pytest -q --capture=sys -p record_models -m "not frameworks" \
-	  $(GRAPH_TESTS:%=bindings/python/tests/test_%.py)
+	  $(GRAPH_TESTS:%=tests/graph/test_%.py) bindings/python/tests/test_model.py
 
 fuzz: sanitize-graphs
 	$(RUN_FUZZERS) --seconds $(FUZZ_SECONDS)

@@ -11,7 +11,7 @@ file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patte
 file(GLOB helpers RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
      attention/*.cpp attention_backward/*.cpp blocks/*.cpp jagged/*.cpp linear/*.cpp norm/*.cpp serving/*.cpp)
 list(FILTER helpers EXCLUDE REGEX "_test\\.cpp$")
-if(SERRATE_TEST_FOLDERS MATCHES "attention_backward|blocks|robustness|serving")
+if(SERRATE_TEST_FOLDERS MATCHES "attention_backward|blocks|elementwise|robustness|serving")
   list(APPEND sources ${helpers})
 endif()
 list(REMOVE_DUPLICATES sources)

@@ -1,4 +1,4 @@
-#include "ops/allocator.hpp"
+#include "runtime/allocator.hpp"
 
 #include "api/boundary.hpp"
 #include "api/buffer.hpp"

@@ -1,6 +1,5 @@
-#include "ops/attention.hpp"
-
 #include "api/operation.hpp"
+#include "ops/attention/forward.hpp"
 
 using namespace serrate;
 

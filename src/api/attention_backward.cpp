@@ -1,6 +1,5 @@
-#include "ops/attention_backward.hpp"
-
 #include "api/operation.hpp"
+#include "ops/attention/backward.hpp"
 
 using namespace serrate;
 

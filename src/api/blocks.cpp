@@ -1,7 +1,6 @@
-#include "ops/blocks.hpp"
-
 #include "api/operation.hpp"
-#include "ops/blocks_backward.hpp"
+#include "ops/blocks/backward.hpp"
+#include "ops/blocks/forward.hpp"
 
 using namespace serrate;
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "core/require.hpp"
-#include "ops/context.hpp"
+#include "runtime/context.hpp"
 
 struct serrate_error {
   int32_t code;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/memory.hpp"
+#include "runtime/memory.hpp"
 
 struct serrate_buffer {
   serrate::Buffer buffer;

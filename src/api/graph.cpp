@@ -2,7 +2,7 @@
 
 #include "api/boundary.hpp"
 #include "core/utf8.hpp"
-#include "graph/onnx/source_text.hpp"
+#include "graph/import/onnx/source_text.hpp"
 #include "serrate/graph.h"
 
 using namespace serrate;

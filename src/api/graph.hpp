@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/onnx/source.hpp"
+#include "graph/import/onnx/source.hpp"
 
 struct serrate_graph {
   serrate::graph::onnx::Source source;

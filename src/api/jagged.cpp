@@ -1,4 +1,4 @@
-#include "ops/jagged.hpp"
+#include "ops/jagged/jagged.hpp"
 
 #include "api/operation.hpp"
 

@@ -1,4 +1,4 @@
-#include "ops/linear.hpp"
+#include "ops/linear/linear.hpp"
 
 #include "api/operation.hpp"
 

@@ -1,4 +1,4 @@
-#include "ops/norm.hpp"
+#include "ops/norm/norm.hpp"
 
 #include "api/operation.hpp"
 

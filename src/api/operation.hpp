@@ -4,7 +4,7 @@
 
 #include "api/boundary.hpp"
 #include "cuda/runtime/ranges.hpp"
-#include "ops/operands.hpp"
+#include "ops/common/operands.hpp"
 
 namespace serrate {
 

@@ -1,4 +1,4 @@
-#include "ops/round.hpp"
+#include "ops/elementwise/round.hpp"
 
 #include "api/operation.hpp"
 

@@ -1,4 +1,4 @@
-#include "ops/serving.hpp"
+#include "ops/attention/serving.hpp"
 
 #include "api/operation.hpp"
 

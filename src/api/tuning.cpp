@@ -1,7 +1,7 @@
-#include "ops/tuning.hpp"
+#include "ops/linear/tuning.hpp"
 
 #include "api/boundary.hpp"
-#include "core/tuning_table.hpp"
+#include "core/tuning/table.hpp"
 
 using namespace serrate;
 

@@ -7,7 +7,7 @@
 #include "core/require.hpp"
 #include "graph/ir/symbols.hpp"
 #include "graph/optimize.hpp"
-#include "ops/memory.hpp"
+#include "runtime/memory.hpp"
 
 namespace serrate::graph {
 namespace {

@@ -6,8 +6,8 @@
 #include <list>
 
 #include "core/fork.hpp"
+#include "graph/import/onnx/source.hpp"
 #include "graph/model.hpp"
-#include "graph/onnx/source.hpp"
 
 namespace serrate::graph {
 

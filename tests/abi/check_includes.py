@@ -1,4 +1,4 @@
-"""Includes run one way: api -> graph -> ops -> cpu, cuda -> core. The command sees the public headers only."""
+"""Includes run one way: api -> graph -> ops -> runtime -> cpu, cuda -> core. The command sees the public headers only."""
 
 import re
 import tempfile
@@ -10,9 +10,10 @@ from interface import HEADERS, ROOT
 SOURCE = ROOT / "src"
 # A folder may include itself, the public headers, and these.
 BELOW = {
-    "api": {"graph", "ops", "cpu", "cuda", "core"},
-    "graph": {"ops", "cpu", "cuda", "core"},
-    "ops": {"cpu", "cuda", "core"},
+    "api": {"graph", "ops", "runtime", "cpu", "cuda", "core"},
+    "graph": {"ops", "runtime", "cpu", "cuda", "core"},
+    "ops": {"runtime", "cpu", "cuda", "core"},
+    "runtime": {"cpu", "cuda", "core"},
     "cpu": {"core"},
     "cuda": {"core"},
     "core": set(),
@@ -52,6 +53,7 @@ class Includes(unittest.TestCase):
             ("cuda/new.cuh", "../ops/own.hpp"),
             ("core/new.hpp", "cpu/own.hpp"),
             ("ops/new.cpp", "graph/own.hpp"),
+            ("runtime/new.cpp", "ops/own.hpp"),
             ("graph/new.cpp", "api/own.hpp"),
             ("api/new.cpp", "cli/own.hpp"),
             ("cli/new.cpp", "../core/own.hpp"),

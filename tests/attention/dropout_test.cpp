@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "attention/check.hpp"
-#include "core/attention_dropout.hpp"
+#include "core/math/attention_dropout.hpp"
 
 using namespace attention_tests;
 

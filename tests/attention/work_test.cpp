@@ -1,10 +1,10 @@
 // The GPU's index logic, run on the host.
-#include "cuda/attention/work.hpp"
+#include "cuda/attention/common/work.hpp"
 
 #include <algorithm>
 #include <vector>
 
-#include "cuda/attention/lone_choice.hpp"
+#include "cuda/attention/forward/single_kernel.hpp"
 #include "support/harness.hpp"
 
 namespace {

@@ -1,5 +1,5 @@
 // The GPU's index logic, run on the host.
-#include "cuda/attention_backward/work.hpp"
+#include "cuda/attention/backward/work.hpp"
 
 #include <map>
 #include <set>

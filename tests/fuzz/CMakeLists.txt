@@ -24,4 +24,4 @@ target_link_libraries(fuzz_onnx PRIVATE fuzz_support serrate)
 # The library and the command hide these parsers, so their fuzzers get a copy.
 set(src ${PROJECT_SOURCE_DIR}/src)
 serrate_add_fuzzer(shape_table ${src}/cli/shape_table.cpp)
-serrate_add_fuzzer(tuning_cache ${src}/core/tuning_format.cpp ${src}/core/require.cpp)
+serrate_add_fuzzer(tuning_cache ${src}/core/tuning/format.cpp ${src}/core/require.cpp)

@@ -1,6 +1,6 @@
 // The tuning file's parser: any text is refused with its line, or is read and then survives being saved.
 #include "core/error.hpp"
-#include "core/tuning_table.hpp"
+#include "core/tuning/table.hpp"
 #include "expect.hpp"
 
 using namespace serrate;

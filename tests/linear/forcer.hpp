@@ -1,7 +1,7 @@
 // Chooses a product's kernel through the tuning table.
 #pragma once
 
-#include "cuda/linear/tiling.hpp"
+#include "cuda/gemm/tiling.hpp"
 #include "linear/products.hpp"
 #include "linear/tuning_files.hpp"
 

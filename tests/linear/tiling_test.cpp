@@ -1,4 +1,4 @@
-#include "cuda/linear/tiling.hpp"
+#include "cuda/gemm/tiling.hpp"
 
 #include <set>
 

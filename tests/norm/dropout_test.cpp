@@ -1,4 +1,4 @@
-#include "core/dropout.hpp"
+#include "core/math/dropout.hpp"
 
 #include <algorithm>
 

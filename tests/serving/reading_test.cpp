@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cuda/attention/split.hpp"
+#include "cuda/attention/decode/split_kv.hpp"
 #include "serving/cache.hpp"
 
 using namespace serving_tests;

@@ -173,7 +173,7 @@ def test_a_model_stays_in_its_process(graph):
 
 
 def test_the_manual_lists_every_operator():
-    tables = "".join(path.read_text() for path in ROOT.glob("src/graph/onnx/lower_*.cpp"))
+    tables = "".join(path.read_text() for path in ROOT.glob("src/graph/import/onnx/lower_*.cpp"))
     assert sorted([*listed_operators(), "ReduceProd"]) == sorted(
         re.findall(r'^    \{"([A-Z]\w+)",', tables, re.MULTILINE)
     )

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include "core/dropout.hpp"
 #include "core/dtype.hpp"
-#include "core/kv_cache.hpp"
+#include "core/math/dropout.hpp"
 #include "core/offsets.hpp"
+#include "core/problems/kv_cache.hpp"
 
 namespace serrate {
 
@@ -95,7 +95,7 @@ struct AttentionProblem {
   int32_t relative_radius = 0;
   ScoreTerm alibi_slopes;  // Indexed by batch and head.
   ScoreTerm sinks;         // Indexed by head.
-  Dropout dropout;         // Of the weights, by core/attention_dropout.hpp. The log-sum-exp ignores it.
+  Dropout dropout;         // Of the weights, by core/math/attention_dropout.hpp. The log-sum-exp ignores it.
   CacheFormat cache;       // If it is paged, the batch stride of k and v is that of their pages.
 
   SERRATE_HOST_DEVICE DType key_dtype() const { return cache.is_float8 ? DType::kFloat8 : dtype; }

@@ -1,7 +1,7 @@
 // The small steps of the fused blocks that are no operation of their own.
 #pragma once
 
-#include "core/activation.hpp"
+#include "core/math/activation.hpp"
 #include "core/problems/attention.hpp"
 #include "core/problems/norm.hpp"
 #include "core/problems/serving.hpp"

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "core/fault.hpp"
+#include "core/math/scalar.hpp"
 #include "core/offsets.hpp"
-#include "core/scalar.hpp"
 
 namespace serrate {
 

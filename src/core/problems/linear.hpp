@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "core/activation.hpp"
 #include "core/dtype.hpp"
 #include "core/fault.hpp"
+#include "core/math/activation.hpp"
 
 namespace serrate {
 

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "core/dropout.hpp"
 #include "core/fault.hpp"
-#include "core/strided_rows.hpp"
+#include "core/math/dropout.hpp"
+#include "core/problems/strided_rows.hpp"
 
 namespace serrate {
 

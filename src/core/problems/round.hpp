@@ -6,7 +6,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "core/strided_rows.hpp"
+#include "core/problems/strided_rows.hpp"
 
 namespace serrate {
 

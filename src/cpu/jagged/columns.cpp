@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "cpu/activation.hpp"
-#include "cpu/jagged.hpp"
+#include "cpu/elementwise/activation.hpp"
+#include "cpu/jagged/jagged.hpp"
 #include "cpu/jagged/row_block.hpp"
 #include "cpu/jagged/segments.hpp"
 

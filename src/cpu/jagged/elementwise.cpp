@@ -1,7 +1,7 @@
 // Copies between the jagged and the padded form, and sums and products of the two.
 #include <cstring>
 
-#include "cpu/jagged.hpp"
+#include "cpu/jagged/jagged.hpp"
 #include "cpu/jagged/row_block.hpp"
 #include "cpu/jagged/segments.hpp"
 

@@ -1,8 +1,8 @@
 // X^T Y for each segment. The parts of a long segment leave their products in slots, which are then added in order.
-#include "cpu/jagged.hpp"
+#include "cpu/gemm/matmul.hpp"
+#include "cpu/jagged/jagged.hpp"
 #include "cpu/jagged/row_block.hpp"
 #include "cpu/jagged/segments.hpp"
-#include "cpu/matmul.hpp"
 
 namespace serrate::cpu {
 namespace {

@@ -1,5 +1,5 @@
 #include "cpu/device.hpp"
-#include "cpu/jagged.hpp"
+#include "cpu/jagged/jagged.hpp"
 
 namespace serrate::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "core/problems/jagged.hpp"
-#include "cpu/parallel.hpp"
+#include "cpu/threads/parallel.hpp"
 
 namespace serrate::cpu {
 

@@ -6,7 +6,7 @@
 #include <functional>
 #include <type_traits>
 
-#include "cpu/matrix.hpp"
+#include "cpu/gemm/matrix.hpp"
 
 namespace serrate::cpu {
 

@@ -1,8 +1,8 @@
 // The products whose output rows are independent of each other: each part and strip of columns is one matmul.
-#include "cpu/jagged.hpp"
+#include "cpu/gemm/matmul.hpp"
+#include "cpu/jagged/jagged.hpp"
 #include "cpu/jagged/row_block.hpp"
 #include "cpu/jagged/segments.hpp"
-#include "cpu/matmul.hpp"
 
 namespace serrate::cpu {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "core/context.hpp"
 #include "core/problems/jagged.hpp"
+#include "cpu/gemm/matrix.hpp"
 #include "cpu/jagged/parts.hpp"
-#include "cpu/matrix.hpp"
 
 namespace serrate::cpu {
 

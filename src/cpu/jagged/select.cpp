@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "cpu/device.hpp"
-#include "cpu/jagged.hpp"
+#include "cpu/jagged/jagged.hpp"
 #include "cpu/jagged/row_block.hpp"
 #include "cpu/jagged/segments.hpp"
 

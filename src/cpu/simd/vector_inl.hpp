@@ -12,7 +12,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "cpu/half.hpp"
+#include "cpu/simd/half.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace serrate::cpu::HWY_NAMESPACE {

@@ -7,10 +7,10 @@
 // Cache   Rows pass through shared memory a chunk at a time, each thread's in places of its own. The second pass starts
 //         with the last chunk, which is still there, so a segment that fits is read once.
 // Splits  A piece of a split segment stores its state. A second launch merges those in order and ends the work.
-#include "cuda/device/shared_tile.cuh"
 #include "cuda/jagged/column_operations.cuh"
 #include "cuda/jagged/jagged.hpp"
 #include "cuda/jagged/segments.cuh"
+#include "cuda/ptx/shared_tile.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace serrate::cuda {

@@ -7,9 +7,9 @@
 // Sync    One barrier a step: step i is then described, and step i - 1 has arrived.
 // Tails   Past the end of the summed axis both operands are filled with zeros. Past the other axes a stage keeps stale
 //         values, which reach only sums that are not written.
-#include "cuda/device/mma.cuh"
-#include "cuda/device/shared_tile.cuh"
 #include "cuda/jagged/product_tiles.cuh"
+#include "cuda/ptx/mma.cuh"
+#include "cuda/ptx/shared_tile.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace serrate::cuda {

@@ -8,10 +8,10 @@
 // Sync    A tile's description travels with its first stage, through the ring's barriers.
 // Tails   Ragged maps load zeros past a segment's end and drop stores there. Boxes that lie wholly outside the output
 //         are not loaded: their stale values reach only sums that are not written.
-#include "cuda/device/batch_tma_sm90.cuh"
-#include "cuda/device/cluster_sm90.cuh"
-#include "cuda/device/wgmma_sm90.cuh"
 #include "cuda/jagged/product_tiles.cuh"
+#include "cuda/ptx/batch_tma_sm90.cuh"
+#include "cuda/ptx/cluster_sm90.cuh"
+#include "cuda/ptx/wgmma_sm90.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace serrate::cuda {

@@ -1,11 +1,11 @@
 // What every jagged kernel does with its offsets.
 #pragma once
 
-#include "cuda/device/async_copy.cuh"
-#include "cuda/device/fault.cuh"
-#include "cuda/device/grid_order.cuh"
-#include "cuda/device/warp.cuh"
 #include "cuda/jagged/partition.hpp"
+#include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/fault.cuh"
+#include "cuda/ptx/grid_order.cuh"
+#include "cuda/ptx/warp.cuh"
 
 namespace serrate::cuda {
 

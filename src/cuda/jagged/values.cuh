@@ -4,7 +4,7 @@
 #include <initializer_list>
 
 #include "core/problems/jagged.hpp"
-#include "cuda/device/float_types.cuh"
+#include "cuda/ptx/float_types.cuh"
 
 namespace serrate::cuda {
 

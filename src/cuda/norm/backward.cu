@@ -6,10 +6,10 @@
 // Passes    A row too long for a block or a pair of them is cut into chunks, and a first launch leaves each chunk's
 //           sums.
 // Overflow  A row whose saved variance is infinite is shrunk by a power of two, and its squares are summed again.
-#include "core/overflow_unit.hpp"
-#include "cuda/device/grid_order.cuh"
+#include "core/math/overflow_unit.hpp"
 #include "cuda/norm/fragment.cuh"
 #include "cuda/norm/norm.hpp"
+#include "cuda/ptx/grid_order.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace serrate::cuda {

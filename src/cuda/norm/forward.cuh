@@ -9,12 +9,12 @@
 //           and the next merges them; an int8 result needs a launch between the two for its largest magnitude.
 #pragma once
 
-#include "core/overflow_unit.hpp"
-#include "core/quantize.hpp"
-#include "core/refined_root.hpp"
-#include "cuda/device/fault.cuh"
-#include "cuda/device/grid_order.cuh"
+#include "core/math/overflow_unit.hpp"
+#include "core/math/quantize.hpp"
+#include "core/math/refined_root.hpp"
 #include "cuda/norm/fragment.cuh"
+#include "cuda/ptx/fault.cuh"
+#include "cuda/ptx/grid_order.cuh"
 
 namespace serrate::cuda {
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "core/problems/norm.hpp"
-#include "cuda/device/async_copy.cuh"
 #include "cuda/norm/group.cuh"
-#include "cuda/norm/packet.cuh"
 #include "cuda/norm/row_split.hpp"
+#include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/packet.cuh"
 
 namespace serrate::cuda {
 

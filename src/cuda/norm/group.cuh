@@ -1,10 +1,10 @@
 // Reductions over the threads that hold a row: part of a warp, a block, or a cluster of blocks.
 #pragma once
 
-#include "cuda/device/shared_tile.cuh"
-#include "cuda/device/warp.cuh"
-#include "cuda/norm/packet.cuh"
 #include "cuda/norm/row_split.hpp"
+#include "cuda/ptx/packet.cuh"
+#include "cuda/ptx/shared_tile.cuh"
+#include "cuda/ptx/warp.cuh"
 
 namespace serrate::cuda {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "cpu/matrix.hpp"
+#include "cpu/gemm/matrix.hpp"
 #include "graph/analysis/interval.hpp"
 #include "graph/executor/evaluate.hpp"
 

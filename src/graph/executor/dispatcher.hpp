@@ -4,7 +4,7 @@
 #include <set>
 
 #include "graph/executor/view.hpp"
-#include "ops/generic.hpp"
+#include "ops/elementwise/generic.hpp"
 
 namespace serrate::graph {
 

@@ -3,9 +3,9 @@
 #include <cfloat>
 
 #include "graph/executor/steps.hpp"
-#include "ops/attention.hpp"
-#include "ops/linear.hpp"
-#include "ops/norm.hpp"
+#include "ops/attention/forward.hpp"
+#include "ops/linear/linear.hpp"
+#include "ops/norm/norm.hpp"
 
 namespace serrate::graph {
 namespace {

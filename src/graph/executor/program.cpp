@@ -5,7 +5,7 @@
 #include "core/fault_site.hpp"
 #include "core/problems/linear.hpp"
 #include "core/require.hpp"
-#include "ops/context.hpp"
+#include "runtime/context.hpp"
 
 namespace serrate::graph {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "core/walk.hpp"
+#include "core/math/walk.hpp"
 #include "graph/ir/dim.hpp"
 
 namespace serrate::graph {

@@ -1,8 +1,8 @@
 #include "graph/executor/weights.hpp"
 
-#include "cpu/tile_product.hpp"
+#include "cpu/gemm/tile_product.hpp"
 #include "graph/executor/dispatcher.hpp"
-#include "ops/linear.hpp"
+#include "ops/linear/linear.hpp"
 
 namespace serrate::graph {
 namespace {

@@ -3,7 +3,7 @@
 #include "core/context.hpp"
 #include "graph/executor/view.hpp"
 #include "graph/ir/constant.hpp"
-#include "ops/memory.hpp"
+#include "runtime/memory.hpp"
 
 namespace serrate::graph {
 

@@ -7,7 +7,7 @@
 #include "core/require.hpp"
 #include "cuda/runtime/pools.hpp"
 #include "cuda/runtime/replay.hpp"
-#include "ops/context.hpp"
+#include "runtime/context.hpp"
 
 namespace serrate::graph {
 namespace {

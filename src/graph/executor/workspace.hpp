@@ -5,7 +5,7 @@
 
 #include "core/fork.hpp"
 #include "graph/ir/dim.hpp"
-#include "ops/allocator.hpp"
+#include "runtime/allocator.hpp"
 
 namespace serrate::graph {
 

@@ -9,7 +9,7 @@
 #include <limits>
 
 #include "core/require.hpp"
-#include "cpu/half.hpp"
+#include "cpu/simd/half.hpp"
 
 namespace serrate::graph {
 namespace {

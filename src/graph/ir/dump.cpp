@@ -1,7 +1,7 @@
 // A graph as text, and as Graphviz.
 #include <fmt/core.h>
 
-#include "core/activation.hpp"
+#include "core/math/activation.hpp"
 #include "graph/ir/excerpt.hpp"
 #include "graph/ir/graph.hpp"
 

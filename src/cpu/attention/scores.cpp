@@ -1,0 +1,61 @@
+// Terms that depend only on a key's distance (window, ALiBi, relative bias) are constant along a tile's diagonals.
+// One line of them, read with a row stride of -1, is the whole matrix.
+#include "cpu/attention/scores.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "cpu/simd/half.hpp"
+
+namespace serrate::cpu {
+namespace {
+
+void add_distance_terms(const AttentionProblem& problem, const AttentionTile& tile, int32_t head, int32_t key,
+                        const Scores& scores, float* line) {
+  // A distance is j - p. Entry i of the line is for `greatest - i`.
+  const int64_t first_position = tile.first_query + problem.diagonal(tile.sequence.queries, tile.sequence.keys);
+  const int64_t greatest = key + scores.keys - 1 - first_position;
+  const int64_t count = scores.keys + scores.queries - 1;
+  const int64_t first_visible = std::max<int64_t>(greatest - problem.window_right, 0);
+  const int64_t end_visible = std::min(greatest + problem.window_left + 1, count);
+  if (first_visible == 0 && end_visible == count && !problem.alibi_slopes && !problem.relative_bias) return;
+
+  const float slope = problem.alibi_slopes ? element_of(problem.alibi_slopes, tile.batch, head) : 0;
+  const int64_t radius = problem.relative_radius;
+  std::fill_n(line, count + kMaxLanes, -std::numeric_limits<float>::infinity());
+  for (int64_t i = first_visible; i < end_visible; ++i) {
+    line[i] = -slope * static_cast<float>(std::abs(greatest - i));
+    if (problem.relative_bias) {
+      line[i] += element_of(problem.relative_bias, 0, head, radius + std::clamp(greatest - i, -radius, radius));
+    }
+  }
+  add_to_scores(scores, {line + scores.keys - 1, -1}, /*is_mask=*/false);
+}
+
+}  // namespace
+
+float element_of(const ScoreTerm& term, int64_t batch, int64_t head, int64_t column) {
+  const int64_t index = batch * term.batch_stride + head * term.head_stride + column * term.column_stride;
+  if (term.dtype == DType::kFloat16) return static_cast<float>(static_cast<const Half*>(term.data)[index]);
+  if (term.dtype == DType::kBFloat16) return static_cast<float>(static_cast<const BFloat16*>(term.data)[index]);
+  return static_cast<const float*>(term.data)[index];
+}
+
+void add_score_terms(const AttentionProblem& problem, const AttentionTile& tile, int32_t head, int32_t key,
+                     const Scores& scores, float* staging) {
+  const auto add_bias = [&](const ScoreTerm& bias, int64_t start, int64_t row_stride) {
+    const Matrix rows = Matrix(bias.data, bias.dtype, row_stride, bias.column_stride)
+                            .shifted(tile.batch * bias.batch_stride + head * bias.head_stride)
+                            .from(tile.first_query, start + key);
+    pack_floats(rows.transposed(), scores.keys, scores.queries, staging, kScoreStride);
+    add_to_scores(scores, {staging, kScoreStride}, bias.dtype == DType::kBool);
+  };
+  if (const ScoreTerm& bias = problem.bias) add_bias(bias, 0, bias.row_stride);
+  if (const ScoreTerm& blocks = problem.block_bias) {
+    add_bias(blocks, tile.block_start, tile.sequence.keys * blocks.column_stride);
+  }
+  add_distance_terms(problem, tile, head, key, scores, staging);
+}
+
+}  // namespace serrate::cpu

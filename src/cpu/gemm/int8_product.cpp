@@ -1,0 +1,104 @@
+// Both operands are read where they lie, along their rows, so one row of the left runs at the speed of memory.
+#include "cpu/gemm/int8_product.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/gemm/int8_product.cpp"
+#include "cpu/simd/targets.hpp"
+// Only after targets.hpp:
+#include "cpu/simd/vector_inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace serrate::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kBlockRows = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+constexpr int kBlockColumns = 4;
+
+// Returns how much of the depth it covered.
+template <int kRows, int kColumns>
+HWY_INLINE int64_t add_vectors([[maybe_unused]] Int8Rows left, [[maybe_unused]] Int8Rows right,
+                               [[maybe_unused]] int64_t depth, [[maybe_unused]] uint32_t (&sums)[kRows * kColumns]) {
+  int64_t done = 0;
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  constexpr hn::ScalableTag<int32_t> kInts;
+  constexpr hn::ScalableTag<int16_t> kShorts;
+  constexpr hn::Rebind<int8_t, hn::ScalableTag<int16_t>> kBytes;
+  constexpr int64_t kStep = hn::MaxLanes(kShorts);
+  hn::Vec<hn::ScalableTag<int32_t>> lanes[kRows * kColumns];
+  auto unused = hn::Zero(kInts);  // x86 adds each pair of products into the first sum.
+#pragma GCC unroll 16
+  for (auto& lane : lanes) lane = hn::Zero(kInts);
+  for (; done + kStep <= depth; done += kStep) {
+    hn::Vec<hn::ScalableTag<int16_t>> rows[kRows];
+#pragma GCC unroll 4
+    for (int i = 0; i < kRows; ++i)
+      rows[i] = hn::PromoteTo(kShorts, hn::LoadU(kBytes, left.data + i * left.stride + done));
+#pragma GCC unroll 4
+    for (int j = 0; j < kColumns; ++j) {
+      const auto column = hn::PromoteTo(kShorts, hn::LoadU(kBytes, right.data + j * right.stride + done));
+#pragma GCC unroll 4
+      for (int i = 0; i < kRows; ++i) {
+        lanes[i * kColumns + j] =
+            hn::ReorderWidenMulAccumulate(kInts, rows[i], column, lanes[i * kColumns + j], unused);
+      }
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kRows * kColumns; ++i) sums[i] = hn::GetLane(hn::SumOfLanes(kInts, lanes[i]));
+#endif
+  return done;
+}
+
+HWY_NOINLINE uint32_t dot(const int8_t* left, const int8_t* right, int64_t depth) {
+  uint32_t sum = 0;
+  for (int64_t i = 0; i < depth; ++i) sum += left[i] * right[i];
+  return sum;
+}
+
+template <int kRows, int kColumns>
+void add_block(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* sums, int64_t stride) {
+  uint32_t block[kRows * kColumns] = {};
+  const int64_t done = add_vectors<kRows, kColumns>(left, right, depth, block);
+  for (int i = 0; i < kRows; ++i) {
+    for (int j = 0; j < kColumns; ++j) sums[i * stride + j] += block[i * kColumns + j];
+    for (int j = 0; j < kColumns && done < depth; ++j) {
+      sums[i * stride + j] +=
+          dot(left.data + i * left.stride + done, right.data + j * right.stride + done, depth - done);
+    }
+  }
+}
+
+Int8Rows from(Int8Rows rows, int64_t first) {
+  return {rows.data + first * rows.stride, rows.count - first, rows.stride};
+}
+
+template <int kRows>
+void add_strip(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* sums, int64_t stride) {
+  int64_t column = 0;
+  for (; column + kBlockColumns <= right.count; column += kBlockColumns) {
+    add_block<kRows, kBlockColumns>(left, from(right, column), depth, sums + column, stride);
+  }
+  for (; column < right.count; ++column) add_block<kRows, 1>(left, from(right, column), depth, sums + column, stride);
+}
+
+void add_int8_products(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* sums, int64_t stride) {
+  int64_t row = 0;
+  for (; row + kBlockRows <= left.count; row += kBlockRows) {
+    add_strip<kBlockRows>(from(left, row), right, depth, sums + row * stride, stride);
+  }
+  for (; row < left.count; ++row) add_strip<1>(from(left, row), right, depth, sums + row * stride, stride);
+}
+
+}  // namespace
+}  // namespace serrate::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace serrate::cpu {
+
+void add_int8_products(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* sums, int64_t stride) {
+  SERRATE_SIMD(add_int8_products)(left, right, depth, sums, stride);
+}
+
+}  // namespace serrate::cpu
+#endif

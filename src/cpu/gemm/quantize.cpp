@@ -1,0 +1,82 @@
+#include "core/math/quantize.hpp"
+
+#include <bit>
+
+#include "cpu/gemm/linear.hpp"
+#include "cpu/gemm/matrix.hpp"
+
+namespace serrate::cpu {
+namespace {
+
+// Rows pass through a buffer of this many floats.
+constexpr int64_t kChunk = 2048;
+
+template <class Body>
+void for_each_row(const Context& context, int64_t rows, int64_t width, const Body& body) {
+  const int64_t group = ceil_div(8 * kChunk, width + 1);
+  parallel_for(context, ceil_div(rows, group), [&](int64_t item, int) {
+    for (int64_t row = item * group; row < std::min((item + 1) * group, rows); ++row) body(row);
+  });
+}
+
+// Calls body(values, first, count) for each chunk of a row.
+template <class Body>
+void read_chunks(const Matrix& row, int64_t width, const Body& body) {
+  float values[kChunk];
+  for (int64_t first = 0; first < width; first += kChunk) {
+    const int64_t count = std::min(width - first, kChunk);
+    load_floats(row.from(0, first), 1, count, values, 0);
+    body(values, first, count);
+  }
+}
+
+// Magnitudes are ordered like their bits, with NaN above all.
+float largest_magnitude(const Matrix& row, int64_t width) {
+  int32_t largest = 0;
+  read_chunks(row, width, [&](const float* values, int64_t, int64_t count) {
+    int32_t of_chunk = 0;
+    for (int64_t i = 0; i < count; ++i) of_chunk = greater(of_chunk, std::bit_cast<int32_t>(values[i]) & INT32_MAX);
+    largest = greater(largest, of_chunk);
+  });
+  return std::bit_cast<float>(largest);
+}
+
+template <class Integer>
+void dequantize_row(const DequantizeProblem& problem, int64_t row) {
+  const Integer* x = static_cast<const Integer*>(problem.x.data) + row * problem.x.row_stride;
+  const float scale = static_cast<const float*>(problem.row_scale.data)[row * problem.row_scale.stride];
+  const auto* column_scales = static_cast<const float*>(problem.column_scale.data);
+  const Matrix out = Matrix(problem.out.data, problem.out_dtype, problem.out.row_stride).from(row);
+  float values[kChunk];
+  for (int64_t first = 0; first < problem.width; first += kChunk) {
+    const int64_t count = std::min(problem.width - first, kChunk);
+    for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(x[first + i]) * scale;
+    if (problem.column_scale) {
+      for (int64_t i = 0; i < count; ++i) values[i] *= column_scales[(first + i) * problem.column_scale.stride];
+    }
+    store_floats(values, 0, 1, count, out.from(0, first));
+  }
+}
+
+}  // namespace
+
+void quantize_rows(const Launch& launch, const QuantizeProblem& problem) {
+  for_each_row(launch.context, problem.rows, problem.width, [&](int64_t row) {
+    const Matrix x = Matrix(problem.x.data, problem.dtype, problem.x.row_stride).from(row);
+    float& kept_scale = static_cast<float*>(problem.scale.data)[row * problem.scale.row_stride];
+    if (!problem.fixed_scale) kept_scale = quantize_scale(largest_magnitude(x, problem.width));
+    int8_t* out = static_cast<int8_t*>(problem.out.data) + row * problem.out.row_stride;
+    read_chunks(x, problem.width,
+                [out, scale = kept_scale](const float* __restrict values, int64_t first, int64_t count) {
+                  int8_t* __restrict to = out + first;
+                  for (int64_t i = 0; i < count; ++i) to[i] = quantize(values[i], scale);
+                });
+  });
+}
+
+void dequantize_rows(const Launch& launch, const DequantizeProblem& problem) {
+  const auto convert = problem.dtype == DType::kInt8 ? dequantize_row<int8_t> : dequantize_row<int32_t>;
+  for_each_row(launch.context, problem.rows, problem.width, [&](int64_t row) { convert(problem, row); });
+}
+
+}  // namespace serrate::cpu

@@ -1,0 +1,217 @@
+// Chooses the kernels of attention backward. Nothing here depends on the lengths, and the workspace not even on
+// addresses.
+#include "cuda/attention/backward/backward.hpp"
+
+#include <cuda_runtime_api.h>
+
+#include <cmath>
+
+#include "core/require.hpp"
+#include "cuda/attention/backward/kernels.hpp"
+#include "cuda/attention/common/layout.hpp"
+#include "cuda/attention/common/ragged_maps.hpp"
+#include "cuda/attention/forward/kernels.hpp"
+#include "cuda/runtime/check.hpp"
+
+namespace serrate::cuda {
+namespace backward {
+namespace {
+
+constexpr int64_t kMaxItems = int64_t{1} << 31;
+constexpr int64_t kMostTableCopies = 512;
+constexpr int32_t kLeastTile = portable_tile(kMaxHeadDim, true).keys;
+constexpr int32_t kCachedQueryBytes = 20 << 20;  // Under half of an H100's L2, whose two halves each keep a copy.
+
+int64_t most_entries(const AttentionProblem& problem) {
+  return lesser(problem.batch, total_rows(problem.query_side, problem.batch));
+}
+
+int64_t most_tiles(const AttentionProblem& problem, const AttentionSide& side, int32_t tile_rows) {
+  return total_rows(side, problem.batch) / tile_rows + most_entries(problem);
+}
+
+bool has_fast_layout(const BackwardCall& call) {
+  return call.problem.forward.dtype != DType::kFloat32 && call.inputs_aligned && call.outputs_aligned;
+}
+
+bool runs_short(const BackwardCall& call) {
+  const AttentionBackwardProblem& gradients = call.problem;
+  const AttentionProblem& problem = gradients.forward;
+  int64_t extents = problem.query_side.rows | problem.key_side.rows;
+  for (const HeadRows& tensor : {problem.q, problem.k, problem.v, problem.out, gradients.grad_out, gradients.grad_q,
+                                 gradients.grad_k, gradients.grad_v}) {
+    extents |= (tensor.batch_stride | tensor.row_stride | tensor.head_stride) * size_of(problem.dtype);
+  }
+  for (const HeadRows& tensor : {problem.lse, gradients.grad_lse}) {
+    extents |= (tensor.batch_stride | tensor.row_stride | tensor.head_stride) * size_of(DType::kFloat32);
+  }
+  const bool fits_32_bits = extents >> 32 == 0;
+  return has_fast_layout(call) && fits_32_bits && widest_head(problem) <= kShortWidth && !call.has_term_gradients();
+}
+
+bool runs_on_hopper(const Context& context, const BackwardCall& call) {
+  const AttentionProblem& problem = call.problem.forward;
+  return context.is_hopper() && has_fast_layout(call) && !call.shapes_scores &&
+         can_map(problem.q, problem.query_side, problem.batch, problem.heads) &&
+         can_map(call.problem.grad_out, problem.query_side, problem.batch, problem.heads) &&
+         can_map(problem.k, problem.key_side, problem.batch, problem.kv_heads) &&
+         can_map(problem.v, problem.key_side, problem.batch, problem.kv_heads);
+}
+
+SerialAxes plan_serial_axes(const AttentionBackwardProblem& gradients, Arena& arena) {
+  if (!gradients.deterministic) return {};
+  const AttentionProblem& problem = gradients.forward;
+  const TermGradient& bias = gradients.grad_bias;
+  const TermGradient& table = gradients.grad_relative_bias;
+  const auto lacks_heads = [](const TermGradient& term) { return term && term.head_stride == 0; };
+  const bool bias_lacks_batch = bias && bias.batch_stride == 0;
+  SerialAxes serial{.batch = problem.batch > 1 && (table || bias_lacks_batch),
+                    .heads = problem.kv_heads > 1 &&
+                             (lacks_heads(bias) || lacks_heads(gradients.grad_block_bias) || lacks_heads(table)),
+                    .keys = table || (bias && bias.column_stride == 0)};
+  if (!table || bias_lacks_batch) return serial;
+  // The copies take no more room than grad_k would in float32.
+  const int64_t room = total_rows(problem.key_side, problem.batch) * problem.kv_heads * problem.head_dim;
+  const int64_t copies = lesser(lesser(problem.batch, kMostTableCopies), room / table.elements);
+  if (copies <= 1) return serial;
+  serial.table_copies = static_cast<int32_t>(copies);
+  serial.tables = arena.take<float>(copies * table.elements);
+  return serial;
+}
+
+Schedule choose_schedule(const Context& context, const AttentionProblem& problem, bool on_hopper) {
+  Schedule schedule;
+  schedule.tile = with_width<64, kMaxHeadDim>(problem, [&](int width) {
+    return on_hopper ? hopper_tile(width) : portable_tile(width, problem.dtype == DType::kFloat32);
+  });
+  schedule.processors = context.processors();
+  // An item of t tiles costs about t * min(t, the window's tiles). It may be half of a processor's least share.
+  const double tile_keys = schedule.tile.keys;
+  const double share = static_cast<double>(total_rows(problem.key_side, problem.batch)) * problem.kv_heads /
+                       (2 * tile_keys * schedule.processors);
+  const double window = (static_cast<double>(problem.window_left) + problem.window_right) / tile_keys + 1;
+  constexpr double kMostLoneTiles = 16;
+  const double tiles = greater(greater(std::sqrt(share), share / window), 1.0);
+  schedule.lone_keys = static_cast<int32_t>(lesser(tiles, kMostLoneTiles)) * schedule.tile.keys;
+  const int row_bytes = (problem.head_dim + problem.value_dim) * size_of(problem.dtype) + 4 * problem.head_dim;
+  schedule.cached_queries = kCachedQueryBytes / (row_bytes * problem.group_size());
+  return schedule;
+}
+
+// A block computes up to four heads of a short sequence at once, but longer ones one after another.
+int32_t choose_block_heads(const Context& context, const AttentionProblem& problem) {
+  const int64_t rows = total_rows(problem.query_side, problem.batch);
+  const bool fills_device = problem.batch * problem.kv_heads >= int64_t{16} * context.processors();
+  return fills_device && rows <= problem.batch * kShortLimit ? kShortWarps : 1;
+}
+
+BackwardCall describe_call(const Launch& launch, const AttentionBackwardProblem& gradients,
+                           const AttentionBackwardPlan& plan) {
+  const AttentionProblem& problem = gradients.forward;
+  const auto aligned = [&](const HeadRows& like_keys, const HeadRows& like_values) {
+    return rows_are_aligned(like_keys, problem.head_dim, problem.dtype) &&
+           rows_are_aligned(like_values, problem.value_dim, problem.dtype);
+  };
+  BackwardCall call;
+  call.problem = gradients;
+  call.key_items_end = plan.key_items_end;
+  call.coarse_work = plan.coarse_work;
+  call.has_coarse_row = plan.has_coarse_row;
+  call.scratch = plan.scratch;
+  call.group_size = problem.group_size();
+  call.serial = plan.serial;
+  call.inputs_aligned =
+      aligned(problem.q, problem.out) && aligned(problem.k, problem.v) && aligned(problem.q, gradients.grad_out);
+  call.outputs_aligned = aligned(gradients.grad_q, gradients.grad_v) && aligned(gradients.grad_k, gradients.grad_v);
+  AttentionCall& listing = call.listing;
+  listing.problem = problem;
+  listing.problem.window_left = listing.problem.window_right = kNoWindow;  // So that sequences are ranked by length.
+  listing.problem.dropout = {};
+  listing.faults = launch.faults;
+  listing.sequences = listing.sequences_at_once = static_cast<int32_t>(problem.batch);
+  listing.entries = plan.entries;
+  listing.block_bounds = plan.block_bounds;
+  call.drops = static_cast<bool>(problem.dropout);
+  call.shapes_scores = listing.shapes_scores();
+  return call;
+}
+
+void clear(const Launch& launch, float* data, int64_t elements) {
+  if (elements == 0) return;
+  check(cudaMemsetAsync(data, 0, elements * sizeof(float), static_cast<cudaStream_t>(launch.stream)),
+        "clear a gradient");
+}
+
+void run(const Launch& launch, const AttentionBackwardProblem& gradients, const AttentionBackwardPlan& plan) {
+  const AttentionProblem& problem = gradients.forward;
+  BackwardCall call = describe_call(launch, gradients, plan);
+  call.on_hopper = runs_on_hopper(launch.context, call);
+  call.schedule = choose_schedule(launch.context, problem, call.on_hopper);
+  call.block_heads = choose_block_heads(launch.context, problem);
+  Tiling& tiling = call.listing.tiling;
+  tiling.pack_heads(problem, 0);
+  tiling.short_limit = runs_short(call) ? kShortLimit : 0;
+  tiling.slab_queries = call.schedule.tile.queries;
+  tiling.item_slabs = 1;
+  const bool may_be_long =
+      most_entries(problem) > 0 && greater(problem.query_side.rows, problem.key_side.rows) > tiling.short_limit;
+  call.listing.list = may_be_long ? plan.list : nullptr;
+
+  for (const TermGradient& term : {gradients.grad_bias, gradients.grad_block_bias, gradients.grad_relative_bias}) {
+    clear(launch, term.data, term.elements);
+  }
+  const bool copies_table = call.serial.table_copies > 1;
+  if (copies_table) clear(launch, call.serial.tables, call.serial.table_copies * gradients.grad_relative_bias.elements);
+  if (gradients.grad_sinks) clear(launch, call.scratch.sink_terms, call.scratch.head_rows * problem.heads);
+  if (plan.block_bounds != nullptr) launch_block_bounds(launch, call.listing);
+  launch_first(launch, call);
+  if (may_be_long) {
+    launch_row_terms(launch, call, most_tiles(problem, problem.query_side, call.schedule.tile.queries) * problem.heads);
+    const int64_t most_items = most_tiles(problem, problem.key_side, call.schedule.tile.keys) * problem.kv_heads;
+    if (call.on_hopper) launch_hopper(launch, call, most_items);
+    launch_portable(launch, call, call.on_hopper ? 2 * most_items : most_items);
+  }
+  if (copies_table) launch_table_sum(launch, call);
+  if (gradients.grad_sinks) launch_sink_gradient(launch, call);
+}
+
+}  // namespace
+}  // namespace backward
+
+AttentionBackwardPlan plan_attention_backward(const Context& /*context*/, const AttentionBackwardProblem& problem,
+                                              Arena& arena) {
+  const AttentionProblem& forward = problem.forward;
+  const int64_t tiles = greater(backward::most_tiles(forward, forward.query_side, backward::kLeastTile),
+                                backward::most_tiles(forward, forward.key_side, backward::kLeastTile));
+  require_supported(
+      greater(tiles, forward.batch) < backward::kMaxItems / forward.heads,
+      "there are {} sequences of {} heads; on a GPU, (sequences + tokens / {}) * heads must be below 2^31",
+      forward.batch, forward.heads, backward::kLeastTile);
+  AttentionBackwardPlan plan;
+  plan.list = arena.take<WorkList>(1);
+  plan.entries = arena.take<WorkEntry>(backward::most_entries(forward));
+  plan.key_items_end = arena.take<uint32_t>(backward::most_entries(forward));
+  plan.coarse_work = arena.take<backward::CoarseWork>(1);
+  plan.has_coarse_row = arena.take<int32_t>(forward.batch);
+  if (forward.block_bias) plan.block_bounds = arena.take<int64_t>(forward.batch + 1);
+  backward::RowScratch& scratch = plan.scratch;
+  scratch.head_rows = total_rows(forward.query_side, forward.batch);
+  scratch.batch_rows = forward.query_side.is_packed ? 0 : forward.query_side.rows;
+  scratch.sum_columns = round_up(forward.head_dim, 8);
+  const int64_t rows = scratch.head_rows * forward.heads;
+  scratch.lse = arena.take<float>(rows);
+  scratch.minus_delta = arena.take<float>(rows);
+  scratch.shift = arena.take<float>(rows);
+  if (problem.grad_sinks) scratch.sink_terms = arena.take<float>(rows);
+  scratch.shares = arena.take<int32_t>(rows);
+  scratch.sums = arena.take<float>(rows * scratch.sum_columns);
+  plan.serial = backward::plan_serial_axes(problem, arena);
+  return plan;
+}
+
+void attention_backward(const Launch& launch, const AttentionBackwardProblem& problem,
+                        const AttentionBackwardPlan& plan) {
+  backward::run(launch, problem, plan);
+}
+
+}  // namespace serrate::cuda

@@ -1,0 +1,26 @@
+// The launchers, in the order in which a call uses them.
+#pragma once
+
+#include "core/context.hpp"
+#include "cuda/attention/backward/work.hpp"
+
+namespace serrate::cuda::backward {
+
+// Checks the sequences, lists the long ones, zeroes the rows that get no gradient, and computes the short sequences.
+void launch_first(const Launch& launch, const BackwardCall& call);
+
+// Fills the scratch rows of the long sequences, which have at most `most_tiles` tiles of queries in all heads, and
+// marks those that have a row whose lse is coarse.
+void launch_row_terms(const Launch& launch, const BackwardCall& call, int64_t most_tiles);
+
+// These compute the long sequences, which make at most `most_items`. The Hopper kernel leaves coarse rows out, so the
+// portable one follows it, and computes the marked sequences again.
+void launch_hopper(const Launch& launch, const BackwardCall& call, int64_t most_items);
+void launch_portable(const Launch& launch, const BackwardCall& call, int64_t most_items);
+
+// Sums the copies of the relative table's gradient; see SerialAxes.
+void launch_table_sum(const Launch& launch, const BackwardCall& call);
+
+void launch_sink_gradient(const Launch& launch, const BackwardCall& call);
+
+}  // namespace serrate::cuda::backward

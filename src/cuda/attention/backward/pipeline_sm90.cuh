@@ -1,0 +1,259 @@
+// The shared memory of the Hopper backward kernel, and the two warps that fill it.
+#pragma once
+
+#include "cuda/attention/backward/gradient_rows.cuh"
+#include "cuda/attention/backward/work_reader.cuh"
+#include "cuda/attention/forward/pipeline_sm90.cuh"
+
+namespace serrate::cuda::backward {
+
+inline constexpr int kConsumerWarps = 8;
+inline constexpr int kStepSlots = 8;
+
+// A SharedTile whose panels are at most half of its columns, so that each consumer's half starts with a panel.
+template <int kRows, int kRowBytes>
+struct HalvedTile : SharedTile<kRows, kRowBytes / 2> {
+  static constexpr int kPanels = 2 * SharedTile<kRows, kRowBytes / 2>::kPanels;
+  static constexpr int kBytes = kRows * kRowBytes;
+};
+
+template <class T, int kTileWidth, bool kDropsWeights>
+struct HopperConfig {
+  using Element = T;
+  static constexpr int kWidth = kTileWidth;
+  static constexpr bool kDrops = kDropsWeights;
+  // Shares of grad_q leave by TMA from shared memory. Wider heads have no room for that, and the steps of narrower ones
+  // are shorter than the copy's round trip.
+  static constexpr bool kStaged = kWidth == 128;
+  static constexpr int kQueries = hopper_tile(kWidth).queries;
+  static constexpr int kKeys = hopper_tile(kWidth).keys;
+  static constexpr bool kSplitsKeys = kKeys == 2 * kSlabRows;
+  static constexpr int kQueryStages = kWidth == 64 ? 5 : kWidth == 128 ? 3 : 2;
+  static constexpr int kKeyStages = kWidth == 64 ? 3 : 1;
+  using QueryTile = SharedTile<kQueries, 2 * kWidth>;
+  using KeyTile = HalvedTile<kKeys, 2 * kWidth>;
+  using ValueTile = SharedTile<kKeys, 2 * kWidth>;
+  using ScoreTile = SharedTile<kKeys, 2 * kQueries>;
+};
+
+struct HopperMaps {
+  RaggedMap q, k, v, grad_out;
+};
+
+enum StepFlag : uint32_t {
+  kOpensKeys = 1,
+  kClosesKeys = 2,
+  kFirstShare = 4,
+  kLastShare = 8,
+  kAwaits = 16,  // The shares before it come from other blocks.
+  kReports = 32,
+  kNoMoreSteps = 64,
+};
+
+struct alignas(16) Step {
+  uint32_t flags;
+  int32_t lead;       // The first key, less the first query's position.
+  int32_t keys_left;  // From the first key to the sequence's end.
+  int32_t rows;       // The queries that exist.
+  int64_t scratch_index;
+  void* grad_q;
+  WorkEntry entry;
+  int32_t kv_head;
+  int32_t head;
+  int32_t key;
+  int32_t query;
+  int32_t awaited;
+};
+
+// A step's RowTerms. Each run of 16 is ordered by lane, so that one load gives a lane its four columns.
+struct alignas(16) ColumnTerms {
+  float lse[kSlabRows];
+  float minus_delta[kSlabRows];
+
+  __device__ __forceinline__ static int place(int column) {
+    return (column & ~14) | (column & 6) << 1 | (column & 8) >> 2;
+  }
+};
+
+template <class Config>
+struct Pipeline {
+  alignas(1024) char k[Config::kKeyStages][Config::KeyTile::kBytes];
+  alignas(1024) char v[Config::kKeyStages][Config::KeyTile::kBytes];
+  alignas(1024) char q[Config::kQueryStages][Config::QueryTile::kBytes];
+  alignas(1024) char grad_out[Config::kQueryStages][Config::QueryTile::kBytes];
+  // For two steps in turn: dS^T, then P^T unless that stays in registers.
+  alignas(1024) char scores[2][Config::kSplitsKeys ? 1 : 2][Config::ScoreTile::kBytes];
+  alignas(16) float staged[Config::kStaged ? Config::kQueries * Config::kWidth : 4];
+  Barrier staged_read;
+  ColumnTerms terms[Config::kQueryStages];
+  KeyItem item;  // Here because the warp that walks it has few registers.
+  Step steps[kStepSlots];
+  Ring<kStepSlots> step_ring;
+  Barrier turn_came[kStepSlots];
+  Barrier share_added[kStepSlots];
+  Barrier scores_stored[2];
+  Ring<Config::kKeyStages> key_ring;
+  Ring<Config::kQueryStages> query_ring;
+
+  __device__ __forceinline__ void initialize() {
+    staged_read.initialize(1);
+    step_ring.initialize(3);  // Warps 1 to 3, of which one has waited for the consumers.
+    for (int slot = 0; slot < kStepSlots; ++slot) {
+      turn_came[slot].initialize(1);
+      share_added[slot].initialize(kConsumerWarps);
+    }
+    for (Barrier& stored : scores_stored) stored.initialize(kConsumerWarps);
+    key_ring.initialize(kConsumerWarps);
+    for (int stage = 0; stage < Config::kQueryStages; ++stage) {
+      query_ring.full[stage].initialize(kWarpSize);  // Each lane of the loader arrives for the terms that it stored.
+      query_ring.empty[stage].initialize(kConsumerWarps);
+    }
+  }
+};
+
+// Posts the steps of one tile of keys.
+template <class Config>
+__device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyItem& item, int key,
+                                           Pipeline<Config>& pipeline, RingCursor<kStepSlots>& at) {
+  constexpr StepTile kTile{Config::kQueries, Config::kKeys};
+  const AttentionProblem& problem = call.problem.forward;
+  const WorkEntry& entry = item.entry;
+  const QueryWalk walk = query_walk(problem, kTile, entry, key);
+#pragma unroll 1
+  for (int query = walk.first; query >= walk.last; query -= kTile.queries) {
+    const Turn turn = turn_of(problem, kTile, entry, query, key);
+    uint32_t flags = (turn.rank == 0 ? kFirstShare : 0) | (turn.is_last ? kLastShare : 0);
+    if (Config::kStaged || !item.is_lone()) flags |= (turn.rank > 0 ? kAwaits : 0) | (turn.is_last ? 0 : kReports);
+#pragma unroll 1
+    for (int member = 0; member < call.group_size; ++member, at.advance()) {
+      const int head = item.kv_head * call.group_size + member;
+      const bool opens = query == walk.first && member == 0;
+      const bool closes = query == walk.last && member == call.group_size - 1;
+      pipeline.step_ring.wait_empty(at);
+      if (!elect_one()) continue;
+      pipeline.steps[at.stage] = {
+          flags | (opens ? kOpensKeys : 0) | (closes ? kClosesKeys : 0),
+          key - query - problem.diagonal(entry.queries, entry.keys),
+          entry.keys - key,
+          lesser(entry.queries - query, kTile.queries),
+          call.scratch.index(entry.sequence, entry.first_query + query, head),
+          row_address<typename Config::Element>(call.problem.grad_q, entry.sequence, entry.first_query + query, head),
+          entry,
+          item.kv_head,
+          head,
+          key,
+          query,
+          turn.awaited(call.problem.deterministic)};
+      pipeline.step_ring.full[at.stage].arrive();
+    }
+  }
+}
+
+template <class Config>
+__device__ __forceinline__ void take_items(const BackwardCall& call, Pipeline<Config>& pipeline) {
+  KeyItem& item = pipeline.item;
+  RingCursor<kStepSlots> at;
+  for (;;) {
+    const uint32_t claimed = claim_item(call);
+    const KeyItems items(call);
+    const uint32_t number = uniform(claimed);
+    if (number >= items.count()) break;
+    const KeyItem next = items[number];
+    if (lane_index() == 0) item = next;
+    __syncwarp();
+#pragma unroll 1
+    for (int key = item.keys.begin; key < item.keys.end; key += Config::kKeys)
+      post_steps(call, item, key, pipeline, at);
+    __syncwarp();
+  }
+  pipeline.step_ring.wait_empty(at);
+  if (!elect_one()) return;
+  pipeline.steps[at.stage].flags = kNoMoreSteps;
+  pipeline.step_ring.full[at.stage].arrive();
+}
+
+template <class Config, class Serve>
+__device__ __forceinline__ void follow_steps(Pipeline<Config>& pipeline, Serve&& serve) {
+  for (RingCursor<kStepSlots> at;; at.advance()) {
+    pipeline.step_ring.wait_full(at);
+    const Step& step = pipeline.steps[at.stage];
+    if (step.flags == kNoMoreSteps) return;
+    serve(step, at.stage);
+    __syncwarp();
+    pipeline.step_ring.release(at);
+  }
+}
+
+template <class Tile>
+__device__ __forceinline__ void load_panels(char* tile, const RaggedMap& map, Barrier& barrier, const Step& step,
+                                            bool of_keys) {
+  const WorkEntry& entry = step.entry;
+  const RowRange range = of_keys ? rows_in(map, entry.sequence, entry.first_key, entry.keys)
+                                 : rows_in(map, entry.sequence, entry.first_query, entry.queries);
+#pragma unroll
+  for (int panel = 0; panel < Tile::kPanels; ++panel) {
+    load_ragged_box(shared_address(tile) + panel * Tile::kPanelBytes, map.map, barrier, range,
+                    of_keys ? step.key : step.query, of_keys ? step.kv_head : step.head,
+                    panel * Tile::kSwizzleBytes / 2, of_keys ? Eviction::kFirst : Eviction::kNormal);
+  }
+}
+
+// A lane's share of a step's terms. They are on their way while the warp waits for room, and then pass through
+// registers, since compute-sanitizer cannot follow a cp.async that ends on a barrier.
+struct LaneTerms {
+  float lse[2] = {};
+  float minus_delta[2] = {};
+
+  // Rows past the end get zeros. With zeros for Q and dO too, they add nothing to any gradient.
+  __device__ __forceinline__ LaneTerms(const RowScratch& scratch, const Step& step) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = lane_index() + half * kWarpSize;
+      if (row >= step.rows) continue;
+      lse[half] = __ldca(scratch.lse + step.scratch_index + row);
+      minus_delta[half] = __ldca(scratch.minus_delta + step.scratch_index + row);
+    }
+  }
+
+  __device__ __forceinline__ void store(ColumnTerms& terms) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int place = ColumnTerms::place(lane_index() + half * kWarpSize);
+      terms.lse[place] = lse[half];
+      terms.minus_delta[place] = minus_delta[half];
+    }
+  }
+};
+
+template <class Config>
+__device__ __forceinline__ void load_tiles(const BackwardCall& call, const HopperMaps& maps,
+                                           Pipeline<Config>& pipeline) {
+  RingCursor<Config::kQueryStages> query_at;
+  RingCursor<Config::kKeyStages> key_at;
+  follow_steps(pipeline, [&](const Step& step, uint32_t) {
+    Barrier& queries = pipeline.query_ring.full[query_at.stage];
+    const LaneTerms terms(call.scratch, step);
+    pipeline.query_ring.wait_empty(query_at);
+    terms.store(pipeline.terms[query_at.stage]);
+    if (elect_one()) {
+      using Tile = typename Config::QueryTile;
+      queries.arrive_expecting(2 * Tile::kBytes);
+      load_panels<Tile>(pipeline.q[query_at.stage], maps.q, queries, step, false);
+      load_panels<Tile>(pipeline.grad_out[query_at.stage], maps.grad_out, queries, step, false);
+    } else {
+      queries.arrive();
+    }
+    query_at.advance();
+    if ((step.flags & kOpensKeys) == 0) return;
+    Barrier& keys = pipeline.key_ring.full[key_at.stage];
+    pipeline.key_ring.wait_empty(key_at);
+    if (elect_one()) {
+      keys.arrive_expecting(2 * Config::KeyTile::kBytes);
+      load_panels<typename Config::KeyTile>(pipeline.k[key_at.stage], maps.k, keys, step, true);
+      load_panels<typename Config::ValueTile>(pipeline.v[key_at.stage], maps.v, keys, step, true);
+    }
+    key_at.advance();
+  });
+}
+
+}  // namespace serrate::cuda::backward

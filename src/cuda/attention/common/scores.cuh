@@ -1,0 +1,180 @@
+// What happens to a block of scores before the softmax. Every kernel holds them as tensor-core accumulators:
+// scores[i] is in the lane's row i / 2 % 2, at column_of(i) + 2 * (lane % 4).
+#pragma once
+
+#include <cmath>
+
+#include "cuda/attention/common/work.hpp"
+#include "cuda/ptx/element.cuh"
+#include "cuda/ptx/warp.cuh"
+
+namespace serrate::cuda {
+
+__device__ __forceinline__ constexpr int row_of(int i) { return i / 2 % 2; }
+__device__ __forceinline__ constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
+__device__ __forceinline__ int lane_column() { return 2 * (lane_index() % 4); }
+
+// The two rows that a lane holds of a warp's 16. They may lie past the sequence's end.
+struct LaneRows {
+  int32_t sequence;
+  int32_t head;
+  int32_t query[2];
+  int32_t queries;
+  int32_t keys;
+
+  __device__ __forceinline__ int position(const AttentionProblem& problem, int row) const {
+    return query[row] + problem.diagonal(queries, keys);
+  }
+};
+
+// For a warp whose rows start at `row` of the item.
+__device__ __forceinline__ LaneRows lane_rows(const WorkItem& item, int pack_shift, int row) {
+  row += lane_index() / 4;
+  return {item.entry.sequence,
+          item.head + (row & ((1 << pack_shift) - 1)),
+          {item.query + (row >> pack_shift), item.query + ((row + 8) >> pack_shift)},
+          item.entry.queries,
+          item.entry.keys};
+}
+
+// Hides the keys that are outside a row's window or past the sequence's end.
+template <int kCount>
+__device__ __forceinline__ void mask_scores(float (&scores)[kCount], const AttentionProblem& problem,
+                                            const LaneRows& rows, int first_key) {
+  const int origin = first_key + lane_column();
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const int end = problem.end_visible(rows.position(problem, row), rows.keys) - origin;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (row_of(i) == row && column_of(i) >= end) scores[i] = -INFINITY;
+    }
+  }
+  if (problem.window_left == kNoWindow) return;
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const int begin = rows.position(problem, row) - problem.window_left - origin;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (row_of(i) == row && column_of(i) < begin) scores[i] = -INFINITY;
+    }
+  }
+}
+
+// The bias, the block bias or the relative bias, as one lane reads it: key j of a row takes the element at
+// start + clamp(j + shift, 0, last) * stride.
+struct TermRows {
+  const void* data;
+  DType dtype;
+  int64_t stride;
+  int64_t start[2];
+  int32_t shift[2];
+  int32_t last;
+};
+
+__device__ __forceinline__ TermRows term_rows(const AttentionCall& call, const ScoreTerm& term, int which,
+                                              const LaneRows& rows) {
+  const AttentionProblem& problem = call.problem;
+  const bool is_block = which == 0;
+  const bool is_relative = which == 1;
+  TermRows result{term.data, term.dtype, term.column_stride};
+  int64_t start = rows.sequence * term.batch_stride + rows.head * term.head_stride;
+  if (is_block) start += __ldcg(&call.block_bounds[rows.sequence - call.first_sequence]) * term.column_stride;
+  const int64_t row_stride = is_block ? rows.keys * term.column_stride : term.row_stride;
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    result.start[row] = start + lesser(rows.query[row], rows.queries - 1) * row_stride;
+    result.shift[row] = is_relative ? problem.relative_radius - rows.position(problem, row) : 0;
+  }
+  result.last = is_relative ? 2 * problem.relative_radius : rows.keys - 1;
+  return result;
+}
+
+template <class Element, int kCount>
+__device__ __forceinline__ void add_term(float (&scores)[kCount], const TermRows& term, int first_key) {
+  const int origin = first_key + lane_column();
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const Element* row = static_cast<const Element*>(term.data) + term.start[row_of(i)];
+    const uint32_t column = __vimin_s32_relu(origin + term.shift[row_of(i)] + column_of(i), term.last);
+    const Element value = __ldg(row + column * term.stride);
+    if constexpr (std::is_same_v<Element, uint8_t>) {
+      scores[i] = value != 0 ? scores[i] : -INFINITY;
+    } else {
+      scores[i] += static_cast<float>(value);
+    }
+  }
+}
+
+template <class T>
+__device__ __forceinline__ float tanh_for(float x) {
+  if constexpr (std::is_same_v<T, float>) return tanhf(x);
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));  // As exact as a 16-bit score.
+  return x;
+}
+
+template <class T, int kCount>
+__device__ __forceinline__ void squash_scores(float (&scores)[kCount], const AttentionProblem& problem) {
+  const float inner = __fdividef(problem.scale, problem.softcap);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) scores[i] = tanh_for<T>(scores[i] * inner);
+}
+
+__device__ __forceinline__ float alibi_slope(const ScoreTerm& slopes, const LaneRows& rows) {
+  return __ldg(static_cast<const float*>(slopes.data) + rows.sequence * slopes.batch_stride +
+               rows.head * slopes.head_stride);
+}
+
+// `distance` is from the first row's position to the lane's first key, and the second row stands `row_gap` later.
+template <int kCount>
+__device__ __forceinline__ void subtract_distances(float (&scores)[kCount], float slope, int distance, int row_gap) {
+  const float starts[2] = {static_cast<float>(distance), static_cast<float>(distance - row_gap)};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) scores[i] -= slope * fabsf(starts[row_of(i)] + column_of(i));
+}
+
+// A lane's view of ALiBi, for scores that stay in the call's unit.
+struct LaneSlope {
+  float slope = 0;
+  int distance = 0;  // From the first row's position to the lane's first column of key 0.
+
+  __device__ __forceinline__ void begin(const AttentionCall& call, const LaneRows& rows) {
+    slope = __fdividef(alibi_slope(call.problem.alibi_slopes, rows), call.score_unit());
+    distance = lane_column() - rows.position(call.problem, 0);
+  }
+};
+
+// Turns dot products into whole scores. `bias_is_added` leaves the dense bias to the caller; it comes last, and
+// nothing fuses with it, so the bits are the same either way.
+template <class T, int kCount>
+__device__ __forceinline__ void shape_scores(float (&scores)[kCount], const AttentionCall& call, const LaneRows& rows,
+                                             int first_key, bool bias_is_added = false) {
+  const AttentionProblem& problem = call.problem;
+  if (problem.softcap > 0) squash_scores<T>(scores, problem);
+  const float unit = call.score_unit();
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) scores[i] = __fmul_rn(scores[i], unit);
+
+  if (problem.alibi_slopes) {
+    subtract_distances(scores, alibi_slope(problem.alibi_slopes, rows),
+                       first_key + lane_column() - rows.position(problem, 0), rows.query[1] - rows.query[0]);
+  }
+
+  const bool has_terms = (problem.bias && !bias_is_added) || problem.block_bias || problem.relative_bias;
+  if (!has_terms || rows.keys == 0) return;
+#pragma unroll 1
+  for (int which = 0; which < (bias_is_added ? 2 : 3); ++which) {
+    const ScoreTerm& source = which == 0 ? problem.block_bias : which == 1 ? problem.relative_bias : problem.bias;
+    if (!source) continue;
+    const TermRows term = term_rows(call, source, which, rows);
+    if (term.dtype == DType::kBool) {
+      add_term<uint8_t>(scores, term, first_key);
+    } else if (term.dtype == DType::kFloat32) {
+      add_term<float>(scores, term, first_key);
+    } else {
+      add_term<T>(scores, term, first_key);
+    }
+  }
+}
+
+}  // namespace serrate::cuda

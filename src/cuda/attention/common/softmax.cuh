@@ -1,0 +1,232 @@
+// The online softmax of a lane's two rows, and the writing of their results.
+#pragma once
+
+#include <cfloat>
+
+#include "core/math/attention_dropout.hpp"
+#include "cuda/attention/common/exponents.cuh"
+
+namespace serrate::cuda {
+
+inline constexpr float kLn2 = 0.6931471805599453f;
+
+__device__ __forceinline__ float exp2_fast(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// What the sums so far must be multiplied by, before a new block is added to them.
+struct Rescale {
+  float factor[2];
+
+  template <int kCount>
+  __device__ __forceinline__ void apply(float (&sums)[kCount]) const {
+    if (!__any_sync(kAllLanes, factor[0] != 1 || factor[1] != 1)) return;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[i] *= factor[row_of(i)];
+  }
+};
+
+// kShaped: scores arrive whole, and may be huge (a mask of the lowest float). Otherwise they are in the call's unit,
+// which is folded into the one instruction before exp2.
+template <class T, bool kShaped>
+class OnlineSoftmax {
+ public:
+  OnlineSoftmax() = default;
+  // Takes up a row whose pieces were summed elsewhere. Every lane of a quad gives the same.
+  __device__ __forceinline__ OnlineSoftmax(float reference, float total)
+      : reference_{reference, reference}, sum_{total / 4, total / 4} {}
+
+  __device__ __forceinline__ float reference(int row) const { return reference_[row]; }
+  __device__ __forceinline__ float total(int row) const { return quad_sum(sum_[row]); }
+
+  __device__ __forceinline__ static auto exponent_of(const AttentionCall& call) {
+    if constexpr (kShaped) {
+      return WholeExponent{};
+    } else {
+      return ScaledExponent{call.log2_unit};
+    }
+  }
+
+  // Turns a block of scores into weights.
+  template <int kCount>
+  __device__ __forceinline__ Rescale update(float (&scores)[kCount], const AttentionCall& call) {
+    const Rescale rescale = raise_references(scores, exponent_of(call));
+    weigh(scores, unfuse_if_huge(scores, exponent_of(call)));
+    return rescale;
+  }
+
+  // The first half of update().
+  template <int kCount, class Exponent>
+  __device__ __forceinline__ Rescale raise_references(const float (&scores)[kCount], const Exponent& exponent) {
+    Rescale rescale;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float peaks[2] = {scores[2 * row], scores[2 * row + 1]};
+#pragma unroll
+      for (int i = 4; i < kCount; ++i) {
+        if (row_of(i) == row) peaks[i % 2] = fmaxf(peaks[i % 2], scores[i]);
+      }
+      const float peak = exponent.top(quad_max(fmaxf(peaks[0], peaks[1])), row);
+      const float reference = peak > reference_[row] + kLag ? peak : reference_[row];
+      rescale.factor[row] = exp2_fast((reference_[row] - reference) * kToLog2);
+      reference_[row] = reference;
+      sum_[row] = __fmul_rn(sum_[row], rescale.factor[row]);
+    }
+    return rescale;
+  }
+
+  // A fused multiply-add leaves a reference's rounding error in the power, where a huge one's would overflow the weight
+  // or make it 0. So the scores are then scaled and rounded first, as the reference was.
+  template <int kCount, class Exponent>
+  __device__ __forceinline__ Exponent unfuse_if_huge(float (&scores)[kCount], const Exponent& exponent) const {
+    if constexpr (std::is_same_v<Exponent, ScaledExponent>) {
+      if (__any_sync(kAllLanes, fmaxf(fabsf(reference_[0]), fabsf(reference_[1])) > kHuge)) [[unlikely]] {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) scores[i] = exponent.top(scores[i], row_of(i));
+        return {1};
+      }
+    }
+    return exponent;
+  }
+
+  // True only if none of this lane's scores would raise a reference, or comes near a huge one. That takes a third of
+  // the instructions.
+  template <int kCount, class Exponent>
+  __device__ __forceinline__ bool references_hold(const float (&scores)[kCount], const Exponent& exponent) const {
+    const auto holds = [&](int row) {
+      return exponent.top(upper_bound(scores, row), row) <= fmaf(reference_[row], 1 - 8 / kHuge, kLag);
+    };
+    return holds(0) & holds(1);
+  }
+
+  // The second half of update().
+  template <int kCount, class Exponent>
+  __device__ __forceinline__ void weigh(float (&scores)[kCount], const Exponent& exponent) {
+    float sums[2][2];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      scores[i] = exp2_fast(exponent(scores[i], i, reference_[row_of(i)]));
+      sums[row_of(i)][i % 2] = i < 4 ? scores[i] : sums[row_of(i)][i % 2] + scores[i];
+    }
+#pragma unroll
+    for (int row = 0; row < 2; ++row) sum_[row] += sums[row][0] + sums[row][1];
+  }
+
+  // Keeps the compiler from putting off the additions.
+  __device__ __forceinline__ void pin_sums() { asm volatile("" : "+f"(sum_[0]), "+f"(sum_[1])::"memory"); }
+
+  // Writes a row's log-sum-exp if it is wanted, and returns what its weighted sum must be multiplied by.
+  __device__ __forceinline__ float finish(const AttentionProblem& problem, const LaneRows& rows, int64_t first_query,
+                                          int row) const {
+    float total = quad_sum(sum_[row]);
+    float peak = reference_[row] * (kToLog2 == 1 ? kLn2 : 1);
+    float share = 1;
+    if (const ScoreTerm& sinks = problem.sinks) {
+      const float sink = load_as_float<T>(sinks.data, sinks.dtype, rows.head * sinks.head_stride);
+      const float top = fmaxf(peak, sink);
+      share = exp2_fast((peak - top) * kLog2E);
+      total = total * share + exp2_fast((sink - top) * kLog2E);
+      peak = top;
+    }
+    if (problem.lse.data != nullptr && lane_column() == 0 && rows.query[row] < rows.queries) {
+      static_cast<float*>(
+          problem.lse.data)[problem.lse.offset(rows.sequence, first_query + rows.query[row], rows.head)] =
+          peak + (std::is_same_v<T, float> ? logf(total) : __logf(total));
+    }
+    if (total == 0) return 0;
+    if constexpr (kShaped) share *= static_cast<float>(problem.dropout.scale);
+    return std::is_same_v<T, float> ? share / total : __fdividef(share, total);
+  }
+
+ private:
+  static constexpr float kToLog2 = kShaped ? kLog2E : 1;
+  // The reference may lag the true maximum by a factor of 16, so that it, and the sums, seldom change.
+  static constexpr float kLag = std::is_same_v<T, float> ? 0 : 4 / kToLog2;
+
+  float reference_[2] = {-FLT_MAX, -FLT_MAX};  // Finite, so that a row of -inf needs no special case.
+  float sum_[2] = {};                          // This lane's share.
+};
+
+// Where a row's first block of keys starts. Under dropout, blocks are whole tiles of the mask.
+template <bool kShaped>
+__device__ __forceinline__ KeyRange in_mask_tiles(const AttentionProblem& problem, KeyRange keys) {
+  if (kShaped && problem.dropout.threshold != 0) keys.begin &= -AttentionMask::kTile;
+  return keys;
+}
+
+// Zeroes the weights that dropout drops, after they were summed. finish() scales the others.
+template <int kCount>
+__device__ __forceinline__ void drop_weights(float (&weights)[kCount], const AttentionProblem& problem,
+                                             const LaneRows& rows, int first_key) {
+  if (problem.dropout.threshold == 0) return;
+  const AttentionMask mask(problem.dropout, rows.sequence, rows.head);
+#pragma unroll
+  for (int first = 0; first < kCount; first += 8) {
+    const RandomBlock draws = mask.draws(rows.query[0], first_key + lane_column() + column_of(first));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) weights[first + i] = mask.keeps(draws, i) ? weights[first + i] : 0;
+  }
+}
+
+// Weights as the A operands of the product with the values.
+template <class T, int kCount>
+__device__ __forceinline__ void pack_weights(uint32_t (&packed)[kCount / 2], const float (&weights)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount / 2; ++i) packed[i] = pack_pair<T>(weights[2 * i], weights[2 * i + 1]);
+}
+
+template <class T>
+__device__ __forceinline__ T* output_row(const AttentionProblem& problem, const LaneRows& rows, int64_t first_query,
+                                         int row) {
+  return static_cast<T*>(problem.out.data) +
+         problem.out.offset(rows.sequence, first_query + rows.query[row], rows.head);
+}
+
+// Four tiles' pairs from one row of `sums`, from tile 4 * part on.
+template <class T, int kCount>
+__device__ __forceinline__ uint4 pack_output(const float (&sums)[kCount], int row, int part, float factor) {
+  const auto pair = [&](int tile) {
+    const int i = 16 * part + 4 * tile + 2 * row;
+    return pack_pair<T>(sums[i] * factor, sums[i + 1] * factor);
+  };
+  return {pair(0), pair(1), pair(2), pair(3)};
+}
+
+// Writes the lane's rows to an aligned 16-bit output. kInOrder: a lane's four pairs are already neighbours.
+template <bool kInOrder = false, class T, bool kShaped, int kCount>
+__device__ __forceinline__ void store_aligned(const float (&sums)[kCount], const OnlineSoftmax<T, kShaped>& softmax,
+                                              const AttentionProblem& problem, const LaneRows& rows,
+                                              int64_t first_query, int first_column = 0) {
+  const int column = first_column + 4 * lane_column();
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const float factor = softmax.finish(problem, rows, first_query, row);
+    auto* chunks = reinterpret_cast<uint4*>(output_row<T>(problem, rows, first_query, row) + column);
+    const int columns = rows.query[row] < rows.queries ? problem.value_dim - column : 0;
+#pragma unroll
+    for (int part = 0; part < kCount / 16; ++part) {
+      uint4 chunk = pack_output<T>(sums, row, part, factor);
+      if constexpr (!kInOrder) chunk = quad_transpose(chunk);
+      if (32 * part < columns) __stwb(chunks + 4 * part, chunk);
+    }
+  }
+}
+
+template <class T, bool kShaped, int kCount>
+__device__ __forceinline__ void store_elements(const float (&sums)[kCount], const OnlineSoftmax<T, kShaped>& softmax,
+                                               const AttentionProblem& problem, const LaneRows& rows,
+                                               int64_t first_query) {
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const float factor = softmax.finish(problem, rows, first_query, row);
+    T* out = output_row<T>(problem, rows, first_query, row) + lane_column();
+    const int columns = rows.query[row] < rows.queries ? problem.value_dim - lane_column() : 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (row_of(i) == row && column_of(i) < columns) out[column_of(i)] = static_cast<T>(sums[i] * factor);
+    }
+  }
+}
+
+}  // namespace serrate::cuda

@@ -1,0 +1,164 @@
+// How attention is cut into items of work. The host runs this code too, in tests.
+#pragma once
+
+#include <cstdint>
+
+#include "core/problems/attention.hpp"
+#include "cuda/ptx/divisor.hpp"
+
+namespace serrate::cuda {
+
+inline constexpr int kMaxPackShift = 3;  // A lane's two rows are 8 apart, and must belong to one head.
+
+// An item is a few slabs of one sequence. A slab is a run of queries for a pack of neighbouring heads that share a
+// key head: its row r is query r >> pack_shift of head r & (pack - 1).
+struct Tiling {
+  int32_t short_limit = 0;  // A sequence with no more queries and keys than this goes to the short kernel.
+  int32_t pack_shift = 0;
+  Divisor slab_queries;
+  Divisor item_slabs;
+  int32_t cached_keys = 0;    // Keys, times key heads, that should stay in L2 while their items run.
+  int32_t split_queries = 0;  // A sequence with no more queries than this goes to the split kernel.
+  Divisor heads;
+  Divisor packs;
+  Divisor group_size;
+
+  void pack_heads(const AttentionProblem& problem, int32_t shift) {
+    pack_shift = shift;
+    heads = problem.heads;
+    packs = problem.heads >> shift;
+    group_size = problem.group_size();
+  }
+
+  SERRATE_HOST_DEVICE bool is_short(const Sequence& sequence) const {
+    return sequence.queries <= short_limit && sequence.keys <= short_limit;
+  }
+  SERRATE_HOST_DEVICE bool is_long(const Sequence& sequence) const {
+    return sequence.queries > split_queries && !is_short(sequence);
+  }
+  SERRATE_HOST_DEVICE uint32_t slabs(int32_t queries) const { return slab_queries.divide_up(queries); }
+  // Items for each pack of heads.
+  SERRATE_HOST_DEVICE uint32_t tiles(int32_t queries) const { return item_slabs.divide_up(slabs(queries)); }
+};
+
+// A long sequence. Its items are numbered from the end of the entry before it up to `items_end`.
+struct alignas(16) WorkEntry {
+  int64_t first_query;
+  int64_t first_key;
+  int32_t sequence;
+  int32_t queries;
+  int32_t keys;
+  uint32_t items_end;
+};
+
+// Entries follow this header, costliest first.
+struct WorkList {
+  uint32_t next_item;
+  uint32_t items;
+  uint32_t entries;
+};
+
+struct WorkItem {
+  WorkEntry entry;
+  int32_t head;   // The first of its pack.
+  int32_t query;  // The first, within the sequence.
+  int32_t slabs;  // 0 marks the end of the work.
+};
+
+// Within a sequence, items go through sections of heads whose keys fit in L2, and within a section from the last
+// queries to the first, as those see the most keys under a causal mask.
+SERRATE_HOST_DEVICE WorkItem decode_item(const AttentionProblem& problem, const Tiling& tiling, const WorkEntry& entry,
+                                         uint32_t number) {
+  const uint32_t packs = tiling.packs;
+  const uint32_t slabs = tiling.slabs(entry.queries);
+  const uint32_t tiles = tiling.item_slabs.divide_up(slabs);
+  const uint32_t index = number - (entry.items_end - tiles * packs);
+  uint32_t from_last = tiling.packs.divide(index);
+  uint32_t pack = index - from_last * packs;
+  if (static_cast<int64_t>(entry.keys) * problem.kv_heads > tiling.cached_keys) {
+    const uint32_t section = greater(tiling.cached_keys / entry.keys, 1) * (tiling.group_size >> tiling.pack_shift);
+    const uint32_t first_pack = index / (section * tiles) * section;
+    const uint32_t width = lesser(section, packs - first_pack);
+    from_last = (index - first_pack * tiles) / width;
+    pack = first_pack + (index - first_pack * tiles) % width;
+  }
+  const uint32_t tile = tiles - 1 - from_last;
+  // Slabs are dealt evenly, so that no item is left with one slab for a whole pass over the keys.
+  uint32_t least = tiling.item_slabs;
+  while (least * tiles > slabs) --least;
+  const uint32_t larger = slabs - least * tiles;
+  return {entry, static_cast<int32_t>(pack << tiling.pack_shift),
+          static_cast<int32_t>((tile * least + lesser(tile, larger)) * tiling.slab_queries),
+          static_cast<int32_t>(least + (tile < larger ? 1 : 0))};
+}
+
+// The keys that some of `count` queries from `query` on can see, and those that all of them can.
+struct VisibleKeys {
+  KeyRange to_some;
+  KeyRange to_all;
+};
+
+SERRATE_HOST_DEVICE VisibleKeys visible_keys(const AttentionProblem& problem, int32_t queries, int32_t keys,
+                                             int32_t query, int32_t count) {
+  const int32_t first = query + problem.diagonal(queries, keys);
+  const int32_t last = first + greater(lesser(count, queries - query) - 1, 0);
+  return {{problem.first_visible(first), problem.end_visible(last, keys)},
+          {problem.first_visible(last), problem.end_visible(first, keys)}};
+}
+
+// A soft cap for small dot products s, as a power of two: s * (linear + cubic * s^2 + quintic * s^4). Within `reach` it
+// is as exact as the hardware's tanh, and it leaves that unit to exp2.
+struct CapSeries {
+  float linear = 0;
+  float cubic = 0;
+  float quintic = 0;
+  float reach = 0;
+  float near_cubic = 0;  // Takes the place of the last two terms within `near_reach`.
+  float near_reach = 0;
+};
+
+// The Hopper kernel is built once for each. The short one takes the second with the third, and the last two together.
+enum class ScoreKind {
+  kPlain,   // A positive scale and a mask.
+  kCapped,  // Also a soft cap.
+  kSloped,  // Or ALiBi.
+  kBiased,  // Or an aligned bias.
+  kWhole,   // Anything: the scale is multiplied in before the softmax.
+};
+
+// What every kernel of one call is given. A very large batch is run as several calls over ranges of sequences.
+struct AttentionCall {
+  AttentionProblem problem;
+  Tiling tiling;
+  FaultSink faults;
+  int32_t first_sequence = 0;
+  int32_t sequences = 0;
+  int32_t sequences_at_once = 0;
+  WorkList* list = nullptr;  // Null if no sequence can be long.
+  WorkEntry* entries = nullptr;
+  int64_t* block_bounds = nullptr;  // With a block bias: where each of these sequences' blocks starts, then the end.
+  bool inputs_aligned = false;      // Every row of q, k and v starts and ends on 16 bytes.
+  bool output_aligned = false;
+  bool bias_aligned = false;      // The same for the bias, which also is of the inputs' type.
+  bool is_lone = false;           // The Hopper kernel runs alone: it takes every sequence, and needs no list.
+  bool is_spread = false;         // It takes the spread tiles.
+  bool long_kernel_pads = false;  // It zeroes the padding of its own sequences.
+  Divisor lone_blocks;
+  ScoreKind kind = ScoreKind::kPlain;
+  float log2_unit = 0;  // score_unit() as a power of two.
+  CapSeries cap_series;
+
+  SERRATE_HOST_DEVICE bool pads_later(const Sequence& sequence) const {
+    return is_lone || (long_kernel_pads && tiling.is_long(sequence));
+  }
+
+  // What 1 is worth in a dot product, or after the soft cap's tanh.
+  SERRATE_HOST_DEVICE float score_unit() const { return problem.softcap > 0 ? problem.softcap : problem.scale; }
+  // Whether scores take more than a positive scale and a mask, or weights take dropout.
+  bool shapes_scores() const {
+    return problem.softcap > 0 || !(problem.scale > 0) || problem.alibi_slopes || problem.bias || problem.block_bias ||
+           problem.relative_bias || problem.dropout;
+  }
+};
+
+}  // namespace serrate::cuda

@@ -1,0 +1,96 @@
+// The split kernels, and the merging of their pieces.
+#include "cuda/attention/decode/split_kv.cuh"
+
+namespace serrate::cuda {
+namespace {
+
+constexpr int kMergeWarps = 4;
+constexpr int kMostSliceBits = 4;
+
+// Four columns of a row, over some of its keys.
+struct PartialSums {
+  PartialSoftmax softmax{-FLT_MAX, 0};
+  float4 sums{};
+
+  __device__ __forceinline__ void add(const PartialSums& other) {
+    const float reference = fmaxf(softmax.reference, other.softmax.reference);
+    const float own_factor = exp2_fast((softmax.reference - reference) * kLog2E);
+    const float other_factor = exp2_fast((other.softmax.reference - reference) * kLog2E);
+    // Without fusing, a + b has the bits of b + a.
+    const auto mix = [&](float a, float b) { return __fmul_rn(a, own_factor) + __fmul_rn(b, other_factor); };
+    softmax = {reference, mix(softmax.total, other.softmax.total)};
+    sums = {mix(sums.x, other.sums.x), mix(sums.y, other.sums.y), mix(sums.z, other.sums.z), mix(sums.w, other.sums.w)};
+  }
+
+  __device__ __forceinline__ PartialSums of_lane_at(int distance) const {
+    const auto fetch = [&](float value) { return __shfl_xor_sync(kAllLanes, value, distance); };
+    return {{fetch(softmax.reference), fetch(softmax.total)},
+            {fetch(sums.x), fetch(sums.y), fetch(sums.z), fetch(sums.w)}};
+  }
+};
+
+// A warp for each team and head. The teams that carry on with one sequence each merge a slice of its columns, and the
+// narrower the slice, the more lanes share its pieces: so many pieces take no longer than few.
+template <class T>
+__global__ void __launch_bounds__(kMergeWarps* kWarpSize, 8)
+    attention_merge_pieces(const __grid_constant__ AttentionCall call, const __grid_constant__ KeySplit split) {
+  const AttentionProblem& problem = call.problem;
+  const int team = static_cast<int>(blockIdx.y) + 1;
+  const int head = static_cast<int>(blockIdx.x) * kMergeWarps + warp_index();
+  wait_for_prior_grid();
+  let_next_grid_start();
+  const CutSequence cut = split.cuts[team];
+  const int64_t share = split.share(split.line[call.sequences - 1].end);
+  if (head >= problem.heads || cut.queries == 0) return;
+  const int first_team = static_cast<int>(cut.begin / share);
+  const int pieces = static_cast<int>((cut.end - 1) / share) - first_team + 1;
+  const int slice_bits = lesser(31 - __clz(pieces - 1), kMostSliceBits);
+  const int slice = team - first_team - 1;
+  if (slice >> slice_bits != 0) return;
+  const int slice_lanes = kWarpSize >> slice_bits;
+  for (int query = 0; query < cut.queries; ++query) {
+    for (int first = 4 * slice * slice_lanes; first < problem.value_dim; first += 4 * kWarpSize) {
+      const int column = first + 4 * (lane_index() % slice_lanes);
+      PartialSums merged;
+#pragma unroll 4
+      for (int piece = lane_index() / slice_lanes; piece < pieces; piece += 1 << slice_bits) {
+        const int64_t row = split.piece_row(problem.heads, first_team + piece, piece == 0, query, head);
+        const float* sums = split.sums + row * problem.value_dim + lesser(column, problem.value_dim - 4);
+        merged.add({split.partials[row], *reinterpret_cast<const float4*>(sums)});
+      }
+      for (int distance = slice_lanes; distance < kWarpSize; distance *= 2) merged.add(merged.of_lane_at(distance));
+      // Only the first slice has queries to write a log-sum-exp for.
+      const LaneRows rows{cut.sequence, head, {query, query}, first == 0 && lane_index() == 0 ? cut.queries : 0, 0};
+      const OnlineSoftmax<T, true> softmax(merged.softmax.reference, merged.softmax.total);
+      const float factor = softmax.finish(problem, rows, cut.first_query, 0);
+      if (lane_index() >= slice_lanes || column >= problem.value_dim) continue;
+      const float4& sums = merged.sums;
+      *reinterpret_cast<uint2*>(output_row<T>(problem, rows, cut.first_query, 0) + column) = {
+          pack_pair<T>(sums.x * factor, sums.y * factor), pack_pair<T>(sums.z * factor, sums.w * factor)};
+    }
+  }
+}
+
+template <class T>
+void launch_split_type(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
+  const int width = split_width(call.problem);
+  if (width == 64) launch_split_width<T, 64>(launch, call, split);
+  if (width == 128) launch_split_width<T, 128>(launch, call, split);
+  if (width == 256) launch_split_width<T, 256>(launch, call, split);
+}
+
+}  // namespace
+
+void launch_split(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
+  if (call.problem.dtype == DType::kFloat16) return launch_split_type<Half>(launch, call, split);
+  launch_split_type<BFloat16>(launch, call, split);
+}
+
+void launch_merge_pieces(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
+  const Grid grid{dim3(ceil_div(call.problem.heads, kMergeWarps), split.teams - 1), kMergeWarps * kWarpSize};
+  if (call.problem.dtype == DType::kFloat16)
+    return launch_kernel<attention_merge_pieces<Half>>(launch, grid, call, split);
+  launch_kernel<attention_merge_pieces<BFloat16>>(launch, grid, call, split);
+}
+
+}  // namespace serrate::cuda

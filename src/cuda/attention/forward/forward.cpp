@@ -1,0 +1,219 @@
+// Chooses attention's kernels. Nothing here depends on the lengths, and the workspace not even on addresses.
+#include "cuda/attention/forward/forward.hpp"
+
+#include <bit>
+#include <numbers>
+
+#include "core/require.hpp"
+#include "cuda/attention/common/layout.hpp"
+#include "cuda/attention/common/ragged_maps.hpp"
+#include "cuda/attention/forward/kernels.hpp"
+#include "cuda/attention/forward/single_kernel.hpp"
+#include "cuda/attention/forward/tiles.hpp"
+
+namespace serrate::cuda {
+namespace {
+
+constexpr int64_t kMaxItems = int64_t{1} << 31;
+constexpr int64_t kMaxShortStride = 1 << 30;  // Its bytes fit in 32 bits.
+constexpr int kLeastItemRows = 32;
+constexpr int32_t kCachedKeyBytes = 16 << 20;  // A third of an H100's L2, whose two halves each keep a copy.
+
+// Whether its powers and quotients stay well within float32.
+bool is_moderate(float factor) { return factor > 0x1p-20f && factor < 0x1p20f; }
+
+// The coefficients give the least relative error in tanh(x) within each reach: 1.9e-4, and 9e-5 or 3.7e-4.
+CapSeries fit_cap_series(const AttentionProblem& problem) {
+  const float inner = problem.scale / problem.softcap;
+  const float linear = problem.scale * std::numbers::log2e_v<float>;
+  const float cubic = linear * inner * inner;
+  const bool is_float16 = problem.dtype == DType::kFloat16;
+  return {.linear = linear,
+          .cubic = -0.329044f * cubic,
+          .quintic = 0.103184f * cubic * inner * inner,
+          .reach = 0.7f / inner,
+          .near_cubic = (is_float16 ? -0.32657f : -0.31962f) * cubic,
+          .near_reach = (is_float16 ? 0.25f : 0.36f) / inner};
+}
+
+ScoreKind choose_score_kind(const AttentionCall& call) {
+  const AttentionProblem& problem = call.problem;
+  if (!call.shapes_scores()) return ScoreKind::kPlain;
+  if (!(problem.scale > 0) || problem.block_bias || problem.relative_bias || problem.dropout) return ScoreKind::kWhole;
+  const bool is_capped = problem.softcap > 0;
+  if (int{is_capped} + int{bool{problem.alibi_slopes}} + int{bool{problem.bias}} > 1) return ScoreKind::kWhole;
+  if (is_capped)
+    return is_moderate(problem.softcap) && is_moderate(problem.scale / problem.softcap) ? ScoreKind::kCapped
+                                                                                        : ScoreKind::kWhole;
+  // Its blocks of keys run in an order that the loader of pages does not know.
+  if (problem.alibi_slopes)
+    return is_moderate(problem.scale) && !problem.cache.pages ? ScoreKind::kSloped : ScoreKind::kWhole;
+  // Whether a bias is aligned depends on the batch, and the two kinds round differently.
+  return call.bias_aligned && !problem.batch_invariant ? ScoreKind::kBiased : ScoreKind::kWhole;
+}
+
+AttentionCall describe_call(const Launch& launch, const AttentionProblem& problem) {
+  AttentionCall call;
+  call.problem = problem;
+  call.faults = launch.faults;
+  const DType dtype = problem.dtype;
+  call.inputs_aligned = rows_are_aligned(problem.q, problem.head_dim, dtype) &&
+                        rows_are_aligned(problem.k, problem.head_dim, problem.key_dtype()) &&
+                        rows_are_aligned(problem.v, problem.value_dim, problem.key_dtype());
+  call.output_aligned = rows_are_aligned(problem.out, problem.value_dim, dtype);
+  const ScoreTerm& bias = problem.bias;
+  call.bias_aligned =
+      bias.dtype == dtype && bias.column_stride == 1 &&
+      is_aligned(bias.data, bias.batch_stride | bias.head_stride | bias.row_stride | problem.bias_columns, dtype);
+  call.kind = choose_score_kind(call);
+  call.log2_unit = call.score_unit() * std::numbers::log2e_v<float>;
+  if (call.kind == ScoreKind::kCapped) call.cap_series = fit_cap_series(problem);
+  return call;
+}
+
+bool has_fast_layout(const AttentionCall& call) {
+  return call.problem.dtype != DType::kFloat32 && call.inputs_aligned && call.output_aligned;
+}
+
+enum class LongKernel { kPortable, kHopper, kHopperFloat };
+
+bool runs_on_hopper(const Context& context, const AttentionCall& call) {
+  const AttentionProblem& problem = call.problem;
+  const PageTable& pages = problem.cache.pages;
+  if (!context.is_hopper() || !has_fast_layout(call) || problem.cache.is_float8) return false;
+  if (pages && (pages.pages == 0 || pages.page_size % kPageBoxKeys != 0)) return false;
+  // Pages are mapped as the entries of a padded batch are.
+  const AttentionSide key_side = pages ? AttentionSide{{}, {}, pages.page_size} : problem.key_side;
+  const int64_t key_entries = pages ? pages.pages : problem.batch;
+  return can_map(problem.q, problem.query_side, problem.batch, problem.heads) &&
+         can_map(problem.k, key_side, key_entries, problem.kv_heads) &&
+         can_map(problem.v, key_side, key_entries, problem.kv_heads);
+}
+
+int choose_pack_shift(const AttentionProblem& problem) {
+  // A patch of the dropout mask spans queries that are 8 apart.
+  if (problem.dropout.threshold != 0) return 0;
+  return lesser(std::countr_zero(static_cast<uint32_t>(problem.group_size())), kMaxPackShift);
+}
+
+LongKernel choose_long_kernel(const Context& context, const AttentionCall& call) {
+  if (runs_on_hopper(context, call)) return LongKernel::kHopper;
+  return suits_hopper_float(context, call, choose_pack_shift(call.problem)) ? LongKernel::kHopperFloat
+                                                                            : LongKernel::kPortable;
+}
+
+Tiling choose_tiling(const AttentionCall& call, const KeySplit& split, LongKernel kernel) {
+  const AttentionProblem& problem = call.problem;
+  const int width = tile_width(problem);
+  const PortableTiles portable = portable_tiles(width, portable_is_shaped(call), problem.dtype == DType::kFloat32);
+  Tiling tiling;
+  const bool may_be_short =
+      has_fast_layout(call) && !problem.cache && !split &&
+      greater(problem.q.row_stride, greater(problem.k.row_stride, problem.v.row_stride)) <= kMaxShortStride;
+  tiling.short_limit = may_be_short ? short_tiles(width).limit : 0;
+  tiling.split_queries = split.most_queries;
+  tiling.pack_heads(problem, choose_pack_shift(problem));
+  const int slab_rows = kernel == LongKernel::kPortable ? portable.warps * portable.warp_rows : 64;
+  tiling.slab_queries = slab_rows >> tiling.pack_shift;
+  tiling.item_slabs = kernel == LongKernel::kHopper ? hopper_tiles(width, call.kind, call.is_spread).consumers : 1;
+  tiling.cached_keys = kCachedKeyBytes / ((problem.head_dim + problem.value_dim) * size_of(problem.dtype));
+  return tiling;
+}
+
+void make_lone_if_small(AttentionCall& call, int processors) {
+  const int slabs = choose_lone_slabs(call.problem, call.tiling, processors);
+  if (slabs == 0) return;
+  call.is_lone = true;
+  call.tiling.short_limit = 0;
+  call.tiling.item_slabs = slabs;
+  const int64_t items = most_items(call.problem.query_side, call.tiling, call.problem.batch);
+  call.lone_blocks = static_cast<int32_t>(lesser<int64_t>(items, processors));
+}
+
+template <DType kType>
+void launch_first(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
+  if (call.sequences > 0 && (split || call.problem.cache.pages)) return launch_prepare_cache(launch, call, split);
+  if constexpr (kType != DType::kFloat32) {
+    if (call.tiling.short_limit > 0) return launch_short<kType>(launch, call);
+  }
+  launch_prepare(launch, call);
+}
+
+template <DType kType>
+void launch_long(const Launch& launch, const AttentionCall& call, LongKernel kernel) {
+  const int64_t items = most_items(call.problem.query_side, call.tiling, call.sequences);
+  if constexpr (kType != DType::kFloat32) {
+    if (kernel == LongKernel::kHopper) return launch_hopper<kType>(launch, call, items);
+  }
+  if (kernel == LongKernel::kHopperFloat) return launch_hopper_float(launch, call, items);
+  launch_portable<kType>(launch, call, items);
+}
+
+template <DType kType>
+void launch_kernels(const Launch& launch, const AttentionCall& call, const KeySplit& split, LongKernel kernel) {
+  if (call.block_bounds != nullptr) launch_block_bounds(launch, call);
+  if (call.is_lone) return launch_long<kType>(launch, call, kernel);
+  launch_first<kType>(launch, call, split);
+  // The long sequences' blocks take over multiprocessors as the split's leave them, so an empty list costs no time.
+  if (split) launch_split(launch, call, split);
+  if (call.list != nullptr) launch_long<kType>(launch, call, kernel);
+  if (split.teams > 1) launch_merge_pieces(launch, call, split);
+}
+
+KeySplit plan_split(const Context& context, const AttentionProblem& problem, int32_t sequences, Arena& arena) {
+  KeySplit split = choose_split(problem, context.processors());
+  if (!split) return split;
+  split.line = arena.take<LineEntry>(sequences);
+  split.cuts = arena.take<CutSequence>(split.teams);
+  split.partials = arena.take<PartialSoftmax>(split.piece_rows(problem.heads));
+  split.sums = arena.take<float>(split.piece_rows(problem.heads) * problem.value_dim);
+  return split;
+}
+
+}  // namespace
+
+AttentionPlan plan_attention(const Context& context, const AttentionProblem& problem, Arena& arena) {
+  const int64_t queries = total_rows(problem.query_side, problem.batch);
+  require_supported(queries / kLeastItemRows * problem.heads < kMaxItems / 2,
+                    "q has {} tokens of {} heads; on a GPU their product must be below 2^35", queries, problem.heads);
+  // The list gets 1 MB or a fiftieth of q's bytes. Only a vast batch of tiny sequences then needs several rounds.
+  const int64_t budget =
+      greater<int64_t>(990'000, queries * problem.heads * problem.head_dim * size_of(problem.dtype) / 51);
+  const int64_t affordable =
+      budget / static_cast<int64_t>(sizeof(WorkEntry) + (problem.block_bias ? sizeof(int64_t) : 0));
+  AttentionPlan plan;
+  plan.sequences_at_once =
+      static_cast<int32_t>(lesser(problem.batch, lesser(affordable, kMaxItems / 4 / problem.heads)));
+  plan.list = arena.take<WorkList>(1);
+  plan.entries = arena.take<WorkEntry>(plan.sequences_at_once);
+  if (problem.block_bias) plan.block_bounds = arena.take<int64_t>(plan.sequences_at_once + 1);
+  plan.split = plan_split(context, problem, plan.sequences_at_once, arena);
+  return plan;
+}
+
+void attention(const Launch& launch, const AttentionProblem& problem, const AttentionPlan& plan) {
+  if (problem.batch == 0 && !problem.query_side.is_packed) return;
+  AttentionCall call = describe_call(launch, problem);
+  const LongKernel kernel = choose_long_kernel(launch.context, call);
+  const bool on_hopper = kernel == LongKernel::kHopper;
+  const KeySplit split = has_fast_layout(call) ? plan.split : KeySplit{};
+  call.is_spread = on_hopper && !split && has_spread_tiles(tile_width(problem), call.kind) && should_spread(problem);
+  call.tiling = choose_tiling(call, split, kernel);
+  call.long_kernel_pads = on_hopper;
+  if (on_hopper && !split) make_lone_if_small(call, launch.context.processors());
+  const bool may_be_long = problem.batch > 0 && problem.query_side.rows > split.most_queries &&
+                           greater(problem.query_side.rows, problem.key_side.rows) > call.tiling.short_limit;
+  call.list = may_be_long ? plan.list : nullptr;
+  call.entries = plan.entries;
+  call.sequences_at_once = plan.sequences_at_once;
+  call.block_bounds = plan.block_bounds;
+  do {
+    call.sequences = static_cast<int32_t>(lesser<int64_t>(plan.sequences_at_once, problem.batch - call.first_sequence));
+    if (problem.dtype == DType::kFloat16) launch_kernels<DType::kFloat16>(launch, call, split, kernel);
+    if (problem.dtype == DType::kBFloat16) launch_kernels<DType::kBFloat16>(launch, call, split, kernel);
+    if (problem.dtype == DType::kFloat32) launch_kernels<DType::kFloat32>(launch, call, split, kernel);
+    call.first_sequence += call.sequences;
+  } while (call.first_sequence < problem.batch);
+}
+
+}  // namespace serrate::cuda

@@ -1,0 +1,7 @@
+#include "cuda/attention/forward/hopper_sm90.cuh"
+
+namespace serrate::cuda {
+
+template void launch_hopper<DType::kFloat16>(const Launch&, const AttentionCall&, int64_t);
+
+}  // namespace serrate::cuda

@@ -1,0 +1,243 @@
+// The shared memory of the Hopper attention kernel, and the producer warps that fill it.
+#pragma once
+
+#include "cuda/attention/common/page_lookup.cuh"
+#include "cuda/attention/common/ragged_maps.hpp"
+#include "cuda/attention/forward/static_scheduler.cuh"
+#include "cuda/attention/forward/tiles.hpp"
+#include "cuda/attention/forward/work_reader.cuh"
+#include "cuda/ptx/tma_sm90.cuh"
+
+namespace serrate::cuda {
+
+inline constexpr int kSlabRows = 64;
+inline constexpr int kWarpgroupThreads = 128;
+
+template <class T, int kTileWidth, ScoreKind kKind, bool kSpread = false>
+struct HopperConfig {
+  using Element = T;
+  static constexpr int kWidth = kTileWidth;
+  static constexpr bool kShaped = kKind >= ScoreKind::kBiased;
+  static constexpr bool kWhole = kKind == ScoreKind::kWhole;
+  static constexpr bool kCapped = kKind == ScoreKind::kCapped;
+  static constexpr bool kSloped = kKind == ScoreKind::kSloped;
+  static constexpr HopperTiles kTiles = hopper_tiles(kWidth, kKind, kSpread);
+  static constexpr int kConsumers = kTiles.consumers;
+  static constexpr bool kInStep = kTiles.in_step;
+  static constexpr int kKeys = kTiles.keys;
+  static constexpr int kStages = kTiles.stages;
+  static constexpr int kQuerySlots = kConsumers * kTiles.query_stages;
+  static constexpr int kItemSlots = kHopperItemSlots;
+  static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
+  static constexpr int kConsumerRegisters = kConsumers == 2 ? 232 : kConsumers == 3 ? 160 : 112;
+  static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32;
+  using QueryTile = SharedTile<kSlabRows, 2 * kWidth>;
+  using KeyTile = SharedTile<kKeys, 2 * kWidth>;
+};
+
+struct HopperMaps {
+  RaggedMap q, k, v;
+};
+
+struct PostedItem {
+  WorkItem item;
+  int32_t kv_head;
+  int32_t first_key;
+  int32_t blocks;       // At least 1; all of it may be masked.
+  int32_t start_block;  // Under ALiBi: the block that comes first.
+
+  // Under ALiBi, blocks run down from the diagonal, so that the highest scores come first, and then down from the end.
+  // This gives the first key of the one whose turn is `keys_done` into the item.
+  template <int kKeys>
+  __device__ __forceinline__ int descending_key(int keys_done) const {
+    const int key = start_block * kKeys - keys_done;
+    return first_key + (key < 0 ? key + blocks * kKeys : key);
+  }
+};
+
+template <class Config>
+struct Pipeline {
+  alignas(1024) char q[Config::kQuerySlots][Config::QueryTile::kBytes];
+  alignas(1024) char k[Config::kStages][Config::KeyTile::kBytes];
+  alignas(1024) char v[Config::kStages][Config::KeyTile::kBytes];
+  char bias[4 * Config::kConsumers][Config::kShaped ? 16 * 2 * Config::kKeys : 1];  // A tile for each consumer warp.
+  PostedItem items[Config::kItemSlots];
+  LoneCost costs[kLoneSequences];
+  Ring<Config::kItemSlots> item_ring;
+  Ring<Config::kQuerySlots> q_ring;  // Slot s belongs to consumer s % kConsumers.
+  Ring<Config::kStages> k_ring;
+  Ring<Config::kStages> v_ring;
+
+  // By every warp, since each barrier takes one about 20 ns.
+  __device__ __forceinline__ void initialize(int warp, int consumers) {
+    const auto share = [&](auto& ring, int consumer_warps) {
+#pragma unroll 1
+      for (int stage = warp; stage < std::ssize(ring.full); stage += Config::kThreads / kWarpSize) {
+        ring.full[stage].initialize(1);
+        ring.empty[stage].initialize(consumer_warps);
+      }
+    };
+    if (!elect_one()) return;
+    share(item_ring, 4 * consumers + 2);
+    share(q_ring, 4);
+    share(k_ring, 4 * consumers);
+    share(v_ring, 4 * consumers);
+  }
+};
+
+// Where items have one slab, the first of two consumers in step works by itself.
+template <class Config>
+__device__ __forceinline__ bool is_solo(const AttentionCall& call) {
+  return Config::kInStep && call.tiling.item_slabs == 1;
+}
+
+// Consumers in step each take a slab of every item, even one that lies past the sequence's end.
+template <class Config>
+__device__ __forceinline__ int slabs_run(const AttentionCall& call, const WorkItem& item) {
+  return Config::kInStep ? int32_t{call.tiling.item_slabs} : item.slabs;
+}
+
+__device__ __forceinline__ RowRange rows_in(const RaggedMap& map, int sequence, int64_t first, int rows) {
+  return {sequence * map.batch_rows + static_cast<int32_t>(first), rows};
+}
+
+// load_blocks() for a paged cache. Lane b finds the page of box b, a block ahead. A box in no page loads as zeros.
+template <class Config, class BeforeBlock>
+__device__ __forceinline__ void load_paged_blocks(const PageTable& pages, const PostedItem& posted,
+                                                  const RaggedMap& map, Ring<Config::kStages>& ring,
+                                                  RingCursor<Config::kStages>& at, uint32_t tiles,
+                                                  BeforeBlock&& before_block) {
+  using Tile = typename Config::KeyTile;
+  constexpr int kBoxes = Config::kKeys / kPageBoxKeys;
+  const WorkEntry& entry = posted.item.entry;
+  int key = posted.first_key + lesser(lane_index(), kBoxes - 1) * kPageBoxKeys;
+  PageLookup lookup;
+  lookup.start(pages, entry.sequence, key, entry.keys);
+#pragma unroll 1
+  for (int left = posted.blocks; left > 0; --left, at.advance()) {
+    const CachePlace place = lookup.place(pages);
+    const RowRange own =
+        place.entry < 0 ? RowRange{} : rows_in(map, place.entry, place.row, lesser(entry.keys - key, kPageBoxKeys));
+    key += Config::kKeys;
+    lookup.start(pages, entry.sequence, key, entry.keys);
+    before_block(left);
+    ring.wait_empty(at);
+    const int head = uniform(posted.kv_head);
+    const uint32_t tile = tiles + at.stage * Tile::kBytes;
+    if (elect_one()) ring.full[at.stage].arrive_expecting(Tile::kBytes);
+#pragma unroll
+    for (int box = 0; box < kBoxes; ++box) {
+      const RowRange range{__shfl_sync(kAllLanes, own.first, box), __shfl_sync(kAllLanes, own.rows, box)};
+      if (!elect_one()) continue;
+#pragma unroll
+      for (int panel = 0; panel < Tile::kPanels; ++panel) {
+        load_ragged_box(tile + Tile::offset(box * kPageBoxKeys, panel * Tile::kPanelChunks), map.map,
+                        ring.full[at.stage], range, 0, head, panel * Tile::kSwizzleBytes / 2);
+      }
+    }
+  }
+}
+
+// Loads an item's blocks of K or V, calling before_block(blocks left) ahead of each.
+template <class Config, bool kPaged, class BeforeBlock>
+__device__ __forceinline__ void load_blocks(const AttentionCall& call, const PostedItem& posted, const RaggedMap& map,
+                                            Ring<Config::kStages>& ring, RingCursor<Config::kStages>& at,
+                                            uint32_t tiles, BeforeBlock&& before_block) {
+  if (kPaged) return load_paged_blocks<Config>(call.problem.cache.pages, posted, map, ring, at, tiles, before_block);
+  using Tile = typename Config::KeyTile;
+  const WorkEntry& entry = posted.item.entry;
+  const RowRange range = rows_in(map, entry.sequence, entry.first_key, entry.keys);
+  const int head = posted.kv_head;
+#pragma unroll 1
+  for (int left = posted.blocks, next = Config::kSloped ? 0 : posted.first_key; left > 0;
+       --left, next += Config::kKeys, at.advance()) {
+    const int key = Config::kSloped ? posted.descending_key<Config::kKeys>(next) : next;
+    before_block(left);
+    ring.wait_empty(at);
+    if (elect_one())
+      load_ragged_tile<Tile>(tiles + at.stage * Tile::kBytes, map.map, ring.full[at.stage], range, key, head);
+  }
+}
+
+template <bool kPaged, class Config>
+__device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Config>& pipeline, uint32_t slot,
+                                          const WorkItem& item) {
+  const KeyRange keys =
+      visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query, item.slabs * call.tiling.slab_queries)
+          .to_some;
+  const int first_key = Config::kShaped || kPaged ? keys.begin & -kPageBoxKeys : keys.begin;
+  const int blocks = greater((keys.end - first_key + Config::kKeys - 1) / Config::kKeys, 1);
+  int start_block = blocks - 1;
+  // With a window or a causal mask, consumers pass over blocks at the ends, so the order must not wrap around.
+  if (Config::kSloped && call.problem.window_left == kNoWindow && call.problem.window_right == kNoWindow) {
+    const int position = item.query + item.slabs * call.tiling.slab_queries - 1 +
+                         call.problem.diagonal(item.entry.queries, item.entry.keys);
+    start_block = lesser(greater(position, 0) / Config::kKeys, start_block);
+  }
+  pipeline.items[slot] = {item, static_cast<int32_t>(call.tiling.group_size.divide(item.head)), first_key, blocks,
+                          start_block};
+  pipeline.item_ring.full[slot].arrive();
+}
+
+// The warp that loads K also takes the items, so that it claims each only when the one before is nearly loaded.
+// In a lone call, the consumers post them all at the start.
+template <bool kPaged, class Config>
+__device__ __forceinline__ void take_items_and_load_keys(const AttentionCall& call, const RaggedMap& map,
+                                                         Pipeline<Config>& pipeline, WorkReader& reader) {
+  RingCursor<Config::kStages> key_at;
+  for (RingCursor<Config::kItemSlots> at;; at.advance()) {
+    const PostedItem& posted = pipeline.items[at.stage];
+    if (call.is_lone) {
+      pipeline.item_ring.wait_full(at);
+    } else {
+      pipeline.item_ring.wait_empty(at);
+      reader.read([&](const WorkItem& item) { post_item<kPaged>(call, pipeline, at.stage, item); });
+    }
+    if (posted.item.slabs == 0) return;
+    const int claim_at = call.is_lone ? 0 : lesser(posted.blocks, 2);
+    load_blocks<Config, kPaged>(call, posted, map, pipeline.k_ring, key_at, shared_address(pipeline.k), [&](int left) {
+      if (left == claim_at) reader.claim();
+    });
+  }
+}
+
+template <class Config, class Load>
+__device__ __forceinline__ void follow_items(Pipeline<Config>& pipeline, Load&& load) {
+  for (RingCursor<Config::kItemSlots> at;; at.advance()) {
+    pipeline.item_ring.wait_full(at);
+    const PostedItem& posted = pipeline.items[at.stage];
+    if (posted.item.slabs == 0) return;
+    load(posted);
+    __syncwarp();
+    pipeline.item_ring.release(at);
+  }
+}
+
+template <bool kPaged, class Config>
+__device__ __forceinline__ void load_values(const AttentionCall& call, const RaggedMap& map,
+                                            Pipeline<Config>& pipeline) {
+  RingCursor<Config::kStages> at;
+  follow_items(pipeline, [&](const PostedItem& posted) {
+    load_blocks<Config, kPaged>(call, posted, map, pipeline.v_ring, at, shared_address(pipeline.v), [](int) {});
+  });
+}
+
+template <class Config>
+__device__ __forceinline__ void load_queries(const AttentionCall& call, const RaggedMap& map,
+                                             Pipeline<Config>& pipeline) {
+  RingCursor<Config::kQuerySlots> at;
+  follow_items(pipeline, [&](const PostedItem& posted) {
+    const WorkItem& item = posted.item;
+    const RowRange range = rows_in(map, item.entry.sequence, item.entry.first_query, item.entry.queries);
+#pragma unroll 1
+    for (int slab = 0; slab < slabs_run<Config>(call, item); ++slab, at.advance(is_solo<Config>(call) ? 2 : 1)) {
+      pipeline.q_ring.wait_empty(at);
+      if (!elect_one()) continue;
+      load_ragged_tile<typename Config::QueryTile>(
+          shared_address(pipeline.q[at.stage]), map.map, pipeline.q_ring.full[at.stage], range,
+          item.query + slab * call.tiling.slab_queries, item.head, Eviction::kFirst);
+    }
+  });
+}
+
+}  // namespace serrate::cuda

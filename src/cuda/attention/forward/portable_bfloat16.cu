@@ -1,0 +1,7 @@
+#include "cuda/attention/forward/portable.cuh"
+
+namespace serrate::cuda {
+
+template void launch_portable<DType::kBFloat16>(const Launch&, const AttentionCall&, int64_t);
+
+}  // namespace serrate::cuda

@@ -1,0 +1,207 @@
+// Attention over short sequences: sm_80 and later, aligned 16-bit inputs. These are bound by memory.
+//
+// Work    A warp for each sequence and head, 16 queries at a time. Neighbouring warps read neighbouring heads.
+//         The widest heads take a block, whose warps each hold 64 columns and add up their dot products.
+// Loads   Straight into registers, 16 bytes a lane, with no shared memory. That leaves each 32 columns in a shuffled
+//         order. The dot product does not mind, as q and k are shuffled alike; for v it comes out as 16 contiguous
+//         bytes of output in each lane.
+// Tails   Rows past the sequence's end are never read. Their scores are masked, and their values count as zeros.
+#pragma once
+
+#include "cuda/attention/common/softmax.cuh"
+#include "cuda/attention/forward/kernels.hpp"
+#include "cuda/attention/forward/prepare.cuh"
+#include "cuda/attention/forward/tiles.hpp"
+#include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/mma.cuh"
+
+namespace serrate::cuda {
+
+// Up to kWidth columns of one head of one sequence of q, k or v.
+template <class T, int kWidth>
+class ShortRows {
+ public:
+  static constexpr int kParts = kWidth / 32;
+
+  __device__ __forceinline__ ShortRows(const HeadRows& tensor, int sequence, int64_t first, int head, int rows, int dim,
+                                       int first_column)
+      : first_(reinterpret_cast<const char*>(static_cast<const T*>(tensor.data) + tensor.offset(sequence, first, head) +
+                                             first_column + 4 * lane_column())),
+        stride_(static_cast<uint32_t>(tensor.row_stride * sizeof(T))),
+        rows_(rows),
+        columns_(dim - first_column - 4 * lane_column()) {
+    asm("" : "+l"(first_));  // Or it would be worked out again in every step.
+  }
+
+  // Starts the rows from `first` on towards L2, so that only the first step waits for memory.
+  __device__ __forceinline__ void prefetch(int first) const {
+#pragma unroll 1
+    for (int row = first + lane_index(); row < rows_; row += kWarpSize) {
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        if (32 * part < columns_) prefetch_to_l2(row_at(row) + 4 * part);
+      }
+    }
+  }
+
+  // chunks[g] gets 8 rows, from first + 8 * g on. What lies outside the sequence or the head is left as it was.
+  template <int kGroups>
+  __device__ __forceinline__ void load(uint4 (&chunks)[kGroups][kParts], int first) const {
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      const int row = first + lane_index() / 4 + 8 * group;
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        if (row < rows_ && 32 * part < columns_) chunks[group][part] = __ldg(row_at(row) + 4 * part);
+      }
+    }
+  }
+
+  template <int kGroups>
+  __device__ __forceinline__ void load_or_zero(uint4 (&chunks)[kGroups][kParts], int first) const {
+#pragma unroll
+    for (int i = 0; i < kGroups * kParts; ++i) chunks[i / kParts][i % kParts] = {};
+    load(chunks, first);
+  }
+
+ private:
+  __device__ __forceinline__ const uint4* row_at(uint32_t row) const {
+    return reinterpret_cast<const uint4*>(first_ + uint64_t{row} * stride_);
+  }
+
+  const char* first_;  // At this lane's first column.
+  uint32_t stride_;    // In bytes.
+  int rows_;
+  int columns_;
+};
+
+template <class T, int kGroups, int kParts>
+__device__ __forceinline__ void multiply_keys(float (&scores)[4 * kGroups], const uint4 (&q)[2][kParts],
+                                              const uint4 (&k)[kGroups][kParts]) {
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    const uint32_t low[4] = {q[0][part].x, q[1][part].x, q[0][part].y, q[1][part].y};
+    const uint32_t high[4] = {q[0][part].z, q[1][part].z, q[0][part].w, q[1][part].w};
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      mma<T>(&scores[4 * group], low, k[group][part].x, k[group][part].y);
+      mma<T>(&scores[4 * group], high, k[group][part].z, k[group][part].w);
+    }
+  }
+}
+
+template <class T, int kGroups, int kParts>
+__device__ __forceinline__ void add_values(float (&sums)[16 * kParts], const uint32_t (&weights)[2 * kGroups],
+                                           const uint4 (&v)[kGroups][kParts]) {
+#pragma unroll
+  for (int group = 0; group < kGroups; group += 2) {
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      const auto add = [&](int tile, uint32_t early, uint32_t late) {
+        mma<T>(&sums[16 * part + 4 * tile], &weights[2 * group], transpose_matrix(early), transpose_matrix(late));
+      };
+      const uint4& early = v[group][part];
+      const uint4& late = v[group + 1][part];
+      add(0, early.x, late.x);
+      add(1, early.y, late.y);
+      add(2, early.z, late.z);
+      add(3, early.w, late.w);
+    }
+  }
+}
+
+// Every warp of the block gets the same sums. Calls must alternate `buffer` between 0 and 1.
+template <int kCount>
+__device__ __forceinline__ void sum_over_warps(float (&scores)[kCount], int buffer) {
+  __shared__ float4 shares[2][kCount / 4][kScheduleThreads];
+#pragma unroll
+  for (int i = 0; i < kCount; i += 4) {
+    shares[buffer][i / 4][threadIdx.x] = {scores[i], scores[i + 1], scores[i + 2], scores[i + 3]};
+    scores[i] = scores[i + 1] = scores[i + 2] = scores[i + 3] = 0;
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kCount; i += 4) {
+#pragma unroll
+    for (int warp = 0; warp < kPrepareWarps; ++warp) {
+      const float4 share = shares[buffer][i / 4][warp * kWarpSize + lane_index()];
+      scores[i] += share.x;
+      scores[i + 1] += share.y;
+      scores[i + 2] += share.z;
+      scores[i + 3] += share.w;
+    }
+  }
+}
+
+template <class T, int kWidth, ScoreKind kKind>
+__device__ __forceinline__ void attend_short(const AttentionCall& call, int index, const Sequence& sequence, int head) {
+  constexpr bool kShaped = kKind == ScoreKind::kWhole;
+  constexpr bool kBent = kKind == ScoreKind::kCapped;
+  constexpr int kKeys = short_tiles(kWidth).keys;
+  constexpr int kWarps = short_tiles(kWidth).warps;
+  constexpr int kColumns = kWidth / kWarps;
+  using Rows = ShortRows<T, kColumns>;
+  const AttentionProblem& problem = call.problem;
+  const int kv_head = static_cast<int>(call.tiling.group_size.divide(head));
+  const int column = kWarps == 1 ? 0 : warp_index() * kColumns;
+  const Rows q(problem.q, index, sequence.first_query, head, sequence.queries, problem.head_dim, column);
+  const Rows k(problem.k, index, sequence.first_key, kv_head, sequence.keys, problem.head_dim, column);
+  const Rows v(problem.v, index, sequence.first_key, kv_head, sequence.keys, problem.value_dim, column);
+  k.prefetch(kKeys);
+  v.prefetch(kKeys);
+  q.prefetch(16);
+  int buffer = 0;
+  uint4 q_chunks[2][Rows::kParts] = {}, k_chunks[kKeys / 8][Rows::kParts] = {};
+  for (int query = 0; query < sequence.queries; query += 16) {
+    const KeyRange visible =
+        in_mask_tiles<kShaped>(problem, visible_keys(problem, sequence.queries, sequence.keys, query, 16).to_some);
+    const int lane_query = query + lane_index() / 4;
+    const LaneRows rows{index, head, {lane_query, lane_query + 8}, sequence.queries, sequence.keys};
+    uint4 v_chunks[kKeys / 8][Rows::kParts];
+    q.load(q_chunks, query);
+    k.load(k_chunks, visible.begin);
+    v.load_or_zero(v_chunks, visible.begin);
+    OnlineSoftmax<T, kShaped> softmax;
+    LaneSlope alibi;
+    if (kBent && problem.alibi_slopes) alibi.begin(call, rows);
+    float sums[kColumns / 2] = {};
+    for (int key = visible.begin; key < visible.end; key += kKeys) {
+      const bool has_more = key + kKeys < visible.end;
+      float scores[kKeys / 2] = {};
+      multiply_keys<T>(scores, q_chunks, k_chunks);
+      if (has_more) k.load(k_chunks, key + kKeys);
+      if constexpr (kWarps > 1) sum_over_warps(scores, buffer ^= 1);
+      if constexpr (kShaped) shape_scores<T>(scores, call, rows, key);
+      if (kBent && problem.softcap > 0) squash_scores<T>(scores, problem);
+      if (kBent && problem.alibi_slopes) subtract_distances(scores, alibi.slope, alibi.distance + key, 8);
+      mask_scores(scores, problem, rows, key);
+      const Rescale rescale = softmax.update(scores, call);
+      if constexpr (kShaped) drop_weights(scores, problem, rows, key);
+      if (key > visible.begin) rescale.apply(sums);
+      uint32_t weights[kKeys / 4];
+      pack_weights<T>(weights, scores);
+      add_values<T>(sums, weights, v_chunks);
+      if (has_more) v.load_or_zero(v_chunks, key + kKeys);
+    }
+    store_aligned<true>(sums, softmax, problem, rows, sequence.first_query, column);
+  }
+}
+
+template <class T, int kWidth, ScoreKind kKind>
+__global__ void __launch_bounds__(kScheduleThreads,
+                                  lesser(short_tiles(kWidth).blocks, kKind == ScoreKind::kWhole ? 3 : 8))
+    attention_short(const __grid_constant__ AttentionCall call, uint32_t margin_blocks) {
+  prepare_and<short_tiles(kWidth).warps>(call, margin_blocks, [&](int index, const Sequence& sequence, int head) {
+    attend_short<T, kWidth, kKind>(call, index, sequence, head);
+  });
+}
+
+template <DType kType>
+void launch_short(const Launch& launch, const AttentionCall& call) {
+  with_tile_kind(tile_width(call.problem), call.kind, [&](auto width, auto kind) {
+    constexpr ScoreKind kKind = kind() >= ScoreKind::kBiased ? ScoreKind::kWhole : lesser(kind(), ScoreKind::kCapped);
+    launch_prepare_kernel<attention_short<ElementOf<kType>, width(), kKind>, short_tiles(width()).warps>(launch, call);
+  });
+}
+
+}  // namespace serrate::cuda

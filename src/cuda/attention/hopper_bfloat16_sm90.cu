@@ -1,7 +1,0 @@
-#include "cuda/attention/hopper_sm90.cuh"
-
-namespace serrate::cuda {
-
-template void launch_hopper<DType::kBFloat16>(const Launch&, const AttentionCall&, int64_t);
-
-}  // namespace serrate::cuda

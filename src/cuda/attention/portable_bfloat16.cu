@@ -1,7 +1,0 @@
-#include "cuda/attention/portable.cuh"
-
-namespace serrate::cuda {
-
-template void launch_portable<DType::kBFloat16>(const Launch&, const AttentionCall&, int64_t);
-
-}  // namespace serrate::cuda

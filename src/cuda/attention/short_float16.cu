@@ -1,7 +1,0 @@
-#include "cuda/attention/short.cuh"
-
-namespace serrate::cuda {
-
-template void launch_short<DType::kFloat16>(const Launch&, const AttentionCall&);
-
-}  // namespace serrate::cuda

@@ -1,0 +1,38 @@
+// This library's own kernels for dense products.
+#pragma once
+
+#include "core/context.hpp"
+#include "core/problems/linear.hpp"
+#include "cuda/gemm/tiling.hpp"
+
+namespace serrate::cuda {
+
+// The products read their operands in pieces of this many bytes: rows are contiguous, and both the depth and the
+// distance between rows are whole pieces. The depth is not 0.
+inline constexpr int64_t kPieceBytes = 16;
+
+inline bool starts_on_pieces(const LinearProblem& problem) {
+  return (reinterpret_cast<uintptr_t>(problem.x.data) | reinterpret_cast<uintptr_t>(problem.weight.data)) %
+             kPieceBytes ==
+         0;
+}
+
+// These two also need starts_on_pieces(). They take int8, float16 and bfloat16.
+void multiply_few_rows(const Launch& launch, const LinearProblem& problem);
+void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling);
+
+// Takes int8 at any address.
+void multiply_mma_tiles(const Launch& launch, const LinearProblem& problem);
+
+// Copies a matrix with any strides to rows that are padded with zeros to whole pieces.
+void pack_rows(const Launch& launch, DType dtype, const InputMatrix& from, int64_t rows, int64_t depth, void* to);
+
+// Applies the problem's scales, bias and activation to `sums`, [rows, columns] with contiguous rows, which may be the
+// output itself. Null data stands for zeros. The problem's operands are not read.
+void finish_sums(const Launch& launch, const LinearProblem& problem, DType dtype, const InputMatrix& sums);
+
+// Adds an exact product's output, which is that of a slice of the depth, to dense `totals`; the first slice replaces
+// them. The last one writes them to the output instead, and reports any that does not fit.
+void add_slice(const Launch& launch, const LinearProblem& problem, int64_t* totals, bool is_first, bool is_last);
+
+}  // namespace serrate::cuda

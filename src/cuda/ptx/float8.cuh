@@ -1,0 +1,28 @@
+// Widening e4m3 values to float16, which holds each of them exactly.
+#pragma once
+
+#include "cuda/ptx/element.cuh"
+
+namespace serrate::cuda {
+
+// Two pairs from four bytes: x has the low two.
+__device__ __forceinline__ uint2 widen_float8(uint32_t bytes) {
+  uint2 pairs;
+#if __CUDA_ARCH__ >= 890
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
+      : "=r"(pairs.x), "=r"(pairs.y)
+      : "r"(bytes));
+#else
+  // Moved into place, the bits are a float16 of 2^-8 times the value. Only a NaN carries into the top of the exponent.
+  const auto widen = [](uint32_t spread) {
+    const uint32_t magnitude = spread >> 1 & 0x3F803F80;
+    uint32_t pair = (spread & 0x80008000) | magnitude | ((magnitude + 0x00800080) & 0x40004000);
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x5C005C00));
+    return pair;
+  };
+  pairs = {widen(__byte_perm(bytes, 0, 0x1404)), widen(__byte_perm(bytes, 0, 0x3424))};
+#endif
+  return pairs;
+}
+
+}  // namespace serrate::cuda

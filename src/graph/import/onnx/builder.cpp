@@ -1,0 +1,253 @@
+#include "graph/import/onnx/builder.hpp"
+
+#include <algorithm>
+
+#include "graph/executor/evaluate.hpp"
+#include "graph/import/onnx/fold.hpp"
+#include "graph/ir/excerpt.hpp"
+
+namespace serrate::graph::onnx {
+namespace {
+
+constexpr int kMaxTraceDepth = 64;
+constexpr size_t kMaxTracedNodes = 1024;
+
+// Each node that needs a size follows it afresh. Arithmetic on shapes alone is folded as it comes, and does not count.
+void limit_trace(size_t nodes, int depth) {
+  require_supported(nodes <= kMaxTracedNodes && depth <= kMaxTraceDepth,
+                    "a shape, an axis or a bound takes more than {} nodes or a chain of {} to work out, the limit",
+                    kMaxTracedNodes, kMaxTraceDepth);
+}
+
+int from_start(const Value* x, int axis) { return axis < 0 ? axis + x->rank() : axis; }
+
+}  // namespace
+
+Value* Builder::add(Op op, std::vector<Value*> operands, Attributes attributes) {
+  if (traits_of(op).elementwise) {
+    for (size_t i = 1; i < operands.size(); ++i) {
+      for (size_t j = 0; j < i; ++j) match_broadcast(operands[j], operands[i]);
+    }
+  }
+  const Node* node = graph_.add_node(op, std::move(operands), std::move(attributes), name_);
+  if (!is_small(*node->output())) return node->output();
+  std::vector<Shape> known;
+  for (const Value* operand : node->operands) {
+    std::optional<Shape> elements = known_elements(*operand);
+    if (!elements) return node->output();
+    known.push_back(std::move(*elements));
+  }
+  std::optional<Shape> folded = fold(*node, known);
+  return folded ? sizes(std::move(*folded), node->output()->shape(), node->output()->dtype()) : node->output();
+}
+
+Value* Builder::sizes(Shape elements, const Shape& shape, DType dtype) {
+  if (const auto integers = to_integers(elements)) {
+    return constant(Constant::of_integers(dtype, evaluate(shape, {}), *integers));
+  }
+  return graph_.add(Op::kSizes, {},
+                    {{"elements", std::move(elements)}, {"shape", shape}, {"dtype", static_cast<int64_t>(dtype)}},
+                    name_);
+}
+
+Value* Builder::cast(Value* x, DType dtype) {
+  return x->dtype() == dtype ? x : add(Op::kCast, {x}, {{"dtype", static_cast<int64_t>(dtype)}});
+}
+
+Value* Builder::reshape(Value* x, const Shape& shape) {
+  if (x->shape() == shape) return x;
+  for (const Dim& size : shape) check(1 - is_less(size, 0), "a size must not be negative");
+  const Dim from = product(x->shape()), to = product(shape);
+  require(is_equal(from, to) != 0, "{} cannot be reshaped to {}", x->type.text(), text_of(shape));
+  graph_.check_equal(from, to, label_);
+  return add(Op::kReshape, {x}, {{"shape", shape}});
+}
+
+Value* Builder::transpose(Value* x, const Integers& permutation) {
+  Value* result = add(Op::kTranspose, {x}, {{"permutation", permutation}});
+  return std::is_sorted(permutation.begin(), permutation.end()) ? x : result;
+}
+
+Value* Builder::expand(Value* x, const Shape& shape) {
+  if (x->shape() == shape) return x;
+  for (const Dim& size : shape) check(1 - is_less(size, 0), "a size must not be negative");
+  return add(Op::kExpand, {x}, {{"shape", shape}});
+}
+
+Value* Builder::slice(Value* x, int axis, const Dim& start, const Dim& count, const Dim& step) {
+  if (start == 0 && step == 1 && count == x->size(axis)) return x;
+  Shape starts(x->rank(), 0), steps(x->rank(), 1), shape = x->shape();
+  axis = from_start(x, axis);
+  starts[axis] = start;
+  steps[axis] = step;
+  shape[axis] = count;
+  return add(Op::kSlice, {x}, {{"starts", starts}, {"steps", steps}, {"shape", shape}});
+}
+
+std::optional<Constant> Builder::compute(Value* x, int depth) {
+  if (x->constant) return x->constant;
+  if (const auto found = computed_.find(x); found != computed_.end()) return found->second;
+  const Node* node = x->producer;
+  if (node == nullptr || node->op == Op::kSizes || node->op >= Op::kLinear || !has_few_elements(*x) ||
+      (node->op == Op::kSlice && !(to_integers(node->dims("starts")) && to_integers(node->dims("steps"))))) {
+    return std::nullopt;
+  }
+  limit_trace(computed_.size(), depth);
+  Graph scratch;
+  Values operands;
+  for (Value* operand : node->operands) {
+    std::optional<Constant> known = compute(operand, depth + 1);
+    if (!known) return std::nullopt;
+    operands.push_back(scratch.add_constant(std::move(*known)));
+  }
+  const Node* copy = scratch.add_node(node->op, operands, node->attributes, node->name);
+  return computed_.emplace(x, evaluate(*copy)[0]).first->second;
+}
+
+std::optional<Shape> Builder::trace(Value* x, std::map<const Value*, Shape>& traced, int depth) {
+  if (auto known = known_elements(*x)) return known;
+  if (!is_small(*x)) return std::nullopt;
+  if (x->producer == nullptr) {
+    const std::vector<Value*>& inputs = graph_.inputs();
+    const auto input = static_cast<int>(std::ranges::lower_bound(inputs, x->id, {}, &Value::id) - inputs.begin());
+    Shape& symbols = input_elements_[x];
+    for (auto i = static_cast<int>(symbols.size()); i < product(x->shape()).constant(); ++i) {
+      symbols.push_back(
+          graph_.add_symbol({fmt::format("{}[{}]", excerpt(x->name), i), Symbol::Source::kInputElement, input, i}));
+    }
+    return symbols;
+  }
+  if (const auto found = traced.find(x); found != traced.end()) return found->second;
+  limit_trace(traced.size(), depth);
+  // Exporters pass fixed sizes through floats, as in int(width / heads).
+  if (std::optional<Constant> fixed = compute(x)) return known_elements(*constant(std::move(*fixed)));
+  std::vector<Shape> operands;
+  for (Value* operand : x->producer->operands) {
+    std::optional<Shape> elements = trace(operand, traced, depth + 1);
+    if (!elements) return std::nullopt;
+    operands.push_back(std::move(*elements));
+  }
+  std::optional<Shape> folded = fold(*x->producer, operands);
+  if (folded) traced[x] = *folded;
+  return folded;
+}
+
+Shape Builder::elements(Value* x, const char* what) {
+  require(x->dtype() == DType::kInt64 || x->dtype() == DType::kInt32, "its {} must be int64 or int32, not {}", what,
+          x->type.text());
+  Shape listed;
+  if (x->constant) {
+    for (int64_t i = 0; i < x->constant->elements(); ++i) listed.emplace_back(x->constant->integer(i));
+    return listed;
+  }
+  std::map<const Value*, Shape> traced;
+  std::optional<Shape> elements = trace(x, traced, 0);
+  require_supported(elements.has_value(),
+                    "its {} must follow by integer arithmetic from shapes, constants and small integer inputs", what);
+  return std::move(*elements);
+}
+
+bool Builder::is_given(const Dim& size) const {
+  const std::optional<int> index = size.symbol_index();
+  return index && graph_.symbols()[*index].source == Symbol::Source::kInputElement;
+}
+
+void Builder::check(const Dim& condition, const char* rule) {
+  require(condition != 0, "{}", rule);
+  if (condition != 1) graph_.check_equal(condition, 1, fmt::format("{}, where {}", label_, rule));
+}
+
+void Builder::match(Value*& x, int x_axis, Value*& y, int y_axis) {
+  // The caller's node then fails in inference, whose message has both types in full.
+  if (is_equal(x->size(x_axis), y->size(y_axis)).is_constant()) return;
+  assume_equal(x->size(x_axis), y->size(y_axis));
+  if (x->size(x_axis) == y->size(y_axis)) return;
+  // No substitution joins the two expressions. A slice of the whole gives one of them the other's.
+  if (y->size(y_axis).is_constant()) {
+    x = slice(x, x_axis, 0, y->size(y_axis));
+  } else {
+    y = slice(y, y_axis, 0, x->size(x_axis));
+  }
+}
+
+Value* Builder::stretch(Value* x, int axis, const Dim& size) {
+  const Dim is_one = is_equal(x->size(axis), 1);
+  check(max(is_one, is_equal(x->size(axis), size)), "the shapes must broadcast");
+  return slice(x, axis, 0, size, 1 - is_one);
+}
+
+void Builder::match_broadcast(Value*& x, Value*& y, int skipped) {
+  for (int axis = -1 - skipped; - axis <= std::min(x->rank(), y->rank()); --axis) {
+    const Dim a = x->size(axis), b = y->size(axis);
+    if (a == 1 || b == 1 || a == b || (a.is_constant() && b.is_constant())) continue;
+    // Two sizes that both vary freely are taken to be equal: fusing needs that, and exporters name them carelessly.
+    if (b.is_constant() || (a.most() <= 1 && !a.is_constant())) {
+      x = stretch(x, axis, b);
+    } else if (a.is_constant() || b.most() <= 1) {
+      y = stretch(y, axis, a);
+    } else {
+      match(x, axis, y, axis);
+    }
+  }
+}
+
+int64_t Call::integer(const char* name) {
+  const auto* value = attribute<int64_t>(name);
+  require(value != nullptr, "the attribute '{}' is missing", name);
+  return *value;
+}
+
+double Call::number(const char* name, double absent) {
+  const auto found = node_.attributes.find(name);
+  const bool is_whole = found != node_.attributes.end() && std::holds_alternative<int64_t>(found->second);
+  return is_whole ? static_cast<double>(integer(name)) : attribute(name, absent);
+}
+
+int Call::axis(int rank, int64_t absent) {
+  const int64_t axis = integer("axis", absent);
+  require(axis >= -rank && axis < rank, "the axis is {}, but the rank is {}", axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+std::optional<Shape> Call::list(const char* name, size_t index) {
+  if (const auto* values = attribute<Integers>(name)) return to_shape(*values);
+  if (optional(index) == nullptr) return std::nullopt;
+  return elements(input(index), name);
+}
+
+void Call::refuse_unread_attributes() const {
+  for (const auto& attribute : node_.attributes) {
+    require_supported(read_.contains(attribute.first), "the attribute '{}' is not supported", attribute.first);
+  }
+}
+
+Shape axis_flags(Builder& builder, const Shape& axes, int rank) {
+  require(std::ssize(axes) <= rank, "it names {} axes, but the rank is {}", axes.size(), rank);
+  Shape flags(rank, 0);
+  Dim total = 0;
+  for (int axis = 0; axis < rank; ++axis) {
+    for (const Dim& named : axes) flags[axis] = max(flags[axis], is_equal(named, axis) + is_equal(named, axis - rank));
+    total = total + flags[axis];
+  }
+  builder.check(is_equal(total, std::ssize(axes)), "the axes must differ, and be within the rank");
+  return flags;
+}
+
+Shape without_flagged(const Shape& shape, const Shape& flags, size_t count) {
+  Shape kept(shape.size() - count, 1);
+  Dim place = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    // A flagged axis lands on the place of the next one that is kept, which then overwrites it.
+    for (size_t i = axis > count ? axis - count : 0; i <= axis && i < kept.size(); ++i) {
+      kept[i] = select(is_equal(place, static_cast<int64_t>(i)), shape[axis], kept[i]);
+    }
+    place = place + 1 - flags[axis];
+  }
+  return kept;
+}
+
+Shape flattened(const Shape& shape, int axis) {
+  return {product(std::span(shape).first(axis)), product(std::span(shape).subspan(axis))};
+}
+
+}  // namespace serrate::graph::onnx

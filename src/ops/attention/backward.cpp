@@ -1,0 +1,106 @@
+#include "ops/attention/backward.hpp"
+
+#include <algorithm>
+
+#include "core/require.hpp"
+#include "cuda/runtime/runtime.hpp"
+
+namespace serrate {
+namespace {
+
+serrate_attention_args forward_args(const serrate_attention_backward_args& args) {
+  serrate_attention_args forward{};
+  forward.q = args.q;
+  forward.k = args.k;
+  forward.v = args.v;
+  forward.out = args.out;
+  forward.lse = args.lse;
+  forward.q_offsets = args.q_offsets;
+  forward.kv_offsets = args.kv_offsets;
+  forward.q_lengths = args.q_lengths;
+  forward.kv_lengths = args.kv_lengths;
+  forward.bias = args.bias;
+  forward.block_bias = args.block_bias;
+  forward.relative_bias = args.relative_bias;
+  forward.alibi_slopes = args.alibi_slopes;
+  forward.sinks = args.sinks;
+  forward.scale = args.scale;
+  forward.softcap = args.softcap;
+  forward.left_span = args.left_span;
+  forward.right_span = args.right_span;
+  forward.causal = args.causal;
+  forward.align = args.align;
+  forward.allow_tf32 = args.allow_tf32;
+  forward.dropout_state = args.dropout_state;
+  forward.dropout_rate = args.dropout_rate;
+  forward.dropout_seed = args.dropout_seed;
+  forward.dropout_offset = args.dropout_offset;
+  forward.dropout_mode = args.dropout_mode;
+  forward.dropout_inference = args.dropout_inference;
+  return forward;
+}
+
+HeadRows check_rows_gradient(const Tensor& gradient, const Tensor& value) {
+  require_gradient_of(gradient.require_dtype({value.dtype()}), value);
+  return head_rows(gradient);
+}
+
+}  // namespace
+
+void require_gradient_of(const Tensor& gradient, const Tensor& value) {
+  require(static_cast<bool>(value), "{} is given without {}", gradient.name(), value.name());
+  const int64_t* shape = value.raw().shape;
+  require(gradient.rank() == value.rank() && std::equal(shape, shape + value.rank(), gradient.raw().shape),
+          "{} has shape {}; it must have the shape of {}, which is {}", gradient.name(), gradient.shape_text(),
+          value.name(), value.shape_text());
+}
+
+TermGradient check_term_gradient(const Tensor& gradient, const Tensor& term) {
+  if (!gradient) return {};
+  require(term.dtype() != DType::kBool, "{} is given, but {} is bool, which has no gradient", gradient.name(),
+          term.name());
+  require_gradient_of(gradient.require_dtype({DType::kFloat32}), term);
+  require_supported(gradient.is_contiguous(), "{} has gaps or permuted axes; it must be contiguous", gradient.name());
+  return {.data = static_cast<float*>(gradient.data()),
+          .elements = gradient.elements(),
+          .head_stride = gradient.rank() > 1 ? gradient.stride(-2) : 0,
+          .column_stride = gradient.stride(-1)};
+}
+
+TermGradient check_bias_gradient(const Tensor& gradient, const Tensor& bias) {
+  TermGradient result = check_term_gradient(gradient, bias);
+  result.row_stride = result.head_stride;
+  result.head_stride = gradient.rank() > 2 ? gradient.stride(-3) : 0;
+  result.batch_stride = gradient.rank() > 3 ? gradient.stride(-4) : 0;
+  return result;
+}
+
+AttentionBackwardProblem check_attention_backward(Operands& operands, const serrate_attention_backward_args& args) {
+  operands.report_to(kAttentionBackwardTag, args.status);
+  AttentionBackwardProblem problem;
+  problem.forward = check_finished_attention(operands, forward_args(args));
+  const Tensor lse(args.lse, "lse");
+  lse.require_present();
+  problem.grad_out = check_rows_gradient(operands.input(args.grad_out, "grad_out"), {args.out, "out"});
+  problem.grad_q = check_rows_gradient(operands.output(args.grad_q, "grad_q"), {args.q, "q"});
+  problem.grad_k = check_rows_gradient(operands.output(args.grad_k, "grad_k"), {args.k, "k"});
+  problem.grad_v = check_rows_gradient(operands.output(args.grad_v, "grad_v"), {args.v, "v"});
+  check_optional_gradients(problem, operands, args, {args.q, "q"});
+  return problem;
+}
+
+AttentionBackwardPlan plan(const Context& context, const AttentionBackwardProblem& problem, Arena& arena) {
+  if constexpr (cuda::kBuilt) {
+    if (context.is_cuda()) return {{}, cuda::plan_attention_backward(context, problem, arena)};
+  }
+  return {cpu::plan_attention_backward(context, problem, arena), {}};
+}
+
+void run(const Launch& launch, const AttentionBackwardProblem& problem, const AttentionBackwardPlan& plan) {
+  if constexpr (cuda::kBuilt) {
+    if (launch.context.is_cuda()) return cuda::attention_backward(launch, problem, plan.cuda);
+  }
+  cpu::attention_backward(launch, problem, plan.cpu);
+}
+
+}  // namespace serrate

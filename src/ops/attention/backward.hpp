@@ -1,0 +1,44 @@
+#pragma once
+
+#include "core/problems/attention_backward.hpp"
+#include "cpu/attention/backward.hpp"
+#include "cuda/attention/backward/backward.hpp"
+#include "ops/attention/forward.hpp"
+#include "serrate/attention_backward.h"
+
+namespace serrate {
+
+AttentionBackwardProblem check_attention_backward(Operands& operands, const serrate_attention_backward_args& args);
+
+// `value` must be present, and `gradient` have its shape.
+void require_gradient_of(const Tensor& gradient, const Tensor& value);
+
+// The optional gradient of a table of [heads, entries], and of a bias of [batch, heads, queries, keys].
+TermGradient check_term_gradient(const Tensor& gradient, const Tensor& term);
+TermGradient check_bias_gradient(const Tensor& gradient, const Tensor& bias);
+
+// For an arguments struct with these fields of serrate_attention_backward_args.
+template <class Args>
+void check_optional_gradients(AttentionBackwardProblem& problem, Operands& operands, const Args& args,
+                              const Tensor& q) {
+  problem.grad_lse = check_lse(operands.input(args.grad_lse, "grad_lse"), q);
+  problem.grad_bias = check_bias_gradient(operands.output(args.grad_bias, "grad_bias"), {args.bias, "bias"});
+  problem.grad_block_bias =
+      check_term_gradient(operands.output(args.grad_block_bias, "grad_block_bias"), {args.block_bias, "block_bias"});
+  problem.grad_relative_bias = check_term_gradient(operands.output(args.grad_relative_bias, "grad_relative_bias"),
+                                                   {args.relative_bias, "relative_bias"});
+  problem.grad_sinks = check_term_gradient(operands.output(args.grad_sinks, "grad_sinks"), {args.sinks, "sinks"});
+  std::swap(problem.grad_sinks.head_stride, problem.grad_sinks.column_stride);
+  problem.deterministic = args.deterministic != 0;
+}
+
+// The carved workspace of whichever back end the context has.
+struct AttentionBackwardPlan {
+  cpu::AttentionBackwardPlan cpu;
+  cuda::AttentionBackwardPlan cuda;
+};
+
+AttentionBackwardPlan plan(const Context& context, const AttentionBackwardProblem& problem, Arena& arena);
+void run(const Launch& launch, const AttentionBackwardProblem& problem, const AttentionBackwardPlan& plan);
+
+}  // namespace serrate

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/problems/attention.hpp"
+#include "cpu/attention/forward.hpp"
+#include "cuda/attention/forward/forward.hpp"
+#include "ops/common/head_rows.hpp"
+#include "serrate/attention.h"
+
+namespace serrate {
+
+AttentionProblem check_attention(Operands& operands, const serrate_attention_args& args);
+AttentionProblem check_padded_attention(Operands& operands, const serrate_padded_attention_args& args);
+// For the backward pass, which reads `out` and `lse`.
+AttentionProblem check_finished_attention(Operands& operands, const serrate_attention_args& args);
+// Refuses a dropout that the problem's cache cannot take.
+void set_dropout(AttentionProblem& problem, const Dropout& dropout);
+
+// The carved workspace of whichever back end the context has.
+struct AttentionPlan {
+  cpu::AttentionPlan cpu;
+  cuda::AttentionPlan cuda;
+};
+
+AttentionPlan plan(const Context& context, const AttentionProblem& problem, Arena& arena);
+void run(const Launch& launch, const AttentionProblem& problem, const AttentionPlan& plan);
+
+}  // namespace serrate

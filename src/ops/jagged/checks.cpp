@@ -1,0 +1,435 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include "core/require.hpp"
+#include "ops/jagged/jagged.hpp"
+
+namespace serrate {
+namespace {
+
+constexpr int64_t kMaxSegments = int64_t{1} << 30;
+constexpr int64_t kMaxWidth = int64_t{1} << 30;
+
+DType float_type(const Tensor& tensor) {
+  return tensor.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16, DType::kFloat64}).dtype();
+}
+
+int64_t segment_count(const Tensor& tensor, int64_t count) {
+  require_supported(count <= kMaxSegments, "{} describes {} segments; the limit is 2^30", tensor.name(), count);
+  return count;
+}
+
+Segments check_segments(const Tensor& offsets, int64_t rows, int64_t max_length = 0) {
+  const IndexArray array = index_array(offsets.require_present());
+  require(offsets.size(0) > 0, "{} is empty; it must have batch + 1 entries", offsets.name());
+  require(max_length >= SERRATE_NO_ROWS, "max_length is {}; it must be positive, 0 (no limit) or SERRATE_NO_ROWS",
+          max_length);
+  return {array, segment_count(offsets, offsets.size(0) - 1), rows,
+          max_length == 0 ? kNoMaxLength : std::clamp<int64_t>(max_length, 0, kNoMaxLength)};
+}
+
+// The elements in the axes from `first_axis` on.
+int64_t width_from(const Tensor& tensor, int first_axis) {
+  int64_t width = 1;
+  for (int axis = tensor.rank() - 1; axis >= first_axis; --axis) {
+    require_supported(tensor.elements() == 0 || tensor.size(axis) == 1 || tensor.stride(axis) == width,
+                      "{} has stride {} on axis {}; the axes of one row must be contiguous", tensor.name(),
+                      tensor.stride(axis), axis);
+    width *= tensor.size(axis);
+  }
+  require_supported(width <= kMaxWidth, "{} has rows of {} elements; the limit is 2^30", tensor.name(), width);
+  return width;
+}
+
+Rows jagged_rows(const Tensor& tensor) {
+  width_from(tensor, 1);
+  return {tensor.data(), tensor.stride(0)};
+}
+
+Rows padded_rows(const Tensor& tensor) {
+  width_from(tensor, 2);
+  return {tensor.data(), tensor.stride(1), tensor.stride(0), tensor.size(1), true};
+}
+
+Rows matrix_rows(const Tensor& tensor, DType dtype, int64_t rows, int64_t width, const char* meaning) {
+  return jagged_rows(tensor.require_dtype({dtype}).require_shape({rows, width}, meaning));
+}
+
+// A batch of matrices as it lies in memory, and whether that is its transpose.
+std::pair<Rows, bool> stored_matrices(const Tensor& tensor) {
+  if (tensor.elements() == 0 || tensor.size(2) == 1 || tensor.stride(2) == 1) return {padded_rows(tensor), false};
+  require_supported(tensor.size(1) == 1 || tensor.stride(1) == 1,
+                    "{} has strides {} and {} on its last two axes; one of them must be contiguous", tensor.name(),
+                    tensor.stride(1), tensor.stride(2));
+  return {{tensor.data(), tensor.stride(2), tensor.stride(0), tensor.size(2), true}, true};
+}
+
+// The type and the trailing axes that all of a call's tensors share.
+class RowShape {
+ public:
+  RowShape(const Tensor& model, int first_axis)
+      : model_(model.require_rank(first_axis, SERRATE_MAX_RANK,
+                                  first_axis == 1 ? "[rows, ...]" : "[batch, positions, ...]")),
+        first_axis_(first_axis) {}
+
+  int64_t width() const { return width_from(model_, first_axis_); }
+
+  // Any count of rows.
+  Rows jagged(const Tensor& tensor) const { return jagged_rows(require_like(tensor, 1, "[rows, ...]")); }
+
+  Rows jagged(const Tensor& tensor, int64_t rows, const char* why) const {
+    const Rows result = jagged(tensor);
+    require(tensor.size(0) == rows, "{} has {} rows; it must have {}, {}", tensor.name(), tensor.size(0), rows, why);
+    return result;
+  }
+
+  Rows like_model(const Tensor& tensor) const {
+    return jagged(tensor, model_.size(0), "as the other jagged tensors do");
+  }
+
+  Rows padded(const Tensor& tensor, int64_t batch) const {
+    require_like(tensor, 2, "[batch, positions, ...]");
+    require(tensor.size(0) == batch, "{} has {} entries and offsets describes {} segments; the counts must be equal",
+            tensor.name(), tensor.size(0), batch);
+    return padded_rows(tensor);
+  }
+
+  Rows either(const Tensor& tensor, int64_t batch) const {
+    return tensor.rank() > model_.rank() ? padded(tensor, batch) : like_model(tensor);
+  }
+
+ private:
+  static std::span<const int64_t> axes_from(const Tensor& tensor, int axis) {
+    return {tensor.raw().shape + axis, tensor.raw().shape + tensor.rank()};
+  }
+
+  const Tensor& require_like(const Tensor& tensor, int first_axis, const char* meaning) const {
+    tensor.require_dtype({model_.dtype()}).require_rank(first_axis, SERRATE_MAX_RANK, meaning);
+    if (std::ranges::equal(axes_from(tensor, first_axis), axes_from(model_, first_axis_))) return tensor;
+    fail(SERRATE_ERROR_INVALID_ARGUMENT, "{} has shape {}; it must be {} with the last axes of {}, whose shape is {}",
+         tensor.name(), tensor.shape_text(), meaning, model_.name(), model_.shape_text());
+  }
+
+  const Tensor& model_;
+  int first_axis_;
+};
+
+constexpr const char* kOnePerSegment = "one for each segment";
+
+Mask check_mask(const Tensor& mask) {
+  mask.require_dtype({DType::kBool, DType::kInt8, DType::kUInt8, DType::kInt32, DType::kInt64});
+  mask.require_rank(2, 2, "[batch, positions]");
+  return {mask.data(), mask.stride(0), mask.stride(1), mask.size(1), size_of(mask.dtype())};
+}
+
+Mask optional_mask(const Tensor& mask, const Tensor& padded) {
+  return mask ? check_mask(mask.require_shape({padded.size(0), padded.size(1)}, "[batch, positions]")) : Mask{};
+}
+
+OffsetsOutput offsets_output(const Tensor& offsets) {
+  offsets.require_dtype({DType::kInt32, DType::kInt64});
+  return {offsets.data(), offsets.stride(-1), offsets.dtype() == DType::kInt64};
+}
+
+Blocks check_blocks(const Tensor& blocks, DType dtype) {
+  blocks.require_dtype({dtype}).require_rank(1, 1, "a vector of square blocks").require_contiguous_rows();
+  return {blocks.data(), blocks.size(0)};
+}
+
+// A float type of one or two bytes, and the bits of its special values.
+struct NarrowFloat {
+  int exponent_bits, mantissa_bits;
+  uint64_t too_large, nan;
+};
+
+// Rounds once, with ties to even.
+uint64_t narrow_float_bits(double value, const NarrowFloat& type) {
+  if (std::isnan(value)) return type.nan;
+  const uint64_t sign = std::signbit(value) ? uint64_t{1} << (type.exponent_bits + type.mantissa_bits) : 0;
+  if (std::isinf(value)) return sign | type.too_large;
+  const int bias = (1 << (type.exponent_bits - 1)) - 1;
+  const int exponent = std::max(value == 0 ? -bias : std::ilogb(value), 1 - bias);
+  const auto digits = static_cast<uint64_t>(std::nearbyint(std::ldexp(std::abs(value), type.mantissa_bits - exponent)));
+  return sign | std::min((static_cast<uint64_t>(exponent + bias - 1) << type.mantissa_bits) + digits, type.too_large);
+}
+
+uint64_t padding_bits(double value, DType dtype) {
+  if (dtype == DType::kFloat64) return std::bit_cast<uint64_t>(value);
+  if (dtype == DType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(value));
+  if (dtype == DType::kFloat16) return narrow_float_bits(value, {5, 10, 0x7C00, 0x7E00});
+  if (dtype == DType::kBFloat16) return narrow_float_bits(value, {8, 7, 0x7F80, 0x7FC0});
+  if (dtype == DType::kFloat8) return narrow_float_bits(value, {4, 3, 0x7E, 0x7F});  // It has no infinity.
+  const int bits = 8 * size_of(dtype);
+  const bool is_signed = dtype != DType::kBool && dtype != DType::kUInt8;
+  const double end = dtype == DType::kBool ? 2 : std::ldexp(1.0, is_signed ? bits - 1 : bits);
+  require(value >= (is_signed ? -end : 0) && value < end && value == std::trunc(value),
+          "padding_value is {}, which {} cannot hold", value, name_of(dtype));
+  return static_cast<uint64_t>(static_cast<int64_t>(value)) & (~uint64_t{0} >> (64 - bits));
+}
+
+ColumnOperation reduction_of(int32_t reduction, ColumnOperation sum, ColumnOperation mean, ColumnOperation max) {
+  require(reduction >= SERRATE_REDUCE_SUM && reduction <= SERRATE_REDUCE_MAX,
+          "reduction is {}; it must be SERRATE_REDUCE_SUM, SERRATE_REDUCE_MEAN or SERRATE_REDUCE_MAX", reduction);
+  if (reduction == SERRATE_REDUCE_MAX) return max;
+  return reduction == SERRATE_REDUCE_MEAN ? mean : sum;
+}
+
+// The part that every column operation shares. `model` is one of its jagged tensors.
+template <class Args>
+ColumnProblem column_problem(Operands& operands, const Args& args, ColumnOperation operation, const Tensor& model) {
+  ColumnProblem problem;
+  problem.operation = operation;
+  problem.dtype = float_type(model);
+  problem.width = RowShape(model, 1).width();
+  problem.segments = check_segments(operands.input(args.offsets, "offsets"), model.size(0), args.max_length);
+  return problem;
+}
+
+template <class Args>
+Selection check_selection(Operands& operands, const Args& args, int64_t rows, int64_t max_length) {
+  const Segments segments = check_segments(operands.input(args.offsets, "offsets"), rows, max_length);
+  const Tensor& indices = operands.input(args.indices, "indices");
+  const Tensor& starts = operands.input(args.starts, "starts");
+  Selection selection{segments, segments.count, index_array(indices), index_array(starts)};
+  if (indices) selection.count = segment_count(indices, indices.size(0));
+  if (starts) starts.require_shape({selection.count}, "[selected]");
+  return selection;
+}
+
+}  // namespace
+
+OffsetsProblem check_lengths_to_offsets(Operands& operands, const serrate_lengths_to_offsets_args& args) {
+  operands.report_to(kLengthsToOffsetsTag, args.status);
+  const Tensor& lengths = operands.input(args.lengths, "lengths");
+  const Tensor& offsets = operands.output(args.offsets, "offsets");
+  lengths.require_dtype({DType::kInt32, DType::kInt64}).require_rank(1, 2, "[batch] or [lists, batch]");
+  OffsetsProblem problem;
+  problem.count = segment_count(lengths, lengths.size(-1));
+  problem.lengths = {lengths.data(), lengths.stride(-1), lengths.dtype() == DType::kInt64};
+  if (lengths.rank() == 1) {
+    offsets.require_shape({problem.count + 1}, "[batch + 1]");
+  } else {
+    problem.lists = lengths.size(0);
+    offsets.require_shape({problem.lists, problem.count + 1}, "[lists, batch + 1]");
+    problem.lengths_list_stride = lengths.stride(0);
+    problem.offsets_list_stride = offsets.stride(0);
+  }
+  problem.offsets = offsets_output(offsets);
+  return problem;
+}
+
+OffsetsProblem check_mask_to_offsets(Operands& operands, const serrate_mask_to_offsets_args& args) {
+  operands.report_to(kMaskToOffsetsTag, args.status);
+  const Tensor& mask = operands.input(args.mask, "mask");
+  OffsetsProblem problem;
+  problem.mask = check_mask(mask);
+  problem.count = segment_count(mask, mask.size(0));
+  problem.offsets =
+      offsets_output(operands.output(args.offsets, "offsets").require_shape({problem.count + 1}, "[batch + 1]"));
+  return problem;
+}
+
+JaggedJaggedProblem check_jagged_jagged_bmm(Operands& operands, const serrate_jagged_jagged_bmm_args& args) {
+  operands.report_to(kJaggedJaggedTag, args.status);
+  const Tensor& x = operands.input(args.x, "x").require_rank(2, 2, "[rows, m]");
+  const Tensor& y = operands.input(args.y, "y").require_rank(2, 2, "[rows, n]");
+  const Tensor& out = operands.output(args.out, "out");
+  JaggedJaggedProblem problem;
+  problem.dtype = float_type(x);
+  problem.segments = check_segments(operands.input(args.offsets, "offsets"), x.size(0), args.max_length);
+  problem.m = x.size(1);
+  problem.n = y.size(1);
+  problem.x = jagged_rows(x);
+  problem.y = matrix_rows(y, x.dtype(), x.size(0), problem.n, "[rows, n]");
+  out.require_dtype({x.dtype()}).require_shape({problem.segments.count, problem.m, problem.n}, "[batch, m, n]");
+  const auto [stored, is_transposed] = stored_matrices(out);
+  problem.out = stored;
+  if (is_transposed) {
+    std::swap(problem.x, problem.y);
+    std::swap(problem.m, problem.n);
+  }
+  return problem;
+}
+
+JaggedDenseProblem check_jagged_dense_bmm(Operands& operands, const serrate_jagged_dense_bmm_args& args) {
+  operands.report_to(kJaggedDenseTag, args.status);
+  const Tensor& x = operands.input(args.x, "x").require_rank(2, 2, "[rows, k]");
+  const Tensor& y = operands.input(args.y, "y").require_rank(3, 3, "[batch, k, n]");
+  JaggedDenseProblem problem;
+  problem.dtype = float_type(x);
+  problem.segments = check_segments(operands.input(args.offsets, "offsets"), x.size(0), args.max_length);
+  problem.k = x.size(1);
+  problem.n = y.size(2);
+  problem.x = jagged_rows(x);
+  y.require_dtype({x.dtype()}).require_shape({problem.segments.count, problem.k, problem.n}, "[batch, k, n]");
+  std::tie(problem.y, problem.y_is_transposed) = stored_matrices(y);
+  problem.out = matrix_rows(operands.output(args.out, "out"), x.dtype(), x.size(0), problem.n, "[rows, n]");
+  if (const Tensor& bias = operands.input(args.bias, "bias"); bias && bias.rank() == 1) {
+    bias.require_dtype({x.dtype()}).require_shape({problem.n}, "[n]").require_contiguous_rows();
+    problem.bias = {bias.data()};
+  } else if (bias) {
+    problem.bias = matrix_rows(bias, x.dtype(), problem.segments.count, problem.n, "[n] or [batch, n]");
+  }
+  return problem;
+}
+
+PairwiseProblem check_jagged_pairwise_bmm(Operands& operands, const serrate_jagged_pairwise_bmm_args& args) {
+  operands.report_to(kPairwiseTag, args.status);
+  const Tensor& x = operands.input(args.x, "x").require_rank(2, 2, "[rows, k]");
+  return {float_type(x),
+          check_segments(operands.input(args.offsets, "offsets"), x.size(0), args.max_length),
+          x.size(1),
+          jagged_rows(x),
+          matrix_rows(operands.input(args.y, "y"), x.dtype(), x.size(0), x.size(1), "[rows, k]"),
+          check_blocks(operands.output(args.out, "out"), x.dtype())};
+}
+
+SquareJaggedProblem check_square_jagged_bmm(Operands& operands, const serrate_square_jagged_bmm_args& args) {
+  operands.report_to(kSquareJaggedTag, args.status);
+  const Tensor& y = operands.input(args.y, "y").require_rank(2, 2, "[rows, n]");
+  return {float_type(y),
+          check_segments(operands.input(args.offsets, "offsets"), y.size(0), args.max_length),
+          y.size(1),
+          check_blocks(operands.input(args.blocks, "blocks"), y.dtype()),
+          args.transpose != 0,
+          jagged_rows(y),
+          matrix_rows(operands.output(args.out, "out"), y.dtype(), y.size(0), y.size(1), "[rows, n]")};
+}
+
+ColumnProblem check_jagged_softmax(Operands& operands, const serrate_jagged_softmax_args& args) {
+  operands.report_to(kJaggedSoftmaxTag, args.status);
+  const Tensor& values = operands.input(args.values, "values");
+  ColumnProblem problem = column_problem(operands, args, ColumnOperation::kSoftmax, values);
+  problem.x = jagged_rows(values);
+  problem.out = RowShape(values, 1).like_model(operands.output(args.out, "out", &values));
+  return problem;
+}
+
+ColumnProblem check_jagged_softmax_backward(Operands& operands, const serrate_jagged_softmax_backward_args& args) {
+  operands.report_to(kJaggedSoftmaxBackwardTag, args.status);
+  const Tensor& grad_out = operands.input(args.grad_out, "grad_out");
+  ColumnProblem problem = column_problem(operands, args, ColumnOperation::kSoftmaxBackward, grad_out);
+  const RowShape shape(grad_out, 1);
+  problem.x = jagged_rows(grad_out);
+  problem.y = shape.like_model(operands.input(args.out, "out"));
+  problem.out = shape.like_model(operands.output(args.grad_values, "grad_values", &grad_out));
+  return problem;
+}
+
+ColumnProblem check_jagged_reduce(Operands& operands, const serrate_jagged_reduce_args& args) {
+  using enum ColumnOperation;
+  operands.report_to(kJaggedReduceTag, args.status);
+  const Tensor& values = operands.input(args.values, "values");
+  ColumnProblem problem = column_problem(operands, args, reduction_of(args.reduction, kSum, kMean, kMax), values);
+  problem.x = jagged_rows(values);
+  problem.summary =
+      RowShape(values, 1).jagged(operands.output(args.out, "out"), problem.segments.count, kOnePerSegment);
+  return problem;
+}
+
+ColumnProblem check_jagged_reduce_backward(Operands& operands, const serrate_jagged_reduce_backward_args& args) {
+  using enum ColumnOperation;
+  operands.report_to(kJaggedReduceBackwardTag, args.status);
+  const Tensor& grad_values = operands.output(args.grad_values, "grad_values");
+  ColumnProblem problem = column_problem(
+      operands, args, reduction_of(args.reduction, kSumBackward, kMeanBackward, kMaxBackward), grad_values);
+  const RowShape shape(grad_values, 1);
+  problem.out = jagged_rows(grad_values);
+  problem.summary = shape.jagged(operands.input(args.grad_out, "grad_out"), problem.segments.count, kOnePerSegment);
+  if (problem.operation == kMaxBackward) problem.x = shape.like_model(operands.input(args.values, "values"));
+  return problem;
+}
+
+ElementwiseProblem check_jagged_to_padded(Operands& operands, const serrate_jagged_to_padded_args& args) {
+  operands.report_to(kJaggedToPaddedTag, args.status);
+  const Tensor& values = operands.input(args.values, "values");
+  const Tensor& out = operands.output(args.out, "out");
+  const RowShape shape(values, 1);
+  ElementwiseProblem problem;
+  problem.dtype = values.dtype();
+  problem.segments = check_segments(operands.input(args.offsets, "offsets"), values.size(0));
+  problem.width = shape.width();
+  problem.x = jagged_rows(values);
+  problem.out = shape.padded(out, problem.segments.count);
+  problem.mask = optional_mask(operands.input(args.mask, "mask"), out);
+  problem.padding_bits = padding_bits(args.padding_value, values.dtype());
+  return problem;
+}
+
+ElementwiseProblem check_padded_to_jagged(Operands& operands, const serrate_padded_to_jagged_args& args) {
+  operands.report_to(kPaddedToJaggedTag, args.status);
+  const Tensor& padded = operands.input(args.padded, "padded");
+  const Tensor& out = operands.output(args.out, "out");
+  const RowShape shape(padded, 2);
+  ElementwiseProblem problem;
+  problem.dtype = padded.dtype();
+  problem.width = shape.width();
+  problem.out = shape.jagged(out);
+  problem.segments = check_segments(operands.input(args.offsets, "offsets"), out.size(0));
+  problem.x = shape.padded(padded, problem.segments.count);
+  problem.mask = optional_mask(operands.input(args.mask, "mask"), padded);
+  return problem;
+}
+
+ElementwiseProblem check_jagged_elementwise(Operands& operands, const serrate_jagged_elementwise_args& args) {
+  operands.report_to(kJaggedElementwiseTag, args.status);
+  require(args.operation == SERRATE_ELEMENTWISE_ADD || args.operation == SERRATE_ELEMENTWISE_MULTIPLY,
+          "operation is {}; it must be SERRATE_ELEMENTWISE_ADD or SERRATE_ELEMENTWISE_MULTIPLY", args.operation);
+  const Tensor& x = operands.input(args.x, "x");
+  const Tensor& y = operands.input(args.y, "y");
+  const Tensor& out = operands.output(args.out, "out", args.out.address == args.y.address ? &y : &x);
+  const RowShape shape(x, 1);
+  ElementwiseProblem problem;
+  problem.operation =
+      args.operation == SERRATE_ELEMENTWISE_ADD ? ElementwiseOperation::kAdd : ElementwiseOperation::kMultiply;
+  problem.dtype = float_type(x);
+  problem.segments = check_segments(operands.input(args.offsets, "offsets"), x.size(0));
+  problem.width = shape.width();
+  problem.x = jagged_rows(x);
+  problem.y = shape.either(y, problem.segments.count);
+  problem.out = shape.either(out, problem.segments.count);
+  return problem;
+}
+
+SelectProblem check_jagged_select(Operands& operands, const serrate_jagged_select_args& args) {
+  operands.report_to(kJaggedSelectTag, args.status);
+  const Tensor& values = operands.input(args.values, "values");
+  const RowShape shape(values, 1);
+  SelectProblem problem;
+  problem.dtype = values.dtype();
+  problem.selection = check_selection(operands, args, values.size(0), args.max_length);
+  problem.width = shape.width();
+  problem.values = jagged_rows(values);
+  if (const Tensor& out = operands.output(args.out, "out")) {
+    problem.out = shape.jagged(out);
+    problem.has_out = true;
+    problem.capacity = out.size(0);
+  }
+  problem.out_offsets = offsets_output(
+      operands.output(args.out_offsets, "out_offsets").require_shape({problem.selection.count + 1}, "[selected + 1]"));
+  return problem;
+}
+
+SelectBackwardProblem check_jagged_select_backward(Operands& operands,
+                                                   const serrate_jagged_select_backward_args& args) {
+  operands.report_to(kJaggedSelectBackwardTag, args.status);
+  const Tensor& grad_out = operands.input(args.grad_out, "grad_out");
+  const Tensor& grad_values = operands.output(args.grad_values, "grad_values");
+  const Tensor& out_offsets = operands.input(args.out_offsets, "out_offsets");
+  const RowShape shape(grad_out, 1);
+  SelectBackwardProblem problem;
+  problem.dtype = float_type(grad_out);
+  problem.width = shape.width();
+  problem.grad_out = jagged_rows(grad_out);
+  problem.grad_values = shape.jagged(grad_values);
+  problem.selection = check_selection(operands, args, grad_values.size(0), 0);
+  problem.out_segments =
+      check_segments(out_offsets.require_shape({problem.selection.count + 1}, "[selected + 1]"), grad_out.size(0));
+  return problem;
+}
+
+}  // namespace serrate

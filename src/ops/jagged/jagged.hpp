@@ -1,0 +1,59 @@
+#pragma once
+
+#include <concepts>
+#include <utility>
+
+#include "core/problems/jagged.hpp"
+#include "cpu/jagged/jagged.hpp"
+#include "cuda/jagged/jagged.hpp"
+#include "cuda/runtime/runtime.hpp"
+#include "ops/common/operands.hpp"
+#include "serrate/jagged.h"
+
+namespace serrate {
+
+OffsetsProblem check_lengths_to_offsets(Operands& operands, const serrate_lengths_to_offsets_args& args);
+OffsetsProblem check_mask_to_offsets(Operands& operands, const serrate_mask_to_offsets_args& args);
+JaggedJaggedProblem check_jagged_jagged_bmm(Operands& operands, const serrate_jagged_jagged_bmm_args& args);
+JaggedDenseProblem check_jagged_dense_bmm(Operands& operands, const serrate_jagged_dense_bmm_args& args);
+PairwiseProblem check_jagged_pairwise_bmm(Operands& operands, const serrate_jagged_pairwise_bmm_args& args);
+SquareJaggedProblem check_square_jagged_bmm(Operands& operands, const serrate_square_jagged_bmm_args& args);
+ColumnProblem check_jagged_softmax(Operands& operands, const serrate_jagged_softmax_args& args);
+ColumnProblem check_jagged_softmax_backward(Operands& operands, const serrate_jagged_softmax_backward_args& args);
+ColumnProblem check_jagged_reduce(Operands& operands, const serrate_jagged_reduce_args& args);
+ColumnProblem check_jagged_reduce_backward(Operands& operands, const serrate_jagged_reduce_backward_args& args);
+ElementwiseProblem check_jagged_to_padded(Operands& operands, const serrate_jagged_to_padded_args& args);
+ElementwiseProblem check_padded_to_jagged(Operands& operands, const serrate_padded_to_jagged_args& args);
+ElementwiseProblem check_jagged_elementwise(Operands& operands, const serrate_jagged_elementwise_args& args);
+SelectProblem check_jagged_select(Operands& operands, const serrate_jagged_select_args& args);
+SelectBackwardProblem check_jagged_select_backward(Operands& operands, const serrate_jagged_select_backward_args& args);
+
+template <class Problem>
+concept JaggedProblem = requires(const Context& context, const Problem& problem, Arena& arena) {
+  cpu::plan_jagged(context, problem, arena);
+};
+
+// The carved workspace of whichever back end the context has.
+template <JaggedProblem Problem>
+struct JaggedPlan {
+  decltype(cpu::plan_jagged(std::declval<Context>(), Problem{}, std::declval<Arena&>())) cpu;
+  decltype(cuda::plan_jagged(std::declval<Context>(), Problem{}, std::declval<Arena&>())) cuda;
+};
+
+template <JaggedProblem Problem>
+JaggedPlan<Problem> plan(const Context& context, const Problem& problem, Arena& arena) {
+  if constexpr (cuda::kBuilt) {
+    if (context.is_cuda()) return {{}, cuda::plan_jagged(context, problem, arena)};
+  }
+  return {cpu::plan_jagged(context, problem, arena), {}};
+}
+
+template <JaggedProblem Problem>
+void run(const Launch& launch, const Problem& problem, const JaggedPlan<Problem>& plan) {
+  if constexpr (cuda::kBuilt) {
+    if (launch.context.is_cuda()) return cuda::jagged(launch, problem, plan.cuda);
+  }
+  cpu::jagged(launch, problem, plan.cpu);
+}
+
+}  // namespace serrate
