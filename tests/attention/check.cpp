@@ -76,7 +76,7 @@ bool can_grow(const Inputs& in) {
 
 Array lengthened(Array indices, bool are_offsets) {
   if (!indices) return indices;
-  indices.values.resize(indices.size() + kLargestLoneBatch, are_offsets ? indices.values.back() : 0);
+  indices.values.resize(indices.size() + kLargestSingleKernelBatch, are_offsets ? indices.values.back() : 0);
   indices.shape = {indices.size()};
   return indices;
 }
@@ -134,7 +134,7 @@ void check(const Call& call, const Inputs& inputs, const Reference& reference) {
 bool has_two_routes(const Call& call) {
   const Case& c = call.c;
   return call.backend.name == "hopper" && c.dtype != kFloat32 && c.dim % 8 == 0 && c.out_dim() % 8 == 0 &&
-         c.batch() <= kLargestLoneBatch && !c.paddle && call.args.batch_invariant == 0;
+         c.batch() <= kLargestSingleKernelBatch && !c.paddle && call.args.batch_invariant == 0;
 }
 
 void check_routes(Call call, const Inputs& inputs, const Reference& reference) {

@@ -8,7 +8,7 @@
 namespace attention_tests {
 
 inline constexpr int64_t kTunedDims[] = {32, 64, 96, 128, 256};
-inline constexpr int64_t kLargestLoneBatch = 256;
+inline constexpr int64_t kLargestSingleKernelBatch = 256;
 inline constexpr std::pair<int32_t, int64_t> kVariants[] = {{kFloat16, 64}, {kBFloat16, 128}, {kFloat32, 32}};
 
 Verdict matches(const Result& result, const Inputs& inputs, const Reference& reference);

@@ -79,7 +79,7 @@ TEST_SUITE("attention/faults") {
 
   TEST_CASE("segments that look valid but overlap cannot overflow the work list") {
     check_fault(with_q_offsets(kPacked, {0, 200, 0, 200}), "q_offsets[2] is 0;");
-    for (const int64_t batch : {kLargestLoneBatch, int64_t{5999}}) {
+    for (const int64_t batch : {kLargestSingleKernelBatch, int64_t{5999}}) {
       Sizes offsets;
       for (int64_t i = 0; i <= batch; ++i) offsets.push_back(i % 2 * 1000);
       check_fault(with_q_offsets({.queries = {1000}}, offsets), "q_offsets[2] is 0;");
@@ -97,7 +97,7 @@ TEST_SUITE("attention/faults") {
 
   TEST_CASE("of many faults in a batch that one kernel schedules, the first is reported" * needs_gpu()) {
     for (const int64_t dim : {32, 128}) {
-      Inputs inputs({.queries = Sizes(kLargestLoneBatch, 22), .heads = 1, .dim = dim});
+      Inputs inputs({.queries = Sizes(kLargestSingleKernelBatch, 22), .heads = 1, .dim = dim});
       for (const int64_t first : {256, 200, 128, 33, 1}) {
         inputs.query_side.offsets[first] = static_cast<double>(-first);
         check_fault(inputs, text("q_offsets[%ld] is -%ld;", first, first));

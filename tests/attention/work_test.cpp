@@ -34,17 +34,17 @@ Tiling hopper_tiling(const AttentionProblem& problem, int32_t pack_shift) {
   Tiling tiling;
   tiling.pack_heads(problem, pack_shift);
   tiling.short_limit = short_tiles(tile_width(problem)).limit;
-  tiling.slab_queries = 64 >> pack_shift;
-  tiling.item_slabs = hopper_tiles(tile_width(problem), ScoreKind::kPlain, false).consumers;
+  tiling.q_tile_queries = 64 >> pack_shift;
+  tiling.item_q_tiles = hopper_tiles(tile_width(problem), ScoreKind::kPlain, false).consumers;
   return tiling;
 }
 
 // The items of the lengths that have the most: as many sequences as possible end one query into an item.
 int64_t worst_items(const AttentionProblem& problem, const Tiling& tiling) {
   const auto rows = static_cast<int32_t>(problem.query_side.rows);
-  if (!problem.query_side.is_packed) return problem.batch * tiling.tiles(rows) * tiling.packs;
+  if (!problem.query_side.is_packed) return problem.batch * tiling.items(rows) * tiling.packs;
   const auto single_queries = static_cast<int32_t>(std::min<int64_t>(problem.batch - 1, rows));
-  return int64_t{single_queries + tiling.tiles(rows - single_queries)} * tiling.packs;
+  return int64_t{single_queries + tiling.items(rows - single_queries)} * tiling.packs;
 }
 
 }  // namespace
@@ -73,7 +73,7 @@ TEST_SUITE("attention/work") {
     }
   }
 
-  TEST_CASE("no lengths give more items than the bound, or than a lone kernel has room for") {
+  TEST_CASE("no lengths give more items than the bound, or than a single-kernel call has room for") {
     harness::Random random(7);
     int lone_calls = 0;
     for (int round = 0; round < 5000; ++round) {
@@ -85,30 +85,30 @@ TEST_SUITE("attention/work") {
       if (random.chance(0.5)) problem.window_right = 0;
       Tiling tiling = hopper_tiling(problem, shift);
       const int processors = random.pick({1, 16, 114, 132});
-      const int slabs = choose_lone_slabs(problem, tiling, processors);
+      const int q_tiles = single_kernel_q_tiles(problem, tiling, processors);
       CAPTURE(round);
       CHECK(worst_items(problem, tiling) <= most_items(problem.query_side, tiling, problem.batch));
-      if (slabs == 0) continue;
+      if (q_tiles == 0) continue;
       ++lone_calls;
-      CHECK((slabs <= tiling.item_slabs && problem.batch <= kLoneSequences));
-      tiling.item_slabs = slabs;
+      CHECK((q_tiles <= tiling.item_q_tiles && problem.batch <= kSingleKernelSequences));
+      tiling.item_q_tiles = q_tiles;
       CHECK(worst_items(problem, tiling) <= int64_t{kHopperItemSlots - 1} * processors);
     }
     CHECK(lone_calls > 500);
   }
 
   TEST_CASE("a small batch is lone unless it has too many sequences, is too long, or must be invariant") {
-    const auto is_lone = [](const AttentionProblem& problem) {
-      return choose_lone_slabs(problem, hopper_tiling(problem, 0), 132) > 0;
+    const auto is_single_kernel = [](const AttentionProblem& problem) {
+      return single_kernel_q_tiles(problem, hopper_tiling(problem, 0), 132) > 0;
     };
-    CHECK(is_lone(packed_problem(256, 256 * 23, 1, 128)));
-    CHECK_FALSE(is_lone(packed_problem(257, 257 * 23, 1, 128)));
-    CHECK(is_lone(packed_problem(1, 4096, 8, 128)));
-    CHECK_FALSE(is_lone(packed_problem(1, 16384, 8, 128)));
+    CHECK(is_single_kernel(packed_problem(256, 256 * 23, 1, 128)));
+    CHECK_FALSE(is_single_kernel(packed_problem(257, 257 * 23, 1, 128)));
+    CHECK(is_single_kernel(packed_problem(1, 4096, 8, 128)));
+    CHECK_FALSE(is_single_kernel(packed_problem(1, 16384, 8, 128)));
     AttentionProblem problem = packed_problem(4, 200, 2, 256);
-    CHECK((is_lone(problem) && should_spread(problem)));
+    CHECK((is_single_kernel(problem) && should_spread(problem)));
     problem.batch_invariant = true;
-    CHECK_FALSE((is_lone(problem) || should_spread(problem)));
+    CHECK_FALSE((is_single_kernel(problem) || should_spread(problem)));
   }
 
   TEST_CASE("a sequence's items cover each query of each head once") {
@@ -116,8 +116,8 @@ TEST_SUITE("attention/work") {
     for (int round = 0; round < 500; ++round) {
       const int32_t shift = between(random, 0, 3);
       Tiling tiling;
-      tiling.slab_queries = 64 >> shift;
-      tiling.item_slabs = between(random, 1, 4);
+      tiling.q_tile_queries = 64 >> shift;
+      tiling.item_q_tiles = between(random, 1, 4);
       tiling.cached_keys = between(random, 1, 4000);
       AttentionProblem problem;
       problem.kv_heads = between(random, 1, 5);
@@ -125,17 +125,18 @@ TEST_SUITE("attention/work") {
       tiling.pack_heads(problem, shift);
       const int32_t queries = between(random, 1, 700);
       const uint32_t first = between(random, 0, 1000);
-      const uint32_t end = first + tiling.tiles(queries) * (problem.heads >> shift);
+      const uint32_t end = first + tiling.items(queries) * (problem.heads >> shift);
       const WorkEntry entry{0, 0, 0, queries, between(random, 0, 2000), end};
 
       std::vector<int> visits(static_cast<size_t>(problem.heads) * queries);
       bool items_fit = true;
       for (uint32_t number = first; number < end; ++number) {
         const WorkItem item = decode_item(problem, tiling, entry, number);
-        const int32_t stop = item.query + item.slabs * tiling.slab_queries;
-        // Two consumers in step run a second slab even if the item has one, so it must lie past the sequence.
-        const bool spare_slab_is_empty = tiling.item_slabs != 2 || item.slabs == 2 || stop >= queries;
-        items_fit &= item.slabs >= 1 && item.slabs <= tiling.item_slabs && item.query < queries && spare_slab_is_empty;
+        const int32_t stop = item.query + item.q_tiles * tiling.q_tile_queries;
+        // Two consumers in step run a second Q tile even if the item has one, so it must lie past the sequence.
+        const bool spare_q_tile_is_empty = tiling.item_q_tiles != 2 || item.q_tiles == 2 || stop >= queries;
+        items_fit &=
+            item.q_tiles >= 1 && item.q_tiles <= tiling.item_q_tiles && item.query < queries && spare_q_tile_is_empty;
         for (int32_t head = item.head; head < item.head + (1 << shift); ++head) {
           for (int32_t query = item.query; query < std::min(stop, queries); ++query)
             ++visits.at(head * queries + query);

@@ -80,7 +80,8 @@ TEST_SUITE("attention_backward/work") {
     }
   }
 
-  TEST_CASE("the halves of the items hold each key once and in order, and only a lone item has two tiles in one") {
+  TEST_CASE(
+      "the halves of the items hold each key once and in order, and only an item with all keys has two tiles in one") {
     harness::Random random(13);
     for (int round = 0; round < 300; ++round) {
       const Draw draw(random);
@@ -90,7 +91,7 @@ TEST_SUITE("attention_backward/work") {
         KeyItem item = decode_key_item(draw.problem, draw.schedule, draw.entry, half / 2, draw.items_after);
         item.keys = half_of(draw.schedule, item, half % 2 == 1);
         in_order &= item.keys.begin == std::exchange(ends[item.kv_head], item.keys.end);
-        in_order &= item.is_lone() || item.keys.end - item.keys.begin <= draw.schedule.tile.keys / 2;
+        in_order &= item.has_all_keys() || item.keys.end - item.keys.begin <= draw.schedule.tile.keys / 2;
       }
       CAPTURE(round);
       CHECK(in_order);
@@ -104,16 +105,16 @@ TEST_SUITE("attention_backward/work") {
       const Draw draw(random);
       std::map<Pair, int32_t> open_sums;
       std::set<Pair> closed;
-      bool in_turn = true;
+      bool is_ordered = true;
       draw.walk([&](int32_t head, int32_t query, int32_t key) {
-        const Turn turn = turn_of(draw.problem, draw.schedule.tile, draw.entry, query, key);
-        in_turn &= turn.rank == open_sums[{head, query}]++ && !closed.contains({head, query});
-        if (!turn.is_last) return;
+        const ReductionOrder order = reduction_order(draw.problem, draw.schedule.tile, draw.entry, query, key);
+        is_ordered &= order.rank == open_sums[{head, query}]++ && !closed.contains({head, query});
+        if (!order.is_last) return;
         open_sums.erase({head, query});
         closed.emplace(head, query);
       });
       CAPTURE(round);
-      CHECK(in_turn);
+      CHECK(is_ordered);
       CHECK(open_sums.empty());
     }
   }

@@ -15,14 +15,14 @@ Segments segments_of(const Batch& batch) {
   return {{batch.offsets.data(), 1, true}, batch.count(), batch.rows, std::min(batch.max_length, kNoMaxLength)};
 }
 
-// Calls visit(line, part, piece) for every piece, part by part.
+// Calls visit(line, part, span) for every span, part by part.
 template <class Visit>
-void for_each_piece(const Segments& segments, const Partition& partition, Visit visit) {
+void for_each_span(const Segments& segments, const Partition& partition, Visit visit) {
   const Line line(segments, partition);
   int64_t index = 0;
   for (int64_t part = 0; part < partition.parts && line.has_work(part); ++part) {
     while (index + 1 < segments.count && line.position(index + 1) <= line.start(part)) ++index;
-    line.walk(part, index, [&](const Piece& piece) { visit(line, part, piece); });
+    line.walk(part, index, [&](const Span& span) { visit(line, part, span); });
   }
 }
 
@@ -34,7 +34,7 @@ Batch random_batch(Random& random) {
 }
 
 TEST_SUITE("jagged/partition") {
-  TEST_CASE("pieces cover each segment once, and a split names exactly its partial pieces") {
+  TEST_CASE("spans cover each segment once, and a split names exactly its partial spans") {
     Random random(1);
     for (int trial = 0; trial < 3000; ++trial) {
       CAPTURE(trial);
@@ -49,12 +49,12 @@ TEST_SUITE("jagged/partition") {
       std::map<int64_t, Sizes> slots;
       std::vector<std::pair<int64_t, Split>> splits;
       bool in_order = true;
-      for_each_piece(segments, partition, [&](const Line& line, int64_t part, const Piece& piece) {
-        in_order &= reached.contains(piece.index) == (piece.begin > 0) && reached[piece.index] == piece.begin;
-        reached[piece.index] = piece.end;
-        if (!piece.is_partial()) return;
-        slots[piece.index].push_back(partial_slot(part, piece.begin == 0));
-        if (piece.begin > 0) splits.emplace_back(piece.index, line.split(part, piece));
+      for_each_span(segments, partition, [&](const Line& line, int64_t part, const Span& span) {
+        in_order &= reached.contains(span.index) == (span.begin > 0) && reached[span.index] == span.begin;
+        reached[span.index] = span.end;
+        if (!span.is_partial()) return;
+        slots[span.index].push_back(partial_slot(part, span.begin == 0));
+        if (span.begin > 0) splits.emplace_back(span.index, line.split(part, span));
       });
       REQUIRE(in_order);
       REQUIRE(std::ssize(reached) == batch.count());
@@ -66,13 +66,13 @@ TEST_SUITE("jagged/partition") {
       REQUIRE((taken.empty() || taken.back() < partial_slots(partition.parts)));
       for (const auto& entry : splits) {
         Sizes named;
-        for (int64_t piece = 0; piece < entry.second.pieces; ++piece) named.push_back(entry.second.slot(piece));
+        for (int64_t span = 0; span < entry.second.spans; ++span) named.push_back(entry.second.slot(span));
         REQUIRE(named == slots[entry.first]);
       }
     }
   }
 
-  TEST_CASE("bad offsets give pieces within the rows, and slots within the workspace") {
+  TEST_CASE("bad offsets give spans within the rows, and slots within the workspace") {
     Random random(2);
     for (int trial = 0; trial < 2000; ++trial) {
       Batch batch = random_batch(random);
@@ -84,13 +84,13 @@ TEST_SUITE("jagged/partition") {
       partition.choose_parts(132, segments);
       bool is_safe = true;
       const auto is_slot = [&](int64_t slot) { return slot >= 0 && slot < partial_slots(partition.parts); };
-      for_each_piece(segments, partition, [&](const Line& line, int64_t part, const Piece& piece) {
-        is_safe &= piece.segment.first + piece.begin >= 0 && piece.segment.first + piece.end <= batch.rows;
-        if (!piece.is_partial()) return;
-        is_safe &= is_slot(partial_slot(part, piece.begin == 0));
-        if (piece.begin == 0 || part == 0) return;
-        const Split split = line.split(part, piece);
-        is_safe &= split.pieces >= 2 && is_slot(split.slot(0)) && is_slot(split.slot(split.pieces - 1));
+      for_each_span(segments, partition, [&](const Line& line, int64_t part, const Span& span) {
+        is_safe &= span.segment.first + span.begin >= 0 && span.segment.first + span.end <= batch.rows;
+        if (!span.is_partial()) return;
+        is_safe &= is_slot(partial_slot(part, span.begin == 0));
+        if (span.begin == 0 || part == 0) return;
+        const Split split = line.split(part, span);
+        is_safe &= split.spans >= 2 && is_slot(split.slot(0)) && is_slot(split.slot(split.spans - 1));
       });
       REQUIRE(is_safe);
     }
@@ -106,9 +106,8 @@ TEST_SUITE("jagged/partition") {
     product.m = product.n = 128;
     const Partition partition = schedule_product(product, {128, 128, 1}, 132, 30'000'000).partition;
     Sizes rows(132);
-    for_each_piece(product.segments, partition, [&](const Line&, int64_t part, const Piece& piece) {
-      rows.data()[part] += piece.end - piece.begin;
-    });
+    for_each_span(product.segments, partition,
+                  [&](const Line&, int64_t part, const Span& span) { rows.data()[part] += span.end - span.begin; });
     CHECK(*std::max_element(rows.begin(), rows.end()) < batch.rows / 132 * 5 / 4);
   }
 }

@@ -20,7 +20,7 @@ int32_t narrow_type(Random& random) { return random.pick({kFloat32, kFloat16, kB
 int32_t float_type(Random& random) { return random.chance(0.15) ? kFloat64 : narrow_type(random); }
 int32_t index_type(Random& random) { return random.pick({kInt32, kInt64}); }
 
-// Half are whole 16-byte pieces of a 16-bit type.
+// Half are whole 16-byte packets of a 16-bit type.
 int64_t size_up_to(Random& random, int64_t most) {
   return random.chance(0.5) ? 8 * random.integer(1, most / 8) : random.integer(1, most);
 }

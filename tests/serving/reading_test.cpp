@@ -169,7 +169,7 @@ TEST_SUITE("serving/reading") {
     }
   }
 
-  TEST_CASE("stale pieces in the workspace are not merged") {
+  TEST_CASE("stale KV chunks in the workspace are not merged") {
     const Case shapes{.queries = {1, 1}, .keys = {8000, 8000}, .heads = 2, .kv_heads = 1, .dim = 32};
     const Inputs inputs(shapes);
     for (const Backend& backend : backends()) {
@@ -222,7 +222,7 @@ TEST_SUITE("serving/reading") {
     }
   }
 
-  TEST_CASE("the teams' pieces cover each visible key once") {
+  TEST_CASE("the teams' KV chunks cover each visible key once") {
     Random random(3);
     for (int round = 0; round < 300; ++round) {
       serrate::AttentionProblem problem;
@@ -236,12 +236,12 @@ TEST_SUITE("serving/reading") {
       int32_t next_key = std::max(sequence.keys - queries - problem.window_left, 0);
       for (int64_t at = begin; at < end; at = (at / share + 1) * share) {
         const int64_t stop = std::min((at / share + 1) * share, end);
-        const serrate::cuda::Piece piece =
-            split.piece(problem, sequence, static_cast<int32_t>(at - begin), static_cast<int32_t>(stop - begin));
-        REQUIRE(piece.keys.begin == next_key);
-        REQUIRE(piece.has_start == (at == begin));
-        REQUIRE(piece.has_end == (stop == end));
-        next_key = piece.keys.end;
+        const serrate::cuda::KvChunk kv_chunk =
+            split.kv_chunk(problem, sequence, static_cast<int32_t>(at - begin), static_cast<int32_t>(stop - begin));
+        REQUIRE(kv_chunk.keys.begin == next_key);
+        REQUIRE(kv_chunk.has_start == (at == begin));
+        REQUIRE(kv_chunk.has_end == (stop == end));
+        next_key = kv_chunk.keys.end;
       }
       REQUIRE(next_key == sequence.keys);
     }

@@ -25,7 +25,7 @@ struct Rotation {
   bool is_interleaved = false;
   bool is_inverse = false;
 
-  SERRATE_HOST_DEVICE void turn(float& a, float& b, float cosine, float sine) const {
+  SERRATE_HOST_DEVICE void rotate(float& a, float& b, float cosine, float sine) const {
     if (is_inverse) sine = -sine;
     const float first = a * cosine - b * sine;
     b = a * sine + b * cosine;

@@ -27,9 +27,9 @@ struct Angles {
 void rotate(const Rotation& rotation, const Angles& angles, Row& values) {
   const int32_t pairs = rotation.pairs;
   if (rotation.is_interleaved) {
-    for (int64_t n = 0; n < pairs; ++n) rotation.turn(values[2 * n], values[2 * n + 1], angles.cos[n], angles.sin[n]);
+    for (int64_t n = 0; n < pairs; ++n) rotation.rotate(values[2 * n], values[2 * n + 1], angles.cos[n], angles.sin[n]);
   } else {
-    for (int64_t n = 0; n < pairs; ++n) rotation.turn(values[n], values[n + pairs], angles.cos[n], angles.sin[n]);
+    for (int64_t n = 0; n < pairs; ++n) rotation.rotate(values[n], values[n + pairs], angles.cos[n], angles.sin[n]);
   }
 }
 

@@ -10,8 +10,8 @@
 namespace serrate::cpu {
 namespace {
 
-constexpr int64_t kPiece = 1024;
-static_assert(kPiece % Dropout::kDrawsPerBlock == 0);
+constexpr int64_t kChunk = 1024;
+static_assert(kChunk % Dropout::kDrawsPerBlock == 0);
 
 void drop(const Dropout& dropout, int64_t position, int64_t count, float* values) {
   const auto scale = static_cast<float>(dropout.scale);
@@ -26,12 +26,12 @@ void drop(const Dropout& dropout, int64_t position, int64_t count, float* values
 }  // namespace
 
 void inner_step(const Launch& launch, const InnerProblem& problem) {
-  parallel_for(launch.context, ceil_div(problem.count, kPiece), [&](int64_t piece, int) {
-    const int64_t count = std::min(kPiece, problem.count - piece * kPiece);
-    const auto at = [&](void* array) { return static_cast<char*>(array) + piece * kPiece * size_of(problem.dtype); };
-    float values[kPiece];
-    float factors[kPiece];
-    float result[kPiece];
+  parallel_for(launch.context, ceil_div(problem.count, kChunk), [&](int64_t chunk, int) {
+    const int64_t count = std::min(kChunk, problem.count - chunk * kChunk);
+    const auto at = [&](void* array) { return static_cast<char*>(array) + chunk * kChunk * size_of(problem.dtype); };
+    float values[kChunk];
+    float factors[kChunk];
+    float result[kChunk];
     to_floats(at(problem.values), problem.dtype, count, values);
     if (problem.factors != nullptr) {
       to_floats(at(problem.factors), problem.dtype, count, factors);
@@ -41,11 +41,11 @@ void inner_step(const Launch& launch, const InnerProblem& problem) {
     if (!problem.is_backward) {
       activate(problem.activation, values, count);
       for (int64_t i = 0; i < count; ++i) result[i] = values[i] * factors[i];
-      drop(problem.dropout, piece * kPiece, count, result);
+      drop(problem.dropout, chunk * kChunk, count, result);
       return from_floats(result, count, at(problem.result), problem.dtype);
     }
     to_floats(at(problem.result), problem.dtype, count, result);
-    drop(problem.dropout, piece * kPiece, count, result);
+    drop(problem.dropout, chunk * kChunk, count, result);
     for (int64_t i = 0; i < count; ++i) factors[i] *= result[i] * slope_of(problem.activation, values[i]);
     from_floats(factors, count, at(problem.values), problem.dtype);
     if (problem.factors == nullptr) return;
@@ -63,26 +63,26 @@ void zero_padding(const Launch& launch, const ZeroPaddingProblem& problem) {
 
 void sum_columns(const Launch& launch, const ColumnSumProblem& problem, float* partial_sums) {
   const Matrix rows(problem.values, problem.dtype, problem.width);
-  const int64_t pieces = ceil_div(problem.width, kPiece);
-  // Sums rows [first, end) of one piece of the columns.
-  const auto sum = [&](const Matrix& from, int64_t first, int64_t end, int64_t piece, const Matrix& to) {
-    const int64_t count = std::min(kPiece, problem.width - piece * kPiece);
-    float values[kPiece];
-    double sums[kPiece] = {};
+  const int64_t chunks = ceil_div(problem.width, kChunk);
+  // Sums rows [first, end) of one chunk of the columns.
+  const auto sum = [&](const Matrix& from, int64_t first, int64_t end, int64_t chunk, const Matrix& to) {
+    const int64_t count = std::min(kChunk, problem.width - chunk * kChunk);
+    float values[kChunk];
+    double sums[kChunk] = {};
     for (int64_t row = first; row < end; ++row) {
-      load_floats(from.from(row, piece * kPiece), 1, count, values, 0);
+      load_floats(from.from(row, chunk * kChunk), 1, count, values, 0);
       for (int64_t i = 0; i < count; ++i) sums[i] += values[i];
     }
     for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(sums[i]);
-    store_floats(values, 0, 1, count, to.from(0, piece * kPiece));
+    store_floats(values, 0, 1, count, to.from(0, chunk * kChunk));
   };
   const Matrix parts(partial_sums, problem.width);
-  parallel_for(launch.context, problem.parts() * pieces, [&](int64_t item, int) {
-    const int64_t part = item / pieces;
-    sum(rows, problem.first_row(part), problem.first_row(part + 1), item % pieces, parts.from(part));
+  parallel_for(launch.context, problem.parts() * chunks, [&](int64_t item, int) {
+    const int64_t part = item / chunks;
+    sum(rows, problem.first_row(part), problem.first_row(part + 1), item % chunks, parts.from(part));
   });
-  parallel_for(launch.context, pieces, [&](int64_t piece, int) {
-    sum(parts, 0, problem.parts(), piece, {problem.sums.data, problem.sums.dtype, 0});
+  parallel_for(launch.context, chunks, [&](int64_t chunk, int) {
+    sum(parts, 0, problem.parts(), chunk, {problem.sums.data, problem.sums.dtype, 0});
   });
 }
 

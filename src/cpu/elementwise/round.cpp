@@ -8,15 +8,15 @@
 namespace serrate::cpu {
 namespace {
 
-constexpr int64_t kPiece = 2048;
+constexpr int64_t kChunk = 2048;
 
 template <class T>
 void round_rows(const Context& context, const RoundProblem& problem) {
   const int64_t total = problem.rows * problem.width;
-  parallel_for(context, ceil_div(total, kPiece), [&](int64_t piece, int) {
+  parallel_for(context, ceil_div(total, kChunk), [&](int64_t chunk, int) {
     const Rounding rounding = problem.rounding;
-    const int64_t end = std::min((piece + 1) * kPiece, total);
-    for (int64_t done = piece * kPiece; done < end;) {
+    const int64_t end = std::min((chunk + 1) * kChunk, total);
+    for (int64_t done = chunk * kChunk; done < end;) {
       const int64_t row = done / problem.width;
       const int64_t column = done % problem.width;
       const int64_t count = std::min(problem.width - column, end - done);

@@ -1,6 +1,6 @@
 // The kernels that compute each element of the output alone: functions, copies, gathers and tests.
 //
-// Work    A group of up to 32 lanes takes a piece of a row, so the divisions that find the row are paid once for many
+// Work    A group of up to 32 lanes takes a chunk of a row, so the divisions that find the row are paid once for many
 //         elements. Where every row is aligned floats, a lane moves four elements at a time.
 #include <bit>
 
@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kQuad = 4;
 
-struct Pieces {
+struct Chunks {
   int64_t count;
   int64_t in_row;
   int32_t width;
@@ -22,25 +22,25 @@ struct Pieces {
 };
 
 template <int kArrays>
-Pieces cut(const Launch& launch, const RowWalk<kArrays>& walk, int lane_width) {
+Chunks cut(const Launch& launch, const RowWalk<kArrays>& walk, int lane_width) {
   const int64_t places = walk.width / lane_width, rows = walk.rows.count();
   const auto lanes = static_cast<int32_t>(std::bit_ceil(static_cast<uint32_t>(lesser<int64_t>(places, 32))));
-  const int turns = rows * places < int64_t{8192} * launch.context.processors() ? 1 : 8;
-  const int32_t width = lanes * turns * lane_width;
+  const int iterations = rows * places < int64_t{8192} * launch.context.processors() ? 1 : 8;
+  const int32_t width = lanes * iterations * lane_width;
   const int64_t in_row = ceil_div<int64_t>(walk.width, width);
   return {rows * in_row, in_row, width, std::countr_zero(static_cast<uint32_t>(lanes))};
 }
 
-// Calls body(offsets of the row, this lane's first column, end, stride) for each of this thread's pieces.
+// Calls body(offsets of the row, this lane's first column, end, stride) for each of this thread's chunks.
 template <int kLaneWidth, int kArrays, class Body>
-__device__ __forceinline__ void for_each_piece(const RowWalk<kArrays>& walk, const Pieces& pieces, const Body& body) {
-  const int lane = threadIdx.x & ((1 << pieces.lane_bits) - 1);
-  for (int64_t item = grid_thread() >> pieces.lane_bits; item < pieces.count;
-       item += grid_threads() >> pieces.lane_bits) {
-    const int64_t row = pieces.in_row == 1 ? item : item / pieces.in_row;
-    const int64_t first = (item - row * pieces.in_row) * pieces.width;
-    body(walk.rows.at(row), first + lane * kLaneWidth, lesser(first + pieces.width, walk.width),
-         kLaneWidth << pieces.lane_bits);
+__device__ __forceinline__ void for_each_chunk(const RowWalk<kArrays>& walk, const Chunks& chunks, const Body& body) {
+  const int lane = threadIdx.x & ((1 << chunks.lane_bits) - 1);
+  for (int64_t item = grid_thread() >> chunks.lane_bits; item < chunks.count;
+       item += grid_threads() >> chunks.lane_bits) {
+    const int64_t row = chunks.in_row == 1 ? item : item / chunks.in_row;
+    const int64_t first = (item - row * chunks.in_row) * chunks.width;
+    body(walk.rows.at(row), first + lane * kLaneWidth, lesser(first + chunks.width, walk.width),
+         kLaneWidth << chunks.lane_bits);
   }
 }
 
@@ -97,12 +97,12 @@ __device__ __noinline__ Number apply(Function function, Activation activation, N
 
 template <class Number, int kCount>
 __global__ __launch_bounds__(kGenericThreads) void map_kernel(const __grid_constant__ MapProblem problem,
-                                                              Pieces pieces) {
+                                                              Chunks chunks) {
   let_next_grid_start();
   wait_for_prior_grid();
   const Function function = problem.function;
   const PerArray steps = problem.walk.steps;
-  for_each_piece<kCount>(problem.walk, pieces, [&](const auto& row, int64_t column, int64_t end, int stride) {
+  for_each_chunk<kCount>(problem.walk, chunks, [&](const auto& row, int64_t column, int64_t end, int stride) {
 #pragma unroll 1
     for (; column < end; column += stride) {
       Number values[3][kCount] = {};
@@ -131,13 +131,13 @@ __global__ __launch_bounds__(kGenericThreads) void map_kernel(const __grid_const
 
 template <class Number, int kCount>
 __global__ __launch_bounds__(kGenericThreads) void gather_kernel(const __grid_constant__ GatherProblem problem,
-                                                                 Pieces pieces, FaultSink faults) {
+                                                                 Chunks chunks, FaultSink faults) {
   let_next_grid_start();
   wait_for_prior_grid();
   const int64_t x_step = problem.walk.steps[GatherProblem::kX],
                 index_step = problem.walk.steps[GatherProblem::kIndices];
   Fault fault;
-  for_each_piece<kCount>(problem.walk, pieces, [&](const auto& row, int64_t column, int64_t end, int stride) {
+  for_each_chunk<kCount>(problem.walk, chunks, [&](const auto& row, int64_t column, int64_t end, int stride) {
     int64_t found = problem.look_up(row[GatherProblem::kIndices], fault);
 #pragma unroll 1
     for (; column < end; column += stride) {
@@ -170,9 +170,9 @@ __global__ __launch_bounds__(kGenericThreads) void finite_kernel(const __grid_co
 }
 
 template <auto kKernel, class Problem, class... Arguments>
-void launch_pieces(const Launch& launch, const Problem& problem, int lane_width, const Arguments&... arguments) {
-  const Pieces pieces = cut(launch, problem.walk, lane_width);
-  launch_kernel<kKernel>(launch, generic_grid(launch, pieces.count << pieces.lane_bits), problem, pieces, arguments...);
+void launch_chunks(const Launch& launch, const Problem& problem, int lane_width, const Arguments&... arguments) {
+  const Chunks chunks = cut(launch, problem.walk, lane_width);
+  launch_kernel<kKernel>(launch, generic_grid(launch, chunks.count << chunks.lane_bits), problem, chunks, arguments...);
 }
 
 }  // namespace
@@ -182,10 +182,10 @@ void compute(const Launch& launch, const MapProblem& problem) {
   for (int i = 0; i <= problem.operands; ++i) {
     in_quads &= (i > 0 && problem.walk.steps[i] == 0) || has_quads(problem.walk, i, problem.arrays[i]);
   }
-  if (in_quads) return launch_pieces<map_kernel<float, kQuad>>(launch, problem, kQuad);
-  if (problem.arithmetic == Arithmetic::kFloat) return launch_pieces<map_kernel<float, 1>>(launch, problem, 1);
-  if (problem.arithmetic == Arithmetic::kDouble) return launch_pieces<map_kernel<double, 1>>(launch, problem, 1);
-  launch_pieces<map_kernel<int64_t, 1>>(launch, problem, 1);
+  if (in_quads) return launch_chunks<map_kernel<float, kQuad>>(launch, problem, kQuad);
+  if (problem.arithmetic == Arithmetic::kFloat) return launch_chunks<map_kernel<float, 1>>(launch, problem, 1);
+  if (problem.arithmetic == Arithmetic::kDouble) return launch_chunks<map_kernel<double, 1>>(launch, problem, 1);
+  launch_chunks<map_kernel<int64_t, 1>>(launch, problem, 1);
 }
 
 void compute(const Launch& launch, const FiniteProblem& problem) {
@@ -199,12 +199,12 @@ void compute(const Launch& launch, const GatherProblem& problem) {
   for (int i = 0; i < problem.depth; ++i) strides |= problem.strides[i];
   if (problem.walk.steps[GatherProblem::kIndices] == 0 && has_quads(problem.walk, GatherProblem::kOut, problem.out) &&
       has_quads(problem.walk, GatherProblem::kX, problem.x, strides)) {
-    return launch_pieces<gather_kernel<float, kQuad>>(launch, problem, kQuad, launch.faults);
+    return launch_chunks<gather_kernel<float, kQuad>>(launch, problem, kQuad, launch.faults);
   }
   if (arithmetic_for(problem.x.dtype) == Arithmetic::kInteger) {
-    return launch_pieces<gather_kernel<int64_t, 1>>(launch, problem, 1, launch.faults);
+    return launch_chunks<gather_kernel<int64_t, 1>>(launch, problem, 1, launch.faults);
   }
-  launch_pieces<gather_kernel<double, 1>>(launch, problem, 1, launch.faults);
+  launch_chunks<gather_kernel<double, 1>>(launch, problem, 1, launch.faults);
 }
 
 }  // namespace serrate::cuda

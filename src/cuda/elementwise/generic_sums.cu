@@ -155,7 +155,7 @@ __global__ __launch_bounds__(kMaskThreads) void count_kernel(const __grid_consta
   if (threadIdx.x == 0) counts[blockIdx.x] = count;
 }
 
-// A lone chunk is counted here, which saves a kernel.
+// A single chunk is counted here, which saves a kernel.
 __global__ __launch_bounds__(kMaskThreads) void place_kernel(const __grid_constant__ PackingProblem problem,
                                                              int64_t chunk, const int32_t* counts, int chunks,
                                                              FaultSink faults) {

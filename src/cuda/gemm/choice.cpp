@@ -33,8 +33,8 @@ void for_each_setting(Choice& choice, const Visit& visit) {
 
 bool suits_fast_kernels(const LinearProblem& problem) {
   const bool widens = !problem.is_int8() && problem.out_dtype != problem.dtype;
-  return problem.dtype != DType::kFloat32 && !widens && is_in_pieces(problem, problem.x) &&
-         is_in_pieces(problem, problem.weight) && starts_on_pieces(problem);
+  return problem.dtype != DType::kFloat32 && !widens && is_in_packets(problem, problem.x) &&
+         is_in_packets(problem, problem.weight) && starts_on_packets(problem);
 }
 
 // Tiles of 64 columns or more would leave most of the device idle.

@@ -25,7 +25,7 @@ constexpr int kStageBytes = 2 * Tile::kBytes;
 constexpr int kSumsPitch = kSide + 8;
 constexpr int kSharedBytes = greater<int>(kStages * kStageBytes, kSide* kSumsPitch * sizeof(int32_t));
 
-// One thread's share of loading an operand's tile: one piece from each half.
+// One thread's share of loading an operand's tile: one packet from each half.
 template <bool kAligned>
 struct Loader {
   const int8_t* rows[2];
@@ -39,7 +39,7 @@ struct Loader {
   }
 
   __device__ __forceinline__ void load(uint8_t* tile, int step, int depth) const {
-    const int byte = step * kStepBytes + threadIdx.x % 4 * kPieceBytes;
+    const int byte = step * kStepBytes + threadIdx.x % 4 * kPacketBytes;
     const bool valid = byte < depth;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -49,7 +49,7 @@ struct Loader {
         copy_async(shared_address(to), from, valid);
       } else {
 #pragma unroll 4
-        for (int i = 0; i < kPieceBytes; ++i) to[i] = valid ? from[i] : 0;
+        for (int i = 0; i < kPacketBytes; ++i) to[i] = valid ? from[i] : 0;
       }
     }
   }
@@ -150,7 +150,7 @@ void launch_tiles(const Launch& launch, const LinearProblem& problem) {
 }  // namespace
 
 void multiply_mma_tiles(const Launch& launch, const LinearProblem& problem) {
-  if (starts_on_pieces(problem)) return launch_tiles<true>(launch, problem);
+  if (starts_on_packets(problem)) return launch_tiles<true>(launch, problem);
   launch_tiles<false>(launch, problem);
 }
 

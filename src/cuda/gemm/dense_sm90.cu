@@ -220,7 +220,7 @@ void launch_tiles(const Launch& launch, const LinearProblem& problem, const Wgmm
                                problem.depth, C::kColumns / tiling.cluster);
   parameters.has_out_map = (reinterpret_cast<uintptr_t>(problem.out.data) | problem.out.row_stride * out_bytes |
                             problem.columns * out_bytes) %
-                               kPieceBytes ==
+                               kPacketBytes ==
                            0;
   if (parameters.has_out_map) {
     parameters.out =

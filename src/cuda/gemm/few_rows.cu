@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kWarps = 8;
 constexpr int kColumns = 16;
-constexpr int kLinePieces = 8;
+constexpr int kLinePackets = 8;
 constexpr int kLoadsInFlight = 4;  // For each row.
 
 template <class T>
@@ -25,18 +25,18 @@ __device__ __forceinline__ const uint4* row_of(const InputMatrix& matrix, int64_
 }
 
 // The L2 cache is coherent, so this is safe while the kernel before may still be writing.
-__device__ __forceinline__ void prefetch_row(const uint4* row, int pieces) {
+__device__ __forceinline__ void prefetch_row(const uint4* row, int packets) {
 #if __CUDA_ARCH__ >= 900
-  constexpr int kMostPieces = 512;
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(row), "r"(min(pieces, kMostPieces) * 16));
+  constexpr int kMostPackets = 512;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(row), "r"(min(packets, kMostPackets) * 16));
 #endif
 }
 
-__device__ __forceinline__ uint4 load_once(const uint4* piece) {
+__device__ __forceinline__ uint4 load_once(const uint4* packet) {
   uint4 words;
   asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0,%1,%2,%3}, [%4];"
                : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
-               : "l"(piece));
+               : "l"(packet));
   return words;
 }
 
@@ -47,12 +47,12 @@ __global__ __launch_bounds__(kWarps* kWarpSize) void few_rows_kernel(const __gri
   __shared__ SumOf<T> partial[kWarps][kRows][kColumns + 4];
   const int64_t first_row = int64_t{blockIdx.x % row_blocks} * kRows;
   const int64_t first_column = int64_t{blockIdx.x / row_blocks} * kColumns;
-  const int pieces = static_cast<int>(problem.depth * sizeof(T) / kPieceBytes);
+  const int packets = static_cast<int>(problem.depth * sizeof(T) / kPacketBytes);
   const int warp = warp_index();
   const int group = lane_index() / 4;
   const int quad_lane = lane_index() % 4;
   if (threadIdx.x < kColumns && first_row == 0) {
-    prefetch_row(row_of<T>(problem.weight, first_column + threadIdx.x, problem.columns), pieces);
+    prefetch_row(row_of<T>(problem.weight, first_column + threadIdx.x, problem.columns), packets);
   }
   const uint4* upper = row_of<T>(problem.weight, first_column + group, problem.columns);
   const uint4* lower = row_of<T>(problem.weight, first_column + group + 8, problem.columns);
@@ -69,17 +69,17 @@ __global__ __launch_bounds__(kWarps* kWarpSize) void few_rows_kernel(const __gri
   terms.load(problem, first_column + column);
 
   SumOf<T> sums[kRowTiles][4] = {};
-  for (int first = warp * kLinePieces; first < pieces; first += kLoadsInFlight / 2 * kWarps * kLinePieces) {
+  for (int first = warp * kLinePackets; first < packets; first += kLoadsInFlight / 2 * kWarps * kLinePackets) {
     uint4 weights[kLoadsInFlight][2] = {};
     uint4 inputs[kLoadsInFlight][kRowTiles] = {};
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {
-      const int piece = first + i / 2 * kWarps * kLinePieces + i % 2 * 4 + quad_lane;
-      if (piece >= pieces) continue;
-      weights[i][0] = load_once(upper + piece);
-      weights[i][1] = load_once(lower + piece);
+      const int packet = first + i / 2 * kWarps * kLinePackets + i % 2 * 4 + quad_lane;
+      if (packet >= packets) continue;
+      weights[i][0] = load_once(upper + packet);
+      weights[i][1] = load_once(lower + packet);
 #pragma unroll
-      for (int tile = 0; tile < kRowTiles; ++tile) inputs[i][tile] = x[tile][piece];
+      for (int tile = 0; tile < kRowTiles; ++tile) inputs[i][tile] = x[tile][packet];
     }
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {

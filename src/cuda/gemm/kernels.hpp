@@ -7,24 +7,24 @@
 
 namespace serrate::cuda {
 
-// The products read their operands in pieces of this many bytes: rows are contiguous, and both the depth and the
-// distance between rows are whole pieces. The depth is not 0.
-inline constexpr int64_t kPieceBytes = 16;
+// The products read their operands in packets of this many bytes: rows are contiguous, and both the depth and the
+// distance between rows are whole packets. The depth is not 0.
+inline constexpr int64_t kPacketBytes = 16;
 
-inline bool starts_on_pieces(const LinearProblem& problem) {
+inline bool starts_on_packets(const LinearProblem& problem) {
   return (reinterpret_cast<uintptr_t>(problem.x.data) | reinterpret_cast<uintptr_t>(problem.weight.data)) %
-             kPieceBytes ==
+             kPacketBytes ==
          0;
 }
 
-// These two also need starts_on_pieces(). They take int8, float16 and bfloat16.
+// These two also need starts_on_packets(). They take int8, float16 and bfloat16.
 void multiply_few_rows(const Launch& launch, const LinearProblem& problem);
 void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling);
 
 // Takes int8 at any address.
 void multiply_mma_tiles(const Launch& launch, const LinearProblem& problem);
 
-// Copies a matrix with any strides to rows that are padded with zeros to whole pieces.
+// Copies a matrix with any strides to rows that are padded with zeros to whole packets.
 void pack_rows(const Launch& launch, DType dtype, const InputMatrix& from, int64_t rows, int64_t depth, void* to);
 
 // Applies the problem's scales, bias and activation to `sums`, [rows, columns] with contiguous rows, which may be the

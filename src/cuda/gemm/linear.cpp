@@ -15,7 +15,7 @@ constexpr int64_t kMaxRows = int64_t{1} << 22;
 constexpr int64_t kSliceDepth = kMaxExactDepth / 256 * 256;
 
 int64_t padded_depth(const LinearProblem& problem) {
-  return round_up(problem.depth, kPieceBytes / size_of(problem.dtype));
+  return round_up(problem.depth, kPacketBytes / size_of(problem.dtype));
 }
 
 int64_t rows_per_launch(const LinearProblem& problem) {
@@ -25,7 +25,7 @@ int64_t rows_per_launch(const LinearProblem& problem) {
 // Each launch reads `rows` of the matrix, but the last, which reads `last_rows`.
 void* take_packed(const LinearProblem& problem, const InputMatrix& matrix, int64_t rows, int64_t last_rows,
                   Arena& arena) {
-  const bool is_readable = problem.is_int8() ? is_in_pieces(problem, matrix)
+  const bool is_readable = problem.is_int8() ? is_in_packets(problem, matrix)
                                              : layout_of(matrix, rows, problem.depth) != Layout::kScattered &&
                                                    !ends_within_a_word(problem, matrix, last_rows);
   if (is_readable) return nullptr;
@@ -122,7 +122,7 @@ LinearProblem after_packing(const LinearProblem& problem, const LinearPlan& plan
   LinearProblem packed = problem;
   if (plan.packed_x != nullptr) packed.x = {plan.packed_x, padded_depth(problem)};
   if (plan.packed_weight != nullptr) packed.weight = {plan.packed_weight, padded_depth(problem)};
-  // An int8 depth that is not whole pieces means that both operands were packed, and padded with zeros.
+  // An int8 depth that is not whole packets means that both operands were packed, and padded with zeros.
   if (problem.is_int8()) packed.depth = padded_depth(problem);
   return packed;
 }

@@ -18,7 +18,7 @@ __global__ __launch_bounds__(kThreads) void pack_kernel(InputMatrix from, int64_
   constexpr int kRows = 64;
   constexpr int kDepth = 64 / sizeof(T);
   __shared__ uint32_t tile[kRows][17];
-  const int64_t row_bytes = round_up<int64_t>(depth * sizeof(T), kPieceBytes);
+  const int64_t row_bytes = round_up<int64_t>(depth * sizeof(T), kPacketBytes);
   const int64_t across = ceil_div<int64_t>(depth, kDepth);
   const bool down_rows = from.row_stride < from.column_stride;
   wait_for_prior_grid();
@@ -44,7 +44,7 @@ __global__ __launch_bounds__(kThreads) void pack_kernel(InputMatrix from, int64_
     for (int i = 0; i < kEach; ++i) reinterpret_cast<T*>(tile[row + i * row_step])[k + i * k_step] = values[i];
     __syncthreads();
     const uint32_t* words = tile[threadIdx.x / 4] + threadIdx.x % 4 * 4;
-    const int64_t byte = first * sizeof(T) + threadIdx.x % 4 * kPieceBytes;
+    const int64_t byte = first * sizeof(T) + threadIdx.x % 4 * kPacketBytes;
     if (threadIdx.x / 4 < rows_left && byte < row_bytes) {
       *reinterpret_cast<uint4*>(to + (first_row + threadIdx.x / 4) * row_bytes + byte) = {words[0], words[1], words[2],
                                                                                           words[3]};

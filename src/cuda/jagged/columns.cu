@@ -6,7 +6,7 @@
 //         partition.hpp). Each of the others takes one short segment, and the hardware deals them out as room appears.
 // Cache   Rows pass through shared memory a chunk at a time, each thread's in places of its own. The second pass starts
 //         with the last chunk, which is still there, so a segment that fits is read once.
-// Splits  A piece of a split segment stores its state. A second launch merges those in order and ends the work.
+// Splits  A span of a split segment stores its state. A second launch merges those in order and ends the work.
 #include "cuda/jagged/column_operations.cuh"
 #include "cuda/jagged/jagged.hpp"
 #include "cuda/jagged/segments.cuh"
@@ -59,32 +59,32 @@ class Slice {
         cache_(static_cast<Values*>(cache) + threadIdx.x),
         first_column_((slice << job.lane_bits) * kCount) {}
 
-  __device__ __forceinline__ void process(const Piece& piece, int64_t part) {
-    const bool ends_here = piece.is_whole() || Operation::kInputs == 0;
-    if (ends_here || piece.is_partial()) {
+  __device__ __forceinline__ void process(const Span& span, int64_t part) {
+    const bool ends_here = span.is_whole() || Operation::kInputs == 0;
+    if (ends_here || span.is_partial()) {
       clear();
-      if constexpr (Operation::kInputs > 0) add_rows(piece);
+      if constexpr (Operation::kInputs > 0) add_rows(span);
       reduce([&](int column, State state) {
-        if (ends_here) return finish(piece, column, state);
-        partial(partial_slot(part, piece.begin == 0))[column] = state;
+        if (ends_here) return finish(span, column, state);
+        partial(partial_slot(part, span.begin == 0))[column] = state;
       });
-      if (ends_here) apply(piece, true);
+      if (ends_here) apply(span, true);
     }
-    if constexpr (Operation::kWritesRows) zero_cut_rows(piece);
+    if constexpr (Operation::kWritesRows) zero_cut_rows(span);
   }
 
-  __device__ __forceinline__ void merge(const Piece& piece, const Split& split) {
+  __device__ __forceinline__ void merge(const Span& span, const Split& split) {
     clear();
     if (is_active()) {
 #pragma unroll 2
-      for (int64_t i = group(); i < split.pieces; i += groups()) {
+      for (int64_t i = group(); i < split.spans; i += groups()) {
         const State* const stored = partial(split.slot(i)) + lane() * kCount;
 #pragma unroll
         for (int c = 0; c < kCount; ++c) states_[c] = Operation::merge(states_[c], stored[c]);
       }
     }
-    reduce([&](int column, State state) { finish(piece, column, state); });
-    apply(piece, false);
+    reduce([&](int column, State state) { finish(span, column, state); });
+    apply(span, false);
   }
 
  private:
@@ -115,10 +115,10 @@ class Slice {
     int count;
   };
 
-  // Chunks are counted back from the piece's end, so that the one that stays in the cache is full.
-  __device__ __forceinline__ Chunk chunk_until(const Piece& piece, int64_t end) const {
-    const int rows = static_cast<int>(lesser<int64_t>(end - piece.begin, chunk_rows()));
-    return {piece.segment.first + end - rows + group(), (rows - group() + groups() - 1) >> (__ffs(groups()) - 1)};
+  // Chunks are counted back from the span's end, so that the one that stays in the cache is full.
+  __device__ __forceinline__ Chunk chunk_until(const Span& span, int64_t end) const {
+    const int rows = static_cast<int>(lesser<int64_t>(end - span.begin, chunk_rows()));
+    return {span.segment.first + end - rows + group(), (rows - group() + groups() - 1) >> (__ffs(groups()) - 1)};
   }
 
   __device__ __forceinline__ Values& cached(int input, int index) const {
@@ -173,13 +173,13 @@ class Slice {
     }
   }
 
-  __device__ __forceinline__ void add_rows(const Piece& piece) {
-    const int64_t rows = piece.used_end() - piece.begin;
+  __device__ __forceinline__ void add_rows(const Span& span) {
+    const int64_t rows = span.used_end() - span.begin;
     if (!is_active() || rows <= 0) return;
 #pragma unroll 1
-    for (int64_t end = piece.begin + ((rows - 1) & (chunk_rows() - 1)) + 1; end <= piece.used_end();
+    for (int64_t end = span.begin + ((rows - 1) & (chunk_rows() - 1)) + 1; end <= span.used_end();
          end += chunk_rows()) {
-      const Chunk chunk = chunk_until(piece, end);
+      const Chunk chunk = chunk_until(span, end);
       fetch(chunk);
       add_chunk(chunk);
     }
@@ -222,14 +222,14 @@ class Slice {
   // Where a lane's element stands in shared memory: neighbouring lanes in neighbouring banks.
   __device__ __forceinline__ int place(int lane, int element) const { return (element << job_.lane_bits) + lane; }
 
-  __device__ __forceinline__ void finish(const Piece& piece, int column, State state) {
+  __device__ __forceinline__ void finish(const Span& span, int column, State state) {
     const ColumnProblem& problem = job_.problem;
     T* const summary =
-        static_cast<T*>(problem.summary.data) + piece.index * problem.summary.row_stride + first_column_ + column;
+        static_cast<T*>(problem.summary.data) + span.index * problem.summary.row_stride + first_column_ + column;
     const bool is_mean =
         problem.operation == ColumnOperation::kMean || problem.operation == ColumnOperation::kMeanBackward;
     state = Operation::finish(
-        state, {static_cast<W>(piece.segment.used), Operation::kReadsSummary ? static_cast<W>(*summary) : 0, is_mean});
+        state, {static_cast<W>(span.segment.used), Operation::kReadsSummary ? static_cast<W>(*summary) : 0, is_mean});
     if constexpr (Operation::kWritesRows) {
       storage_.result[place(column / kCount, column % kCount)] = state;
     } else {
@@ -237,15 +237,15 @@ class Slice {
     }
   }
 
-  __device__ __forceinline__ void apply(const Piece& piece, bool holds_last_chunk) {
+  __device__ __forceinline__ void apply(const Span& span, bool holds_last_chunk) {
     if constexpr (Operation::kWritesRows) {
       if (!is_active()) return;
 #pragma unroll
       for (int c = 0; c < kCount; ++c) states_[c] = storage_.result[place(lane(), c)];
       const int64_t step = groups() * job_.problem.out.row_stride;
 #pragma unroll 1
-      for (int64_t end = piece.used_end(); end > piece.begin; end -= chunk_rows(), holds_last_chunk = false) {
-        const Chunk chunk = chunk_until(piece, end);
+      for (int64_t end = span.used_end(); end > span.begin; end -= chunk_rows(), holds_last_chunk = false) {
+        const Chunk chunk = chunk_until(span, end);
         if (!holds_last_chunk) fetch(chunk);
         auto* target = reinterpret_cast<T*>(at(job_.problem.out, chunk.row));
 #pragma unroll 2
@@ -259,11 +259,11 @@ class Slice {
     }
   }
 
-  __device__ __forceinline__ void zero_cut_rows(const Piece& piece) const {
+  __device__ __forceinline__ void zero_cut_rows(const Span& span) const {
     if (!is_active()) return;
 #pragma unroll 1
-    for (int64_t row = greater(piece.begin, piece.segment.used) + group(); row < piece.end; row += groups()) {
-      *at(job_.problem.out, piece.segment.first + row) = {};
+    for (int64_t row = greater(span.begin, span.segment.used) + group(); row < span.end; row += groups()) {
+      *at(job_.problem.out, span.segment.first + row) = {};
     }
   }
 
@@ -276,24 +276,24 @@ class Slice {
 
 // Ends what the first launch left of split segments.
 template <class Work>
-__device__ __forceinline__ void merge_pieces(const Job& job, Work& work) {
+__device__ __forceinline__ void merge_spans(const Job& job, Work& work) {
   // This grid starts once the first launch has seen the offsets final, so it searches them before it waits.
   let_next_grid_start();
   const int part = static_cast<int>(blockIdx.x) / job.slices + 1;
   const Line line(job.problem.segments, job.partition);
-  Piece piece = line.has_work(part) ? line.piece(part, first_segment(job.problem.segments, line, part)) : Piece{};
+  Span span = line.has_work(part) ? line.span(part, first_segment(job.problem.segments, line, part)) : Span{};
   Split split;
-  if (piece.begin > 0 && piece.is_partial() && piece.segment.length > job.long_rows) split = line.split(part, piece);
-  // The block of a segment's second piece has a twin, which ends the first piece or writes the segment's row.
+  if (span.begin > 0 && span.is_partial() && span.segment.length > job.long_rows) split = line.split(part, span);
+  // The block of a segment's second span has a twin, which ends the first span or writes the segment's row.
   const bool is_twin = blockIdx.y == 0;
   if (is_twin) {
-    piece.end = piece.begin;
-    piece.begin = 0;
+    span.end = span.begin;
+    span.begin = 0;
   }
-  const bool has_work = split.pieces > 0 && (!is_twin || part == split.first_part + 1);
+  const bool has_work = split.spans > 0 && (!is_twin || part == split.first_part + 1);
   // One block waits in any case, so that this grid never ends before the first launch.
   if (has_work || blockIdx.x == 0) wait_for_prior_grid();
-  if (has_work) work.merge(piece, split);
+  if (has_work) work.merge(span, split);
 }
 
 template <class T, int kCount, class Operation>
@@ -305,7 +305,7 @@ __global__ void __launch_bounds__(kMostThreads, kBlocksPerProcessor) column_kern
   const int unit = static_cast<int>(blockIdx.x) / job.slices;
   Work work(job, static_cast<int>(blockIdx.x) % job.slices, storage, cache);
   if (job.is_merge) {
-    if constexpr (Operation::kInputs > 0) merge_pieces(job, work);
+    if constexpr (Operation::kInputs > 0) merge_spans(job, work);
     return;
   }
   begin_grid(segments);
@@ -323,8 +323,8 @@ __global__ void __launch_bounds__(kMostThreads, kBlocksPerProcessor) column_kern
   const Worker worker{grid_worker(static_cast<int>(blockDim.x)).index, int64_t{job.long_blocks} * blockDim.x};
   check_offsets(segments, job.faults, worker);
   if (const Line line(segments, job.partition); line.has_work(unit)) {
-    line.walk(unit, first_segment(segments, line, unit), [&](const Piece& piece) {
-      if (piece.segment.length > job.long_rows) work.process(piece, unit);
+    line.walk(unit, first_segment(segments, line, unit), [&](const Span& span) {
+      if (span.segment.length > job.long_rows) work.process(span, unit);
     });
   }
   if (Operation::kWritesRows) zero_outside(segments, job.problem.out, job.problem.width, sizeof(T), worker);

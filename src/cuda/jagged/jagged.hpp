@@ -9,7 +9,7 @@
 
 namespace serrate::cuda {
 
-// Room for the results of pieces of segments, until they are merged.
+// Room for the results of spans of segments, until they are merged.
 struct Partials {
   char* data = nullptr;
   int64_t bytes = 0;

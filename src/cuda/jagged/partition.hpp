@@ -18,7 +18,7 @@ struct Partition {
   int64_t row_cost = 1;                   // 0 keeps every segment whole.
   int64_t segment_cost = 1;               // At least 1.
   const int64_t* block_starts = nullptr;  // If given, a row also costs its segment's length.
-  int64_t least_share = 1;                // At least the cost of `grain` rows, wherever pieces are summed.
+  int64_t least_share = 1;                // At least the cost of `grain` rows, wherever spans are summed.
   int32_t grain = 1;                      // A power of two. A segment is cut at a multiple of this many rows.
   int32_t slack_sixteenths = 0;           // Of a share, at most 8: a cut this near a segment's end moves there.
 
@@ -29,32 +29,32 @@ struct Partition {
   }
 };
 
-// Rows [begin, end) of one segment. Exactly one piece of each segment, even of an empty one, has begin == 0.
-struct Piece {
+// Rows [begin, end) of one segment. Exactly one span of each segment, even of an empty one, has begin == 0.
+struct Span {
   int64_t index = 0;
   Segment segment;
   int64_t begin = 0;
   int64_t end = 0;
 
   SERRATE_HOST_DEVICE int64_t used_end() const { return lesser(end, segment.used); }
-  // Whether a sum over the segment's used rows is made by this piece alone, or by it and others.
+  // Whether a sum over the segment's used rows is made by this span alone, or by it and others.
   SERRATE_HOST_DEVICE bool is_whole() const { return begin == 0 && end >= segment.used; }
   SERRATE_HOST_DEVICE bool is_partial() const { return !is_whole() && begin < segment.used; }
 };
 
-// A part has at most two partial pieces: one that ends a segment or goes on with it, and one that begins another.
+// A part has at most two partial spans: one that ends a segment or goes on with it, and one that begins another.
 SERRATE_HOST_DEVICE int64_t partial_slot(int64_t part, bool begins_segment) {
   return begins_segment ? 2 * part : 2 * part - 1;
 }
 
 SERRATE_HOST_DEVICE int64_t partial_slots(int64_t parts) { return 2 * (parts - 1); }
 
-// The parts that hold the partial pieces of one segment, in order.
+// The parts that hold the partial spans of one segment, in order.
 struct Split {
   int64_t first_part = 0;
-  int64_t pieces = 0;
+  int64_t spans = 0;
 
-  SERRATE_HOST_DEVICE int64_t slot(int64_t piece) const { return partial_slot(first_part + piece, piece == 0); }
+  SERRATE_HOST_DEVICE int64_t slot(int64_t span) const { return partial_slot(first_part + span, span == 0); }
 };
 
 // A partition laid over the offsets' present values.
@@ -71,7 +71,7 @@ class Line {
   SERRATE_HOST_DEVICE int64_t start(int64_t part) const { return origin_ + part * share_; }
   SERRATE_HOST_DEVICE bool has_work(int64_t part) const { return segments_.count > 0 && start(part) < end_; }
 
-  // Calls visit(piece) for each piece of a part. `index` is the last segment whose position is not past its start.
+  // Calls visit(span) for each span of a part. `index` is the last segment whose position is not past its start.
   template <class Visit>
   SERRATE_HOST_DEVICE void walk(int64_t part, int64_t index, Visit&& visit) const {
     const int64_t from = start(part);
@@ -79,30 +79,30 @@ class Line {
       const int64_t next = clamped_offset(segments_, index + 1);
       const int64_t distance = from - position(index, first);
       if (distance + share_ <= 0 || next < first) return;
-      const Piece piece = piece_at(part, index, first, next - first, distance);
-      if (piece.begin < piece.end || (next == first && distance <= 0)) visit(piece);
+      const Span span = span_at(part, index, first, next - first, distance);
+      if (span.begin < span.end || (next == first && distance <= 0)) visit(span);
       first = next;
     }
   }
 
   // What a part holds of segment `index`, which may be nothing.
-  SERRATE_HOST_DEVICE Piece piece(int64_t part, int64_t index) const {
+  SERRATE_HOST_DEVICE Span span(int64_t part, int64_t index) const {
     const int64_t first = clamped_offset(segments_, index);
     const int64_t length = greater(clamped_offset(segments_, index + 1) - first, int64_t{0});
-    return piece_at(part, index, first, length, start(part) - position(index, first));
+    return span_at(part, index, first, length, start(part) - position(index, first));
   }
 
-  // For a partial piece with begin > 0, which `part` holds.
-  SERRATE_HOST_DEVICE Split split(int64_t part, const Piece& piece) const {
-    const int64_t at = position(piece.index, piece.segment.first);
+  // For a partial span with begin > 0, which `part` holds.
+  SERRATE_HOST_DEVICE Split split(int64_t part, const Span& span) const {
+    const int64_t at = position(span.index, span.segment.first);
     // The first part that reaches `row`. Grain and slack move a cut by less than two shares.
     const auto reaching = [&](int64_t row, int64_t least, int64_t most) {
       int64_t found = lesser(greater((at + row * partition_.row_cost - origin_) / share_ - 2, least), most);
-      while (found < most && cut(start(found + 1) - at, piece.segment.length) < row) ++found;
+      while (found < most && cut(start(found + 1) - at, span.segment.length) < row) ++found;
       return found;
     };
     const int64_t first = reaching(1, 0, part - 1);
-    return {first, reaching(piece.segment.used, part, partition_.parts - 1) - first + 1};
+    return {first, reaching(span.segment.used, part, partition_.parts - 1) - first + 1};
   }
 
  private:
@@ -113,8 +113,7 @@ class Line {
 
   // Good offsets keep every segment within the line. Bad ones must not make the first or last part take a slot that
   // does not exist.
-  SERRATE_HOST_DEVICE Piece piece_at(int64_t part, int64_t index, int64_t first, int64_t length,
-                                     int64_t distance) const {
+  SERRATE_HOST_DEVICE Span span_at(int64_t part, int64_t index, int64_t first, int64_t length, int64_t distance) const {
     return {index,
             {first, length, lesser(length, segments_.max_length)},
             part == 0 ? 0 : cut(distance, length),

@@ -70,23 +70,23 @@ struct Tile {
   int64_t slot = kNoSlot;  // Where a partial sum goes.
 };
 
-// Calls emit(tile) for each tile that one member makes of a piece.
+// Calls emit(tile) for each tile that one member makes of a span.
 template <int kRows, int kColumns, class Emit>
-SERRATE_HOST_DEVICE void tiles_of_piece(const Product& product, const Schedule& schedule, int64_t part, int64_t member,
-                                        const Piece& piece, Emit&& emit) {
+SERRATE_HOST_DEVICE void tiles_of_span(const Product& product, const Schedule& schedule, int64_t part, int64_t member,
+                                       const Span& span, Emit&& emit) {
   const auto within = [](int64_t count, int most) {
     return static_cast<int>(greater<int64_t>(lesser<int64_t>(count, most), 0));
   };
-  const Segment& segment = piece.segment;
-  Tile tile{piece.index, segment};
-  int64_t first_row = piece.begin;
-  int64_t end_row = piece.end;
+  const Segment& segment = span.segment;
+  Tile tile{span.index, segment};
+  int64_t first_row = span.begin;
+  int64_t end_row = span.end;
   int64_t used_rows = segment.used;
   int64_t depth = product.k == kSegmentLength ? segment.used : product.k;
   if (product.splits_sum()) {
-    if (piece.is_partial()) {
-      tile.slot = partial_slot(part, piece.begin == 0);
-    } else if (!piece.is_whole()) {
+    if (span.is_partial()) {
+      tile.slot = partial_slot(part, span.begin == 0);
+    } else if (!span.is_whole()) {
       return;
     }
     const int64_t column_tile = schedule.members == 1 ? 0 : member / schedule.row_tiles;
@@ -94,22 +94,22 @@ SERRATE_HOST_DEVICE void tiles_of_piece(const Product& product, const Schedule& 
     member = column_tile;
     end_row = lesser(first_row + kRows, product.m);
     used_rows = product.m;
-    tile.sum_begin = piece.begin;
-    depth = piece.used_end();
+    tile.sum_begin = span.begin;
+    depth = span.used_end();
   }
   int64_t end_column = product.n;
   int64_t used_columns = product.n;
   int64_t column_step = product.n;
   if (product.n == kSegmentLength) {
-    // The members take the column tiles in turn. The turn moves on with the segment, as many have one tile only.
-    member = (member + piece.index) % schedule.members;
+    // The members take the column tiles round-robin. The start moves on with the segment, as many have one tile only.
+    member = (member + span.index) % schedule.members;
     end_column = segment.length;
     used_columns = segment.used;
     column_step = schedule.members * kColumns;
   }
   if (product.block_starts != nullptr &&
       (segment.length > kMaxSequenceLength ||
-       product.block_starts[piece.index] + segment.length * segment.length > product.block_elements)) {
+       product.block_starts[span.index] + segment.length * segment.length > product.block_elements)) {
     return;
   }
   for (tile.row = first_row; tile.row < end_row; tile.row += kRows) {

@@ -1,7 +1,7 @@
 // Adds up the partial sums of split segments, in a fixed order.
 //
-// Every piece but a segment's first has a block (or several, for a large matrix), and they share the matrix's elements
-// equally. So each block reads about one matrix's worth, however many pieces there are.
+// Every span but a segment's first has a block (or several, for a large matrix), and they share the matrix's elements
+// equally. So each block reads about one matrix's worth, however many spans there are.
 #include "cuda/jagged/product_tiles.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -12,7 +12,7 @@ constexpr int kThreads = 256;
 constexpr int kRun = 4;  // Neighbouring elements that a thread sums.
 constexpr int kLoadsInFlight = 8;
 constexpr int kBlockRuns = 1024;
-constexpr int kMostBlocksPerPiece = 1024;
+constexpr int kMostBlocksPerSpan = 1024;
 
 template <class W>
 struct alignas(16) Run {
@@ -24,20 +24,20 @@ struct alignas(16) Run {
   }
 };
 
-// What one block adds up. It has no work if the split has no pieces.
+// What one block adds up. It has no work if the split has no spans.
 struct MergeTask {
   int64_t segment;
   int64_t first_part;
-  int pieces;
+  int spans;
 };
 
 // By a whole warp.
 __device__ __forceinline__ MergeTask find_task(const Product& product, const Schedule& schedule, int part) {
   const Line line(product.segments, schedule.partition);
-  const Piece piece = line.has_work(part) ? line.piece(part, first_segment(product.segments, line, part)) : Piece{};
-  if (piece.begin == 0 || !piece.is_partial()) return {};
-  const Split split = line.split(part, piece);
-  return {piece.index, split.first_part, static_cast<int>(split.pieces)};
+  const Span span = line.has_work(part) ? line.span(part, first_segment(product.segments, line, part)) : Span{};
+  if (span.begin == 0 || !span.is_partial()) return {};
+  const Split split = line.split(part, span);
+  return {span.index, split.first_part, static_cast<int>(split.spans)};
 }
 
 template <class T>
@@ -54,20 +54,20 @@ __global__ void __launch_bounds__(kThreads)
     if (lane_index() == 0) task = found;
   }
   __syncthreads();
-  if (task.pieces == 0) {
+  if (task.spans == 0) {
     if (part == 1) wait_for_prior_grid();  // This grid must not end before the product.
     return;
   }
-  const int pieces = task.pieces;
-  const Split split{task.first_part, pieces};
+  const int spans = task.spans;
+  const Split split{task.first_part, spans};
   const int runs = static_cast<int>(product.partial_elements() / kRun);
   const int row_runs = static_cast<int>(product.partial_stride() / kRun);
-  const int share = ceil_div<int>(runs, (pieces - 1) * gridDim.y);
+  const int share = ceil_div<int>(runs, (spans - 1) * gridDim.y);
   const int begin = static_cast<int>((part - split.first_part - 1) * gridDim.y + blockIdx.y) * share;
   const int end = lesser(begin + share, runs);
-  // With many pieces there are few runs, and groups of threads take the pieces in turn.
+  // With many spans there are few runs, and groups of threads take the spans in turn.
   const int lanes = lesser(share, kThreads);
-  const int groups = lesser(kThreads / lanes, pieces);
+  const int groups = lesser(kThreads / lanes, spans);
   const int lane = static_cast<int>(threadIdx.x) % lanes;
   const int group = static_cast<int>(threadIdx.x) / lanes;
   T* const out = static_cast<T*>(product.out.rows.data) + task.segment * product.out.rows.batch_stride;
@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(kThreads)
     for (int first = begin + static_cast<int>(threadIdx.x); first < end; first += kRunsInFlight * kThreads) {
       Sums sums[kRunsInFlight] = {};
 #pragma unroll 2
-      for (int index = 0; index < pieces; ++index) {
+      for (int index = 0; index < spans; ++index) {
 #pragma unroll
         for (int i = 0; i < kRunsInFlight; ++i) sums[i] += load(index, lesser(first + i * kThreads, end - 1));
       }
@@ -109,11 +109,11 @@ __global__ void __launch_bounds__(kThreads)
   }
   const bool has_run = group < groups && begin + lane < end;
   Sums sums = {};
-  for (int first = group; has_run && first < pieces; first += kLoadsInFlight * groups) {
+  for (int first = group; has_run && first < spans; first += kLoadsInFlight * groups) {
     Sums loaded[kLoadsInFlight];
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {
-      loaded[i] = first + i * groups < pieces ? load(first + i * groups, begin + lane) : Sums{};
+      loaded[i] = first + i * groups < spans ? load(first + i * groups, begin + lane) : Sums{};
     }
 #pragma unroll
     for (const Sums& term : loaded) sums += term;
@@ -128,8 +128,8 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void launch_product_merge(const Launch& launch, const Product& product, const Schedule& schedule) {
-  const int64_t per_piece = ceil_div<int64_t>(product.partial_elements() / kRun, kBlockRuns);
-  const dim3 blocks(schedule.partition.parts - 1, lesser<int64_t>(per_piece, kMostBlocksPerPiece));
+  const int64_t per_span = ceil_div<int64_t>(product.partial_elements() / kRun, kBlockRuns);
+  const dim3 blocks(schedule.partition.parts - 1, lesser<int64_t>(per_span, kMostBlocksPerSpan));
   with_float_type(product.dtype, [&]<class T>(T) {
     launch_kernel<product_merge_kernel<T>>(launch, {blocks, kThreads}, product, schedule);
   });

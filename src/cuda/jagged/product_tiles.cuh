@@ -16,9 +16,8 @@ __device__ __forceinline__ void for_each_tile(const Product& product, const Sche
     const int64_t part = unit / schedule.members;
     if (part >= schedule.partition.parts || !line.has_work(part)) return;
     const int64_t member = unit - part * schedule.members;
-    line.walk(part, first_segment(product.segments, line, part), [&](const Piece& piece) {
-      tiles_of_piece<kRows, kColumns>(product, schedule, part, member, piece, emit);
-    });
+    line.walk(part, first_segment(product.segments, line, part),
+              [&](const Span& span) { tiles_of_span<kRows, kColumns>(product, schedule, part, member, span, emit); });
   }
 }
 

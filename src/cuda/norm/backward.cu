@@ -69,7 +69,7 @@ __device__ __forceinline__ void store_column_sums(const BackwardCall& call, cons
 // The sum of the squares of a row's `values`; in the first of two passes, only of this chunk's.
 template <class Real, int kCount>
 __device__ __forceinline__ Real sum_squares(const BackwardCall& call, const Group& group, const Real (&values)[kCount],
-                                            Real* of_chunks, uint32_t chunk, int turn) {
+                                            Real* of_chunks, uint32_t chunk, int buffer) {
   Real squares[1] = {};
   if (call.pass == Pass::kResult) {
 #pragma unroll 1
@@ -79,7 +79,7 @@ __device__ __forceinline__ Real sum_squares(const BackwardCall& call, const Grou
 #pragma unroll
     for (const Real value : values) squares[0] += value * value;
   }
-  group.sum(squares, turn);
+  group.sum(squares, buffer);
   if (call.pass == Pass::kRowSums && group.lane == 0) of_chunks[chunk * kChunkSums + kRowSums] = squares[0];
   return squares[0];
 }
@@ -100,8 +100,8 @@ __global__ void __launch_bounds__(kResidentThreads, 1) backward_kernel(const __g
   wait_for_prior_grid();
   let_next_grid_start();
 
-  int turn = 0;
-  for (int64_t block_row = first_row; block_row < problem.rows; block_row += row_step, turn ^= 1) {
+  int buffer = 0;
+  for (int64_t block_row = first_row; block_row < problem.rows; block_row += row_step, buffer ^= 1) {
     Fragment<Config> fragment = own;
     fragment.row = block_row + group.index;
     if (fragment.row >= problem.rows) fragment.hold_nothing(block_row);
@@ -147,11 +147,11 @@ __global__ void __launch_bounds__(kResidentThreads, 1) backward_kernel(const __g
         sums[2] += grad[i] * unit[i];
       }
     }
-    group.sum(sums, turn);
+    group.sum(sums, buffer);
     // `rest` is what rounding took from the saved mean.
     const Real rest = problem.is_rms ? 0 : sums[0] * inverse_width;
     if (kMayOverflow && __any_sync(kAllLanes, has_overflowed)) [[unlikely]] {
-      const Real spread = sum_squares(call, group, unit, of_chunks, chunk, turn) * inverse_width;
+      const Real spread = sum_squares(call, group, unit, of_chunks, chunk, buffer) * inverse_width;
       if (has_overflowed) variance = greater(spread - rest * rest, Real{kLeastShrunkVariance<Real>});
     }
     if (call.pass == Pass::kRowSums) {

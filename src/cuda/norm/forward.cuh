@@ -133,23 +133,23 @@ struct RowNorm {
     const Real count = static_cast<Real>(is_part ? fragment.columns : call.problem.width);
     const Real inverse = is_part ? __fdividef(1, static_cast<float>(count)) : static_cast<Real>(call.inverse_width);
     Moments<Real> moments{0, 0, 0, 1};
-    const auto find_pivot = [&](int turn) {
+    const auto find_pivot = [&](int buffer) {
       Real halves[2] = {};
 #pragma unroll
       for (int i = 0; i < Config::kValues; ++i) halves[i % 2] += values[i];
       Real total[1] = {halves[0] + halves[1]};
-      group.sum(total, turn);
+      group.sum(total, buffer);
       const Real estimate = total[0] * inverse;
       moments.pivot = fma(fma(-estimate, count, total[0]), inverse, estimate);  // As exact as a division.
     };
-    const auto sum_differences = [&](int turn) {
+    const auto sum_differences = [&](int buffer) {
       Real sums[2] = {};
 #pragma unroll
       for (const Real value : values) {
         sums[0] += value;
         sums[1] += value * value;
       }
-      group.sum(sums, turn);
+      group.sum(sums, buffer);
       moments.sum = sums[0];
       moments.squares = sums[1];
     };
@@ -170,16 +170,16 @@ struct RowNorm {
     if (!kMayOverflow || !__any_sync(kAllLanes, (moments.squares == INFINITY) | is_off_centre())) [[likely]] {
       return moments;
     }
-    int turn = 1;
+    int buffer = 1;
     if (__any_sync(kAllLanes, moments.squares == INFINITY)) {
       if (moments.squares == INFINITY && moments.unit == 1) shrink(values, moments);
-      sum_differences(turn--);
+      sum_differences(buffer--);
     }
     if (__any_sync(kAllLanes, is_off_centre())) {
       const Real centre = is_off_centre() ? fma(moments.sum, inverse, moments.pivot) : moments.pivot;
       fragment.subtract(values, centre - moments.pivot);
       moments.pivot = centre;
-      sum_differences(turn);
+      sum_differences(buffer);
     }
     return moments;
   }

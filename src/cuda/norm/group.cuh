@@ -27,37 +27,37 @@ struct Group {
   }
 
   // Gives every thread the same bits. Zero must be neutral to `combine`. Two reductions in a row of the same type and
-  // count must differ in `turn`, which is 0 or 1.
+  // count must differ in `buffer`, which is 0 or 1.
   template <class Value, int kCount, class Combine>
-  __device__ __forceinline__ void reduce(Value (&values)[kCount], int turn, Combine combine) const {
+  __device__ __forceinline__ void reduce(Value (&values)[kCount], int buffer, Combine combine) const {
     __shared__ Value of_warps[2][kCount][kWarpSize];
     exchange(values, threads, combine);
     if (threads <= kWarpSize) return;
     if (lane_index() == 0) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) of_warps[turn][i][lane / kWarpSize] = values[i];
+      for (int i = 0; i < kCount; ++i) of_warps[buffer][i][lane / kWarpSize] = values[i];
     }
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
-      values[i] = lane_index() * kWarpSize < threads ? of_warps[turn][i][lane_index()] : 0;
+      values[i] = lane_index() * kWarpSize < threads ? of_warps[buffer][i][lane_index()] : 0;
     exchange(values, kWarpSize, combine);
-    if (cluster_blocks > 1) exchange_with_cluster(values, turn, combine);
+    if (cluster_blocks > 1) exchange_with_cluster(values, buffer, combine);
   }
 
   template <class Value, int kCount>
-  __device__ __forceinline__ void sum(Value (&values)[kCount], int turn) const {
-    reduce(values, turn, Plus());
+  __device__ __forceinline__ void sum(Value (&values)[kCount], int buffer) const {
+    reduce(values, buffer, Plus());
   }
 
  private:
   // Each block writes its values into every block's shared memory, so none is touched after the barrier.
   template <class Value, int kCount, class Combine>
-  __device__ __forceinline__ void exchange_with_cluster(Value (&values)[kCount], int turn, Combine combine) const {
+  __device__ __forceinline__ void exchange_with_cluster(Value (&values)[kCount], int buffer, Combine combine) const {
 #if __CUDA_ARCH__ >= 900
     __shared__ Value of_blocks[2][kMostClusterBlocks][kCount];
     if (threadIdx.x < cluster_blocks) {
-      uint32_t slot = shared_address(of_blocks[turn][__clusterRelativeBlockRank()]);
+      uint32_t slot = shared_address(of_blocks[buffer][__clusterRelativeBlockRank()]);
       asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(slot) : "r"(threadIdx.x));
       uint32_t words[sizeof values / 4];
       memcpy(words, values, sizeof values);
@@ -71,7 +71,7 @@ struct Group {
     asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
     const uint32_t block = threadIdx.x % kMostClusterBlocks;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] = block < cluster_blocks ? of_blocks[turn][block][i] : 0;
+    for (int i = 0; i < kCount; ++i) values[i] = block < cluster_blocks ? of_blocks[buffer][block][i] : 0;
     exchange(values, kMostClusterBlocks, combine);
 #endif
   }

@@ -54,7 +54,7 @@ cudaError_t forget_and_destroy(void* stream) {
 }
 
 // Only what was overdue before the wait began may go after it.
-void release_in_turn(int index, const Release* latest) noexcept {
+void release_in_order(int index, const Release* latest) noexcept {
   try {
     const ContextScope scope(index);
     std::list<Release> due;
@@ -117,9 +117,9 @@ bool wait_for_device() noexcept {
 
 void release_after_device(int index, void* address, void (*free)(void*) noexcept) noexcept {
   const Release release{address, free};
-  release_in_turn(index, &release);
+  release_in_order(index, &release);
 }
 
-void release_overdue(int index) noexcept { release_in_turn(index, nullptr); }
+void release_overdue(int index) noexcept { release_in_order(index, nullptr); }
 
 }  // namespace serrate::cuda

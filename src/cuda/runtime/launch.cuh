@@ -35,7 +35,7 @@ void enqueue_converted(const Launch& launch, const Grid& grid, void (*kernel)(Pa
   enqueue(launch, grid, reinterpret_cast<const void*>(kernel), handle, addresses);
 }
 
-// Enqueues a kernel, which must follow the rule of device/grid_order.cuh. One that takes more than 48 KiB of shared
+// Enqueues a kernel, which must follow the rule of ptx/grid_order.cuh. One that takes more than 48 KiB of shared
 // memory needs resident_blocks() first.
 template <auto kKernel, class... Arguments>
 void launch_kernel(const Launch& launch, const Grid& grid, const Arguments&... arguments) {

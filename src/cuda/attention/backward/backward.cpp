@@ -90,9 +90,9 @@ Schedule choose_schedule(const Context& context, const AttentionProblem& problem
   const double share = static_cast<double>(total_rows(problem.key_side, problem.batch)) * problem.kv_heads /
                        (2 * tile_keys * schedule.processors);
   const double window = (static_cast<double>(problem.window_left) + problem.window_right) / tile_keys + 1;
-  constexpr double kMostLoneTiles = 16;
+  constexpr double kMostUnsplitTiles = 16;
   const double tiles = greater(greater(std::sqrt(share), share / window), 1.0);
-  schedule.lone_keys = static_cast<int32_t>(lesser(tiles, kMostLoneTiles)) * schedule.tile.keys;
+  schedule.unsplit_keys = static_cast<int32_t>(lesser(tiles, kMostUnsplitTiles)) * schedule.tile.keys;
   const int row_bytes = (problem.head_dim + problem.value_dim) * size_of(problem.dtype) + 4 * problem.head_dim;
   schedule.cached_queries = kCachedQueryBytes / (row_bytes * problem.group_size());
   return schedule;
@@ -151,8 +151,8 @@ void run(const Launch& launch, const AttentionBackwardProblem& gradients, const 
   Tiling& tiling = call.listing.tiling;
   tiling.pack_heads(problem, 0);
   tiling.short_limit = runs_short(call) ? kShortLimit : 0;
-  tiling.slab_queries = call.schedule.tile.queries;
-  tiling.item_slabs = 1;
+  tiling.q_tile_queries = call.schedule.tile.queries;
+  tiling.item_q_tiles = 1;
   const bool may_be_long =
       most_entries(problem) > 0 && greater(problem.query_side.rows, problem.key_side.rows) > tiling.short_limit;
   call.listing.list = may_be_long ? plan.list : nullptr;

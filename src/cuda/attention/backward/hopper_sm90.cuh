@@ -1,8 +1,8 @@
 // The gradients of long sequences: sm_90a, aligned 16-bit inputs, scores that take only a scale and a mask.
 //
 // Work    One persistent block for each multiprocessor walks the items of work.hpp.
-// Roles   Warpgroup 0      warp 0 takes the items and posts their steps; warp 1 loads by TMA; warps 2 and 3 keep the
-//                          turns of grad_q's shares
+// Roles   Warpgroup 0      warp 0 takes the items and posts their steps; warp 1 loads by TMA; warps 2 and 3 handle the
+//                          semaphores that order grad_q's shares
 //         Warpgroups 1, 2  consumers. Each has half of the columns of grad_q, and for that needs all of dS.
 // Scores  They are transposed, a key in each row. For heads up to 128, a consumer has 64 of the 128 keys, and P and dS
 //         enter the products for grad_v and grad_k from its registers.
@@ -60,7 +60,7 @@ class HopperConsumer {
   enum ScoreKind { kGradients, kWeights };
 
   __device__ __forceinline__ const Step& step() const { return pipeline_.steps[step_at_.stage]; }
-  __device__ __forceinline__ int first_key() const { return kSplitsKeys ? consumer_ * kSlabRows : 0; }
+  __device__ __forceinline__ int first_key() const { return kSplitsKeys ? consumer_ * kWgmmaRows : 0; }
   __device__ __forceinline__ int first_query() const { return kSplitsKeys ? 0 : consumer_ * kScoreQueries; }
 
   __device__ __forceinline__ uint32_t key_stage(const void* tiles) const {
@@ -89,7 +89,7 @@ class HopperConsumer {
   __device__ __forceinline__ void mask(Scores& scores, int lead, int keys_left) const {
     const int own_key = strip_ + lane_index() / 4;
     const int own_lead = lead + own_key - lane_column();
-    if (lead + kSlabRows - 1 > problem_.window_right || keys_left < kSlabRows) {
+    if (lead + kWgmmaRows - 1 > problem_.window_right || keys_left < kWgmmaRows) {
 #pragma unroll
       for (int i = 0; i < kScoreQueries / 2; ++i) {
         const int row = 8 * row_of(i);
@@ -214,15 +214,15 @@ class HopperConsumer {
             consumer_ * (kWidth / 2)};
   }
 
-  __device__ __forceinline__ void await_turn() const {
-    if (flags_ & kAwaits) pipeline_.turn_came[step_at_.stage].wait(step_at_.parity);
+  __device__ __forceinline__ void wait_semaphore() const {
+    if (flags_ & kAwaits) pipeline_.semaphore_acquired[step_at_.stage].wait(step_at_.parity);
   }
 
   // The product for grad_k comes last, so that the share of grad_q leaves under it.
   __device__ __forceinline__ void multiply(Packed& weights, Packed& gradients) {
     QuerySums grad_q = {};
     if ((flags_ & (kFirstShare | kLastShare)) == kLastShare) {
-      await_turn();
+      wait_semaphore();
       shared_sum().load(grad_q);
     }
     pin(grad_k_);
@@ -264,7 +264,7 @@ class HopperConsumer {
     } else if (flags_ & kFirstShare) {
       shared_sum().store(grad_q);
     } else {
-      await_turn();
+      wait_semaphore();
       shared_sum().add(grad_q);
     }
   }
@@ -317,7 +317,7 @@ __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
     if constexpr (Config::kStaged) {
       if (warp >= 2) send_shares(call, pipeline, warp - 2);
     } else {
-      if (warp == 2) await_turns(call, pipeline);
+      if (warp == 2) acquire_semaphores(call, pipeline);
       if (warp == 3) report_shares(call, pipeline);
     }
   } else {

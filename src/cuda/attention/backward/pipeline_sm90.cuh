@@ -27,7 +27,7 @@ struct HopperConfig {
   static constexpr bool kStaged = kWidth == 128;
   static constexpr int kQueries = hopper_tile(kWidth).queries;
   static constexpr int kKeys = hopper_tile(kWidth).keys;
-  static constexpr bool kSplitsKeys = kKeys == 2 * kSlabRows;
+  static constexpr bool kSplitsKeys = kKeys == 2 * kWgmmaRows;
   static constexpr int kQueryStages = kWidth == 64 ? 5 : kWidth == 128 ? 3 : 2;
   static constexpr int kKeyStages = kWidth == 64 ? 3 : 1;
   using QueryTile = SharedTile<kQueries, 2 * kWidth>;
@@ -67,8 +67,8 @@ struct alignas(16) Step {
 
 // A step's RowTerms. Each run of 16 is ordered by lane, so that one load gives a lane its four columns.
 struct alignas(16) ColumnTerms {
-  float lse[kSlabRows];
-  float minus_delta[kSlabRows];
+  float lse[kWgmmaRows];
+  float minus_delta[kWgmmaRows];
 
   __device__ __forceinline__ static int place(int column) {
     return (column & ~14) | (column & 6) << 1 | (column & 8) >> 2;
@@ -89,7 +89,7 @@ struct Pipeline {
   KeyItem item;  // Here because the warp that walks it has few registers.
   Step steps[kStepSlots];
   Ring<kStepSlots> step_ring;
-  Barrier turn_came[kStepSlots];
+  Barrier semaphore_acquired[kStepSlots];
   Barrier share_added[kStepSlots];
   Barrier scores_stored[2];
   Ring<Config::kKeyStages> key_ring;
@@ -99,7 +99,7 @@ struct Pipeline {
     staged_read.initialize(1);
     step_ring.initialize(3);  // Warps 1 to 3, of which one has waited for the consumers.
     for (int slot = 0; slot < kStepSlots; ++slot) {
-      turn_came[slot].initialize(1);
+      semaphore_acquired[slot].initialize(1);
       share_added[slot].initialize(kConsumerWarps);
     }
     for (Barrier& stored : scores_stored) stored.initialize(kConsumerWarps);
@@ -121,9 +121,10 @@ __device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyIt
   const QueryWalk walk = query_walk(problem, kTile, entry, key);
 #pragma unroll 1
   for (int query = walk.first; query >= walk.last; query -= kTile.queries) {
-    const Turn turn = turn_of(problem, kTile, entry, query, key);
-    uint32_t flags = (turn.rank == 0 ? kFirstShare : 0) | (turn.is_last ? kLastShare : 0);
-    if (Config::kStaged || !item.is_lone()) flags |= (turn.rank > 0 ? kAwaits : 0) | (turn.is_last ? 0 : kReports);
+    const ReductionOrder order = reduction_order(problem, kTile, entry, query, key);
+    uint32_t flags = (order.rank == 0 ? kFirstShare : 0) | (order.is_last ? kLastShare : 0);
+    if (Config::kStaged || !item.has_all_keys())
+      flags |= (order.rank > 0 ? kAwaits : 0) | (order.is_last ? 0 : kReports);
 #pragma unroll 1
     for (int member = 0; member < call.group_size; ++member, at.advance()) {
       const int head = item.kv_head * call.group_size + member;
@@ -143,7 +144,7 @@ __device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyIt
           head,
           key,
           query,
-          turn.awaited(call.problem.deterministic)};
+          order.awaited(call.problem.deterministic)};
       pipeline.step_ring.full[at.stage].arrive();
     }
   }

@@ -102,18 +102,18 @@ class PortableBlock {
       if (column() < problem_.head_dim) {
         multiply(grad_k, down_rows(tiles_.operands.gradients, 0, row_), down_rows(tiles_.q, 0, column()), queries);
       }
-      const Turn turn = turn_of(problem_, kTile, entry_, query, key);
-      int32_t* shares = tiles_.item.is_lone() ? nullptr : call_.scratch.shares + scratch_index(head, query);
-      if (threadIdx.x == 0 && shares != nullptr && turn.rank > 0) {
-        await_shares(shares, turn.awaited(call_.problem.deterministic));
+      const ReductionOrder order = reduction_order(problem_, kTile, entry_, query, key);
+      int32_t* shares = tiles_.item.has_all_keys() ? nullptr : call_.scratch.shares + scratch_index(head, query);
+      if (threadIdx.x == 0 && shares != nullptr && order.rank > 0) {
+        await_shares(shares, order.awaited(call_.problem.deterministic));
       }
       __syncthreads();
       const bool is_last_head = head + 1 == first_head + call_.group_size;
       const int next_head = is_last_head ? first_head : head + 1;
       const int next_query = is_last_head ? query - kSide : query;
       if (next_query >= walk.last) load_queries(next_head, next_query);
-      if (column() < problem_.head_dim) add_share(head, query, key, turn);
-      unreported = turn.is_last ? nullptr : shares;
+      if (column() < problem_.head_dim) add_share(head, query, key, order);
+      unreported = order.is_last ? nullptr : shares;
       head = next_head;
       query = next_query;
     }
@@ -265,18 +265,18 @@ class PortableBlock {
     __syncthreads();
   }
 
-  __device__ __forceinline__ void add_share(int head, int query, int key, Turn turn) const {
+  __device__ __forceinline__ void add_share(int head, int query, int key, ReductionOrder order) const {
     const RowScratch& scratch = call_.scratch;
     const SharedSum<kColumns / 2> sum(scratch.sums + scratch_index(head, query) * scratch.sum_columns,
                                       lesser(entry_.queries - query, kSide), scratch.sum_columns, row_, column());
     float grad_q[kColumns / 2] = {};
-    if (turn.is_last && turn.rank > 0) sum.load(grad_q);
+    if (order.is_last && order.rank > 0) sum.load(grad_q);
     multiply(grad_q, along_rows(tiles_.operands.gradients, row_), down_rows(tiles_.k, 0, column()),
              lesser(entry_.keys - key, kSide));
-    if (turn.is_last) {
+    if (order.is_last) {
       store(query_rows<T>(call_.problem.grad_q, entry_, head, problem_.head_dim), query, grad_q, problem_.scale);
     } else {
-      turn.rank == 0 ? sum.store(grad_q) : sum.add(grad_q);
+      order.rank == 0 ? sum.store(grad_q) : sum.add(grad_q);
     }
   }
 

@@ -1,6 +1,6 @@
-// The two warps of the Hopper backward kernel that keep the turns of grad_q's shares, so that no consumer waits for
-// global memory. Either the consumers add their shares themselves, and one warp awaits while the other reports; or they
-// stage them in shared memory, and both warps send.
+// The two warps of the Hopper backward kernel that handle the semaphores of grad_q's shares, so that no consumer waits
+// for global memory. Either the consumers add their shares themselves, and one warp awaits while the other reports; or
+// they stage them in shared memory, and both warps send.
 #pragma once
 
 #include "cuda/attention/backward/pipeline_sm90.cuh"
@@ -10,11 +10,11 @@
 namespace serrate::cuda::backward {
 
 template <class Config>
-__device__ __forceinline__ void await_turns(const BackwardCall& call, Pipeline<Config>& pipeline) {
+__device__ __forceinline__ void acquire_semaphores(const BackwardCall& call, Pipeline<Config>& pipeline) {
   follow_steps(pipeline, [&](const Step& step, uint32_t slot) {
     if (lane_index() != 0) return;
     if (step.flags & kAwaits) await_shares(call.scratch.shares + step.scratch_index, step.awaited);
-    pipeline.turn_came[slot].arrive();
+    pipeline.semaphore_acquired[slot].arrive();
   });
 }
 
@@ -65,7 +65,7 @@ __device__ __forceinline__ void send_shares(const BackwardCall& call, Pipeline<C
       const int bytes = step.rows * call.scratch.sum_columns * static_cast<int>(sizeof(float));
       if (flags & kAwaits) await_shares(shares, step.awaited);
       asm volatile("fence.proxy.async.global;" ::: "memory");
-      pipeline.turn_came[at.stage].arrive();
+      pipeline.semaphore_acquired[at.stage].arrive();
       pipeline.share_added[at.stage].wait(at.parity);
       pipeline.step_ring.empty[at.stage].arrive();
       if (flags & kReports) {

@@ -2,8 +2,8 @@
 //
 // A block keeps a tile of keys, and the sums of their gradients, while it steps through the tiles of queries that see
 // them, from the last to the first, for each head of the group. Each step yields a share of one tile of grad_q.
-// The shares of a tile are summed in turns: its first tile of keys stores float32, the next ones add to that, and the
-// last one reads the sum and writes grad_q. So nothing is cleared before, or converted after.
+// The shares of a tile are summed in an order that a semaphore keeps: its first tile of keys stores float32, the next
+// ones add to that, and the last one reads the sum and writes grad_q. So nothing is cleared before, or converted after.
 #pragma once
 
 #include "core/problems/attention_backward.hpp"
@@ -14,13 +14,13 @@ namespace serrate::cuda::backward {
 
 struct Schedule {
   StepTile tile{};
-  int32_t lone_keys = 0;       // A sequence with no more keys is one item for each key head, which awaits no other.
+  int32_t unsplit_keys = 0;    // A sequence with no more keys is one item for each key head, which awaits no other.
   int32_t cached_queries = 0;  // Queries, times key heads, that should stay in L2 while their items run.
   int32_t processors = 0;
 
   // Items for each key head.
   SERRATE_HOST_DEVICE uint32_t items(int32_t keys) const {
-    return keys <= lone_keys ? lesser(keys, 1) : ceil_div(keys, tile.keys);
+    return keys <= unsplit_keys ? lesser(keys, 1) : ceil_div(keys, tile.keys);
   }
 };
 
@@ -29,14 +29,14 @@ struct KeyItem {
   int32_t kv_head;
   KeyRange keys;  // One tile, or all of them.
 
-  SERRATE_HOST_DEVICE bool is_lone() const { return keys.begin == 0 && keys.end == entry.keys; }
+  SERRATE_HOST_DEVICE bool has_all_keys() const { return keys.begin == 0 && keys.end == entry.keys; }
 };
 
 // Item `index` of a sequence. They go through sections of heads whose queries fit in L2, and within a section from the
 // first keys to the last: an item only ever waits for items before it, which some block has already taken.
 SERRATE_HOST_DEVICE KeyItem decode_key_item(const AttentionProblem& problem, const Schedule& schedule,
                                             const WorkEntry& entry, uint32_t index, uint32_t items_after) {
-  if (entry.keys <= schedule.lone_keys) return {entry, static_cast<int32_t>(index), {0, entry.keys}};
+  if (entry.keys <= schedule.unsplit_keys) return {entry, static_cast<int32_t>(index), {0, entry.keys}};
   const uint32_t tiles = schedule.items(entry.keys);
   const uint32_t processors = schedule.processors;
   uint32_t section = greater(schedule.cached_queries / entry.queries, 1);
@@ -55,10 +55,10 @@ SERRATE_HOST_DEVICE KeyItem decode_key_item(const AttentionProblem& problem, con
 }
 
 // The portable kernel's tiles have half the keys of the Hopper kernel's, so it takes each of that kernel's items as
-// two. They keep their order. The second may be empty, and always is for a lone item.
+// two. They keep their order. The second may be empty, and always is for an item with all keys.
 SERRATE_HOST_DEVICE KeyRange half_of(const Schedule& schedule, const KeyItem& item, bool is_second) {
   const KeyRange keys = item.keys;
-  const int32_t middle = item.is_lone() ? keys.end : lesser(keys.begin + schedule.tile.keys / 2, keys.end);
+  const int32_t middle = item.has_all_keys() ? keys.end : lesser(keys.begin + schedule.tile.keys / 2, keys.end);
   return is_second ? KeyRange{middle, keys.end} : KeyRange{keys.begin, middle};
 }
 
@@ -84,7 +84,7 @@ SERRATE_HOST_DEVICE QueryWalk query_walk(const AttentionProblem& problem, StepTi
 }
 
 // A step's place among those that share its tile of grad_q.
-struct Turn {
+struct ReductionOrder {
   int32_t rank;
   bool is_last;
 
@@ -92,8 +92,8 @@ struct Turn {
   SERRATE_HOST_DEVICE int32_t awaited(bool in_order) const { return in_order || is_last ? rank : lesser(rank, 1); }
 };
 
-SERRATE_HOST_DEVICE Turn turn_of(const AttentionProblem& problem, StepTile tile, const WorkEntry& entry, int32_t query,
-                                 int32_t key) {
+SERRATE_HOST_DEVICE ReductionOrder reduction_order(const AttentionProblem& problem, StepTile tile,
+                                                   const WorkEntry& entry, int32_t query, int32_t key) {
   const KeyRange visible = visible_keys(problem, entry.queries, entry.keys, query, tile.queries).to_some;
   return {key / tile.keys - visible.begin / tile.keys, key + tile.keys >= visible.end};
 }

@@ -1,6 +1,6 @@
 // Ways to get from a score to the power of two that is its weight. Each has
-//   top(score, row)        the most that it can come to, in the units of the row's reference; it rises with the score
-//   (score, i, reference)  the power for scores[i]
+//   top(score, row)        the most that it can come to, in the units of the row's running maximum; it rises with the
+//   score (score, i, running maximum)  the power for scores[i]
 // Work that is folded in here runs while the warp waits for exp2, which makes it nearly free.
 #pragma once
 
@@ -9,14 +9,14 @@
 namespace serrate::cuda {
 
 inline constexpr float kLog2E = 1.4426950408889634f;
-// Above this, the rounding of a reference to float32 changes a weight by more than a fifth.
+// Above this, the rounding of a running maximum to float32 changes a weight by more than a fifth.
 inline constexpr float kHuge = 0x1p22f;
 
-// Whole scores may be huge, as under a mask of the lowest float. Their references are in natural units.
+// Whole scores may be huge, as under a mask of the lowest float. Their running maxima are in natural units.
 struct WholeExponent {
   __device__ __forceinline__ float top(float score, int) const { return score; }
-  __device__ __forceinline__ float operator()(float score, int, float reference) const {
-    return (score - reference) * kLog2E;
+  __device__ __forceinline__ float operator()(float score, int, float row_max) const {
+    return (score - row_max) * kLog2E;
   }
 };
 
@@ -24,8 +24,8 @@ struct ScaledExponent {
   float unit;
 
   __device__ __forceinline__ float top(float score, int) const { return __fmul_rn(score, unit); }
-  __device__ __forceinline__ float operator()(float score, int, float reference) const {
-    return fmaf(score, unit, -reference);
+  __device__ __forceinline__ float operator()(float score, int, float row_max) const {
+    return fmaf(score, unit, -row_max);
   }
 };
 
@@ -41,8 +41,8 @@ struct CappedExponent {
     return fmaf(fmaf(square, series.quintic, series.cubic), square, series.linear);
   }
   __device__ __forceinline__ float top(float score, int) const { return __fmul_rn(score, gain(score)); }
-  __device__ __forceinline__ float operator()(float score, int, float reference) const {
-    return fmaf(score, gain(score), -reference);
+  __device__ __forceinline__ float operator()(float score, int, float row_max) const {
+    return fmaf(score, gain(score), -row_max);
   }
 };
 
@@ -50,13 +50,13 @@ struct CappedExponent {
 struct NearlyLinearExponent {
   CapSeries series;
 
-  __device__ __forceinline__ float operator()(float score, int, float reference) const {
-    return fmaf(score, fmaf(score * score, series.near_cubic, series.linear), -reference);
+  __device__ __forceinline__ float operator()(float score, int, float row_max) const {
+    return fmaf(score, fmaf(score * score, series.near_cubic, series.linear), -row_max);
   }
 };
 
 // ALiBi over keys that all lie on one side of the lane's rows, where it is a straight line. It must only lower scores.
-struct SlopedExponent {
+struct AlibiExponent {
   float unit;
   float step;      // From one key to the next.
   float start[2];  // At the lane's first key.
@@ -66,8 +66,8 @@ struct SlopedExponent {
   __device__ __forceinline__ float top(float score, int row) const {
     return fmaf(score, unit, fmaf(start[row], 1 - 16 / kHuge, rise));
   }
-  __device__ __forceinline__ float operator()(float score, int i, float reference) const {
-    return fmaf(step, static_cast<float>(column_of(i)), fmaf(score, unit, start[row_of(i)] - reference));
+  __device__ __forceinline__ float operator()(float score, int i, float row_max) const {
+    return fmaf(step, static_cast<float>(column_of(i)), fmaf(score, unit, start[row_of(i)] - row_max));
   }
 };
 

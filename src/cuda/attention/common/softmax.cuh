@@ -33,11 +33,11 @@ template <class T, bool kShaped>
 class OnlineSoftmax {
  public:
   OnlineSoftmax() = default;
-  // Takes up a row whose pieces were summed elsewhere. Every lane of a quad gives the same.
-  __device__ __forceinline__ OnlineSoftmax(float reference, float total)
-      : reference_{reference, reference}, sum_{total / 4, total / 4} {}
+  // Takes up a row whose KV chunks were summed elsewhere. Every lane of a quad gives the same.
+  __device__ __forceinline__ OnlineSoftmax(float row_max, float total)
+      : row_max_{row_max, row_max}, sum_{total / 4, total / 4} {}
 
-  __device__ __forceinline__ float reference(int row) const { return reference_[row]; }
+  __device__ __forceinline__ float row_max(int row) const { return row_max_[row]; }
   __device__ __forceinline__ float total(int row) const { return quad_sum(sum_[row]); }
 
   __device__ __forceinline__ static auto exponent_of(const AttentionCall& call) {
@@ -51,14 +51,14 @@ class OnlineSoftmax {
   // Turns a block of scores into weights.
   template <int kCount>
   __device__ __forceinline__ Rescale update(float (&scores)[kCount], const AttentionCall& call) {
-    const Rescale rescale = raise_references(scores, exponent_of(call));
+    const Rescale rescale = update_row_max(scores, exponent_of(call));
     weigh(scores, unfuse_if_huge(scores, exponent_of(call)));
     return rescale;
   }
 
   // The first half of update().
   template <int kCount, class Exponent>
-  __device__ __forceinline__ Rescale raise_references(const float (&scores)[kCount], const Exponent& exponent) {
+  __device__ __forceinline__ Rescale update_row_max(const float (&scores)[kCount], const Exponent& exponent) {
     Rescale rescale;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
@@ -68,20 +68,20 @@ class OnlineSoftmax {
         if (row_of(i) == row) peaks[i % 2] = fmaxf(peaks[i % 2], scores[i]);
       }
       const float peak = exponent.top(quad_max(fmaxf(peaks[0], peaks[1])), row);
-      const float reference = peak > reference_[row] + kLag ? peak : reference_[row];
-      rescale.factor[row] = exp2_fast((reference_[row] - reference) * kToLog2);
-      reference_[row] = reference;
+      const float row_max = peak > row_max_[row] + kLag ? peak : row_max_[row];
+      rescale.factor[row] = exp2_fast((row_max_[row] - row_max) * kToLog2);
+      row_max_[row] = row_max;
       sum_[row] = __fmul_rn(sum_[row], rescale.factor[row]);
     }
     return rescale;
   }
 
-  // A fused multiply-add leaves a reference's rounding error in the power, where a huge one's would overflow the weight
-  // or make it 0. So the scores are then scaled and rounded first, as the reference was.
+  // A fused multiply-add leaves a running maximum's rounding error in the power, where a huge one's would overflow the
+  // weight or make it 0. So the scores are then scaled and rounded first, as the running maximum was.
   template <int kCount, class Exponent>
   __device__ __forceinline__ Exponent unfuse_if_huge(float (&scores)[kCount], const Exponent& exponent) const {
     if constexpr (std::is_same_v<Exponent, ScaledExponent>) {
-      if (__any_sync(kAllLanes, fmaxf(fabsf(reference_[0]), fabsf(reference_[1])) > kHuge)) [[unlikely]] {
+      if (__any_sync(kAllLanes, fmaxf(fabsf(row_max_[0]), fabsf(row_max_[1])) > kHuge)) [[unlikely]] {
 #pragma unroll
         for (int i = 0; i < kCount; ++i) scores[i] = exponent.top(scores[i], row_of(i));
         return {1};
@@ -90,12 +90,12 @@ class OnlineSoftmax {
     return exponent;
   }
 
-  // True only if none of this lane's scores would raise a reference, or comes near a huge one. That takes a third of
-  // the instructions.
+  // True only if none of this lane's scores would raise a running maximum, or comes near a huge one. That takes a third
+  // of the instructions.
   template <int kCount, class Exponent>
-  __device__ __forceinline__ bool references_hold(const float (&scores)[kCount], const Exponent& exponent) const {
+  __device__ __forceinline__ bool row_max_holds(const float (&scores)[kCount], const Exponent& exponent) const {
     const auto holds = [&](int row) {
-      return exponent.top(upper_bound(scores, row), row) <= fmaf(reference_[row], 1 - 8 / kHuge, kLag);
+      return exponent.top(upper_bound(scores, row), row) <= fmaf(row_max_[row], 1 - 8 / kHuge, kLag);
     };
     return holds(0) & holds(1);
   }
@@ -106,7 +106,7 @@ class OnlineSoftmax {
     float sums[2][2];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      scores[i] = exp2_fast(exponent(scores[i], i, reference_[row_of(i)]));
+      scores[i] = exp2_fast(exponent(scores[i], i, row_max_[row_of(i)]));
       sums[row_of(i)][i % 2] = i < 4 ? scores[i] : sums[row_of(i)][i % 2] + scores[i];
     }
 #pragma unroll
@@ -120,7 +120,7 @@ class OnlineSoftmax {
   __device__ __forceinline__ float finish(const AttentionProblem& problem, const LaneRows& rows, int64_t first_query,
                                           int row) const {
     float total = quad_sum(sum_[row]);
-    float peak = reference_[row] * (kToLog2 == 1 ? kLn2 : 1);
+    float peak = row_max_[row] * (kToLog2 == 1 ? kLn2 : 1);
     float share = 1;
     if (const ScoreTerm& sinks = problem.sinks) {
       const float sink = load_as_float<T>(sinks.data, sinks.dtype, rows.head * sinks.head_stride);
@@ -141,11 +141,11 @@ class OnlineSoftmax {
 
  private:
   static constexpr float kToLog2 = kShaped ? kLog2E : 1;
-  // The reference may lag the true maximum by a factor of 16, so that it, and the sums, seldom change.
+  // The running maximum may lag the true maximum by a factor of 16, so that it, and the sums, seldom change.
   static constexpr float kLag = std::is_same_v<T, float> ? 0 : 4 / kToLog2;
 
-  float reference_[2] = {-FLT_MAX, -FLT_MAX};  // Finite, so that a row of -inf needs no special case.
-  float sum_[2] = {};                          // This lane's share.
+  float row_max_[2] = {-FLT_MAX, -FLT_MAX};  // Finite, so that a row of -inf needs no special case.
+  float sum_[2] = {};                        // This lane's share.
 };
 
 // Where a row's first block of keys starts. Under dropout, blocks are whole tiles of the mask.

@@ -10,13 +10,13 @@ namespace serrate::cuda {
 
 inline constexpr int kMaxPackShift = 3;  // A lane's two rows are 8 apart, and must belong to one head.
 
-// An item is a few slabs of one sequence. A slab is a run of queries for a pack of neighbouring heads that share a
+// An item is a few Q tiles of one sequence. A Q tile is a run of queries for a pack of neighbouring heads that share a
 // key head: its row r is query r >> pack_shift of head r & (pack - 1).
 struct Tiling {
   int32_t short_limit = 0;  // A sequence with no more queries and keys than this goes to the short kernel.
   int32_t pack_shift = 0;
-  Divisor slab_queries;
-  Divisor item_slabs;
+  Divisor q_tile_queries;
+  Divisor item_q_tiles;
   int32_t cached_keys = 0;    // Keys, times key heads, that should stay in L2 while their items run.
   int32_t split_queries = 0;  // A sequence with no more queries than this goes to the split kernel.
   Divisor heads;
@@ -36,9 +36,9 @@ struct Tiling {
   SERRATE_HOST_DEVICE bool is_long(const Sequence& sequence) const {
     return sequence.queries > split_queries && !is_short(sequence);
   }
-  SERRATE_HOST_DEVICE uint32_t slabs(int32_t queries) const { return slab_queries.divide_up(queries); }
+  SERRATE_HOST_DEVICE uint32_t q_tiles(int32_t queries) const { return q_tile_queries.divide_up(queries); }
   // Items for each pack of heads.
-  SERRATE_HOST_DEVICE uint32_t tiles(int32_t queries) const { return item_slabs.divide_up(slabs(queries)); }
+  SERRATE_HOST_DEVICE uint32_t items(int32_t queries) const { return item_q_tiles.divide_up(q_tiles(queries)); }
 };
 
 // A long sequence. Its items are numbered from the end of the entry before it up to `items_end`.
@@ -60,9 +60,9 @@ struct WorkList {
 
 struct WorkItem {
   WorkEntry entry;
-  int32_t head;   // The first of its pack.
-  int32_t query;  // The first, within the sequence.
-  int32_t slabs;  // 0 marks the end of the work.
+  int32_t head;     // The first of its pack.
+  int32_t query;    // The first, within the sequence.
+  int32_t q_tiles;  // 0 marks the end of the work.
 };
 
 // Within a sequence, items go through sections of heads whose keys fit in L2, and within a section from the last
@@ -70,8 +70,8 @@ struct WorkItem {
 SERRATE_HOST_DEVICE WorkItem decode_item(const AttentionProblem& problem, const Tiling& tiling, const WorkEntry& entry,
                                          uint32_t number) {
   const uint32_t packs = tiling.packs;
-  const uint32_t slabs = tiling.slabs(entry.queries);
-  const uint32_t tiles = tiling.item_slabs.divide_up(slabs);
+  const uint32_t q_tiles = tiling.q_tiles(entry.queries);
+  const uint32_t tiles = tiling.item_q_tiles.divide_up(q_tiles);
   const uint32_t index = number - (entry.items_end - tiles * packs);
   uint32_t from_last = tiling.packs.divide(index);
   uint32_t pack = index - from_last * packs;
@@ -83,12 +83,12 @@ SERRATE_HOST_DEVICE WorkItem decode_item(const AttentionProblem& problem, const 
     pack = first_pack + (index - first_pack * tiles) % width;
   }
   const uint32_t tile = tiles - 1 - from_last;
-  // Slabs are dealt evenly, so that no item is left with one slab for a whole pass over the keys.
-  uint32_t least = tiling.item_slabs;
-  while (least * tiles > slabs) --least;
-  const uint32_t larger = slabs - least * tiles;
+  // Q tiles are dealt evenly, so that no item is left with one Q tile for a whole pass over the keys.
+  uint32_t least = tiling.item_q_tiles;
+  while (least * tiles > q_tiles) --least;
+  const uint32_t larger = q_tiles - least * tiles;
   return {entry, static_cast<int32_t>(pack << tiling.pack_shift),
-          static_cast<int32_t>((tile * least + lesser(tile, larger)) * tiling.slab_queries),
+          static_cast<int32_t>((tile * least + lesser(tile, larger)) * tiling.q_tile_queries),
           static_cast<int32_t>(least + (tile < larger ? 1 : 0))};
 }
 
@@ -121,7 +121,7 @@ struct CapSeries {
 enum class ScoreKind {
   kPlain,   // A positive scale and a mask.
   kCapped,  // Also a soft cap.
-  kSloped,  // Or ALiBi.
+  kAlibi,   // Or ALiBi.
   kBiased,  // Or an aligned bias.
   kWhole,   // Anything: the scale is multiplied in before the softmax.
 };
@@ -140,16 +140,16 @@ struct AttentionCall {
   bool inputs_aligned = false;      // Every row of q, k and v starts and ends on 16 bytes.
   bool output_aligned = false;
   bool bias_aligned = false;      // The same for the bias, which also is of the inputs' type.
-  bool is_lone = false;           // The Hopper kernel runs alone: it takes every sequence, and needs no list.
+  bool is_single_kernel = false;  // The Hopper kernel runs alone: it takes every sequence, and needs no list.
   bool is_spread = false;         // It takes the spread tiles.
   bool long_kernel_pads = false;  // It zeroes the padding of its own sequences.
-  Divisor lone_blocks;
+  Divisor static_blocks;
   ScoreKind kind = ScoreKind::kPlain;
   float log2_unit = 0;  // score_unit() as a power of two.
   CapSeries cap_series;
 
   SERRATE_HOST_DEVICE bool pads_later(const Sequence& sequence) const {
-    return is_lone || (long_kernel_pads && tiling.is_long(sequence));
+    return is_single_kernel || (long_kernel_pads && tiling.is_long(sequence));
   }
 
   // What 1 is worth in a dot product, or after the soft cap's tanh.

@@ -82,10 +82,10 @@ __device__ __forceinline__ void rotate(float (&values)[2 * kRun], const Rotation
   load_run<kRun>(sin, rotation.sin, rotation.dtype, position * rotation.sin_stride + pair);
   if (rotation.is_interleaved) {
 #pragma unroll
-    for (int n = 0; n < kRun; ++n) rotation.turn(values[2 * n], values[2 * n + 1], cos[n], sin[n]);
+    for (int n = 0; n < kRun; ++n) rotation.rotate(values[2 * n], values[2 * n + 1], cos[n], sin[n]);
   } else {
 #pragma unroll
-    for (int n = 0; n < kRun; ++n) rotation.turn(values[n], values[n + kRun], cos[n], sin[n]);
+    for (int n = 0; n < kRun; ++n) rotation.rotate(values[n], values[n + kRun], cos[n], sin[n]);
   }
 }
 
@@ -94,8 +94,8 @@ template <int kRun>
 __device__ __forceinline__ void move_part(const AppendProblem& problem, const TokenRoute& route, const Token& token,
                                           int position, int head, int part) {
   const Rotation& rotation = problem.rotation;
-  const bool turns = route.is_rotated && part * kRun < rotation.pairs;
-  const bool has_halves = turns && !rotation.is_interleaved;
+  const bool rotates = route.is_rotated && part * kRun < rotation.pairs;
+  const bool has_halves = rotates && !rotation.is_interleaved;
   const int first = has_halves ? part * kRun : 2 * part * kRun;
   const int gap = has_halves ? rotation.pairs : kRun;
   const bool has_second = first + gap < route.dim;
@@ -104,7 +104,7 @@ __device__ __forceinline__ void move_part(const AppendProblem& problem, const To
     const int64_t from = route.from.offset(token.entry, token.row, head) + first;
     load_run<kRun>(values, route.from.data, problem.dtype, from);
     if (has_second) load_run<kRun>(values + kRun, route.from.data, problem.dtype, from + gap);
-    if (turns) rotate<kRun>(values, rotation, position, part * kRun);
+    if (rotates) rotate<kRun>(values, rotation, position, part * kRun);
   }
   int64_t to = route.to.offset(token.entry, token.row, head) + first;
   if (route.is_cached) {

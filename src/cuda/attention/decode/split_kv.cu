@@ -1,4 +1,4 @@
-// The split kernels, and the merging of their pieces.
+// The split kernels, and the merging of their KV chunks.
 #include "cuda/attention/decode/split_kv.cuh"
 
 namespace serrate::cuda {
@@ -13,27 +13,27 @@ struct PartialSums {
   float4 sums{};
 
   __device__ __forceinline__ void add(const PartialSums& other) {
-    const float reference = fmaxf(softmax.reference, other.softmax.reference);
-    const float own_factor = exp2_fast((softmax.reference - reference) * kLog2E);
-    const float other_factor = exp2_fast((other.softmax.reference - reference) * kLog2E);
+    const float row_max = fmaxf(softmax.row_max, other.softmax.row_max);
+    const float own_factor = exp2_fast((softmax.row_max - row_max) * kLog2E);
+    const float other_factor = exp2_fast((other.softmax.row_max - row_max) * kLog2E);
     // Without fusing, a + b has the bits of b + a.
     const auto mix = [&](float a, float b) { return __fmul_rn(a, own_factor) + __fmul_rn(b, other_factor); };
-    softmax = {reference, mix(softmax.total, other.softmax.total)};
+    softmax = {row_max, mix(softmax.total, other.softmax.total)};
     sums = {mix(sums.x, other.sums.x), mix(sums.y, other.sums.y), mix(sums.z, other.sums.z), mix(sums.w, other.sums.w)};
   }
 
   __device__ __forceinline__ PartialSums of_lane_at(int distance) const {
     const auto fetch = [&](float value) { return __shfl_xor_sync(kAllLanes, value, distance); };
-    return {{fetch(softmax.reference), fetch(softmax.total)},
+    return {{fetch(softmax.row_max), fetch(softmax.total)},
             {fetch(sums.x), fetch(sums.y), fetch(sums.z), fetch(sums.w)}};
   }
 };
 
 // A warp for each team and head. The teams that carry on with one sequence each merge a slice of its columns, and the
-// narrower the slice, the more lanes share its pieces: so many pieces take no longer than few.
+// narrower the slice, the more lanes share its KV chunks: so many KV chunks take no longer than few.
 template <class T>
 __global__ void __launch_bounds__(kMergeWarps* kWarpSize, 8)
-    attention_merge_pieces(const __grid_constant__ AttentionCall call, const __grid_constant__ KeySplit split) {
+    attention_combine(const __grid_constant__ AttentionCall call, const __grid_constant__ KeySplit split) {
   const AttentionProblem& problem = call.problem;
   const int team = static_cast<int>(blockIdx.y) + 1;
   const int head = static_cast<int>(blockIdx.x) * kMergeWarps + warp_index();
@@ -43,8 +43,8 @@ __global__ void __launch_bounds__(kMergeWarps* kWarpSize, 8)
   const int64_t share = split.share(split.line[call.sequences - 1].end);
   if (head >= problem.heads || cut.queries == 0) return;
   const int first_team = static_cast<int>(cut.begin / share);
-  const int pieces = static_cast<int>((cut.end - 1) / share) - first_team + 1;
-  const int slice_bits = lesser(31 - __clz(pieces - 1), kMostSliceBits);
+  const int kv_chunks = static_cast<int>((cut.end - 1) / share) - first_team + 1;
+  const int slice_bits = lesser(31 - __clz(kv_chunks - 1), kMostSliceBits);
   const int slice = team - first_team - 1;
   if (slice >> slice_bits != 0) return;
   const int slice_lanes = kWarpSize >> slice_bits;
@@ -53,15 +53,15 @@ __global__ void __launch_bounds__(kMergeWarps* kWarpSize, 8)
       const int column = first + 4 * (lane_index() % slice_lanes);
       PartialSums merged;
 #pragma unroll 4
-      for (int piece = lane_index() / slice_lanes; piece < pieces; piece += 1 << slice_bits) {
-        const int64_t row = split.piece_row(problem.heads, first_team + piece, piece == 0, query, head);
+      for (int kv_chunk = lane_index() / slice_lanes; kv_chunk < kv_chunks; kv_chunk += 1 << slice_bits) {
+        const int64_t row = split.kv_chunk_row(problem.heads, first_team + kv_chunk, kv_chunk == 0, query, head);
         const float* sums = split.sums + row * problem.value_dim + lesser(column, problem.value_dim - 4);
         merged.add({split.partials[row], *reinterpret_cast<const float4*>(sums)});
       }
       for (int distance = slice_lanes; distance < kWarpSize; distance *= 2) merged.add(merged.of_lane_at(distance));
       // Only the first slice has queries to write a log-sum-exp for.
       const LaneRows rows{cut.sequence, head, {query, query}, first == 0 && lane_index() == 0 ? cut.queries : 0, 0};
-      const OnlineSoftmax<T, true> softmax(merged.softmax.reference, merged.softmax.total);
+      const OnlineSoftmax<T, true> softmax(merged.softmax.row_max, merged.softmax.total);
       const float factor = softmax.finish(problem, rows, cut.first_query, 0);
       if (lane_index() >= slice_lanes || column >= problem.value_dim) continue;
       const float4& sums = merged.sums;
@@ -86,11 +86,10 @@ void launch_split(const Launch& launch, const AttentionCall& call, const KeySpli
   launch_split_type<BFloat16>(launch, call, split);
 }
 
-void launch_merge_pieces(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
+void launch_combine(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
   const Grid grid{dim3(ceil_div(call.problem.heads, kMergeWarps), split.teams - 1), kMergeWarps * kWarpSize};
-  if (call.problem.dtype == DType::kFloat16)
-    return launch_kernel<attention_merge_pieces<Half>>(launch, grid, call, split);
-  launch_kernel<attention_merge_pieces<BFloat16>>(launch, grid, call, split);
+  if (call.problem.dtype == DType::kFloat16) return launch_kernel<attention_combine<Half>>(launch, grid, call, split);
+  launch_kernel<attention_combine<BFloat16>>(launch, grid, call, split);
 }
 
 }  // namespace serrate::cuda

@@ -5,7 +5,7 @@
 //         lane finds the page of one key, so pages may have any size.
 // FP8     Tiles stay 8 bits wide, and are widened to float16 in registers. A lane then holds four neighbouring columns
 //         rather than two pairs; see pair_column(). Bfloat16 queries are scaled into float16's range, row by row.
-// Tails   Rows past the piece's end, or in no page, load as zeros: 0 * NaN in V would be NaN.
+// Tails   Rows past the KV chunk's end, or in no page, load as zeros: 0 * NaN in V would be NaN.
 #pragma once
 
 #include "cuda/attention/common/page_lookup.cuh"
@@ -36,7 +36,7 @@ struct SplitConfig {
   static constexpr int kStageBytes = 2 * Tile::kBytes;
 };
 
-// Loads the steps of one piece, one after another.
+// Loads the steps of one KV chunk, one after another.
 template <class Config>
 class StepLoader {
   using Tile = typename Config::Tile;
@@ -130,7 +130,7 @@ class StepLoader {
   bool lacks_page_ = false;
 };
 
-// One warp's rows, over the keys of one piece.
+// One warp's rows, over the keys of one KV chunk.
 template <class Config>
 class SplitRows {
   using T = typename Config::Element;
@@ -180,11 +180,11 @@ class SplitRows {
     }
   }
 
-  __device__ __forceinline__ void store_piece(const KeySplit& split, int team, bool has_start) const {
+  __device__ __forceinline__ void store_kv_chunk(const KeySplit& split, int team, bool has_start) const {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const int64_t place = split.piece_row(problem_.heads, team, has_start, rows_.query[row], rows_.head);
-      const PartialSoftmax partial{softmax_.reference(row), softmax_.total(row)};
+      const int64_t place = split.kv_chunk_row(problem_.heads, team, has_start, rows_.query[row], rows_.head);
+      const PartialSoftmax partial{softmax_.row_max(row), softmax_.total(row)};
       if (exists(row) && lane_column() == 0) split.partials[place] = partial;
       float* const sums = split.sums + place * problem_.value_dim;
       for_each_pair(row, value_factor_, [&](int column, float low, float high) {
@@ -322,11 +322,12 @@ static __device__ __noinline__ void report_bad_page(const AttentionCall& call, i
 }
 
 template <class Config>
-__device__ __forceinline__ void attend_piece(const AttentionCall& call, const KeySplit& split, int team, int pack,
-                                             int index, const Sequence& sequence, const Piece& piece, uint32_t ring) {
+__device__ __forceinline__ void attend_kv_chunk(const AttentionCall& call, const KeySplit& split, int team, int pack,
+                                                int index, const Sequence& sequence, const KvChunk& kv_chunk,
+                                                uint32_t ring) {
   constexpr int kRingBytes = Config::kStages * Config::kStageBytes;
   const int kv_head = pack / split.group_packs;
-  StepLoader<Config> loader(call.problem, index, sequence.first_key, kv_head, piece.keys);
+  StepLoader<Config> loader(call.problem, index, sequence.first_key, kv_head, kv_chunk.keys);
   uint32_t free_stage = 0;
   __syncwarp();
 #pragma unroll 1
@@ -334,7 +335,7 @@ __device__ __forceinline__ void attend_piece(const AttentionCall& call, const Ke
     loader.load(ring + free_stage);
   SplitRows<Config> rows(call, pack_rows(call.problem, split, pack, index, sequence), sequence.first_query, kv_head);
 #pragma unroll 1
-  for (int key = piece.keys.begin; key < piece.keys.end; key += Config::kKeys) {
+  for (int key = kv_chunk.keys.begin; key < kv_chunk.keys.end; key += Config::kKeys) {
     __syncwarp();
     loader.load(ring + free_stage);
     free_stage = free_stage == kRingBytes - Config::kStageBytes ? 0 : free_stage + Config::kStageBytes;
@@ -342,8 +343,8 @@ __device__ __forceinline__ void attend_piece(const AttentionCall& call, const Ke
     __syncwarp();
     rows.add_step(ring + free_stage, key);
   }
-  piece.has_start&& piece.has_end ? rows.store_result() : rows.store_piece(split, team, piece.has_start);
-  if (__any_sync(kAllLanes, loader.lacks_page()) && lane_index() == 0) report_bad_page(call, index, piece.keys);
+  kv_chunk.has_start&& kv_chunk.has_end ? rows.store_result() : rows.store_kv_chunk(split, team, kv_chunk.has_start);
+  if (__any_sync(kAllLanes, loader.lacks_page()) && lane_index() == 0) report_bad_page(call, index, kv_chunk.keys);
 }
 
 // Returns the first of `count` sequences that ends after `position`, of which there must be one.
@@ -387,9 +388,9 @@ __global__ void __launch_bounds__(Config::kTiles.warps* kWarpSize, kSplitBlocksP
     const int64_t end = entry.end;
     const int64_t begin = end - split.cost(call.problem, sequence);
     if (is_recorder && begin < position) split.cuts[team] = {sequence.first_query, index, sequence.queries, begin, end};
-    const Piece piece = split.piece(call.problem, sequence, static_cast<int>(position - begin),
-                                    static_cast<int>(lesser(end, share_end) - begin));
-    attend_piece<Config>(call, split, team, pack, index, sequence, piece, ring);
+    const KvChunk kv_chunk = split.kv_chunk(call.problem, sequence, static_cast<int>(position - begin),
+                                            static_cast<int>(lesser(end, share_end) - begin));
+    attend_kv_chunk<Config>(call, split, team, pack, index, sequence, kv_chunk, ring);
     position = end;
   }
   if (blockIdx.x == 0) wait_for_prior_grid();  // The stream must not go on while the first kernel still runs.

@@ -2,7 +2,7 @@
 //
 // The sequences' steps of keys lie end to end on one line, and each team takes an equal share of it. A team has a warp
 // for each pack of heads, so neighbouring warps read neighbouring memory. Only the first and the last sequence of a
-// share can be cut, so a team leaves at most two pieces to merge, however long the sequences are.
+// share can be cut, so a team leaves at most two KV chunks to merge, however long the sequences are.
 #pragma once
 
 #include "cuda/attention/common/layout.hpp"
@@ -51,14 +51,14 @@ struct CutSequence {
   int64_t end;
 };
 
-// The softmax of one row over some of its keys: their weights, relative to `reference`, add up to `total`.
+// The softmax of one row over some of its keys: their weights, relative to `row_max`, add up to `total`.
 struct alignas(8) PartialSoftmax {
-  float reference;
+  float row_max;
   float total;
 };
 
 // What a team takes of one sequence.
-struct Piece {
+struct KvChunk {
   KeyRange keys;
   bool has_start;
   bool has_end;
@@ -79,7 +79,7 @@ struct KeySplit {
   int32_t step_keys = 0;
   LineEntry* line = nullptr;           // With every sequence, even those that take no room.
   CutSequence* cuts = nullptr;         // Of each team.
-  PartialSoftmax* partials = nullptr;  // Of each row of the pieces.
+  PartialSoftmax* partials = nullptr;  // Of each row of the KV chunks.
   float* sums = nullptr;               // The same, times value_dim.
 
   SERRATE_HOST_DEVICE explicit operator bool() const { return most_queries > 0; }
@@ -95,19 +95,19 @@ struct KeySplit {
   }
 
   // The part of a sequence from `from` to `to`, which count from the start of its place on the line.
-  SERRATE_HOST_DEVICE Piece piece(const AttentionProblem& problem, const Sequence& sequence, int32_t from,
-                                  int32_t to) const {
+  SERRATE_HOST_DEVICE KvChunk kv_chunk(const AttentionProblem& problem, const Sequence& sequence, int32_t from,
+                                       int32_t to) const {
     const KeyRange keys = seen_keys(problem, sequence);
     const auto key_at = [&](int32_t step) { return keys.begin + greater(step - kStartSteps, 0) * step_keys; };
     return {{key_at(from), lesser(key_at(to), keys.end)}, from == 0, to == cost(problem, sequence)};
   }
 
-  // Where a row of a team's piece is kept. The piece that starts its sequence is the last of the share.
-  SERRATE_HOST_DEVICE int64_t piece_row(int32_t heads, int32_t team, bool has_start, int32_t query,
-                                        int32_t head) const {
+  // Where a row of a team's KV chunk is kept. The KV chunk that starts its sequence is the last of the share.
+  SERRATE_HOST_DEVICE int64_t kv_chunk_row(int32_t heads, int32_t team, bool has_start, int32_t query,
+                                           int32_t head) const {
     return (int64_t{2 * team + (has_start ? 1 : 0)} * most_queries + query) * heads + head;
   }
-  int64_t piece_rows(int32_t heads) const { return teams > 1 ? piece_row(heads, teams, false, 0, 0) : 0; }
+  int64_t kv_chunk_rows(int32_t heads) const { return teams > 1 ? kv_chunk_row(heads, teams, false, 0, 0) : 0; }
 };
 
 // Whether the shapes allow few queries over many keys. Nothing here may depend on an address.

@@ -2,8 +2,8 @@
 //
 // Wide    Heads over 64 are bound by the tensor cores. Two consumers run in step and take turns to issue products,
 //         and an item's first product with K is issued along with the last one with V of the item before.
-// Narrow  Heads up to 64 are bound by memory and exp2. Slabs are dealt to the consumers in rotation, across items,
-//         so that several short items run at once. Each consumer passes over the blocks that its slab cannot see.
+// Narrow  Heads up to 64 are bound by memory and exp2. Q tiles are dealt to the consumers in rotation, across items,
+//         so that several short items run at once. Each consumer passes over the blocks that its Q tile cannot see.
 //         The spread tiles of wide heads work the same way.
 // Sync    Every consumer goes through every item and stage in order, so that none can mistake a barrier's phase.
 #pragma once
@@ -28,14 +28,14 @@ class HopperConsumer {
 
  public:
   __device__ __forceinline__ HopperConsumer(const AttentionCall& call, Pipeline<Config>& pipeline, int consumer)
-      : call_(call), pipeline_(pipeline), consumer_(consumer), slab_(consumer) {
+      : call_(call), pipeline_(pipeline), consumer_(consumer), q_tile_(consumer) {
     query_at_.stage = consumer;
   }
 
   __device__ __forceinline__ void run_in_step() {
     if (!wait_item()) return;
     if (consumer_ == 1) pass_turn();
-    begin_slab();
+    begin_q_tile();
     first_block();
     RingCursor<Config::kItemSlots> ended;
     Softmax ended_softmax;
@@ -47,7 +47,7 @@ class HopperConsumer {
         ended_softmax = softmax_;
         item_at_.advance();
         if (!wait_item()) break;
-        begin_slab();
+        begin_q_tile();
       }
       overlap_block(had_sums, is_first, [&](const Rescale& rescale) {
         if (!is_first) return rescale.apply(sums_);
@@ -64,10 +64,10 @@ class HopperConsumer {
   __device__ __forceinline__ void run_in_rotation() {
     for (; wait_item(); item_at_.advance()) {
       const PostedItem& posted = pipeline_.items[item_at_.stage];
-      const int slabs = uniform(posted.item.slabs);
+      const int q_tiles = uniform(posted.item.q_tiles);
       key_ = item_keys().begin;
-      if (slab_ < slabs) {
-        begin_slab();
+      if (q_tile_ < q_tiles) {
+        begin_q_tile();
         first_block();
         while (key_ < key_end_) next_block();
         last_values();
@@ -75,26 +75,26 @@ class HopperConsumer {
       }
       skip_blocks(item_keys().end);
       pipeline_.item_ring.release(item_at_);
-      slab_ += slab_ < slabs ? Config::kConsumers - slabs : -slabs;
+      q_tile_ += q_tile_ < q_tiles ? Config::kConsumers - q_tiles : -q_tiles;
     }
   }
 
  private:
   __device__ __forceinline__ bool wait_item() {
     pipeline_.item_ring.wait_full(item_at_);
-    return uniform(pipeline_.items[item_at_.stage].item.slabs) != 0;
+    return uniform(pipeline_.items[item_at_.stage].item.q_tiles) != 0;
   }
 
   __device__ __forceinline__ LaneRows rows(RingCursor<Config::kItemSlots> at) const {
     const int warp = static_cast<int>(threadIdx.x) / kWarpSize % 4;
-    return lane_rows(pipeline_.items[at.stage].item, call_.tiling.pack_shift, kSlabRows * slab_ + 16 * warp);
+    return lane_rows(pipeline_.items[at.stage].item, call_.tiling.pack_shift, kWgmmaRows * q_tile_ + 16 * warp);
   }
 
   __device__ __forceinline__ void wait_turn() const {
-    if (Config::kInStep && !is_solo<Config>(call_)) named_sync(1 + consumer_, 2 * kWarpgroupThreads);
+    if (Config::kPingPong && !has_one_consumer<Config>(call_)) named_sync(1 + consumer_, 2 * kWarpgroupThreads);
   }
   __device__ __forceinline__ void pass_turn() const {
-    if (Config::kInStep && !is_solo<Config>(call_)) named_arrive(2 - consumer_, 2 * kWarpgroupThreads);
+    if (Config::kPingPong && !has_one_consumer<Config>(call_)) named_arrive(2 - consumer_, 2 * kWarpgroupThreads);
   }
 
   // Hands back the blocks that end at or before `end` unread.
@@ -108,25 +108,25 @@ class HopperConsumer {
     }
   }
 
-  __device__ __forceinline__ void begin_slab() {
+  __device__ __forceinline__ void begin_q_tile() {
     const PostedItem& posted = pipeline_.items[item_at_.stage];
     const WorkItem& item = posted.item;
-    const int count = call_.tiling.slab_queries;
+    const int count = call_.tiling.q_tile_queries;
     const VisibleKeys visible =
-        visible_keys(call_.problem, item.entry.queries, item.entry.keys, item.query + slab_ * count, count);
+        visible_keys(call_.problem, item.entry.queries, item.entry.keys, item.query + q_tile_ * count, count);
     unmasked_ = {uniform(visible.to_all.begin), uniform(visible.to_all.end - kKeys)};
     key_ = item_keys().begin;
     key_end_ = item_keys().end;
-    if constexpr (!Config::kInStep) {
+    if constexpr (!Config::kPingPong) {
       const KeyRange seen = oriented(visible.to_some);
       skip_blocks(lesser(seen.begin, key_end_ - 1));
       key_end_ = lesser(seen.end, key_end_);
     }
-    if constexpr (Config::kSloped) block_key_ = uniform(posted.descending_key<kKeys>(key_ - item_keys().begin));
-    if constexpr (Config::kSloped) wrapped_key_ = uniform((posted.blocks - 1) * kKeys);
+    if constexpr (Config::kAlibi) block_key_ = uniform(posted.descending_key<kKeys>(key_ - item_keys().begin));
+    if constexpr (Config::kAlibi) wrapped_key_ = uniform((posted.blocks - 1) * kKeys);
     softmax_ = {};
     has_sums_ = false;
-    if constexpr (Config::kSloped) alibi_.begin(call_, rows(item_at_));
+    if constexpr (Config::kAlibi) alibi_.begin(call_, rows(item_at_));
     if (Config::kShaped && call_.bias_aligned) {
       bias_.begin(call_.problem.bias, rows(item_at_));
       bias_.fetch(bias_tile(), key_);
@@ -178,10 +178,10 @@ class HopperConsumer {
   }
 
   // Under ALiBi, key_ and its bounds are mirrored, so that they still rise.
-  __device__ __forceinline__ int block_key() const { return Config::kSloped ? block_key_ : key_; }
+  __device__ __forceinline__ int block_key() const { return Config::kAlibi ? block_key_ : key_; }
   __device__ __forceinline__ static KeyRange oriented(KeyRange keys) {
-    return Config::kSloped ? KeyRange{uniform(-keys.end), uniform(-keys.begin)}
-                           : KeyRange{uniform(keys.begin), uniform(keys.end)};
+    return Config::kAlibi ? KeyRange{uniform(-keys.end), uniform(-keys.begin)}
+                          : KeyRange{uniform(keys.begin), uniform(keys.end)};
   }
   __device__ __forceinline__ KeyRange item_keys() const {
     const PostedItem& posted = pipeline_.items[item_at_.stage];
@@ -202,7 +202,7 @@ class HopperConsumer {
   }
   __device__ __forceinline__ int row_gap() const { return 8 >> call_.tiling.pack_shift; }
 
-  // Adds the bias, and returns the exponent that serves if the references hold.
+  // Adds the bias, and returns the exponent that serves if the running maxima hold.
   __device__ __forceinline__ auto begin_weights() {
     if constexpr (Config::kWhole) shape_scores<T>(scores_, call_, rows(item_at_), key_, call_.bias_aligned);
     if constexpr (Config::kShaped) {
@@ -213,13 +213,13 @@ class HopperConsumer {
     }
     if constexpr (Config::kCapped) {
       return CappedExponent{call_.cap_series};
-    } else if constexpr (Config::kSloped) {
+    } else if constexpr (Config::kAlibi) {
       const int distance = alibi_.distance + block_key_;
       const float step = (distance < 0 ? alibi_.slope : -alibi_.slope) * call_.log2_unit;
-      return SlopedExponent{call_.log2_unit,
-                            step,
-                            {step * static_cast<float>(distance), step * static_cast<float>(distance - row_gap())},
-                            fmaxf(step, 0) * static_cast<float>(column_of(kKeys / 2 - 1))};
+      return AlibiExponent{call_.log2_unit,
+                           step,
+                           {step * static_cast<float>(distance), step * static_cast<float>(distance - row_gap())},
+                           fmaxf(step, 0) * static_cast<float>(column_of(kKeys / 2 - 1))};
     } else {
       return Softmax::exponent_of(call_);
     }
@@ -228,7 +228,7 @@ class HopperConsumer {
   // Whether this lane's scores can go through that exponent.
   __device__ __forceinline__ bool exponent_fits() const {
     if constexpr (Config::kCapped) return is_within(scores_, call_.cap_series.reach);
-    if constexpr (Config::kSloped) {
+    if constexpr (Config::kAlibi) {
       const int distance = alibi_.distance + block_key_;
       return (alibi_.slope >= 0) & ((distance <= -kKeys) | (distance >= 8));
     }
@@ -238,16 +238,16 @@ class HopperConsumer {
   // The long way, for a first block, a masked one, or one with a higher score than any before. It leaves in `exponent`
   // what the scores now need.
   template <class Exponent>
-  __device__ __forceinline__ Rescale raise_references(Exponent& exponent, bool fits) {
+  __device__ __forceinline__ Rescale update_row_max(Exponent& exponent, bool fits) {
     if constexpr (Config::kCapped) {
       if (!__all_sync(kAllLanes, fits)) {
         squash_scores<T>(scores_, call_.problem);
         exponent = CappedExponent::scaled(call_.log2_unit);
       }
     }
-    if constexpr (Config::kSloped) subtract_distances(scores_, alibi_.slope, alibi_.distance + block_key_, row_gap());
+    if constexpr (Config::kAlibi) subtract_distances(scores_, alibi_.slope, alibi_.distance + block_key_, row_gap());
     if (needs_mask()) mask_scores(scores_, call_.problem, rows(item_at_), block_key());
-    const Rescale rescale = softmax_.raise_references(scores_, after_raising(exponent));
+    const Rescale rescale = softmax_.update_row_max(scores_, after_raising(exponent));
     if constexpr (!Config::kCapped && !Config::kShaped) {
       exponent.unit = softmax_.unfuse_if_huge(scores_, after_raising(exponent)).unit;
     }
@@ -257,7 +257,7 @@ class HopperConsumer {
   // The long way puts ALiBi into the scores themselves.
   template <class Exponent>
   __device__ __forceinline__ auto after_raising(const Exponent& exponent) const {
-    if constexpr (Config::kSloped) {
+    if constexpr (Config::kAlibi) {
       return ScaledExponent{exponent.unit};
     } else {
       return exponent;
@@ -283,7 +283,7 @@ class HopperConsumer {
   __device__ __forceinline__ void advance_stage() {
     key_ += kKeys;
     // Keys are only taken out of order when they start at 0.
-    if constexpr (Config::kSloped) block_key_ = block_key_ > 0 ? block_key_ - kKeys : wrapped_key_;
+    if constexpr (Config::kAlibi) block_key_ = block_key_ > 0 ? block_key_ - kKeys : wrapped_key_;
     value_at_ = key_at_;
     key_at_.advance();
   }
@@ -294,12 +294,12 @@ class HopperConsumer {
     wgmma_wait<0>();
     release_operands(true);
     auto exponent = begin_weights();
-    raise_references(exponent, exponent_fits());
+    update_row_max(exponent, exponent_fits());
     weigh(after_raising(exponent));
     advance_stage();
   }
 
-  // Starts the softmax of a new block while the block before it is multiplied with V. If the references may
+  // Starts the softmax of a new block while the block before it is multiplied with V. If the running maxima may
   // have changed, as in a first block, it ends with finish(rescale).
   template <class Finish>
   __device__ __forceinline__ void overlap_block(bool accumulate, bool is_first, Finish&& finish) {
@@ -311,17 +311,17 @@ class HopperConsumer {
     auto exponent = begin_weights();
     const bool fits = exponent_fits();
     const bool raises =
-        is_first || needs_mask() || !__all_sync(kAllLanes, fits & softmax_.references_hold(scores_, exponent));
-    // A score that sets a reference must go through the same series, or its weight would not be 1.
+        is_first || needs_mask() || !__all_sync(kAllLanes, fits & softmax_.row_max_holds(scores_, exponent));
+    // A score that sets a running maximum must go through the same series, or its weight would not be 1.
     const bool is_near =
         Config::kCapped && !raises && __all_sync(kAllLanes, is_within(scores_, call_.cap_series.near_reach));
     Rescale rescale;
-    if (raises) rescale = raise_references(exponent, fits);
+    if (raises) rescale = update_row_max(exponent, fits);
     // Waiting here, not after the exponentials, lets the sums and the packing run between them.
     finish_values();
     if constexpr (Config::kCapped) {
       is_near ? weigh(NearlyLinearExponent{call_.cap_series}) : weigh(exponent);
-    } else if constexpr (Config::kSloped) {
+    } else if constexpr (Config::kAlibi) {
       raises ? weigh(after_raising(exponent)) : weigh(exponent);
     } else {
       weigh(exponent);
@@ -348,7 +348,7 @@ class HopperConsumer {
   const AttentionCall& call_;
   Pipeline<Config>& pipeline_;
   const int consumer_;
-  int slab_;  // Which slab of the item falls to this consumer, if the item has that many.
+  int q_tile_;  // Which Q tile of the item falls to this consumer, if the item has that many.
   RingCursor<Config::kItemSlots> item_at_;
   RingCursor<Config::kQuerySlots> query_at_;
   RingCursor<Config::kStages> key_at_;

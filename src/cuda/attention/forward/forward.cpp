@@ -47,7 +47,7 @@ ScoreKind choose_score_kind(const AttentionCall& call) {
                                                                                         : ScoreKind::kWhole;
   // Its blocks of keys run in an order that the loader of pages does not know.
   if (problem.alibi_slopes)
-    return is_moderate(problem.scale) && !problem.cache.pages ? ScoreKind::kSloped : ScoreKind::kWhole;
+    return is_moderate(problem.scale) && !problem.cache.pages ? ScoreKind::kAlibi : ScoreKind::kWhole;
   // Whether a bias is aligned depends on the batch, and the two kinds round differently.
   return call.bias_aligned && !problem.batch_invariant ? ScoreKind::kBiased : ScoreKind::kWhole;
 }
@@ -113,21 +113,21 @@ Tiling choose_tiling(const AttentionCall& call, const KeySplit& split, LongKerne
   tiling.short_limit = may_be_short ? short_tiles(width).limit : 0;
   tiling.split_queries = split.most_queries;
   tiling.pack_heads(problem, choose_pack_shift(problem));
-  const int slab_rows = kernel == LongKernel::kPortable ? portable.warps * portable.warp_rows : 64;
-  tiling.slab_queries = slab_rows >> tiling.pack_shift;
-  tiling.item_slabs = kernel == LongKernel::kHopper ? hopper_tiles(width, call.kind, call.is_spread).consumers : 1;
+  const int q_tile_rows = kernel == LongKernel::kPortable ? portable.warps * portable.warp_rows : 64;
+  tiling.q_tile_queries = q_tile_rows >> tiling.pack_shift;
+  tiling.item_q_tiles = kernel == LongKernel::kHopper ? hopper_tiles(width, call.kind, call.is_spread).consumers : 1;
   tiling.cached_keys = kCachedKeyBytes / ((problem.head_dim + problem.value_dim) * size_of(problem.dtype));
   return tiling;
 }
 
-void make_lone_if_small(AttentionCall& call, int processors) {
-  const int slabs = choose_lone_slabs(call.problem, call.tiling, processors);
-  if (slabs == 0) return;
-  call.is_lone = true;
+void use_single_kernel_if_small(AttentionCall& call, int processors) {
+  const int q_tiles = single_kernel_q_tiles(call.problem, call.tiling, processors);
+  if (q_tiles == 0) return;
+  call.is_single_kernel = true;
   call.tiling.short_limit = 0;
-  call.tiling.item_slabs = slabs;
+  call.tiling.item_q_tiles = q_tiles;
   const int64_t items = most_items(call.problem.query_side, call.tiling, call.problem.batch);
-  call.lone_blocks = static_cast<int32_t>(lesser<int64_t>(items, processors));
+  call.static_blocks = static_cast<int32_t>(lesser<int64_t>(items, processors));
 }
 
 template <DType kType>
@@ -152,12 +152,12 @@ void launch_long(const Launch& launch, const AttentionCall& call, LongKernel ker
 template <DType kType>
 void launch_kernels(const Launch& launch, const AttentionCall& call, const KeySplit& split, LongKernel kernel) {
   if (call.block_bounds != nullptr) launch_block_bounds(launch, call);
-  if (call.is_lone) return launch_long<kType>(launch, call, kernel);
+  if (call.is_single_kernel) return launch_long<kType>(launch, call, kernel);
   launch_first<kType>(launch, call, split);
   // The long sequences' blocks take over multiprocessors as the split's leave them, so an empty list costs no time.
   if (split) launch_split(launch, call, split);
   if (call.list != nullptr) launch_long<kType>(launch, call, kernel);
-  if (split.teams > 1) launch_merge_pieces(launch, call, split);
+  if (split.teams > 1) launch_combine(launch, call, split);
 }
 
 KeySplit plan_split(const Context& context, const AttentionProblem& problem, int32_t sequences, Arena& arena) {
@@ -165,8 +165,8 @@ KeySplit plan_split(const Context& context, const AttentionProblem& problem, int
   if (!split) return split;
   split.line = arena.take<LineEntry>(sequences);
   split.cuts = arena.take<CutSequence>(split.teams);
-  split.partials = arena.take<PartialSoftmax>(split.piece_rows(problem.heads));
-  split.sums = arena.take<float>(split.piece_rows(problem.heads) * problem.value_dim);
+  split.partials = arena.take<PartialSoftmax>(split.kv_chunk_rows(problem.heads));
+  split.sums = arena.take<float>(split.kv_chunk_rows(problem.heads) * problem.value_dim);
   return split;
 }
 
@@ -200,7 +200,7 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   call.is_spread = on_hopper && !split && has_spread_tiles(tile_width(problem), call.kind) && should_spread(problem);
   call.tiling = choose_tiling(call, split, kernel);
   call.long_kernel_pads = on_hopper;
-  if (on_hopper && !split) make_lone_if_small(call, launch.context.processors());
+  if (on_hopper && !split) use_single_kernel_if_small(call, launch.context.processors());
   const bool may_be_long = problem.batch > 0 && problem.query_side.rows > split.most_queries &&
                            greater(problem.query_side.rows, problem.key_side.rows) > call.tiling.short_limit;
   call.list = may_be_long ? plan.list : nullptr;

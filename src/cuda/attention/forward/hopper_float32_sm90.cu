@@ -1,6 +1,6 @@
 // Float32 attention with heads of more than 64 on Hopper: the portable kernel's tiles and planes, multiplied by wgmma.
 //
-// Work     Persistent blocks; an item is one slab of 64 rows. A warpgroup takes 128 of its columns.
+// Work     Persistent blocks; an item is one Q tile of 64 rows. A warpgroup takes 128 of its columns.
 // Overlap  V is split into planes while the product with K runs, and the next K under the product with V.
 // Accuracy Tensor cores truncate as they add. So an accumulator takes the small terms first, and then only two steps
 //          of the leading planes, before ordinary additions take over.
@@ -167,7 +167,8 @@ bool suits_hopper_float(const Context& context, const AttentionCall& call, int p
   if (!context.is_hopper() || problem.dtype != DType::kFloat32 || !call.inputs_aligned || problem.cache) return false;
   const int width = tile_width(problem);
   if (width != 256 || problem.batch_invariant) return width >= kWarpgroupWidth;
-  // Here one block fills a multiprocessor. The portable kernel's two are faster if a sequence fits in a slab of theirs.
+  // Here one block fills a multiprocessor. The portable kernel's two are faster if a sequence fits in a Q tile of
+  // theirs.
   constexpr PortableTiles kPortable = portable_tiles(256, true, true);
   const int64_t rows = total_rows(problem.query_side, problem.batch) << pack_shift;
   return rows > int64_t{kPortable.warps * kPortable.warp_rows} * problem.batch;

@@ -1,7 +1,7 @@
 // Attention over long sequences: sm_90a, aligned 16-bit inputs.
 //
-// Work    One persistent block for each multiprocessor; an item is a slab of 64 rows for each of up to kConsumers.
-//         Items come from the first kernel's list, or in a small call from lone_schedule.cuh.
+// Work    One persistent block for each multiprocessor; an item is a Q tile of 64 rows for each of up to kConsumers.
+//         Items come from the first kernel's list, or in a small call from static_scheduler.cuh.
 // Roles   Warpgroup 0   three warps load K, V and Q by TMA; the first also takes the items. The fourth zeroes padding.
 //         The others    consumers. While one block's maxima are checked, the block before it is multiplied with V.
 // Tails   Ragged maps load zeros past a sequence's end. Masking scores is not enough: 0 * NaN in V is NaN.
@@ -27,10 +27,10 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
     prefetch_map(maps.k.map);
     prefetch_map(maps.v.map);
   }
-  pipeline.initialize(warp, is_solo<Config>(call) ? 1 : Config::kConsumers);
+  pipeline.initialize(warp, has_one_consumer<Config>(call) ? 1 : Config::kConsumers);
   WorkReader reader(call);
-  LoneSchedule schedule(call, pipeline.costs, static_cast<int>(threadIdx.x) - kWarpgroupThreads);
-  if (call.is_lone) {
+  StaticScheduler schedule(call, pipeline.costs, static_cast<int>(threadIdx.x) - kWarpgroupThreads);
+  if (call.is_single_kernel) {
     wait_for_prior_grid();
     if (warp >= 4) schedule.read();
   } else if (warp == 0) {
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   publish_barriers();
   if (warp < 4) {
     shrink_registers<Config::kProducerRegisters>();
-    if (!Config::kSloped && call.problem.cache.pages) {
+    if (!Config::kAlibi && call.problem.cache.pages) {
       if (warp == 0) take_items_and_load_keys<true>(call, maps.k, pipeline, reader);
       if (warp == 1) load_values<true>(call, maps.v, pipeline);
     } else {
@@ -49,19 +49,19 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
     }
     if (warp == 2) load_queries(call, maps.q, pipeline);
     if (warp == 3) {
-      if (call.is_lone && call.problem.query_side.offsets) zero_margins(call, blockIdx.x, gridDim.x);
+      if (call.is_single_kernel && call.problem.query_side.offsets) zero_margins(call, blockIdx.x, gridDim.x);
       if (call.problem.query_side.lengths) zero_later_padding(call, blockIdx.x, gridDim.x);
       if (blockIdx.x == 0) wait_for_prior_grid();  // The stream must not go on while the kernel before still runs.
     }
   } else {
-    if (call.is_lone) {
+    if (call.is_single_kernel) {
       schedule.deal([&](uint32_t round, const WorkItem& item) { post_item<false>(call, pipeline, round, item); });
       __syncwarp();
     }
     grow_registers<Config::kConsumerRegisters>();
-    if (is_solo<Config>(call) && warp >= 8) return;
+    if (has_one_consumer<Config>(call) && warp >= 8) return;
     HopperConsumer<Config> consumer(call, pipeline, warp / 4 - 1);
-    if constexpr (Config::kInStep) {
+    if constexpr (Config::kPingPong) {
       consumer.run_in_step();
     } else {
       consumer.run_in_rotation();
@@ -74,12 +74,12 @@ void launch_hopper_config(const Launch& launch, const AttentionCall& call, int64
   static_assert(sizeof(Pipeline<Config>) <= 227 * 1024);
   const AttentionProblem& problem = call.problem;
   constexpr int kColumns = Config::KeyTile::kSwizzleBytes / 2;
-  const RaggedBox queries{kColumns, 1 << call.tiling.pack_shift, call.tiling.slab_queries};
+  const RaggedBox queries{kColumns, 1 << call.tiling.pack_shift, call.tiling.q_tile_queries};
   const RaggedBox keys{kColumns, 1, problem.cache.pages ? kPageBoxKeys : Config::kKeys};
   const HopperMaps maps{map_rows(problem.q, problem.heads, problem.head_dim, queries),
                         map_rows(problem.k, problem.kv_heads, problem.head_dim, keys),
                         map_rows(problem.v, problem.kv_heads, problem.value_dim, keys)};
-  launch_persistent<attention_hopper<Config>>(launch, call.is_lone ? int64_t{call.lone_blocks} : most_items,
+  launch_persistent<attention_hopper<Config>>(launch, call.is_single_kernel ? int64_t{call.static_blocks} : most_items,
                                               Config::kThreads, sizeof(Pipeline<Config>), call, maps);
 }
 

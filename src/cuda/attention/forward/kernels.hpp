@@ -24,12 +24,12 @@ template <DType kType>
 void launch_portable(const Launch& launch, const AttentionCall& call, int64_t most_items);
 template <DType kType>
 void launch_hopper(const Launch& launch, const AttentionCall& call, int64_t most_items);
-// For float32, in slabs of 64 rows.
+// For float32, in Q tiles of 64 rows.
 bool suits_hopper_float(const Context& context, const AttentionCall& call, int pack_shift);
 void launch_hopper_float(const Launch& launch, const AttentionCall& call, int64_t most_items);
 
-// The sequences with few queries run before the work list, and their pieces are merged after it.
+// The sequences with few queries run before the work list, and their KV chunks are merged after it.
 void launch_split(const Launch& launch, const AttentionCall& call, const KeySplit& split);
-void launch_merge_pieces(const Launch& launch, const AttentionCall& call, const KeySplit& split);
+void launch_combine(const Launch& launch, const AttentionCall& call, const KeySplit& split);
 
 }  // namespace serrate::cuda

@@ -10,7 +10,7 @@
 
 namespace serrate::cuda {
 
-inline constexpr int kSlabRows = 64;
+inline constexpr int kWgmmaRows = 64;
 inline constexpr int kWarpgroupThreads = 128;
 
 template <class T, int kTileWidth, ScoreKind kKind, bool kSpread = false>
@@ -20,10 +20,10 @@ struct HopperConfig {
   static constexpr bool kShaped = kKind >= ScoreKind::kBiased;
   static constexpr bool kWhole = kKind == ScoreKind::kWhole;
   static constexpr bool kCapped = kKind == ScoreKind::kCapped;
-  static constexpr bool kSloped = kKind == ScoreKind::kSloped;
+  static constexpr bool kAlibi = kKind == ScoreKind::kAlibi;
   static constexpr HopperTiles kTiles = hopper_tiles(kWidth, kKind, kSpread);
   static constexpr int kConsumers = kTiles.consumers;
-  static constexpr bool kInStep = kTiles.in_step;
+  static constexpr bool kPingPong = kTiles.ping_pong;
   static constexpr int kKeys = kTiles.keys;
   static constexpr int kStages = kTiles.stages;
   static constexpr int kQuerySlots = kConsumers * kTiles.query_stages;
@@ -31,7 +31,7 @@ struct HopperConfig {
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
   static constexpr int kConsumerRegisters = kConsumers == 2 ? 232 : kConsumers == 3 ? 160 : 112;
   static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32;
-  using QueryTile = SharedTile<kSlabRows, 2 * kWidth>;
+  using QueryTile = SharedTile<kWgmmaRows, 2 * kWidth>;
   using KeyTile = SharedTile<kKeys, 2 * kWidth>;
 };
 
@@ -62,7 +62,7 @@ struct Pipeline {
   alignas(1024) char v[Config::kStages][Config::KeyTile::kBytes];
   char bias[4 * Config::kConsumers][Config::kShaped ? 16 * 2 * Config::kKeys : 1];  // A tile for each consumer warp.
   PostedItem items[Config::kItemSlots];
-  LoneCost costs[kLoneSequences];
+  SequenceCost costs[kSingleKernelSequences];
   Ring<Config::kItemSlots> item_ring;
   Ring<Config::kQuerySlots> q_ring;  // Slot s belongs to consumer s % kConsumers.
   Ring<Config::kStages> k_ring;
@@ -85,16 +85,16 @@ struct Pipeline {
   }
 };
 
-// Where items have one slab, the first of two consumers in step works by itself.
+// Where items have one Q tile, the first of two consumers in step works by itself.
 template <class Config>
-__device__ __forceinline__ bool is_solo(const AttentionCall& call) {
-  return Config::kInStep && call.tiling.item_slabs == 1;
+__device__ __forceinline__ bool has_one_consumer(const AttentionCall& call) {
+  return Config::kPingPong && call.tiling.item_q_tiles == 1;
 }
 
-// Consumers in step each take a slab of every item, even one that lies past the sequence's end.
+// Consumers in step each take a Q tile of every item, even one that lies past the sequence's end.
 template <class Config>
-__device__ __forceinline__ int slabs_run(const AttentionCall& call, const WorkItem& item) {
-  return Config::kInStep ? int32_t{call.tiling.item_slabs} : item.slabs;
+__device__ __forceinline__ int q_tiles_run(const AttentionCall& call, const WorkItem& item) {
+  return Config::kPingPong ? int32_t{call.tiling.item_q_tiles} : item.q_tiles;
 }
 
 __device__ __forceinline__ RowRange rows_in(const RaggedMap& map, int sequence, int64_t first, int rows) {
@@ -149,9 +149,9 @@ __device__ __forceinline__ void load_blocks(const AttentionCall& call, const Pos
   const RowRange range = rows_in(map, entry.sequence, entry.first_key, entry.keys);
   const int head = posted.kv_head;
 #pragma unroll 1
-  for (int left = posted.blocks, next = Config::kSloped ? 0 : posted.first_key; left > 0;
+  for (int left = posted.blocks, next = Config::kAlibi ? 0 : posted.first_key; left > 0;
        --left, next += Config::kKeys, at.advance()) {
-    const int key = Config::kSloped ? posted.descending_key<Config::kKeys>(next) : next;
+    const int key = Config::kAlibi ? posted.descending_key<Config::kKeys>(next) : next;
     before_block(left);
     ring.wait_empty(at);
     if (elect_one())
@@ -162,15 +162,15 @@ __device__ __forceinline__ void load_blocks(const AttentionCall& call, const Pos
 template <bool kPaged, class Config>
 __device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Config>& pipeline, uint32_t slot,
                                           const WorkItem& item) {
-  const KeyRange keys =
-      visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query, item.slabs * call.tiling.slab_queries)
-          .to_some;
+  const KeyRange keys = visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query,
+                                     item.q_tiles * call.tiling.q_tile_queries)
+                            .to_some;
   const int first_key = Config::kShaped || kPaged ? keys.begin & -kPageBoxKeys : keys.begin;
   const int blocks = greater((keys.end - first_key + Config::kKeys - 1) / Config::kKeys, 1);
   int start_block = blocks - 1;
   // With a window or a causal mask, consumers pass over blocks at the ends, so the order must not wrap around.
-  if (Config::kSloped && call.problem.window_left == kNoWindow && call.problem.window_right == kNoWindow) {
-    const int position = item.query + item.slabs * call.tiling.slab_queries - 1 +
+  if (Config::kAlibi && call.problem.window_left == kNoWindow && call.problem.window_right == kNoWindow) {
+    const int position = item.query + item.q_tiles * call.tiling.q_tile_queries - 1 +
                          call.problem.diagonal(item.entry.queries, item.entry.keys);
     start_block = lesser(greater(position, 0) / Config::kKeys, start_block);
   }
@@ -180,21 +180,21 @@ __device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Co
 }
 
 // The warp that loads K also takes the items, so that it claims each only when the one before is nearly loaded.
-// In a lone call, the consumers post them all at the start.
+// In a single-kernel call, the consumers post them all at the start.
 template <bool kPaged, class Config>
 __device__ __forceinline__ void take_items_and_load_keys(const AttentionCall& call, const RaggedMap& map,
                                                          Pipeline<Config>& pipeline, WorkReader& reader) {
   RingCursor<Config::kStages> key_at;
   for (RingCursor<Config::kItemSlots> at;; at.advance()) {
     const PostedItem& posted = pipeline.items[at.stage];
-    if (call.is_lone) {
+    if (call.is_single_kernel) {
       pipeline.item_ring.wait_full(at);
     } else {
       pipeline.item_ring.wait_empty(at);
       reader.read([&](const WorkItem& item) { post_item<kPaged>(call, pipeline, at.stage, item); });
     }
-    if (posted.item.slabs == 0) return;
-    const int claim_at = call.is_lone ? 0 : lesser(posted.blocks, 2);
+    if (posted.item.q_tiles == 0) return;
+    const int claim_at = call.is_single_kernel ? 0 : lesser(posted.blocks, 2);
     load_blocks<Config, kPaged>(call, posted, map, pipeline.k_ring, key_at, shared_address(pipeline.k), [&](int left) {
       if (left == claim_at) reader.claim();
     });
@@ -206,7 +206,7 @@ __device__ __forceinline__ void follow_items(Pipeline<Config>& pipeline, Load&& 
   for (RingCursor<Config::kItemSlots> at;; at.advance()) {
     pipeline.item_ring.wait_full(at);
     const PostedItem& posted = pipeline.items[at.stage];
-    if (posted.item.slabs == 0) return;
+    if (posted.item.q_tiles == 0) return;
     load(posted);
     __syncwarp();
     pipeline.item_ring.release(at);
@@ -230,12 +230,13 @@ __device__ __forceinline__ void load_queries(const AttentionCall& call, const Ra
     const WorkItem& item = posted.item;
     const RowRange range = rows_in(map, item.entry.sequence, item.entry.first_query, item.entry.queries);
 #pragma unroll 1
-    for (int slab = 0; slab < slabs_run<Config>(call, item); ++slab, at.advance(is_solo<Config>(call) ? 2 : 1)) {
+    for (int q_tile = 0; q_tile < q_tiles_run<Config>(call, item);
+         ++q_tile, at.advance(has_one_consumer<Config>(call) ? 2 : 1)) {
       pipeline.q_ring.wait_empty(at);
       if (!elect_one()) continue;
       load_ragged_tile<typename Config::QueryTile>(
           shared_address(pipeline.q[at.stage]), map.map, pipeline.q_ring.full[at.stage], range,
-          item.query + slab * call.tiling.slab_queries, item.head, Eviction::kFirst);
+          item.query + q_tile * call.tiling.q_tile_queries, item.head, Eviction::kFirst);
     }
   });
 }

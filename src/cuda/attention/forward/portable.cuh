@@ -1,6 +1,6 @@
 // Attention over long sequences with mma.sync: sm_80 and later, any type, head size, stride and alignment.
 //
-// Work    Persistent blocks; an item is one slab, whose rows are dealt to the warps.
+// Work    Persistent blocks; an item is one Q tile, whose rows are dealt to the warps.
 // Tiles   One each of Q, K and V in shared memory. V loads under the product with K, and the next K under the rest.
 // Float32 Each tile is split into three bfloat16 planes on its way through registers; see mma_planes(). Few rows of
 //         the widest heads fit, so there two warps share their rows and take half of the columns each.
@@ -235,7 +235,7 @@ class PortableWarp {
 template <class Config>
 __device__ __forceinline__ KeyRange item_keys(const AttentionCall& call, const WorkItem& item) {
   const VisibleKeys visible =
-      visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query, call.tiling.slab_queries);
+      visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query, call.tiling.q_tile_queries);
   return in_mask_tiles<Config::kShaped>(call.problem, visible.to_some);
 }
 
@@ -318,7 +318,7 @@ __device__ __forceinline__ void for_each_item(const AttentionCall& call, char* s
       cursor = reader.cursor();
     }
     __syncthreads();
-    if (uniform(item.slabs) == 0) break;
+    if (uniform(item.q_tiles) == 0) break;
     attend(item);
     __syncthreads();
   }

@@ -10,23 +10,23 @@ namespace serrate::cuda {
 // fetch() and store() hides the latency of the loads.
 template <class Config, class Tile>
 class StagedFloats {
-  static constexpr int kPanelPieces = 2 * Tile::kPanelChunks;  // Of four values.
-  static constexpr int kPassRows = Config::kThreads / kPanelPieces;
+  static constexpr int kPanelPackets = 2 * Tile::kPanelChunks;  // Of four values.
+  static constexpr int kPassRows = Config::kThreads / kPanelPackets;
   static constexpr int kPasses = Tile::kRows / kPassRows;
   static_assert(kPassRows % (1 << kMaxPackShift) == 0 && Tile::kRows % kPassRows == 0);
 
  public:
   __device__ __forceinline__ void fetch(const TileSource<float>& source) {
-    const float* elements = source.at(row()) + 4 * piece();
+    const float* elements = source.at(row()) + 4 * packet();
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const bool row_exists = (row() + pass * kPassRows) >> source.pack_shift < source.rows;
 #pragma unroll
       for (int panel = 0; panel < Tile::kPanels; ++panel) {
-        const int column = 4 * kPanelPieces * panel;
-        const bool exists = row_exists && 4 * piece() + column < source.dim;
+        const int column = 4 * kPanelPackets * panel;
+        const bool exists = row_exists && 4 * packet() + column < source.dim;
         // ptxas would move an __ldg past barriers, to just before its use.
-        pieces_[pass][panel] = exists ? __ldcg(reinterpret_cast<const float4*>(elements + column)) : float4{};
+        packets_[pass][panel] = exists ? __ldcg(reinterpret_cast<const float4*>(elements + column)) : float4{};
       }
       elements += (kPassRows >> source.pack_shift) * source.row_stride;
     }
@@ -34,13 +34,13 @@ class StagedFloats {
 
   // Rows from `read_rows` on may be left as they are.
   __device__ __forceinline__ void store(char* tile, int read_rows = Tile::kRows) const {
-    tile += Tile::offset(row(), piece() / 2) + piece() % 2 * sizeof(uint2);
+    tile += Tile::offset(row(), packet() / 2) + packet() % 2 * sizeof(uint2);
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       if (pass * kPassRows >= read_rows) break;
 #pragma unroll
       for (int panel = 0; panel < Tile::kPanels; ++panel) {
-        float4 rest = pieces_[pass][panel];
+        float4 rest = packets_[pass][panel];
         char* place = tile + Tile::offset(pass * kPassRows, panel * Tile::kPanelChunks);
 #pragma unroll
         for (int plane = 0; plane < kFloatPlanes; ++plane) {
@@ -52,10 +52,10 @@ class StagedFloats {
   }
 
  private:
-  __device__ __forceinline__ static int row() { return threadIdx.x / kPanelPieces; }
-  __device__ __forceinline__ static int piece() { return threadIdx.x % kPanelPieces; }
+  __device__ __forceinline__ static int row() { return threadIdx.x / kPanelPackets; }
+  __device__ __forceinline__ static int packet() { return threadIdx.x % kPanelPackets; }
 
-  float4 pieces_[kPasses][Tile::kPanels];
+  float4 packets_[kPasses][Tile::kPanels];
 };
 
 // Adds up the dot products of two warps that each hold half of the columns. There is room for only one warp's share,

@@ -8,7 +8,7 @@
 namespace serrate::cuda {
 
 // A sequence's rank, then its count of items. It lives in shared memory.
-struct LoneCost {
+struct SequenceCost {
   static constexpr int kItemBits = 24;
   static constexpr uint32_t kFault = UINT32_MAX;
   uint32_t word;
@@ -18,31 +18,32 @@ struct LoneCost {
 };
 
 // One thread's part: that of sequence `index`, if there are so many. Thread 0 also ends the block's items.
-class LoneSchedule {
+class StaticScheduler {
  public:
-  __device__ __forceinline__ LoneSchedule(const AttentionCall& call, LoneCost* costs, int index)
+  __device__ __forceinline__ StaticScheduler(const AttentionCall& call, SequenceCost* costs, int index)
       : call_(call), costs_(costs), index_(index) {}
 
   // The block must synchronise between this and deal().
   __device__ __forceinline__ void read() {
     if (index_ >= call_.sequences) return;
     fault_ = read_checked(call_, index_, sequence_);
-    const uint32_t items = call_.tiling.tiles(sequence_.queries) * call_.tiling.packs;
-    costs_[index_].word = fault_ ? LoneCost::kFault : cost_rank(call_, sequence_) << LoneCost::kItemBits | items;
+    const uint32_t items = call_.tiling.items(sequence_.queries) * call_.tiling.packs;
+    costs_[index_].word =
+        fault_ ? SequenceCost::kFault : cost_rank(call_, sequence_) << SequenceCost::kItemBits | items;
   }
 
   // Calls post(round, item) for each of this block's items that belongs to the sequence.
   template <class Post>
   __device__ __forceinline__ void deal(Post&& post) {
     if (index_ >= call_.sequences) return;
-    const LoneCost own = costs_[index_];
+    const SequenceCost own = costs_[index_];
     uint32_t begin = 0;
     uint32_t total = 0;
     int valid = call_.sequences;
 #pragma unroll 4
     for (int other = 0; other < call_.sequences; ++other) {
-      const LoneCost cost = costs_[other];
-      if (cost.word == LoneCost::kFault) valid = lesser(valid, other);
+      const SequenceCost cost = costs_[other];
+      if (cost.word == SequenceCost::kFault) valid = lesser(valid, other);
       const uint32_t items = other < valid ? cost.items() : 0;
       total += items;
       if (cost.rank() + (other < index_ ? 0 : 1) <= own.rank()) begin += items;
@@ -63,12 +64,12 @@ class LoneSchedule {
   }
 
   __device__ __forceinline__ uint32_t first_round_from(uint32_t number) const {
-    const uint32_t round = call_.lone_blocks.divide(number);
+    const uint32_t round = call_.static_blocks.divide(number);
     return number_in(round) < number ? round + 1 : round;
   }
 
   const AttentionCall& call_;
-  LoneCost* costs_;
+  SequenceCost* costs_;
   const int index_;
   Sequence sequence_;
   Fault fault_;

@@ -36,7 +36,7 @@ void with_tile_kind(int width, ScoreKind kind, Body&& body) {
   with_width(width, [&](auto constant) {
     if (kind == ScoreKind::kPlain) body(constant, std::integral_constant<ScoreKind, ScoreKind::kPlain>{});
     if (kind == ScoreKind::kCapped) body(constant, std::integral_constant<ScoreKind, ScoreKind::kCapped>{});
-    if (kind == ScoreKind::kSloped) body(constant, std::integral_constant<ScoreKind, ScoreKind::kSloped>{});
+    if (kind == ScoreKind::kAlibi) body(constant, std::integral_constant<ScoreKind, ScoreKind::kAlibi>{});
     if (kind == ScoreKind::kBiased) body(constant, std::integral_constant<ScoreKind, ScoreKind::kBiased>{});
     if (kind == ScoreKind::kWhole) body(constant, std::integral_constant<ScoreKind, ScoreKind::kWhole>{});
   });
@@ -77,20 +77,20 @@ constexpr PortableTiles portable_tiles(int width, bool shaped, bool is_float32) 
 // TMA loads a paged cache in boxes of this many keys, so its pages must be multiples of it.
 inline constexpr int kPageBoxKeys = 16;
 
-// What a lone Hopper kernel has room for. One of a block's item slots marks the end.
-inline constexpr int kLoneSequences = 256;
+// What a single-kernel call has room for. One of a block's item slots marks the end.
+inline constexpr int kSingleKernelSequences = 256;
 inline constexpr int kHopperItemSlots = 16;
 
 struct HopperTiles {
-  int consumers;  // Warpgroups, each with a slab of 64 rows.
+  int consumers;  // Warpgroups, each with a Q tile of 64 rows.
   int keys;
-  int stages;            // Of keys, and of values.
-  int query_stages;      // For each consumer.
-  bool in_step = false;  // Two consumers share each item. Otherwise they take slabs in turn.
+  int stages;              // Of keys, and of values.
+  int query_stages;        // For each consumer.
+  bool ping_pong = false;  // Two consumers share each item. Otherwise they take Q tiles in turn.
   bool query_in_registers = false;
 };
 
-// Spread tiles are for wide heads and sequences of a slab or two, of which they run several at once.
+// Spread tiles are for wide heads and sequences of a Q tile or two, of which they run several at once.
 constexpr bool has_spread_tiles(int width, ScoreKind kind) { return width > 64 && kind < ScoreKind::kBiased; }
 
 // Narrow heads leave shared memory unused: the short kernel runs under the same split, and needs the L1 cache.

@@ -25,7 +25,7 @@ class WorkReader {
     if (lane_index() == 0) claimed_ = atomicInc(&call_.list->next_item, UINT32_MAX);
   }
 
-  // One lane calls post(item) with the claimed item, which has no slabs if the work has run out.
+  // One lane calls post(item) with the claimed item, which has no Q tiles if the work has run out.
   template <class Post>
   __device__ __forceinline__ void read(Post&& post) {
     // Claims only grow, so the search goes on from the last entry found.

@@ -62,7 +62,7 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
     if (read_checked(call, index, sequence) || !call.tiling.is_long(sequence)) continue;
     call.entries[atomicAdd(&places[cost_rank(call, sequence)], 1)] = {
         sequence.first_query, sequence.first_key, call.first_sequence + index,
-        sequence.queries,     sequence.keys,      call.tiling.tiles(sequence.queries) * packs};
+        sequence.queries,     sequence.keys,      call.tiling.items(sequence.queries) * packs};
   }
   uint32_t items = 0;
   for (uint32_t place = thread; place - thread < entries; place += kScheduleThreads) {

@@ -50,8 +50,8 @@ AlgorithmSearch::AlgorithmSearch(const CublasLtProduct& product, bool may_split)
 std::optional<Algorithm> AlgorithmSearch::next() {
   std::erase_if(spaces_, [](const Space& space) { return space.left == 0; });
   if (spaces_.empty()) return {};
-  turn_ = (turn_ + 1) % spaces_.size();
-  Space& space = spaces_[turn_];
+  current_ = (current_ + 1) % spaces_.size();
+  Space& space = spaces_[current_];
   --space.left;
   space.position = (space.position + space.stride) % space.size;
   Algorithm algorithm{};
@@ -68,7 +68,7 @@ void AlgorithmSearch::report(double slowdown) {
   constexpr double kNear = 2;
   constexpr double kHopeless = 10;
   constexpr int kMostMisses = 24;
-  Space& space = spaces_[turn_];
+  Space& space = spaces_[current_];
   space.came_near = space.came_near || slowdown < kNear;
   space.misses += slowdown > kHopeless ? 6 : 1;
   if (!space.came_near && space.misses >= kMostMisses) space.left = 0;

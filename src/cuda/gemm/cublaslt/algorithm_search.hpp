@@ -30,7 +30,7 @@ class AlgorithmSearch {
   };
 
   std::vector<Space> spaces_;
-  size_t turn_ = 0;
+  size_t current_ = 0;
 };
 
 }  // namespace serrate::cuda

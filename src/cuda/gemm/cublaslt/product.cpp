@@ -186,7 +186,7 @@ bool CublasLtProduct::build(const Algorithm& algorithm, cublasLtMatmulAlgo_t& na
   // That check does not see the addresses.
   for (const auto which : {CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_A_BYTES, CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_B_BYTES,
                            CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_C_BYTES, CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_D_BYTES}) {
-    int32_t needed = kPieceBytes;  // If it does not say.
+    int32_t needed = kPacketBytes;  // If it does not say.
     size_t written = 0;
     library_.get_capability(&native, which, &needed, sizeof needed, &written);
     if (needed > alignment_of(problem_)) return false;

@@ -19,7 +19,7 @@ constexpr size_t kFinalists = 5;
 constexpr int kFinalRounds = 7;
 constexpr double kQuickMicroseconds = 100;
 constexpr double kFinalMicroseconds = 500;
-// What a lone call may lose to its launch.
+// What a single call may lose to its launch.
 constexpr double kLaunchMicroseconds = 60;
 // The untuned kernel adapts to each row count, so a fixed choice must beat it by more than noise.
 constexpr double kLeastGain = 1.015;
@@ -111,10 +111,10 @@ class Tuner {
       replays.push_back(trial_.record(timed.choice, kFinalMicroseconds, timed.microseconds));
     std::vector<std::array<double, kFinalRounds>> rounds(timed_.size());
     for (int round = 0; round < kFinalRounds; ++round) {
-      for (size_t turn = 0; turn < timed_.size(); ++turn) {
+      for (size_t place = 0; place < timed_.size(); ++place) {
         // The power limit slows the card in a rhythm, which a fixed order could fall in with.
         const size_t i =
-            round % 2 == 0 ? (turn + round) % timed_.size() : (timed_.size() - turn + round) % timed_.size();
+            round % 2 == 0 ? (place + round) % timed_.size() : (timed_.size() - place + round) % timed_.size();
         rounds[i][round] = replays[i]();
       }
     }

@@ -3,10 +3,10 @@
 
 using namespace attention_tests;
 
-TEST_SUITE("attention/lone" * needs_gpu()) {
+TEST_SUITE("attention/single_kernel" * needs_gpu()) {
   TEST_CASE("batches of one, of two, and around the largest") {
-    for (const int64_t batch :
-         {int64_t{1}, int64_t{2}, kLargestLoneBatch - 1, kLargestLoneBatch, kLargestLoneBatch + 1}) {
+    for (const int64_t batch : {int64_t{1}, int64_t{2}, kLargestSingleKernelBatch - 1, kLargestSingleKernelBatch,
+                                kLargestSingleKernelBatch + 1}) {
       Sizes lengths = Random(batch).lengths(batch, 0, 46);
       lengths.back() = 150;
       check({.queries = lengths, .heads = 1, .dim = 32});
@@ -34,7 +34,7 @@ TEST_SUITE("attention/lone" * needs_gpu()) {
     }
   }
 
-  TEST_CASE("blocks whose items are of one slab, one after another") {
+  TEST_CASE("blocks whose items are of one Q tile, one after another") {
     // With a mean of less than one query, the host expects few items and makes them small. The keys are too many
     // for the spread tiles, except with heads of 256.
     Case c{.queries = Sizes(250, 1), .keys = Sizes(250, 34), .heads = 5, .kv_heads = 1, .value_dim = 8};
