@@ -35,7 +35,7 @@ Tiling hopper_tiling(const AttentionProblem& problem, int32_t pack_shift) {
   tiling.pack_heads(problem, pack_shift);
   tiling.short_limit = short_tiles(tile_width(problem)).limit;
   tiling.q_tile_queries = 64 >> pack_shift;
-  tiling.item_q_tiles = hopper_tiles(tile_width(problem), ScoreKind::kPlain, false).consumers;
+  tiling.item_q_tiles = hopper_kernel(problem, ScoreKind::kPlain, false).tiles.consumers;
   return tiling;
 }
 
@@ -133,7 +133,7 @@ TEST_SUITE("attention/work") {
       for (uint32_t number = first; number < end; ++number) {
         const WorkItem item = decode_item(problem, tiling, entry, number);
         const int32_t stop = item.query + item.q_tiles * tiling.q_tile_queries;
-        // Two consumers in step run a second Q tile even if the item has one, so it must lie past the sequence.
+        // Ping-pong consumers run a second Q tile even if the item has one, so it must lie past the sequence.
         const bool spare_q_tile_is_empty = tiling.item_q_tiles != 2 || item.q_tiles == 2 || stop >= queries;
         items_fit &=
             item.q_tiles >= 1 && item.q_tiles <= tiling.item_q_tiles && item.query < queries && spare_q_tile_is_empty;

@@ -139,7 +139,7 @@ class TileRun {
                                        .right = {scratch_ + layout_.queries, kScoreStride},
                                        .out = {scores.data, kScoreStride},
                                        .scale = problem_.scale});
-    if (problem_.softcap > 0) cap_scores(scores, problem_.softcap);
+    apply_soft_cap(problem_, scores);
     for (int32_t head = 0; head < tile_.heads; ++head) {
       const Scores own{scores.data + first_column(head), scores.keys, tile_.queries};
       add_score_terms(problem_, tile_, tile_.first_head + head, key, own, scratch_ + layout_.staging);

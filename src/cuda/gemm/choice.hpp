@@ -1,12 +1,10 @@
-// Which kernel does a product, and how that is written in the tuning table.
+// Which kernel does a product.
 #pragma once
 
 #include <array>
-#include <optional>
 
 #include "core/context.hpp"
 #include "core/problems/linear.hpp"
-#include "core/tuning/table.hpp"
 #include "cuda/gemm/tiling.hpp"
 
 namespace serrate::cuda {
@@ -44,11 +42,5 @@ struct Choice {
 // These two take the problem after packing. cuBLASLt itself says whether it can run an algorithm.
 Choice untuned_choice(const Context& context, const LinearProblem& problem);
 bool may_run(const Context& context, const LinearProblem& problem, const Choice& choice);
-
-// Takes the problem before packing.
-TuningFields tuning_key(const Context& context, const LinearProblem& problem, int64_t cublaslt_version);
-TuningFields write_choice(Choice choice);
-// Nothing for a kernel or settings that this version does not know.
-std::optional<Choice> read_choice(const TuningFields& fields);
 
 }  // namespace serrate::cuda

@@ -135,7 +135,7 @@ __global__ __launch_bounds__(kThreads, 2) void mma_tiles_kernel(const __grid_con
   __syncthreads();
 #pragma unroll 1
   for (int row = warp; row < kSide && first_row + row < problem.rows; row += kThreads / kWarpSize) {
-    const auto run = *reinterpret_cast<const Run<int32_t, 4>*>(tile + row * kSumsPitch + column);
+    const auto run = *reinterpret_cast<const Vector<int32_t, 4>*>(tile + row * kSumsPitch + column);
     finish_run(problem, terms, run, first_row + row, first_column + column);
   }
 }

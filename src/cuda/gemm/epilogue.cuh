@@ -3,43 +3,13 @@
 #pragma once
 
 #include "core/problems/linear.hpp"
-#include "cuda/ptx/element.cuh"
+#include "cuda/ptx/vector.cuh"
 
 namespace serrate::cuda {
 
-// kCount elements that move in the widest accesses that their size allows.
-template <class T, int kCount>
-struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Run {
-  T values[kCount];
-
-  __device__ __forceinline__ static bool is_whole(const T* address, int64_t count) {
-    return count >= kCount && reinterpret_cast<uintptr_t>(address) % alignof(Run) == 0;
-  }
-
-  // Elements from `count` on are not read, and are zero.
-  __device__ __forceinline__ static Run load(const T* from, int64_t count) {
-    if (is_whole(from, count)) return *reinterpret_cast<const Run*>(from);
-    Run run;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) run.values[i] = i < count ? from[i] : T{};
-    return run;
-  }
-
-  __device__ __forceinline__ void store(T* to, int64_t count) const {
-    if (is_whole(to, count)) {
-      *reinterpret_cast<Run*>(to) = *this;
-      return;
-    }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (i < count) to[i] = values[i];
-    }
-  }
-};
-
 template <class T, int kCount>
 __device__ __forceinline__ void store_as(const float (&values)[kCount], void* data, int64_t index, int64_t count) {
-  Run<T, kCount> run;
+  Vector<T, kCount> run;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) run.values[i] = static_cast<T>(values[i]);
   run.store(static_cast<T*>(data) + index, count);
@@ -89,7 +59,7 @@ struct ColumnTerms {
 // Finishes and stores the sums of one row from `column` on, as far as they lie within the output.
 template <class Sum, int kCount>
 __device__ __forceinline__ void finish_run(const LinearProblem& problem, const ColumnTerms<kCount>& terms,
-                                           const Run<Sum, kCount>& sums, int64_t row, int64_t column) {
+                                           const Vector<Sum, kCount>& sums, int64_t row, int64_t column) {
   const int64_t index = row * problem.out.row_stride + column;
   const int64_t count = problem.columns - column;
   if constexpr (std::is_same_v<Sum, int32_t>) {

@@ -1,15 +1,10 @@
-// The epilogue of the wgmma product. Each warp finishes its own 16 rows, 64 columns at a time, and passes them through
-// two boxes of shared memory to TMA stores, so no warp waits for another.
+// The Hopper GEMM's epilogue for a linear layer: scales, bias and activation.
 #pragma once
 
 #include "cuda/gemm/epilogue.cuh"
-#include "cuda/ptx/matrix_tma_sm90.cuh"
+#include "cuda/gemm/warp_store_sm90.cuh"
 
 namespace serrate::cuda {
-
-using OutputBox = SharedTile<16, 128>;
-inline constexpr int kChunkColumns = 64;
-inline constexpr int kChunkValues = kChunkColumns / 2;  // In each lane.
 
 struct alignas(16) PairTerms : ColumnTerms<2> {};
 
@@ -21,71 +16,114 @@ __device__ __forceinline__ float gelu_for_bfloat16(float x) {
   return activations::relu(x) - a * activations::power_of_two(log2_tail);
 }
 
-class WarpOutput {
- public:
-  static constexpr int kSharedBytes = 2 * OutputBox::kBytes;
+template <class C>
+struct LinearEpilogue {
+  struct Shared {
+    PairTerms terms[C::kColumns / 2];
+    Ring<1> ring;
+  };
+  class Warp;
 
-  // `map` is null for an output that TMA cannot address.
-  __device__ __forceinline__ WarpOutput(const LinearProblem& problem, const CUtensorMap* map, uint8_t* boxes)
-      : problem_(problem), map_(map), boxes_(boxes) {}
+  CUtensorMap map;
+  LinearProblem problem;
+  bool has_map;  // False for an output that TMA cannot address.
 
-  // Called before the sums are formed, which hides the wait for the scales.
-  __device__ __forceinline__ void load_row_scales(int row) {
-    row_scales_[0] = row_scale_of(problem_, row + lane_index() / 4);
-    row_scales_[1] = row_scale_of(problem_, row + lane_index() / 4 + 8);
+  __device__ __forceinline__ void initialize(Shared& shared) const {
+    if (has_map) prefetch_map(map);
+    shared.ring.full[0].initialize(kWarpSize);  // Each lane arrives for the terms that it stored.
+    shared.ring.empty[0].initialize(C::kConsumerWarps);
   }
 
+  // Puts each tile's column scales and bias in shared memory.
+  template <class Scheduler>
+  __device__ __forceinline__ void assist(Shared& shared, const Scheduler& scheduler, int cluster) const {
+    if (problem.is_exact()) return;
+    RingCursor<1> at;
+    scheduler.for_each_tile(cluster, [&](const auto& tile) {
+      PairTerms terms[C::kColumns / kSubtileColumns];
+#pragma unroll
+      for (int i = 0; i < C::kColumns / kSubtileColumns; ++i) {
+        terms[i].load(problem, tile.column + i * kSubtileColumns + 2 * lane_index());
+      }
+      shared.ring.wait_empty(at);
+#pragma unroll
+      for (int i = 0; i < C::kColumns / kSubtileColumns; ++i) shared.terms[i * kWarpSize + lane_index()] = terms[i];
+      shared.ring.full[0].arrive();
+      at.advance();
+    });
+  }
+};
+
+template <class C>
+class LinearEpilogue<C>::Warp {
+ public:
+  __device__ __forceinline__ Warp(const LinearEpilogue& epilogue, Shared& shared, WarpStore store, int first_row)
+      : epilogue_(epilogue), problem_(epilogue.problem), shared_(shared), store_(store), first_row_(first_row) {}
+
+  // The main loop hides the wait for the rows' scales.
+  template <class Tile>
+  __device__ __forceinline__ void begin(const Tile& tile) {
+    row_ = tile.row + first_row_;
+    if constexpr (std::is_same_v<typename C::T, int8_t>) {
+      row_scales_[0] = row_scale_of(problem_, row_ + lane_index() / 4);
+      row_scales_[1] = row_scale_of(problem_, row_ + lane_index() / 4 + 8);
+    }
+  }
+
+  template <class Sums, class Tile>
+  __device__ __forceinline__ void write(const Sums& sums, const Tile& tile) {
+    if (!problem_.is_exact()) shared_.ring.wait_full(terms_at_);
+    if (row_ < problem_.rows) write_rows(sums, tile.column);
+    __syncwarp();
+    if (!problem_.is_exact()) shared_.ring.release(terms_at_);
+    terms_at_.advance();
+  }
+
+ private:
   template <class Sum, int kCount>
-  __device__ __forceinline__ void write(const Sum (&sums)[kCount], const PairTerms* terms, int row, int column) {
-    row_ = row;
-    if (row_ >= problem_.rows) return;
-      // Not unrolled: one copy of the activations and the stores stays within the instruction cache.
+  __device__ __forceinline__ void write_rows(const Sum (&sums)[kCount], int column) {
+    // Not unrolled: one copy of the activations and the stores stays within the instruction cache.
 #pragma unroll 1
-    for (int chunk = 0; chunk < kCount / kChunkValues && column < problem_.columns; ++chunk, column += kChunkColumns) {
-      float values[kChunkValues];
-      take_chunk<0>(chunk, sums, terms + lane_index() % 4, values);
+    for (int subtile = 0; subtile < kCount / kSubtileValues && column < problem_.columns;
+         ++subtile, column += kSubtileColumns) {
+      float values[kSubtileValues];
+      take_subtile<0>(subtile, sums, shared_.terms + lane_index() % 4, values);
       if (problem_.out_dtype == DType::kBFloat16 && problem_.activation == Activation::kGelu) {
         activations::transform<gelu_for_bfloat16>(values);
-        store_halves<BFloat16>(values, column);
+        send<uint16_t>(store_.stage_halves<BFloat16>(values), column);
         continue;
       }
       activate(problem_.activation, values);
       if (problem_.out_dtype == DType::kBFloat16) {
-        store_halves<BFloat16>(values, column);
+        send<uint16_t>(store_.stage_halves<BFloat16>(values), column);
       } else if (problem_.out_dtype == DType::kFloat16) {
-        store_halves<Half>(values, column);
+        send<uint16_t>(store_.stage_halves<Half>(values), column);
       } else if constexpr (std::is_same_v<Sum, int32_t>) {
-        store_words(values, column);
-        if (column + kChunkColumns / 2 < problem_.columns)
-          store_words(values + kChunkValues / 2, column + kChunkColumns / 2);
+        send<uint32_t>(store_.stage_words(values), column);
+        const int middle = column + kSubtileColumns / 2;
+        if (middle < problem_.columns) send<uint32_t>(store_.stage_words(values + kSubtileValues / 2), middle);
       }
     }
   }
 
-  // Shared memory must outlive the stores that read it.
-  __device__ __forceinline__ void drain() const {
-    if (lane_index() == 0) wait_matrix_stores<0>();
-  }
-
- private:
-  // Registers cannot be indexed, so each chunk has a branch of its own. An exact sum travels as a float's bits.
-  template <int kChunk, class Sum, int kCount>
-  __device__ __forceinline__ void take_chunk(int chunk, const Sum (&sums)[kCount], const PairTerms* terms,
-                                             float (&values)[kChunkValues]) const {
-    constexpr int kFirst = kChunk * kChunkValues;
-    if constexpr (kFirst + kChunkValues < kCount) {
-      if (chunk != kChunk) return take_chunk<kChunk + 1>(chunk, sums, terms, values);
+  // Registers cannot be indexed, so each subtile has a branch of its own. An exact sum travels as a float's bits.
+  template <int kSubtile, class Sum, int kCount>
+  __device__ __forceinline__ void take_subtile(int subtile, const Sum (&sums)[kCount], const PairTerms* terms,
+                                               float (&values)[kSubtileValues]) const {
+    constexpr int kFirst = kSubtile * kSubtileValues;
+    if constexpr (kFirst + kSubtileValues < kCount) {
+      if (subtile != kSubtile) return take_subtile<kSubtile + 1>(subtile, sums, terms, values);
     }
     if constexpr (std::is_same_v<Sum, int32_t>) {
       if (problem_.is_exact()) {
 #pragma unroll
-        for (int i = 0; i < kChunkValues; ++i)
+        for (int i = 0; i < kSubtileValues; ++i)
           asm volatile("mov.b32 %0, %1;" : "=f"(values[i]) : "r"(sums[kFirst + i]));
         return;
       }
     }
 #pragma unroll
-    for (int i = 0; i < kChunkValues; i += 4) {
+    for (int i = 0; i < kSubtileValues; i += 4) {
       const PairTerms pair = terms[kFirst + i];
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
@@ -100,49 +138,10 @@ class WarpOutput {
     }
   }
 
-  __device__ __forceinline__ uint8_t* next_box() {
-    if (lane_index() == 0) wait_matrix_stores<1>();
-    __syncwarp();
-    turn_ ^= OutputBox::kBytes;
-    return boxes_ + turn_;
-  }
-
-  template <class T>
-  __device__ __forceinline__ void store_halves(const float (&values)[kChunkValues], int column) {
-    uint32_t pairs[kChunkValues / 2];
-#pragma unroll
-    for (int i = 0; i < kChunkValues / 2; ++i) pairs[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
-    uint8_t* box = next_box();
-    const uint32_t start = OutputBox::offset(lane_index() % 16, lane_index() / 16);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};"
-                   :
-                   : "r"(shared_address(box) + OutputBox::advance(start, 0, i)), "r"(pairs[4 * i]),
-                     "r"(pairs[4 * i + 1]), "r"(pairs[4 * i + 2]), "r"(pairs[4 * i + 3])
-                   : "memory");
-    }
-    send<uint16_t>(box, column);
-  }
-
-  __device__ __forceinline__ void store_words(const float* values, int column) {
-    uint8_t* box = next_box();
-    const uint32_t start = OutputBox::offset(lane_index() / 4, lane_index() % 4 / 2) + lane_index() % 2 * 8;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      *reinterpret_cast<float2*>(box + OutputBox::advance(start, i % 2 * 8, i / 2)) = {values[2 * i],
-                                                                                       values[2 * i + 1]};
-    }
-    send<uint32_t>(box, column);
-  }
-
   template <class Element>
   __device__ __forceinline__ void send(const uint8_t* box, int column) const {
-    fence_async_proxy();
-    __syncwarp();
-    if (map_ != nullptr) {
-      if (lane_index() == 0) store_matrix_box(shared_address(box), *map_, row_, column);
-      return;
+    if (epilogue_.has_map) {
+      return WarpStore::send(box, [&](uint32_t source) { store_matrix_box(epilogue_.map, source, row_, column); });
     }
     constexpr int kRowElements = 128 / sizeof(Element);
 #pragma unroll 2
@@ -156,12 +155,14 @@ class WarpOutput {
     }
   }
 
+  const LinearEpilogue& epilogue_;
   const LinearProblem& problem_;
-  const CUtensorMap* map_;
-  uint8_t* boxes_;
-  uint32_t turn_ = 0;
+  Shared& shared_;
+  WarpStore store_;
+  const int first_row_;  // Within a tile.
   int row_ = 0;
   float row_scales_[2] = {};
+  RingCursor<1> terms_at_;
 };
 
 }  // namespace serrate::cuda

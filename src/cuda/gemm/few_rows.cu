@@ -102,7 +102,8 @@ __global__ __launch_bounds__(kWarps* kWarpSize) void few_rows_kernel(const __gri
   std::conditional_t<std::is_same_v<T, int8_t>, uint32_t, float> total = 0;
 #pragma unroll
   for (int i = 0; i < kWarps; ++i) total += partial[i][row][column];
-  finish_run(problem, terms, Run<SumOf<T>, 1>{{static_cast<SumOf<T>>(total)}}, first_row + row, first_column + column);
+  finish_run(problem, terms, Vector<SumOf<T>, 1>{{static_cast<SumOf<T>>(total)}}, first_row + row,
+             first_column + column);
 }
 
 template <class T, int kRowTiles>

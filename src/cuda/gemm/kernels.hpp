@@ -4,13 +4,12 @@
 #include "core/context.hpp"
 #include "core/problems/linear.hpp"
 #include "cuda/gemm/tiling.hpp"
+#include "cuda/ptx/packet.hpp"
 
 namespace serrate::cuda {
 
-// The products read their operands in packets of this many bytes: rows are contiguous, and both the depth and the
-// distance between rows are whole packets. The depth is not 0.
-inline constexpr int64_t kPacketBytes = 16;
-
+// The products read their operands in packets: rows are contiguous, and both the depth and the distance between rows
+// are whole packets. The depth is not 0.
 inline bool starts_on_packets(const LinearProblem& problem) {
   return (reinterpret_cast<uintptr_t>(problem.x.data) | reinterpret_cast<uintptr_t>(problem.weight.data)) %
              kPacketBytes ==

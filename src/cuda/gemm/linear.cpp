@@ -5,6 +5,7 @@
 #include "core/require.hpp"
 #include "cuda/gemm/cublaslt/product.hpp"
 #include "cuda/gemm/layout.hpp"
+#include "cuda/gemm/tuning/entry.hpp"
 
 namespace serrate::cuda {
 namespace {
@@ -15,7 +16,7 @@ constexpr int64_t kMaxRows = int64_t{1} << 22;
 constexpr int64_t kSliceDepth = kMaxExactDepth / 256 * 256;
 
 int64_t padded_depth(const LinearProblem& problem) {
-  return round_up(problem.depth, kPacketBytes / size_of(problem.dtype));
+  return round_up<int64_t>(problem.depth, kPacketBytes / size_of(problem.dtype));
 }
 
 int64_t rows_per_launch(const LinearProblem& problem) {

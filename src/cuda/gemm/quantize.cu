@@ -43,7 +43,7 @@ __global__ __launch_bounds__(kThreads) void quantize_kernel(const __grid_constan
       uint32_t largest = 0;
 #pragma unroll 2
       for (int64_t column = member * kRun; column < width; column += team * kRun) {
-        const auto run = Run<T, kRun>::load(x + column, width - column);
+        const auto run = Vector<T, kRun>::load(x + column, width - column);
 #pragma unroll
         for (const T value : run.values) largest = max(largest, __float_as_uint(static_cast<float>(value)) & INT32_MAX);
       }
@@ -54,8 +54,8 @@ __global__ __launch_bounds__(kThreads) void quantize_kernel(const __grid_constan
     }
     int8_t* out = static_cast<int8_t*>(problem.out.data) + row * problem.out.row_stride;
     for (int64_t column = member * kRun; column < width; column += team * kRun) {
-      const auto run = Run<T, kRun>::load(x + column, width - column);
-      Run<int8_t, kRun> result;
+      const auto run = Vector<T, kRun>::load(x + column, width - column);
+      Vector<int8_t, kRun> result;
 #pragma unroll
       for (int i = 0; i < kRun; ++i) result.values[i] = quantize(static_cast<float>(run.values[i]), scale);
       result.store(out + column, width - column);

@@ -38,11 +38,14 @@ struct WgmmaTiling {
   int32_t rows = 0;
   int32_t columns = 0;
   int32_t cluster = 1;  // 2: blocks work in pairs, one tile above the other, and each loads half of their weights.
-  int32_t lead = 0;  // The steps that the first warpgroup keeps ahead, so that one's epilogue meets the other's sums.
+  int32_t lead = 0;     // The steps that the first warpgroup keeps ahead of the second.
 };
 
 // The tiles that the kernel is built for.
-inline constexpr WgmmaTiling kWgmmaTiles[] = {{128, 256}, {128, 192}, {128, 128}, {64, 128}, {64, 64}};
+inline constexpr WgmmaTiling kWgmmaTiles[] = {
+    {.rows = 128, .columns = 256}, {.rows = 128, .columns = 192}, {.rows = 128, .columns = 128},
+    {.rows = 64, .columns = 128},  {.rows = 64, .columns = 64},
+};
 inline constexpr int32_t kMaxLead = 3;
 // Of the depth, in one step of its pipeline.
 inline constexpr int kWgmmaStepBytes = 128;

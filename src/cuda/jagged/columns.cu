@@ -45,6 +45,7 @@ class Slice {
   using W = Wide<T>;
   using State = ColumnState<W>;
   using Values = Vector<T, kCount>;
+  using Packed = Word<sizeof(Values)>;
   static constexpr int kSliceColumns = kCount == 1 ? kWarpSize : kMostLanes * kCount;
 
  public:
@@ -56,7 +57,7 @@ class Slice {
   __device__ __forceinline__ Slice(const Job& job, int slice, Storage& storage, void* cache)
       : job_(job),
         storage_(storage),
-        cache_(static_cast<Values*>(cache) + threadIdx.x),
+        cache_(static_cast<Packed*>(cache) + threadIdx.x),
         first_column_((slice << job.lane_bits) * kCount) {}
 
   __device__ __forceinline__ void process(const Span& span, int64_t part) {
@@ -121,7 +122,7 @@ class Slice {
     return {span.segment.first + end - rows + group(), (rows - group() + groups() - 1) >> (__ffs(groups()) - 1)};
   }
 
-  __device__ __forceinline__ Values& cached(int input, int index) const {
+  __device__ __forceinline__ Packed& cached(int input, int index) const {
     return cache_[(index * Operation::kInputs + input) * blockDim.x];
   }
 
@@ -139,7 +140,7 @@ class Slice {
       } else {
 #pragma unroll 8
         for (int i = 0; i < chunk.count; ++i, source += step)
-          cached(input, i).word = __ldcg(reinterpret_cast<const uint16_t*>(source));
+          cached(input, i) = __ldcg(reinterpret_cast<const uint16_t*>(source));
       }
     }
     commit_copies();
@@ -147,11 +148,11 @@ class Slice {
   }
 
   __device__ __forceinline__ void add_chunk(Chunk chunk) {
-    const Values absent = Values::of([](int) { return Operation::kAbsent; });
+    const Packed absent = Values::of([](int) { return Operation::kAbsent; }).word();
 #pragma unroll 1
     for (int first = 0; first < chunk.count; first += kRows) {
-      Values xs[kRows];
-      Values ys[kRows];
+      Packed xs[kRows];
+      Packed ys[kRows];
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         xs[i] = ys[i] = absent;
@@ -165,8 +166,8 @@ class Slice {
         W y[kRows];
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
-          x[i] = xs[i][c];
-          y[i] = ys[i][c];
+          x[i] = Values::from_word(xs[i])[c];
+          y[i] = Values::from_word(ys[i])[c];
         }
         Operation::add(states_[c], x, y, chunk.count - first);
       }
@@ -250,10 +251,10 @@ class Slice {
         auto* target = reinterpret_cast<T*>(at(job_.problem.out, chunk.row));
 #pragma unroll 2
         for (int i = 0; i < chunk.count; ++i, target += step) {
-          const Values x = Operation::kInputs >= 1 ? cached(0, i) : Values{};
-          const Values y = Operation::kInputs >= 2 ? cached(1, i) : Values{};
-          __stcg(&reinterpret_cast<Values*>(target)->word,
-                 Values::of([&](int c) { return Operation::apply(states_[c], x[c], y[c]); }).word);
+          const Values x = Values::from_word(Operation::kInputs >= 1 ? cached(0, i) : Packed{});
+          const Values y = Values::from_word(Operation::kInputs >= 2 ? cached(1, i) : Packed{});
+          __stcg(reinterpret_cast<Packed*>(target),
+                 Values::of([&](int c) { return Operation::apply(states_[c], x[c], y[c]); }).word());
         }
       }
     }
@@ -269,7 +270,7 @@ class Slice {
 
   const Job& job_;
   Storage& storage_;
-  Values* cache_;
+  Packed* cache_;
   int first_column_;
   State states_[kCount];
 };

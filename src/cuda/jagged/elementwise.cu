@@ -116,10 +116,10 @@ struct Arithmetic {
 
   __device__ __forceinline__ static Value combine(ElementwiseOperation operation, Value x_word, Value y_word) {
     using Values = Vector<T, kCount>;
-    const Values x{x_word};
-    const Values y{y_word};
-    if (operation == ElementwiseOperation::kAdd) return Values::of([&](int i) { return x[i] + y[i]; }).word;
-    return Values::of([&](int i) { return x[i] * y[i]; }).word;
+    const Values x = Values::from_word(x_word);
+    const Values y = Values::from_word(y_word);
+    if (operation == ElementwiseOperation::kAdd) return Values::of([&](int i) { return x[i] + y[i]; }).word();
+    return Values::of([&](int i) { return x[i] * y[i]; }).word();
   }
 };
 

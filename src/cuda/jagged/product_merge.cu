@@ -15,14 +15,10 @@ constexpr int kBlockRuns = 1024;
 constexpr int kMostBlocksPerSpan = 1024;
 
 template <class W>
-struct alignas(16) Run {
-  W values[kRun];
-
-  __device__ __forceinline__ void operator+=(const Run& other) {
+__device__ __forceinline__ void operator+=(Vector<W, kRun>& sums, const Vector<W, kRun>& other) {
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) values[i] += other.values[i];
-  }
-};
+  for (int i = 0; i < kRun; ++i) sums.values[i] += other.values[i];
+}
 
 // What one block adds up. It has no work if the split has no spans.
 struct MergeTask {
@@ -43,7 +39,7 @@ __device__ __forceinline__ MergeTask find_task(const Product& product, const Sch
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     product_merge_kernel(const __grid_constant__ Product product, const __grid_constant__ Schedule schedule) {
-  using Sums = Run<Wide<T>>;
+  using Sums = Vector<Wide<T>, kRun>;
   __shared__ Sums of_threads[kThreads];
   __shared__ MergeTask task;
   // This grid starts once the product has seen the offsets final, so it searches them before it waits.

@@ -271,11 +271,8 @@ struct RowNorm {
     const float scale = quantize_scale(__uint_as_float(largest[0]));
     if (is_leader && chunk == 0) fragment.template of_row<float>(call.problem.out_scales) = scale;
     const Quantizer quantizer(scale);
-    struct alignas(Config::kPack) Bytes {
-      int8_t values[Config::kPack];
-    };
     const auto pack = [&](int packet) {
-      Bytes bytes;
+      Vector<int8_t, Config::kPack> bytes;
 #pragma unroll
       for (int i = 0; i < Config::kPack; ++i)
         bytes.values[i] = quantizer(static_cast<float>(values[packet * Config::kPack + i]));

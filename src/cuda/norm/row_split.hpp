@@ -5,10 +5,10 @@
 #include <cstdint>
 
 #include "core/host_device.hpp"
+#include "cuda/ptx/packet.hpp"
 
 namespace serrate::cuda {
 
-inline constexpr int kPacketBytes = 16;
 inline constexpr int kRowWarp = 32;
 inline constexpr int kMostClusterBlocks = 8;
 

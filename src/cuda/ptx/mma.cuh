@@ -79,4 +79,11 @@ __device__ __forceinline__ void mma_planes(float* c, const uint32_t (&a)[kFloatP
   for (int i = 0; i < 4; ++i) c[i] += sum[i];
 }
 
+// The converse of load_matrices(), for sm_90 and later.
+__device__ __forceinline__ void store_matrices(uint32_t address, uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address), "r"(a), "r"(b), "r"(c),
+               "r"(d)
+               : "memory");
+}
+
 }  // namespace serrate::cuda

@@ -3,15 +3,12 @@
 
 #include <cstring>
 
-#include "cuda/norm/row_split.hpp"
 #include "cuda/ptx/eviction.hpp"
-#include "cuda/ptx/float_types.cuh"
+#include "cuda/ptx/vector.cuh"
 
 namespace serrate::cuda {
 
-struct alignas(kPacketBytes) Packet {
-  uint32_t words[4];
-};
+using Packet = Vector<uint32_t, kPacketBytes / sizeof(uint32_t)>;
 
 template <class T>
 inline constexpr int kPackOf = kPacketBytes / sizeof(T);
@@ -44,7 +41,7 @@ enum class Reuse { kNone, kExpected };
 template <Reuse kReuse>
 __device__ __forceinline__ Packet load_packet(const void* address, bool valid, Eviction eviction = Eviction::kNormal) {
   Packet packet{};
-  uint32_t(&words)[4] = packet.words;
+  uint32_t(&words)[4] = packet.values;
 #define SERRATE_LOAD(policy, hint)                                                                                \
   asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global" policy ".v4.b32 {%0,%1,%2,%3}, [%4]" hint ";}" \
                : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])                                   \
@@ -81,7 +78,7 @@ __device__ __forceinline__ Packet load_skewed_packet(const T* address, int skew,
   Packet packet;
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    packet.words[i] = sizeof(T) < 4 ? __funnelshift_r(words[i], words[i + 1], skew * 8) : words[i];
+    packet.values[i] = sizeof(T) < 4 ? __funnelshift_r(words[i], words[i + 1], skew * 8) : words[i];
   return packet;
 }
 
@@ -89,7 +86,7 @@ template <class Packed>
 __device__ __forceinline__ void store_aligned(void* address, const Packed& packed) {
   __builtin_assume(__isGlobal(address));
   if constexpr (std::is_same_v<Packed, Packet>) {
-    *static_cast<uint4*>(address) = {packed.words[0], packed.words[1], packed.words[2], packed.words[3]};
+    *static_cast<uint4*>(address) = {packed.values[0], packed.values[1], packed.values[2], packed.values[3]};
   } else {
     *static_cast<Packed*>(address) = packed;
   }
@@ -106,12 +103,12 @@ __device__ __forceinline__ void store_elements(T* address, const Packed& packed)
 template <class T>
 __device__ __forceinline__ Wide<T> element_of(const Packet& packet, int index) {
   if constexpr (sizeof(T) == 2) {
-    const float2 pair = unpack_pair<T>(packet.words[index / 2]);
+    const float2 pair = unpack_pair<T>(packet.values[index / 2]);
     return index % 2 == 0 ? pair.x : pair.y;
   } else if constexpr (sizeof(T) == 4) {
-    return __uint_as_float(packet.words[index]);
+    return __uint_as_float(packet.values[index]);
   } else {
-    return __hiloint2double(static_cast<int>(packet.words[2 * index + 1]), static_cast<int>(packet.words[2 * index]));
+    return __hiloint2double(static_cast<int>(packet.values[2 * index + 1]), static_cast<int>(packet.values[2 * index]));
   }
 }
 
@@ -126,11 +123,11 @@ __device__ __forceinline__ Packet packet_of(const Wide<T>* values) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     if constexpr (sizeof(T) == 2) {
-      packet.words[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+      packet.values[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
     } else if constexpr (sizeof(T) == 4) {
-      packet.words[i] = __float_as_uint(values[i]);
+      packet.values[i] = __float_as_uint(values[i]);
     } else {
-      packet.words[i] = i % 2 == 0 ? __double2loint(values[i / 2]) : __double2hiint(values[i / 2]);
+      packet.values[i] = i % 2 == 0 ? __double2loint(values[i / 2]) : __double2hiint(values[i / 2]);
     }
   }
   return packet;

@@ -8,6 +8,9 @@
 
 namespace serrate::cuda {
 
+inline constexpr int kWarpgroupThreads = 128;
+inline constexpr int kWgmmaRows = 64;
+
 // Which way the summed axis runs in a tile.
 enum class Sum { kAlongRows, kDownRows };
 

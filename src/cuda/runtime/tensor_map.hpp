@@ -26,4 +26,10 @@ inline constexpr int64_t kRaggedStrideSum = int64_t{1} << 34;
 // A map of [rows, heads, columns] with 16-bit elements. A sequence must end before row 2^31.
 CUtensorMap encode_ragged_map(const void* data, MapAxis columns, MapAxis heads, int64_t row_stride_bytes, int box_rows);
 
+// One sequence within a ragged map: `rows` rows from `first` on.
+struct RowRange {
+  int32_t first;
+  int32_t rows;
+};
+
 }  // namespace serrate::cuda

@@ -132,7 +132,7 @@ BackwardCall describe_call(const Launch& launch, const AttentionBackwardProblem&
   listing.entries = plan.entries;
   listing.block_bounds = plan.block_bounds;
   call.drops = static_cast<bool>(problem.dropout);
-  call.shapes_scores = listing.shapes_scores();
+  call.shapes_scores = shapes_scores(listing.problem);
   return call;
 }
 

@@ -1,7 +1,8 @@
-// Where a warp's accumulators go: a strip of 16 rows, laid out as in cuda/attention/common/scores.cuh.
+// Where a warp's accumulators go: a strip of 16 rows, laid out as in cuda/attention/common/accumulator.cuh.
 #pragma once
 
 #include "cuda/attention/backward/work.hpp"
+#include "cuda/attention/common/epilogue.cuh"
 #include "cuda/attention/common/softmax.cuh"
 
 namespace serrate::cuda::backward {

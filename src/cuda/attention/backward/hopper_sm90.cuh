@@ -14,7 +14,9 @@
 
 #include "cuda/attention/backward/kernels.hpp"
 #include "cuda/attention/backward/shares_sm90.cuh"
+#include "cuda/attention/common/mask.cuh"
 #include "cuda/ptx/grid_order.cuh"
+#include "cuda/ptx/mma.cuh"
 #include "cuda/ptx/wgmma_sm90.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -85,26 +87,6 @@ class HopperConsumer {
     wgmma_commit();
   }
 
-  // Hides the keys that are outside a query's window or past the sequence's end.
-  __device__ __forceinline__ void mask(Scores& scores, int lead, int keys_left) const {
-    const int own_key = strip_ + lane_index() / 4;
-    const int own_lead = lead + own_key - lane_column();
-    if (lead + kWgmmaRows - 1 > problem_.window_right || keys_left < kWgmmaRows) {
-#pragma unroll
-      for (int i = 0; i < kScoreQueries / 2; ++i) {
-        const int row = 8 * row_of(i);
-        const int begin = own_key + row < keys_left ? own_lead + row - problem_.window_right : kScoreQueries;
-        if (column_of(i) < begin) scores[i] = -INFINITY;
-      }
-    }
-    if (lead + problem_.window_left < kScoreQueries - 1) {
-#pragma unroll
-      for (int i = 0; i < kScoreQueries / 2; ++i) {
-        if (column_of(i) - 8 * row_of(i) > own_lead + problem_.window_left) scores[i] = -INFINITY;
-      }
-    }
-  }
-
   // Bit i says whether dropout keeps weight i.
   __device__ __forceinline__ uint32_t draw_mask() const {
     const AttentionMask mask(problem_.dropout, uniform(step().entry.sequence), uniform(step().head));
@@ -155,7 +137,7 @@ class HopperConsumer {
     const uint32_t kept = Config::kDrops ? draw_mask() : 0;
     wgmma_wait<1>();
     pin(scores);
-    mask(scores, lead, keys_left);
+    mask_transposed_scores(scores, problem_, strip_, lead, keys_left);
     const float scale = problem_.scale * kLog2E;
     with_terms(terms.lse, [&](int i, float lse) { scores[i] = exp2_fast(fmaf(scores[i], scale, -lse)); });
     pin(scores);

@@ -3,7 +3,9 @@
 
 #include "cuda/attention/backward/gradient_rows.cuh"
 #include "cuda/attention/backward/work_reader.cuh"
-#include "cuda/attention/forward/pipeline_sm90.cuh"
+#include "cuda/attention/common/ragged_maps.hpp"
+#include "cuda/ptx/tma_sm90.cuh"
+#include "cuda/ptx/wgmma_sm90.cuh"
 
 namespace serrate::cuda::backward {
 

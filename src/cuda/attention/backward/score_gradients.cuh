@@ -4,6 +4,7 @@
 #include "core/math/attention_dropout.hpp"
 #include "cuda/attention/backward/gradient_rows.cuh"
 #include "cuda/attention/backward/row_statistics.cuh"
+#include "cuda/attention/common/mask.cuh"
 
 namespace serrate::cuda::backward {
 
@@ -18,7 +19,7 @@ struct ScoreStrip {
                                                 const RowTerms (&terms)[2]) {
     const AttentionProblem& problem = call.problem.forward;
     if (call.shapes_scores) {
-      if (problem.softcap > 0) find_slopes(problem);
+      if (has_soft_cap(problem)) cap_derivatives<T>(slopes, weights, problem);
       shape_scores<T>(weights, call.listing, rows, first_key);
     }
     const float factor = pending_scale(call) * Base<T>::kLogOfE;
@@ -55,21 +56,12 @@ struct ScoreStrip {
   }
 
   __device__ __forceinline__ void apply_cap(const AttentionProblem& problem) {
-    if (!(problem.softcap > 0)) return;
+    if (!has_soft_cap(problem)) return;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) gradients[i] *= slopes[i];
   }
 
  private:
-  __device__ __forceinline__ void find_slopes(const AttentionProblem& problem) {
-    const float inner = __fdividef(problem.scale, problem.softcap);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const float capped = tanh_for<T>(weights[i] * inner);
-      slopes[i] = fmaf(-capped, capped, 1);
-    }
-  }
-
   // Multiplies each gradient by its element of M, and then calls visit(i, that element).
   template <class Visit>
   __device__ __forceinline__ void drop(const Dropout& dropout, const LaneRows& rows, int first_key, Visit&& visit) {

@@ -1,7 +1,7 @@
 // The float32 sum of a tile of grad_q, to which several steps add their shares.
 #pragma once
 
-#include "cuda/attention/common/scores.cuh"
+#include "cuda/attention/common/accumulator.cuh"
 
 namespace serrate::cuda::backward {
 

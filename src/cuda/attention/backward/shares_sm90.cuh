@@ -5,7 +5,7 @@
 
 #include "cuda/attention/backward/pipeline_sm90.cuh"
 #include "cuda/attention/backward/shared_sum.cuh"
-#include "cuda/ptx/batch_tma_sm90.cuh"
+#include "cuda/ptx/tma_sm90.cuh"
 
 namespace serrate::cuda::backward {
 
@@ -79,7 +79,7 @@ __device__ __forceinline__ void send_shares(const BackwardCall& call, Pipeline<C
                        : "memory");
         }
         commit_stores();
-        wait_matrix_stores<0>();
+        wait_stores<0>();
       }
       pipeline.staged_read.arrive();
       if (flags & kReports) {

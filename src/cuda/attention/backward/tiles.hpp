@@ -30,11 +30,11 @@ struct StepTile {
 
 // At most 99 KiB of shared memory, which is all that sm_86 and sm_89 have.
 constexpr StepTile portable_tile(int width, bool is_float32) {
-  const int side = width <= 128 ? 64 : 32;
-  return is_float32 ? StepTile{side / 2, side / 2} : StepTile{side, side};
+  const int side = (width <= 128 ? 64 : 32) / (is_float32 ? 2 : 1);
+  return {.queries = side, .keys = side};
 }
 
 // The registers of two warpgroups hold the gradients of this many keys and values.
-constexpr StepTile hopper_tile(int width) { return {64, width <= 128 ? 128 : 64}; }
+constexpr StepTile hopper_tile(int width) { return {.queries = 64, .keys = width <= 128 ? 128 : 64}; }
 
 }  // namespace serrate::cuda::backward

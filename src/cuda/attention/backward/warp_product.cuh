@@ -1,7 +1,7 @@
 // Products of tiles in shared memory by one warp, with mma.sync. Float32 is split into planes as it is read.
 #pragma once
 
-#include "cuda/attention/common/scores.cuh"
+#include "cuda/attention/common/accumulator.cuh"
 #include "cuda/ptx/mma.cuh"
 #include "cuda/ptx/shared_tile.cuh"
 

@@ -8,7 +8,7 @@
 
 #include "core/problems/attention_backward.hpp"
 #include "cuda/attention/backward/tiles.hpp"
-#include "cuda/attention/common/work.hpp"
+#include "cuda/attention/common/call.hpp"
 
 namespace serrate::cuda::backward {
 

@@ -1,10 +1,10 @@
 // Ways to get from a score to the power of two that is its weight. Each has
-//   top(score, row)        the most that it can come to, in the units of the row's running maximum; it rises with the
-//   score (score, i, running maximum)  the power for scores[i]
+//   top(score, row)      the most that it can come to, in the units of the running maximum; it rises with the score
+//   (score, i, row_max)  the power for scores[i]
 // Work that is folded in here runs while the warp waits for exp2, which makes it nearly free.
 #pragma once
 
-#include "cuda/attention/common/scores.cuh"
+#include "cuda/attention/common/score_mod.cuh"
 
 namespace serrate::cuda {
 
@@ -30,11 +30,11 @@ struct ScaledExponent {
 };
 
 // A soft cap of dot products that are within the series' reach, or -inf.
-struct CappedExponent {
+struct SoftCapExponent {
   CapSeries series;
 
   // For scores that went through tanh already. With no last term at all, -inf would give NaN.
-  __device__ __forceinline__ static CappedExponent scaled(float unit) { return {{unit, 0, 0x1p-100f}}; }
+  __device__ __forceinline__ static SoftCapExponent scaled(float unit) { return {{unit, 0, 0x1p-100f}}; }
 
   __device__ __forceinline__ float gain(float score) const {
     const float square = score * score;

@@ -23,4 +23,8 @@ struct RaggedBox {
 
 RaggedMap map_rows(const HeadRows& tensor, int32_t heads, int32_t dim, RaggedBox box);
 
+SERRATE_HOST_DEVICE RowRange rows_in(const RaggedMap& map, int sequence, int64_t first, int rows) {
+  return {sequence * map.batch_rows + static_cast<int32_t>(first), rows};
+}
+
 }  // namespace serrate::cuda

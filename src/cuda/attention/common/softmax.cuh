@@ -1,9 +1,8 @@
-// The online softmax of a lane's two rows, and the writing of their results.
+// The online softmax of a lane's two rows.
 #pragma once
 
 #include <cfloat>
 
-#include "core/math/attention_dropout.hpp"
 #include "cuda/attention/common/exponents.cuh"
 
 namespace serrate::cuda {
@@ -32,6 +31,8 @@ struct Rescale {
 template <class T, bool kShaped>
 class OnlineSoftmax {
  public:
+  using Element = T;
+
   OnlineSoftmax() = default;
   // Takes up a row whose KV chunks were summed elsewhere. Every lane of a quad gives the same.
   __device__ __forceinline__ OnlineSoftmax(float row_max, float total)
@@ -147,86 +148,5 @@ class OnlineSoftmax {
   float row_max_[2] = {-FLT_MAX, -FLT_MAX};  // Finite, so that a row of -inf needs no special case.
   float sum_[2] = {};                        // This lane's share.
 };
-
-// Where a row's first block of keys starts. Under dropout, blocks are whole tiles of the mask.
-template <bool kShaped>
-__device__ __forceinline__ KeyRange in_mask_tiles(const AttentionProblem& problem, KeyRange keys) {
-  if (kShaped && problem.dropout.threshold != 0) keys.begin &= -AttentionMask::kTile;
-  return keys;
-}
-
-// Zeroes the weights that dropout drops, after they were summed. finish() scales the others.
-template <int kCount>
-__device__ __forceinline__ void drop_weights(float (&weights)[kCount], const AttentionProblem& problem,
-                                             const LaneRows& rows, int first_key) {
-  if (problem.dropout.threshold == 0) return;
-  const AttentionMask mask(problem.dropout, rows.sequence, rows.head);
-#pragma unroll
-  for (int first = 0; first < kCount; first += 8) {
-    const RandomBlock draws = mask.draws(rows.query[0], first_key + lane_column() + column_of(first));
-#pragma unroll
-    for (int i = 0; i < 8; ++i) weights[first + i] = mask.keeps(draws, i) ? weights[first + i] : 0;
-  }
-}
-
-// Weights as the A operands of the product with the values.
-template <class T, int kCount>
-__device__ __forceinline__ void pack_weights(uint32_t (&packed)[kCount / 2], const float (&weights)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount / 2; ++i) packed[i] = pack_pair<T>(weights[2 * i], weights[2 * i + 1]);
-}
-
-template <class T>
-__device__ __forceinline__ T* output_row(const AttentionProblem& problem, const LaneRows& rows, int64_t first_query,
-                                         int row) {
-  return static_cast<T*>(problem.out.data) +
-         problem.out.offset(rows.sequence, first_query + rows.query[row], rows.head);
-}
-
-// Four tiles' pairs from one row of `sums`, from tile 4 * part on.
-template <class T, int kCount>
-__device__ __forceinline__ uint4 pack_output(const float (&sums)[kCount], int row, int part, float factor) {
-  const auto pair = [&](int tile) {
-    const int i = 16 * part + 4 * tile + 2 * row;
-    return pack_pair<T>(sums[i] * factor, sums[i + 1] * factor);
-  };
-  return {pair(0), pair(1), pair(2), pair(3)};
-}
-
-// Writes the lane's rows to an aligned 16-bit output. kInOrder: a lane's four pairs are already neighbours.
-template <bool kInOrder = false, class T, bool kShaped, int kCount>
-__device__ __forceinline__ void store_aligned(const float (&sums)[kCount], const OnlineSoftmax<T, kShaped>& softmax,
-                                              const AttentionProblem& problem, const LaneRows& rows,
-                                              int64_t first_query, int first_column = 0) {
-  const int column = first_column + 4 * lane_column();
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    const float factor = softmax.finish(problem, rows, first_query, row);
-    auto* chunks = reinterpret_cast<uint4*>(output_row<T>(problem, rows, first_query, row) + column);
-    const int columns = rows.query[row] < rows.queries ? problem.value_dim - column : 0;
-#pragma unroll
-    for (int part = 0; part < kCount / 16; ++part) {
-      uint4 chunk = pack_output<T>(sums, row, part, factor);
-      if constexpr (!kInOrder) chunk = quad_transpose(chunk);
-      if (32 * part < columns) __stwb(chunks + 4 * part, chunk);
-    }
-  }
-}
-
-template <class T, bool kShaped, int kCount>
-__device__ __forceinline__ void store_elements(const float (&sums)[kCount], const OnlineSoftmax<T, kShaped>& softmax,
-                                               const AttentionProblem& problem, const LaneRows& rows,
-                                               int64_t first_query) {
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    const float factor = softmax.finish(problem, rows, first_query, row);
-    T* out = output_row<T>(problem, rows, first_query, row) + lane_column();
-    const int columns = rows.query[row] < rows.queries ? problem.value_dim - lane_column() : 0;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (row_of(i) == row && column_of(i) < columns) out[column_of(i)] = static_cast<T>(sums[i] * factor);
-    }
-  }
-}
 
 }  // namespace serrate::cuda

@@ -4,9 +4,9 @@
 // and then the rows move. A thread moves two runs of a head, which hold both halves of their pairs, so that a tensor
 // may be rotated in place.
 #include "cuda/attention/decode/serving.hpp"
+#include "cuda/attention/decode/typed_runs.cuh"
 #include "cuda/ptx/fault.cuh"
 #include "cuda/ptx/grid_order.cuh"
-#include "cuda/ptx/run.cuh"
 #include "cuda/ptx/warp.cuh"
 #include "cuda/runtime/launch.cuh"
 

@@ -1,4 +1,5 @@
 // The split kernels, and the merging of their KV chunks.
+#include "cuda/attention/common/epilogue.cuh"
 #include "cuda/attention/decode/split_kv.cuh"
 
 namespace serrate::cuda {

@@ -8,6 +8,8 @@
 // Tails   Rows past the KV chunk's end, or in no page, load as zeros: 0 * NaN in V would be NaN.
 #pragma once
 
+#include "cuda/attention/common/epilogue.cuh"
+#include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/common/page_lookup.cuh"
 #include "cuda/attention/common/softmax.cuh"
 #include "cuda/attention/forward/kernels.hpp"

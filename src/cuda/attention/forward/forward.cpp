@@ -19,39 +19,6 @@ constexpr int64_t kMaxShortStride = 1 << 30;  // Its bytes fit in 32 bits.
 constexpr int kLeastItemRows = 32;
 constexpr int32_t kCachedKeyBytes = 16 << 20;  // A third of an H100's L2, whose two halves each keep a copy.
 
-// Whether its powers and quotients stay well within float32.
-bool is_moderate(float factor) { return factor > 0x1p-20f && factor < 0x1p20f; }
-
-// The coefficients give the least relative error in tanh(x) within each reach: 1.9e-4, and 9e-5 or 3.7e-4.
-CapSeries fit_cap_series(const AttentionProblem& problem) {
-  const float inner = problem.scale / problem.softcap;
-  const float linear = problem.scale * std::numbers::log2e_v<float>;
-  const float cubic = linear * inner * inner;
-  const bool is_float16 = problem.dtype == DType::kFloat16;
-  return {.linear = linear,
-          .cubic = -0.329044f * cubic,
-          .quintic = 0.103184f * cubic * inner * inner,
-          .reach = 0.7f / inner,
-          .near_cubic = (is_float16 ? -0.32657f : -0.31962f) * cubic,
-          .near_reach = (is_float16 ? 0.25f : 0.36f) / inner};
-}
-
-ScoreKind choose_score_kind(const AttentionCall& call) {
-  const AttentionProblem& problem = call.problem;
-  if (!call.shapes_scores()) return ScoreKind::kPlain;
-  if (!(problem.scale > 0) || problem.block_bias || problem.relative_bias || problem.dropout) return ScoreKind::kWhole;
-  const bool is_capped = problem.softcap > 0;
-  if (int{is_capped} + int{bool{problem.alibi_slopes}} + int{bool{problem.bias}} > 1) return ScoreKind::kWhole;
-  if (is_capped)
-    return is_moderate(problem.softcap) && is_moderate(problem.scale / problem.softcap) ? ScoreKind::kCapped
-                                                                                        : ScoreKind::kWhole;
-  // Its blocks of keys run in an order that the loader of pages does not know.
-  if (problem.alibi_slopes)
-    return is_moderate(problem.scale) && !problem.cache.pages ? ScoreKind::kAlibi : ScoreKind::kWhole;
-  // Whether a bias is aligned depends on the batch, and the two kinds round differently.
-  return call.bias_aligned && !problem.batch_invariant ? ScoreKind::kBiased : ScoreKind::kWhole;
-}
-
 AttentionCall describe_call(const Launch& launch, const AttentionProblem& problem) {
   AttentionCall call;
   call.problem = problem;
@@ -65,9 +32,9 @@ AttentionCall describe_call(const Launch& launch, const AttentionProblem& proble
   call.bias_aligned =
       bias.dtype == dtype && bias.column_stride == 1 &&
       is_aligned(bias.data, bias.batch_stride | bias.head_stride | bias.row_stride | problem.bias_columns, dtype);
-  call.kind = choose_score_kind(call);
-  call.log2_unit = call.score_unit() * std::numbers::log2e_v<float>;
-  if (call.kind == ScoreKind::kCapped) call.cap_series = fit_cap_series(problem);
+  call.kind = choose_score_kind(problem, call.bias_aligned);
+  call.log2_unit = score_unit(call.problem) * std::numbers::log2e_v<float>;
+  if (call.kind == ScoreKind::kSoftCap) call.cap_series = fit_cap_series(problem);
   return call;
 }
 
@@ -115,7 +82,8 @@ Tiling choose_tiling(const AttentionCall& call, const KeySplit& split, LongKerne
   tiling.pack_heads(problem, choose_pack_shift(problem));
   const int q_tile_rows = kernel == LongKernel::kPortable ? portable.warps * portable.warp_rows : 64;
   tiling.q_tile_queries = q_tile_rows >> tiling.pack_shift;
-  tiling.item_q_tiles = kernel == LongKernel::kHopper ? hopper_tiles(width, call.kind, call.is_spread).consumers : 1;
+  tiling.item_q_tiles =
+      kernel == LongKernel::kHopper ? hopper_kernel(problem, call.kind, call.may_spread).tiles.consumers : 1;
   tiling.cached_keys = kCachedKeyBytes / ((problem.head_dim + problem.value_dim) * size_of(problem.dtype));
   return tiling;
 }
@@ -197,7 +165,7 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   const LongKernel kernel = choose_long_kernel(launch.context, call);
   const bool on_hopper = kernel == LongKernel::kHopper;
   const KeySplit split = has_fast_layout(call) ? plan.split : KeySplit{};
-  call.is_spread = on_hopper && !split && has_spread_tiles(tile_width(problem), call.kind) && should_spread(problem);
+  call.may_spread = on_hopper && !split && should_spread(problem);
   call.tiling = choose_tiling(call, split, kernel);
   call.long_kernel_pads = on_hopper;
   if (on_hopper && !split) use_single_kernel_if_small(call, launch.context.processors());

@@ -7,14 +7,45 @@
 // Tails   Ragged maps load zeros past a sequence's end. Masking scores is not enough: 0 * NaN in V is NaN.
 #pragma once
 
+#include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/forward/consumer_sm90.cuh"
 #include "cuda/attention/forward/kernels.hpp"
 #include "cuda/attention/forward/padding.cuh"
 #include "cuda/attention/forward/pipeline_sm90.cuh"
+#include "cuda/attention/forward/schedule_sm90.cuh"
+#include "cuda/attention/forward/score_mod_sm90.cuh"
+#include "cuda/attention/forward/weighting_sm90.cuh"
 #include "cuda/ptx/grid_order.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace serrate::cuda {
+
+// One instance of the kernel: row kIndex of kHopperKernels, for one type and one kind of score. The widths are
+// parameters so that a profiler shows them.
+template <class T, size_t kIndex, ScoreKind kKind, int kKeyColumns = kHopperKernels[kIndex].key_width,
+          int kValueColumns = kHopperKernels[kIndex].value_width>
+struct HopperConfig {
+  using Element = T;
+  static constexpr int kKeyWidth = kKeyColumns;
+  static constexpr int kValueWidth = kValueColumns;
+  static constexpr HopperTiles kTiles = kHopperKernels[kIndex].tiles;
+  static constexpr int kConsumers = kTiles.consumers;
+  static constexpr int kKeys = kTiles.keys;
+  static constexpr int kStages = kTiles.stages;
+  static constexpr int kQuerySlots = kConsumers * kTiles.query_stages;
+  static constexpr int kItemSlots = kHopperItemSlots;
+  static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
+  static constexpr int kConsumerRegisters = kConsumers == 2 ? 232 : kConsumers == 3 ? 160 : 112;
+  static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32;
+  using QueryTile = SharedTile<kWgmmaRows, 2 * kKeyWidth>;
+  using KeyTile = SharedTile<kKeys, 2 * kKeyWidth>;
+  using ValueTile = SharedTile<kKeys, 2 * kValueWidth>;
+
+  using Schedule = std::conditional_t<kTiles.ping_pong, PingPong, RoundRobin<kConsumers>>;
+  using Mask = WindowMask;
+  using ScoreMod = ScoreModOf<T, kKeys, kKind>;
+  using Weighting = SoftmaxWeighting<T, ScoreMod>;
+};
 
 template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, 1)
@@ -27,12 +58,12 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
     prefetch_map(maps.k.map);
     prefetch_map(maps.v.map);
   }
-  pipeline.initialize(warp, has_one_consumer<Config>(call) ? 1 : Config::kConsumers);
+  pipeline.initialize(warp, Config::Schedule::has_one_consumer(call) ? 1 : Config::kConsumers);
   WorkReader reader(call);
-  StaticScheduler schedule(call, pipeline.costs, static_cast<int>(threadIdx.x) - kWarpgroupThreads);
+  StaticScheduler scheduler(call, pipeline.costs, static_cast<int>(threadIdx.x) - kWarpgroupThreads);
   if (call.is_single_kernel) {
     wait_for_prior_grid();
-    if (warp >= 4) schedule.read();
+    if (warp >= 4) scheduler.read();
   } else if (warp == 0) {
     reader.start();
   }
@@ -40,7 +71,7 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   publish_barriers();
   if (warp < 4) {
     shrink_registers<Config::kProducerRegisters>();
-    if (!Config::kAlibi && call.problem.cache.pages) {
+    if (!Config::ScoreMod::kDescends && call.problem.cache.pages) {
       if (warp == 0) take_items_and_load_keys<true>(call, maps.k, pipeline, reader);
       if (warp == 1) load_values<true>(call, maps.v, pipeline);
     } else {
@@ -55,17 +86,13 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
     }
   } else {
     if (call.is_single_kernel) {
-      schedule.deal([&](uint32_t round, const WorkItem& item) { post_item<false>(call, pipeline, round, item); });
+      scheduler.deal([&](uint32_t round, const WorkItem& item) { post_item<false>(call, pipeline, round, item); });
       __syncwarp();
     }
     grow_registers<Config::kConsumerRegisters>();
-    if (has_one_consumer<Config>(call) && warp >= 8) return;
+    if (Config::Schedule::has_one_consumer(call) && warp >= 8) return;
     HopperConsumer<Config> consumer(call, pipeline, warp / 4 - 1);
-    if constexpr (Config::kPingPong) {
-      consumer.run_in_step();
-    } else {
-      consumer.run_in_rotation();
-    }
+    Config::Schedule::run(consumer);
   }
 }
 
@@ -76,22 +103,29 @@ void launch_hopper_config(const Launch& launch, const AttentionCall& call, int64
   constexpr int kColumns = Config::KeyTile::kSwizzleBytes / 2;
   const RaggedBox queries{kColumns, 1 << call.tiling.pack_shift, call.tiling.q_tile_queries};
   const RaggedBox keys{kColumns, 1, problem.cache.pages ? kPageBoxKeys : Config::kKeys};
+  const RaggedBox values{Config::ValueTile::kSwizzleBytes / 2, 1, keys.rows};
   const HopperMaps maps{map_rows(problem.q, problem.heads, problem.head_dim, queries),
                         map_rows(problem.k, problem.kv_heads, problem.head_dim, keys),
-                        map_rows(problem.v, problem.kv_heads, problem.value_dim, keys)};
+                        map_rows(problem.v, problem.kv_heads, problem.value_dim, values)};
   launch_persistent<attention_hopper<Config>>(launch, call.is_single_kernel ? int64_t{call.static_blocks} : most_items,
                                               Config::kThreads, sizeof(Pipeline<Config>), call, maps);
 }
 
+// Instantiates every row of kHopperKernels for each of its kinds, and launches the one that was chosen.
+template <class T, size_t kIndex = 0, ScoreKind kKind = kHopperKernels[kIndex].first>
+void launch_chosen(const HopperKernel& chosen, const Launch& launch, const AttentionCall& call, int64_t most_items) {
+  if (&chosen == &kHopperKernels[kIndex] && call.kind == kKind) {
+    launch_hopper_config<HopperConfig<T, kIndex, kKind>>(launch, call, most_items);
+  } else if constexpr (kKind != kHopperKernels[kIndex].last) {
+    launch_chosen<T, kIndex, ScoreKind{static_cast<int>(kKind) + 1}>(chosen, launch, call, most_items);
+  } else if constexpr (kIndex + 1 < std::size(kHopperKernels)) {
+    launch_chosen<T, kIndex + 1>(chosen, launch, call, most_items);
+  }
+}
+
 template <DType kType>
 void launch_hopper(const Launch& launch, const AttentionCall& call, int64_t most_items) {
-  with_tile_kind(tile_width(call.problem), call.kind, [&](auto width, auto kind) {
-    if constexpr (has_spread_tiles(width(), kind())) {
-      if (call.is_spread)
-        return launch_hopper_config<HopperConfig<ElementOf<kType>, width(), kind(), true>>(launch, call, most_items);
-    }
-    launch_hopper_config<HopperConfig<ElementOf<kType>, width(), kind()>>(launch, call, most_items);
-  });
+  launch_chosen<ElementOf<kType>>(hopper_kernel(call.problem, call.kind, call.may_spread), launch, call, most_items);
 }
 
 }  // namespace serrate::cuda

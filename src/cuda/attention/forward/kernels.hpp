@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/context.hpp"
+#include "cuda/attention/common/call.hpp"
 #include "cuda/attention/decode/split_kv.hpp"
 
 namespace serrate::cuda {

@@ -1,7 +1,7 @@
 // Zeroing the rows of `out` and `lse` that belong to no sequence. Each function is for a whole warp.
 #pragma once
 
-#include "cuda/attention/common/work.hpp"
+#include "cuda/attention/common/call.hpp"
 #include "cuda/ptx/warp.cuh"
 
 namespace serrate::cuda {

@@ -10,31 +10,6 @@
 
 namespace serrate::cuda {
 
-inline constexpr int kWgmmaRows = 64;
-inline constexpr int kWarpgroupThreads = 128;
-
-template <class T, int kTileWidth, ScoreKind kKind, bool kSpread = false>
-struct HopperConfig {
-  using Element = T;
-  static constexpr int kWidth = kTileWidth;
-  static constexpr bool kShaped = kKind >= ScoreKind::kBiased;
-  static constexpr bool kWhole = kKind == ScoreKind::kWhole;
-  static constexpr bool kCapped = kKind == ScoreKind::kCapped;
-  static constexpr bool kAlibi = kKind == ScoreKind::kAlibi;
-  static constexpr HopperTiles kTiles = hopper_tiles(kWidth, kKind, kSpread);
-  static constexpr int kConsumers = kTiles.consumers;
-  static constexpr bool kPingPong = kTiles.ping_pong;
-  static constexpr int kKeys = kTiles.keys;
-  static constexpr int kStages = kTiles.stages;
-  static constexpr int kQuerySlots = kConsumers * kTiles.query_stages;
-  static constexpr int kItemSlots = kHopperItemSlots;
-  static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
-  static constexpr int kConsumerRegisters = kConsumers == 2 ? 232 : kConsumers == 3 ? 160 : 112;
-  static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32;
-  using QueryTile = SharedTile<kWgmmaRows, 2 * kWidth>;
-  using KeyTile = SharedTile<kKeys, 2 * kWidth>;
-};
-
 struct HopperMaps {
   RaggedMap q, k, v;
 };
@@ -47,7 +22,7 @@ struct PostedItem {
   int32_t start_block;  // Under ALiBi: the block that comes first.
 
   // Under ALiBi, blocks run down from the diagonal, so that the highest scores come first, and then down from the end.
-  // This gives the first key of the one whose turn is `keys_done` into the item.
+  // This gives the first key of the one that is `keys_done` into the item.
   template <int kKeys>
   __device__ __forceinline__ int descending_key(int keys_done) const {
     const int key = start_block * kKeys - keys_done;
@@ -59,8 +34,9 @@ template <class Config>
 struct Pipeline {
   alignas(1024) char q[Config::kQuerySlots][Config::QueryTile::kBytes];
   alignas(1024) char k[Config::kStages][Config::KeyTile::kBytes];
-  alignas(1024) char v[Config::kStages][Config::KeyTile::kBytes];
-  char bias[4 * Config::kConsumers][Config::kShaped ? 16 * 2 * Config::kKeys : 1];  // A tile for each consumer warp.
+  alignas(1024) char v[Config::kStages][Config::ValueTile::kBytes];
+  char bias[4 * Config::kConsumers]
+           [Config::ScoreMod::kStagesBias ? 16 * 2 * Config::kKeys : 1];  // A tile for each consumer warp.
   PostedItem items[Config::kItemSlots];
   SequenceCost costs[kSingleKernelSequences];
   Ring<Config::kItemSlots> item_ring;
@@ -85,29 +61,12 @@ struct Pipeline {
   }
 };
 
-// Where items have one Q tile, the first of two consumers in step works by itself.
-template <class Config>
-__device__ __forceinline__ bool has_one_consumer(const AttentionCall& call) {
-  return Config::kPingPong && call.tiling.item_q_tiles == 1;
-}
-
-// Consumers in step each take a Q tile of every item, even one that lies past the sequence's end.
-template <class Config>
-__device__ __forceinline__ int q_tiles_run(const AttentionCall& call, const WorkItem& item) {
-  return Config::kPingPong ? int32_t{call.tiling.item_q_tiles} : item.q_tiles;
-}
-
-__device__ __forceinline__ RowRange rows_in(const RaggedMap& map, int sequence, int64_t first, int rows) {
-  return {sequence * map.batch_rows + static_cast<int32_t>(first), rows};
-}
-
 // load_blocks() for a paged cache. Lane b finds the page of box b, a block ahead. A box in no page loads as zeros.
-template <class Config, class BeforeBlock>
+template <class Config, class Tile, class BeforeBlock>
 __device__ __forceinline__ void load_paged_blocks(const PageTable& pages, const PostedItem& posted,
                                                   const RaggedMap& map, Ring<Config::kStages>& ring,
                                                   RingCursor<Config::kStages>& at, uint32_t tiles,
                                                   BeforeBlock&& before_block) {
-  using Tile = typename Config::KeyTile;
   constexpr int kBoxes = Config::kKeys / kPageBoxKeys;
   const WorkEntry& entry = posted.item.entry;
   int key = posted.first_key + lesser(lane_index(), kBoxes - 1) * kPageBoxKeys;
@@ -139,19 +98,19 @@ __device__ __forceinline__ void load_paged_blocks(const PageTable& pages, const 
 }
 
 // Loads an item's blocks of K or V, calling before_block(blocks left) ahead of each.
-template <class Config, bool kPaged, class BeforeBlock>
+template <class Config, class Tile, bool kPaged, class BeforeBlock>
 __device__ __forceinline__ void load_blocks(const AttentionCall& call, const PostedItem& posted, const RaggedMap& map,
                                             Ring<Config::kStages>& ring, RingCursor<Config::kStages>& at,
                                             uint32_t tiles, BeforeBlock&& before_block) {
-  if (kPaged) return load_paged_blocks<Config>(call.problem.cache.pages, posted, map, ring, at, tiles, before_block);
-  using Tile = typename Config::KeyTile;
+  if (kPaged)
+    return load_paged_blocks<Config, Tile>(call.problem.cache.pages, posted, map, ring, at, tiles, before_block);
   const WorkEntry& entry = posted.item.entry;
   const RowRange range = rows_in(map, entry.sequence, entry.first_key, entry.keys);
   const int head = posted.kv_head;
 #pragma unroll 1
-  for (int left = posted.blocks, next = Config::kAlibi ? 0 : posted.first_key; left > 0;
+  for (int left = posted.blocks, next = Config::ScoreMod::kDescends ? 0 : posted.first_key; left > 0;
        --left, next += Config::kKeys, at.advance()) {
-    const int key = Config::kAlibi ? posted.descending_key<Config::kKeys>(next) : next;
+    const int key = Config::ScoreMod::kDescends ? posted.descending_key<Config::kKeys>(next) : next;
     before_block(left);
     ring.wait_empty(at);
     if (elect_one())
@@ -165,11 +124,11 @@ __device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Co
   const KeyRange keys = visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query,
                                      item.q_tiles * call.tiling.q_tile_queries)
                             .to_some;
-  const int first_key = Config::kShaped || kPaged ? keys.begin & -kPageBoxKeys : keys.begin;
+  const int first_key = Config::ScoreMod::kStagesBias || kPaged ? keys.begin & -kPageBoxKeys : keys.begin;
   const int blocks = greater((keys.end - first_key + Config::kKeys - 1) / Config::kKeys, 1);
   int start_block = blocks - 1;
   // With a window or a causal mask, consumers pass over blocks at the ends, so the order must not wrap around.
-  if (Config::kAlibi && call.problem.window_left == kNoWindow && call.problem.window_right == kNoWindow) {
+  if (Config::ScoreMod::kDescends && call.problem.window_left == kNoWindow && call.problem.window_right == kNoWindow) {
     const int position = item.query + item.q_tiles * call.tiling.q_tile_queries - 1 +
                          call.problem.diagonal(item.entry.queries, item.entry.keys);
     start_block = lesser(greater(position, 0) / Config::kKeys, start_block);
@@ -195,9 +154,10 @@ __device__ __forceinline__ void take_items_and_load_keys(const AttentionCall& ca
     }
     if (posted.item.q_tiles == 0) return;
     const int claim_at = call.is_single_kernel ? 0 : lesser(posted.blocks, 2);
-    load_blocks<Config, kPaged>(call, posted, map, pipeline.k_ring, key_at, shared_address(pipeline.k), [&](int left) {
-      if (left == claim_at) reader.claim();
-    });
+    load_blocks<Config, typename Config::KeyTile, kPaged>(call, posted, map, pipeline.k_ring, key_at,
+                                                          shared_address(pipeline.k), [&](int left) {
+                                                            if (left == claim_at) reader.claim();
+                                                          });
   }
 }
 
@@ -218,7 +178,8 @@ __device__ __forceinline__ void load_values(const AttentionCall& call, const Rag
                                             Pipeline<Config>& pipeline) {
   RingCursor<Config::kStages> at;
   follow_items(pipeline, [&](const PostedItem& posted) {
-    load_blocks<Config, kPaged>(call, posted, map, pipeline.v_ring, at, shared_address(pipeline.v), [](int) {});
+    load_blocks<Config, typename Config::ValueTile, kPaged>(call, posted, map, pipeline.v_ring, at,
+                                                            shared_address(pipeline.v), [](int) {});
   });
 }
 
@@ -230,8 +191,8 @@ __device__ __forceinline__ void load_queries(const AttentionCall& call, const Ra
     const WorkItem& item = posted.item;
     const RowRange range = rows_in(map, item.entry.sequence, item.entry.first_query, item.entry.queries);
 #pragma unroll 1
-    for (int q_tile = 0; q_tile < q_tiles_run<Config>(call, item);
-         ++q_tile, at.advance(has_one_consumer<Config>(call) ? 2 : 1)) {
+    for (int q_tile = 0; q_tile < Config::Schedule::q_tiles_run(call, item);
+         ++q_tile, at.advance(Config::Schedule::has_one_consumer(call) ? 2 : 1)) {
       pipeline.q_ring.wait_empty(at);
       if (!elect_one()) continue;
       load_ragged_tile<typename Config::QueryTile>(

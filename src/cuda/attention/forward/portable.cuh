@@ -8,6 +8,9 @@
 // Tails   Rows past a sequence's end and columns past the head size load as zeros: 0 * NaN in V would be NaN.
 #pragma once
 
+#include "cuda/attention/common/dropout.cuh"
+#include "cuda/attention/common/epilogue.cuh"
+#include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/common/softmax.cuh"
 #include "cuda/attention/forward/kernels.hpp"
 #include "cuda/attention/forward/portable_float.cuh"

@@ -1,6 +1,7 @@
 // What the portable kernel does only for float32.
 #pragma once
 
+#include "cuda/attention/common/epilogue.cuh"
 #include "cuda/attention/common/softmax.cuh"
 #include "cuda/attention/forward/portable_loads.cuh"
 

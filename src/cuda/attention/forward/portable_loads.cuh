@@ -1,8 +1,8 @@
 // How the portable kernel's block fills its tiles: from evenly spaced rows, or from a paged or FP8 cache.
 #pragma once
 
+#include "cuda/attention/common/call.hpp"
 #include "cuda/attention/common/page_lookup.cuh"
-#include "cuda/attention/common/work.hpp"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/float8.cuh"
 #include "cuda/ptx/mma.cuh"

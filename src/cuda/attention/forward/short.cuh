@@ -8,6 +8,9 @@
 // Tails   Rows past the sequence's end are never read. Their scores are masked, and their values count as zeros.
 #pragma once
 
+#include "cuda/attention/common/dropout.cuh"
+#include "cuda/attention/common/epilogue.cuh"
+#include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/common/softmax.cuh"
 #include "cuda/attention/forward/kernels.hpp"
 #include "cuda/attention/forward/prepare.cuh"
@@ -135,8 +138,8 @@ __device__ __forceinline__ void sum_over_warps(float (&scores)[kCount], int buff
 
 template <class T, int kWidth, ScoreKind kKind>
 __device__ __forceinline__ void attend_short(const AttentionCall& call, int index, const Sequence& sequence, int head) {
-  constexpr bool kShaped = kKind == ScoreKind::kWhole;
-  constexpr bool kBent = kKind == ScoreKind::kCapped;
+  constexpr bool kShaped = kKind == ScoreKind::kGeneral;
+  constexpr bool kCapOrAlibi = kKind == ScoreKind::kSoftCap;
   constexpr int kKeys = short_tiles(kWidth).keys;
   constexpr int kWarps = short_tiles(kWidth).warps;
   constexpr int kColumns = kWidth / kWarps;
@@ -163,7 +166,7 @@ __device__ __forceinline__ void attend_short(const AttentionCall& call, int inde
     v.load_or_zero(v_chunks, visible.begin);
     OnlineSoftmax<T, kShaped> softmax;
     LaneSlope alibi;
-    if (kBent && problem.alibi_slopes) alibi.begin(call, rows);
+    if (kCapOrAlibi && problem.alibi_slopes) alibi.begin(call, rows);
     float sums[kColumns / 2] = {};
     for (int key = visible.begin; key < visible.end; key += kKeys) {
       const bool has_more = key + kKeys < visible.end;
@@ -172,8 +175,8 @@ __device__ __forceinline__ void attend_short(const AttentionCall& call, int inde
       if (has_more) k.load(k_chunks, key + kKeys);
       if constexpr (kWarps > 1) sum_over_warps(scores, buffer ^= 1);
       if constexpr (kShaped) shape_scores<T>(scores, call, rows, key);
-      if (kBent && problem.softcap > 0) squash_scores<T>(scores, problem);
-      if (kBent && problem.alibi_slopes) subtract_distances(scores, alibi.slope, alibi.distance + key, 8);
+      if (kCapOrAlibi && has_soft_cap(problem)) cap_scores<T>(scores, problem);
+      if (kCapOrAlibi && problem.alibi_slopes) subtract_distances(scores, alibi.slope, alibi.distance + key, 8);
       mask_scores(scores, problem, rows, key);
       const Rescale rescale = softmax.update(scores, call);
       if constexpr (kShaped) drop_weights(scores, problem, rows, key);
@@ -189,18 +192,24 @@ __device__ __forceinline__ void attend_short(const AttentionCall& call, int inde
 
 template <class T, int kWidth, ScoreKind kKind>
 __global__ void __launch_bounds__(kScheduleThreads,
-                                  lesser(short_tiles(kWidth).blocks, kKind == ScoreKind::kWhole ? 3 : 8))
+                                  lesser(short_tiles(kWidth).blocks, kKind == ScoreKind::kGeneral ? 3 : 8))
     attention_short(const __grid_constant__ AttentionCall call, uint32_t margin_blocks) {
   prepare_and<short_tiles(kWidth).warps>(call, margin_blocks, [&](int index, const Sequence& sequence, int head) {
     attend_short<T, kWidth, kKind>(call, index, sequence, head);
   });
 }
 
+template <DType kType, int kWidth, ScoreKind kKind>
+void launch_short_kind(const Launch& launch, const AttentionCall& call) {
+  launch_prepare_kernel<attention_short<ElementOf<kType>, kWidth, kKind>, short_tiles(kWidth).warps>(launch, call);
+}
+
 template <DType kType>
 void launch_short(const Launch& launch, const AttentionCall& call) {
-  with_tile_kind(tile_width(call.problem), call.kind, [&](auto width, auto kind) {
-    constexpr ScoreKind kKind = kind() >= ScoreKind::kBiased ? ScoreKind::kWhole : lesser(kind(), ScoreKind::kCapped);
-    launch_prepare_kernel<attention_short<ElementOf<kType>, width(), kKind>, short_tiles(width()).warps>(launch, call);
+  with_width(tile_width(call.problem), [&](auto width) {
+    if (call.kind == ScoreKind::kPlain) return launch_short_kind<kType, width(), ScoreKind::kPlain>(launch, call);
+    if (call.kind < ScoreKind::kBias) return launch_short_kind<kType, width(), ScoreKind::kSoftCap>(launch, call);
+    launch_short_kind<kType, width(), ScoreKind::kGeneral>(launch, call);
   });
 }
 

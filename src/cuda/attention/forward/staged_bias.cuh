@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/attention/common/scores.cuh"
+#include "cuda/attention/common/accumulator.cuh"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/mma.cuh"
 #include "cuda/ptx/shared_tile.cuh"

@@ -1,9 +1,10 @@
 // Every tile size of attention forward, by tile width: the head size, rounded up to one that has kernels.
 #pragma once
 
+#include <algorithm>
 #include <type_traits>
 
-#include "cuda/attention/common/work.hpp"
+#include "cuda/attention/common/call.hpp"
 
 namespace serrate::cuda {
 
@@ -30,18 +31,6 @@ void with_tile_kind(int width, bool shaped, Body&& body) {
              [&](auto constant) { shaped ? body(constant, std::true_type{}) : body(constant, std::false_type{}); });
 }
 
-// The same, for body(width, kind).
-template <class Body>
-void with_tile_kind(int width, ScoreKind kind, Body&& body) {
-  with_width(width, [&](auto constant) {
-    if (kind == ScoreKind::kPlain) body(constant, std::integral_constant<ScoreKind, ScoreKind::kPlain>{});
-    if (kind == ScoreKind::kCapped) body(constant, std::integral_constant<ScoreKind, ScoreKind::kCapped>{});
-    if (kind == ScoreKind::kAlibi) body(constant, std::integral_constant<ScoreKind, ScoreKind::kAlibi>{});
-    if (kind == ScoreKind::kBiased) body(constant, std::integral_constant<ScoreKind, ScoreKind::kBiased>{});
-    if (kind == ScoreKind::kWhole) body(constant, std::integral_constant<ScoreKind, ScoreKind::kWhole>{});
-  });
-}
-
 struct ShortTiles {
   int limit;   // The longest sequence that it takes.
   int keys;    // In a step.
@@ -50,10 +39,10 @@ struct ShortTiles {
 };
 
 constexpr ShortTiles short_tiles(int width) {
-  if (width == 32) return {96, 32, 5, 1};
-  if (width == 64) return {48, 16, 4, 1};
-  if (width <= 128) return {48, 16, 2, 1};
-  return {32, 16, 4, 4};
+  if (width == 32) return {.limit = 96, .keys = 32, .blocks = 5, .warps = 1};
+  if (width == 64) return {.limit = 48, .keys = 16, .blocks = 4, .warps = 1};
+  if (width <= 128) return {.limit = 48, .keys = 16, .blocks = 2, .warps = 1};
+  return {.limit = 32, .keys = 16, .blocks = 4, .warps = 4};
 }
 
 struct PortableTiles {
@@ -64,14 +53,14 @@ struct PortableTiles {
 };
 
 inline bool portable_is_shaped(const AttentionCall& call) {
-  return call.shapes_scores() || call.problem.dtype == DType::kFloat32 || call.problem.cache;
+  return shapes_scores(call.problem) || call.problem.dtype == DType::kFloat32 || call.problem.cache;
 }
 
 // At most 99 KiB of shared memory, which is all that sm_86 and sm_89 have.
 constexpr PortableTiles portable_tiles(int width, bool shaped, bool is_float32) {
-  if (is_float32) return width == 256 ? PortableTiles{2, 16, 16, 2} : PortableTiles{4, 16, 32};
-  if (shaped || width == 256) return {4, 16, 64};
-  return {4, 32, 64};
+  if (is_float32 && width == 256) return {.warps = 2, .warp_rows = 16, .keys = 16, .parts = 2};
+  if (is_float32) return {.warps = 4, .warp_rows = 16, .keys = 32};
+  return {.warps = 4, .warp_rows = shaped || width == 256 ? 16 : 32, .keys = 64};
 }
 
 // TMA loads a paged cache in boxes of this many keys, so its pages must be multiples of it.
@@ -82,26 +71,62 @@ inline constexpr int kSingleKernelSequences = 256;
 inline constexpr int kHopperItemSlots = 16;
 
 struct HopperTiles {
-  int consumers;  // Warpgroups, each with a Q tile of 64 rows.
-  int keys;
+  int consumers;           // Warpgroups, each with a Q tile of 64 rows.
+  int keys;                // In a block.
   int stages;              // Of keys, and of values.
   int query_stages;        // For each consumer.
-  bool ping_pong = false;  // Two consumers share each item. Otherwise they take Q tiles in turn.
+  bool ping_pong = false;  // Two consumers share each item. Otherwise they take Q tiles round-robin.
   bool query_in_registers = false;
 };
 
-// Spread tiles are for wide heads and sequences of a Q tile or two, of which they run several at once.
-constexpr bool has_spread_tiles(int width, ScoreKind kind) { return width > 64 && kind < ScoreKind::kBiased; }
-
 // Narrow heads leave shared memory unused: the short kernel runs under the same split, and needs the L1 cache.
-constexpr HopperTiles hopper_tiles(int width, ScoreKind kind, bool is_spread) {
-  const bool has_bias_tiles = kind >= ScoreKind::kBiased;
-  if (is_spread) return width <= 128 ? HopperTiles{3, 64, 4, 2} : HopperTiles{2, 64, 2, 1};
-  if (width <= 64) return kind == ScoreKind::kWhole ? HopperTiles{3, 64, 9, 2} : HopperTiles{4, 64, 8, 2};
-  if (width <= 128 && has_bias_tiles) return {2, 64, 4, 2, true};
-  if (width == 96) return {2, 128, 3, 2, true};
-  if (width == 128) return {2, 128, 3, 1, true, true};
-  return {2, has_bias_tiles ? 64 : 80, 2, 1, true};
+inline constexpr HopperTiles kNarrow{.consumers = 4, .keys = 64, .stages = 8, .query_stages = 2};
+inline constexpr HopperTiles kNarrowGeneral{.consumers = 3, .keys = 64, .stages = 9, .query_stages = 2};
+inline constexpr HopperTiles kWide96{.consumers = 2, .keys = 128, .stages = 3, .query_stages = 2, .ping_pong = true};
+inline constexpr HopperTiles kWide128{
+    .consumers = 2, .keys = 128, .stages = 3, .query_stages = 1, .ping_pong = true, .query_in_registers = true};
+inline constexpr HopperTiles kWide256{.consumers = 2, .keys = 80, .stages = 2, .query_stages = 1, .ping_pong = true};
+// Each consumer warp's tile of the bias takes shared memory from the keys.
+inline constexpr HopperTiles kBias128{.consumers = 2, .keys = 64, .stages = 4, .query_stages = 2, .ping_pong = true};
+inline constexpr HopperTiles kBias256{.consumers = 2, .keys = 64, .stages = 2, .query_stages = 1, .ping_pong = true};
+// For sequences of a Q tile or two, of which these run several at once.
+inline constexpr HopperTiles kSpread128{.consumers = 3, .keys = 64, .stages = 4, .query_stages = 2};
+inline constexpr HopperTiles kSpread256{.consumers = 2, .keys = 64, .stages = 2, .query_stages = 1};
+
+// The Hopper kernel is built for each kind of score from `first` to `last`, in both 16-bit types.
+struct HopperKernel {
+  int key_width;
+  int value_width;
+  HopperTiles tiles;
+  ScoreKind first = ScoreKind::kPlain;
+  ScoreKind last = ScoreKind::kGeneral;
+  bool is_spread = false;
+
+  constexpr bool has(ScoreKind kind) const { return first <= kind && kind <= last; }
+};
+
+// A call takes the first that suits it.
+inline constexpr HopperKernel kHopperKernels[] = {
+    {.key_width = 32, .value_width = 32, .tiles = kNarrow, .last = ScoreKind::kBias},
+    {.key_width = 32, .value_width = 32, .tiles = kNarrowGeneral, .first = ScoreKind::kGeneral},
+    {.key_width = 64, .value_width = 64, .tiles = kNarrow, .last = ScoreKind::kBias},
+    {.key_width = 64, .value_width = 64, .tiles = kNarrowGeneral, .first = ScoreKind::kGeneral},
+    {.key_width = 96, .value_width = 96, .tiles = kSpread128, .last = ScoreKind::kAlibi, .is_spread = true},
+    {.key_width = 96, .value_width = 96, .tiles = kWide96, .last = ScoreKind::kAlibi},
+    {.key_width = 96, .value_width = 96, .tiles = kBias128, .first = ScoreKind::kBias},
+    {.key_width = 128, .value_width = 128, .tiles = kSpread128, .last = ScoreKind::kAlibi, .is_spread = true},
+    {.key_width = 128, .value_width = 128, .tiles = kWide128, .last = ScoreKind::kAlibi},
+    {.key_width = 128, .value_width = 128, .tiles = kBias128, .first = ScoreKind::kBias},
+    {.key_width = 256, .value_width = 256, .tiles = kSpread256, .last = ScoreKind::kAlibi, .is_spread = true},
+    {.key_width = 256, .value_width = 256, .tiles = kWide256, .last = ScoreKind::kAlibi},
+    {.key_width = 256, .value_width = 256, .tiles = kBias256, .first = ScoreKind::kBias},
+};
+
+inline const HopperKernel& hopper_kernel(const AttentionProblem& problem, ScoreKind kind, bool may_spread) {
+  return *std::find_if(std::begin(kHopperKernels), std::end(kHopperKernels), [&](const HopperKernel& kernel) {
+    return problem.head_dim <= kernel.key_width && problem.value_dim <= kernel.value_width && kernel.has(kind) &&
+           (may_spread || !kernel.is_spread);
+  });
 }
 
 }  // namespace serrate::cuda

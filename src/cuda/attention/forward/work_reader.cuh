@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/attention/common/work.hpp"
+#include "cuda/attention/common/call.hpp"
 #include "cuda/ptx/warp.cuh"
 
 namespace serrate::cuda {

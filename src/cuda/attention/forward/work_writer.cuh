@@ -3,7 +3,7 @@
 
 #include <cub/block/block_scan.cuh>
 
-#include "cuda/attention/common/work.hpp"
+#include "cuda/attention/common/call.hpp"
 #include "cuda/ptx/fault.cuh"
 
 namespace serrate::cuda {

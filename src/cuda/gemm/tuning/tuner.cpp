@@ -9,6 +9,7 @@
 #include "core/require.hpp"
 #include "cuda/gemm/cublaslt/algorithm_search.hpp"
 #include "cuda/gemm/layout.hpp"
+#include "cuda/gemm/tuning/entry.hpp"
 #include "cuda/gemm/tuning/trial.hpp"
 
 namespace serrate::cuda {

@@ -1,4 +1,4 @@
-// The passes before and after a product that cannot do everything itself. Dequantising is the second on its own.
+// Finishes the sums of a product that has no epilogue of its own. Dequantising is that step alone.
 #include "cuda/gemm/epilogue.cuh"
 #include "cuda/gemm/kernels.hpp"
 #include "cuda/gemm/linear.hpp"
@@ -10,56 +10,6 @@ namespace serrate::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int64_t kMostBlocks = 1 << 30;
-
-// A tile of 64 rows by 64 bytes goes through shared memory, so both sides run along their contiguous axis.
-template <class T>
-__global__ __launch_bounds__(kThreads) void pack_kernel(InputMatrix from, int64_t rows, int64_t depth, uint8_t* to) {
-  constexpr int kRows = 64;
-  constexpr int kDepth = 64 / sizeof(T);
-  __shared__ uint32_t tile[kRows][17];
-  const int64_t row_bytes = round_up<int64_t>(depth * sizeof(T), kPacketBytes);
-  const int64_t across = ceil_div<int64_t>(depth, kDepth);
-  const bool down_rows = from.row_stride < from.column_stride;
-  wait_for_prior_grid();
-  let_next_grid_start();
-  for (int64_t index = blockIdx.x; index < across * ceil_div<int64_t>(rows, kRows); index += gridDim.x) {
-    const int64_t first_row = index / across * kRows;
-    const int64_t first = index % across * kDepth;
-    constexpr int kEach = kRows * kDepth / kThreads;
-    const int row = down_rows ? threadIdx.x % kRows : threadIdx.x / kDepth;
-    const int k = down_rows ? threadIdx.x / kRows : threadIdx.x % kDepth;
-    const int row_step = down_rows ? 0 : kThreads / kDepth;
-    const int k_step = down_rows ? kThreads / kRows : 0;
-    const int rows_left = static_cast<int>(lesser<int64_t>(rows - first_row, kRows));
-    const int depth_left = static_cast<int>(lesser<int64_t>(depth - first, kDepth));
-    const T* source =
-        static_cast<const T*>(from.data) + (first_row + row) * from.row_stride + (first + k) * from.column_stride;
-    const int64_t step = row_step * from.row_stride + k_step * from.column_stride;
-    T values[kEach];
-#pragma unroll
-    for (int i = 0; i < kEach; ++i)
-      values[i] = row + i * row_step < rows_left && k + i * k_step < depth_left ? source[i * step] : T{};
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) reinterpret_cast<T*>(tile[row + i * row_step])[k + i * k_step] = values[i];
-    __syncthreads();
-    const uint32_t* words = tile[threadIdx.x / 4] + threadIdx.x % 4 * 4;
-    const int64_t byte = first * sizeof(T) + threadIdx.x % 4 * kPacketBytes;
-    if (threadIdx.x / 4 < rows_left && byte < row_bytes) {
-      *reinterpret_cast<uint4*>(to + (first_row + threadIdx.x / 4) * row_bytes + byte) = {words[0], words[1], words[2],
-                                                                                          words[3]};
-    }
-    __syncthreads();
-  }
-}
-
-template <class T>
-void launch_pack(const Launch& launch, const InputMatrix& from, int64_t rows, int64_t depth, void* to) {
-  const int64_t tiles = ceil_div<int64_t>(rows, 64) * ceil_div<int64_t>(depth * sizeof(T), 64);
-  launch_kernel<pack_kernel<T>>(launch, {dim3(lesser(tiles, kMostBlocks)), kThreads}, from, rows, depth,
-                                static_cast<uint8_t*>(to));
-}
-
 constexpr int kRunColumns = 8;
 constexpr int kRowsInFlight = 2;
 
@@ -75,14 +25,14 @@ __global__ __launch_bounds__(kThreads) void finish_kernel(const __grid_constant_
   terms.load(problem, column);
   const auto load = [&](int64_t row) {
     const bool exists = row < problem.rows && sums.data != nullptr;
-    return Run<T, kRunColumns>::load(static_cast<const T*>(sums.data) + row * sums.row_stride + column,
-                                     exists ? problem.columns - column : 0);
+    return Vector<T, kRunColumns>::load(static_cast<const T*>(sums.data) + row * sums.row_stride + column,
+                                        exists ? problem.columns - column : 0);
   };
   int64_t row = item / runs;
-  Run<T, kRunColumns> ahead[kRowsInFlight] = {load(row), load(row + lanes)};
+  Vector<T, kRunColumns> ahead[kRowsInFlight] = {load(row), load(row + lanes)};
 #pragma unroll 1
   for (; row < problem.rows; row += lanes) {
-    const Run<T, kRunColumns> run = ahead[0];
+    const Vector<T, kRunColumns> run = ahead[0];
     ahead[0] = ahead[1];
     ahead[1] = load(row + kRowsInFlight * lanes);
     finish_run(problem, terms, run, row, column);
@@ -124,12 +74,6 @@ __global__ __launch_bounds__(kThreads) void add_slice_kernel(const __grid_consta
 }
 
 }  // namespace
-
-void pack_rows(const Launch& launch, DType dtype, const InputMatrix& from, int64_t rows, int64_t depth, void* to) {
-  if (size_of(dtype) == 1) return launch_pack<uint8_t>(launch, from, rows, depth, to);
-  if (size_of(dtype) == 2) return launch_pack<uint16_t>(launch, from, rows, depth, to);
-  launch_pack<uint32_t>(launch, from, rows, depth, to);
-}
 
 void finish_sums(const Launch& launch, const LinearProblem& problem, DType dtype, const InputMatrix& sums) {
   switch (dtype) {

@@ -1,65 +1,12 @@
-// What happens to a block of scores before the softmax. Every kernel holds them as tensor-core accumulators:
-// scores[i] is in the lane's row i / 2 % 2, at column_of(i) + 2 * (lane % 4).
+// The changes to a block of scores, forward and backward: the scale, the soft cap, ALiBi and the biases.
 #pragma once
 
 #include <cmath>
 
-#include "cuda/attention/common/work.hpp"
-#include "cuda/ptx/element.cuh"
-#include "cuda/ptx/warp.cuh"
+#include "cuda/attention/common/accumulator.cuh"
+#include "cuda/attention/common/call.hpp"
 
 namespace serrate::cuda {
-
-__device__ __forceinline__ constexpr int row_of(int i) { return i / 2 % 2; }
-__device__ __forceinline__ constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
-__device__ __forceinline__ int lane_column() { return 2 * (lane_index() % 4); }
-
-// The two rows that a lane holds of a warp's 16. They may lie past the sequence's end.
-struct LaneRows {
-  int32_t sequence;
-  int32_t head;
-  int32_t query[2];
-  int32_t queries;
-  int32_t keys;
-
-  __device__ __forceinline__ int position(const AttentionProblem& problem, int row) const {
-    return query[row] + problem.diagonal(queries, keys);
-  }
-};
-
-// For a warp whose rows start at `row` of the item.
-__device__ __forceinline__ LaneRows lane_rows(const WorkItem& item, int pack_shift, int row) {
-  row += lane_index() / 4;
-  return {item.entry.sequence,
-          item.head + (row & ((1 << pack_shift) - 1)),
-          {item.query + (row >> pack_shift), item.query + ((row + 8) >> pack_shift)},
-          item.entry.queries,
-          item.entry.keys};
-}
-
-// Hides the keys that are outside a row's window or past the sequence's end.
-template <int kCount>
-__device__ __forceinline__ void mask_scores(float (&scores)[kCount], const AttentionProblem& problem,
-                                            const LaneRows& rows, int first_key) {
-  const int origin = first_key + lane_column();
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    const int end = problem.end_visible(rows.position(problem, row), rows.keys) - origin;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (row_of(i) == row && column_of(i) >= end) scores[i] = -INFINITY;
-    }
-  }
-  if (problem.window_left == kNoWindow) return;
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    const int begin = rows.position(problem, row) - problem.window_left - origin;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (row_of(i) == row && column_of(i) < begin) scores[i] = -INFINITY;
-    }
-  }
-}
 
 // The bias, the block bias or the relative bias, as one lane reads it: key j of a row takes the element at
 // start + clamp(j + shift, 0, last) * stride.
@@ -114,10 +61,21 @@ __device__ __forceinline__ float tanh_for(float x) {
 }
 
 template <class T, int kCount>
-__device__ __forceinline__ void squash_scores(float (&scores)[kCount], const AttentionProblem& problem) {
+__device__ __forceinline__ void cap_scores(float (&scores)[kCount], const AttentionProblem& problem) {
   const float inner = __fdividef(problem.scale, problem.softcap);
 #pragma unroll
   for (int i = 0; i < kCount; ++i) scores[i] = tanh_for<T>(scores[i] * inner);
+}
+
+template <class T, int kCount>
+__device__ __forceinline__ void cap_derivatives(float (&derivatives)[kCount], const float (&scores)[kCount],
+                                                const AttentionProblem& problem) {
+  const float inner = __fdividef(problem.scale, problem.softcap);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const float capped = tanh_for<T>(scores[i] * inner);
+    derivatives[i] = fmaf(-capped, capped, 1);
+  }
 }
 
 __device__ __forceinline__ float alibi_slope(const ScoreTerm& slopes, const LaneRows& rows) {
@@ -139,7 +97,7 @@ struct LaneSlope {
   int distance = 0;  // From the first row's position to the lane's first column of key 0.
 
   __device__ __forceinline__ void begin(const AttentionCall& call, const LaneRows& rows) {
-    slope = __fdividef(alibi_slope(call.problem.alibi_slopes, rows), call.score_unit());
+    slope = __fdividef(alibi_slope(call.problem.alibi_slopes, rows), score_unit(call.problem));
     distance = lane_column() - rows.position(call.problem, 0);
   }
 };
@@ -150,8 +108,8 @@ template <class T, int kCount>
 __device__ __forceinline__ void shape_scores(float (&scores)[kCount], const AttentionCall& call, const LaneRows& rows,
                                              int first_key, bool bias_is_added = false) {
   const AttentionProblem& problem = call.problem;
-  if (problem.softcap > 0) squash_scores<T>(scores, problem);
-  const float unit = call.score_unit();
+  if (has_soft_cap(problem)) cap_scores<T>(scores, problem);
+  const float unit = score_unit(call.problem);
 #pragma unroll
   for (int i = 0; i < kCount; ++i) scores[i] = __fmul_rn(scores[i], unit);
 

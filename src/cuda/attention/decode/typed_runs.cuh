@@ -1,30 +1,24 @@
-// A few neighbouring elements whose type is known only at run time, as floats.
+// Aligned runs of elements whose type is known only at run time, as floats.
 #pragma once
 
 #include "core/math/float8.hpp"
-#include "cuda/ptx/element.cuh"
+#include "cuda/ptx/vector.cuh"
 
 namespace serrate::cuda {
 
-// Aligned to its size, or to 16 bytes, so that it moves in the widest accesses.
-template <class T, int kCount>
-struct alignas(lesser<size_t>(sizeof(T) * kCount, 16)) Run {
-  T elements[kCount];
-};
-
 template <class T, int kCount>
 __device__ __forceinline__ void load_run_of(float* values, const void* data, int64_t index) {
-  const auto run = *reinterpret_cast<const Run<T, kCount>*>(static_cast<const T*>(data) + index);
+  const auto run = *reinterpret_cast<const Vector<T, kCount>*>(static_cast<const T*>(data) + index);
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) values[i] = static_cast<float>(run.elements[i]);
+  for (int i = 0; i < kCount; ++i) values[i] = static_cast<float>(run.values[i]);
 }
 
 template <class T, int kCount>
 __device__ __forceinline__ void store_run_of(const float* values, void* data, int64_t index) {
-  Run<T, kCount> run;
+  Vector<T, kCount> run;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) run.elements[i] = static_cast<T>(values[i]);
-  *reinterpret_cast<Run<T, kCount>*>(static_cast<T*>(data) + index) = run;
+  for (int i = 0; i < kCount; ++i) run.values[i] = static_cast<T>(values[i]);
+  *reinterpret_cast<Vector<T, kCount>*>(static_cast<T*>(data) + index) = run;
 }
 
 // These two take float32, float16 and bfloat16.

@@ -1,0 +1,36 @@
+// The argument of every forward kernel.
+#pragma once
+
+#include "cuda/attention/common/score_kind.hpp"
+#include "cuda/attention/common/work.hpp"
+
+namespace serrate::cuda {
+
+// A very large batch is run as several calls over ranges of sequences.
+struct AttentionCall {
+  AttentionProblem problem;
+  Tiling tiling;
+  FaultSink faults;
+  int32_t first_sequence = 0;
+  int32_t sequences = 0;
+  int32_t sequences_at_once = 0;
+  WorkList* list = nullptr;  // Null if no sequence can be long.
+  WorkEntry* entries = nullptr;
+  int64_t* block_bounds = nullptr;  // With a block bias: where each of these sequences' blocks starts, then the end.
+  bool inputs_aligned = false;      // Every row of q, k and v starts and ends on 16 bytes.
+  bool output_aligned = false;
+  bool bias_aligned = false;      // The same for the bias, which also is of the inputs' type.
+  bool is_single_kernel = false;  // The Hopper kernel runs alone: it takes every sequence, and needs no list.
+  bool may_spread = false;        // It takes spread tiles, if there are any for these heads.
+  bool long_kernel_pads = false;  // It zeroes the padding of its own sequences.
+  Divisor static_blocks;
+  ScoreKind kind = ScoreKind::kPlain;
+  float log2_unit = 0;  // score_unit() as a power of two.
+  CapSeries cap_series;
+
+  SERRATE_HOST_DEVICE bool pads_later(const Sequence& sequence) const {
+    return is_single_kernel || (long_kernel_pads && tiling.is_long(sequence));
+  }
+};
+
+}  // namespace serrate::cuda

@@ -1,0 +1,30 @@
+// Dropout on a block of the forward pass's weights.
+#pragma once
+
+#include "core/math/attention_dropout.hpp"
+#include "cuda/attention/common/accumulator.cuh"
+
+namespace serrate::cuda {
+
+// Where a row's first block of keys starts. Under dropout, blocks are whole tiles of the mask.
+template <bool kShaped>
+__device__ __forceinline__ KeyRange in_mask_tiles(const AttentionProblem& problem, KeyRange keys) {
+  if (kShaped && problem.dropout.threshold != 0) keys.begin &= -AttentionMask::kTile;
+  return keys;
+}
+
+// Zeroes the weights that dropout drops, after they were summed. OnlineSoftmax::finish() scales the others.
+template <int kCount>
+__device__ __forceinline__ void drop_weights(float (&weights)[kCount], const AttentionProblem& problem,
+                                             const LaneRows& rows, int first_key) {
+  if (problem.dropout.threshold == 0) return;
+  const AttentionMask mask(problem.dropout, rows.sequence, rows.head);
+#pragma unroll
+  for (int first = 0; first < kCount; first += 8) {
+    const RandomBlock draws = mask.draws(rows.query[0], first_key + lane_column() + column_of(first));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) weights[first + i] = mask.keeps(draws, i) ? weights[first + i] : 0;
+  }
+}
+
+}  // namespace serrate::cuda

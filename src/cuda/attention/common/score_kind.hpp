@@ -1,0 +1,74 @@
+// Which change to the scores a call's kernels are built for.
+#pragma once
+
+#include <numbers>
+
+#include "core/problems/attention.hpp"
+
+namespace serrate::cuda {
+
+// The Hopper kernel has a policy for each. The short one takes the second with the third, and the last two together.
+enum class ScoreKind {
+  kPlain,    // A positive scale and a mask.
+  kSoftCap,  // Also a soft cap.
+  kAlibi,    // Or ALiBi.
+  kBias,     // Or an aligned bias.
+  kGeneral,  // Anything: the scale is multiplied in before the softmax.
+};
+
+SERRATE_HOST_DEVICE bool has_soft_cap(const AttentionProblem& problem) { return problem.softcap > 0; }
+
+// What 1 is worth in a dot product, or after the soft cap's tanh.
+SERRATE_HOST_DEVICE float score_unit(const AttentionProblem& problem) {
+  return has_soft_cap(problem) ? problem.softcap : problem.scale;
+}
+
+// Whether scores take more than a positive scale and a mask, or weights take dropout.
+inline bool shapes_scores(const AttentionProblem& problem) {
+  return has_soft_cap(problem) || !(problem.scale > 0) || problem.alibi_slopes || problem.bias || problem.block_bias ||
+         problem.relative_bias || problem.dropout;
+}
+
+// A soft cap for small dot products s, as a power of two: s * (linear + cubic * s^2 + quintic * s^4). Within `reach` it
+// is as exact as the hardware's tanh, and it leaves that unit to exp2.
+struct CapSeries {
+  float linear = 0;
+  float cubic = 0;
+  float quintic = 0;
+  float reach = 0;
+  float near_cubic = 0;  // Takes the place of the last two terms within `near_reach`.
+  float near_reach = 0;
+};
+
+// Whether its powers and quotients stay well within float32.
+inline bool is_moderate(float factor) { return factor > 0x1p-20f && factor < 0x1p20f; }
+
+// The coefficients give the least relative error in tanh(x) within each reach: 1.9e-4, and 9e-5 or 3.7e-4.
+inline CapSeries fit_cap_series(const AttentionProblem& problem) {
+  const float inner = problem.scale / problem.softcap;
+  const float linear = problem.scale * std::numbers::log2e_v<float>;
+  const float cubic = linear * inner * inner;
+  const bool is_float16 = problem.dtype == DType::kFloat16;
+  return {.linear = linear,
+          .cubic = -0.329044f * cubic,
+          .quintic = 0.103184f * cubic * inner * inner,
+          .reach = 0.7f / inner,
+          .near_cubic = (is_float16 ? -0.32657f : -0.31962f) * cubic,
+          .near_reach = (is_float16 ? 0.25f : 0.36f) / inner};
+}
+
+inline ScoreKind choose_score_kind(const AttentionProblem& problem, bool bias_is_aligned) {
+  using enum ScoreKind;
+  if (!shapes_scores(problem)) return kPlain;
+  if (!(problem.scale > 0) || problem.block_bias || problem.relative_bias || problem.dropout) return kGeneral;
+  if (int{has_soft_cap(problem)} + int{bool{problem.alibi_slopes}} + int{bool{problem.bias}} > 1) return kGeneral;
+  if (has_soft_cap(problem)) {
+    return is_moderate(problem.softcap) && is_moderate(problem.scale / problem.softcap) ? kSoftCap : kGeneral;
+  }
+  // Its blocks of keys run in an order that the loader of pages does not know.
+  if (problem.alibi_slopes) return is_moderate(problem.scale) && !problem.cache.pages ? kAlibi : kGeneral;
+  // Whether a bias is aligned depends on the batch, and the two kinds round differently.
+  return bias_is_aligned && !problem.batch_invariant ? kBias : kGeneral;
+}
+
+}  // namespace serrate::cuda

@@ -1,0 +1,183 @@
+// The Hopper kernel's policies for the change to the scores, one for each ScoreKind.
+//
+// Most blocks take the fast path: their scores stay dot products, and the change is folded into the exponent. A first
+// block, a masked one, or one that raises a running maximum takes the slow path, where apply() writes it out.
+#pragma once
+
+#include <tuple>
+
+#include "cuda/attention/common/dropout.cuh"
+#include "cuda/attention/common/exponents.cuh"
+#include "cuda/attention/forward/staged_bias.cuh"
+
+namespace serrate::cuda {
+
+// The other policies derive from this one, and hide what differs.
+struct PlainScores {
+  static constexpr bool kMakesWholeScores = false;  // The scale is multiplied in before the softmax.
+  static constexpr bool kStagesBias = false;
+  static constexpr bool kDescends = false;  // Blocks of keys run from the diagonal down.
+
+  template <class Position>
+  __device__ __forceinline__ void begin_q_tile(const Position&) {}
+
+  // Returns the fast path's exponent.
+  template <class Scores, class Position>
+  __device__ __forceinline__ ScaledExponent begin_block(Scores&, const Position& at) {
+    return {at.call.log2_unit};
+  }
+
+  // Whether this lane's scores can go through that exponent.
+  template <class Scores, class Position>
+  __device__ __forceinline__ bool fits(const Scores&, const Position&) const {
+    return true;
+  }
+
+  // Whether the whole warp's can go through a cheaper one still.
+  template <class Scores>
+  __device__ __forceinline__ bool are_small(const Scores&, const AttentionCall&) const {
+    return false;
+  }
+
+  // The slow path. After it, the scores need applied(exponent).
+  template <class Scores, class Position, class Exponent>
+  __device__ __forceinline__ void apply(Scores&, const Position&, Exponent&, bool) const {}
+
+  template <class Exponent>
+  __device__ __forceinline__ static Exponent applied(const Exponent& exponent) {
+    return exponent;
+  }
+
+  // Calls weigh() with the exponent of the path that was taken.
+  template <class Exponent, class Weigh>
+  __device__ __forceinline__ static void with_exponent(const Exponent& exponent, bool, bool, Weigh&& weigh) {
+    weigh(exponent);
+  }
+
+  // Comes after the weights were summed.
+  template <class Scores, class Position>
+  __device__ __forceinline__ void drop(Scores&, const Position&) const {}
+};
+
+// A series stands in for tanh while the scores are small against the cap.
+template <class T>
+struct SoftCapScores : PlainScores {
+  template <class Scores, class Position>
+  __device__ __forceinline__ SoftCapExponent begin_block(Scores&, const Position& at) {
+    return {at.call.cap_series};
+  }
+
+  template <class Scores, class Position>
+  __device__ __forceinline__ bool fits(const Scores& scores, const Position& at) const {
+    return is_within(scores, at.call.cap_series.reach);
+  }
+
+  template <class Scores>
+  __device__ __forceinline__ bool are_small(const Scores& scores, const AttentionCall& call) const {
+    return __all_sync(kAllLanes, is_within(scores, call.cap_series.near_reach));
+  }
+
+  template <class Scores, class Position>
+  __device__ __forceinline__ void apply(Scores& scores, const Position& at, SoftCapExponent& exponent,
+                                        bool fits) const {
+    if (__all_sync(kAllLanes, fits)) return;
+    cap_scores<T>(scores, at.call.problem);
+    exponent = SoftCapExponent::scaled(at.call.log2_unit);
+  }
+
+  template <class Weigh>
+  __device__ __forceinline__ static void with_exponent(const SoftCapExponent& exponent, bool, bool are_small,
+                                                       Weigh&& weigh) {
+    are_small ? weigh(NearlyLinearExponent{exponent.series}) : weigh(exponent);
+  }
+};
+
+// Away from the diagonal, ALiBi is a straight line. Running down from there puts the highest scores first.
+class AlibiScores : public PlainScores {
+ public:
+  static constexpr bool kDescends = true;
+
+  template <class Position>
+  __device__ __forceinline__ void begin_q_tile(const Position& at) {
+    alibi_.begin(at.call, at.rows());
+  }
+
+  template <int kCount, class Position>
+  __device__ __forceinline__ AlibiExponent begin_block(float (&)[kCount], const Position& at) {
+    const int distance = distance_of(at);
+    const float step = (distance < 0 ? alibi_.slope : -alibi_.slope) * at.call.log2_unit;
+    return {at.call.log2_unit,
+            step,
+            {step * static_cast<float>(distance), step * static_cast<float>(distance - row_gap(at.call))},
+            fmaxf(step, 0) * static_cast<float>(column_of(kCount - 1))};
+  }
+
+  template <class Scores, class Position>
+  __device__ __forceinline__ bool fits(const Scores&, const Position& at) const {
+    const int distance = distance_of(at);
+    return (alibi_.slope >= 0) & ((distance <= -Position::kKeys) | (distance >= 8));
+  }
+
+  template <class Scores, class Position>
+  __device__ __forceinline__ void apply(Scores& scores, const Position& at, AlibiExponent&, bool) const {
+    subtract_distances(scores, alibi_.slope, distance_of(at), row_gap(at.call));
+  }
+
+  __device__ __forceinline__ static ScaledExponent applied(const AlibiExponent& exponent) { return {exponent.unit}; }
+
+  template <class Weigh>
+  __device__ __forceinline__ static void with_exponent(const AlibiExponent& exponent, bool is_applied, bool,
+                                                       Weigh&& weigh) {
+    is_applied ? weigh(applied(exponent)) : weigh(exponent);
+  }
+
+ private:
+  template <class Position>
+  __device__ __forceinline__ int distance_of(const Position& at) const {
+    return alibi_.distance + at.first_key();
+  }
+  __device__ __forceinline__ static int row_gap(const AttentionCall& call) { return 8 >> call.tiling.pack_shift; }
+
+  LaneSlope alibi_;
+};
+
+// An aligned bias alone, or with kGeneral any options at all.
+template <class T, int kKeys, bool kGeneral>
+class WholeScores : public PlainScores {
+ public:
+  static constexpr bool kMakesWholeScores = true;
+  static constexpr bool kStagesBias = true;
+
+  template <class Position>
+  __device__ __forceinline__ void begin_q_tile(const Position& at) {
+    if (!at.call.bias_aligned) return;
+    bias_.begin(at.call.problem.bias, at.rows());
+    bias_.fetch(at.bias_tile(), at.key);
+  }
+
+  template <class Scores, class Position>
+  __device__ __forceinline__ WholeExponent begin_block(Scores& scores, const Position& at) {
+    if constexpr (kGeneral) shape_scores<T>(scores, at.call, at.rows(), at.key, at.call.bias_aligned);
+    if (!kGeneral || at.call.bias_aligned) {
+      bias_.add_to(scores, kGeneral ? 1 : at.call.problem.scale, at.bias_tile());
+      if (!at.is_last_block()) bias_.fetch(at.bias_tile(), at.key + kKeys);
+    }
+    return {};
+  }
+
+  template <class Scores, class Position>
+  __device__ __forceinline__ void drop(Scores& weights, const Position& at) const {
+    if constexpr (kGeneral) drop_weights(weights, at.call.problem, at.rows(), at.key);
+  }
+
+ private:
+  StagedBias<T, kKeys> bias_;
+};
+
+// In the order of ScoreKind.
+template <class T, int kKeys, ScoreKind kKind>
+using ScoreModOf = std::tuple_element_t<
+    static_cast<int>(kKind),
+    std::tuple<PlainScores, SoftCapScores<T>, AlibiScores, WholeScores<T, kKeys, false>, WholeScores<T, kKeys, true>>>;
+
+}  // namespace serrate::cuda
