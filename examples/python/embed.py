@@ -99,8 +99,12 @@ def read_lines(path: Path) -> dict[str, int]:
     """Each distinct line that is not blank, and the number of its first occurrence."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        sys.exit(f"cannot read {path} as UTF-8 text: {error}")
+        if "\0" in text:
+            raise UnicodeError("it holds a zero byte, as UTF-16 does")
+    except OSError as error:
+        sys.exit(f"cannot read {path}: {error.strerror}")
+    except UnicodeError as error:
+        sys.exit(f"{path} is not UTF-8 text ({error}); save it as UTF-8")
     lines: dict[str, int] = {}
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():

@@ -59,8 +59,12 @@ def main() -> None:
         parser.error("--steps and --batch must be at least 1")
     try:
         texts = options.text.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        parser.error(f"cannot read {options.text}: {error}")
+        if any("\0" in text for text in texts):
+            raise UnicodeError("it holds a zero byte, as UTF-16 does")
+    except OSError as error:
+        parser.error(f"cannot read {options.text}: {error.strerror}")
+    except UnicodeError as error:
+        parser.error(f"{options.text} is not UTF-8 text ({error}); save it as UTF-8")
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     lines = [ids for text in texts if len(ids := tokenizer(text.strip())["input_ids"][:MAX_TOKENS]) > 1]
     if not lines:

@@ -56,15 +56,19 @@ def embed_padded(model: Any, token_ids: list[list[int]]) -> torch.Tensor:
 
 def read_sentences(path: Path) -> list[str]:
     try:
-        sentences = [line for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    except (OSError, UnicodeError) as error:
-        sys.exit(f"cannot read {path} as UTF-8 text: {error}")
-    return sentences or sys.exit(f"{path} has no sentences")
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError("it holds a zero byte, as UTF-16 does")
+    except OSError as error:
+        sys.exit(f"cannot read {path}: {error.strerror}")
+    except UnicodeError as error:
+        sys.exit(f"{path} is not UTF-8 text ({error}); save it as UTF-8")
+    return [line for line in text.splitlines() if line.strip()] or sys.exit(f"{path} has no sentences")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("text", nargs="?", type=Path, help="a file with one sentence a line")
+    parser.add_argument("text", nargs="?", type=Path, help="a UTF-8 file with one sentence a line")
     parser.add_argument("--model", default=MODEL, help="the name or folder of a BERT model")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     arguments = parser.parse_args()

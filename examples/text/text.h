@@ -11,7 +11,7 @@ typedef struct {
   uint64_t* hashes; /* [words] */
 } Text;
 
-/* Reads UTF-8, Latin-1, or UTF-16 or UTF-32 with a byte-order mark. Lines end with LF, CRLF or CR.
+/* Reads UTF-8, with or without a byte-order mark. Lines end with LF, CRLF or CR.
  * Returns NULL, or why the file cannot be read. */
 const char* text_read(const char* path, Text* text);
 

@@ -1,14 +1,16 @@
 #include "shape_table.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <locale>
 #include <optional>
 #include <stdexcept>
 #include <string_view>
+#include <utility>
 
 #include "escaped.hpp"
 
@@ -18,6 +20,8 @@ namespace {
 constexpr std::string_view kNames = "mkn";
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kBlanks = " \t\n";
+constexpr std::string_view kNotUtf8 =
+    ". The file is not UTF-8 text (perhaps UTF-16 or a legacy code page); save it as CSV in UTF-8";
 
 using Cells = std::vector<std::string>;
 using Columns = std::array<size_t, 3>;
@@ -29,7 +33,7 @@ struct Row {
 
 bool is_number(std::string_view text) { return !text.empty() && text.find_first_not_of(kDigits) == text.npos; }
 
-std::string excerpt(std::string_view text) { return escaped(text.substr(0, 40)); }
+std::string_view excerpt(std::string_view text) { return text.substr(0, 40); }
 
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
   std::string replaced;
@@ -39,26 +43,19 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
   text = replaced.append(text, done);
 }
 
-// Only ASCII matters here, so any other letter of UTF-16 becomes a question mark.
-std::string from_utf16(std::string_view bytes, bool is_big_endian) {
-  std::string text;
-  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    const int letter =
-        static_cast<uint8_t>(bytes[i + !is_big_endian]) << 8 | static_cast<uint8_t>(bytes[i + is_big_endian]);
-    if (letter != 0xFEFF)
-      text += letter == 0xA0 || letter == 0x202F ? ' ' : letter < 128 ? static_cast<char>(letter) : '?';
-  }
-  return text;
+// No text holds a zero byte, but UTF-16 is full of them.
+bool is_utf8_text(std::string_view bytes) {
+  const auto& utf8 = std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic());
+  const auto* first = reinterpret_cast<const char8_t*>(bytes.data());
+  std::mbstate_t state{};
+  return std::cmp_equal(utf8.length(state, first, first + bytes.size(), bytes.size()), bytes.size()) &&
+         bytes.find('\0') == bytes.npos;
 }
 
+// Leaves one kind of space and of line end, and no mark that an editor hides.
 std::string plain_text(std::string text) {
-  if (text.starts_with("PK\3\4") || text.starts_with("\xD0\xCF\x11\xE0")) {
-    throw std::runtime_error("it is a spreadsheet or an archive; save it as CSV");
-  }
-  if (text.size() >= 2 && (text.starts_with("\xFE\xFF") || text[0] == 0)) text = from_utf16(text, true);
-  if (text.size() >= 2 && (text.starts_with("\xFF\xFE") || text[1] == 0)) text = from_utf16(text, false);
-  for (const char* invisible : {"\xEF\xBB\xBF", "\xE2\x80\x8B", "\x1A"}) replace_all(text, invisible, "");
-  for (const char* space : {"\xC2\xA0", "\xE2\x80\xAF", "\xA0"}) replace_all(text, space, " ");
+  for (const char* invisible : {"\uFEFF", "\u200B", "\x1A"}) replace_all(text, invisible, "");
+  for (const char* space : {"\u00A0", "\u202F"}) replace_all(text, space, " ");
   replace_all(text, "\r\n", "\n");
   replace_all(text, "\r", "\n");
   return text + "\n";
@@ -134,8 +131,8 @@ int64_t read_size(const std::string& cell, char name) {
   const size_t mark = digits.find_last_of(".,");
   if (mark != digits.npos && digits.find_first_not_of('0', mark + 1) == digits.npos) {
     if (digits.size() - mark == 4 && mark <= 3) {
-      throw std::runtime_error(fmt::format("{0} is \"{1}\", which could be {2} or {2}000; write it with digits only",
-                                           name, escaped(cell), escaped(digits.substr(0, mark))));
+      throw std::runtime_error(fmt::format("{0} is {1:?}, which could be {2} or {2}000; write it with digits only",
+                                           name, cell, escaped(digits.substr(0, mark))));
     }
     if (digits.find(digits[mark]) == mark) digits.resize(mark);
   }
@@ -150,7 +147,7 @@ int64_t read_size(const std::string& cell, char name) {
   int64_t size = 0;
   if (!is_number(digits) || std::from_chars(digits.data(), digits.data() + digits.size(), size).ec != std::errc() ||
       size < 1) {
-    throw std::runtime_error(fmt::format("{} is \"{}\"; it must be a whole number, 1 or more", name, excerpt(cell)));
+    throw std::runtime_error(fmt::format("{} is {:?}; it must be a whole number, 1 or more", name, excerpt(cell)));
   }
   return size;
 }
@@ -214,13 +211,18 @@ std::vector<Shape> read_table(const std::string& text) {
 
 }  // namespace
 
-std::vector<Shape> read_shape_table(std::string text, const std::string& source) {
+std::vector<Shape> read_shape_table(const std::string& bytes, const std::string& source) {
+  if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0")) {
+    throw std::runtime_error(fmt::format("{}: it is a spreadsheet or an archive; save it as CSV", escaped(source)));
+  }
+  // Headings and sizes are ASCII, so nothing is decoded, and the other columns may hold any bytes.
   try {
-    std::vector<Shape> shapes = read_table(plain_text(std::move(text)));
+    std::vector<Shape> shapes = read_table(plain_text(bytes));
     if (shapes.empty()) throw std::runtime_error("it lists no shapes");
     return shapes;
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(fmt::format("{}: {}", escaped(source), error.what()));
+    throw std::runtime_error(
+        fmt::format("{}: {}{}", escaped(source), error.what(), is_utf8_text(bytes) ? "" : kNotUtf8));
   }
 }
 
@@ -234,7 +236,7 @@ Shape read_shape(const std::string& text) {
       throw std::runtime_error("it must be MxKxN, such as 512x768x3072");
     return read_cells(rows[0].cells, {0, 1, 2}, 3);
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(fmt::format("shape \"{}\": {}", excerpt(text), error.what()));
+    throw std::runtime_error(fmt::format("shape {:?}: {}", excerpt(text), error.what()));
   }
 }
 

@@ -17,7 +17,7 @@ struct Shape {
 };
 
 // Throws an error that names `source` and the line. It never guesses at a number.
-std::vector<Shape> read_shape_table(std::string text, const std::string& source);
+std::vector<Shape> read_shape_table(const std::string& bytes, const std::string& source);
 
 // "MxKxN", or the three with commas between them.
 Shape read_shape(const std::string& text);

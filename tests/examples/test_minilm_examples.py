@@ -99,6 +99,18 @@ def test_embed_prints_the_closest_pairs(vectors, tmp_path):
     assert "two different lines" in run(sys.executable, EXAMPLES / "python/embed.py", text, status=1).stderr
 
 
+@pytest.mark.parametrize("example", ["embed.py", "minilm.py", "finetune.py"])
+@pytest.mark.parametrize(
+    "content", ["a b\nc d\n".encode("utf-16"), "a b\nc d\n".encode("utf-16-le"), "café\nthé\n".encode("cp1252")]
+)
+def test_another_encoding_is_refused(example, content, tmp_path, monkeypatch, capsys):
+    (tmp_path / "lines.txt").write_bytes(content)
+    monkeypatch.setattr(sys, "argv", [example, str(tmp_path / "lines.txt")])
+    with pytest.raises(SystemExit) as stopped:
+        runpy.run_path(str(EXAMPLES / "python" / example), run_name="__main__")
+    assert re.search("lines.txt is not UTF-8 text .* save it as UTF-8", f"{stopped.value}{capsys.readouterr().err}")
+
+
 def test_closest_pairs_across_blocks():
     points = np.random.default_rng(0).standard_normal((2500, 4), dtype=np.float32)
     products = np.triu(points @ points.T, 1)
@@ -112,8 +124,11 @@ def test_java(folder, vectors):
     assert_prints_the_cosines(run(*command).stdout, vectors)
 
 
-def test_go(folder, vectors):
-    assert_prints_the_cosines(run("go", "run", "./embed", folder, *SENTENCES, cwd=EXAMPLES / "go").stdout, vectors)
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_go(folder, vectors, line_end, tmp_path):
+    (tmp_path / "onnx").symlink_to(folder / "onnx")
+    (tmp_path / "vocab.txt").write_bytes((folder / "vocab.txt").read_bytes().replace(b"\n", line_end))
+    assert_prints_the_cosines(run("go", "run", "./embed", tmp_path, *SENTENCES, cwd=EXAMPLES / "go").stdout, vectors)
 
 
 def test_spark_loads_one_model_for_many_partitions(folder, vectors, tmp_path):

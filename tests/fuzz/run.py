@@ -62,7 +62,7 @@ def calls(extremes=40):
 FUZZERS = {
     "shape_table": (
         1024,
-        lambda: [table.encode(code) for table in TABLES for code in ("utf-8", "utf-16", "utf-16-be")],
+        lambda: [table.encode(code) for table in TABLES for code in ("utf-8", "utf-8-sig", "utf-16")],
     ),
     "tuning_cache": (2048, lambda: [text.encode() for text in TUNING_FILES]),
     "arguments": (512, calls),

@@ -15,10 +15,6 @@ SAME_TEXTS = {
     "joined files": b"".join(line.encode("utf-8-sig") for line in TEXT.splitlines(keepends=True)),
     "tabs and trailing blanks": TEXT.replace(" ", "\t ").replace("\n", " \n").encode(),
     "no-break spaces": TEXT.replace(" ", "\N{NO-BREAK SPACE}").encode(),
-    **{
-        encoding: ("\ufeff" + TEXT.replace("\n", "\r\n")).encode(encoding)
-        for encoding in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-    },
 }
 
 
@@ -58,9 +54,8 @@ def test_same_text_in_another_form(attend, form):
     assert without_time(attend(SAME_TEXTS[form])) == without_time(attend(TEXT.encode()))
 
 
-def test_latin_1(attend):
-    text = "café à la crème\nvoilà"
-    assert without_time(attend(text.encode("latin-1"))) == without_time(attend(text.encode()))
+def test_the_users_locale_does_not_matter(attend):
+    assert without_time(attend(TEXT.encode(), LC_ALL="POSIX")) == without_time(attend(TEXT.encode(), LC_ALL="C.UTF-8"))
 
 
 @pytest.mark.parametrize(("content", "lines"), [(b"", 0), (b"\xef\xbb\xbf", 0), (b"\n \r\n\n", 3)])
@@ -79,9 +74,8 @@ def test_many_lines(attend):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_random_bytes_are_split_as_python_splits_them(attend, seed):
-    alphabet = b"ab \t\r\n\xc3\xa9\xe2\xf0\xff"
-    content = b"a" + bytes(random.Random(seed).choices(alphabet, k=2000))
+def test_random_text_is_split_as_python_splits_it(attend, seed):
+    content = "".join(["a", *random.Random(seed).choices("ab \t\r\nà词🙂", k=2000)]).encode()
     lengths = [len(line.split()) for line in content.splitlines()]
     assert attend(content)["input"] == f"{len(lengths)} lines, {sum(lengths)} words, at most {max(lengths)} in a line"
 
@@ -91,11 +85,16 @@ def test_reads_a_pipe(program):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"),
-    [(TEXT.encode("utf-16-le"), "UTF-16 without a byte-order mark"), (TEXT.encode("utf-16")[:-1], "middle of a")],
+    "content",
+    [
+        *(TEXT.encode(encoding) for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        "café à la crème".encode("cp1252"),
+        "词语".encode()[:-1],
+        b"a\0b",
+    ],
 )
-def test_unreadable_text_is_refused(attend, content, cause):
-    assert cause in attend(content, status=1)["error:"]
+def test_another_encoding_is_refused(attend, content):
+    assert re.search("input.txt: it is not UTF-8 text .* save it as UTF-8", attend(content, status=1)["error:"])
 
 
 def test_unreadable_file_is_named(program, tmp_path):

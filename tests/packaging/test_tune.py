@@ -35,7 +35,9 @@ def read(tune, tmp_path):
         PLAIN,
         PLAIN.strip().replace("\n", "\r"),
         PLAIN.removeprefix("m,k,n\n"),
-        PLAIN.replace(",", "\t").encode("utf-16"),
+        PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-8-sig"),
+        "m;k;n\n1;4\N{NO-BREAK SPACE}096;768\n333;768;12\N{NARROW NO-BREAK SPACE}288\n",
+        "Größe;m;k;n\nvoilà;1;4096;768\n§2;333;768;12288\n".encode("cp1252"),
         PLAIN.replace(",", "   "),
         "1.000e+00 4.096e+03 7.680e+02\n#5 6 7\n3.33E2 768 1.2288e4\n",
         "\ufeffN;M;K\r\n\r\n768;1;4096\r\n;;\r\n12288;333;768,00\r\n\r\n",
@@ -68,6 +70,23 @@ def test_a_table_is_read_as_people_save_it(read, table):
 )
 def test_a_bad_table_is_refused_with_its_line(read, table, message):
     assert f"shapes.csv: {message}" in read(table, status=1)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        *(PLAIN.encode(encoding) for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        PLAIN.encode() + PLAIN.encode("utf-16"),
+        "m;k;n\n1;4\N{NO-BREAK SPACE}096;768\n".encode("cp1252"),
+        "m\N{NO-BREAK SPACE};k;n\n1;4096;768\n".encode("cp1252"),
+    ],
+)
+def test_another_encoding_is_named_as_the_cause(read, table):
+    assert re.search("not UTF-8 text .* save it as CSV in UTF-8", read(table, status=1))
+
+
+def test_a_mistake_in_utf8_is_not_blamed_on_the_encoding(read):
+    assert "UTF-8" not in read("\ufeffm,k,n,词 🙂\n1,2,é\n", status=1)
 
 
 # Time in the square of these sizes would be far past the limit.

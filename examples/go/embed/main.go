@@ -6,6 +6,8 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"fmt"
 	"log"
 	"math"
@@ -96,8 +98,9 @@ func main() {
 	}
 	folder, sentences := os.Args[1], os.Args[2:]
 	vocabulary := map[string]int64{}
-	for id, piece := range strings.Split(string(must(os.ReadFile(filepath.Join(folder, "vocab.txt")))), "\n") {
-		vocabulary[piece] = int64(id)
+	pieces := bufio.NewScanner(bytes.NewReader(must(os.ReadFile(filepath.Join(folder, "vocab.txt")))))
+	for id := int64(0); pieces.Scan(); id++ {
+		vocabulary[pieces.Text()] = id
 	}
 	var tokens [][]int64
 	for _, sentence := range sentences {
