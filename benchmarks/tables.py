@@ -129,7 +129,8 @@ def sweep(rows: Sequence[Row]) -> str:
     under = [row for row in ranked if _ratio(row) < _SWEEP_MARK]
     behind = sum(_ratio(row) < 1 for row in ranked)
     worst = ", ".join(f"{_ratio(row):.2f} (`{row.case}`)" for row in ranked[:_WORST_SHOWN])
-    counts = f"Of {len(ranked)} shapes, {behind} have a ratio under 1 and {len(under)} under {_SWEEP_MARK}."
+    counts = f"Of {len(ranked)} shapes, {behind} have a ratio under 1"
+    counts += f" and {len(under)} under {_SWEEP_MARK}." if under else "."
     if len(ranked) < len(rows):
         counts += f" Another {len(rows) - len(ranked)} have none."
     kept = ("case", SERRATE, "ratio", "best peer")
@@ -178,5 +179,5 @@ def tenfold(rows: Sequence[Row]) -> str:
     growth = {row.case: _figure(10 / _ratio(row)) for row in ranked}
     return _paragraphs(
         _table([{"time": "ten batches in one call, over one"} | growth]),
-        f"Over {_TENFOLD_MARK}: {', '.join(over) or 'none'}.",
+        f"These take more than {_TENFOLD_MARK} times as long: {', '.join(over)}." if over else "",
     )

@@ -57,13 +57,14 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
 
     scale = torch.tensor([_FLOAT8_SCALE], device=device.name)
     narrow = [(pool / _FLOAT8_SCALE).to(torch.float8_e4m3fn) for pool in pools[1:]]
+    wide = Peer(paged, prepare=lambda q, *kv: (q, *(t.to(q.dtype) * _FLOAT8_SCALE for t in kv)))
     yield dataclasses.replace(
         contiguous,
         table=f"{'decode' if is_decoding else 'prefill'}, FP8 pages",
         nbytes=2 * (q.nbytes + k.numel()),
         inputs=[(q, *narrow)],
         serrate=lambda q, k, v: paged(q, k, v, scale),
-        peers={"bfloat16_pages": Peer(paged, prepare=lambda q, *kv: (q, *(t.to(q.dtype) * _FLOAT8_SCALE for t in kv)))},
+        peers={"bfloat16_pages" if device.is_gpu else "float32_pages": wide},
     )
 
 

@@ -34,7 +34,13 @@ def test_options_are_shown_as_costs_and_float32_shapes_as_ratios():
 
 def test_growth_over_the_mark_is_named():
     text = report.sections([row("tenfold", "linear", 1), row("tenfold", "worse", 0.8)])["tenfold"]
-    assert text.endswith("| 10.00 | 12.50 |\n\nOver 10.5: `worse`.")
+    assert text.endswith("| 10.00 | 12.50 |\n\nThese take more than 10.5 times as long: `worse`.")
+
+
+def test_a_mark_that_nothing_passes_is_not_mentioned():
+    sections = report.sections([row("tenfold", "linear", 1), row("sweep", "1x16-d64-float16", 0.9)])
+    assert sections["tenfold"].endswith("| 10.00 |")
+    assert "Of 1 shapes, 1 have a ratio under 1. The median" in sections["sweep"]
 
 
 def test_tables_that_share_a_section_keep_their_names():
