@@ -1,17 +1,23 @@
 """The manual's pages, and their fenced blocks. docs/building.md says what a fence's marks mean."""
 
 import dataclasses
+import os
 import re
 import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *(?P<fence>```+|~~~+)(?P<info>.*)\n(?P<text>(?s:.*?))^ *(?P=fence) *$", re.MULTILINE)
 
 LANGUAGES = {"python", "c", "cpp", "java", "go", "sh"}
 EXTRAS = {"torch", "model", "maven", "graphviz"}
 KINDS_OF_TEXT = {"output", "sample", "format"}
+
+
+def name_of(page):
+    """With its folder, since pages in two folders may share a file name."""
+    return os.path.relpath(page, ROOT)
 
 
 @dataclasses.dataclass
@@ -24,7 +30,7 @@ class Block:
     output: str | None = None
 
     def __str__(self):
-        return f"{self.page.name}:{self.line}"
+        return f"{name_of(self.page)}:{self.line}"
 
     @property
     def is_run(self):

@@ -1,13 +1,16 @@
 """What the manual links to and names exists, and none of its blocks escapes test_blocks.py."""
 
+import json
 import re
+import statistics
 
 import pytest
-from pages import BLOCKS, PAGES, ROOT, blocks_of, prose_of
+from pages import BLOCKS, PAGES, ROOT, blocks_of, name_of, prose_of
 
+FOLDERS = ("benchmarks", "bindings", "cmake", "examples", "include", "make", "scripts", "src", "tests")
 SOURCES = [
     path
-    for folder in ("benchmarks", "bindings", "cmake", "examples", "include", "make", "scripts", "src", "tests")
+    for folder in FOLDERS
     for path in (ROOT / folder).rglob("*")
     if path.is_file() and "__pycache__" not in path.parts
 ]
@@ -25,12 +28,12 @@ def anchors(page):
 
 
 def named(pattern):
-    spans = [(page.name, span) for page in PAGES for span in re.findall(r"`([^`]*)`", prose_of(page))]
+    spans = [(name_of(page), span) for page in PAGES for span in re.findall(r"`([^`]*)`", prose_of(page))]
     return {(page, name) for page, span in spans for name in re.findall(pattern, span)}
 
 
 def test_links_lead_to_files_and_headings():
-    found = [(page.name, path, anchor) for page in PAGES for path, anchor in links(page)]
+    found = [(name_of(page), path, anchor) for page in PAGES for path, anchor in links(page)]
     assert [link for link in found if not link[1].exists() or (link[2] and link[2] not in anchors(link[1]))] == []
 
 
@@ -46,6 +49,22 @@ def test_named_source_files_exist():
     assert sorted((page, name) for page, name in names if f"/{name}\n" not in paths) == []
 
 
+def test_paths_from_the_root_exist():
+    names = named(rf"^(?!.*FAMILY)(?:{'|'.join(FOLDERS)})/[\w/.]*$")
+    assert len(names) > 10
+    assert sorted((page, name) for page, name in names if not (ROOT / name).exists()) == []
+
+
+def test_the_performance_page_describes_each_batch_as_it_is():
+    page = (ROOT / "docs/performance.md").read_text()
+    families = json.loads((ROOT / "benchmarks/workloads.json").read_text()).values()
+    batches = {case["name"]: case["lengths"] for cases in families for case in cases if "lengths" in case}
+    assert batches
+    for name, lengths in batches.items():
+        figures = (len(lengths), sum(lengths), int(statistics.median(lengths)), max(lengths))
+        assert f"| {name} | {' | '.join(f'{figure:,}' for figure in figures)} |" in page
+
+
 def test_named_entries_constants_and_variables_exist():
     code = "".join(path.read_text(errors="replace") for path in [ROOT / "CMakeLists.txt", *SOURCES])
     words = set(re.findall(r"(?:serrate|SERRATE)_\w+", code))
@@ -56,7 +75,7 @@ def test_named_entries_constants_and_variables_exist():
 
 def test_every_block_is_run_or_gives_a_reason():
     assert [f"{block}: {block.complaint()}" for block in BLOCKS if block.complaint()] == []
-    assert [page.name for page in PAGES if re.search(r"^[ >]*(```|~~~)", prose_of(page), re.MULTILINE)] == []
+    assert [name_of(page) for page in PAGES if re.search(r"^[ >]*(```|~~~)", prose_of(page), re.MULTILINE)] == []
 
 
 @pytest.mark.parametrize("info", ["", "text", "rust", "python skip", "text sample gpu", "c from=Makefile"])
