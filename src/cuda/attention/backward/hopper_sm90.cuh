@@ -12,6 +12,7 @@
 // Tails   Ragged maps load zeros past a sequence's end.
 #pragma once
 
+#include "core/math/attention_dropout.hpp"
 #include "cuda/attention/backward/kernels.hpp"
 #include "cuda/attention/backward/shares_sm90.cuh"
 #include "cuda/attention/common/mask.cuh"
