@@ -37,6 +37,12 @@ struct StridedVector {
   SERRATE_HOST_DEVICE explicit operator bool() const { return dtype != DType::kNone; }
 };
 
+enum class WeightLayout : uint8_t {
+  kStrided,
+  // Prepacked by cpu::pack_panels(), for a float product on the CPU. It is float32 whatever x is, and has no strides.
+  kPanels
+};
+
 // out = activation((x * transpose(weight)) * row_scale * column_scale + bias). It is one of:
 //   a float product     out_dtype is dtype, or in a model float32, and there are no scales
 //   an exact product    int8 into int32, with nothing else
@@ -55,6 +61,7 @@ struct LinearProblem {
   StridedVector row_scale, column_scale;
   Activation activation = Activation::kNone;
   bool allow_tf32 = false;
+  WeightLayout weight_layout = WeightLayout::kStrided;
 
   SERRATE_HOST_DEVICE bool is_empty() const { return rows == 0 || columns == 0; }
   SERRATE_HOST_DEVICE bool is_int8() const { return dtype == DType::kInt8; }

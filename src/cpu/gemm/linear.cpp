@@ -164,19 +164,23 @@ void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan
     return for_each_block(launch.context, problem,
                           [&](const Block& block, int thread) { multiply_int8(problem, block, plan.packed[thread]); });
   }
-  if (has_few_rows(problem)) {
+  const bool in_panels = problem.weight_layout == WeightLayout::kPanels;
+  if (!in_panels && has_few_rows(problem)) {
     return for_each_block(launch.context, problem,
                           [&](const Block& block, int) { multiply_few_floats(problem, block); });
   }
+  const InputMatrix& weight = problem.weight;
   matmul(launch.context,
          {.rows = problem.rows,
           .columns = problem.columns,
           .depth = problem.depth,
           .left = {problem.x.data, problem.dtype, problem.x.row_stride, problem.x.column_stride},
-          .right = {problem.weight.data, problem.dtype, problem.weight.column_stride, problem.weight.row_stride},
+          .right = in_panels ? Matrix(weight.data, DType::kFloat32, 0)
+                             : Matrix(weight.data, problem.dtype, weight.column_stride, weight.row_stride),
           .out = {problem.out.data, problem.out_dtype, problem.out.row_stride},
           .bias = as_row(problem.bias),
-          .activation = problem.activation},
+          .activation = problem.activation,
+          .right_in_panels = in_panels},
          plan.floats);
 }
 

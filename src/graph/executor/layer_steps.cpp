@@ -10,19 +10,6 @@
 namespace serrate::graph {
 namespace {
 
-// A product on the CPU whose weight is in panels.
-struct PanelProduct {
-  cpu::Matmul product;
-};
-
-cpu::PerThread<float> plan(const Context& context, const PanelProduct& problem, Arena& arena) {
-  return cpu::plan_matmul(context, problem.product.rows, problem.product.columns, problem.product.depth, arena);
-}
-
-void run(const Launch& launch, const PanelProduct& problem, const cpu::PerThread<float>& scratch) {
-  cpu::matmul(launch.context, problem.product, scratch);
-}
-
 // The operations read 0 as "the default".
 double not_default(double value) { return value == 0 ? DBL_MIN : value; }
 
@@ -64,31 +51,20 @@ void run_linear(const Call& call, const View& weight, const View& given_bias) {
   const auto activation = static_cast<Activation>(call.step.integer("activation"));
   const int64_t rows = x.shape[0], depth = x.shape[1], columns = out.shape.back();
   const std::optional<Weight>& own = call.step.weight;
-  if (own && own->in_panels) {
-    return call.dispatcher.launch(PanelProduct{{.rows = rows,
-                                                .columns = columns,
-                                                .depth = depth,
-                                                .left = {x.data, x.dtype, x.strides[0]},
-                                                .right = {own->values.data, DType::kFloat32, 0},
-                                                .out = {out.data, out.dtype, columns},
-                                                .bias = {bias.data, bias.dtype, 0},
-                                                .activation = activation,
-                                                .right_in_panels = true}});
-  }
-
   const View values = own ? own->values : readable(call, weight, call.dtype());
   LinearProblem problem;
-  problem.dtype = values.dtype;
+  problem.dtype = values.dtype == DType::kInt8 ? DType::kInt8 : x.dtype;
   problem.out_dtype = out.dtype;
   problem.rows = rows;
   problem.depth = depth;
   problem.columns = columns;
   problem.x = {x.data, x.strides[0]};
-  problem.weight = {values.data, values.strides[0], values.strides[1]};
+  problem.weight = {values.data, values.strides.front(), values.strides.back()};
+  if (own) problem.weight_layout = own->layout;
   problem.out = {out.data, columns};
   problem.bias = {bias.data, bias.dtype};
   problem.activation = activation;
-  problem.allow_tf32 = call.allow_tf32 && values.dtype == DType::kFloat32;
+  problem.allow_tf32 = call.allow_tf32 && problem.dtype == DType::kFloat32;
   if (!problem.is_int8()) return call.dispatcher.launch(problem);
 
   const View quantized = call.dispatcher.allocate(DType::kInt8, x.shape);

@@ -1,5 +1,6 @@
 #include "graph/executor/weights.hpp"
 
+#include "cpu/gemm/matmul.hpp"
 #include "cpu/gemm/tile_product.hpp"
 #include "graph/executor/dispatcher.hpp"
 #include "ops/linear/linear.hpp"
@@ -74,7 +75,7 @@ Weight WeightLoader::load_weight(Constant constant, bool transposed, DType dtype
   const bool suits_panels =
       cpu::panel_floats(source.shape[1], source.shape[0]) <= 2 * source.elements() + kSliceElements;
   if (context_->is_cuda() || !suits_panels) return {copy(source, allocate(dtype, source.shape)), {}};
-  return {pack_panels(constant, source, transposed), {}, true};
+  return {pack_panels(constant, source, transposed), {}, WeightLayout::kPanels};
 }
 
 Weight WeightLoader::quantize(const View& source, bool transposed) {

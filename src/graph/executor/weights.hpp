@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/context.hpp"
+#include "core/problems/linear.hpp"
 #include "graph/executor/view.hpp"
 #include "graph/ir/constant.hpp"
 #include "runtime/memory.hpp"
@@ -9,9 +10,9 @@ namespace serrate::graph {
 
 // A linear layer's weight, in the form that its product reads fastest.
 struct Weight {
-  View values;  // [out, in]; if in_panels, float32 as cpu::pack_panels() leaves it.
+  View values;  // [out, in], or a flat array of panels.
   View scales;  // [out], with int8 values.
-  bool in_panels = false;
+  WeightLayout layout = WeightLayout::kStrided;
 };
 
 // Copies constants to a device, converting them there. The views own their memory.
