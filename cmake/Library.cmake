@@ -19,7 +19,7 @@ file(GLOB pass_sources CONFIGURE_DEPENDS src/graph/analysis/*.cpp src/graph/pass
 file(GLOB rule_sources CONFIGURE_DEPENDS src/graph/rules/*.cpp src/graph/optimize.cpp)
 set_source_files_properties(${pass_sources} PROPERTIES UNITY_GROUP passes)
 set_source_files_properties(${rule_sources} PROPERTIES UNITY_GROUP rules)
-file(GLOB executor_sources CONFIGURE_DEPENDS src/graph/executor/*.cpp)
+file(GLOB executor_sources CONFIGURE_DEPENDS src/graph/executor/*.cpp src/graph/operators/*.cpp)
 set_source_files_properties(${executor_sources} PROPERTIES UNITY_GROUP executor)
 set(unity_prefix ${PROJECT_BINARY_DIR}/CMakeFiles/serrate.dir/Unity/unity)
 set_source_files_properties(${unity_prefix}_passes_cxx.cxx ${unity_prefix}_rules_cxx.cxx PROPERTIES

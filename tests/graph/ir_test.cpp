@@ -4,7 +4,7 @@
 #include <random>
 #include <utility>
 
-#include "graph/ir/graph.hpp"
+#include "graph/ir/infer.hpp"
 
 using namespace serrate;
 using namespace serrate::graph;
@@ -33,7 +33,18 @@ std::string failure_of(Body body) {
   return "no failure";
 }
 
+Type infer_halves(const Checker& c) {
+  const Value& x = c.operand(0, is_float);
+  return {x.dtype(), {x.size(0), x.size(1) / 2}};
+}
+
 }  // namespace
+
+// The IR is linked without the library's layers, and takes any table of them.
+const OpTraits& serrate::graph::layer_traits(Op) {
+  static constexpr OpTraits kHalves{.name = "halves", .operands = 2, .infer = infer_halves, .outputs = 2};
+  return kHalves;
+}
 
 TEST_SUITE("graph/ir") {
   TEST_CASE("equal polynomials have one form") {
@@ -92,6 +103,17 @@ TEST_SUITE("graph/ir") {
     REQUIRE(graph.nodes().size() == 3);
     CHECK(graph.nodes()[0]->op == Op::kAbs);
     CHECK(graph.value_count() == 4);
+  }
+
+  TEST_CASE("a layer's name, operands and outputs come from its traits") {
+    Program program;
+    const Node* node = program.graph.add_node(Op::kNorm, {program.x});
+    CHECK(node->operands.size() == 2);
+    REQUIRE(node->outputs.size() == 2);
+    CHECK(node->outputs[1]->type.text() == "float32[length, 2]");
+    Value* ids = program.graph.add_constant(Constant(DType::kInt32, {3, 4}));
+    CHECK(failure_of([&] { program.graph.add(Op::kNorm, {ids}); }) ==
+          "halves(int32[3, 4], none): it takes floating-point numbers");
   }
 
   TEST_CASE("the verifier names what is wrong") {

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "graph/analysis/elements.hpp"
+#include "graph/operators/attention.hpp"
 
 namespace serrate::graph {
 namespace {

@@ -1,11 +1,9 @@
 #include "graph/analysis/score_bias.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "graph/analysis/elements.hpp"
-#include "graph/analysis/magnitude.hpp"
 
 namespace serrate::graph {
 namespace {
@@ -71,16 +69,15 @@ class Cases {
   bool hides(double seen, double hidden) {
     if (seen == -kInfinity || !(seen - hidden >= kLeastMaskGap)) return false;
     return trusts_masks_ || outweighs_scores(seen - hidden, [this] {
-             if (node_.number("softcap") > 0) return node_.number("softcap");
-             if (!greatest_dot_) greatest_dot_ = bound_dot(q(), 3, *node_.operands[operand::kKey], 3);
-             return *greatest_dot_ * std::abs(node_.number("scale"));
+             if (!greatest_score_) greatest_score_ = bound_scores(node_);
+             return *greatest_score_;
            });
   }
 
   const Node& node_;
   const Value* mask_;
   bool trusts_masks_;
-  std::optional<double> greatest_dot_;
+  std::optional<double> greatest_score_;
   Elements elements_;
   Dim batch_ = elements_.variable(), head_ = elements_.variable();
   Dim first_ = elements_.variable(), gap_ = elements_.variable();
@@ -117,10 +114,10 @@ PaddingMask::Rest rest_of(const Node& attention, Cases& cases) {
 
 }  // namespace
 
-bool outweighs_scores(double gap, const std::function<double()>& bound_scores) {
+bool outweighs_scores(double gap, const std::function<double()>& greatest_score) {
   // exp(-104) is 0 in float32. The factor is two scores, and room for 16-bit rounding.
   constexpr double kBeyondAnyScore = 1e30, kUnderflow = 104, kSpread = 2.1;
-  return gap >= kBeyondAnyScore || (gap > kUnderflow && gap >= kUnderflow + kSpread * bound_scores());
+  return gap >= kBeyondAnyScore || (gap > kUnderflow && gap >= kUnderflow + kSpread * greatest_score());
 }
 
 bool has_zero_bias(const Node& attention) {

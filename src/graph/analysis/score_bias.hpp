@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "graph/ir/graph.hpp"
+#include "graph/operators/attention.hpp"
 
 namespace serrate::graph {
 
@@ -12,8 +12,8 @@ namespace serrate::graph {
 inline constexpr double kLeastMaskGap = 9000;
 
 // Whether a bias that is `gap` below another key's leaves its key no weight, whatever the scores are. Unless it is near
-// float32's limit, that takes a bound on the scores, which `bound_scores` gives.
-bool outweighs_scores(double gap, const std::function<double()>& bound_scores);
+// float32's limit, that takes a bound on the scores, which `greatest_score` gives.
+bool outweighs_scores(double gap, const std::function<double()>& greatest_score);
 
 bool has_zero_bias(const Node& attention);
 

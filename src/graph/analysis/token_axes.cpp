@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/operators/layer.hpp"
+
 namespace serrate::graph {
 namespace {
 
@@ -37,6 +39,19 @@ std::optional<OperandAxes> gather_axes(const Node& node, TokenAxes axes) {
   if (is_index(axes.batch) || is_index(axes.length)) return std::nullopt;
   const auto in_x = [=](int at) { return at < axis ? at : at - rank + 1; };
   return OperandAxes{TokenAxes{in_x(axes.batch), in_x(axes.length)}, std::nullopt};
+}
+
+std::optional<OperandAxes> layer_axes(const Tokens& tokens, const Node& node, TokenAxes axes) {
+  const int last = node.output()->rank() - 1;
+  const auto is_token_wise = layer_of(node.op).is_token_wise;
+  if (axes.has(last) || (is_token_wise && !is_token_wise(node, tokens, axes))) return std::nullopt;
+  OperandAxes result(node.operands.size());
+  for (size_t i = 0; i < result.size(); ++i) {
+    const Role role = role_of(node, i);
+    if (role == Role::kRows || role == Role::kScoredRows || role == Role::kResidual) result[i] = axes;
+    if (role == Role::kIds) result[i] = shifted(axes, node.operands[i]->rank() - last);
+  }
+  return result;
 }
 
 // What a value is computed from token by token, itself included, short of any attention.
@@ -78,57 +93,34 @@ std::vector<TokenAxes> Tokens::fitting_axes(const Value& value) const {
 
 std::optional<OperandAxes> Tokens::operand_axes(const Node& node, TokenAxes axes) const {
   const Value& y = *node.output();
-  const bool has_rows = !axes.has(y.rank() - 1);
-  OperandAxes result(node.operands.size());
-  const auto broadcast = [&](size_t first, size_t step, int rank) {
-    for (size_t i = first; i < result.size(); i += step) {
-      if (node.operands[i]) result[i] = shifted(axes, node.operands[i]->rank() - rank);
-    }
-    return result;
-  };
-  const auto only_if = [&](bool holds, std::initializer_list<int> operands) -> std::optional<OperandAxes> {
-    if (!holds) return std::nullopt;
-    for (const int i : operands) result[i] = axes;
-    return result;
-  };
-  if (traits_of(node.op).elementwise) return broadcast(0, 1, y.rank());
+  if (is_layer(node.op)) return layer_axes(*this, node, axes);
+  OperandAxes broadcast;
+  for (const Value* x : node.operands) broadcast.push_back(shifted(axes, x->rank() - y.rank()));
+  const auto only_if = [&](bool holds) { return holds ? std::optional(broadcast) : std::nullopt; };
+  if (traits_of(node.op).elementwise) return broadcast;
   switch (node.op) {
     case Op::kExpand:
-      return broadcast(0, 1, y.rank());
+      return broadcast;
     case Op::kReshape:
-      result[0] = before_reshape(*this, *node.operands[0], y, axes);
-      return only_if(result[0].has_value(), {});
+      if (const auto before = before_reshape(*this, *node.operands[0], y, axes)) return OperandAxes{before};
+      return std::nullopt;
     case Op::kTranspose: {
       const Integers& from = node.integers("permutation");
       return OperandAxes{TokenAxes{static_cast<int>(from[axes.batch]), static_cast<int>(from[axes.length])}};
     }
     case Op::kSlice:
-      return only_if(fill(*node.operands[0], axes) && slice_keeps(node, axes.batch) && slice_keeps(node, axes.length),
-                     {0});
+      return only_if(fill(*node.operands[0], axes) && slice_keeps(node, axes.batch) && slice_keeps(node, axes.length));
     case Op::kReduceSum:
     case Op::kReduceMean:
     case Op::kReduceMax:
     case Op::kReduceMin:
-      return only_if(fill(*node.operands[0], axes), {0});
+      return only_if(fill(*node.operands[0], axes));
     case Op::kConcat:
     case Op::kCumulativeSum:
     case Op::kSoftmax:
-      broadcast(0, 1, y.rank());
-      return only_if(!axes.has(node.integer("axis")), {});
+      return only_if(!axes.has(node.integer("axis")));
     case Op::kGather:
       return gather_axes(node, axes);
-    case Op::kMatMul:
-      return only_if(has_rows && node.operands[1]->rank() == 2, {0});
-    case Op::kLinear:
-      return only_if(has_rows, {operand::kLinearX});
-    case Op::kNorm:
-      return only_if(has_rows, {operand::kNormX, operand::kNormResidual});
-    case Op::kEmbeddingNorm:
-      broadcast(operand::kEmbeddingFirstIds, 2, y.rank() - 1);
-      return only_if(has_rows, {});
-    case Op::kAttention:
-      return only_if(axes == TokenAxes{} && y.rank() == 4 && fill(*node.operands[operand::kKey], axes),
-                     {operand::kQuery, operand::kKey, operand::kValue});
     default:
       return std::nullopt;
   }

@@ -20,7 +20,6 @@ class Dispatcher {
   Dispatcher& operator=(const Dispatcher&) = delete;
 
   const Context& context() const { return context_; }
-  bool only_measures() const { return only_measures_; }
   int64_t peak_bytes() const { return peak_bytes_; }
 
   // A dense view, in the smallest gap that is large enough.

@@ -46,7 +46,7 @@ void count_from(Dispatcher& dispatcher, int64_t first, const View& out) {
 
 void run_sizes(const Call& call) {
   char* address = call.out().data;
-  for (const int64_t value : evaluate(dims_of(call.step.attributes, "elements"), call.symbols)) {
+  for (const int64_t value : evaluate(call.step.dims("elements"), call.symbols)) {
     count_from(call.dispatcher, value, View::dense(address, call.out().dtype, {}));
     address += size_of(call.out().dtype);
   }
@@ -177,7 +177,7 @@ View run_offsets(const Call& call, int32_t* count) {
   const View mask = call.dispatcher.dense(call.operands[0], call.operands[0].dtype);
   require_supported(greater(mask.elements(), mask.shape[0]) < INT32_MAX,
                     "the mask has {} rows of {}; it must have fewer than 2^31 elements", mask.shape[0], mask.shape[1]);
-  const int64_t capacity = dims_of(call.step.attributes, "tokens")[0].evaluate(call.symbols);
+  const int64_t capacity = call.step.dims("tokens")[0].evaluate(call.symbols);
   const int64_t entries = mask.shape[0] + 1;
   View offsets = call.dispatcher.allocate(DType::kInt32, {count ? 0 : entries + mask.elements() + 2 * capacity});
   offsets.shape = {entries};
@@ -193,7 +193,7 @@ View run_offsets(const Call& call, int32_t* count) {
 void run_generic(const Call& call) {
   const Op op = call.step.op;
   if (op == Op::kConcat) return run_concat(call);
-  if (op == Op::kGather || op == Op::kGatherElements || op == Op::kGatherNd) return run_gather(call);
+  if (is_gather(op)) return run_gather(call);
   if (op == Op::kPack || op == Op::kUnpack) return run_pack(call);
   if (op == Op::kRange) return count_from(call.dispatcher, 0, call.out());
   if (op == Op::kSizes) return run_sizes(call);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "graph/analysis/magnitude.hpp"
+#include "graph/operators/layer.hpp"
 #include "serrate/linear.h"
 
 namespace serrate::graph {
@@ -23,13 +24,10 @@ constexpr double kLargestFloat16 = 65504;
 
 bool may_change(DType dtype) { return is_float(dtype) && dtype != DType::kFloat64; }
 
-bool moves_first_operand(Op op) {
-  return is_view(op) || op == Op::kGather || op == Op::kGatherElements || op == Op::kGatherNd || op == Op::kPack ||
-         op == Op::kUnpack;
-}
-
-// A bias on the scores is no activation: it is a mask, or goes by positions.
-bool is_score_term(const Node& node, size_t index) { return node.op == Op::kAttention && index > operand::kValue; }
+bool moves_first_operand(Op op) { return is_view(op) || is_gather(op) || op == Op::kPack || op == Op::kUnpack; }
+bool is_score_term(const Node& node, size_t index) { return role_of(node, index) == Role::kScoreTerm; }
+bool is_product(Op op) { return layer_of(op).is_product; }
+bool reads_stream(const Node& node) { return takes(node.op, Role::kResidual); }
 
 // Whether a small error in the operand can make a large one in the result.
 bool needs_exact_operand(const Node& node, size_t index) {
@@ -37,8 +35,6 @@ bool needs_exact_operand(const Node& node, size_t index) {
   return op == Op::kSin || op == Op::kCos || op == Op::kFloor || op == Op::kCeil || op == Op::kRemainder ||
          (op == Op::kDivide && index == 1) || !is_float(node.output()->dtype()) || is_score_term(node, index);
 }
-
-bool is_product(Op op) { return op == Op::kMatMul || op == Op::kLinear; }
 
 bool is_nonlinear(const Node& node) {
   return node.op == Op::kSoftmax || (is_layer(node.op) && !is_product(node.op)) ||
@@ -56,7 +52,7 @@ bool is_normalized(const Value* value) {
     value = value->producer->operands[0];
   }
   const Node* node = value->producer;
-  return node && (node->op == Op::kNorm || node->op == Op::kEmbeddingNorm) && value == node->output();
+  return node && layer_of(node->op).normalizes && value == node->output();
 }
 
 // What must be seen of a value, because its readers would hide it or it is an output.
@@ -69,7 +65,7 @@ Watch hidden_by(const Node& node, size_t index) {
                                 Op::kMax, Op::kPower, Op::kReduceMax, Op::kReduceMin, Op::kSoftmax};
   const bool hides = std::ranges::count(kSaturating, node.op) > 0 ||
                      ((node.op == Op::kDivide || node.op == Op::kRemainder) && index == 1) ||
-                     (node.op == Op::kAttention && index <= operand::kKey);
+                     role_of(node, index) == Role::kScoredRows;
   return hides ? Watch::kInf : Watch::kNothing;
 }
 
@@ -81,10 +77,7 @@ class Chooser {
         backwards_(nodes_.rbegin(), nodes_.rend()),
         chosen_(chosen),
         precisions_(graph.value_count()),
-        is_wide_(graph.value_count()),
-        is_output_(graph.value_count()) {
-    for (const Output& output : graph.outputs()) is_output_[output.value->id] = true;
-  }
+        is_wide_(graph.value_count()) {}
 
   std::vector<Precision> choose() {
     find_activations();
@@ -149,22 +142,22 @@ class Chooser {
       // A norm that is not fused reads its stream by arithmetic.
       const auto computes = [](const Node* user) { return traits_of(user->op).elementwise; };
       const bool is_stream =
-          adds_activations(*node) && (is_output_[result->id] || std::ranges::any_of(result->users, computes));
-      const bool widens = node->op == Op::kNorm ? is_wide_norm(*node, is_sum)
-                                                : is_stream || (is_wide_[result->id] && !is_layer(node->op));
+          adds_activations(*node) && (graph_.is_output(result) || std::ranges::any_of(result->users, computes));
+      const bool widens = reads_stream(*node) ? is_wide_norm(*node, is_sum)
+                                              : is_stream || (is_wide_[result->id] && !is_layer(node->op));
       for (const Value* operand : node->operands) {
         if (widens && operand && !operand->constant) is_wide_[operand->id] = true;
       }
-      if (widens && node->op == Op::kNorm) is_wide_[node->outputs[1]->id] = true;
+      if (widens && reads_stream(*node)) is_wide_[node->outputs[1]->id] = true;
     }
   }
 
   // The sum of a post-norm model starts afresh from a norm, and nothing else reads it.
   bool is_wide_norm(const Node& norm, const std::vector<bool>& is_sum) const {
-    const Value *x = norm.operands[operand::kNormX], *residual = norm.operands[operand::kNormResidual];
+    const Value *x = operand_of(norm, Role::kRows), *residual = operand_of(norm, Role::kResidual);
     const Value* sum = norm.outputs[1];
     if (is_sum[x->id] || is_wide_[x->id] || is_wide_[norm.output()->id]) return true;
-    if (!sum->users.empty() || is_output_[sum->id]) return true;
+    if (!sum->users.empty() || graph_.is_output(sum)) return true;
     return residual && (is_sum[residual->id] || !(is_normalized(x) || is_normalized(residual)));
   }
 
@@ -174,9 +167,10 @@ class Chooser {
   DType compute_type(const Node& layer) {
     const DType own = layer.output()->dtype();
     if (chosen_ == DType::kNone || !may_change(own)) return own;
-    if (layer.op == Op::kNorm && stays_wide(layer.outputs[1])) return DType::kFloat32;
+    if (reads_stream(layer) && stays_wide(layer.outputs[1])) return DType::kFloat32;
     const auto is_too_large = [](const Value* x) { return x && x->constant && bound_each(*x) > kLargestFloat16; };
-    if (chosen_ == DType::kFloat16 && layer.op != Op::kAttention && std::ranges::any_of(layer.operands, is_too_large)) {
+    if (chosen_ == DType::kFloat16 && !takes(layer.op, Role::kScoreTerm) &&
+        std::ranges::any_of(layer.operands, is_too_large)) {
       return own;
     }
     return of(layer.output()).may_round || chosen_ == DType::kFloat32 ? chosen_ : own;
@@ -184,12 +178,13 @@ class Chooser {
 
   // For each value, whether anything reads it but layers that convert it to the chosen type.
   std::vector<bool> find_other_readers() {
-    std::vector<bool> found = is_output_;
+    std::vector<bool> found(graph_.value_count());
+    for (const Output& output : graph_.outputs()) found[output.value->id] = true;
     for (const Node* node : backwards_) {
       const Value* result = node->output();
       const bool passes_on = is_view(node->op) && !found[result->id];
       for (size_t i = 0; i < node->operands.size(); ++i) {
-        const bool is_wide_bias = node->op == Op::kLinear && i == operand::kLinearBias && stays_wide(result);
+        const bool is_wide_bias = is_product(node->op) && role_of(*node, i) == Role::kBias && stays_wide(result);
         const bool converts = of(result).computed == chosen_ && !is_score_term(*node, i) && !is_wide_bias;
         if (node->operands[i] && !passes_on && !converts) found[node->operands[i]->id] = true;
       }
@@ -200,7 +195,7 @@ class Chooser {
   void choose_stored() {
     const std::vector<bool> has_other_reader = find_other_readers();
     const auto choose = [&](const Value* value) {
-      const bool widens = size_of(chosen_) > size_of(value->dtype()) && !is_output_[value->id];
+      const bool widens = size_of(chosen_) > size_of(value->dtype()) && !graph_.is_output(value);
       const bool changes = chosen_ != DType::kNone && may_change(value->dtype());
       of(value).stored = changes && (widens || !has_other_reader[value->id]) ? chosen_ : value->dtype();
     };
@@ -221,7 +216,7 @@ class Chooser {
       if (is_product(node->op) && stays_wide(result) && computed == DType::kFloat16)
         of(result).stored = DType::kFloat32;
       // Converted once, for all the layers that read it.
-      if (node->op == Op::kNorm && computed != chosen_ && !has_other_reader[result->id]) choose(result);
+      if (reads_stream(*node) && computed != chosen_ && !has_other_reader[result->id]) choose(result);
     }
   }
 
@@ -256,7 +251,7 @@ class Chooser {
                                                        : false;
         if (is_checked) of(value).guarded_output = reached[value->id];
         // A norm makes NaN of Inf.
-        if (!is_checked && (value != node->output() || node->op != Op::kNorm)) passed = std::max(passed, watch);
+        if (!is_checked && (value != node->output() || !reads_stream(*node))) passed = std::max(passed, watch);
       }
       for (size_t i = 0; i < node->operands.size(); ++i) {
         const Value* operand = node->operands[i];
@@ -271,7 +266,7 @@ class Chooser {
   std::vector<Node*> nodes_, backwards_;
   DType chosen_;
   std::vector<Precision> precisions_;
-  std::vector<bool> is_wide_, is_output_;
+  std::vector<bool> is_wide_;
 };
 
 }  // namespace

@@ -5,16 +5,6 @@
 
 namespace serrate::graph {
 
-// Whether the operator's result is its operand with other strides.
-constexpr bool is_view(Op op) {
-  return op == Op::kReshape || op == Op::kTranspose || op == Op::kExpand || op == Op::kSlice;
-}
-
-// Whether it is a product, a norm or attention.
-constexpr bool is_layer(Op op) {
-  return op == Op::kMatMul || op == Op::kLinear || op == Op::kNorm || op == Op::kEmbeddingNorm || op == Op::kAttention;
-}
-
 struct Precision {
   DType stored = DType::kNone;
   int guarded_output = -1;  // If it is checked for an overflow of float16, an output that depends on it.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/fault_site.hpp"
-#include "core/problems/linear.hpp"
 #include "core/require.hpp"
 #include "runtime/context.hpp"
 
@@ -48,22 +47,20 @@ int64_t fault_site_of(const Node& node, const std::vector<const Value*>& sources
     if (input->name.empty()) return "it comes from the model's constants";
     return fmt::format("it comes from the input '{:.100}'", input->name);
   };
-  if (node.op == Op::kGather || node.op == Op::kGatherElements || node.op == Op::kGatherNd) {
-    return add_fault_site({origin_of(node.operands[1])});
-  }
-  if (node.op != Op::kEmbeddingNorm) return kModelTag;
+  if (is_gather(node.op)) return add_fault_site({origin_of(node.operands[1])});
   std::vector<std::string> origins;
-  for (size_t i = operand::kEmbeddingFirstIds; i < node.operands.size(); i += 2) {
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    if (role_of(node, i) != Role::kIds) continue;
     origins.push_back(fmt::format("out of range for a table of {} entries; {}", node.operands[i + 1]->size(0).text(),
                                   origin_of(node.operands[i])));
   }
-  return add_fault_site(origins);
+  return origins.empty() ? kModelTag : add_fault_site(origins);
 }
 
-class Builder {
+class ProgramBuilder {
  public:
-  Builder(Program& program, const std::shared_ptr<const Context>& context, const Graph& graph,
-          const ExecutorOptions& options)
+  ProgramBuilder(Program& program, const std::shared_ptr<const Context>& context, const Graph& graph,
+                 const ExecutorOptions& options)
       : program_(program),
         options_(options),
         is_cuda_(context->is_cuda()),
@@ -89,18 +86,11 @@ class Builder {
 
   void add_step(const Node& node) {
     const bool has_kernel =
-        node.output()->dtype() != DType::kFloat64 || (node.op != Op::kLinear && node.op != Op::kAttention);
+        node.output()->dtype() != DType::kFloat64 || !is_layer(node.op) || layer_of(node.op).has_float64;
     require_supported(has_kernel, "node '{}': {} has no float64 kernel", node.name, name_of(node.op));
-    Step step{node.op,
-              node.name,
-              {},
-              {},
-              node.attributes,
-              find_weight(node),
-              fault_site_of(node, sources_),
-              precisions_[node.output()->id]};
+    Step step{node, {}, {}, find_weight(node), fault_site_of(node, sources_), precisions_[node.output()->id]};
     for (size_t i = 0; i < node.operands.size(); ++i) {
-      step.operands.push_back(step.weight && i == operand::kLinearWeight ? kNoSlot : add_slot(node.operands[i]));
+      step.operands.push_back(step.weight && role_of(node, i) == Role::kWeight ? kNoSlot : add_slot(node.operands[i]));
     }
     for (Value* output : node.outputs) step.outputs.push_back(add_slot(output));
     program_.steps.push_back(std::move(step));
@@ -131,17 +121,14 @@ class Builder {
   }
 
   std::optional<Weight> find_weight(const Node& node) {
-    if (node.op != Op::kLinear) return std::nullopt;
-    Value& value = *node.operands[operand::kLinearWeight];
+    const auto form_of = layer_of(node.op).weight_form;
+    if (form_of == nullptr) return std::nullopt;
+    Value& value = *operand_of(node, Role::kWeight);
     if (!value.constant || value.constant->elements() == 0) return std::nullopt;
-    const bool transposed = node.integer("transposed") != 0;
     const Precision& precision = precisions_[node.output()->id];
-    const bool in_int8 =
-        options_.int8_linears && precision.may_round && value.size(transposed ? 0 : 1).constant() <= kMaxExactDepth;
-    const DType dtype = in_int8 ? DType::kInt8 : precision.computed;
+    const auto [transposed, dtype] = form_of(node, precision.computed, options_.int8_linears && precision.may_round);
     Weight& weight = weights_[{value.id, transposed, dtype}];
-    if (weight.values) return weight;
-    weight = loader_.load_weight(take_constant(value), transposed, dtype);
+    if (!weight.values) weight = loader_.load_weight(take_constant(value), transposed, dtype);
     return weight;
   }
 
@@ -178,7 +165,7 @@ class Builder {
 
 Program::Program(const std::shared_ptr<const Context>& context, Graph& graph, const ExecutorOptions& options)
     : slots(graph.value_count()), allow_tf32(options.allow_tf32) {
-  Builder builder(*this, context, graph, options);
+  ProgramBuilder builder(*this, context, graph, options);
   for (Value* input : graph.inputs()) inputs.push_back(builder.add_slot(input));
   for (const Node* node : graph.nodes()) builder.add_step(*node);
   for (const Output& output : graph.outputs()) builder.add_output(output.value);

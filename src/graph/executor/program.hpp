@@ -5,6 +5,7 @@
 #include "graph/executor/executor.hpp"
 #include "graph/executor/precision.hpp"
 #include "graph/executor/weights.hpp"
+#include "graph/operators/layer.hpp"
 
 namespace serrate::graph {
 
@@ -20,17 +21,11 @@ struct Slot {
   int guarded_output = -1;  // As in Precision.
 };
 
-struct Step {
-  Op op;
-  std::string name;
+struct Step : Operation {
   std::vector<int> operands, outputs;
-  Attributes attributes;
-  std::optional<Weight> weight;    // Of a linear layer, in place of the operand.
+  std::optional<Weight> weight;    // In place of the layer's operand.
   int64_t fault_site = kModelTag;  // The operation under which a look-up reports a bad index.
   Precision precision;
-
-  int64_t integer(std::string_view key) const { return integer_of(attributes, key); }
-  double number(std::string_view key) const { return number_of(attributes, key); }
 };
 
 // Some of the steps, in order.

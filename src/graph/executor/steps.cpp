@@ -24,7 +24,7 @@ class Pass {
       for (const int slot : step.outputs) {
         call.outputs.push_back(call.outputs.empty() || reads_[slot] > 0 ? place(program_.slots[slot]) : View());
       }
-      if (call.out().elements() > 0) is_layer(step.op) ? run_layer(call) : run_generic(call);
+      if (call.out().elements() > 0) is_layer(step.op) ? layer_of(step.op).launch(call) : run_generic(call);
       for (size_t i = 0; i < step.outputs.size(); ++i) guard(program_.slots[step.outputs[i]], call.outputs[i]);
     }
     for (size_t i = 0; i < step.outputs.size(); ++i) {
@@ -69,8 +69,8 @@ class Pass {
   View view_of(const Call& call) const {
     const Step& step = call.step;
     const View& x = call.operands[0];
-    const auto sizes = [&](const char* key) { return evaluate(dims_of(step.attributes, key), frame_.symbols); };
-    if (step.op == Op::kTranspose) return x.transposed(integers_of(step.attributes, "permutation"));
+    const auto sizes = [&](const char* key) { return evaluate(step.dims(key), frame_.symbols); };
+    if (step.op == Op::kTranspose) return x.transposed(step.integers("permutation"));
     if (step.op == Op::kExpand) return x.broadcast(sizes("shape"));
     if (step.op == Op::kSlice) return x.sliced(sizes("starts"), sizes("steps"), sizes("shape"));
     if (std::optional<View> in_place = x.reshaped(sizes("shape"))) return std::move(*in_place);

@@ -36,7 +36,6 @@ struct Call {
   DType dtype() const { return step.precision.computed; }
 };
 
-void run_layer(const Call& call);
 void run_generic(const Call& call);
 // Returns the offsets, with the tables that pack and unpack behind them. If `count` is given, it only writes that.
 View run_offsets(const Call& call, int32_t* count);

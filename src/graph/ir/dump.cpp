@@ -17,7 +17,7 @@ void append_item(std::string& list, const std::string& item) {
 
 bool is_inline(const Value& value) { return value.constant && value.constant->elements() <= kLongestInlineConstant; }
 
-std::string reference(const Value* value) {
+std::string operand_text(const Value* value) {
   if (value == nullptr) return "none";
   if (value->producer == nullptr && !value->constant) return excerpt(value->name);
   if (!is_inline(*value)) return fmt::format("%{}", value->id);
@@ -76,7 +76,7 @@ std::string dump(const Graph& graph) {
   const auto declare = [&](const Value* x) {
     if (x == nullptr || !x->constant || is_inline(*x) || declared[x->id]) return;
     declared[x->id] = true;
-    text += fmt::format("{} = constant: {}{}", reference(x), x->type.text(), remark(x->name));
+    text += fmt::format("{} = constant: {}{}", operand_text(x), x->type.text(), remark(x->name));
   };
   for (const Node* node : graph.nodes()) {
     std::string outputs, operands;
@@ -84,10 +84,10 @@ std::string dump(const Graph& graph) {
     while (count > 0 && node->operands[count - 1] == nullptr) --count;
     for (size_t i = 0; i < count; ++i) {
       declare(node->operands[i]);
-      append_item(operands, reference(node->operands[i]));
+      append_item(operands, operand_text(node->operands[i]));
     }
     for (const Value* output : node->outputs) {
-      if (outputs.empty() || graph.is_used(output)) append_item(outputs, reference(output));
+      if (outputs.empty() || graph.is_used(output)) append_item(outputs, operand_text(output));
     }
     const std::string attributes = attributes_text(*node);
     text += fmt::format("{} = {}({}{}{}): {}{}", outputs, name_of(node->op), operands,
@@ -96,8 +96,8 @@ std::string dump(const Graph& graph) {
   }
   for (const Output& output : graph.outputs()) {
     declare(output.value);
-    text +=
-        fmt::format("output {}: {} = {}\n", escaped(output.name), output.value->type.text(), reference(output.value));
+    text += fmt::format("output {}: {} = {}\n", escaped(output.name), output.value->type.text(),
+                        operand_text(output.value));
   }
   return text;
 }
@@ -115,11 +115,11 @@ std::string to_graphviz(const Graph& graph) {
     const std::string id = fmt::format("v{}", node->output()->id), attributes = attributes_text(*node);
     std::string label = fmt::format("{}{}{}", name_of(node->op), attributes.empty() ? "" : "\n", attributes);
     for (const Value* x : node->operands) {
-      if (x != nullptr && x->constant) label.append("\n").append(is_inline(*x) ? reference(x) : x->type.text());
+      if (x != nullptr && x->constant) label.append("\n").append(is_inline(*x) ? operand_text(x) : x->type.text());
       if (x != nullptr && !x->constant) connect(x, id);
     }
     text += fmt::format("  {} [label={}, tooltip={}{}];\n", id, quoted(label), quoted(node->name),
-                        node->op >= Op::kLinear ? ", style=filled, fillcolor=lightblue" : "");
+                        is_fused(node->op) || is_packing(node->op) ? ", style=filled, fillcolor=lightblue" : "");
   }
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     const Output& output = graph.outputs()[i];

@@ -48,7 +48,23 @@ bool can_replace(const Dim& from, const Dim& to) {
   return Polynomial::weight(from) >= Polynomial::weight(to) && to.substitute(from, 0) == to;
 }
 
+template <class T>
+const T* find_attribute(const Attributes& attributes, std::string_view name, const T* absent = nullptr) {
+  const auto found = attributes.find(name);
+  const T* value = found == attributes.end() ? absent : std::get_if<T>(&found->second);
+  if (value == nullptr) fail(SERRATE_ERROR_INTERNAL, "the attribute {} is missing or of another type", name);
+  return value;
+}
+
+template <class Number>
+constexpr Number kZero = 0;
+
 }  // namespace
+
+int64_t Operation::integer(std::string_view key) const { return *find_attribute(attributes, key, &kZero<int64_t>); }
+double Operation::number(std::string_view key) const { return *find_attribute(attributes, key, &kZero<double>); }
+const Integers& Operation::integers(std::string_view key) const { return *find_attribute<Integers>(attributes, key); }
+const Shape& Operation::dims(std::string_view key) const { return *find_attribute<Shape>(attributes, key); }
 
 std::string Type::text() const { return name_of(dtype) + text_of(shape); }
 
@@ -83,7 +99,7 @@ Value* Graph::add_constant(Constant constant, std::string name) {
 
 Node* Graph::add_node(Op op, std::vector<Value*> operands, Attributes attributes, std::string name) {
   if (std::ssize(operands) < traits_of(op).operands) operands.resize(traits_of(op).operands);
-  auto made = std::make_unique<Node>(Node{op, std::move(name), std::move(operands), {}, std::move(attributes)});
+  auto made = std::make_unique<Node>(Node{{op, std::move(name), std::move(attributes)}, std::move(operands)});
   std::vector<Type> types = infer(*made);
   Node* node = nodes_.emplace_back(std::move(made)).get();
   for (Type& type : types) node->outputs.emplace_back(add_value({}, std::move(type)))->producer = node;

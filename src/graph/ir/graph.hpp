@@ -42,19 +42,12 @@ struct Value {
   const Dim& size(int axis) const { return type.shape.at(axis < 0 ? axis + rank() : axis); }
 };
 
-struct Node {
-  Op op;
-  std::string name;  // An excerpt() of the name of the file's node that this one comes from.
+struct Node : Operation {
   std::vector<Value*> operands;
-  std::vector<Value*> outputs;
-  Attributes attributes;
+  std::vector<Value*> outputs{};
   std::vector<int> use_places{};  // For each operand, this node's place among its users.
 
   Value* output() const { return outputs.front(); }
-  int64_t integer(std::string_view key) const { return integer_of(attributes, key); }
-  double number(std::string_view key) const { return number_of(attributes, key); }
-  const Integers& integers(std::string_view key) const { return integers_of(attributes, key); }
-  const Shape& dims(std::string_view key) const { return dims_of(attributes, key); }
 };
 
 // An output's value may be an input, a constant, or another output's too.

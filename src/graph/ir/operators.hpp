@@ -14,6 +14,9 @@
 
 namespace serrate::graph {
 
+class Checker;
+struct Type;
+
 // clang-format off
 enum class Op : uint8_t {
   // (x). Floats only, but kNegate, kAbs and kSign take integers too.
@@ -47,58 +50,55 @@ enum class Op : uint8_t {
   kReduceSum, kReduceMean, kReduceMax, kReduceMin,
   kCumulativeSum,  // (x) {axis}: inclusive, forwards.
   kSoftmax,        // (x) {axis}. Floats.
-  kMatMul,         // (a [..., m, k], b [..., k, n]): floats of rank 2 or more, whose leading axes broadcast.
 
-  // The library's own operations, on floats.
-  // (x [..., in], weight [out, in], bias? [out]) {activation, transposed}. If transposed, weight is [in, out].
-  kLinear,
-  // (x, scale?, bias?, residual?, x_bias?) {kind, epsilon} -> out, sum. As serrate_norm() over the last axis; kind is a
-  // SERRATE_NORM_ value, and an epsilon of 0 means 0. Parameters are [width], of x's type or float32.
-  kNorm,
-  // (scale?, bias?, ids, table, ...) {kind, epsilon} -> out, sum. One to four pairs; the ids broadcast together.
-  kEmbeddingNorm,
-  // (q, k, v, bias?, relative_bias?, mask?, offsets?) {scale, causal, align, softcap}. As serrate_attention(), but a
-  // scale of 0 means 0. Padded: q, k, v and the output are [batch, length, heads, dim], with no mask or offsets.
-  // Packed: all four, or k and v alone, are [tokens, heads, dim], packed by `mask` and `offsets`. bias [batch or 1,
-  // heads or 1, queries or 1, keys or 1] and relative_bias [heads or 1, 2R + 1] go by the place within the sequence.
-  // {doubled_keys} tells the report that the attention rule gave each key twice.
-  kAttention,
   // (mask [batch, length]) {tokens: [symbol]} -> int32 [batch + 1]. The mask is bool or integer. This gives the
   // symbol its value, the count of mask's elements that are not 0: the one size that depends on large data.
   kOffsets,
   kPack,           // (x [batch or 1, length or 1, ...], mask, offsets) -> [tokens, ...]. Any type.
   kUnpack,         // (x [tokens, ...], mask, offsets) -> [batch, length, ...], with zeros where the mask is 0.
+
+  // The layers, which lower to the library's public operations. Each is described by its file in graph/operators/.
+  kMatMul, kLinear, kNorm, kEmbeddingNorm, kAttention,
 };
 // clang-format on
 
-// Where the operands of the fused operators stand.
-namespace operand {
-enum Linear { kLinearX, kLinearWeight, kLinearBias };
-enum Norm { kNormX, kNormScale, kNormBias, kNormResidual, kNormXBias };
-enum EmbeddingNorm { kEmbeddingScale, kEmbeddingBias, kEmbeddingFirstIds };
-enum Attention { kQuery, kKey, kValue, kAttentionBias, kRelativeBias, kAttentionMask, kAttentionOffsets };
-}  // namespace operand
+// Whether the operator's result is its operand with other strides.
+constexpr bool is_view(Op op) { return op >= Op::kReshape && op <= Op::kSlice; }
+constexpr bool is_gather(Op op) { return op >= Op::kGather && op <= Op::kGatherNd; }
+constexpr bool is_packing(Op op) { return op >= Op::kOffsets && op <= Op::kUnpack; }
+constexpr bool is_layer(Op op) { return op >= Op::kMatMul; }
+constexpr bool is_fused(Op op) { return op > Op::kMatMul; }
 
 struct OpTraits {
   const char* name;  // As the dump and the operator counts give it: "matmul", "attention".
-  int operands;      // 0 to 7, or kVariadic.
-  bool elementwise;  // Each output element comes from the operands' elements at the same, broadcast, index.
-  bool commutative;
+  int operands;      // A count, or kVariadic.
+  Type (*infer)(const Checker& node);
+  bool elementwise = false;  // Each output element comes from the operands' elements at the same, broadcast, index.
+  bool commutative = false;
+  int outputs = 1;  // All of the type that infer() gives.
 };
 inline constexpr int kVariadic = -1;
 
 const OpTraits& traits_of(Op op);
 inline const char* name_of(Op op) { return traits_of(op).name; }
+// What traits_of() gives for a layer. The IR knows no layer, so the table in graph/operators/ defines this.
+const OpTraits& layer_traits(Op op);
 
-// scale, epsilon and softcap are doubles; permutation is Integers; shape, starts, steps, elements and tokens are
-// Shapes; the others are int64_t.
+// permutation is Integers; shape, starts, steps, elements and tokens are Shapes; the others are int64_t or double.
 using Attribute = Variant<int64_t, double, Integers, Shape>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
-// An absent integer or double is 0. An absent list, or an attribute of another type, throws.
-int64_t integer_of(const Attributes& attributes, std::string_view name);
-double number_of(const Attributes& attributes, std::string_view name);
-const Integers& integers_of(const Attributes& attributes, std::string_view name);
-const Shape& dims_of(const Attributes& attributes, std::string_view name);
+// What a node of a graph and a step of a program have in common.
+struct Operation {
+  Op op;
+  std::string name;  // An excerpt() of the name of the file's node that this one comes from.
+  Attributes attributes;
+
+  // An absent integer or double is 0. An absent list, or an attribute of another type, throws.
+  int64_t integer(std::string_view key) const;
+  double number(std::string_view key) const;
+  const Integers& integers(std::string_view key) const;
+  const Shape& dims(std::string_view key) const;
+};
 
 }  // namespace serrate::graph

@@ -3,6 +3,7 @@
 // key, so the result is the plain graph's for any mask.
 #include <algorithm>
 
+#include "graph/operators/linear.hpp"
 #include "graph/passes/packer.hpp"
 #include "graph/passes/passes.hpp"
 

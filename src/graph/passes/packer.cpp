@@ -1,5 +1,7 @@
 #include "graph/passes/packer.hpp"
 
+#include "graph/operators/attention.hpp"
+#include "graph/operators/layer.hpp"
 #include "graph/rewrite/rewriter.hpp"
 #include "serrate/attention.h"
 
@@ -72,8 +74,7 @@ Pattern up_to_last_token(Value* mask, const Pattern& covered) {
 
 const Value* table_of_ids(const Node& node, size_t operand) {
   if (node.op == Op::kGather) return operand == 1 && node.integer("axis") == 0 ? node.operands[0] : nullptr;
-  const bool is_ids = node.op == Op::kEmbeddingNorm && operand >= operand::kEmbeddingFirstIds && operand % 2 == 0;
-  return is_ids ? node.operands[operand + 1] : nullptr;
+  return role_of(node, operand) == Role::kIds ? node.operands[operand + 1] : nullptr;
 }
 
 Packer::Packer(Graph& graph, Value* mask, const Options& options)
@@ -155,16 +156,17 @@ Value* Packer::checked(Value* ids, const Value& table) {
 Node* Packer::add_twin(const Node& node, TokenAxes axes, int depth) {
   const OperandAxes operand_axes = *tokens_.operand_axes(node, axes);
   const size_t rank = packed_list(count_, node.output()->shape(), axes).size();
-  const bool broadcasts = traits_of(node.op).elementwise || node.op == Op::kExpand || node.op == Op::kEmbeddingNorm;
+  const bool broadcasts = traits_of(node.op).elementwise || node.op == Op::kExpand;
   std::vector<Value*> operands = node.operands;
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!operands[i] || !operand_axes[i] || operands[i]->rank() == 0) continue;
     const Value* table = options_.checks_ids ? table_of_ids(node, i) : nullptr;
     operands[i] = twin(table ? checked(operands[i], *table) : operands[i], *operand_axes[i], depth);
-    if (!broadcasts) continue;
+    const bool is_ids = role_of(node, i) == Role::kIds;
+    if (!broadcasts && !is_ids) continue;
     // Broadcasting aligns the last axes, but the tokens must stay first.
     Shape shape = operands[i]->shape();
-    shape.insert(shape.begin() + 1, rank - (node.op == Op::kEmbeddingNorm) - shape.size(), 1);
+    shape.insert(shape.begin() + 1, rank - is_ids - shape.size(), 1);
     operands[i] = build(graph_, reshape(existing(operands[i]), shape), kPackingName);
   }
   if (node.op == Op::kAttention) {

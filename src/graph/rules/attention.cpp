@@ -14,7 +14,6 @@
 namespace serrate::graph::rules {
 namespace {
 
-constexpr int64_t kMostHeadDim = 256;
 constexpr double kLowestFloat16 = -65504, kNearLowestFloat = -3e38;
 
 // Scores that are overwritten where a mask says so, or the scores alone.
@@ -141,7 +140,7 @@ struct Attention {
 };
 
 bool fits_kernel(const Dim& size) {
-  return size.is_constant() && size.constant() >= 1 && size.constant() <= kMostHeadDim;
+  return size.is_constant() && size.constant() >= 1 && size.constant() <= kMaxFusedHeadSize;
 }
 
 Condition keeps_precision(const Pattern& wide) {

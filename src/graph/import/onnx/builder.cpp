@@ -88,7 +88,7 @@ std::optional<Constant> Builder::compute(Value* x, int depth) {
   if (x->constant) return x->constant;
   if (const auto found = computed_.find(x); found != computed_.end()) return found->second;
   const Node* node = x->producer;
-  if (node == nullptr || node->op == Op::kSizes || node->op >= Op::kLinear || !has_few_elements(*x) ||
+  if (node == nullptr || node->op == Op::kSizes || is_fused(node->op) || !has_few_elements(*x) ||
       (node->op == Op::kSlice && !(to_integers(node->dims("starts")) && to_integers(node->dims("steps"))))) {
     return std::nullopt;
   }

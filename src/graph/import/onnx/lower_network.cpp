@@ -3,13 +3,12 @@
 #include <numeric>
 
 #include "graph/import/onnx/builder.hpp"
+#include "graph/operators/attention.hpp"
 #include "serrate/attention.h"
 #include "serrate/norm.h"
 
 namespace serrate::graph::onnx {
 namespace {
-
-constexpr int64_t kMaxFusedHeadSize = 256;
 
 Value* scaled(Call& call, Value* x, double factor) {
   return factor == 1 ? x : call.add(Op::kMultiply, {x, call.scalar(x->dtype(), factor)});

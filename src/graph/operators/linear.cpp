@@ -1,0 +1,135 @@
+// linear(x [..., in], weight [out, in], bias? [out]) {activation, transposed}: serrate_linear(), or in int8
+// serrate_quantized_linear(). If transposed, weight is [in, out].
+#include "graph/operators/linear.hpp"
+
+#include <cmath>
+
+#include "graph/analysis/magnitude.hpp"
+#include "graph/executor/evaluate.hpp"
+#include "graph/ir/infer.hpp"
+#include "graph/operators/arguments.hpp"
+#include "ops/linear/linear.hpp"
+
+namespace serrate::graph {
+namespace {
+
+// The widest head. Wider blocks of a weight get the looser bound that needs no product.
+constexpr int64_t kMostGramRows = 256;
+
+Type infer_linear(const Checker& c) {
+  const Value &x = c.operand(operand::kLinearX, is_float), &weight = c.operand(operand::kLinearWeight, is_float);
+  const int in = c.node.integer("transposed") != 0 ? 0 : 1;
+  c.check(x.rank() >= 1 && weight.rank() == 2 && weight.size(in) == x.size(-1) && weight.dtype() == x.dtype(),
+          "the weight must be a matrix of x's type and width");
+  c.parameter(operand::kLinearBias, x.dtype(), weight.size(1 - in));
+  return {x.dtype(), joined(leading(x, x.rank() - 1), Shape{weight.size(1 - in)})};
+}
+
+double frobenius_norm(const Constant& matrix) {
+  const auto* values = static_cast<const float*>(matrix.data());
+  double squares = 0;
+  for (int64_t i = 0; i < matrix.elements(); ++i) squares += static_cast<double>(values[i]) * values[i];
+  return std::sqrt(squares);
+}
+
+// At least the greatest singular value of a float32 matrix. That of its Gram matrix is the square, and is far nearer to
+// its Frobenius norm: this is what proves BERT's scores to be within the 10,000 of its mask.
+double bound_stretch(const Constant& matrix) {
+  if (matrix.shape()[0] > kMostGramRows) return frobenius_norm(matrix);
+  Graph graph;
+  Value* rows = graph.add_constant(matrix);
+  return std::sqrt(frobenius_norm(evaluate(*graph.add_node(Op::kLinear, {rows, rows})).front()));
+}
+
+double entry(const Value* vector, int64_t index, double otherwise) {
+  return vector == nullptr ? otherwise : vector->constant->number(index);
+}
+
+// Each block of `width` columns stretches the ball of x's rows only so far, and moves its centre.
+double bound_linear(Magnitudes& known, const Node& node, int64_t first, const Dim& count, int64_t width) {
+  const Value &x = *node.operands[operand::kLinearX], *bias = node.operands[operand::kLinearBias];
+  const std::optional<Constant>& weight = node.operands[operand::kLinearWeight]->constant;
+  if (!weight || weight->elements() == 0 || (bias && !bias->constant) || !count.is_constant()) return kInfinity;
+  const int64_t depth = x.size(-1).constant(), columns = weight->elements() / depth;
+  const std::optional<Ball> normed = ball_of_norm(&x);
+  const Ball ball = normed ? *normed : Ball{known.of(x, x.rank() - 1, depth)};
+  if (ball.radius == kInfinity || first < 0 || first + count.constant() > columns) return kInfinity;
+  if (width == 1) {
+    const double length =
+        ball.radius * (ball.scale ? known.each(ball.scale) : 1) + std::sqrt(depth) * known.each(ball.bias);
+    return length * std::sqrt(depth) * known.each(node.operands[operand::kLinearWeight]) + known.each(bias);
+  }
+  const bool transposed = node.integer("transposed") != 0;
+  double most = 0;
+  for (int64_t start = first; start + width <= first + count.constant(); start += width) {
+    Constant block(DType::kFloat32, {width, depth});
+    std::vector<double> centre(width);
+    for (int64_t i = 0; i < depth; ++i) {
+      const double scale = entry(ball.scale, i, 1), shift = entry(ball.bias, i, 0);
+      for (int64_t j = 0; j < width; ++j) {
+        const double factor = weight->number(transposed ? i * columns + start + j : (start + j) * depth + i);
+        static_cast<float*>(block.mutable_data())[j * depth + i] = static_cast<float>(factor * scale);
+        centre[j] += factor * shift;
+      }
+    }
+    double offset = 0;
+    for (int64_t j = 0; j < width; ++j) offset = std::hypot(offset, centre[j] + entry(bias, start + j, 0));
+    most = greater_or_unknown(most, ball.radius * bound_stretch(block) + offset);
+  }
+  return most;
+}
+
+WeightForm linear_weight_form(const Node& node, DType computed, bool may_quantize) {
+  const bool fits_int32 = node.operands[operand::kLinearX]->size(-1).constant() <= kMaxExactDepth;
+  return {node.integer("transposed") != 0, may_quantize && fits_int32 ? DType::kInt8 : computed};
+}
+
+void launch_linear(const Call& call) {
+  const View& weight = call.operands[operand::kLinearWeight];
+  launch_product(call, weight && call.step.integer("transposed") != 0 ? weight.transposed({1, 0}) : weight,
+                 call.operands[operand::kLinearBias]);
+}
+
+}  // namespace
+
+void launch_product(const Call& call, const View& weight, const View& given_bias) {
+  const View& out = call.out();
+  const View x = as_matrix(call, call.operands[0]), bias = as_parameter(call, given_bias, out.dtype);
+  const auto activation = static_cast<Activation>(call.step.integer("activation"));
+  const int64_t rows = x.shape[0], depth = x.shape[1], columns = out.shape.back();
+  const std::optional<Weight>& own = call.step.weight;
+  const View values = own ? own->values : readable(call, weight, call.dtype());
+  LinearProblem problem;
+  problem.dtype = values.dtype == DType::kInt8 ? DType::kInt8 : x.dtype;
+  problem.out_dtype = out.dtype;
+  problem.rows = rows;
+  problem.depth = depth;
+  problem.columns = columns;
+  problem.x = {x.data, x.strides[0]};
+  problem.weight = {values.data, values.strides.front(), values.strides.back()};
+  if (own) problem.weight_layout = own->layout;
+  problem.out = {out.data, columns};
+  problem.bias = {bias.data, bias.dtype};
+  problem.activation = activation;
+  problem.allow_tf32 = call.allow_tf32 && problem.dtype == DType::kFloat32;
+  if (!problem.is_int8()) return call.dispatcher.launch(problem);
+
+  const View quantized = call.dispatcher.allocate(DType::kInt8, x.shape);
+  const View scales = call.dispatcher.allocate(DType::kFloat32, {rows});
+  call.dispatcher.launch(QuantizeProblem{x.dtype, rows, depth, problem.x, {quantized.data, depth}, {scales.data, 1}});
+  problem.x = {quantized.data, depth};
+  problem.row_scale = {scales.data, DType::kFloat32};
+  problem.column_scale = {own->scales.data, DType::kFloat32};
+  call.dispatcher.launch(problem);
+}
+
+constinit const Layer kLinearLayer{
+    .traits = {.name = "linear", .operands = 3, .infer = infer_linear},
+    .roles = {Role::kRows, Role::kWeight, Role::kBias},
+    .is_product = true,
+    .bound_columns = bound_linear,
+    .weight_form = linear_weight_form,
+    .launch = launch_linear,
+};
+
+}  // namespace serrate::graph
