@@ -29,8 +29,8 @@ if(SERRATE_WITH_CUDA)
 endif()
 # The library hides the IR, so its suite gets a copy.
 if(graph/ir_test.cpp IN_LIST sources)
-  set(ir_sources core/require graph/ir/constant graph/ir/dim graph/ir/dim_functions graph/ir/graph graph/ir/infer
-                 graph/ir/operators)
+  set(ir_sources core/require graph/ir/builder graph/ir/constant graph/ir/dim graph/ir/dim_functions graph/ir/fold_sizes
+                 graph/ir/graph graph/ir/infer graph/ir/operators)
   list(TRANSFORM ir_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
   target_sources(serrate_tests PRIVATE ${ir_sources})
   set_source_files_properties(${ir_sources} PROPERTIES COMPILE_OPTIONS -O0)

@@ -4,6 +4,7 @@
 #include <random>
 #include <utility>
 
+#include "graph/ir/builder.hpp"
 #include "graph/ir/infer.hpp"
 
 using namespace serrate;
@@ -103,6 +104,23 @@ TEST_SUITE("graph/ir") {
     REQUIRE(graph.nodes().size() == 3);
     CHECK(graph.nodes()[0]->op == Op::kAbs);
     CHECK(graph.value_count() == 4);
+  }
+
+  TEST_CASE("the builder needs no importer to fold sizes and to make them agree") {
+    Program program;
+    Graph& graph = program.graph;
+    Builder builder(graph, "built", "the recipe");
+    CHECK(builder.reshape(program.x, {program.length, 4}) == program.x);
+
+    const Value* twice = builder.add(Op::kMultiply, {builder.size(program.length), builder.size(2)});
+    REQUIRE(twice->producer->op == Op::kSizes);
+    CHECK(twice->producer->dims("elements")[0].text() == "2*length");
+
+    const Dim rows = graph.add_symbol({"rows", Symbol::Source::kInputSize, 1, 0});
+    const Value* sum = builder.add(Op::kAdd, {program.x, graph.add_input("z", {DType::kFloat32, {rows, 4}})});
+    CHECK(sum->type.text() == "float32[length, 4]");
+    REQUIRE(graph.assumptions().size() == 1);
+    CHECK(graph.assumptions()[0].node == "the recipe");
   }
 
   TEST_CASE("a layer's name, operands and outputs come from its traits") {

@@ -3,6 +3,7 @@
 // key, so the result is the plain graph's for any mask.
 #include <algorithm>
 
+#include "graph/ir/builder.hpp"
 #include "graph/operators/linear.hpp"
 #include "graph/passes/packer.hpp"
 #include "graph/passes/passes.hpp"
@@ -27,11 +28,7 @@ std::set<const Value*> find_key_values(const Graph& graph, const std::set<const 
 }
 
 Value* slice_axis(Graph& graph, Value* x, int axis, const Dim& start, const Dim& size, const std::string& name) {
-  Shape starts(x->rank(), 0), shape = x->shape();
-  starts[axis] = start;
-  shape[axis] = size;
-  Value* part =
-      graph.add(Op::kSlice, {x}, {{"starts", starts}, {"steps", Shape(x->rank(), 1)}, {"shape", shape}}, name);
+  Value* part = Builder(graph, name, name).slice(x, axis, start, size);
   Value* folded = fold(graph, *part->producer);
   return folded ? folded : part;
 }

@@ -22,9 +22,9 @@ bool changes_nothing(const Node& node) {
   return (node.op == Op::kReshape || node.op == Op::kCast) && node.operands[0]->type == node.output()->type;
 }
 
-class Builder {
+class ResultBuilder {
  public:
-  Builder(Graph& graph, const Match& match, const PatternSet& source, std::string name)
+  ResultBuilder(Graph& graph, const Match& match, const PatternSet& source, std::string name)
       : graph_(graph), match_(match), source_(source), name_(std::move(name)) {}
 
   Value* build(const Pattern& pattern) {
@@ -86,7 +86,7 @@ class Builder {
 };
 
 // Returns why not, and changes nothing, if the results do not fit.
-std::optional<std::string> replace(Graph& graph, const Rule& rule, const Match& match, Builder& builder) {
+std::optional<std::string> replace(Graph& graph, const Rule& rule, const Match& match, ResultBuilder& builder) {
   std::vector<std::pair<Value*, Value*>> changes;
   std::optional<std::string> problem;
   try {
@@ -131,7 +131,7 @@ bool apply_rule(Graph& graph, const Rule& rule, Candidates& candidates, PassRepo
     const bool found = matcher.find(node);
     Refusal refusal = matcher.refusal();
     if (found) {
-      Builder builder(graph, matcher.match(), source, node->name);
+      ResultBuilder builder(graph, matcher.match(), source, node->name);
       const std::optional<std::string> problem = replace(graph, rule, matcher.match(), builder);
       if (!problem) {
         report.count(rule->name);
@@ -188,7 +188,7 @@ bool apply_rules(Graph& graph, const std::vector<Rule>& rules, PassReport& repor
 Value* build(Graph& graph, const Pattern& result, const std::string& name) {
   const Match match;
   const PatternSet source;
-  return Builder(graph, match, source, name).build(result);
+  return ResultBuilder(graph, match, source, name).build(result);
 }
 
 Value* fold(Graph& graph, const Node& node) {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "graph/import/onnx/builder.hpp"
+#include "graph/import/onnx/lowering.hpp"
 #include "graph/ir/excerpt.hpp"
 #include "graph/ir/infer.hpp"
 
@@ -158,7 +158,7 @@ class Importer {
     try {
       require(inputs.size() <= lowering->most_inputs, "it has {} inputs, but takes at most {}", inputs.size(),
               lowering->most_inputs);
-      Call call({graph_, input_elements_, name_of(node), label}, node, std::move(inputs), source_.opset);
+      Call call({graph_, name_of(node), label}, input_elements_, node, std::move(inputs), source_.opset);
       const Values results = lowering->lower(call);
       call.refuse_unread_attributes();
       for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -220,7 +220,7 @@ class Importer {
   const Source& source_;
   Graph graph_;
   std::unordered_map<std::string_view, Value*> values_;
-  std::map<const Value*, Shape> input_elements_;
+  Call::InputElements input_elements_;
   std::map<std::string, std::vector<const SourceNode*>> refused_;  // From what is wrong to the nodes that have it.
 };
 

@@ -1,7 +1,7 @@
 // ONNX's element-wise operators and reductions.
 #include <cmath>
 
-#include "graph/import/onnx/builder.hpp"
+#include "graph/import/onnx/lowering.hpp"
 #include "serrate/linear.h"
 
 namespace serrate::graph::onnx {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/import/onnx/builder.hpp"
+#include "graph/import/onnx/lowering.hpp"
 
 namespace serrate::graph::onnx {
 namespace {

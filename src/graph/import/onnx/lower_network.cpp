@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/import/onnx/builder.hpp"
+#include "graph/import/onnx/lowering.hpp"
 #include "graph/operators/attention.hpp"
 #include "serrate/attention.h"
 #include "serrate/norm.h"

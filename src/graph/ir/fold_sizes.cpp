@@ -1,10 +1,10 @@
-#include "graph/import/onnx/fold.hpp"
+#include "graph/ir/fold_sizes.hpp"
 
 #include <algorithm>
 
 #include "core/error.hpp"
 
-namespace serrate::graph::onnx {
+namespace serrate::graph {
 namespace {
 
 constexpr int64_t kMaxElements = 32;
@@ -162,7 +162,7 @@ std::optional<Shape> known_elements(const Value& value) {
   return elements;
 }
 
-std::optional<Shape> fold(const Node& node, const std::vector<Shape>& operands) {
+std::optional<Shape> fold_sizes(const Node& node, const std::vector<Shape>& operands) {
   if (!is_small(*node.output())) return std::nullopt;
   Shape elements;
   try {
@@ -179,4 +179,4 @@ std::optional<Shape> fold(const Node& node, const std::vector<Shape>& operands) 
   return elements;
 }
 
-}  // namespace serrate::graph::onnx
+}  // namespace serrate::graph
