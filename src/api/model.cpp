@@ -1,13 +1,14 @@
 #include "api/boundary.hpp"
 #include "api/graph.hpp"
-#include "graph/onnx_model.hpp"
+#include "graph/loaded_model.hpp"
 
 using namespace serrate;
+using graph::LoadedModel;
 using graph::Model;
-using graph::OnnxModel;
+using graph::Port;
 
 struct serrate_model {
-  OnnxModel model;
+  LoadedModel model;
 };
 
 namespace {
@@ -19,7 +20,9 @@ serrate_error* make_model(const char* entry, serrate_context* context, const ser
   return on_device(entry, context, [&](const Context&) {
     serrate_model*& result = deref(model, "model");
     const auto chosen = options == nullptr ? serrate_model_options{} : read_versioned(options, "options");
-    result = new serrate_model{{context->shared, read(), chosen}};
+    // The source ends with this statement, so that each of the file's weights can go as soon as it is prepared.
+    graph::Imported imported = graph::onnx::import_model(read());
+    result = new serrate_model{{context->shared, std::move(imported), chosen}};
   });
 }
 
@@ -27,7 +30,7 @@ serrate_error* make_model(const char* entry, serrate_context* context, const ser
 template <class Body>
 serrate_error* with_model(const char* entry, const serrate_model* handle, Body body) {
   return guarded(entry, [&] {
-    const OnnxModel& model = deref(handle, "model").model;
+    const LoadedModel& model = deref(handle, "model").model;
     const DeviceScope scope(model.usual().context());
     body(model);
   });
@@ -37,18 +40,18 @@ serrate_error* with_model(const char* entry, const serrate_model* handle, Body b
 template <class Body>
 serrate_error* with_model(const char* entry, const serrate_model* handle, void* stream, Body body) {
   return guarded(entry, [&] {
-    const OnnxModel& model = deref(handle, "model").model;
+    const LoadedModel& model = deref(handle, "model").model;
     const DeviceScope scope(model.usual().context(), stream);
     body(model);
   });
 }
 
-const Model::Port& port_at(const std::vector<Model::Port>& ports, int64_t index) {
+const Port& port_at(const std::vector<Port>& ports, int64_t index) {
   require(index >= 0 && index < std::ssize(ports), "index is {}; it must be below {}", index, ports.size());
   return ports[index];
 }
 
-const char* name_at(const std::vector<Model::Port>& ports, int64_t index) {
+const char* name_at(const std::vector<Port>& ports, int64_t index) {
   return index >= 0 && index < std::ssize(ports) ? ports[index].name.c_str() : "";
 }
 
@@ -119,7 +122,7 @@ serrate_error* serrate_model_describe_optional_input(const serrate_model* model,
 
 serrate_error* serrate_model_size_output(const serrate_model* model, const serrate_tensor* inputs, int64_t input_count,
                                          int64_t index, serrate_tensor* description, void* stream) {
-  return with_model(__func__, model, stream, [&](const OnnxModel& loaded) {
+  return with_model(__func__, model, stream, [&](const LoadedModel& loaded) {
     serrate_tensor& result = deref(description, "description");
     const auto [program, given] = loaded.choose(list(inputs, input_count, "inputs"));
     program->size_outputs(given, {&port_at(program->outputs(), index), 1}, &result, stream);
@@ -128,7 +131,7 @@ serrate_error* serrate_model_size_output(const serrate_model* model, const serra
 
 serrate_error* serrate_model_size_outputs(const serrate_model* model, const serrate_tensor* inputs, int64_t input_count,
                                           serrate_tensor* descriptions, int64_t description_count, void* stream) {
-  return with_model(__func__, model, stream, [&](const OnnxModel& loaded) {
+  return with_model(__func__, model, stream, [&](const LoadedModel& loaded) {
     const auto [program, given] = loaded.choose(list(inputs, input_count, "inputs"));
     require(description_count == std::ssize(program->outputs()), "description_count is {}; the model has {} outputs",
             description_count, program->outputs().size());
@@ -145,18 +148,18 @@ serrate_error* serrate_model_run_cancellable(const serrate_model* model, const s
                                              int64_t input_count, const serrate_tensor* outputs, int64_t output_count,
                                              const int32_t* cancel, void* stream) {
   // The plain entry and Python's come through here, and their messages keep the plain name.
-  return with_model("serrate_model_run", model, stream, [&](const OnnxModel& loaded) {
+  return with_model("serrate_model_run", model, stream, [&](const LoadedModel& loaded) {
     const auto [program, given] = loaded.choose(list(inputs, input_count, "inputs"));
     program->run(given, list(outputs, output_count, "outputs"), cancel, stream);
   });
 }
 
 serrate_error* serrate_model_trim(const serrate_model* model) {
-  return with_model(__func__, model, [](const OnnxModel& loaded) { loaded.trim(); });
+  return with_model(__func__, model, [](const LoadedModel& loaded) { loaded.trim(); });
 }
 
 serrate_error* serrate_model_memory_statistics(const serrate_model* model, serrate_allocator_statistics* statistics) {
-  return with_model(__func__, model, [&](const OnnxModel& loaded) {
+  return with_model(__func__, model, [&](const LoadedModel& loaded) {
     write_versioned(statistics, "statistics", loaded.memory_statistics());
   });
 }

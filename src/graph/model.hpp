@@ -5,6 +5,7 @@
 #include <map>
 
 #include "graph/executor/executor.hpp"
+#include "graph/import/imported.hpp"
 #include "serrate/model.h"
 
 namespace serrate::graph {
@@ -16,10 +17,6 @@ class Model {
 
   Model(std::shared_ptr<const Context> context, Graph graph, const serrate_model_options& options);
 
-  struct Port {
-    std::string name;
-    Type type;
-  };
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
   const Context& context() const { return *context_; }

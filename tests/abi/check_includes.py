@@ -1,5 +1,9 @@
-"""Includes run one way: api -> graph -> ops -> runtime -> cpu, cuda -> core. The command sees the public headers only."""
+"""Includes run one way: api -> graph -> ops -> runtime -> cpu, cuda -> core.
 
+The command sees the public headers only, and the graph's IR knows neither an importer nor a fused operator.
+"""
+
+import os
 import re
 import tempfile
 import unittest
@@ -19,6 +23,9 @@ BELOW = {
     "core": set(),
     "cli": set(),
 }
+ONNX = "graph/import/onnx/"
+# The entries that open or build an ONNX model.
+ONNX_ENTRIES = {"api/graph.cpp", "api/graph.hpp", "api/model.cpp"}
 
 
 def includes(path):
@@ -38,6 +45,21 @@ def wrong_includes(source):
                 is_allowed = any(target.is_relative_to(source / each) for each in {folder, *BELOW[folder]})
             if not is_allowed:
                 wrong.append(f"{path.relative_to(source)} includes {name}")
+    return wrong
+
+
+def wrong_graph_parts(source):
+    """Each file outside the ONNX importer that names it, and each include from the IR of the rest of the graph."""
+    wrong = []
+    for path in sorted(source.rglob("*.[ch]*")):
+        file = path.relative_to(source).as_posix()
+        targets = [path.parent / name if (path.parent / name).is_file() else source / name for name in includes(path)]
+        names = [os.path.relpath(target, source) for target in targets]
+        names_onnx = any(name.startswith(ONNX) for name in names) or re.search(r"\bonnx::|::onnx\b", path.read_text())
+        if names_onnx and not file.startswith(ONNX) and file not in ONNX_ENTRIES:
+            wrong.append(f"{file} names the ONNX importer")
+        if file.startswith("graph/ir/"):
+            wrong += [f"{file} includes {name}" for name in names if re.match(r"graph/(?!ir/)|ops/", name)]
     return wrong
 
 
@@ -66,6 +88,23 @@ class Includes(unittest.TestCase):
                     (source / folder / "own.hpp").touch()
                 (source / file).write_text(f'#include "own.hpp"\n#include "{name}"\n')
                 self.assertEqual(wrong_includes(source), [f"{file} includes {name}"])
+
+    def test_the_graph_is_not_onnxs(self):
+        self.assertEqual(wrong_graph_parts(SOURCE), [])
+
+    def test_each_way_to_tie_the_graph_to_onnx_is_found(self):
+        for file, text, found in (
+            ("graph/new.hpp", '#include "graph/import/onnx/source.hpp"', "names the ONNX importer"),
+            ("graph/passes/new.cpp", '#include "../import/onnx/source.hpp"', "names the ONNX importer"),
+            ("api/new.cpp", "graph::onnx::Source source;", "names the ONNX importer"),
+            ("graph/ir/new.cpp", '#include "graph/operators/layer.hpp"', "includes graph/operators/layer.hpp"),
+        ):
+            with self.subTest(file), tempfile.TemporaryDirectory() as scratch:
+                source = Path(scratch)
+                for name, contents in ((ONNX + "source.hpp", "namespace serrate::graph::onnx {}"), (file, text)):
+                    (source / name).parent.mkdir(parents=True, exist_ok=True)
+                    (source / name).write_text(contents)
+                self.assertEqual(wrong_graph_parts(source), [f"{file} {found}"])
 
     def test_the_only_lock_is_the_one_that_a_fork_waits_for(self):
         # CUDA does not survive a fork in any case.

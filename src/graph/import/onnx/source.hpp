@@ -7,8 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "graph/ir/graph.hpp"
-#include "graph/ir/variant.hpp"
+#include "graph/import/imported.hpp"
 
 namespace serrate::graph::onnx {
 
@@ -54,6 +53,8 @@ Source read_bytes(std::string_view bytes);
 
 // Checks the model and lowers it to a tidy graph.
 Graph import_graph(const Source& source);
+// The same, where an input that has an initializer is optional. The source is kept only if there is such an input.
+Imported import_model(Source source);
 
 // ONNX's number for a type. Throws if the type is not supported.
 DType to_dtype(int64_t onnx_type);

@@ -1,24 +1,23 @@
-// A model from ONNX, where an input that also has an initializer is optional. The usual program takes none of those,
-// and so can fold and fuse them. A run that gives some has a program of its own, which is made at first need.
+// A model and its programs. The usual one takes no optional input. A run that gives some has a program of its own,
+// which is made at first need.
 #pragma once
 
 #include <future>
 #include <list>
 
 #include "core/fork.hpp"
-#include "graph/import/onnx/source.hpp"
 #include "graph/model.hpp"
 
 namespace serrate::graph {
 
-class OnnxModel {
+class LoadedModel {
  public:
   using Shared = std::shared_ptr<const Model>;
 
-  OnnxModel(std::shared_ptr<const Context> context, onnx::Source source, const serrate_model_options& options);
+  LoadedModel(std::shared_ptr<const Context> context, Imported imported, const serrate_model_options& options);
 
   const Model& usual() const { return *usual_; }
-  const std::vector<Model::Port>& optional_inputs() const { return optional_inputs_; }
+  const std::vector<Port>& optional_inputs() const { return optional_inputs_; }
 
   // The program for a run's tensors, and those of them that it takes.
   struct Choice {
@@ -32,7 +31,7 @@ class OnnxModel {
   void trim() const;
 
  private:
-  using Given = std::vector<size_t>;  // Places among the optional inputs.
+  using Given = Imported::Given;
   struct Variant {
     Given given;
     std::shared_future<Shared> model;
@@ -40,14 +39,12 @@ class OnnxModel {
   };
 
   Shared variant(const Given& given) const;
-  Shared make_variant(const Given& given) const;
   std::vector<Shared> programs() const;
 
   std::shared_ptr<const Context> context_;
   serrate_model_options options_;
-  std::vector<Model::Port> optional_inputs_;
-  std::vector<onnx::SourcePort> optional_ports_;
-  onnx::Source source_;  // With the required inputs alone. Empty unless there are optional ones.
+  std::vector<Port> optional_inputs_;
+  std::function<Graph(const Given&)> with_inputs_;
   Shared usual_;
   mutable Mutex mutex_;
   mutable std::list<Variant> variants_;  // The most recently used comes first.
