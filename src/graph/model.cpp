@@ -12,35 +12,6 @@
 namespace serrate::graph {
 namespace {
 
-constexpr std::pair<int32_t, const char*> kPasses[] = {
-    {SERRATE_PASS_NORMALIZE, "normalize"},
-    {SERRATE_PASS_NORM_FUSE, "norm_fuse"},
-    {SERRATE_PASS_ACTIVATION_FUSE, "activation_fuse"},
-    {SERRATE_PASS_LINEAR_FUSE, "linear_fuse"},
-    {SERRATE_PASS_ATTENTION_FUSE, "attention_fuse"},
-    {SERRATE_PASS_EMBEDDING_NORM_FUSE, "embedding_norm_fuse"},
-    {SERRATE_PASS_RESIDUAL_NORM_FUSE, "residual_norm_fuse"},
-    {SERRATE_PASS_REMOVE_PADDING, "remove_padding"},
-};
-
-// Returns the report.
-std::string run_passes(Graph& graph, const serrate_model_options& chosen) {
-  const int32_t disabled = chosen.disabled_passes;
-  if (disabled == SERRATE_PASS_ALL) return "No pass ran: the graph runs as it came.\n";
-  OptimizeOptions options{.disabled_passes = {}, .zero_padding = chosen.zero_padding != 0};
-  int32_t known = 0;
-  for (const auto& [bit, name] : kPasses) {
-    known |= bit;
-    if ((disabled & bit) != 0) options.disabled_passes.emplace_back(name);
-  }
-  // A negative value is "all but some", and so has every unknown bit set.
-  require(disabled < 0 || (disabled & ~known) == 0, "disabled_passes is {}; it must join SERRATE_PASS_ values",
-          disabled);
-  std::string report = optimize(graph, options);
-  verify(graph);
-  return report;
-}
-
 uint64_t fnv1a(const std::string& text) {
   uint64_t hash = 0xCBF29CE484222325;
   for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3;
@@ -86,7 +57,7 @@ Model::Model(std::shared_ptr<const Context> context, Graph graph, const serrate_
   require(options.int8_linears == 0 || (options.disabled_passes & SERRATE_PASS_LINEAR_FUSE) == 0,
           "int8_linears needs the pass linear_fuse, which is disabled");
   texts_[SERRATE_TEXT_IMPORTED_DUMP] = dump(graph);
-  texts_[SERRATE_TEXT_REPORT] = run_passes(graph, options);
+  texts_[SERRATE_TEXT_REPORT] = optimize(graph, options);
   texts_[SERRATE_TEXT_DUMP] = dump(graph);
   texts_[SERRATE_TEXT_GRAPHVIZ] = to_graphviz(graph);
   for (const Node* node : graph.nodes()) ++operator_counts_[name_of(node->op)];

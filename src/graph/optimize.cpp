@@ -20,6 +20,7 @@ constexpr int64_t kLeastFoldingBudget = 1 << 24;
 
 struct Pass {
   const char* name;
+  int32_t bit;
   std::vector<std::function<Rule()>> rules;
   std::function<void(Graph&, PassReport&)> then{};
   bool enabled = true;
@@ -31,30 +32,23 @@ std::vector<Pass> all_passes(bool zero_padding) {
   using namespace rules;
   return {
       {"normalize",
+       SERRATE_PASS_NORMALIZE,
        {drop_identity, drop_neutral_operand, merge_reshapes, merge_transposes, merge_casts, unflatten_transpose,
         unflatten_stack, flatten_last, move_scale}},
-      {"norm_fuse", {layer_norm, rms_norm, norm_casts, norm_scale, norm_bias}},
-      {"activation_fuse", {gelu, gelu_tanh, silu}},
-      {"linear_fuse", {linear, linear_bias, unflatten_linear, linear_activation}},
+      {"norm_fuse", SERRATE_PASS_NORM_FUSE, {layer_norm, rms_norm, norm_casts, norm_scale, norm_bias}},
+      {"activation_fuse", SERRATE_PASS_ACTIVATION_FUSE, {gelu, gelu_tanh, silu}},
+      {"linear_fuse", SERRATE_PASS_LINEAR_FUSE, {linear, linear_bias, unflatten_linear, linear_activation}},
       {"attention_fuse",
+       SERRATE_PASS_ATTENTION_FUSE,
        {[=] { return attention(zero_padding); }, unstack_heads, grouped_heads, drop_zero_bias, relative_bias,
         causal_mask, key_mask, merge_projections}},
-      {"embedding_norm_fuse", {embedding_norm}},
-      {"residual_norm_fuse", {residual_norm}},
-      {"remove_padding", {}, [=](Graph& graph, PassReport& report) { remove_padding(graph, zero_padding, report); }},
+      {"embedding_norm_fuse", SERRATE_PASS_EMBEDDING_NORM_FUSE, {embedding_norm}},
+      {"residual_norm_fuse", SERRATE_PASS_RESIDUAL_NORM_FUSE, {residual_norm}},
+      {"remove_padding",
+       SERRATE_PASS_REMOVE_PADDING,
+       {},
+       [=](Graph& graph, PassReport& report) { remove_padding(graph, zero_padding, report); }},
   };
-}
-
-void disable(std::vector<Pass>& passes, const std::string& name) {
-  std::string known;
-  for (Pass& pass : passes) {
-    if (name == pass.name) {
-      pass.enabled = false;
-      return;
-    }
-    known.append(known.empty() ? "" : ", ").append(pass.name);
-  }
-  fail(SERRATE_ERROR_INVALID_ARGUMENT, "no pass is named '{}'; the passes are {}", name, known);
 }
 
 std::vector<Rule> rules_of(const Pass& pass) {
@@ -131,9 +125,18 @@ std::string count_of(const Graph& graph, Op op) {
 
 }  // namespace
 
-std::string optimize(Graph& graph, const OptimizeOptions& options) {
-  std::vector<Pass> passes = all_passes(options.zero_padding);
-  for (const std::string& name : options.disabled_passes) disable(passes, name);
+std::string optimize(Graph& graph, const serrate_model_options& options) {
+  const int32_t disabled = options.disabled_passes;
+  if (disabled == SERRATE_PASS_ALL) return "No pass ran: the graph runs as it came.\n";
+  std::vector<Pass> passes = all_passes(options.zero_padding != 0);
+  int32_t known = 0;
+  for (Pass& pass : passes) {
+    known |= pass.bit;
+    pass.enabled = (disabled & pass.bit) == 0;
+  }
+  // A negative value is "all but some", and so has every unknown bit set.
+  require(disabled < 0 || (disabled & ~known) == 0, "disabled_passes is {}; it must join SERRATE_PASS_ values",
+          disabled);
   graph.tidy();
   const size_t before = graph.nodes().size();
   run(graph, passes);
