@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <limits>
 
+#include "core/math/scalar.hpp"
 #include "core/require.hpp"
 #include "cpu/simd/half.hpp"
 
@@ -30,27 +30,9 @@ std::shared_ptr<void> zeros(size_t bytes) {
   fail(SERRATE_ERROR_OUT_OF_MEMORY, "no memory for a constant of {} bytes", bytes);
 }
 
-// Out of range, a cast is undefined. This one saturates, and gives 0 for NaN.
-int64_t truncated(double value) {
-  if (value >= 0x1p63) return std::numeric_limits<int64_t>::max();
-  if (value <= -0x1p63) return std::numeric_limits<int64_t>::min();
-  return value == value ? static_cast<int64_t>(value) : 0;  // NOLINT(misc-redundant-expression)
-}
+using Access = ElementAccess<cpu::Half, cpu::BFloat16>;
 
-template <class T>
-T& element(const void* data, int64_t index) {
-  return static_cast<T*>(const_cast<void*>(data))[index];
-}
-
-void store_integer(DType dtype, void* data, int64_t index, int64_t value) {
-  if (dtype == DType::kInt64) {
-    element<int64_t>(data, index) = value;
-  } else if (dtype == DType::kInt32) {
-    element<int32_t>(data, index) = static_cast<int32_t>(value);
-  } else {
-    element<uint8_t>(data, index) = static_cast<uint8_t>(dtype == DType::kBool ? value != 0 : value);
-  }
-}
+AnyArray array_of(const Constant& constant) { return {const_cast<void*>(constant.data()), constant.dtype()}; }
 
 }  // namespace
 
@@ -89,68 +71,14 @@ Constant Constant::of_integers(DType dtype, Integers shape, std::span<const int6
   Constant constant(dtype, std::move(shape));
   require(std::ssize(values) == constant.elements(), "{} values cannot fill a constant of {} elements", values.size(),
           constant.elements());
-  for (int64_t i = 0; i < constant.elements(); ++i) {
-    if (is_float(dtype)) {
-      constant.set(i, static_cast<double>(values[i]));
-    } else {
-      store_integer(dtype, constant.mutable_data(), i, values[i]);
-    }
-  }
+  for (int64_t i = 0; i < constant.elements(); ++i) constant.set_integer(i, values[i]);
   return constant;
 }
 
-double Constant::number(int64_t index) const {
-  switch (dtype_) {
-    case DType::kFloat32:
-      return element<float>(data(), index);
-    case DType::kFloat16:
-      return static_cast<float>(element<cpu::Half>(data(), index));
-    case DType::kBFloat16:
-      return static_cast<float>(element<cpu::BFloat16>(data(), index));
-    case DType::kFloat64:
-      return element<double>(data(), index);
-    default:
-      return static_cast<double>(integer(index));
-  }
-}
-
-int64_t Constant::integer(int64_t index) const {
-  switch (dtype_) {
-    case DType::kInt64:
-      return element<int64_t>(data(), index);
-    case DType::kInt32:
-      return element<int32_t>(data(), index);
-    case DType::kInt8:
-      return element<int8_t>(data(), index);
-    case DType::kUInt8:
-      return element<uint8_t>(data(), index);
-    case DType::kBool:
-      return element<uint8_t>(data(), index) != 0 ? 1 : 0;
-    default:
-      return truncated(number(index));
-  }
-}
-
-void Constant::set(int64_t index, double value) {
-  switch (dtype_) {
-    case DType::kFloat32:
-      element<float>(data(), index) = static_cast<float>(value);
-      break;
-    case DType::kFloat16:
-      element<cpu::Half>(data(), index) = cpu::Half(static_cast<float>(value));
-      break;
-    case DType::kBFloat16:
-      element<cpu::BFloat16>(data(), index) = cpu::BFloat16(static_cast<float>(value));
-      break;
-    case DType::kFloat64:
-      element<double>(data(), index) = value;
-      break;
-    default:
-      store_integer(dtype_, mutable_data(), index, dtype_ == DType::kBool ? value != 0 : truncated(value));
-  }
-}
-
-void Constant::set_integer(int64_t index, int64_t value) { store_integer(dtype_, mutable_data(), index, value); }
+double Constant::number(int64_t index) const { return Access::load<double>(array_of(*this), index); }
+int64_t Constant::integer(int64_t index) const { return Access::load<int64_t>(array_of(*this), index); }
+void Constant::set(int64_t index, double value) { Access::store(array_of(*this), index, value); }
+void Constant::set_integer(int64_t index, int64_t value) { Access::store(array_of(*this), index, value); }
 
 std::optional<double> Constant::uniform() const {
   const auto* first = static_cast<const char*>(data());

@@ -27,11 +27,10 @@ class Constant {
   const void* data() const { return data_.get(); }
   void* mutable_data() { return const_cast<void*>(data_.get()); }
 
-  // One element by its row-major index, whatever the type.
+  // One element by its row-major index, whatever the type. These convert as the cast operator does.
   double number(int64_t index) const;
   int64_t integer(int64_t index) const;
   void set(int64_t index, double value);
-  // For a constant of integers or bools. It wraps as a cast does.
   void set_integer(int64_t index, int64_t value);
   // The value that every element has, if there is one.
   std::optional<double> uniform() const;
