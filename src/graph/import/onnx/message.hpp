@@ -15,13 +15,14 @@ class Message {
  public:
   explicit Message(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
 
+  // Skips the field before, if it was not read.
   bool next() {
-    const bool has_field = reader_.next();
+    if (is_unread_) reader_.skip();
+    is_unread_ = reader_.next();
     tag_ = reader_.tag();
-    return has_field;
+    return is_unread_;
   }
   uint32_t tag() const { return tag_; }
-  void skip() { reader_.skip(); }
 
   int64_t integer() { return expect(Wire::varint).get_int64(); }
   float real() { return expect(Wire::fixed32).get_float(); }
@@ -37,17 +38,17 @@ class Message {
   template <class List>
   void append(List& values) {
     if (reader_.wire_type() != Wire::length_delimited) return values.push_back(integer());
-    for (const int64_t value : reader_.get_packed_int64()) values.push_back(value);
+    for (const int64_t value : expect(Wire::length_delimited).get_packed_int64()) values.push_back(value);
   }
   template <class List>
   void append_floats(List& values) {
     if (reader_.wire_type() != Wire::length_delimited) return values.push_back(real());
-    for (const float value : reader_.get_packed_float()) values.push_back(value);
+    for (const float value : expect(Wire::length_delimited).get_packed_float()) values.push_back(value);
   }
   template <class List>
   void append_doubles(List& values) {
     if (reader_.wire_type() != Wire::length_delimited) return values.push_back(expect(Wire::fixed64).get_double());
-    for (const double value : reader_.get_packed_double()) values.push_back(value);
+    for (const double value : expect(Wire::length_delimited).get_packed_double()) values.push_back(value);
   }
 
  private:
@@ -55,11 +56,13 @@ class Message {
 
   protozero::pbf_reader& expect(Wire wire) {
     require(reader_.wire_type() == wire, "it is damaged, or not ONNX: field {} has the wrong encoding", tag());
+    is_unread_ = false;
     return reader_;
   }
 
   protozero::pbf_reader reader_;
   uint32_t tag_ = 0;  // Without NDEBUG, protozero forgets the tag once the value is read.
+  bool is_unread_ = false;
 };
 
 inline std::string Message::text() {

@@ -37,31 +37,16 @@ TensorFields read_tensor_fields(std::string_view bytes) {
   TensorFields tensor;
   tensor.message = bytes;
   for (Message message(bytes); message.next();) {
-    switch (message.tag()) {
-      case 1:
-        message.append(tensor.shape);
-        break;
-      case 2:
-        tensor.type = message.integer();
-        break;
-      case 8:
-        tensor.name = message.text();
-        break;
-      case 9:
-        tensor.raw = message.bytes();
-        break;
-      case 13: {
-        std::string key, value;
-        for (Message entry = message.message(); entry.next();) (entry.tag() == 1 ? key : value) = entry.text();
-        tensor.external[key] = value;
-        break;
-      }
-      case 14:
-        tensor.is_external = message.integer() == 1;
-        break;
-      default:
-        message.skip();
+    if (message.tag() == 1) message.append(tensor.shape);
+    if (message.tag() == 2) tensor.type = message.integer();
+    if (message.tag() == 8) tensor.name = message.text();
+    if (message.tag() == 9) tensor.raw = message.bytes();
+    if (message.tag() == 13) {
+      std::string key, value;
+      for (Message entry = message.message(); entry.next();) (entry.tag() == 1 ? key : value) = entry.text();
+      tensor.external[key] = value;
     }
+    if (message.tag() == 14) tensor.is_external = message.integer() == 1;
   }
   return tensor;
 }
@@ -95,8 +80,6 @@ int64_t read_listed(Message message, DType dtype, Constant* constant) {
       message.append_doubles(listed);
     } else if (!is_real && (message.tag() == 5 || message.tag() == 7)) {
       message.append(listed);
-    } else {
-      message.skip();
     }
   }
   return listed.count;
@@ -146,8 +129,6 @@ class Reader {
       } else if (model.tag() == 8) {
         read_opset(model.message());
         has_opsets = true;
-      } else {
-        model.skip();
       }
     }
     require(!graphs.empty() && has_opsets, "it is truncated, or not ONNX: it holds no {}",
@@ -168,13 +149,8 @@ class Reader {
     std::string domain;
     int64_t version = 0;
     while (message.next()) {
-      if (message.tag() == 1) {
-        domain = message.text();
-      } else if (message.tag() == 2) {
-        version = message.integer();
-      } else {
-        message.skip();
-      }
+      if (message.tag() == 1) domain = message.text();
+      if (message.tag() == 2) version = message.integer();
     }
     // Of several, ONNX binds the highest.
     if (domain.empty() || domain == "ai.onnx") source_.opset = std::max(source_.opset, version);
@@ -189,52 +165,22 @@ class Reader {
 
   void read_graph(Message graph) {
     while (graph.next()) {
-      switch (graph.tag()) {
-        case 1:
-          read_node(graph.message(), add_entry(source_.nodes, kMaxNodes, "nodes"));
-          break;
-        case 5:
-          graph.bytes();  // It has the wrong encoding, or it would have been left.
-          break;
-        case 11:
-          read_port(graph.message(), add_entry(source_.inputs, kMaxNodePorts, "inputs"), true);
-          break;
-        case 12:
-          read_port(graph.message(), add_entry(source_.outputs, kMaxNodePorts, "outputs"), false);
-          break;
-        case 15:
-          leave_out("a sparse initializer");
-          [[fallthrough]];
-        default:
-          graph.skip();
-      }
+      if (graph.tag() == 1) read_node(graph.message(), add_entry(source_.nodes, kMaxNodes, "nodes"));
+      if (graph.tag() == 5) graph.bytes();  // It has the wrong encoding, or it would have been left.
+      if (graph.tag() == 11) read_port(graph.message(), add_entry(source_.inputs, kMaxNodePorts, "inputs"), true);
+      if (graph.tag() == 12) read_port(graph.message(), add_entry(source_.outputs, kMaxNodePorts, "outputs"), false);
+      if (graph.tag() == 15) leave_out("a sparse initializer");
     }
   }
 
   void read_node(Message message, SourceNode& node) {
     while (message.next()) {
-      switch (message.tag()) {
-        case 1:
-          add_entry(node.inputs, kMaxNodePorts, "inputs to one node") = message.text();
-          break;
-        case 2:
-          add_entry(node.outputs, kMaxNodePorts, "outputs of one node") = message.text();
-          break;
-        case 3:
-          node.name = message.text();
-          break;
-        case 4:
-          node.type = message.text();
-          break;
-        case 5:
-          read_attribute(message.message(), node);
-          break;
-        case 7:
-          node.domain = message.text();
-          break;
-        default:
-          message.skip();
-      }
+      if (message.tag() == 1) add_entry(node.inputs, kMaxNodePorts, "inputs to one node") = message.text();
+      if (message.tag() == 2) add_entry(node.outputs, kMaxNodePorts, "outputs of one node") = message.text();
+      if (message.tag() == 3) node.name = message.text();
+      if (message.tag() == 4) node.type = message.text();
+      if (message.tag() == 5) read_attribute(message.message(), node);
+      if (message.tag() == 7) node.domain = message.text();
     }
   }
 
@@ -263,8 +209,6 @@ class Reader {
         message.append(std::get<Integers>(values[kInts]));
       } else if (tag == 20) {
         declared = message.integer();
-      } else {
-        message.skip();
       }
     }
     const int64_t type = declared != 0 ? declared : found;
@@ -275,11 +219,7 @@ class Reader {
   static std::optional<Message> find(Message message, uint32_t tag) {
     std::optional<Message> found;
     while (message.next()) {
-      if (message.tag() == tag) {
-        found = message.message();
-      } else {
-        message.skip();
-      }
+      if (message.tag() == tag) found = message.message();
     }
     return found;
   }
@@ -287,13 +227,8 @@ class Reader {
   static SourceSize read_size(Message message) {
     SourceSize size = std::string();
     while (message.next()) {
-      if (message.tag() == 1) {
-        size = message.integer();
-      } else if (message.tag() == 2) {
-        size = message.text();
-      } else {
-        message.skip();
-      }
+      if (message.tag() == 1) size = message.integer();
+      if (message.tag() == 2) size = message.text();
     }
     // Some exporters write these for "any".
     return size == SourceSize(int64_t{-1}) || size == SourceSize("?") ? std::string() : size;
@@ -302,21 +237,14 @@ class Reader {
   void read_port(Message message, SourcePort& port, bool is_input) {
     const std::optional<Message> type = find(message, 2);
     while (message.next()) {
-      if (message.tag() == 1) {
-        port.name = message.text();
-      } else {
-        message.skip();
-      }
+      if (message.tag() == 1) port.name = message.text();
     }
     const std::string label = fmt::format("{} '{}'", is_input ? "input" : "output", port.name);
     const std::optional<Message> tensor = type ? find(*type, 1) : std::nullopt;
     if (!tensor) return is_input ? leave_out(label + ", which is not a tensor") : void();
     for (Message fields = *tensor; fields.next();) {
-      if (fields.tag() != 1) {
-        fields.skip();
-      } else if (const int64_t code = fields.integer(); code != 0 || is_input) {
-        port.dtype = supported_dtype(code, label);
-      }
+      if (fields.tag() != 1) continue;
+      if (const int64_t code = fields.integer(); code != 0 || is_input) port.dtype = supported_dtype(code, label);
     }
     if (!is_input) return;
     std::optional<Message> shape = find(*tensor, 2);
