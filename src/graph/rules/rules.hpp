@@ -1,4 +1,4 @@
-// Every rule, by pass. Each is defined in the file of its name.
+// Every rule, by pass. Each is defined in the file of its family.
 #pragma once
 
 #include "graph/rewrite/rule.hpp"
