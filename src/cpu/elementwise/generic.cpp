@@ -1,5 +1,5 @@
-// Rows are taken in pieces. Each piece is converted, computed and converted back in loops of their own, so that the
-// choice of type and function is made once for the piece.
+// Rows are taken in chunks. Each chunk is converted, computed and converted back in loops of their own, so that the
+// choice of type and function is made once for the chunk.
 #include "cpu/elementwise/generic.hpp"
 
 #include <algorithm>
@@ -17,7 +17,7 @@ namespace {
 
 using Access = ElementAccess<Half, BFloat16>;
 
-constexpr int64_t kPiece = 512;
+constexpr int64_t kChunk = 512;
 // Less work than this is not worth a thread.
 constexpr int64_t kTaskElements = 16384;
 
@@ -30,20 +30,20 @@ void for_each_item(const Context& context, int64_t items, int64_t cost, const Bo
   });
 }
 
-// Calls body(offsets, count) for each piece of each row.
+// Calls body(offsets, count) for each chunk of each row.
 template <int kArrays, class Body>
-void for_each_piece(const Context& context, const RowWalk<kArrays>& walk, const Body& body) {
-  const int64_t pieces = ceil_div(walk.width, kPiece);
-  for_each_item(context, walk.rows.count() * pieces, lesser(walk.width, kPiece), [&](int64_t item) {
-    const int64_t first = item % pieces * kPiece;
-    PerArray offsets = walk.rows.at(item / pieces);
+void for_each_chunk(const Context& context, const RowWalk<kArrays>& walk, const Body& body) {
+  const int64_t chunks = ceil_div(walk.width, kChunk);
+  for_each_item(context, walk.rows.count() * chunks, lesser(walk.width, kChunk), [&](int64_t item) {
+    const int64_t first = item % chunks * kChunk;
+    PerArray offsets = walk.rows.at(item / chunks);
     for (int i = 0; i < kArrays; ++i) offsets.of[i] += first * walk.steps[i];
-    body(offsets, lesser(walk.width - first, kPiece));
+    body(offsets, lesser(walk.width - first, kChunk));
   });
 }
 
 // Evenly spaced elements.
-struct Piece {
+struct Chunk {
   AnyArray array;
   int64_t offset, step;
 
@@ -52,7 +52,7 @@ struct Piece {
 };
 
 template <class Number>
-[[gnu::noinline]] void load(const Piece& from, int64_t count, Number* to) {
+[[gnu::noinline]] void load(const Chunk& from, int64_t count, Number* to) {
   if constexpr (std::is_same_v<Number, float>) {
     if (from.has_dense_floats()) return to_floats(from.address(), from.array.dtype, count, to);
   }
@@ -63,7 +63,7 @@ template <class Number>
 }
 
 template <class Number>
-[[gnu::noinline]] void store(const Number* from, int64_t count, const Piece& to) {
+[[gnu::noinline]] void store(const Number* from, int64_t count, const Chunk& to) {
   if constexpr (std::is_same_v<Number, float>) {
     if (to.has_dense_floats()) return from_floats(from, count, to.address(), to.array.dtype);
   }
@@ -72,12 +72,12 @@ template <class Number>
   });
 }
 
-void copy(const Piece& from, int64_t count, const Piece& to) {
+void copy(const Chunk& from, int64_t count, const Chunk& to) {
   if (from.array.dtype == to.array.dtype && from.step == 1 && to.step == 1) {
     return void(std::memcpy(to.address(), from.address(), count * size_of(to.array.dtype)));
   }
   with_number_type(arithmetic_for(from.array.dtype), [&]<class Number>(Number) {
-    Number values[kPiece];
+    Number values[kChunk];
     load(from, count, values);
     store(values, count, to);
   });
@@ -85,7 +85,7 @@ void copy(const Piece& from, int64_t count, const Piece& to) {
 
 // Leaves the results in the first operand.
 template <class Number>
-void calculate(const MapProblem& problem, Number (&operands)[3][kPiece], int64_t count) {
+void calculate(const MapProblem& problem, Number (&operands)[3][kChunk], int64_t count) {
   auto& [a, b, c] = operands;
   if constexpr (std::is_same_v<Number, float>) {
     const auto vectorize = [&]<Function kFunction>() {
@@ -108,21 +108,21 @@ void calculate(const MapProblem& problem, Number (&operands)[3][kPiece], int64_t
 }
 
 template <class Number>
-void map_piece(const MapProblem& problem, const PerArray<MapProblem::kArrays>& offsets, int64_t count) {
-  const auto piece = [&](int i) { return Piece{problem.arrays[i], offsets[i], problem.walk.steps[i]}; };
-  if (problem.function == Function::kCopy) return copy(piece(1), count, piece(0));
-  Number operands[3][kPiece];
-  for (int i = 0; i < problem.operands; ++i) load(piece(i + 1), count, operands[i]);
+void map_chunk(const MapProblem& problem, const PerArray<MapProblem::kArrays>& offsets, int64_t count) {
+  const auto chunk = [&](int i) { return Chunk{problem.arrays[i], offsets[i], problem.walk.steps[i]}; };
+  if (problem.function == Function::kCopy) return copy(chunk(1), count, chunk(0));
+  Number operands[3][kChunk];
+  for (int i = 0; i < problem.operands; ++i) load(chunk(i + 1), count, operands[i]);
   if (problem.function == Function::kPosition) {
     for (int64_t i = 0; i < count; ++i) operands[0][i] = static_cast<Number>(problem.first_position + offsets[0] + i);
   } else {
     calculate(problem, operands, count);
   }
-  store(operands[0], count, piece(0));
+  store(operands[0], count, chunk(0));
 }
 
 // The team of compute_line() is one thread.
-struct Alone {
+struct OneThread {
   static int lane() { return 0; }
   static int size() { return 1; }
   static auto combine(auto value, auto /*operation*/) { return value; }
@@ -159,8 +159,8 @@ void fill_tables(const Launch& launch, const PackingProblem& problem, const Elem
 
 void compute(const Launch& launch, const MapProblem& problem) {
   with_number_type(problem.arithmetic, [&]<class Number>(Number) {
-    for_each_piece(launch.context, problem.walk,
-                   [&](const auto& offsets, int64_t count) { map_piece<Number>(problem, offsets, count); });
+    for_each_chunk(launch.context, problem.walk,
+                   [&](const auto& offsets, int64_t count) { map_chunk<Number>(problem, offsets, count); });
   });
 }
 
@@ -170,12 +170,12 @@ void compute(const Launch& launch, const GatherProblem& problem) {
   Mutex mutex;
   Fault first_fault;
   int64_t first_place = INT64_MAX;
-  for_each_piece(launch.context, problem.walk, [&](const auto& offsets, int64_t count) {
+  for_each_chunk(launch.context, problem.walk, [&](const auto& offsets, int64_t count) {
     const int64_t run = steps[kIndices] == 0 ? count : 1;  // The elements that share their indices.
     for (int64_t i = 0; i < count; i += run) {
       Fault fault;
       const int64_t found = problem.look_up(offsets[kIndices] + i * steps[kIndices], fault);
-      const Piece to{problem.out, offsets[kOut] + i, 1};
+      const Chunk to{problem.out, offsets[kOut] + i, 1};
       if (found != GatherProblem::kNowhere) {
         copy({problem.x, offsets[kX] + i * steps[kX] + found, steps[kX]}, run, to);
       } else if (!fault) {
@@ -192,16 +192,16 @@ void compute(const Launch& launch, const GatherProblem& problem) {
 void compute(const Launch& launch, const LineProblem& problem) {
   with_number_type(arithmetic_for(problem.x.dtype), [&]<class Number>(Number) {
     for_each_item(launch.context, problem.lines.count(), problem.along.count(),
-                  [&](int64_t line) { compute_line<Number, Access>(problem, line, Alone{}); });
+                  [&](int64_t line) { compute_line<Number, Access>(problem, line, OneThread{}); });
   });
 }
 
 void compute(const Launch& launch, const FiniteProblem& problem) {
   std::atomic<bool> is_finite = true;
-  for_each_item(launch.context, ceil_div(problem.elements, kPiece), kPiece, [&](int64_t piece) {
-    float values[kPiece];
-    const int64_t count = lesser(problem.elements - piece * kPiece, kPiece);
-    load({problem.x, piece * kPiece, 1}, count, values);
+  for_each_item(launch.context, ceil_div(problem.elements, kChunk), kChunk, [&](int64_t chunk) {
+    float values[kChunk];
+    const int64_t count = lesser(problem.elements - chunk * kChunk, kChunk);
+    load({problem.x, chunk * kChunk, 1}, count, values);
     if (!std::all_of(values, values + count, [](float value) { return std::isfinite(value); })) is_finite = false;
   });
   if (!is_finite) report_fault(launch, {kOverflow, 0, problem.output, 0});

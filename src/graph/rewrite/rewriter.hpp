@@ -14,7 +14,7 @@ struct PassReport {
   void count(const std::string& what, int times = 1);
 };
 
-// Gives each rule a turn on every node, in order of priority, and tidies the graph. Returns whether any fired.
+// Tries each rule on every node, in order of priority, and tidies the graph. Returns whether any fired.
 bool apply_rules(Graph& graph, const std::vector<Rule>& rules, PassReport& report);
 
 // Adds a result that stands on existing() values alone, as for a rule.

@@ -40,7 +40,7 @@ class Rule {
   Rule& replace(std::vector<Pattern> results);
   Rule& replace(const Pattern& result);
 
-  // Within a pass, a rule of higher priority has its turn on the whole graph first. The default is 0.
+  // Within a pass, a rule of higher priority is tried on the whole graph first. The default is 0.
   Rule& priority(int priority);
   // The search starts at each node of this operator, and the report accounts for every one that is left.
   Rule& anchor(const Pattern& anchor);

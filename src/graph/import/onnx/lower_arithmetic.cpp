@@ -170,15 +170,15 @@ Values cumulative_sum(Call& call) {
   }
   const Dim length = x->size(axis);
   const bool backwards = call.integer("reverse", 0) != 0;
-  const auto turn = [&](Value* y) { return backwards ? call.slice(y, axis, length - 1, length, -1) : y; };
-  x = turn(x);
+  const auto flip = [&](Value* y) { return backwards ? call.slice(y, axis, length - 1, length, -1) : y; };
+  x = flip(x);
   if (call.integer("exclusive", 0) != 0) {
     Shape edge = x->shape();
     edge[axis] = 1;
     x = call.add(Op::kConcat, {call.expand(call.scalar(x->dtype(), 0), edge), x}, {{"axis", axis}});
     x = call.slice(x, axis, 0, length);
   }
-  return {call.reshape(turn(call.add(Op::kCumulativeSum, {x}, {{"axis", axis}})), shape)};
+  return {call.reshape(flip(call.add(Op::kCumulativeSum, {x}, {{"axis", axis}})), shape)};
 }
 
 constexpr Lowering kLowerings[] = {
