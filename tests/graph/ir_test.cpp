@@ -4,7 +4,8 @@
 #include <random>
 #include <utility>
 
-#include "graph/ir/graph.hpp"
+#include "graph/ir/builder.hpp"
+#include "graph/ir/infer.hpp"
 
 using namespace serrate;
 using namespace serrate::graph;
@@ -33,7 +34,18 @@ std::string failure_of(Body body) {
   return "no failure";
 }
 
+Type infer_halves(const Checker& c) {
+  const Value& x = c.operand(0, is_float);
+  return {x.dtype(), {x.size(0), x.size(1) / 2}};
+}
+
 }  // namespace
+
+// The IR is linked without the library's layers, and takes any table of them.
+const OpTraits& serrate::graph::layer_traits(Op) {
+  static constexpr OpTraits kHalves{.name = "halves", .operands = 2, .infer = infer_halves, .outputs = 2};
+  return kHalves;
+}
 
 TEST_SUITE("graph/ir") {
   TEST_CASE("equal polynomials have one form") {
@@ -92,6 +104,34 @@ TEST_SUITE("graph/ir") {
     REQUIRE(graph.nodes().size() == 3);
     CHECK(graph.nodes()[0]->op == Op::kAbs);
     CHECK(graph.value_count() == 4);
+  }
+
+  TEST_CASE("the builder needs no importer to fold sizes and to make them agree") {
+    Program program;
+    Graph& graph = program.graph;
+    Builder builder(graph, "built", "the recipe");
+    CHECK(builder.reshape(program.x, {program.length, 4}) == program.x);
+
+    const Value* twice = builder.add(Op::kMultiply, {builder.size(program.length), builder.size(2)});
+    REQUIRE(twice->producer->op == Op::kSizes);
+    CHECK(twice->producer->dims("elements")[0].text() == "2*length");
+
+    const Dim rows = graph.add_symbol({"rows", Symbol::Source::kInputSize, 1, 0});
+    const Value* sum = builder.add(Op::kAdd, {program.x, graph.add_input("z", {DType::kFloat32, {rows, 4}})});
+    CHECK(sum->type.text() == "float32[length, 4]");
+    REQUIRE(graph.assumptions().size() == 1);
+    CHECK(graph.assumptions()[0].node == "the recipe");
+  }
+
+  TEST_CASE("a layer's name, operands and outputs come from its traits") {
+    Program program;
+    const Node* node = program.graph.add_node(Op::kNorm, {program.x});
+    CHECK(node->operands.size() == 2);
+    REQUIRE(node->outputs.size() == 2);
+    CHECK(node->outputs[1]->type.text() == "float32[length, 2]");
+    Value* ids = program.graph.add_constant(Constant(DType::kInt32, {3, 4}));
+    CHECK(failure_of([&] { program.graph.add(Op::kNorm, {ids}); }) ==
+          "halves(int32[3, 4], none): it takes floating-point numbers");
   }
 
   TEST_CASE("the verifier names what is wrong") {
