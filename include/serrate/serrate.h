@@ -19,6 +19,7 @@
 #include "serrate/memory.h"
 #include "serrate/model.h"
 #include "serrate/norm.h"
+#include "serrate/operation.h"
 #include "serrate/round.h"
 #include "serrate/serving.h"
 #include "serrate/tuning.h"

@@ -2,19 +2,22 @@
 
 #include <algorithm>
 
+#include "core/layout_error.hpp"
 #include "core/text.hpp"
+#include "serrate/operation.h"
 
 namespace serrate {
 namespace {
 
 // Handed out when not even an error can be allocated. Its text is short enough to need no allocation either.
 serrate_error* out_of_memory_error() {
-  static serrate_error error{SERRATE_ERROR_OUT_OF_MEMORY, "out of memory"};
+  static serrate_error error{SERRATE_ERROR_OUT_OF_MEMORY, "out of memory", {}};
   return &error;
 }
 
-serrate_error* make_error(int32_t code, const char* entry, std::string_view message) {
-  return new serrate_error{code, std::string(entry).append(": ").append(message)};
+serrate_error* make_error(int32_t code, const char* entry, std::string_view message,
+                          const std::string& refused_layout = {}) {
+  return new serrate_error{code, std::string(entry).append(": ").append(message), refused_layout};
 }
 
 }  // namespace
@@ -23,6 +26,8 @@ serrate_error* current_error(const char* entry) noexcept {
   try {
     try {
       throw;
+    } catch (const LayoutError& error) {
+      return make_error(error.code(), entry, error.what(), error.tensor());
     } catch (const Error& error) {
       return make_error(error.code(), entry, error.what());
     } catch (const std::bad_alloc&) {
@@ -58,6 +63,10 @@ void require_zero_tail(const void* caller, size_t known, size_t given, const cha
 int32_t serrate_error_code(const serrate_error* error) { return error == nullptr ? int32_t{SERRATE_OK} : error->code; }
 
 const char* serrate_error_message(const serrate_error* error) { return error == nullptr ? "" : error->message.c_str(); }
+
+const char* serrate_error_refused_layout(const serrate_error* error) {
+  return error == nullptr ? "" : error->refused_layout.c_str();
+}
 
 void serrate_error_destroy(serrate_error* error) {
   if (error != serrate::out_of_memory_error()) delete error;

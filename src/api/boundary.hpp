@@ -12,6 +12,7 @@
 struct serrate_error {
   int32_t code;
   std::string message;
+  std::string refused_layout;
 };
 
 struct serrate_context {
@@ -68,8 +69,10 @@ template <class Struct>
 Struct read_versioned(const Struct* caller, const char* name) {
   const size_t given = versioned_size(caller, name);
   require_zero_tail(caller, sizeof(Struct), given, name);
-  Struct copy{};
-  std::memcpy(&copy, caller, lesser(given, sizeof copy));
+  const size_t known = lesser(given, sizeof(Struct));
+  Struct copy;
+  std::memcpy(&copy, caller, known);
+  std::memset(reinterpret_cast<char*>(&copy) + known, 0, sizeof copy - known);
   if constexpr (requires { copy.reserved; }) {
     require_supported(copy.reserved == 0, "reserved is {}; it must be 0", copy.reserved);
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "core/require.hpp"
+#include "core/layout_error.hpp"
 
 namespace serrate {
 namespace {
@@ -38,17 +38,25 @@ bool interleave_apart(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-Tensor::Tensor(const serrate_tensor& raw, const char* name) : name_(name) {
-  if (raw.dtype == SERRATE_DTYPE_NONE) return;
-  raw_ = raw;
+Tensor::Tensor(const serrate_tensor& raw, const char* name) : raw_(raw), name_(name) {
+  if (raw.dtype == SERRATE_DTYPE_NONE) {
+    // Part by part, since clearing the whole takes a string instruction, whose start shows in a call's host time.
+    raw_.address = raw_.device_type = raw_.device_index = raw_.rank = 0;
+    std::ranges::fill(raw_.shape, 0);
+    std::ranges::fill(raw_.strides, 0);
+    return;
+  }
   const int element = size_of(dtype());
   require(element > 0, "{} has dtype {}, which is no SERRATE_DTYPE_ value", name, raw.dtype);
   require(raw.rank >= 0 && raw.rank <= SERRATE_MAX_RANK, "{} has rank {}; it must be 0 to {}", name, raw.rank,
           SERRATE_MAX_RANK);
   require(raw.address >= 0 && raw.address < kMaxExtent * 64, "{} has address {:#x}, which is no memory of a process",
           name, static_cast<uint64_t>(raw.address));
-  require(raw.address % element == 0, "{} has address {:#x}; {} needs a multiple of {}", name, raw.address,
-          name_of(dtype()), element);
+  if (raw.address % element != 0) [[unlikely]] {
+    throw LayoutError(
+        SERRATE_ERROR_INVALID_ARGUMENT, name,
+        fmt::format("has address {:#x}; {} needs a multiple of {}", raw.address, name_of(dtype()), element));
+  }
   int64_t product = 1;
   int64_t span = 1;
   bool empty = false;
@@ -60,8 +68,8 @@ Tensor::Tensor(const serrate_tensor& raw, const char* name) : name_(name) {
       raw_.strides[axis] = 0;
       continue;
     }
-    require_supported(raw.strides[axis] >= 0, "{} has stride {} on axis {}; strides must not be negative", name,
-                      raw.strides[axis], axis);
+    require_layout(raw.strides[axis] >= 0, name, "has stride {} on axis {}; strides must not be negative",
+                   raw.strides[axis], axis);
     int64_t reach = 0;
     const bool overflows =
         __builtin_mul_overflow(product, size, &product) || __builtin_mul_overflow(size - 1, raw.strides[axis], &reach);
@@ -116,8 +124,7 @@ const Tensor& Tensor::require_shape(std::initializer_list<int64_t> shape, const 
 
 const Tensor& Tensor::require_contiguous_rows() const {
   if (rank() == 0 || elements_ == 0 || size(-1) == 1) return *this;
-  require_supported(stride(-1) == 1, "{} has stride {} on its last axis; that axis must be contiguous", name_,
-                    stride(-1));
+  require_layout(stride(-1) == 1, name_, "has stride {} on its last axis; that axis must be contiguous", stride(-1));
   return *this;
 }
 

@@ -8,6 +8,7 @@ TEST_SUITE("core/errors") {
   TEST_CASE("NULL is success, and destroying it does nothing") {
     CHECK(serrate_error_code(nullptr) == SERRATE_OK);
     CHECK(std::string(serrate_error_message(nullptr)).empty());
+    CHECK(std::string(serrate_error_refused_layout(nullptr)).empty());
     serrate_error_destroy(nullptr);
     serrate_context_destroy(nullptr);
     serrate_buffer_destroy(nullptr);

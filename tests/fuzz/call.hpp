@@ -9,6 +9,7 @@
 
 #include "expect.hpp"
 #include "memory.hpp"
+#include "serrate/operation.h"
 
 namespace fuzz {
 
@@ -75,9 +76,11 @@ class Call {
   }
 
   template <class Args>
-  void run(Args& args, serrate_error* (*query)(serrate_context*, const Args*, int64_t*),
+  void run(const char* name, Args& args, serrate_error* (*query)(serrate_context*, const Args*, int64_t*),
            serrate_error* (*operation)(serrate_context*, const Args*, void*, int64_t, void*)) {
     const Args* given = versioned(args);
+    serrate_tensor description;
+    code_of(serrate_describe_output(name, given, "out", 2, &description));  // It works out every output on the way.
     run([&](int64_t* bytes) { return query(cpu_context(), given, bytes); },
         [&](void* workspace, int64_t bytes) { return operation(cpu_context(), given, workspace, bytes, nullptr); });
   }

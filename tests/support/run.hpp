@@ -24,6 +24,7 @@ class Invocation {
 
   // The entry's, without the prefix.
   std::string name() const;
+  const void* args() const { return args_.data(); }
   serrate_tensor tensor_at(size_t offset) const;
   Invocation with_tensor_at(size_t offset, const serrate_tensor& tensor) const;
 

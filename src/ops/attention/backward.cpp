@@ -1,15 +1,14 @@
 #include "ops/attention/backward.hpp"
 
-#include <algorithm>
-
-#include "core/require.hpp"
+#include "core/layout_error.hpp"
 #include "cuda/runtime/runtime.hpp"
+#include "ops/attention/shared_fields.hpp"
 
 namespace serrate {
 namespace {
 
 serrate_attention_args forward_args(const serrate_attention_backward_args& args) {
-  serrate_attention_args forward{};
+  serrate_attention_args forward = score_fields_of(args);
   forward.q = args.q;
   forward.k = args.k;
   forward.v = args.v;
@@ -19,18 +18,7 @@ serrate_attention_args forward_args(const serrate_attention_backward_args& args)
   forward.kv_offsets = args.kv_offsets;
   forward.q_lengths = args.q_lengths;
   forward.kv_lengths = args.kv_lengths;
-  forward.bias = args.bias;
-  forward.block_bias = args.block_bias;
-  forward.relative_bias = args.relative_bias;
-  forward.alibi_slopes = args.alibi_slopes;
-  forward.sinks = args.sinks;
-  forward.scale = args.scale;
-  forward.softcap = args.softcap;
-  forward.left_span = args.left_span;
-  forward.right_span = args.right_span;
-  forward.causal = args.causal;
   forward.align = args.align;
-  forward.allow_tf32 = args.allow_tf32;
   forward.dropout_state = args.dropout_state;
   forward.dropout_rate = args.dropout_rate;
   forward.dropout_seed = args.dropout_seed;
@@ -49,10 +37,8 @@ HeadRows check_rows_gradient(const Tensor& gradient, const Tensor& value) {
 
 void require_gradient_of(const Tensor& gradient, const Tensor& value) {
   require(static_cast<bool>(value), "{} is given without {}", gradient.name(), value.name());
-  const int64_t* shape = value.raw().shape;
-  require(gradient.rank() == value.rank() && std::equal(shape, shape + value.rank(), gradient.raw().shape),
-          "{} has shape {}; it must have the shape of {}, which is {}", gradient.name(), gradient.shape_text(),
-          value.name(), value.shape_text());
+  require(OutputShape(value).fits(gradient), "{} has shape {}; it must have the shape of {}, which is {}",
+          gradient.name(), gradient.shape_text(), value.name(), value.shape_text());
 }
 
 TermGradient check_term_gradient(const Tensor& gradient, const Tensor& term) {
@@ -60,7 +46,7 @@ TermGradient check_term_gradient(const Tensor& gradient, const Tensor& term) {
   require(term.dtype() != DType::kBool, "{} is given, but {} is bool, which has no gradient", gradient.name(),
           term.name());
   require_gradient_of(gradient.require_dtype({DType::kFloat32}), term);
-  require_supported(gradient.is_contiguous(), "{} has gaps or permuted axes; it must be contiguous", gradient.name());
+  require_layout(gradient.is_contiguous(), gradient.name(), "has gaps or permuted axes; it must be contiguous");
   return {.data = static_cast<float*>(gradient.data()),
           .elements = gradient.elements(),
           .head_stride = gradient.rank() > 1 ? gradient.stride(-2) : 0,
@@ -87,6 +73,11 @@ AttentionBackwardProblem check_attention_backward(Operands& operands, const serr
   problem.grad_v = check_rows_gradient(operands.output(args.grad_v, "grad_v"), {args.v, "v"});
   check_optional_gradients(problem, operands, args, {args.q, "q"});
   return problem;
+}
+
+Outputs outputs_of(const serrate_attention_backward_args& args) {
+  return with_term_gradients(
+      {{"grad_q", like(args.q, "q")}, {"grad_k", like(args.k, "k")}, {"grad_v", like(args.v, "v")}}, args);
 }
 
 AttentionBackwardPlan plan(const Context& context, const AttentionBackwardProblem& problem, Arena& arena) {

@@ -9,6 +9,7 @@
 namespace serrate {
 
 AttentionBackwardProblem check_attention_backward(Operands& operands, const serrate_attention_backward_args& args);
+Outputs outputs_of(const serrate_attention_backward_args& args);
 
 // `value` must be present, and `gradient` have its shape.
 void require_gradient_of(const Tensor& gradient, const Tensor& value);
@@ -30,6 +31,17 @@ void check_optional_gradients(AttentionBackwardProblem& problem, Operands& opera
   problem.grad_sinks = check_term_gradient(operands.output(args.grad_sinks, "grad_sinks"), {args.sinks, "sinks"});
   std::swap(problem.grad_sinks.head_stride, problem.grad_sinks.column_stride);
   problem.deterministic = args.deterministic != 0;
+}
+
+// Adds the outputs among those fields.
+template <class Args>
+Outputs with_term_gradients(Outputs outputs, const Args& args) {
+  outputs.insert(outputs.end(),
+                 {{"grad_bias", like_optional(args.bias, "bias").as(DType::kFloat32)},
+                  {"grad_block_bias", like_optional(args.block_bias, "block_bias").as(DType::kFloat32)},
+                  {"grad_relative_bias", like_optional(args.relative_bias, "relative_bias").as(DType::kFloat32)},
+                  {"grad_sinks", like_optional(args.sinks, "sinks").as(DType::kFloat32)}});
+  return outputs;
 }
 
 // The carved workspace of whichever back end the context has.

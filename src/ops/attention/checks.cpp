@@ -9,6 +9,8 @@
 namespace serrate {
 namespace {
 
+OutputShape result_shape(const Tensor& q, const Tensor& v) { return OutputShape(q).with_size(-1, v.size(-1)); }
+
 void check_heads(AttentionProblem& problem, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out) {
   require_head_axes(q.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16}));
   require_head_axes(k.require_dtype({q.dtype(), DType::kFloat8}));
@@ -22,7 +24,8 @@ void check_heads(AttentionProblem& problem, const Tensor& q, const Tensor& k, co
   problem.heads = head_count(q);
   problem.kv_heads = head_count(k);
   require_rows_like(v.require_dtype({k.dtype()}), k, problem.kv_heads, problem.value_dim);
-  require_rows_like(out.require_dtype({q.dtype()}), q, problem.heads, problem.value_dim);
+  result_shape(q, v).require_of(out.require_dtype({q.dtype()}),
+                                is_packed(q) ? "[tokens, heads, value_dim]" : "[batch, tokens, heads, value_dim]");
   problem.q = head_rows(q);
   problem.k = head_rows(k);
   problem.v = head_rows(v);
@@ -158,8 +161,12 @@ AttentionProblem check_all(Operands& operands, const serrate_attention_args& arg
   return problem;
 }
 
+const Tensor& require_heads_first(const Tensor& tensor) {
+  return tensor.require_rank(4, 4, "[batch, heads, tokens, dim]");
+}
+
 serrate_tensor with_tokens_before_heads(serrate_tensor raw, const char* name) {
-  Tensor(raw, name).require_rank(4, 4, "[batch, heads, tokens, dim]");
+  require_heads_first({raw, name});
   std::swap(raw.shape[1], raw.shape[2]);
   std::swap(raw.strides[1], raw.strides[2]);
   return raw;
@@ -203,10 +210,9 @@ AttentionProblem check_padded_attention(Operands& operands, const serrate_padded
   general.q_lengths = as_vector(args.q_lengths, "q_lengths");
   general.kv_lengths = as_vector(args.kv_lengths, "kv_lengths");
   // Checked here too, so that a message gives the axes in the caller's order.
-  const int64_t* q = args.q.shape;
   const int64_t* k = args.k.shape;
   Tensor(args.v, "v").require_shape({k[0], k[1], k[2], args.v.shape[3]}, "[batch, kv_heads, keys, value_dim]");
-  Tensor(args.out, "out").require_shape({q[0], q[1], q[2], args.v.shape[3]}, "[batch, heads, queries, value_dim]");
+  result_shape({args.q, "q"}, {args.v, "v"}).require_of({args.out, "out"}, "[batch, heads, queries, value_dim]");
   general.bias = args.mask;
   general.scale = args.scale;
   general.causal = args.causal;
@@ -215,6 +221,16 @@ AttentionProblem check_padded_attention(Operands& operands, const serrate_padded
   AttentionProblem problem = check_all(operands, general, "mask");
   problem.pre_cache_length = static_cast<int32_t>(args.pre_cache_length);
   return problem;
+}
+
+Outputs outputs_of(const serrate_attention_args& args) {
+  const Tensor q = require_head_axes(shape_only(args.q, "q"));
+  return {{"out", result_shape(q, require_head_axes(shape_only(args.v, "v")))}, {"lse", lse_shape(q)}};
+}
+
+Outputs outputs_of(const serrate_padded_attention_args& args) {
+  const Tensor q = require_heads_first(shape_only(args.q, "q"));
+  return {{"out", result_shape(q, require_heads_first(shape_only(args.v, "v")))}};
 }
 
 }  // namespace serrate

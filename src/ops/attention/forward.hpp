@@ -10,6 +10,8 @@ namespace serrate {
 
 AttentionProblem check_attention(Operands& operands, const serrate_attention_args& args);
 AttentionProblem check_padded_attention(Operands& operands, const serrate_padded_attention_args& args);
+Outputs outputs_of(const serrate_attention_args& args);
+Outputs outputs_of(const serrate_padded_attention_args& args);
 // For the backward pass, which reads `out` and `lse`.
 AttentionProblem check_finished_attention(Operands& operands, const serrate_attention_args& args);
 // Refuses a dropout that the problem's cache cannot take.

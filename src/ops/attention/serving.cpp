@@ -141,6 +141,15 @@ MergeProblem check_merge(Operands& operands, const serrate_merge_attention_args&
           .merged = check_result(out, lse, out_a)};
 }
 
+Outputs outputs_of(const serrate_rotary_args& args) { return {{"out", like(args.x, "x")}}; }
+
+Outputs outputs_of(const serrate_append_to_cache_args& args) { return {{"q_out", like_optional(args.q, "q")}}; }
+
+Outputs outputs_of(const serrate_merge_attention_args& args) {
+  const Tensor out_a = require_head_axes(shape_only(args.out_a, "out_a"));
+  return {{"out", OutputShape(out_a)}, {"lse", lse_shape(out_a)}};
+}
+
 AppendPlan plan(const Context& /*context*/, const AppendProblem& problem, Arena& arena) {
   return {arena.take<NewTokens>(problem.batch), arena.take<bool>(1)};
 }

@@ -9,6 +9,9 @@ namespace serrate {
 AppendProblem check_rotary(Operands& operands, const serrate_rotary_args& args);
 AppendProblem check_append(Operands& operands, const serrate_append_to_cache_args& args);
 MergeProblem check_merge(Operands& operands, const serrate_merge_attention_args& args);
+Outputs outputs_of(const serrate_rotary_args& args);
+Outputs outputs_of(const serrate_append_to_cache_args& args);
+Outputs outputs_of(const serrate_merge_attention_args& args);
 
 struct AppendPlan {
   NewTokens* tokens = nullptr;  // Of each sequence, as the lengths may change in place.

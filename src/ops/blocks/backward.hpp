@@ -34,6 +34,10 @@ struct FusedFeedforwardBackwardProblem {
   ProductGradients up, gate, down;
 };
 
+// Those of both passes, which share their struct.
+Outputs outputs_of(const serrate_fused_attention_args& args);
+Outputs outputs_of(const serrate_fused_feedforward_args& args);
+
 FusedAttentionBackwardProblem check_fused_attention_backward(Operands& operands,
                                                              const serrate_fused_attention_args& args);
 FusedFeedforwardBackwardProblem check_fused_feedforward_backward(Operands& operands,

@@ -2,7 +2,8 @@
 #include <array>
 #include <utility>
 
-#include "core/require.hpp"
+#include "core/layout_error.hpp"
+#include "ops/attention/shared_fields.hpp"
 #include "ops/blocks/backward.hpp"
 #include "ops/common/dropout.hpp"
 #include "ops/common/strided_rows.hpp"
@@ -109,8 +110,8 @@ class Projections {
     serrate_tensor raw = tensor.raw();
     raw.rank = 3;
     const StridedRows rows = strided_rows(Tensor(raw, tensor.name()), 0);
-    require_supported(rows.fold_count == 0, "{} has gaps between its heads; its first three axes must be evenly spaced",
-                      tensor.name());
+    require_layout(rows.fold_count == 0, tensor.name(),
+                   "has gaps between its heads; its first three axes must be evenly spaced");
     raw.rank = tensor.rank() - 2;
     raw.shape[0] = elements_between(tensor, 0, 3);
     raw.strides[0] = rows.stride;
@@ -135,11 +136,16 @@ struct Heads {
   int64_t qkv_width() const { return (query + 2 * key) * dim; }
 };
 
+int64_t query_heads(const serrate_fused_attention_args& args, const Tensor& weight) {
+  const int64_t heads = args.heads == 0 && weight.rank() == 4 ? weight.size(1) : args.heads;
+  require(heads > 0, "heads is {}; it must be positive, unless qkv_weight is [3, heads, dim, width]", args.heads);
+  return heads;
+}
+
 Heads check_heads(const serrate_fused_attention_args& args, const Tensor& weight, const Projections& projections,
                   int64_t width) {
-  Heads heads{args.heads == 0 && weight.rank() == 4 ? weight.size(1) : args.heads, args.kv_heads};
+  Heads heads{query_heads(args, weight), args.kv_heads};
   if (heads.key == 0) heads.key = heads.query;
-  require(heads.query > 0, "heads is {}; it must be positive, unless qkv_weight is [3, heads, dim, width]", args.heads);
   require(heads.key > 0 && heads.query % heads.key == 0, "kv_heads is {}; it must divide heads, {}", heads.key,
           heads.query);
   if (weight.rank() == 4) {
@@ -172,6 +178,13 @@ serrate_tensor head_view(const Tensor& x, int64_t heads, int64_t dim, int64_t ro
   raw.shape[last + 1] = dim;
   raw.strides[last + 1] = 1;
   return raw;
+}
+
+// Has the axes of the block's queries before the last.
+Tensor query_rows(const Tensor& x, int64_t heads) { return shape_only(head_view(x, heads, 1, heads), "q"); }
+
+const Tensor& require_token_axes(const Tensor& x) {
+  return x.require_rank(2, 3, "[tokens, width] (packed) or [batch, tokens, width] (padded)");
 }
 
 // Attention checks these again, but under the names of its own arguments.
@@ -230,7 +243,7 @@ AppendProblem check_cache(Operands& operands, const serrate_fused_attention_args
 AttentionProblem check_self_attention(Operands& operands, const serrate_fused_attention_args& args, const Tensor& x,
                                       const Heads& heads, const Tensor& lse) {
   const serrate_tensor keys = head_view(x, heads.key, heads.dim, heads.qkv_width());
-  serrate_attention_args attention{};
+  serrate_attention_args attention = score_fields_of(args);
   attention.q = head_view(x, heads.query, heads.dim, heads.qkv_width());
   attention.k = attention.v = keys;
   attention.out = head_view(x, heads.query, heads.dim, heads.query * heads.dim);
@@ -245,17 +258,11 @@ AttentionProblem check_self_attention(Operands& operands, const serrate_fused_at
     attention.k_scale = args.k_scale;
     attention.v_scale = args.v_scale;
   }
-  attention.bias = operands.input(args.bias, "bias").raw();
-  attention.block_bias = operands.input(args.block_bias, "block_bias").raw();
-  attention.relative_bias = operands.input(args.relative_bias, "relative_bias").raw();
-  attention.alibi_slopes = operands.input(args.alibi_slopes, "alibi_slopes").raw();
-  attention.sinks = operands.input(args.sinks, "sinks").raw();
-  attention.scale = args.scale;
-  attention.softcap = args.softcap;
-  attention.left_span = args.left_span;
-  attention.right_span = args.right_span;
-  attention.causal = args.causal;
-  attention.allow_tf32 = args.allow_tf32;
+  operands.input(args.bias, "bias");
+  operands.input(args.block_bias, "block_bias");
+  operands.input(args.relative_bias, "relative_bias");
+  operands.input(args.alibi_slopes, "alibi_slopes");
+  operands.input(args.sinks, "sinks");
   // q, k, v and out are not the caller's, so they stay out of the checks of addresses.
   Operands inner(operands.context());
   AttentionProblem problem = check_attention(inner, attention);
@@ -266,7 +273,7 @@ AttentionProblem check_self_attention(Operands& operands, const serrate_fused_at
 FusedAttentionProblem check_attention_block(Operands& operands, const serrate_fused_attention_args& args,
                                             const Tensor& x, const Tensor& result, const Tensor& lse) {
   operands.report_to(kFusedAttentionTag, args.status);
-  x.require_rank(2, 3, "[tokens, width] (packed) or [batch, tokens, width] (padded)");
+  require_token_axes(x);
   FusedAttentionProblem problem;
   problem.frame = check_frame(operands, args, x, result);
   const int64_t width = x.size(-1);
@@ -342,7 +349,7 @@ FusedAttentionBackwardProblem check_fused_attention_backward(Operands& operands,
       operands.output(args.grad_out_weight, "grad_out_weight"), {args.out_weight, "out_weight"},
       operands.output(args.grad_out_bias, "grad_out_bias"), {args.out_bias, "out_bias"});
   const AttentionProblem& attention = problem.forward.attention;
-  check_optional_gradients(problem.attention, operands, args, {head_view(x, attention.heads, 1, attention.heads), "q"});
+  check_optional_gradients(problem.attention, operands, args, query_rows(x, attention.heads));
   return problem;
 }
 
@@ -364,6 +371,35 @@ FusedFeedforwardBackwardProblem check_fused_feedforward_backward(Operands& opera
       operands.output(args.grad_down_weight, "grad_down_weight"), {args.down_weight, "down_weight"},
       operands.output(args.grad_down_bias, "grad_down_bias"), {args.down_bias, "down_bias"});
   return problem;
+}
+
+Outputs outputs_of(const serrate_fused_attention_args& args) {
+  const Tensor x = require_token_axes(shape_only(args.x, "x"));
+  const Tensor weight = shape_only(args.qkv_weight, "qkv_weight").require_present();
+  return with_term_gradients({{"out", OutputShape(x)},
+                              {"lse", lse_shape(query_rows(x, query_heads(args, weight)))},
+                              {"grad_x", OutputShape(x)},
+                              {"grad_qkv_weight", OutputShape(weight)},
+                              {"grad_qkv_bias", like_optional(args.qkv_bias, "qkv_bias")},
+                              {"grad_out_weight", like(args.out_weight, "out_weight")},
+                              {"grad_out_bias", like_optional(args.out_bias, "out_bias")},
+                              {"grad_norm_scale", like_optional(args.norm_scale, "norm_scale")},
+                              {"grad_norm_bias", like_optional(args.norm_bias, "norm_bias")}},
+                             args);
+}
+
+Outputs outputs_of(const serrate_fused_feedforward_args& args) {
+  const OutputShape x = like(args.x, "x");
+  return {{"out", x},
+          {"grad_x", x},
+          {"grad_up_weight", like(args.up_weight, "up_weight")},
+          {"grad_up_bias", like_optional(args.up_bias, "up_bias")},
+          {"grad_gate_weight", like_optional(args.gate_weight, "gate_weight")},
+          {"grad_gate_bias", like_optional(args.gate_bias, "gate_bias")},
+          {"grad_down_weight", like(args.down_weight, "down_weight")},
+          {"grad_down_bias", like_optional(args.down_bias, "down_bias")},
+          {"grad_norm_scale", like_optional(args.norm_scale, "norm_scale")},
+          {"grad_norm_bias", like_optional(args.norm_bias, "norm_bias")}};
 }
 
 }  // namespace serrate

@@ -64,14 +64,14 @@ const Tensor& require_rows_like(const Tensor& tensor, const Tensor& like, int64_
   return tensor.require_shape({like.size(0), like.size(1), heads, dim}, "[batch, tokens, heads, value_dim]");
 }
 
+OutputShape lse_shape(const Tensor& q) {
+  return OutputShape(q).as(DType::kFloat32).without_last(1).with_size(-2, q.size(-2)).with_size(-1, q.size(-3));
+}
+
 HeadRows check_lse(const Tensor& lse, const Tensor& q) {
   if (!lse) return {};
-  lse.require_dtype({DType::kFloat32});
-  if (is_packed(q)) {
-    lse.require_shape({q.size(1), q.size(0)}, "[heads, tokens]");
-  } else {
-    lse.require_shape({q.size(0), q.size(2), q.size(1)}, "[batch, heads, tokens]");
-  }
+  lse_shape(q).require_of(lse.require_dtype({DType::kFloat32}),
+                          is_packed(q) ? "[heads, tokens]" : "[batch, heads, tokens]");
   return {lse.data(), is_packed(q) ? 0 : lse.stride(0), lse.stride(-1), lse.stride(-2)};
 }
 

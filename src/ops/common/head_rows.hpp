@@ -20,6 +20,7 @@ HeadRows head_rows(const Tensor& tensor);
 const Tensor& require_rows_like(const Tensor& tensor, const Tensor& like, int64_t heads, int64_t dim);
 
 // The log-sum-exp of the rows of `q`. An absent tensor gives absent rows.
+OutputShape lse_shape(const Tensor& q);
 HeadRows check_lse(const Tensor& lse, const Tensor& q);
 
 // Returns the side and its number of sequences.

@@ -7,6 +7,7 @@
 #include "core/context.hpp"
 #include "core/offsets.hpp"
 #include "core/tensor.hpp"
+#include "ops/common/output_shape.hpp"
 
 namespace serrate {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/require.hpp"
+#include "core/layout_error.hpp"
 
 namespace serrate {
 
@@ -25,8 +25,8 @@ int gapless_rank(const Tensor& tensor) {
 StridedRows strided_rows(const Tensor& tensor, int row_rank) {
   if (!tensor) return {};
   if (row_rank > 0) tensor.require_contiguous_rows();
-  require_supported(gapless_rank(tensor) >= row_rank,
-                    "{} has gaps within its last {} axes; together they must be contiguous", tensor.name(), row_rank);
+  require_layout(gapless_rank(tensor) >= row_rank, tensor.name(),
+                 "has gaps within its last {} axes; together they must be contiguous", row_rank);
   StridedRows rows{tensor.data(), 0, tensor.dtype()};
   int64_t covered = 1;  // The rows that rows.stride reaches so far.
   for (int axis = tensor.rank() - row_rank - 1; axis >= 0 && tensor.elements() > 0; --axis) {

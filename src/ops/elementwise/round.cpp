@@ -54,6 +54,8 @@ RoundProblem check_round(Operands& operands, const serrate_round_args& args) {
           rounding_of(x.dtype(), args.decimals, args.ties == SERRATE_TIES_EVEN)};
 }
 
+Outputs outputs_of(const serrate_round_args& args) { return {{"out", like(args.x, "x")}}; }
+
 void run(const Launch& launch, const RoundProblem& problem, const RoundPlan&) {
   if (problem.rows == 0 || problem.width == 0) return;
   if constexpr (cuda::kBuilt) {

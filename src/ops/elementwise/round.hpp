@@ -7,6 +7,7 @@
 namespace serrate {
 
 RoundProblem check_round(Operands& operands, const serrate_round_args& args);
+Outputs outputs_of(const serrate_round_args& args);
 
 struct RoundPlan {};
 

@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "core/require.hpp"
+#include "core/layout_error.hpp"
 #include "ops/jagged/jagged.hpp"
 
 namespace serrate {
@@ -23,12 +23,22 @@ int64_t segment_count(const Tensor& tensor, int64_t count) {
   return count;
 }
 
-Segments check_segments(const Tensor& offsets, int64_t rows, int64_t max_length = 0) {
-  const IndexArray array = index_array(offsets.require_present());
+int64_t batch_of(const Tensor& offsets) {
+  index_array(offsets.require_present());
   require(offsets.size(0) > 0, "{} is empty; it must have batch + 1 entries", offsets.name());
+  return segment_count(offsets, offsets.size(0) - 1);
+}
+
+template <class Args>
+int64_t batch_in(const Args& args) {
+  return batch_of(shape_only(args.offsets, "offsets"));
+}
+
+Segments check_segments(const Tensor& offsets, int64_t rows, int64_t max_length = 0) {
+  const int64_t batch = batch_of(offsets);
   require(max_length >= SERRATE_NO_ROWS, "max_length is {}; it must be positive, 0 (no limit) or SERRATE_NO_ROWS",
           max_length);
-  return {array, segment_count(offsets, offsets.size(0) - 1), rows,
+  return {index_array(offsets), batch, rows,
           max_length == 0 ? kNoMaxLength : std::clamp<int64_t>(max_length, 0, kNoMaxLength)};
 }
 
@@ -36,9 +46,8 @@ Segments check_segments(const Tensor& offsets, int64_t rows, int64_t max_length 
 int64_t width_from(const Tensor& tensor, int first_axis) {
   int64_t width = 1;
   for (int axis = tensor.rank() - 1; axis >= first_axis; --axis) {
-    require_supported(tensor.elements() == 0 || tensor.size(axis) == 1 || tensor.stride(axis) == width,
-                      "{} has stride {} on axis {}; the axes of one row must be contiguous", tensor.name(),
-                      tensor.stride(axis), axis);
+    require_layout(tensor.elements() == 0 || tensor.size(axis) == 1 || tensor.stride(axis) == width, tensor.name(),
+                   "has stride {} on axis {}; the axes of one row must be contiguous", tensor.stride(axis), axis);
     width *= tensor.size(axis);
   }
   require_supported(width <= kMaxWidth, "{} has rows of {} elements; the limit is 2^30", tensor.name(), width);
@@ -62,9 +71,9 @@ Rows matrix_rows(const Tensor& tensor, DType dtype, int64_t rows, int64_t width,
 // A batch of matrices as it lies in memory, and whether that is its transpose.
 std::pair<Rows, bool> stored_matrices(const Tensor& tensor) {
   if (tensor.elements() == 0 || tensor.size(2) == 1 || tensor.stride(2) == 1) return {padded_rows(tensor), false};
-  require_supported(tensor.size(1) == 1 || tensor.stride(1) == 1,
-                    "{} has strides {} and {} on its last two axes; one of them must be contiguous", tensor.name(),
-                    tensor.stride(1), tensor.stride(2));
+  require_layout(tensor.size(1) == 1 || tensor.stride(1) == 1, tensor.name(),
+                 "has strides {} and {} on its last two axes; one of them must be contiguous", tensor.stride(1),
+                 tensor.stride(2));
   return {{tensor.data(), tensor.stride(2), tensor.stride(0), tensor.size(2), true}, true};
 }
 
@@ -75,6 +84,11 @@ class RowShape {
       : model_(model.require_rank(first_axis, SERRATE_MAX_RANK,
                                   first_axis == 1 ? "[rows, ...]" : "[batch, positions, ...]")),
         first_axis_(first_axis) {}
+
+  // That of a tensor which has these sizes before its rows.
+  OutputShape after(std::initializer_list<int64_t> sizes) const {
+    return OutputShape(model_).with_first(first_axis_, sizes);
+  }
 
   int64_t width() const { return width_from(model_, first_axis_); }
 
@@ -200,21 +214,36 @@ Selection check_selection(Operands& operands, const Args& args, int64_t rows, in
   return selection;
 }
 
+OutputShape offsets_of_lengths(const Tensor& lengths) {
+  lengths.require_dtype({DType::kInt32, DType::kInt64}).require_rank(1, 2, "[batch] or [lists, batch]");
+  return OutputShape(lengths).with_size(-1, lengths.size(-1) + 1);
+}
+
+OutputShape offsets_of_mask(const Tensor& mask) {
+  return {mask.elements() <= INT32_MAX ? DType::kInt32 : DType::kInt64, {mask.size(0) + 1}};
+}
+
+OutputShape jagged_jagged_shape(const Tensor& x, const Tensor& y, int64_t batch) {
+  return {x.dtype(), {batch, x.require_rank(2, 2, "[rows, m]").size(1), y.require_rank(2, 2, "[rows, n]").size(1)}};
+}
+
+OutputShape jagged_dense_shape(const Tensor& x, const Tensor& y) {
+  return {x.dtype(), {x.require_rank(2, 2, "[rows, k]").size(0), y.require_rank(3, 3, "[batch, k, n]").size(2)}};
+}
+
 }  // namespace
 
 OffsetsProblem check_lengths_to_offsets(Operands& operands, const serrate_lengths_to_offsets_args& args) {
   operands.report_to(kLengthsToOffsetsTag, args.status);
   const Tensor& lengths = operands.input(args.lengths, "lengths");
   const Tensor& offsets = operands.output(args.offsets, "offsets");
-  lengths.require_dtype({DType::kInt32, DType::kInt64}).require_rank(1, 2, "[batch] or [lists, batch]");
+  const OutputShape shape = offsets_of_lengths(lengths);
   OffsetsProblem problem;
   problem.count = segment_count(lengths, lengths.size(-1));
   problem.lengths = {lengths.data(), lengths.stride(-1), lengths.dtype() == DType::kInt64};
-  if (lengths.rank() == 1) {
-    offsets.require_shape({problem.count + 1}, "[batch + 1]");
-  } else {
+  shape.require_of(offsets, lengths.rank() == 1 ? "[batch + 1]" : "[lists, batch + 1]");
+  if (lengths.rank() == 2) {
     problem.lists = lengths.size(0);
-    offsets.require_shape({problem.lists, problem.count + 1}, "[lists, batch + 1]");
     problem.lengths_list_stride = lengths.stride(0);
     problem.offsets_list_stride = offsets.stride(0);
   }
@@ -229,7 +258,7 @@ OffsetsProblem check_mask_to_offsets(Operands& operands, const serrate_mask_to_o
   problem.mask = check_mask(mask);
   problem.count = segment_count(mask, mask.size(0));
   problem.offsets =
-      offsets_output(operands.output(args.offsets, "offsets").require_shape({problem.count + 1}, "[batch + 1]"));
+      offsets_output(offsets_of_mask(mask).require_of(operands.output(args.offsets, "offsets"), "[batch + 1]"));
   return problem;
 }
 
@@ -245,7 +274,7 @@ JaggedJaggedProblem check_jagged_jagged_bmm(Operands& operands, const serrate_ja
   problem.n = y.size(1);
   problem.x = jagged_rows(x);
   problem.y = matrix_rows(y, x.dtype(), x.size(0), problem.n, "[rows, n]");
-  out.require_dtype({x.dtype()}).require_shape({problem.segments.count, problem.m, problem.n}, "[batch, m, n]");
+  jagged_jagged_shape(x, y, problem.segments.count).require_of(out.require_dtype({x.dtype()}), "[batch, m, n]");
   const auto [stored, is_transposed] = stored_matrices(out);
   problem.out = stored;
   if (is_transposed) {
@@ -257,8 +286,9 @@ JaggedJaggedProblem check_jagged_jagged_bmm(Operands& operands, const serrate_ja
 
 JaggedDenseProblem check_jagged_dense_bmm(Operands& operands, const serrate_jagged_dense_bmm_args& args) {
   operands.report_to(kJaggedDenseTag, args.status);
-  const Tensor& x = operands.input(args.x, "x").require_rank(2, 2, "[rows, k]");
-  const Tensor& y = operands.input(args.y, "y").require_rank(3, 3, "[batch, k, n]");
+  const Tensor& x = operands.input(args.x, "x");
+  const Tensor& y = operands.input(args.y, "y");
+  const OutputShape shape = jagged_dense_shape(x, y);
   JaggedDenseProblem problem;
   problem.dtype = float_type(x);
   problem.segments = check_segments(operands.input(args.offsets, "offsets"), x.size(0), args.max_length);
@@ -267,7 +297,7 @@ JaggedDenseProblem check_jagged_dense_bmm(Operands& operands, const serrate_jagg
   problem.x = jagged_rows(x);
   y.require_dtype({x.dtype()}).require_shape({problem.segments.count, problem.k, problem.n}, "[batch, k, n]");
   std::tie(problem.y, problem.y_is_transposed) = stored_matrices(y);
-  problem.out = matrix_rows(operands.output(args.out, "out"), x.dtype(), x.size(0), problem.n, "[rows, n]");
+  problem.out = jagged_rows(shape.require_of(operands.output(args.out, "out").require_dtype({x.dtype()}), "[rows, n]"));
   if (const Tensor& bias = operands.input(args.bias, "bias"); bias && bias.rank() == 1) {
     bias.require_dtype({x.dtype()}).require_shape({problem.n}, "[n]").require_contiguous_rows();
     problem.bias = {bias.data()};
@@ -430,6 +460,69 @@ SelectBackwardProblem check_jagged_select_backward(Operands& operands,
   problem.out_segments =
       check_segments(out_offsets.require_shape({problem.selection.count + 1}, "[selected + 1]"), grad_out.size(0));
   return problem;
+}
+
+Outputs outputs_of(const serrate_lengths_to_offsets_args& args) {
+  return {{"offsets", offsets_of_lengths(shape_only(args.lengths, "lengths"))}};
+}
+
+Outputs outputs_of(const serrate_mask_to_offsets_args& args) {
+  return {{"offsets", offsets_of_mask(shape_only(args.mask, "mask").require_rank(2, 2, "[batch, positions]"))}};
+}
+
+Outputs outputs_of(const serrate_jagged_jagged_bmm_args& args) {
+  return {{"out", jagged_jagged_shape(shape_only(args.x, "x"), shape_only(args.y, "y"), batch_in(args))}};
+}
+
+Outputs outputs_of(const serrate_jagged_dense_bmm_args& args) {
+  return {{"out", jagged_dense_shape(shape_only(args.x, "x"), shape_only(args.y, "y"))}};
+}
+
+Outputs outputs_of(const serrate_jagged_pairwise_bmm_args& args) {
+  return {{"out", {float_type(shape_only(args.x, "x")), {OutputShape::kOpen}}}};
+}
+
+Outputs outputs_of(const serrate_square_jagged_bmm_args& args) { return {{"out", like(args.y, "y")}}; }
+
+Outputs outputs_of(const serrate_jagged_softmax_args& args) { return {{"out", like(args.values, "values")}}; }
+
+Outputs outputs_of(const serrate_jagged_softmax_backward_args& args) {
+  return {{"grad_values", like(args.grad_out, "grad_out")}};
+}
+
+Outputs outputs_of(const serrate_jagged_reduce_args& args) {
+  return {{"out", RowShape(shape_only(args.values, "values"), 1).after({batch_in(args)})}};
+}
+
+// Only a maximum needs `values`. Without them, the rows are the caller's to count.
+Outputs outputs_of(const serrate_jagged_reduce_backward_args& args) {
+  if (const OutputShape values = like_optional(args.values, "values")) return {{"grad_values", values}};
+  return {{"grad_values", RowShape(shape_only(args.grad_out, "grad_out"), 1).after({OutputShape::kOpen})}};
+}
+
+Outputs outputs_of(const serrate_jagged_to_padded_args& args) {
+  return {{"out", RowShape(shape_only(args.values, "values"), 1).after({batch_in(args), OutputShape::kOpen})}};
+}
+
+Outputs outputs_of(const serrate_padded_to_jagged_args& args) {
+  return {{"out", RowShape(shape_only(args.padded, "padded"), 2).after({OutputShape::kOpen})}};
+}
+
+Outputs outputs_of(const serrate_jagged_elementwise_args& args) {
+  const Tensor x = shape_only(args.x, "x");
+  return {{"out", RowShape(x, 1).after({batch_in(args), OutputShape::kOpen})}, {"out", OutputShape(x)}};
+}
+
+Outputs outputs_of(const serrate_jagged_select_args& args) {
+  const Tensor offsets = shape_only(args.offsets, "offsets"), indices = shape_only(args.indices, "indices");
+  const int64_t batch = batch_of(offsets);
+  index_array(indices);
+  return {{"out", RowShape(shape_only(args.values, "values"), 1).after({OutputShape::kOpen})},
+          {"out_offsets", {offsets.dtype(), {(indices ? indices.size(0) : batch) + 1}}}};
+}
+
+Outputs outputs_of(const serrate_jagged_select_backward_args& args) {
+  return {{"grad_values", RowShape(shape_only(args.grad_out, "grad_out"), 1).after({OutputShape::kOpen})}};
 }
 
 }  // namespace serrate

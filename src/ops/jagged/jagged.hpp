@@ -28,6 +28,22 @@ ElementwiseProblem check_jagged_elementwise(Operands& operands, const serrate_ja
 SelectProblem check_jagged_select(Operands& operands, const serrate_jagged_select_args& args);
 SelectBackwardProblem check_jagged_select_backward(Operands& operands, const serrate_jagged_select_backward_args& args);
 
+Outputs outputs_of(const serrate_lengths_to_offsets_args& args);
+Outputs outputs_of(const serrate_mask_to_offsets_args& args);
+Outputs outputs_of(const serrate_jagged_jagged_bmm_args& args);
+Outputs outputs_of(const serrate_jagged_dense_bmm_args& args);
+Outputs outputs_of(const serrate_jagged_pairwise_bmm_args& args);
+Outputs outputs_of(const serrate_square_jagged_bmm_args& args);
+Outputs outputs_of(const serrate_jagged_softmax_args& args);
+Outputs outputs_of(const serrate_jagged_softmax_backward_args& args);
+Outputs outputs_of(const serrate_jagged_reduce_args& args);
+Outputs outputs_of(const serrate_jagged_reduce_backward_args& args);
+Outputs outputs_of(const serrate_jagged_to_padded_args& args);
+Outputs outputs_of(const serrate_padded_to_jagged_args& args);
+Outputs outputs_of(const serrate_jagged_elementwise_args& args);
+Outputs outputs_of(const serrate_jagged_select_args& args);
+Outputs outputs_of(const serrate_jagged_select_backward_args& args);
+
 template <class Problem>
 concept JaggedProblem = requires(const Context& context, const Problem& problem, Arena& arena) {
   cpu::plan_jagged(context, problem, arena);

@@ -1,7 +1,6 @@
-#include <algorithm>
-
 #include "core/require.hpp"
 #include "ops/linear/linear.hpp"
+#include "ops/linear/outputs.hpp"
 
 namespace serrate {
 namespace {
@@ -16,21 +15,29 @@ const Tensor& require_int8(const Tensor& tensor) {
   return tensor.require_dtype({DType::kInt8});
 }
 
-bool shares_rows(const Tensor& tensor, const Tensor& x) {
-  return std::equal(x.raw().shape, x.raw().shape + x.rank() - 1, tensor.raw().shape);
+const Tensor& require_rows(const Tensor& x) { return x.require_rank(1, SERRATE_MAX_RANK, "[..., width]"); }
+
+OutputShape row_scale_shape(const Tensor& x) { return OutputShape(x).without_last(1).as(DType::kFloat32); }
+
+const char* weight_axes(int depth_axis) { return depth_axis == 1 ? "[out, in]" : "[k, n]"; }
+
+// `depth_axis` is the weight's axis that is summed over.
+OutputShape product_shape(const Tensor& x, const Tensor& weight, int depth_axis) {
+  x.require_rank(1, SERRATE_MAX_RANK, depth_axis == 1 ? "[..., in]" : "[..., k]");
+  return OutputShape(x).with_size(-1, weight.require_rank(2, 2, weight_axes(depth_axis)).size(1 - depth_axis));
 }
 
-void require_output(const Tensor& out, const Tensor& x, int64_t columns) {
-  if (out.rank() != x.rank() || !shares_rows(out, x) || out.size(-1) != columns) {
+void require_output(const Tensor& out, const Tensor& x, const OutputShape& shape) {
+  if (!shape.fits(out)) {
     fail(SERRATE_ERROR_INVALID_ARGUMENT, "out has shape {}; it must be that of {}, {}, with {} on the last axis",
-         out.shape_text(), x.name(), x.shape_text(), columns);
+         out.shape_text(), x.name(), x.shape_text(), shape.sizes().back());
   }
   out.require_contiguous_rows();
 }
 
 void require_row_scale(const Tensor& scale, const Tensor& x, bool may_repeat) {
   scale.require_dtype({DType::kFloat32});
-  if ((may_repeat && scale.elements() == 1) || (scale.rank() == x.rank() - 1 && shares_rows(scale, x))) return;
+  if ((may_repeat && scale.elements() == 1) || row_scale_shape(x).fits(scale)) return;
   fail(SERRATE_ERROR_INVALID_ARGUMENT, "{} has shape {}; it must be that of x, {}, without the last axis{}",
        scale.name(), scale.shape_text(), x.shape_text(), may_repeat ? ", or have one element" : "");
 }
@@ -42,20 +49,18 @@ StridedVector check_column_scale(const Tensor& scale, int64_t columns) {
   return {scale.data(), DType::kFloat32, scale.stride(0)};
 }
 
-// `depth_axis` is the weight's axis that is summed over.
 InRuns<LinearProblem> check_product(const Tensor& x, const Tensor& weight, int depth_axis, const Tensor& out,
                                     const Tensor& row_scale) {
-  const char* weight_axes = depth_axis == 1 ? "[out, in]" : "[k, n]";
-  x.require_rank(1, SERRATE_MAX_RANK, depth_axis == 1 ? "[..., in]" : "[..., k]");
-  weight.require_rank(2, 2, weight_axes);
+  const OutputShape shape = product_shape(x, weight, depth_axis);
   const int64_t depth = x.size(-1);
-  const int64_t columns = weight.size(1 - depth_axis);
+  const int64_t columns = shape.sizes().back();
   if (weight.size(depth_axis) != depth) {
     fail(SERRATE_ERROR_INVALID_ARGUMENT, "{} has shape {}, read as {}; its {} must equal the last size of {}, {}",
-         weight.name(), weight.shape_text(), weight_axes, depth_axis == 1 ? "in" : "k", x.name(), x.shape_text());
+         weight.name(), weight.shape_text(), weight_axes(depth_axis), depth_axis == 1 ? "in" : "k", x.name(),
+         x.shape_text());
   }
   const InputMatrix matrix = check_weight(weight, depth_axis);
-  require_output(out, x, columns);
+  require_output(out, x, shape);
   if (row_scale) require_row_scale(row_scale, x, true);
 
   InRuns<LinearProblem> checked{{}, RowRuns({&x, &out, &row_scale})};
@@ -130,8 +135,8 @@ InRuns<QuantizeProblem> check_quantize(Operands& operands, const serrate_quantiz
   const Tensor& x = require_float(operands.input(args.x, "x"));
   const Tensor& out = require_int8(operands.output(args.out, "out"));
   const Tensor& scale = fixed ? operands.input(args.scale, "scale") : operands.output(args.scale, "scale");
-  x.require_rank(1, SERRATE_MAX_RANK, "[..., width]").require_contiguous_rows();
-  require_output(out, x, x.size(-1));
+  require_rows(x).require_contiguous_rows();
+  require_output(out, x, OutputShape(x));
   require_row_scale(scale, x, fixed);
   const RowRuns runs({&x, &out, &scale});
   return {{.dtype = x.dtype(),
@@ -149,8 +154,8 @@ InRuns<DequantizeProblem> check_dequantize(Operands& operands, const serrate_deq
   const Tensor& out = require_float(operands.output(args.out, "out"));
   const Tensor& scale = operands.input(args.scale, "scale");
   const Tensor& column_scale = operands.input(args.column_scale, "column_scale");
-  x.require_rank(1, SERRATE_MAX_RANK, "[..., width]").require_contiguous_rows();
-  require_output(out, x, x.size(-1));
+  require_rows(x).require_contiguous_rows();
+  require_output(out, x, OutputShape(x));
   require_row_scale(scale, x, true);
   const RowRuns runs({&x, &out, &scale});
   return {{.dtype = x.dtype(),
@@ -163,5 +168,26 @@ InRuns<DequantizeProblem> check_dequantize(Operands& operands, const serrate_deq
            .column_scale = column_scale ? check_column_scale(column_scale, x.size(-1)) : StridedVector{}},
           runs};
 }
+
+Outputs outputs_of(const serrate_linear_args& args) {
+  return {{"out", product_shape(shape_only(args.x, "x"), shape_only(args.weight, "weight"), 1)}};
+}
+
+Outputs outputs_of(const serrate_matmul_int8_args& args) {
+  return {{"out", product_shape(shape_only(args.a, "a"), shape_only(args.b, "b"), 0).as(DType::kInt32)}};
+}
+
+Outputs outputs_of(const serrate_quantized_linear_args& args) {
+  const OutputShape shape = product_shape(shape_only(args.x, "x"), shape_only(args.weight, "weight"), 1);
+  const Tensor bias = shape_only(args.bias, "bias");
+  return {{"out", shape.as(bias ? bias.dtype() : DType::kFloat32)}};
+}
+
+Outputs outputs_of(const serrate_quantize_args& args) {
+  const Tensor x = require_rows(shape_only(args.x, "x"));
+  return {{"out", OutputShape(x).as(DType::kInt8)}, {"scale", row_scale_shape(x)}};
+}
+
+Outputs outputs_of(const serrate_dequantize_args& args) { return {{"out", like(args.x, "x").as(DType::kFloat32)}}; }
 
 }  // namespace serrate

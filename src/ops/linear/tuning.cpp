@@ -13,7 +13,7 @@ namespace {
 // All row counts from here up share one choice.
 constexpr int64_t kMostRows = 65536;
 
-serrate_tensor shape_only(int32_t dtype, std::initializer_list<int64_t> shape) {
+serrate_tensor unplaced(int32_t dtype, std::initializer_list<int64_t> shape) {
   return serrate_dense_tensor(nullptr, dtype, static_cast<int32_t>(shape.size()), shape.begin());
 }
 
@@ -33,12 +33,12 @@ LinearProblem check_shape(const Context& context, const serrate_tune_args& args)
   const bool is_int8 = args.dtype == SERRATE_DTYPE_INT8;
   const int32_t out_dtype = args.out_dtype != 0 ? args.out_dtype : is_int8 ? SERRATE_DTYPE_INT32 : args.dtype;
   const int64_t rows = lesser(args.m, kMostRows);
-  const serrate_tensor x = shape_only(args.dtype, {rows, args.k});
+  const serrate_tensor x = unplaced(args.dtype, {rows, args.k});
   const serrate_tensor weight = args.weight_layout == SERRATE_WEIGHTS_OUT_IN
-                                    ? shape_only(args.dtype, {args.n, args.k})
-                                    : transposed(shape_only(args.dtype, {args.k, args.n}));
-  const serrate_tensor bias = shape_only(args.bias_dtype, {args.n});
-  const serrate_tensor out = shape_only(out_dtype, {rows, args.n});
+                                    ? unplaced(args.dtype, {args.n, args.k})
+                                    : transposed(unplaced(args.dtype, {args.k, args.n}));
+  const serrate_tensor bias = unplaced(args.bias_dtype, {args.n});
+  const serrate_tensor out = unplaced(out_dtype, {rows, args.n});
   Operands operands(context);
   if (!is_int8) return check_linear(operands, {0, x, weight, bias, out, args.activation, args.allow_tf32}).first;
   if (out_dtype == SERRATE_DTYPE_INT32) {
@@ -47,8 +47,8 @@ LinearProblem check_shape(const Context& context, const serrate_tune_args& args)
             "float type");
     return check_matmul_int8(operands, {0, x, transposed(weight), out}).first;
   }
-  return check_quantized_linear(operands, {0, x, shape_only(SERRATE_DTYPE_FLOAT32, {rows}), weight,
-                                           shape_only(SERRATE_DTYPE_FLOAT32, {args.n}), bias, out, args.activation, 0})
+  return check_quantized_linear(operands, {0, x, unplaced(SERRATE_DTYPE_FLOAT32, {rows}), weight,
+                                           unplaced(SERRATE_DTYPE_FLOAT32, {args.n}), bias, out, args.activation, 0})
       .first;
 }
 

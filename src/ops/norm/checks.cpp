@@ -57,6 +57,25 @@ void check_results(NormProblem& problem, Operands& operands, const Args& args, c
           problem.out_scales ? "given" : "absent");
 }
 
+template <class Args>
+Outputs results_of(const Args& args, const OutputShape& rows, DType dtype, int row_rank) {
+  const OutputShape statistic = rows.without_last(row_rank).as(statistics_type(dtype));
+  return {{"out", args.out_scale.dtype == SERRATE_DTYPE_NONE ? rows : rows.as(DType::kInt8)},
+          {"sum", rows},
+          {"mean", statistic},
+          {"variance", statistic},
+          {"out_scale", statistic.as(DType::kFloat32)}};
+}
+
+// Broadcasts the axes of `rows` before the last with those of `ids`. Sizes that clash are left to broadcast_ids().
+OutputShape widened(OutputShape rows, const Tensor& ids) {
+  for (int axis = -1; axis >= -ids.rank(); --axis) {
+    if (-axis == std::ssize(rows.sizes())) rows = rows.with_first(0, {1});
+    if (rows.sizes().end()[axis - 1] == 1) rows = rows.with_size(axis - 1, ids.size(axis));
+  }
+  return rows;
+}
+
 // The ids of each row of `out`.
 StridedRows broadcast_ids(const Tensor& ids, const Tensor& out) {
   ids.require_dtype({DType::kInt32, DType::kInt64});
@@ -162,6 +181,31 @@ NormBackwardProblem check_norm_backward(Operands& operands, const serrate_norm_b
   problem.grad_bias = shape.parameter(operands.output(args.grad_bias, "grad_bias"));
   problem.grad_x_bias = shape.parameter(operands.output(args.grad_x_bias, "grad_x_bias"));
   return problem;
+}
+
+Outputs outputs_of(const serrate_norm_args& args) {
+  const Tensor x = shape_only(args.x, "x");
+  return results_of(args, OutputShape(x), x.dtype(), check_row_rank(x, args.norm_rank));
+}
+
+Outputs outputs_of(const serrate_embedding_norm_args& args) {
+  const Tensor table = shape_only(args.table_0, "table_0").require_rank(2, 2, "[entries, width]");
+  OutputShape rows(table.dtype(), {table.size(1)});
+  for (const Tensor& ids : {shape_only(args.ids_0, "ids_0"), shape_only(args.ids_1, "ids_1"),
+                            shape_only(args.ids_2, "ids_2"), shape_only(args.ids_3, "ids_3")}) {
+    rows = widened(rows, ids);
+  }
+  return results_of(args, rows, table.dtype(), 1);
+}
+
+Outputs outputs_of(const serrate_norm_backward_args& args) {
+  const Tensor x = shape_only(args.x, "x");
+  const OutputShape row = OutputShape(x).with_first(x.rank() - check_row_rank(x, args.norm_rank), {});
+  return {{"grad_x", OutputShape(x)},
+          {"grad_residual", OutputShape(x)},
+          {"grad_scale", like_optional(args.scale, "scale")},
+          {"grad_bias", row},
+          {"grad_x_bias", row}};
 }
 
 }  // namespace serrate

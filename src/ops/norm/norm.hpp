@@ -9,6 +9,9 @@ namespace serrate {
 NormProblem check_norm(Operands& operands, const serrate_norm_args& args);
 NormProblem check_embedding_norm(Operands& operands, const serrate_embedding_norm_args& args);
 NormBackwardProblem check_norm_backward(Operands& operands, const serrate_norm_backward_args& args);
+Outputs outputs_of(const serrate_norm_args& args);
+Outputs outputs_of(const serrate_embedding_norm_args& args);
+Outputs outputs_of(const serrate_norm_backward_args& args);
 
 // For operations that hold a norm. The first sets the type, sizes, kind and epsilon from the rows' tensor.
 void check_norm_rows(NormRows& problem, const Tensor& rows, int row_rank, int64_t kind, double epsilon);

@@ -6,7 +6,7 @@
 #include "../call.hpp"
 #include "serrate/serrate.h"
 
-#define RUN(name) c.run(a, serrate_##name##_workspace_size, serrate_##name)
+#define RUN(name) c.run(#name, a, serrate_##name##_workspace_size, serrate_##name)
 #define ENTRY(name) \
   Entry { #name, name }
 
