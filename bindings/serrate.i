@@ -13,7 +13,14 @@
 %include "go/typemaps.i"
 #endif
 
+// Python and Java reach the operations through the table of operations.h. Go mirrors their structs.
+#ifndef SWIGGO
+%rename("$ignore", regexmatch$name="^serrate_(?!tune)\w+_args$") "";
+%rename("$ignore", %$isfunction, regexmatch$decl="serrate_(?!tune)\w+_args") "";
+#endif
+
 %include "serrate/core.h"
+%include "serrate/operation.h"
 %include "serrate/dropout.h"
 %include "serrate/memory.h"
 %include "serrate/attention.h"

@@ -5,6 +5,7 @@ if(NOT SERRATE_JAVA)
   return()
 endif()
 
+include(${PROJECT_SOURCE_DIR}/bindings/operations.cmake)
 find_package(SWIG 4.1 REQUIRED)
 find_package(Java 17 REQUIRED COMPONENTS Development)
 file(REAL_PATH ${Java_JAVAC_EXECUTABLE} javac)
@@ -32,7 +33,7 @@ add_custom_command(OUTPUT ${java_build}/serrate_jni.c
 add_library(serrate_jni MODULE ${java_build}/serrate_jni.c)
 target_include_directories(serrate_jni SYSTEM PRIVATE ${SERRATE_JNI_INCLUDE} ${SERRATE_JNI_INCLUDE}/linux)
 target_compile_options(serrate_jni PRIVATE -O1 -fno-strict-aliasing)
-target_link_libraries(serrate_jni PRIVATE serrate)
+target_link_libraries(serrate_jni PRIVATE serrate serrate_operation_table)
 set_target_properties(serrate_jni PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${java_build} SKIP_BUILD_RPATH ON)
 
 add_custom_command(OUTPUT ${java_build}/classes.stamp

@@ -5,6 +5,7 @@ if(NOT SERRATE_PYTHON)
   return()
 endif()
 
+include(${PROJECT_SOURCE_DIR}/bindings/operations.cmake)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(SWIG 4.1 REQUIRED COMPONENTS python)
 if(SKBUILD_SABI_COMPONENT AND SWIG_VERSION VERSION_LESS 4.2)
@@ -27,7 +28,7 @@ block()
 
   Python_add_library(serrate_python MODULE ${wrapper})
   target_include_directories(serrate_python PRIVATE ${bindings}/python)
-  target_link_libraries(serrate_python PRIVATE serrate)
+  target_link_libraries(serrate_python PRIVATE serrate serrate_operation_table)
   target_compile_options(serrate_python PRIVATE -O2)
   set_target_properties(serrate_python PROPERTIES
     OUTPUT_NAME _native

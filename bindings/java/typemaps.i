@@ -19,9 +19,6 @@
 // A struct is freed by try-with-resources.
 %typemap(javaclassmodifiers) SWIGTYPE "final class"
 %typemap(javainterfaces) SWIGTYPE "AutoCloseable"
-%typemap(javainterfaces) struct serrate_attention_args, struct serrate_attention_backward_args,
-  struct serrate_norm_args, struct serrate_norm_backward_args, struct serrate_fused_attention_args,
-  struct serrate_fused_feedforward_args "AutoCloseable, Dropout.Fields"
 %typemap(javafinalize) SWIGTYPE ""
 %typemap(javacode) SWIGTYPE %{
   @Override
@@ -132,4 +129,37 @@ static void write_tensor(JNIEnv* jenv, jlongArray array, jsize index, const serr
 %typemap(in) void* direct_buffer "$1 = (*jenv)->GetDirectBufferAddress(jenv, $input);"
 %inline %{
 static void* address_of(void* direct_buffer) { return direct_buffer; }
+%}
+
+// An operation's struct crosses as its bytes. See Struct.java.
+%java_type(const void* operation_args, "jbyteArray", "byte[]")
+%typemap(in) const void* operation_args = const char*;
+%typemap(freearg) const void* operation_args = const char*;
+%{
+#include "operations.h"
+%}
+const Operation* find_operation(const char* name);
+%inline %{
+static int32_t args_bytes(const Operation* operation) { return operation->args_bytes; }
+static int32_t field_count(const Operation* operation) {
+  int32_t count = 0;
+  while (operation->fields[count].name != NULL) ++count;
+  return count;
+}
+static const char* field_name(const Operation* operation, int32_t index) { return operation->fields[index].name; }
+static int32_t field_offset(const Operation* operation, int32_t index) { return operation->fields[index].offset; }
+// As Java's descriptors spell types: D, J or I.
+static char field_type(const Operation* operation, int32_t index) {
+  const FieldType type = operation->fields[index].type;
+  return type == kDoubleField ? 'D' : type == kInt64Field ? 'J' : 'I';
+}
+
+static serrate_error* size_workspace(const Operation* operation, serrate_context* context, const void* operation_args,
+                                     int64_t* bytes) {
+  return operation->workspace_size(context, operation_args, bytes);
+}
+static serrate_error* run_operation(const Operation* operation, serrate_context* context, const void* operation_args,
+                                    void* workspace, int64_t bytes, void* stream) {
+  return operation->run(context, operation_args, workspace, bytes, stream);
+}
 %}

@@ -17,4 +17,18 @@ static void raise_error(serrate_error* error) {
   serrate_error_destroy(error);
 }
 
+// Turns the exception that is set into the refusal of an argument. `value` is NULL unless the message should quote it.
+static void refuse_argument(const char* operation, PyObject* name, PyObject* value) {
+  PyObject *type, *cause, *traceback;
+  PyErr_Fetch(&type, &cause, &traceback);
+  PyErr_NormalizeException(&type, &cause, &traceback);
+  if (traceback != NULL) PyException_SetTraceback(cause, traceback);
+  PyObject* label = value != NULL ? PyUnicode_FromFormat("%s: %U=%R", operation, name, value)
+                                  : PyUnicode_FromFormat("%s: %U", operation, name);
+  PyObject* errors = label != NULL ? PyImport_ImportModule("serrate._errors") : NULL;
+  if (errors != NULL) Py_XDECREF(PyObject_CallMethod(errors, "refuse", "OO", label, cause));
+  PyObject* owned[] = {errors, label, type, cause, traceback};
+  for (size_t index = 0; index < sizeof owned / sizeof(PyObject*); ++index) Py_XDECREF(owned[index]);
+}
+
 #endif

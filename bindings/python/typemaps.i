@@ -10,9 +10,9 @@
 %{
 #include <string.h>
 
+#include "call.h"
 #include "errors.h"
 #include "interrupts.h"
-#include "shortcut.h"
 #include "tensors.h"
 
 // One result is returned as it is, and several as a tuple. Steals both references.
@@ -30,8 +30,7 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
 }
 
 // Getting the GIL back from a busy thread takes milliseconds, so the entries that return at once keep it.
-#define RETURNS_AT_ONCE(name) \
-  (strncmp(name, "serrate_", 8) != 0 || strstr(name, "_workspace_size") != NULL || strstr(name, "_poll_") != NULL)
+#define RETURNS_AT_ONCE(name) (strncmp(name, "serrate_", 8) != 0 || strstr(name, "_poll_") != NULL)
 %}
 
 %exception {
@@ -122,10 +121,7 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
   "if ($1 != NULL) $1->struct_size = sizeof *$1;"
 
 PyObject* has_exchange_api(PyObject* type);
-PyObject* attention_shortcut(PyObject* hooks_by_type, PyObject* ready_context, PyObject* inputs, PyObject* scalars,
-                             PyObject* out, int32_t wants_lse);
-PyObject* padded_attention_shortcut(PyObject* hooks_by_type, PyObject* ready_context, PyObject* inputs,
-                                    PyObject* scalars, PyObject* out);
+PyObject* bind_operation(const char* name, PyObject* make_arrays, PyObject* hooks_by_type, PyObject* ready_context);
 PyObject* read_capsule(PyObject* capsule);
 PyObject* make_capsule(const serrate_tensor* tensor, PyObject* owner, int32_t versioned, int32_t is_copy);
 PyObject* view_of(const serrate_tensor* tensor);

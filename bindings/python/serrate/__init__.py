@@ -13,8 +13,7 @@ These arguments mean the same wherever they occur:
 
 from . import _native
 from ._allocator import Allocator, AllocatorStatistics, Buffer, get_allocator, set_allocator
-from ._attention import attention, variable_length_memory_efficient_attention
-from ._attention_backward import attention_backward
+from ._attention import attention, attention_backward, variable_length_memory_efficient_attention
 from ._blocks import fused_attention, fused_attention_backward, fused_feedforward, fused_feedforward_backward
 from ._devices import CudaInfo, DeviceInfo, cuda_info, device_info, devices, options
 from ._dropout import Dropout

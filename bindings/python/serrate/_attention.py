@@ -1,25 +1,33 @@
-"""Attention over sequences of unequal length."""
+"""Attention over sequences of unequal length, and its gradients."""
 
 import operator
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args, overload
 
 from . import _native
-from ._call import Array, ArrayT, Call, Operation
-from ._devices import ready_context
-from ._dropout import Dropout, dropout_fields, dropout_state
-from ._dtypes import FLOAT8, FLOAT32
+from ._call import Array, Arrays, ArrayT, operation
+from ._dropout import Dropout, dropout_fields
+from ._dtypes import FLOAT8
 from ._errors import InvalidArgumentError
-from ._kinds import HOOKS
 from ._options import choose, explicit
 from ._serving import cache_inputs
 
 Align: TypeAlias = Literal["bottom_right", "top_left"]
 Window: TypeAlias = tuple[int | None, int | None]
+Term: TypeAlias = Literal["bias", "block_bias", "relative_bias", "sinks"]
 
-_ATTENTION = Operation("attention")
-_PADDED_ATTENTION = Operation("padded_attention")
-_attention_shortcut = _native.attention_shortcut
-_padded_attention_shortcut = _native.padded_attention_shortcut
+
+class _KeepsCaches(Arrays):
+    def copy(self, name: str) -> Any:
+        is_cache = name in ("k", "v") and (
+            self.arguments.get("page_table") is not None or self.peek("k").dtype == FLOAT8
+        )
+        return None if is_cache else super().copy(name)
+
+
+_ATTENTION = operation("attention", _KeepsCaches)
+_PADDED_ATTENTION = operation("padded_attention")
+_BACKWARD = operation("attention_backward")
 _ALIGNS = {"bottom_right": _native.SERRATE_ALIGN_BOTTOM_RIGHT, "top_left": _native.SERRATE_ALIGN_TOP_LEFT}
 _LONGEST_SPAN = 2**62
 
@@ -59,14 +67,32 @@ def _spans(window: Window) -> list[int]:
     return [min(side + 1, _LONGEST_SPAN) for side in sides]
 
 
-def score_fields(scale: float | None, align: Align, window: Window | None) -> dict[str, Any]:
-    """The struct's fields for these options."""
+def _converted(scale: float | None, align: Align, window: Window | None) -> dict[str, Any]:
     fields: dict[str, Any] = {"scale": explicit(scale)}
     if align != "bottom_right":
         fields["align"] = choose("attention: align", align, _ALIGNS)
     if window is not None:
         fields["left_span"], fields["right_span"] = _spans(window)
     return fields
+
+
+def score_fields(given: dict[str, Any]) -> dict[str, Any]:
+    """The fields that the backward pass and the block share with attention, from a function's arguments by name."""
+    fields = {name: given[name] for name in (*get_args(Term), "alibi_slopes", "softcap", "status")}
+    fields |= {name: bool(given[name]) for name in ("causal", "allow_tf32")}
+    return fields | _converted(given["scale"], given.get("align", "bottom_right"), given["window"])
+
+
+def term_outputs(given: dict[str, Any], terms: Sequence[Term]) -> dict[str, None]:
+    """Asks for the gradients of these score terms."""
+    if isinstance(terms, str) or any(term not in get_args(Term) or terms.count(term) > 1 for term in terms):
+        raise InvalidArgumentError(
+            f"grad_terms is {terms!r}; it must be a list of distinct names from {get_args(Term)}"
+        )
+    for term in terms:
+        if given[term] is None:
+            raise InvalidArgumentError(f"grad_{term} is given without {term}; leave it out of grad_terms")
+    return {f"grad_{term}": None for term in terms}
 
 
 @overload
@@ -176,37 +202,85 @@ def attention(
         [..., heads, value_dim], of q's kind, type and device; with return_lse, that and the log-sum-exp.
     """
     # Host time counts here, so arguments that are not given cost as little as they can.
-    inputs = {"q": q, "k": k, "v": v, "q_offsets": q_offsets}
-    options: dict[str, Any] = {"causal": True} if causal else {}
-    if kv_offsets is not None or q_lengths is not None or kv_lengths is not None:
-        inputs |= {"kv_offsets": kv_offsets, "q_lengths": q_lengths, "kv_lengths": kv_lengths}
-    if bias is not None or block_bias is not None or relative_bias is not None:
-        inputs |= {"bias": bias, "block_bias": block_bias, "relative_bias": relative_bias}
-    if alibi_slopes is not None or sinks is not None:
-        inputs |= {"alibi_slopes": alibi_slopes, "sinks": sinks}
-    if softcap is not None or batch_invariant or allow_tf32:
-        options |= {"softcap": softcap, "batch_invariant": bool(batch_invariant), "allow_tf32": bool(allow_tf32)}
-    if scale is not None or window is not None or align != "bottom_right":
-        options |= score_fields(scale, align, window)
-    if page_table is not None or k_scale is not None or v_scale is not None:
-        inputs |= cache_inputs(page_table, k_scale, v_scale)
-    if dropout is not None:
-        inputs["dropout_state"] = dropout_state(dropout)
-        options |= dropout_fields(dropout)
-    if status is None:
-        result = _attention_shortcut(HOOKS, ready_context, inputs, options, out, 1 if return_lse else 0)
-        if result is not None:
-            return result
-    call = Call(_ATTENTION, inputs)
-    if page_table is not None or call.dtype("k") == FLOAT8:
-        call.never_copy("k", "v")
-    rows = call.shape("q")[:-1]
-    out = call.output("out", out, rows + call.shape("v")[-1:])
-    lse = call.output("lse", None, rows[:-2] + rows[:-3:-1], FLOAT32) if return_lse else None
+    fields = {"q": q, "k": k, "v": v, "q_offsets": q_offsets}
+    if causal:
+        fields["causal"] = True
     if status is not None:
-        call.output("status", status)
-    call.run(options)
-    return (out, lse) if return_lse else out
+        fields["status"] = status
+    if kv_offsets is not None or q_lengths is not None or kv_lengths is not None:
+        fields |= {"kv_offsets": kv_offsets, "q_lengths": q_lengths, "kv_lengths": kv_lengths}
+    if bias is not None or block_bias is not None or relative_bias is not None:
+        fields |= {"bias": bias, "block_bias": block_bias, "relative_bias": relative_bias}
+    if alibi_slopes is not None or sinks is not None:
+        fields |= {"alibi_slopes": alibi_slopes, "sinks": sinks}
+    if softcap is not None or batch_invariant or allow_tf32:
+        fields |= {"softcap": softcap, "batch_invariant": bool(batch_invariant), "allow_tf32": bool(allow_tf32)}
+    if scale is not None or window is not None or align != "bottom_right":
+        fields |= _converted(scale, align, window)
+    if page_table is not None or k_scale is not None or v_scale is not None:
+        fields |= cache_inputs(page_table, k_scale, v_scale)
+    if dropout is not None:
+        fields |= dropout_fields(dropout)
+    return _ATTENTION(fields, {"out": out, "lse": None} if return_lse else {"out": out})
+
+
+def attention_backward(
+    grad_out: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    lse: Array,
+    q_offsets: Array | None = None,
+    kv_offsets: Array | None = None,
+    *,
+    q_lengths: Array | None = None,
+    kv_lengths: Array | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+    align: Align = "bottom_right",
+    window: Window | None = None,
+    softcap: float | None = None,
+    alibi_slopes: Array | None = None,
+    sinks: Array | None = None,
+    bias: Array | None = None,
+    block_bias: Array | None = None,
+    relative_bias: Array | None = None,
+    dropout: Dropout | None = None,
+    batch_invariant: bool = False,
+    allow_tf32: bool = False,
+    grad_lse: Array | None = None,
+    grad_terms: Sequence[Term] = (),
+    deterministic: bool = False,
+    grad_q: Array | None = None,
+    grad_k: Array | None = None,
+    grad_v: Array | None = None,
+    status: Array | None = None,
+) -> tuple[Any, ...]:
+    """The gradients of `attention`, given its `out` and `lse`. The arguments that it has too take the same values.
+
+    The weights and the dropout mask are computed again. Rows that belong to no sequence get zeros.
+
+    Args:
+        grad_out: The gradient of `out`, with its shape and type.
+        batch_invariant: Concerns the forward pass alone. It is taken so that both passes can share their options.
+        grad_lse: The gradient of `lse`, if that was used too.
+        grad_terms: Which of "bias", "block_bias", "relative_bias" and "sinks" need a gradient. Each is float32, and has
+            the shape of its term.
+        deterministic: The same call gives the same bits. The CPU always does.
+        grad_q: Where to write that gradient. It must not overlap an input.
+        grad_k: The same.
+        grad_v: The same.
+
+    Returns:
+        The gradients of q, k and v, and then those of `grad_terms` in their order.
+    """
+    given = dict(locals())
+    inputs = ("grad_out", "q", "k", "v", "out", "lse", "grad_lse", "q_offsets", "kv_offsets", "q_lengths", "kv_lengths")
+    fields = {name: given[name] for name in inputs} | score_fields(given) | dropout_fields(dropout)
+    outputs = {"grad_q": grad_q, "grad_k": grad_k, "grad_v": grad_v} | term_outputs(given, grad_terms or ())
+    gradients: tuple[Any, ...] = _BACKWARD(fields | {"deterministic": bool(deterministic)}, outputs)
+    return gradients
 
 
 def variable_length_memory_efficient_attention(
@@ -247,14 +321,6 @@ def variable_length_memory_efficient_attention(
     """
     inputs = {"q": query, "k": key, "v": value, "q_lengths": seq_lens, "kv_lengths": kv_seq_lens, "mask": mask}
     flags = {"causal": bool(causal), "allow_tf32": bool(allow_tf32)}
-    options = {"scale": explicit(scale), "pre_cache_length": pre_cache_length, **flags}
-    if status is None:
-        result: ArrayT | None = _padded_attention_shortcut(HOOKS, ready_context, inputs, options, out)
-        if result is not None:
-            return result
-    call = Call(_PADDED_ATTENTION, inputs)
-    written: ArrayT = call.output("out", out, call.shape("q")[:-1] + call.shape("v")[-1:])
-    if status is not None:
-        call.output("status", status)
-    call.run(options)
-    return written
+    options = {"scale": explicit(scale), "pre_cache_length": pre_cache_length, "status": status}
+    result: ArrayT = _PADDED_ATTENTION({**inputs, **flags, **options}, {"out": out})
+    return result

@@ -4,34 +4,22 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from . import _native
-from ._attention import Window, score_fields
-from ._attention_backward import Term, term_gradients
-from ._call import Array, ArrayT, Call, Operation
-from ._dropout import Dropout, dropout_fields, dropout_state
-from ._dtypes import FLOAT32
+from ._attention import Term, Window, score_fields, term_outputs
+from ._call import Array, ArrayT, operation
+from ._dropout import Dropout, dropout_fields
 from ._errors import InvalidArgumentError, UnsupportedError
 from ._linear import Activation, activation_code
 from ._norm import KINDS, NormKind
 from ._options import choose, explicit
-from ._serving import KVCache, Rotation, append_inputs, set_cache_outputs
+from ._serving import KVCache, Rotation, append_inputs, cache_outputs
 
 WeightLayout: TypeAlias = Literal["torch", "paddle"]
 
-_ATTENTION = Operation("fused_attention")
-_FEEDFORWARD = Operation("fused_feedforward")
-_ATTENTION_BACKWARD = Operation("fused_attention_backward", "serrate_fused_attention_args")
-_FEEDFORWARD_BACKWARD = Operation("fused_feedforward_backward", "serrate_fused_feedforward_args")
+_ATTENTION = operation("fused_attention")
+_FEEDFORWARD = operation("fused_feedforward")
+_ATTENTION_BACKWARD = operation("fused_attention_backward")
+_FEEDFORWARD_BACKWARD = operation("fused_feedforward_backward")
 ATTENTION_TRAINED = ("x", "qkv_weight", "qkv_bias", "out_weight", "out_bias", "norm_scale", "norm_bias")
-_ATTENTION_ARRAYS = (
-    *ATTENTION_TRAINED,
-    "offsets",
-    "lengths",
-    "bias",
-    "block_bias",
-    "relative_bias",
-    "alibi_slopes",
-    "sinks",
-)
 FEEDFORWARD_ARRAYS = (
     "x",
     "up_weight",
@@ -47,15 +35,11 @@ LAYOUTS: dict[str, int] = {"torch": _native.SERRATE_WEIGHTS_OUT_IN, "paddle": _n
 
 
 # `given` holds the arguments of a forward function by name, here and below.
-def _inputs(given: dict[str, Any], names: Sequence[str]) -> dict[str, Array]:
-    return {name: given[name] for name in names} | {"dropout_state": dropout_state(given["dropout"])}
-
-
-def _frame(given: dict[str, Any], inner_rate: str) -> dict[str, Any]:
+def _frame(given: dict[str, Any], unchanged: Sequence[str], inner_rate: str) -> dict[str, Any]:
     if given[inner_rate] and given["dropout"] is None:
         raise InvalidArgumentError(f"{inner_rate} is given without dropout, which has its seed; pass Dropout(0, seed)")
-    return dropout_fields(given["dropout"]) | {
-        inner_rate: given[inner_rate],
+    fields = {name: given[name] for name in (*unchanged, inner_rate)} | dropout_fields(given["dropout"])
+    return fields | {
         "norm_kind": choose("norm", given["norm"], KINDS),
         "epsilon": explicit(given["epsilon"]),
         "pre_norm": bool(given["pre_norm"]),
@@ -65,17 +49,14 @@ def _frame(given: dict[str, Any], inner_rate: str) -> dict[str, Any]:
     }
 
 
-def _run_attention(call: Call, given: dict[str, Any], deterministic: bool = False) -> None:
-    if given["status"] is not None:
-        call.output("status", given["status"])
-    options = _frame(given, "attention_dropout_rate") | score_fields(given["scale"], "bottom_right", given["window"])
-    options |= {name: given[name] for name in ("heads", "kv_heads", "softcap")}
-    options["interleaved"] = bool(given["rotation"] and given["rotation"].interleaved)
-    call.run(options | {"causal": bool(given["causal"]), "deterministic": bool(deterministic)})
+def _attention_fields(given: dict[str, Any]) -> dict[str, Any]:
+    unchanged = (*ATTENTION_TRAINED, "offsets", "lengths", "heads", "kv_heads")
+    return _frame(given, unchanged, "attention_dropout_rate") | score_fields(given)
 
 
-def _run_feedforward(call: Call, given: dict[str, Any]) -> None:
-    call.run(_frame(given, "activation_dropout_rate") | {"activation": activation_code(given["activation"])})
+def _feedforward_fields(given: dict[str, Any]) -> dict[str, Any]:
+    activation = activation_code(given["activation"])
+    return _frame(given, FEEDFORWARD_ARRAYS, "activation_dropout_rate") | {"activation": activation}
 
 
 def fused_attention(
@@ -146,21 +127,13 @@ def fused_attention(
     Returns:
         An array like x, whose padding rows are zeros; with return_lse, that and the log-sum-exp.
     """
-    given = dict(locals())
-    call = Call(_ATTENTION, _inputs(given, _ATTENTION_ARRAYS) | append_inputs(cache, rotation))
-    if cache is not None:
-        set_cache_outputs(call, cache, new_lengths)
-    elif new_lengths is not None:
-        call.output("new_cache_lengths", new_lengths)
-    shape = call.shape("x")
-    result = call.output("out", out, shape)
-    lse = None
-    if return_lse:
-        weight = call.shape("qkv_weight")
-        count = heads or (weight[1] if len(weight) == 4 else 0)  # If it is 0, the C entry asks for `heads`.
-        lse = call.output("lse", None, (*shape[:-2], count, *shape[-2:-1]), FLOAT32)
-    _run_attention(call, given)
-    return (result, lse) if return_lse else result
+    fields = _attention_fields(locals()) | append_inputs(cache, rotation)
+    outputs = {"out": out, "lse": None} if return_lse else {"out": out}
+    if cache is None and new_lengths is None:
+        return _ATTENTION(fields, outputs)
+    updated = {"new_cache_lengths": new_lengths} if cache is None else cache_outputs(cache, new_lengths)
+    results = _ATTENTION(fields, outputs | updated)
+    return results[:2] if return_lse else results[0]
 
 
 def fused_feedforward(
@@ -204,10 +177,7 @@ def fused_feedforward(
     Returns:
         An array like x.
     """
-    given = dict(locals())
-    call = Call(_FEEDFORWARD, _inputs(given, FEEDFORWARD_ARRAYS))
-    result: ArrayT = call.output("out", out, call.shape("x"))
-    _run_feedforward(call, given)
+    result: ArrayT = _FEEDFORWARD(_feedforward_fields(locals()), {"out": out})
     return result
 
 
@@ -219,9 +189,12 @@ def _with_defaults(forward: Callable[..., Any], options: dict[str, Any]) -> dict
     return defaults | options
 
 
-def _gradients(call: Call, names: Sequence[str]) -> dict[str, Any]:
-    present = [name for name in names if call.dtype(name)]
-    return {name: call.output(f"grad_{name}", None, call.shape(name), call.dtype(name)) for name in present}
+def _by_name(outputs: dict[str, None], gradients: Sequence[Any]) -> dict[str, Any]:
+    return {name.removeprefix("grad_"): gradient for name, gradient in zip(outputs, gradients, strict=True)}
+
+
+def _gradient_outputs(given: dict[str, Any], names: Sequence[str]) -> dict[str, None]:
+    return {f"grad_{name}": None for name in names if given[name] is not None}
 
 
 def fused_attention_backward(
@@ -248,11 +221,9 @@ def fused_attention_backward(
     if any(given[name] is not None for name in ("cache", "rotation", "new_lengths")):
         raise UnsupportedError("fused_attention_backward: a block with a cache or a rotation has no backward pass")
     given |= {"x": x, "qkv_weight": qkv_weight, "out_weight": out_weight, "offsets": offsets}
-    call = Call(_ATTENTION_BACKWARD, {"grad_out": grad_out, "grad_lse": grad_lse} | _inputs(given, _ATTENTION_ARRAYS))
-    gradients = _gradients(call, ATTENTION_TRAINED)
-    gradients.update(zip(grad_terms, term_gradients(call, grad_terms), strict=True))
-    _run_attention(call, given, deterministic)
-    return gradients
+    fields = {"grad_out": grad_out, "grad_lse": grad_lse, "deterministic": bool(deterministic)}
+    outputs = _gradient_outputs(given, ATTENTION_TRAINED) | term_outputs(given, grad_terms)
+    return _by_name(outputs, _ATTENTION_BACKWARD(fields | _attention_fields(given), outputs))
 
 
 def fused_feedforward_backward(
@@ -266,7 +237,5 @@ def fused_feedforward_backward(
         By name, the gradients of x and of each weight, bias and norm parameter that was given.
     """
     given = _with_defaults(fused_feedforward, options) | {"x": x, "up_weight": up_weight, "down_weight": down_weight}
-    call = Call(_FEEDFORWARD_BACKWARD, {"grad_out": grad_out} | _inputs(given, FEEDFORWARD_ARRAYS))
-    gradients = _gradients(call, FEEDFORWARD_ARRAYS)
-    _run_feedforward(call, given)
-    return gradients
+    outputs = _gradient_outputs(given, FEEDFORWARD_ARRAYS)
+    return _by_name(outputs, _FEEDFORWARD_BACKWARD({"grad_out": grad_out} | _feedforward_fields(given), outputs))

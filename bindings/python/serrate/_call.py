@@ -1,74 +1,47 @@
-"""The one routine behind every operation: fill its struct, allocate its outputs and workspace, and call it.
+"""How an operation is called, and what a call needs from Python for its arrays. call.h has the routine itself.
 
-    _SOFTMAX = Operation("jagged_softmax")  # For serrate_jagged_softmax, its _args and its _workspace_size.
+    _SOFTMAX = operation("jagged_softmax")
+    result = _SOFTMAX({"values": values, "offsets": offsets, "max_length": 8, "status": None}, {"out": out})
 
-    def jagged_softmax(values: ArrayT, offsets: Array, max_length: int | None = None, *, out=None) -> ArrayT:
-        call = Call(_SOFTMAX, {"values": values, "offsets": offsets})
-        out = call.output("out", out, call.shape("values"))
-        call.run({"max_length": max_length})
-        return out
-
-Names are those of the struct's fields, and None leaves a field zero. The C entry makes every check that it can.
-Attention, whose host time matters most, first tries the call in C of shortcut.h.
+Names are those of the struct's fields. The first argument decides the device, the stream and the kind of the results.
+Another that is None leaves its field zero. An output that is None is made as the C library describes it. One output
+is returned as it is, and several as a tuple. Two more values may follow: the open size of serrate_describe_output(),
+and the code of a type for the new outputs. The C entry makes every check that it can.
 """
 
+import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
 from ._devices import CPU, current_context, raise_faults, ready_context
-from ._dtypes import FLOAT64
-from ._errors import Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError
-from ._kinds import KINDS, Kind, kind_of
+from ._dtypes import FLOAT64, INT32, INT64
+from ._errors import REFUSALS, OutOfMemoryError, refuse
+from ._kinds import HOOKS, Kind, kind_of
 from ._memory import View, to_host
 
 Array: TypeAlias = Any
 """A NumPy array, a DLPack tensor, or a list of numbers."""
 ArrayT = TypeVar("ArrayT")
 """The first argument's kind of array, which the results have too."""
+Operation: TypeAlias = Callable[..., Any]
 
 _LISTS = (list, tuple, range)
-REFUSALS = (Error, TypeError, ValueError, OverflowError, BufferError, RuntimeError)
 
 
-def refusal_of(argument: str, cause: Exception) -> Error:
-    """The error for an argument that one of REFUSALS was raised on."""
-    error = type(cause) if isinstance(cause, Error) else InvalidArgumentError
-    reason = str(cause).partition("\n")[0]
-    return error(f"{argument} cannot be used: {reason}")
+class Like(NamedTuple):
+    """In place of an output, asks for a new one of this array's shape and type."""
+
+    array: Array
 
 
 def is_out_of_memory(error: Exception) -> bool:
     """Whether this is how some framework says that an array does not fit."""
     return isinstance(error, MemoryError) or bool(re.search("(?i)out of memory|allocate memory", str(error)))
-
-
-def _accessors(struct: str, suffix: str) -> dict[str, Callable[..., Any]]:
-    found = (re.fullmatch(f"{struct}_(\\w+)_{suffix}", name) for name in vars(_native) if name.startswith(struct))
-    return {match[1]: getattr(_native, match[0]) for match in found if match}
-
-
-class Operation:
-    """The entries serrate_NAME and serrate_NAME_workspace_size, and the struct serrate_NAME_args or `struct`."""
-
-    def __init__(self, name: str, struct: str | None = None) -> None:
-        struct = struct or f"serrate_{name}_args"
-        self.name = name
-        self.run = getattr(_native, f"serrate_{name}")
-        self.workspace_size = getattr(_native, f"serrate_{name}_workspace_size")
-        self.new_args = getattr(_native, f"new_{struct}")
-        self.setters = _accessors(struct, "set")
-        self.getters = _accessors(struct, "get")
-
-
-def _layout_words(refusal: Error) -> list[str]:
-    """The words of a refusal that a copy may cure. Weights mapped from a file can lie at any address."""
-    is_curable = isinstance(refusal, UnsupportedError) or re.search(r"has address .* needs a multiple", str(refusal))
-    return re.findall(r"\w+", str(refusal)) if is_curable else []
 
 
 def _list_values(values: Sequence[Any], keep_float64: bool) -> NDArray[Any]:
@@ -78,137 +51,129 @@ def _list_values(values: Sequence[Any], keep_float64: bool) -> NDArray[Any]:
     return array.astype(np.float32) if array.dtype == np.float64 and not keep_float64 else array
 
 
-class Call:
-    """One call of an operation. The first of `inputs` decides the device, the stream and the kind of the results."""
+class Arrays:
+    """The arrays of one call, of any kind. It keeps alive all that it has given a view of."""
 
-    __slots__ = ("_first", "_held", "_inputs", "_kind", "_must_wait", "_operation", "args", "device", "stream")
+    __slots__ = ("_copied", "_device", "_first", "_held", "_kind", "_must_wait", "_operation", "arguments", "stream")
 
-    def __init__(self, operation: Operation, inputs: dict[str, Array]) -> None:
-        self._operation = operation
-        self._inputs = inputs
+    def __init__(self, operation: str, arguments: dict[str, Any]) -> None:
+        self._operation, self.arguments = operation, arguments
         self._held: list[object] = []
-        self.args = args = operation.new_args()
-        name = next(iter(inputs))
-        first = inputs[name]
-        try:
-            if type(first) in _LISTS:
-                first = inputs[name] = _list_values(first, keep_float64=True)
-            self._first = first
-            self._kind = kind = KINDS.get(type(first)) or kind_of(first)
-            self.device = device = kind.device(first)
-            stream = 0 if device == CPU else kind.stream(device)
-            # A framework that hides its stream cannot be made to wait for ours, so the call itself waits.
-            self._must_wait = stream is None
-            self.stream = stream = stream or 0
-            setters, hold, own_type = operation.setters, self._held.append, type(first)
-            for name, array in inputs.items():
-                if array is not None:
-                    view = kind.view(array, stream) if type(array) is own_type else self._view_other(array)
-                    setters[name](args, view)
-                    hold(view)
-        except REFUSALS as error:
-            raise self._refusal(name, error) from error
+        self._copied: tuple[str, ...] = ()
+        name, first = next(iter(arguments.items()))
+        if type(first) in _LISTS:
+            first = arguments[name] = _list_values(first, keep_float64=True)
+        self._first = first
+        self._kind = kind = kind_of(first)
+        self._device = device = kind.device(first)
+        stream = 0 if device == CPU else kind.stream(device)
+        # A framework that hides its stream cannot be made to wait for ours, so the call itself waits.
+        self._must_wait = stream is None
+        self.stream = stream or 0
 
-    def view(self, name: str) -> View:
-        """The tensor in a field. An absent one has dtype 0 and no axes."""
-        return View(*self._operation.getters[name](self.args))
+    def view(self, name: str) -> Any:
+        """The view of an input."""
+        return self._view(self.arguments[name])
 
-    def shape(self, name: str, rank: int | None = None) -> tuple[int, ...]:
-        """The shape of the tensor in a field. Give `rank` before indexing it."""
-        shape: tuple[int, ...] = self._operation.getters[name](self.args)[3]
-        if rank is not None and len(shape) != rank:
-            found = f"has shape {list(shape)}" if self.dtype(name) else "is None"
-            raise InvalidArgumentError(f"{self._operation.name}: {name} {found}; it must have rank {rank}")
-        return shape
+    def peek(self, name: str) -> View:
+        """The same, in a form that Python can read."""
+        return View(*_native.view_of(self.view(name)))
 
-    def dtype(self, name: str) -> int:
-        """The type code of the tensor in a field."""
-        return self.view(name).dtype
+    def output(self, name: str, given: Array) -> tuple[Array, Any]:
+        """The caller's array and its view."""
+        if isinstance(given, Like):
+            model = View(*_native.view_of(self._view(given.array)))
+            return self.new(name, model.shape, model.dtype)
+        self._held.append(self._join(given).output_view(given, self.stream))
+        return given, self._held[-1]
 
-    def output(self, name: str, given: Array | None, shape: Sequence[int] = (), dtype: int | None = None) -> Any:
-        """Sets an output to the caller's array, or else to a new one, by default of the first input's type."""
-        kind = self._kind
-        try:
-            if given is not None:
-                array, view = given, self._join(given).output_view(given, self.stream)
-            else:
-                array = self._allocate(name, kind.empty, shape, dtype)
-                view = (kind if type(array) is type(self._first) else kind_of(array)).view(array, self.stream)
-            self._operation.setters[name](self.args, view)
-        except OutOfMemoryError:
-            raise
-        except REFUSALS as error:
-            raise self._refusal(name, error) from error
-        self._held.append(view)
-        return array
+    def new(self, name: str, shape: Sequence[int], dtype: int) -> tuple[Array, Any]:
+        """A new output and its view."""
+        array = self._allocate(name, self._kind.empty, shape, dtype)
+        self._held.append(self._kind.view_new(array, self.stream))
+        return array, self._held[-1]
 
-    def never_copy(self, *names: str) -> None:
-        """Lets a refusal of these inputs' layouts reach the caller."""
-        self._inputs = {name: array for name, array in self._inputs.items() if name not in names}
+    def start(self) -> Any:
+        """The context to run in, or None if there is nothing to compute."""
+        return ready_context(self._device) if self._kind.has_values else None
 
-    def run(self, options: dict[str, Any] | None = None) -> None:
-        """Sets the fields that are not tensors, and enqueues the operation."""
-        operation, args = self._operation, self.args
-        if options:
-            for name, value in options.items():
-                if value is not None and value is not False:
-                    try:
-                        operation.setters[name](args, value)
-                    except REFUSALS as error:
-                        raise self._refusal(f"{name}={value!r}", error) from error
-        context = ready_context(self.device)
-        try:
-            size = operation.workspace_size(context, args)
-        except Error as error:
-            size = self._copy_refused_inputs(context, error)
-        # The framework's allocator reuses the workspace in stream order, so it may be dropped on return.
-        address, _workspace = self._allocate("workspace", self._kind.workspace, size, self.stream) if size else (0, 0)
-        operation.run(context, args, address, size, self.stream)
+    def copy(self, name: str) -> Any:
+        """The view of a contiguous and aligned copy of an input, or None if there is no such cure."""
+        array = self.arguments.get(name)
+        if array is None or isinstance(array, _LISTS) or name in ("status", *self._copied):
+            return None
+        self._copied += (name,)
+        return self._view(kind_of(array).contiguous(array, self.stream))
+
+    def workspace(self, size: int) -> int:
+        """The address of new bytes. The allocator reuses them in stream order, so the call may drop them."""
+        address, owner = self._allocate("workspace", self._kind.workspace, size, self.stream)
+        self._held.append(owner)
+        return int(address)
+
+    def finish(self) -> None:
+        """Waits if an array's owner could not be made to."""
         if self._must_wait:
-            _native.serrate_stream_synchronize(context, self.stream)
+            _native.serrate_stream_synchronize(current_context(self._device), self.stream)
             raise_faults()
 
-    def read(self, name: str) -> NDArray[Any]:
-        """A host copy of the tensor in a field. It waits for the stream, and raises any fault."""
-        return to_host(self.view(name), self.stream)
+    def _view(self, array: Array) -> Any:
+        if type(array) is type(self._first):
+            view = self._kind.view(array, self.stream)
+        else:
+            if isinstance(array, _LISTS):
+                keep_float64 = self.peek(next(iter(self.arguments))).dtype == FLOAT64
+                array = self._kind.from_host(self._first, _list_values(array, keep_float64))
+            view = self._join(array).view(array, self.stream)
+        self._held.append(view)
+        return view
 
     def _allocate(self, name: str, allocate: Callable[[Any, Any, Any], Any], size: Any, detail: Any) -> Any:
         try:
             return allocate(self._first, size, detail)
         except (MemoryError, RuntimeError) as error:
             if is_out_of_memory(error):
-                raise OutOfMemoryError(f"{self._operation.name}: no room for {name}: {error}") from error
+                raise OutOfMemoryError(f"{self._operation}: no room for {name}: {error}") from error
             raise
 
     def _join(self, array: Array) -> Kind:
         """The kind of an array that may belong to another framework, and so to another stream."""
         kind = kind_of(array)
-        if kind is not self._kind and kind.device(array) == self.device != CPU:
-            stream = kind.stream(self.device)
+        if kind is not self._kind and kind.device(array) == self._device != CPU:
+            stream = kind.stream(self._device)
             if stream != self.stream:
                 self._must_wait = True  # Or its owner could reuse the memory, or read it, too early.
                 if stream is not None:  # Otherwise __dlpack__ orders the two streams.
-                    _native.serrate_stream_synchronize(current_context(self.device), stream)
+                    _native.serrate_stream_synchronize(current_context(self._device), stream)
         return kind
 
-    def _view_other(self, array: Array) -> Any:
-        if isinstance(array, _LISTS):
-            keep_float64 = self.dtype(next(iter(self._inputs))) == FLOAT64
-            array = self._kind.from_host(self._first, _list_values(array, keep_float64))
-        return self._join(array).view(array, self.stream)
 
-    def _copy_refused_inputs(self, context: Any, refusal: Error) -> int:
-        """Makes contiguous and aligned the inputs that the C entry names, until it gives the workspace's size."""
-        left = {name: array for name, array in self._inputs.items() if not isinstance(array, (type(None), *_LISTS))}
-        while name := next((word for word in _layout_words(refusal) if word in left), None):
-            array = left.pop(name)
-            self._held.append(self._view_other(kind_of(array).contiguous(array, self.stream)))
-            self._operation.setters[name](self.args, self._held[-1])
-            try:
-                return int(self._operation.workspace_size(context, self.args))
-            except Error as error:
-                refusal = error
-        raise refusal
+def operation(name: str, arrays: type[Arrays] = Arrays) -> Operation:
+    """The function that calls serrate_NAME."""
+    bound: Operation = _native.bind_operation(name, functools.partial(arrays, name), HOOKS, ready_context)
+    return bound
 
-    def _refusal(self, name: str, cause: Exception) -> Error:
-        return refusal_of(f"{self._operation.name}: {name}", cause)
+
+def peek(run: Operation, name: str, array: Array) -> View:
+    """The type and shape of an argument, for what must be decided before the call."""
+    try:
+        return Arrays(run.__name__, {name: array}).peek(name)
+    except REFUSALS as error:
+        refuse(f"{run.__name__}: {name}", error)
+
+
+def read_offsets(run: Operation, arguments: dict[str, Any]) -> NDArray[np.int64]:
+    """A call's offsets on the host. It waits for the stream, and raises any fault.
+
+    Offsets of a wrong type give none, and are left for the C entry to name.
+    """
+    name = next(iter(arguments))
+    try:
+        arrays = Arrays(run.__name__, arguments)
+        name = "offsets"
+        view = None if arguments[name] is None else arrays.peek(name)
+    except REFUSALS as error:
+        refuse(f"{run.__name__}: {name}", error)
+    if view is None or view.dtype not in (INT32, INT64):
+        return np.empty(0, np.int64)
+    return to_host(view, arrays.stream).astype(np.int64).reshape(-1)

@@ -117,8 +117,10 @@ def raise_faults() -> None:
 
 def ready_context(device: int) -> Any:
     """The context for a call that is about to run, once earlier calls' faults have been raised."""
-    raise_faults()
-    return current_context(device)
+    for _, context in _cuda_contexts:  # Host time counts here, so this is raise_faults() written out.
+        _native.serrate_context_poll_error(context)
+    context = _contexts.get((device, _options.get()))
+    return current_context(device) if context is None else context
 
 
 @contextlib.contextmanager

@@ -36,18 +36,13 @@ class Dropout:
     training: bool = True
 
 
-def dropout_state(dropout: Dropout | None) -> Array | None:
-    """The tensor among a dropout's fields. Ask for it first, as this checks the argument's type."""
-    if dropout is not None and not isinstance(dropout, Dropout):
-        raise InvalidArgumentError(f"dropout is {dropout!r}; it must be a serrate.Dropout(rate, seed)")
-    return dropout and dropout.state
-
-
 def dropout_fields(dropout: Dropout | None) -> dict[str, Any]:
-    """The other fields."""
+    """The struct's fields for a dropout."""
     if dropout is None:
         return {}
-    fields: dict[str, Any] = {"dropout_rate": dropout.rate, "dropout_inference": not dropout.training}
+    if not isinstance(dropout, Dropout):
+        raise InvalidArgumentError(f"dropout is {dropout!r}; it must be a serrate.Dropout(rate, seed)")
+    fields = {"dropout_state": dropout.state, "dropout_rate": dropout.rate, "dropout_inference": not dropout.training}
     for name, value in (("dropout_seed", dropout.seed), ("dropout_offset", dropout.offset)):
         fields[name] = (integer(name, value) + 2**63) % 2**64 - 2**63
     return fields | {"dropout_mode": choose("the dropout's mode", dropout.mode, _MODES)}

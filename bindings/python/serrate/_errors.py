@@ -1,6 +1,5 @@
 """The exceptions, one for each error code of the C library."""
 
-import re
 from typing import NoReturn
 
 from . import _native
@@ -57,8 +56,25 @@ _BY_CODE: dict[int, type[Error]] = {
 }
 
 
+REFUSALS = (Error, TypeError, ValueError, OverflowError, BufferError, RuntimeError)
+"""What reading an argument raises if it is of no use."""
+
+
 def raise_error(code: int, message: bytes) -> NoReturn:
     """Called by the wrapper when an entry fails. A message starts with the C entry, which Python users never see."""
-    text = message.decode(errors="replace")
-    replacement = "" if code == _native.SERRATE_ERROR_FAULT else r"\1: "  # A fault names its own operation.
-    raise _BY_CODE.get(code, Error)(re.sub(r"^serrate_(\w+?)(?:_workspace_size)?: ", replacement, text))
+    entry, colon, text = message.decode(errors="replace").partition(": ")
+    if code != _native.SERRATE_ERROR_FAULT:  # A fault names its own operation.
+        text = f"{entry.removeprefix('serrate_').removesuffix('_workspace_size')}{colon}{text}"
+    raise _BY_CODE.get(code, Error)(text)
+
+
+def refuse(argument: str, cause: BaseException) -> NoReturn:
+    """Raises the error for an argument that `cause` was raised on."""
+    try:
+        if isinstance(cause, OutOfMemoryError) or not isinstance(cause, REFUSALS):
+            raise cause
+        error = type(cause) if isinstance(cause, Error) else InvalidArgumentError
+        reason = str(cause).partition("\n")[0]
+        raise error(f"{argument} cannot be used: {reason}") from cause
+    finally:
+        del cause  # Its traceback may hold this frame, and the cycle would keep the call's arrays alive.

@@ -4,36 +4,34 @@ Every function takes `out`, where to write its result, and `status` as `attentio
 int32 or int64. `max_length` uses only so many rows of each segment, and zeroes a jagged result's other rows.
 """
 
-import math
-from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from . import _native
-from ._call import Array, ArrayT, Call, Operation
-from ._dtypes import INT32, INT64
+from ._call import Array, ArrayT, Operation, operation, peek, read_offsets
+from ._dtypes import INT64
 from ._errors import InvalidArgumentError
 from ._faults import check_status
 from ._options import choose, count
 
 Reduction: TypeAlias = Literal["sum", "mean", "max"]
 
-_LENGTHS_TO_OFFSETS = Operation("lengths_to_offsets")
-_MASK_TO_OFFSETS = Operation("mask_to_offsets")
-_JAGGED_JAGGED = Operation("jagged_jagged_bmm")
-_JAGGED_DENSE = Operation("jagged_dense_bmm")
-_PAIRWISE = Operation("jagged_pairwise_bmm")
-_SQUARE_JAGGED = Operation("square_jagged_bmm")
-_SOFTMAX = Operation("jagged_softmax")
-_SOFTMAX_BACKWARD = Operation("jagged_softmax_backward")
-_REDUCE = Operation("jagged_reduce")
-_REDUCE_BACKWARD = Operation("jagged_reduce_backward")
-_TO_PADDED = Operation("jagged_to_padded")
-_TO_JAGGED = Operation("padded_to_jagged")
-_ELEMENTWISE = Operation("jagged_elementwise")
-_SELECT = Operation("jagged_select")
-_SELECT_BACKWARD = Operation("jagged_select_backward")
+_LENGTHS_TO_OFFSETS = operation("lengths_to_offsets")
+_MASK_TO_OFFSETS = operation("mask_to_offsets")
+_JAGGED_JAGGED = operation("jagged_jagged_bmm")
+_JAGGED_DENSE = operation("jagged_dense_bmm")
+_PAIRWISE = operation("jagged_pairwise_bmm")
+_SQUARE_JAGGED = operation("square_jagged_bmm")
+_SOFTMAX = operation("jagged_softmax")
+_SOFTMAX_BACKWARD = operation("jagged_softmax_backward")
+_REDUCE = operation("jagged_reduce")
+_REDUCE_BACKWARD = operation("jagged_reduce_backward")
+_TO_PADDED = operation("jagged_to_padded")
+_TO_JAGGED = operation("padded_to_jagged")
+_ELEMENTWISE = operation("jagged_elementwise")
+_SELECT = operation("jagged_select")
+_SELECT_BACKWARD = operation("jagged_select_backward")
 
 _REDUCTIONS = {
     "sum": _native.SERRATE_REDUCE_SUM,
@@ -47,40 +45,16 @@ def _limit(max_length: int | None) -> int | None:
     return None if max_length is None else count("max_length", max_length) or _native.SERRATE_NO_ROWS
 
 
-def _batch(call: Call) -> int:
-    return max(call.shape("offsets", 1)[0] - 1, 0)
-
-
-def _rows(call: Call, field: str, total: int | None, out: Array | None) -> int:
-    """The rows of a new jagged result: `total`, or else the last of the offsets in `field`, which waits."""
+def _total(run: Operation, fields: dict[str, Any], total: int | None, out: Array | None) -> int | None:
+    """The rows of a new jagged result: `total`, or else the last of the offsets, which waits."""
     if total is not None:
         return count("total", total)
-    if out is not None or call.dtype(field) not in (INT32, INT64):  # The C entry names a wrong type.
-        return 0
-    return int(call.read(field).reshape(-1)[-1:].max(initial=0))
-
-
-def _run(
-    call: Call,
-    field: str,
-    out: Array | None,
-    shape: Sequence[int],
-    status: Array | None,
-    dtype: int | None = None,
-    **options: Any,
-) -> Any:
-    result = call.output(field, out, shape, dtype)
-    if status is not None:
-        call.output("status", status)
-    call.run(options)
-    return result
+    return None if out is not None else int(read_offsets(run, fields)[-1:].max(initial=0))
 
 
 def lengths_to_offsets(lengths: ArrayT, *, out: Array | None = None, status: Array | None = None) -> ArrayT:
     """0 and the running sums of `lengths`, of its type: [batch] gives [batch + 1], and [lists, batch] a row each."""
-    call = Call(_LENGTHS_TO_OFFSETS, {"lengths": lengths})
-    shape = call.shape("lengths")
-    result: ArrayT = _run(call, "offsets", out, (*shape[:-1], *(size + 1 for size in shape[-1:])), status)
+    result: ArrayT = _LENGTHS_TO_OFFSETS({"lengths": lengths, "status": status}, {"offsets": out})
     return result
 
 
@@ -89,9 +63,7 @@ def mask_to_offsets(mask: ArrayT, *, out: Array | None = None, status: Array | N
 
     Give them, with the mask, to `padded_to_jagged` to pack and to `jagged_to_padded` to unpack.
     """
-    call = Call(_MASK_TO_OFFSETS, {"mask": mask})
-    shape = call.shape("mask", 2)
-    result: ArrayT = _run(call, "offsets", out, (shape[0] + 1,), status, INT32 if math.prod(shape) < 2**31 else INT64)
+    result: ArrayT = _MASK_TO_OFFSETS({"mask": mask, "status": status}, {"offsets": out})
     return result
 
 
@@ -108,9 +80,8 @@ def jagged_jagged_bmm(
 
     With g the result's gradient, x's is `jagged_dense_bmm(y, offsets, g.mT)` and y's `jagged_dense_bmm(x, offsets, g)`.
     """
-    call = Call(_JAGGED_JAGGED, {"x": x, "y": y, "offsets": offsets})
-    shape = (_batch(call), call.shape("x", 2)[1], call.shape("y", 2)[1])
-    result: ArrayT = _run(call, "out", out, shape, status, max_length=_limit(max_length))
+    fields = {"x": x, "y": y, "offsets": offsets, "max_length": _limit(max_length), "status": status}
+    result: ArrayT = _JAGGED_JAGGED(fields, {"out": out})
     return result
 
 
@@ -130,9 +101,8 @@ def jagged_dense_bmm(
     `jagged_dense_bmm(g, offsets, y.mT)`, y's `jagged_jagged_bmm(x, g, offsets)` and the bias's
     `jagged_reduce(g, offsets)`.
     """
-    call = Call(_JAGGED_DENSE, {"x": x, "offsets": offsets, "y": y, "bias": bias})
-    shape = (call.shape("x", 2)[0], call.shape("y", 3)[2])
-    result: ArrayT = _run(call, "out", out, shape, status, max_length=_limit(max_length))
+    fields = {"x": x, "offsets": offsets, "y": y, "bias": bias, "max_length": _limit(max_length), "status": status}
+    result: ArrayT = _JAGGED_DENSE(fields, {"out": out})
     return result
 
 
@@ -151,13 +121,12 @@ def jagged_pairwise_bmm(
     `total` is the result's length, at least the sum of L^2. Without it or `out`, the call waits to read the offsets.
     With g the result's gradient, x's is `square_jagged_bmm(g, y, offsets)`, and y's the same with x and `transpose`.
     """
-    call = Call(_PAIRWISE, {"x": x, "y": y, "offsets": offsets})
-    elements = 0 if total is None else count("total", total)
-    if total is None and out is None and _batch(call) and call.dtype("offsets") in (INT32, INT64):
+    fields = {"x": x, "y": y, "offsets": offsets, "max_length": _limit(max_length), "status": status}
+    if total is None and out is None:
         # Bad offsets are for the C entry to report; they must not ask for a huge result first.
-        ends = np.maximum.accumulate(call.read("offsets").astype(np.int64).clip(0, call.shape("x", 2)[0]))
-        elements = int(np.square(np.diff(ends)).sum())
-    result: ArrayT = _run(call, "out", out, (elements,), status, max_length=_limit(max_length))
+        rows = sum(peek(_PAIRWISE, "x", x).shape[:1])
+        total = int(np.square(np.diff(np.maximum.accumulate(read_offsets(_PAIRWISE, fields).clip(0, rows)))).sum())
+    result: ArrayT = _PAIRWISE(fields, {"out": out}, _total(_PAIRWISE, fields, total, out))
     return result
 
 
@@ -175,10 +144,8 @@ def square_jagged_bmm(
 
     With g the gradient of A Y, that of the blocks is `jagged_pairwise_bmm(g, y, offsets)`, and y's is A^T g.
     """
-    call = Call(_SQUARE_JAGGED, {"blocks": blocks, "y": y, "offsets": offsets})
-    result: ArrayT = _run(
-        call, "out", out, call.shape("y"), status, max_length=_limit(max_length), transpose=bool(transpose)
-    )
+    fields = {"blocks": blocks, "y": y, "offsets": offsets, "max_length": _limit(max_length), "status": status}
+    result: ArrayT = _SQUARE_JAGGED(fields | {"transpose": bool(transpose)}, {"out": out})
     return result
 
 
@@ -191,8 +158,8 @@ def jagged_softmax(
     status: Array | None = None,
 ) -> ArrayT:
     """The softmax down the rows of each segment, for each column of `values` [rows, ...]. `out` may be `values`."""
-    call = Call(_SOFTMAX, {"values": values, "offsets": offsets})
-    result: ArrayT = _run(call, "out", out, call.shape("values"), status, max_length=_limit(max_length))
+    fields = {"values": values, "offsets": offsets, "max_length": _limit(max_length), "status": status}
+    result: ArrayT = _SOFTMAX(fields, {"out": out})
     return result
 
 
@@ -206,9 +173,20 @@ def jagged_softmax_backward(
     status: Array | None = None,
 ) -> ArrayT:
     """The gradient of `jagged_softmax`, whose result was `softmax`. Errors call that `out`, and `out` grad_values."""
-    call = Call(_SOFTMAX_BACKWARD, {"grad_out": grad_out, "out": softmax, "offsets": offsets})
-    result: ArrayT = _run(call, "grad_values", out, call.shape("grad_out"), status, max_length=_limit(max_length))
+    fields = {
+        "grad_out": grad_out,
+        "out": softmax,
+        "offsets": offsets,
+        "max_length": _limit(max_length),
+        "status": status,
+    }
+    result: ArrayT = _SOFTMAX_BACKWARD(fields, {"grad_values": out})
     return result
+
+
+def _reduce_fields(values: Array, offsets: Array, reduction: str, limit: int | None, status: Array) -> dict[str, Any]:
+    code = choose("reduction", reduction, _REDUCTIONS)
+    return {"values": values, "offsets": offsets, "reduction": code, "max_length": _limit(limit), "status": status}
 
 
 def jagged_reduce(
@@ -221,17 +199,7 @@ def jagged_reduce(
     status: Array | None = None,
 ) -> ArrayT:
     """The sum, mean or maximum of each segment: [rows, ...] gives [batch, ...]. An empty segment gives zeros."""
-    call = Call(_REDUCE, {"values": values, "offsets": offsets})
-    shape = (_batch(call), *call.shape("values")[1:])
-    result: ArrayT = _run(
-        call,
-        "out",
-        out,
-        shape,
-        status,
-        max_length=_limit(max_length),
-        reduction=choose("reduction", reduction, _REDUCTIONS),
-    )
+    result: ArrayT = _REDUCE(_reduce_fields(values, offsets, reduction, max_length, status), {"out": out})
     return result
 
 
@@ -246,9 +214,8 @@ def jagged_reduce_backward(
     status: Array | None = None,
 ) -> ArrayT:
     """The gradient of `jagged_reduce`. Rows that tie for a maximum share it; a sum or mean uses only values' shape."""
-    call = Call(_REDUCE_BACKWARD, {"grad_out": grad_out, "values": values, "offsets": offsets})
-    options = {"max_length": _limit(max_length), "reduction": choose("reduction", reduction, _REDUCTIONS)}
-    result: ArrayT = _run(call, "grad_values", out, call.shape("values"), status, **options)
+    fields = {"grad_out": grad_out} | _reduce_fields(values, offsets, reduction, max_length, status)
+    result: ArrayT = _REDUCE_BACKWARD(fields, {"grad_values": out})
     return result
 
 
@@ -266,15 +233,15 @@ def jagged_to_padded(
 
     With a [batch, max_length] `mask`, row i goes to the i-th kept position. The gradient is `padded_to_jagged`.
     """
-    call = Call(_TO_PADDED, {"values": values, "offsets": offsets, "mask": mask})
-    shape = (_batch(call), count("max_length", max_length), *call.shape("values")[1:])
     try:
         padding = float(padding_value)
     except (TypeError, ValueError, OverflowError):
         raise InvalidArgumentError(f"padding_value is {padding_value!r}; it must be a number") from None
-    if call.dtype("values") == INT64 and isinstance(padding_value, (int, np.integer)) and padding != int(padding_value):
+    is_inexact = isinstance(padding_value, (int, np.integer)) and padding != int(padding_value)
+    if is_inexact and peek(_TO_PADDED, "values", values).dtype == INT64:
         raise InvalidArgumentError(f"padding_value is {padding_value}; it must be exact as a float64")
-    result: ArrayT = _run(call, "out", out, shape, status, padding_value=padding)
+    fields = {"values": values, "offsets": offsets, "mask": mask, "padding_value": padding, "status": status}
+    result: ArrayT = _TO_PADDED(fields, {"out": out}, count("max_length", max_length))
     return result
 
 
@@ -292,19 +259,15 @@ def padded_to_jagged(
     `total` is at least the last offset. Without it or `out`, the call waits to read that. `mask` is as in
     `jagged_to_padded`, which is the gradient. Errors call `dense` padded.
     """
-    call = Call(_TO_JAGGED, {"padded": dense, "offsets": offsets, "mask": mask})
-    result: ArrayT = _run(call, "out", out, (_rows(call, "offsets", total, out), *call.shape("padded")[2:]), status)
+    fields = {"padded": dense, "offsets": offsets, "mask": mask, "status": status}
+    result: ArrayT = _TO_JAGGED(fields, {"out": out}, _total(_TO_JAGGED, fields, total, out))
     return result
 
 
-def _elementwise(
-    operation: int, inputs: dict[str, Array], positions: int | None, out: Array | None, status: Array | None
-) -> Any:
-    call = Call(_ELEMENTWISE, inputs)
-    shape = call.shape("x")
-    if positions is not None:
-        shape = (_batch(call), count("positions", positions), *shape[1:])
-    return _run(call, "out", out, shape, status, operation=operation)
+def _elementwise(code: int, given: dict[str, Any]) -> Any:
+    fields = {name: given[name] for name in ("x", "offsets", "y", "status")} | {"operation": code}
+    positions = given["positions"]
+    return _ELEMENTWISE(fields, {"out": given["out"]}, None if positions is None else count("positions", positions))
 
 
 def jagged_add(
@@ -321,9 +284,7 @@ def jagged_add(
     The result is like x, or padded to `positions` if that is given. Where one operand has no row, it is the other.
     `out` may be x or y.
     """
-    result: ArrayT = _elementwise(
-        _native.SERRATE_ELEMENTWISE_ADD, {"x": x, "offsets": offsets, "y": y}, positions, out, status
-    )
+    result: ArrayT = _elementwise(_native.SERRATE_ELEMENTWISE_ADD, locals())
     return result
 
 
@@ -337,8 +298,7 @@ def jagged_multiply(
     status: Array | None = None,
 ) -> ArrayT:
     """x * y, shaped as in `jagged_add`. Where one operand has no row, the result is zero."""
-    inputs = {"x": x, "offsets": offsets, "y": y}
-    result: ArrayT = _elementwise(_native.SERRATE_ELEMENTWISE_MULTIPLY, inputs, positions, out, status)
+    result: ArrayT = _elementwise(_native.SERRATE_ELEMENTWISE_MULTIPLY, locals())
     return result
 
 
@@ -370,20 +330,16 @@ def jagged_select(
     Returns:
         The rows, and their offsets.
     """
-    call = Call(_SELECT, {"values": values, "offsets": offsets, "indices": indices, "starts": starts})
-    selected = _batch(call) if indices is None else call.shape("indices", 1)[0]
-    out_offsets = call.output(
-        "out_offsets", out_offsets, (selected + 1,), INT32 if call.dtype("offsets") == INT32 else INT64
-    )
-    limit = _limit(max_length)
-    if status is not None:
-        call.output("status", status)
+    fields = {"values": values, "offsets": offsets, "indices": indices, "starts": starts, "status": status}
+    fields["max_length"] = _limit(max_length)
+    counted = fields
     if total is None and out is None:
-        call.run({"max_length": limit})
+        counted = fields | {"offsets": _SELECT(fields, {"out_offsets": out_offsets})}
         if status is not None:  # After a fault the count means nothing.
             check_status(status)
-    shape = (_rows(call, "out_offsets", total, out), *call.shape("values")[1:])
-    return _run(call, "out", out, shape, None, max_length=limit), out_offsets
+    outputs = {"out": out, "out_offsets": out_offsets}
+    results: tuple[ArrayT, ArrayT] = _SELECT(fields, outputs, _total(_SELECT, counted, total, out))
+    return results
 
 
 def jagged_select_backward(
@@ -401,15 +357,7 @@ def jagged_select_backward(
 
     Without `total` or `out`, the call waits to read the last offset.
     """
-    inputs = {
-        "grad_out": grad_out,
-        "offsets": offsets,
-        "out_offsets": out_offsets,
-        "indices": indices,
-        "starts": starts,
-    }
-    call = Call(_SELECT_BACKWARD, inputs)
-    result: ArrayT = _run(
-        call, "grad_values", out, (_rows(call, "offsets", total, out), *call.shape("grad_out")[1:]), status
-    )
+    fields = {"grad_out": grad_out, "offsets": offsets, "out_offsets": out_offsets, "indices": indices}
+    fields |= {"starts": starts, "status": status}
+    result: ArrayT = _SELECT_BACKWARD(fields, {"grad_values": out}, _total(_SELECT_BACKWARD, fields, total, out))
     return result

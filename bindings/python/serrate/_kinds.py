@@ -23,7 +23,7 @@ from ._memory import (
 
 
 class Hooks(NamedTuple):
-    """What shortcut.h needs of a framework. It reads these by position."""
+    """What call.h needs to serve a framework's plain tensors without Python code. It reads these by position."""
 
     device_type: int
     current_device: Callable[[], int]
@@ -35,7 +35,8 @@ class Hooks(NamedTuple):
     is_grad_enabled: Callable[[], bool]
     empty: Callable[[tuple[int, ...], tuple[int, ...], Any], Any]
     """From sizes, strides and a dtype to a tensor on the current device."""
-    float32: Any
+    dtypes: dict[int, Any]
+    """The framework's type for each code."""
 
 
 HOOKS: dict[type, Hooks] = {}
@@ -46,6 +47,9 @@ class Kind:
 
     `like` is an array of the kind; new arrays go on its device.
     """
+
+    has_values = True
+    """If not, a call makes its results and runs nothing."""
 
     def device(self, array: Any) -> int:
         """Where the array is."""
@@ -64,6 +68,10 @@ class Kind:
         """What the wrapper can read as a serrate_tensor. It keeps the memory alive."""
         return self._share(array, stream)[0]
 
+    def view_new(self, array: Any, stream: int) -> Any:
+        """The same for a result of `empty`, which may be of another kind."""
+        return kind_of(array).view(array, stream)
+
     def output_view(self, array: Any, stream: int) -> Any:
         """The same for a caller's array that is to be written."""
         view, writable = self._share(array, stream)
@@ -71,10 +79,9 @@ class Kind:
             raise ValueError("it is read-only")
         return view
 
-    def empty(self, like: Any, shape: Sequence[int], dtype: int | None) -> Any:
-        """A new array, by default of `like`'s type."""
+    def empty(self, like: Any, shape: Sequence[int], dtype: int) -> Any:
+        """A new row-major array."""
         device = self.device(like)
-        dtype = dtype or self.view(like, 0).dtype
         has_namespace = hasattr(like, "__array_namespace__")
         if device == CPU and not has_namespace:
             return np.empty(shape, numpy_dtype(dtype))
@@ -84,7 +91,7 @@ class Kind:
     def workspace(self, like: Any, size: int, stream: int) -> tuple[int, object]:
         """The address of `size` new bytes, and what keeps them alive."""
         array = self.empty(like, (size,), UINT8)
-        view = kind_of(array).view(array, stream)
+        view = self.view_new(array, stream)
         return view.address, (array, view)
 
     def from_host(self, like: Any, values: NDArray[Any]) -> Any:
@@ -109,8 +116,8 @@ class _DeviceArrayKind(Kind):
     def stream(self, device: int) -> int:
         return 0
 
-    def empty(self, like: Any, shape: Sequence[int], dtype: int | None) -> Any:
-        return DeviceArray._empty(shape, dtype or like._view.dtype, like._view.device)
+    def empty(self, like: Any, shape: Sequence[int], dtype: int) -> Any:
+        return DeviceArray._empty(shape, dtype, like._view.device)
 
     def _share(self, array: Any, stream: int) -> tuple[View, bool]:
         if array._view.device != CPU:
@@ -143,8 +150,8 @@ class _NumpyKind(Kind):
             raise ValueError("its elements are misaligned or byte-swapped")
         return self.view(array, stream)
 
-    def empty(self, like: Any, shape: Sequence[int], dtype: int | None) -> Any:
-        return np.empty(shape, numpy_dtype(dtype) if dtype else like.dtype.newbyteorder("="))
+    def empty(self, like: Any, shape: Sequence[int], dtype: int) -> Any:
+        return np.empty(shape, numpy_dtype(dtype))
 
     def from_host(self, like: Any, values: NDArray[Any]) -> Any:
         return values
@@ -173,7 +180,8 @@ class _TorchKind(Kind):
         empty = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
         if self._describes_itself and all(raw) and empty:
             autograd = (torch.autograd.graph.increment_version, torch.is_grad_enabled)
-            HOOKS[torch.Tensor] = Hooks._make((_native.SERRATE_DEVICE_CUDA, *raw, *autograd, empty, torch.float32))
+            hooks = Hooks._make((_native.SERRATE_DEVICE_CUDA, *raw, *autograd, empty, self._dtypes))
+            HOOKS[torch.Tensor] = HOOKS[torch.nn.Parameter] = hooks
         if raw[1]:
             self.stream = raw[1]  # type: ignore[method-assign]
 
@@ -200,6 +208,9 @@ class _TorchKind(Kind):
             raise ValueError(f"it is on {array.device}, neither the CPU nor CUDA")
         return (array.data_ptr(), code_of(array.dtype), self.device(array), array.shape, array.stride(), array)
 
+    def view_new(self, array: Any, stream: int) -> Any:
+        return array if self._describes_itself else self.view(array, stream)
+
     def output_view(self, array: Any, stream: int) -> Any:
         if array.is_neg():
             raise ValueError("it is a negated view")
@@ -208,9 +219,9 @@ class _TorchKind(Kind):
             self._torch.autograd.graph.increment_version(array)
         return view
 
-    def empty(self, like: Any, shape: Sequence[int], dtype: int | None) -> Any:
+    def empty(self, like: Any, shape: Sequence[int], dtype: int) -> Any:
         sizes = shape or ((),)  # PyTorch parses separate sizes in half the time of a tuple.
-        return like.new_empty(*sizes) if dtype is None else like.new_empty(*sizes, dtype=self._dtypes[dtype])
+        return like.new_empty(*sizes, dtype=self._dtypes[dtype])
 
     def workspace(self, like: Any, size: int, stream: int) -> tuple[int, object]:
         array = like.new_empty(size, dtype=self._torch.uint8)
@@ -240,9 +251,9 @@ class _CupyKind(Kind):
     def wait(self, device: int) -> None:
         self._cupy.cuda.Device(device).synchronize()
 
-    def empty(self, like: Any, shape: Sequence[int], dtype: int | None) -> Any:
+    def empty(self, like: Any, shape: Sequence[int], dtype: int) -> Any:
         with like.device:
-            return self._cupy.empty(shape, numpy_dtype(dtype) if dtype else like.dtype)
+            return self._cupy.empty(shape, numpy_dtype(dtype))
 
     def from_host(self, like: Any, values: NDArray[Any]) -> Any:
         with like.device:
@@ -270,9 +281,9 @@ class _JaxKind(Kind):
     def output_view(self, array: Any, stream: int) -> Any:
         raise ValueError("JAX arrays are immutable")
 
-    def empty(self, like: Any, shape: Sequence[int], dtype: int | None) -> Any:
+    def empty(self, like: Any, shape: Sequence[int], dtype: int) -> Any:
         with self._keeping_64_bits():
-            return self._jax.numpy.empty(shape, numpy_dtype(dtype) if dtype else like.dtype, device=like.device)
+            return self._jax.numpy.empty(shape, numpy_dtype(dtype), device=like.device)
 
     def workspace(self, like: Any, size: int, stream: int) -> tuple[int, object]:
         # JAX compiles a program for each size that it allocates.

@@ -5,8 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _native
-from ._call import Array, ArrayT, Call, Operation
-from ._dtypes import FLOAT32, INT8, INT32
+from ._call import Array, ArrayT, Operation, operation, peek
 from ._errors import InvalidArgumentError
 from ._options import choose, dtype_code
 
@@ -18,11 +17,11 @@ _ACTIVATIONS: dict[str, int] = {
     "gelu_tanh": _native.SERRATE_ACTIVATION_GELU_TANH,
 }
 
-_LINEAR = Operation("linear")
-_MATMUL_INT8 = Operation("matmul_int8")
-_QUANTIZED_LINEAR = Operation("quantized_linear")
-_QUANTIZE = Operation("quantize")
-_DEQUANTIZE = Operation("dequantize")
+_LINEAR = operation("linear")
+_MATMUL_INT8 = operation("matmul_int8")
+_QUANTIZED_LINEAR = operation("quantized_linear")
+_QUANTIZE = operation("quantize")
+_DEQUANTIZE = operation("dequantize")
 
 
 def activation_code(activation: Activation | None) -> int:
@@ -34,11 +33,11 @@ def _scale(scale: Array | float | None) -> Array | None:
     return [float(scale)] if isinstance(scale, int | float | np.integer | np.floating) else scale
 
 
-def _float_output(call: Call, out: Array | None, shape: tuple[int, ...], dtype: int, otherwise: int) -> Any:
-    result = call.output("out", out, shape, dtype or otherwise)
-    if out is not None and dtype not in (0, call.dtype("out")):
+def _run_to_float(run: Operation, arguments: dict[str, Any], out: Array | None, dtype: Any) -> Any:
+    code = dtype_code("dtype", dtype)
+    if code and out is not None and code != peek(run, "out", out).dtype:
         raise InvalidArgumentError("dtype differs from the type of out; give only one of them")
-    return result
+    return run(arguments, {"out": out}, None, code)
 
 
 def linear(
@@ -63,9 +62,8 @@ def linear(
     Returns:
         [..., out], of x's type.
     """
-    call = Call(_LINEAR, {"x": x, "weight": weight, "bias": bias})
-    result: ArrayT = call.output("out", out, call.shape("x")[:-1] + call.shape("weight", 2)[:1])
-    call.run({"activation": activation_code(activation), "allow_tf32": bool(allow_tf32)})
+    options = {"activation": activation_code(activation), "allow_tf32": bool(allow_tf32)}
+    result: ArrayT = _LINEAR({"x": x, "weight": weight, "bias": bias, **options}, {"out": out})
     return result
 
 
@@ -80,9 +78,7 @@ def matmul_int8(a: ArrayT, b: Array, *, out: Array | None = None) -> ArrayT:
     Returns:
         [..., n]; int32.
     """
-    call = Call(_MATMUL_INT8, {"a": a, "b": b})
-    result: ArrayT = call.output("out", out, call.shape("a")[:-1] + call.shape("b", 2)[1:], INT32)
-    call.run()
+    result: ArrayT = _MATMUL_INT8({"a": a, "b": b}, {"out": out})
     return result
 
 
@@ -113,10 +109,7 @@ def quantized_linear(
         [..., out].
     """
     inputs = {"x": x, "x_scale": _scale(x_scale), "weight": weight, "weight_scale": _scale(weight_scale), "bias": bias}
-    call = Call(_QUANTIZED_LINEAR, inputs)
-    shape = call.shape("x")[:-1] + call.shape("weight", 2)[:1]
-    result: ArrayT = _float_output(call, out, shape, dtype_code("dtype", dtype), call.dtype("bias") or FLOAT32)
-    call.run({"activation": activation_code(activation)})
+    result: ArrayT = _run_to_float(_QUANTIZED_LINEAR, inputs | {"activation": activation_code(activation)}, out, dtype)
     return result
 
 
@@ -131,11 +124,10 @@ def quantize(x: ArrayT, scale: Array | float | None = None, *, out: Array | None
     Returns:
         The int8 values, and the scale.
     """
-    call = Call(_QUANTIZE, {"x": x, "scale": _scale(scale)})
-    values = call.output("out", out, call.shape("x"), INT8)
-    used = call.output("scale", None, call.shape("x")[:-1], FLOAT32) if scale is None else scale
-    call.run({"fixed_scale": scale is not None})
-    return values, used
+    if scale is not None:
+        return _QUANTIZE({"x": x, "scale": _scale(scale), "fixed_scale": True}, {"out": out}), scale
+    results: tuple[ArrayT, Any] = _QUANTIZE({"x": x}, {"out": out, "scale": None})
+    return results
 
 
 def dequantize(
@@ -155,7 +147,6 @@ def dequantize(
         dtype: The result's float type, or its name. By default float32.
         out: Where to write the result.
     """
-    call = Call(_DEQUANTIZE, {"x": x, "scale": _scale(scale), "column_scale": _scale(column_scale)})
-    result: ArrayT = _float_output(call, out, call.shape("x"), dtype_code("dtype", dtype), FLOAT32)
-    call.run()
+    inputs = {"x": x, "scale": _scale(scale), "column_scale": _scale(column_scale)}
+    result: ArrayT = _run_to_float(_DEQUANTIZE, inputs, out, dtype)
     return result

@@ -12,10 +12,10 @@ import numpy as np
 
 from . import _native, _structs
 from ._allocator import AllocatorStatistics, read_statistics
-from ._call import REFUSALS, Array, is_out_of_memory, refusal_of
+from ._call import Array, is_out_of_memory
 from ._devices import CPU, current_context, device_name, parse_device, raise_faults
 from ._dtypes import NAMES, code_of, numpy_dtype
-from ._errors import Cancelled, InvalidArgumentError, OutOfMemoryError
+from ._errors import REFUSALS, Cancelled, InvalidArgumentError, OutOfMemoryError, refuse
 from ._graph import Graph, Path
 from ._kinds import Kind, kind_of
 from ._options import c_text, dtype_code
@@ -253,7 +253,7 @@ class _Run:
             array = kind.contiguous(array, self.stream)
             return self._join(array).view(array, self.stream)
         except REFUSALS as error:
-            raise refusal_of(f"run: input {name!r}", error) from error
+            refuse(f"run: input {name!r}", error)
 
     def empty(self, shape: tuple[int, ...], dtype: int) -> Any:
         """A new result."""
@@ -274,7 +274,7 @@ class _Run:
                 else kind_of(array).view(array, self.stream)
             )
         except REFUSALS as error:
-            raise refusal_of(f"run: output {name!r}", error) from error
+            refuse(f"run: output {name!r}", error)
 
     def finish(self) -> None:
         """Waits if an array's owner could not be made to."""

@@ -1,21 +1,19 @@
 """LayerNorm and RMSNorm, forward and backward, with their fused forms."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from . import _native
-from ._call import Array, Call, Operation
-from ._dropout import Dropout, dropout_fields, dropout_state
-from ._dtypes import FLOAT32, FLOAT64, INT8
+from ._call import Array, Like, Operation, operation, peek
+from ._dropout import Dropout, dropout_fields
 from ._errors import InvalidArgumentError
 from ._options import choose, explicit, integer
 
 NormKind: TypeAlias = Literal["layer", "rms"]
 
-_NORM = Operation("norm")
-_BACKWARD = Operation("norm_backward")
-_EMBEDDING = Operation("embedding_norm")
+_NORM = operation("norm")
+_BACKWARD = operation("norm_backward")
+_EMBEDDING = operation("embedding_norm")
 _MOST_LOOKUPS = 4
 KINDS: dict[str, int] = {"layer": _native.SERRATE_NORM_LAYER, "rms": _native.SERRATE_NORM_RMS}
 
@@ -30,42 +28,35 @@ class NormGradients(NamedTuple):
     x_bias: Any
 
 
-def _options(call: Call, kind: str, epsilon: float, begin_norm_axis: int, dropout: Dropout | None) -> dict[str, Any]:
-    rank, axis = len(call.shape("x")), integer("begin_norm_axis", begin_norm_axis)
+# `given` holds the arguments of a public function by name, here and below.
+def _options(run: Operation, kind: str, given: dict[str, Any]) -> dict[str, Any]:
+    axis = integer("begin_norm_axis", given["begin_norm_axis"])
+    rank = 1 if axis == -1 else len(peek(run, "x", given["x"]).shape)
     if not -rank <= axis < rank:
         raise InvalidArgumentError(f"begin_norm_axis is {axis}; it must be an axis of x, whose rank is {rank}")
-    options = {"kind": KINDS[kind], "epsilon": explicit(epsilon), "norm_rank": rank - axis % rank}
-    return options | dropout_fields(dropout)
+    options = {"kind": KINDS[kind], "epsilon": explicit(given["epsilon"]), "norm_rank": rank - axis % rank}
+    return options | dropout_fields(given["dropout"])
 
 
-@dataclasses.dataclass(slots=True)
-class _Wanted:
-    quantize: bool
-    sum: bool
-    statistics: Sequence[str]
-    out: Array | None
-    sum_out: Array | None
-
-    def allocate(self, call: Call, shape: tuple[int, ...], norm_rank: int, dtype: int) -> Any:
-        rows = shape[:-norm_rank]
-        results = [call.output("out", self.out, shape, INT8 if self.quantize else dtype)]
-        if self.quantize:
-            results.append(call.output("out_scale", None, rows, FLOAT32))
-        if self.sum or self.sum_out is not None:
-            total = call.output("sum", self.sum_out, shape, dtype)
-            results += [total] if self.sum else []
-        results += [call.output(name, None, rows, FLOAT64 if dtype == FLOAT64 else FLOAT32) for name in self.statistics]
-        return results[0] if len(results) == 1 else tuple(results)
+def _run(run: Operation, fields: dict[str, Any], kind: str, given: dict[str, Any]) -> Any:
+    scales = ["out_scale"] if given["quantize"] else []
+    wanted = ["out", *scales, *(["sum"] if given["return_sum"] else [])]
+    if given["return_statistics"]:
+        wanted += ["variance"] if kind == "rms" else ["mean", "variance"]
+    outputs = dict.fromkeys(scales + wanted) | {"out": given["out"]}  # The scales come first, as they make out int8.
+    if given["sum_out"] is not None:
+        outputs["sum"] = given["sum_out"]
+    found = _named(outputs, run(fields, outputs))
+    return found["out"] if len(wanted) == 1 else tuple(found[name] for name in wanted)
 
 
-def _forward(
-    kind: str, inputs: dict[str, Array], epsilon: float, axis: int, dropout: Dropout | None, wanted: _Wanted
-) -> Any:
-    call = Call(_NORM, inputs | {"dropout_state": dropout_state(dropout)})
-    options = _options(call, kind, epsilon, axis, dropout)
-    results = wanted.allocate(call, call.shape("x"), options["norm_rank"], call.dtype("x"))
-    call.run(options)
-    return results
+def _named(outputs: dict[str, Any], results: Any) -> dict[str, Any]:
+    return dict(zip(outputs, results if len(outputs) > 1 else [results], strict=True))
+
+
+def _forward(kind: str, given: dict[str, Any]) -> Any:
+    inputs = {name: given[name] for name in ("x", "scale", "bias", "residual", "x_bias")}
+    return _run(_NORM, inputs | _options(_NORM, kind, given), kind, given)
 
 
 def layer_norm(
@@ -104,9 +95,7 @@ def layer_norm(
     Returns:
         The result; or a tuple of it and then those that are wanted of int8 scales, z, mean and variance.
     """
-    inputs = {"x": x, "scale": scale, "bias": bias, "residual": residual, "x_bias": x_bias}
-    wanted = _Wanted(quantize, return_sum, ("mean", "variance") if return_statistics else (), out, sum_out)
-    return _forward("layer", inputs, epsilon, begin_norm_axis, dropout, wanted)
+    return _forward("layer", locals())
 
 
 def rms_norm(
@@ -129,32 +118,17 @@ def rms_norm(
 
     Arguments and results are those of `layer_norm`, but the one statistic is each row's mean square.
     """
-    inputs = {"x": x, "scale": scale, "bias": bias, "residual": residual, "x_bias": x_bias}
-    wanted = _Wanted(quantize, return_sum, ("variance",) if return_statistics else (), out, sum_out)
-    return _forward("rms", inputs, epsilon, begin_norm_axis, dropout, wanted)
+    return _forward("rms", locals())
 
 
-def _backward(
-    kind: str,
-    inputs: dict[str, Array],
-    parameters: dict[str, Array],
-    epsilon: float,
-    axis: int,
-    dropout: Dropout | None,
-    out: Array | None,
-) -> NormGradients:
-    call = Call(_BACKWARD, inputs | {"scale": parameters["scale"], "dropout_state": dropout_state(dropout)})
-    options = _options(call, kind, epsilon, axis, dropout)
-    grad_x = call.output("grad_x", out, call.shape("x"))
-    grad_residual = call.output("grad_residual", None, call.shape("x")) if dropout else grad_x
-    # Only the shapes and types of the biases matter, and the forward call's struct has the fields to read them with.
-    forward = Call(_NORM, {"x": grad_x, **parameters})
-    gradients = {
-        name: None if array is None else call.output(f"grad_{name}", None, forward.shape(name), forward.dtype(name))
-        for name, array in parameters.items()
-    }
-    call.run(options)
-    return NormGradients(x=grad_x, residual=grad_residual, **gradients)
+def _backward(kind: str, given: dict[str, Any], statistics: dict[str, Array]) -> NormGradients:
+    inputs = {name: given[name] for name in ("grad_out", "x", "grad_sum", "scale")} | statistics
+    outputs = {"grad_x": given["out"], "grad_scale": None} | ({"grad_residual": None} if given["dropout"] else {})
+    # The struct has no biases, whose gradients may have either of two shapes and types.
+    outputs |= {f"grad_{name}": Like(given[name]) for name in ("bias", "x_bias") if given[name] is not None}
+    found = _named(outputs, _BACKWARD(inputs | _options(_BACKWARD, kind, given), outputs))
+    found.setdefault("grad_residual", found["grad_x"])
+    return NormGradients._make(found.get(f"grad_{name}") for name in NormGradients._fields)
 
 
 def layer_norm_backward(
@@ -191,9 +165,7 @@ def layer_norm_backward(
     Returns:
         The gradients by name. Without dropout, `residual` is the same array as `x`.
     """
-    inputs = {"grad_out": grad_out, "x": x, "mean": mean, "variance": variance, "grad_sum": grad_sum}
-    parameters = {"scale": scale, "bias": bias, "x_bias": x_bias}
-    return _backward("layer", inputs, parameters, epsilon, begin_norm_axis, dropout, out)
+    return _backward("layer", locals(), {"mean": mean, "variance": variance})
 
 
 def rms_norm_backward(
@@ -211,16 +183,7 @@ def rms_norm_backward(
     out: Array | None = None,
 ) -> NormGradients:
     """The gradients of `rms_norm`, as `layer_norm_backward` gives those of `layer_norm`."""
-    inputs = {"grad_out": grad_out, "x": x, "variance": mean_square, "grad_sum": grad_sum}
-    parameters = {"scale": scale, "bias": bias, "x_bias": x_bias}
-    return _backward("rms", inputs, parameters, epsilon, begin_norm_axis, dropout, out)
-
-
-def _broadcast(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
-    """The C entry names the ids that do not fit this shape."""
-    rank = max(map(len, shapes))
-    axes = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-    return tuple(next((size for size in sizes if size != 1), 1) for sizes in axes)
+    return _backward("rms", locals(), {"variance": mean_square})
 
 
 def embedding_norm(
@@ -264,11 +227,7 @@ def embedding_norm(
         raise InvalidArgumentError(f"embedding_norm: {counts}; both must have the same count, 1 to {_MOST_LOOKUPS}")
     inputs = {f"table_{i}": table for i, table in enumerate(tables)}
     inputs |= {f"ids_{i}": array for i, array in enumerate(ids)}
-    call = Call(_EMBEDDING, inputs | {"scale": scale, "bias": bias})
-    shape = (*_broadcast([call.shape(f"ids_{i}") for i in range(len(ids))]), call.shape("table_0", 2)[1])
-    statistics = () if not return_statistics else ("variance",) if norm == "rms" else ("mean", "variance")
-    results = _Wanted(quantize, return_sum, statistics, out, sum_out).allocate(call, shape, 1, call.dtype("table_0"))
-    if status is not None:
-        call.output("status", status)
-    call.run({"epsilon": explicit(epsilon), "kind": choose("norm", norm, KINDS)})
-    return results
+    inputs |= {"scale": scale, "bias": bias, "status": status}
+    return _run(
+        _EMBEDDING, inputs | {"epsilon": explicit(epsilon), "kind": choose("norm", norm, KINDS)}, norm, locals()
+    )

@@ -3,10 +3,10 @@
 from typing import Literal
 
 from . import _native
-from ._call import Array, ArrayT, Call, Operation
+from ._call import Array, ArrayT, operation
 from ._options import choose, integer
 
-_ROUND = Operation("round")
+_ROUND = operation("round")
 _TIES: dict[str, int] = {"away": _native.SERRATE_TIES_AWAY, "even": _native.SERRATE_TIES_EVEN}
 _MOST_DECIMALS = 2**31 - 1
 
@@ -23,8 +23,6 @@ def round(x: ArrayT, decimals: int = 0, *, ties: Literal["away", "even"] = "away
     Returns:
         An array of x's kind, shape and type.
     """
-    call = Call(_ROUND, {"x": x})
-    result: ArrayT = call.output("out", out, call.shape("x"))
     places = max(-_MOST_DECIMALS, min(integer("decimals", decimals), _MOST_DECIMALS))
-    call.run({"decimals": places, "ties": choose("ties", ties, _TIES)})
+    result: ArrayT = _ROUND({"x": x, "decimals": places, "ties": choose("ties", ties, _TIES)}, {"out": out})
     return result

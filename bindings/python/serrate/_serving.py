@@ -4,13 +4,12 @@ import math
 from numbers import Real
 from typing import Any, NamedTuple
 
-from ._call import Array, ArrayT, Call, Operation
-from ._dtypes import FLOAT32
+from ._call import Array, ArrayT, operation
 from ._errors import InvalidArgumentError
 
-_ROTARY = Operation("rotary")
-_APPEND = Operation("append_to_cache")
-_MERGE = Operation("merge_attention")
+_ROTARY = operation("rotary")
+_APPEND = operation("append_to_cache")
+_MERGE = operation("merge_attention")
 
 
 class Rotation(NamedTuple):
@@ -60,23 +59,28 @@ def cache_inputs(page_table: Array | None, k_scale: Array | None, v_scale: Array
 
 
 def append_inputs(cache: KVCache | None, rotation: Rotation | None) -> dict[str, Array]:
-    """The inputs of a call that may append to a cache and may rotate."""
+    """The arguments of a call that may append to a cache and may rotate."""
     for name, value, kind in (("cache", cache, KVCache), ("rotation", rotation, Rotation)):
         if not isinstance(value, kind | None):
             raise InvalidArgumentError(f"{name} is a {type(value).__name__}; it must be a serrate.{kind.__name__}")
-    inputs = {} if rotation is None else {"cos": rotation.cos, "sin": rotation.sin}
+    inputs = (
+        {}
+        if rotation is None
+        else {"cos": rotation.cos, "sin": rotation.sin, "interleaved": bool(rotation.interleaved)}
+    )
     if cache is not None:
         inputs |= {"cache_lengths": cache.lengths} | cache_inputs(cache.page_table, cache.k_scale, cache.v_scale)
     return inputs
 
 
-def set_cache_outputs(call: Call, cache: KVCache, new_lengths: Array | None) -> None:
-    """Names what an append writes to."""
+def cache_outputs(cache: KVCache, new_lengths: Array | None) -> dict[str, Array]:
+    """What an append writes to."""
     lengths = cache.lengths if new_lengths is None else new_lengths
-    for name, array in (("k_cache", cache.k), ("v_cache", cache.v), ("new_cache_lengths", lengths)):
+    outputs = {"k_cache": cache.k, "v_cache": cache.v, "new_cache_lengths": lengths}
+    for name, array in outputs.items():
         if array is None or isinstance(array, list | tuple):
             raise InvalidArgumentError(f"{name} is a {type(array).__name__}; it is written to, so it must be an array")
-        call.output(name, array)
+    return outputs
 
 
 def rotary(
@@ -106,11 +110,8 @@ def rotary(
         An array like x, whose padding rows are zeros.
     """
     inputs = {"x": x, "offsets": offsets, "lengths": lengths, "start_positions": start_positions}
-    call = Call(_ROTARY, inputs | append_inputs(None, rotation))
-    result: ArrayT = call.output("out", out, call.shape("x"))
-    if status is not None:
-        call.output("status", status)
-    call.run({"interleaved": bool(rotation and rotation.interleaved), "inverse": bool(inverse)})
+    options = {"inverse": bool(inverse), "status": status}
+    result: ArrayT = _ROTARY(inputs | append_inputs(None, rotation) | options, {"out": out})
     return result
 
 
@@ -148,15 +149,8 @@ def append_to_cache(
     """
     if cache is None:
         raise InvalidArgumentError("append_to_cache: cache is None; it must be a serrate.KVCache")
-    call = Call(
-        _APPEND, {"k": k, "v": v, "q": q, "offsets": offsets, "lengths": lengths} | append_inputs(cache, rotation)
-    )
-    set_cache_outputs(call, cache, new_lengths)
-    rotated = None if q is None and q_out is None else call.output("q_out", q_out, call.shape("q"))
-    if status is not None:
-        call.output("status", status)
-    call.run({"interleaved": bool(rotation and rotation.interleaved)})
-    return rotated
+    arguments = {"k": k, "v": v, "q": q, "offsets": offsets, "lengths": lengths, "status": status}
+    return _APPEND(arguments | append_inputs(cache, rotation), {"q_out": q_out} | cache_outputs(cache, new_lengths))[0]
 
 
 def merge_attention(
@@ -177,7 +171,6 @@ def merge_attention(
     Returns:
         The result over all the keys, like out_a, and its log-sum-exp.
     """
-    call = Call(_MERGE, {"out_a": out_a, "lse_a": lse_a, "out_b": out_b, "lse_b": lse_b})
-    merged = call.output("out", out, call.shape("out_a")), call.output("lse", lse, call.shape("lse_a"), FLOAT32)
-    call.run()
+    parts = {"out_a": out_a, "lse_a": lse_a, "out_b": out_b, "lse_b": lse_b}
+    merged: tuple[ArrayT, ArrayT] = _MERGE(parts, {"out": out, "lse": lse})
     return merged

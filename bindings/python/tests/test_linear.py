@@ -86,7 +86,7 @@ def test_a_scale_may_be_a_number(number):
     [
         (lambda x, q: serrate.linear(x, x, activation="tanh"), "activation is 'tanh'; it must be 'relu' or"),
         (lambda x, q: serrate.linear(x, x.T), r"weight has shape \[3, 2\], read as \[out, in\]"),
-        (lambda x, q: serrate.linear(x, x[0]), "weight has shape .3.; it must have rank 2"),
+        (lambda x, q: serrate.linear(x, x[0]), r"weight has shape \[3\]; it must be \[out, in\]"),
         (lambda x, q: serrate.matmul_int8(x, q.T), "a is float32; it must be int8"),
         (lambda x, q: serrate.matmul_int8(q.view(np.uint8), q.T), "zero point"),
         (lambda x, q: serrate.dequantize(q, 1.0, dtype="half"), "dtype cannot be used"),

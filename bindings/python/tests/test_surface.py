@@ -3,6 +3,7 @@
 import inspect
 import re
 import subprocess
+from importlib import import_module
 from pathlib import Path
 
 import serrate
@@ -20,7 +21,14 @@ def exported_entries():
 
 
 def test_the_wrapper_has_every_exported_entry():
-    assert sorted(exported_entries() - set(vars(_native))) == []
+    bound = [
+        value
+        for module in PACKAGE.glob("_[a-z]*.py")
+        for value in vars(import_module(f"serrate.{module.stem}")).values()
+    ]
+    operations = {value.__name__ for value in bound if inspect.isbuiltin(value)}
+    tabled = {f"serrate_{name}{suffix}" for name in operations for suffix in ("", "_workspace_size")}
+    assert sorted(exported_entries() - set(vars(_native)) - tabled) == []
 
 
 def test_every_public_name_is_listed_and_documented():

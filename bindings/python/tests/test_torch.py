@@ -146,12 +146,37 @@ def test_opcheck(name, device):
     torch.library.opcheck(operator, arguments)
 
 
+def test_sizes_that_were_equal_when_compiled_may_differ_later(device):
+    def layer(q, v, offsets):
+        out, lse = st.attention(q, q, v, offsets, return_lse=True)
+        pooled = st.jagged_reduce(out, offsets)
+        return [tensor.new_zeros(tensor.shape) for tensor in (out, lse, pooled)]
+
+    m, compiled = Maker(device), torch.compile(layer, fullgraph=True, backend="aot_eager")
+    for stance, tokens, ends in [("default", 4, [0, 1, 2, 4]), ("fail_on_recompile", 9, [0, 5, 9])]:
+        q, v, offsets = m(tokens, 4, 4), m(tokens, 4, 4), m.ints(ends)
+        for tensor in (q, v, offsets):
+            torch._dynamo.mark_dynamic(tensor, 0)
+        with torch.compiler.set_stance(stance):
+            found = [tuple(tensor.shape) for tensor in compiled(q, v, offsets)]
+        assert found == [(tokens, 4, 4), (4, tokens), (len(ends) - 1, 4, 4)]
+
+
 def test_meta_tensors_and_tracers_see_the_operators(device):
     x = torch.empty(5, 2, 8, device="meta", requires_grad=True)
     assert torch.autograd.grad(st.attention(x, x, x).sum(), x)[0].shape == x.shape
     x = Maker(device)(5, 2, 8)
     graph = make_fx(lambda rows: torch.autograd.grad(st.attention(rows, rows, rows).sum(), rows))(x)
     assert "serrate.attention.default" in graph.code and "serrate.attention_backward.default" in graph.code
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_meta_results_and_gradients_are_shaped_like_real_ones(name, device):
+    def described(where):
+        call, leaves = make(name, where)
+        return [(tensor.shape, tensor.dtype) for tensor in with_gradients(call(*leaves), leaves)]
+
+    assert described("meta") == described(device)
 
 
 def test_offsets(device):

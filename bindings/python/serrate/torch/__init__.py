@@ -4,8 +4,8 @@ Each function has the meaning of its namesake in `serrate`, and also takes neste
 Importing this module imports PyTorch, and registers the operators as `torch.ops.serrate`.
 """
 
-from ._attention import attention, flash_attn_varlen_func
-from ._blocks import fused_attention, fused_feedforward
+from ._attention import attention, flash_attn_varlen_func, fused_attention
+from ._blocks import fused_feedforward
 from ._jagged import (
     jagged_add,
     jagged_dense_bmm,

@@ -1,69 +1,65 @@
-"""Attention, and FlashAttention's entry for packed sequences."""
+"""Attention, alone and as a block, and FlashAttention's entry for packed sequences."""
 
 from typing import Any
 
 import torch
 
-from .._attention import Align, Window
+from .. import _blocks as blocks
+from .._attention import Align, Term, Window, attention_backward
 from .._attention import attention as plain_attention
-from .._attention_backward import Term, attention_backward
+from .._blocks import WeightLayout
 from .._errors import InvalidArgumentError, UnsupportedError
+from .._norm import NormKind
+from ._blocks import FRAME_PARAMETERS, as_parameters, present
 from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, dropout_of, wants_determinism
-from ._tensors import as_parameter, autocast, nested_like, rows_beside, sequences_of
+from ._tensors import autocast, nested_like, rows_beside, sequences_of
 
-TERMS: tuple[Term, ...] = ("bias", "block_bias", "relative_bias", "sinks")
-SCORE_PARAMETERS = (
+_TERMS: tuple[Term, ...] = ("bias", "block_bias", "relative_bias", "sinks")
+_SCORE_PARAMETERS = (
     "Tensor? bias, Tensor? block_bias, Tensor? relative_bias, Tensor? sinks, Tensor? alibi_slopes, float? scale, "
     "bool causal, int[] window, float? softcap, Tensor? dropout_state, float dropout_p, bool deterministic, "
     "bool allow_tf32"
 )
 _PARAMETERS = (
     "Tensor q, Tensor k, Tensor v, Tensor? q_offsets, Tensor? kv_offsets, Tensor? q_lengths, Tensor? kv_lengths, "
-    f"str align, bool batch_invariant, {SCORE_PARAMETERS}"
+    f"str align, bool batch_invariant, {_SCORE_PARAMETERS}"
+)
+_BLOCK_PARAMETERS = (
+    "Tensor x, Tensor qkv_weight, Tensor out_weight, Tensor? qkv_bias, Tensor? out_bias, Tensor? offsets, "
+    f"Tensor? lengths, int? heads, int? kv_heads, float attention_dropout_rate, {FRAME_PARAMETERS}, {_SCORE_PARAMETERS}"
 )
 
 
-def window_sides(window: Window | None) -> list[int]:
+def _window_sides(window: Window | None) -> list[int]:
     """As an operator takes them."""
     return [-1 if side is None else side for side in window or (None, None)]
 
 
-def kernel_options(options: Arguments, *, is_backward: bool) -> Arguments:
-    """Turns the values of SCORE_PARAMETERS into keywords."""
+def _kernel_options(options: Arguments, *, is_backward: bool) -> Arguments:
+    """Turns the values of _SCORE_PARAMETERS into keywords."""
     options["dropout"] = dropout_of(options.pop("dropout_p"), options.pop("dropout_state"))
     deterministic = options.pop("deterministic")
     if is_backward:
         options["deterministic"] = wants_determinism(deterministic)
-        options["grad_terms"] = chosen_terms(options.pop("term_mask"))
+        options["grad_terms"] = _chosen_terms(options.pop("term_mask"))
     return options
 
 
-def chosen_terms(mask: list[bool]) -> list[Term]:
-    """Those of TERMS whose entry is true."""
-    return [term for term, is_chosen in zip(TERMS, mask, strict=True) if is_chosen]
+def _chosen_terms(mask: list[bool]) -> list[Term]:
+    """Those of _TERMS whose entry is true."""
+    return [term for term, is_chosen in zip(_TERMS, mask, strict=True) if is_chosen]
 
 
-def term_mask(saved: Saved) -> list[bool]:
-    """Which of TERMS need a gradient."""
+def _term_mask(saved: Saved) -> list[bool]:
+    """Which of _TERMS need a gradient."""
     if "alibi_slopes" in saved.needed:
         raise UnsupportedError("alibi_slopes requires grad, and has no gradient; detach it, or use relative_bias")
-    return [term in saved.needed for term in TERMS]
-
-
-def fake_terms(options: Arguments) -> list[Tensor]:
-    """The gradients of the terms, for a fake kernel."""
-    terms = [options[term] for term in chosen_terms(options["term_mask"])]
-    return [term.new_empty(term.shape, dtype=torch.float32) for term in terms]
+    return [term in saved.needed for term in _TERMS]
 
 
 def _forward(**options: Any) -> tuple[Tensor, Tensor]:
-    results: tuple[Tensor, Tensor] = plain_attention(**kernel_options(options, is_backward=False), return_lse=True)
+    results: tuple[Tensor, Tensor] = plain_attention(**_kernel_options(options, is_backward=False), return_lse=True)
     return results
-
-
-def _fake_forward(q: Tensor, v: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
-    lse = q.new_empty((*q.shape[:-3], q.shape[-2], q.shape[-3]), dtype=torch.float32)
-    return q.new_empty((*q.shape[:-1], v.shape[-1])), lse
 
 
 def _pages_in_use(saved: Saved) -> Tensor:
@@ -73,14 +69,14 @@ def _pages_in_use(saved: Saved) -> Tensor:
 
 
 def _gradient(saved: Saved, grad_out: Tensor, grad_lse: Tensor | None) -> Arguments:
-    mask = term_mask(saved)
+    mask = _term_mask(saved)
     arguments = dict(saved)
     # The backward kernels read no pages, so they get a padded copy of each sequence's.
     pages = None if saved["page_table"] is None else _pages_in_use(saved)
     if pages is not None:
         arguments |= {name: saved[name][pages].flatten(1, 2) for name in "kv"}
     found = _BACKWARD(grad_out, grad_lse, saved["out"], saved["lse"], mask, *map(arguments.get, _FORWARD.names[:-1]))
-    names = ("q", "k", "v", *chosen_terms(mask))
+    names = ("q", "k", "v", *_chosen_terms(mask))
     gradients = {name: gradient.to(saved[name].dtype) for name, gradient in zip(names, found, strict=True)}
     if pages is not None:
         for name in "kv":
@@ -89,15 +85,34 @@ def _gradient(saved: Saved, grad_out: Tensor, grad_lse: Tensor | None) -> Argume
     return gradients
 
 
+def _block_gradient(saved: Saved, grad_out: Tensor) -> Arguments:
+    mask = _term_mask(saved)
+    gradients = _BLOCK_BACKWARD(grad_out, mask, *saved.pick(*_BLOCK.names))
+    names = (*present(blocks.ATTENTION_TRAINED, saved), *_chosen_terms(mask))
+    return {name: gradient.to(saved[name].dtype) for name, gradient in zip(names, gradients, strict=True)}
+
+
 _BACKWARD = Operator(
     "attention_backward",
     f"Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, bool[] term_mask, {_PARAMETERS}",
     "Tensor[]",
-    lambda **options: list(attention_backward(**kernel_options(options, is_backward=True))),
-    lambda **options: [options[name].new_empty(options[name].shape) for name in "qkv"] + fake_terms(options),
+    lambda **options: list(attention_backward(**_kernel_options(options, is_backward=True))),
 )
-_FORWARD = Operator("attention", f"{_PARAMETERS}, Tensor? page_table", "(Tensor, Tensor)", _forward, _fake_forward)
+_FORWARD = Operator("attention", f"{_PARAMETERS}, Tensor? page_table", "(Tensor, Tensor)", _forward)
 _FORWARD.differentiate(_gradient, results=("out", "lse"), forgets=())
+_BLOCK_BACKWARD = Operator(
+    "fused_attention_backward",
+    f"Tensor grad_out, bool[] term_mask, {_BLOCK_PARAMETERS}",
+    "Tensor[]",
+    lambda **options: list(blocks.fused_attention_backward(**_kernel_options(options, is_backward=True)).values()),
+)
+_BLOCK = Operator(
+    "fused_attention",
+    _BLOCK_PARAMETERS,
+    "Tensor",
+    lambda **options: blocks.fused_attention(**_kernel_options(options, is_backward=False)),
+)
+_BLOCK.differentiate(_block_gradient)
 
 
 def attention(
@@ -141,13 +156,61 @@ def attention(
     queries, q_offsets, q_lengths = sequences_of(q, "q", q_offsets, q_lengths)
     keys, kv_offsets, kv_lengths = sequences_of(k, "k", kv_offsets, kv_lengths)
     queries, keys, values = autocast(queries, keys, rows_beside(v, "v", k))
-    terms = [as_parameter(term, queries) for term in (bias, block_bias, relative_bias, sinks, alibi_slopes)]
+    terms = as_parameters(queries, bias, block_bias, relative_bias, sinks, alibi_slopes)
     dropout = (draw_dropout_state(queries, dropout_state, dropout_p != 0), dropout_p)
     sequences = (q_offsets, kv_offsets, q_lengths, kv_lengths)
-    scores = (*terms, scale, causal, window_sides(window), softcap)
+    scores = (*terms, scale, causal, _window_sides(window), softcap)
     options = (align, batch_invariant, *scores, *dropout, deterministic, allow_tf32)
     out, lse = _FORWARD(queries, keys, values, *sequences, *options, page_table)
     return (nested_like(out, q), lse) if return_lse else nested_like(out, q)
+
+
+def fused_attention(
+    x: Tensor,
+    qkv_weight: Tensor,
+    out_weight: Tensor,
+    offsets: Tensor | None = None,
+    *,
+    lengths: Tensor | None = None,
+    heads: int | None = None,
+    kv_heads: int | None = None,
+    qkv_bias: Tensor | None = None,
+    out_bias: Tensor | None = None,
+    norm_scale: Tensor | None = None,
+    norm_bias: Tensor | None = None,
+    norm: NormKind = "layer",
+    epsilon: float | None = None,
+    pre_norm: bool = False,
+    add_residual: bool = True,
+    weight_layout: WeightLayout = "torch",
+    scale: float | None = None,
+    causal: bool = False,
+    window: Window | None = None,
+    softcap: float | None = None,
+    alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    bias: Tensor | None = None,
+    block_bias: Tensor | None = None,
+    relative_bias: Tensor | None = None,
+    dropout_p: float = 0.0,
+    attention_dropout_p: float = 0.0,
+    dropout_state: Tensor | None = None,
+    deterministic: bool = False,
+    allow_tf32: bool = False,
+) -> Tensor:
+    """`serrate.fused_attention`, with gradients.
+
+    `dropout_p` is for the result of f, and `attention_dropout_p` for attention's weights.
+    """
+    rows, offsets, lengths = sequences_of(x, "x", offsets, lengths)
+    rows, *weights = autocast(rows, qkv_weight, out_weight)
+    own = (*weights, *as_parameters(rows, qkv_bias, out_bias), offsets, lengths, heads, kv_heads, attention_dropout_p)
+    frame = (*as_parameters(rows, norm_scale, norm_bias), norm, epsilon, pre_norm, add_residual, weight_layout)
+    terms = as_parameters(rows, bias, block_bias, relative_bias, sinks, alibi_slopes)
+    scores = (*terms, scale, causal, _window_sides(window), softcap)
+    state = draw_dropout_state(rows, dropout_state, dropout_p != 0 or attention_dropout_p != 0)
+    out = _BLOCK(rows, *own, *frame, *scores, state, dropout_p, deterministic, allow_tf32)
+    return nested_like(out, x)
 
 
 def _check_block_table(block_table: Tensor, k: Tensor, batch: int) -> None:

@@ -4,35 +4,26 @@ Where `total` is left out, the call waits to read the offsets, which `torch.comp
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
 from .. import _jagged as plain
 from .._jagged import Reduction
-from ._library import Arguments, Operator, Saved, Tensor, names_in
+from ._library import Arguments, Operator, Saved, Tensor
 from ._tensors import autocast, nested_like, promoted, rows_beside, segments_of
 
 
 def _define(
     name: str,
     parameters: str,
-    shape: Callable[[Arguments], Sequence[int]],
     gradient: Callable[[Saved, Tensor], Arguments] | None = None,
     forgets: Sequence[str] = ("out",),
 ) -> Operator:
-    """An operator that runs its namesake, and whose one result has the type of the first argument."""
-    first = names_in(parameters)[0]
-    operator = Operator(
-        name, parameters, "Tensor", getattr(plain, name), lambda **given: given[first].new_empty(shape(given))
-    )
+    """An operator that runs its namesake, which has one result."""
+    operator = Operator(name, parameters, "Tensor", getattr(plain, name))
     if gradient:
         operator.differentiate(gradient, forgets=forgets)
     return operator
-
-
-def _batch(given: Arguments) -> Any:
-    return given["offsets"].shape[0] - 1
 
 
 def _needed(saved: Saved, **formulas: Callable[[], Tensor]) -> Arguments:
@@ -93,7 +84,9 @@ def _like_y(saved: Saved, rows: Tensor) -> Tensor:
 def _add_gradient(saved: Saved, grad: Tensor) -> Arguments:
     rows, y_shape = _as_rows(saved, grad), saved.shapes["y"]
     if saved["positions"] is None:  # Adding no positions clears the rows that belong to no segment.
-        rows = _JAGGED_ADD(rows, saved["offsets"], rows.new_empty((_batch(saved), 0, *rows.shape[1:])), None)
+        rows = _JAGGED_ADD(
+            rows, saved["offsets"], rows.new_empty((saved["offsets"].shape[0] - 1, 0, *rows.shape[1:])), None
+        )
     elif len(y_shape) == grad.dim():
         change = (0, 0) * (grad.dim() - 2) + (0, y_shape[1] - grad.shape[1])
         return {"x": rows, "y": torch.nn.functional.pad(grad, change)}
@@ -109,24 +102,13 @@ def _multiply_gradient(saved: Saved, grad: Tensor) -> Arguments:
     )
 
 
-def _elementwise_shape(given: Arguments) -> Any:
-    shape = given["x"].shape
-    return shape if given["positions"] is None else (_batch(given), given["positions"], *shape[1:])
-
-
-def _fake_select(
-    values: Tensor, offsets: Tensor, indices: Tensor | None, total: int, **_: Any
-) -> tuple[Tensor, Tensor]:
-    count = offsets.shape[0] if indices is None else indices.shape[0] + 1
-    return values.new_empty((total, *values.shape[1:])), offsets.new_empty(count)
-
-
 def _select_gradient(saved: Saved, grad: Tensor, _: None) -> Arguments:
     taken = saved.pick("offsets", "out_offsets", "indices", "starts")
     return {"values": _JAGGED_SELECT_BACKWARD(grad, *taken, saved.shapes["values"][0])}
 
 
 def _fake_mask_to_offsets(mask: Tensor) -> Tensor:
+    """The type depends on the sizes, so a compiled graph needs a guard on them."""
     return mask.new_empty(mask.shape[0] + 1, dtype=torch.int32 if mask.numel() < 2**31 else torch.int64)
 
 
@@ -135,77 +117,52 @@ _ELEMENTWISE = "Tensor x, Tensor offsets, Tensor y, SymInt? positions"
 _REDUCE = "Tensor values, Tensor offsets, str reduction, SymInt? max_length"
 _SELECT = "Tensor values, Tensor offsets, Tensor? indices, Tensor? starts, SymInt? max_length, SymInt total"
 
-_LENGTHS_TO_OFFSETS = _define(
-    "lengths_to_offsets", "Tensor lengths", lambda at: (*at["lengths"].shape[:-1], at["lengths"].shape[-1] + 1)
-)
+_LENGTHS_TO_OFFSETS = _define("lengths_to_offsets", "Tensor lengths")
 _MASK_TO_OFFSETS = Operator("mask_to_offsets", "Tensor mask", "Tensor", plain.mask_to_offsets, _fake_mask_to_offsets)
-_JAGGED_JAGGED_BMM = _define(
-    "jagged_jagged_bmm",
-    f"Tensor x, Tensor y, {_LIMITED}",
-    lambda at: (_batch(at), at["x"].shape[1], at["y"].shape[1]),
-    _jagged_jagged_gradient,
-)
+_JAGGED_JAGGED_BMM = _define("jagged_jagged_bmm", f"Tensor x, Tensor y, {_LIMITED}", _jagged_jagged_gradient)
 _JAGGED_DENSE_BMM = _define(
-    "jagged_dense_bmm",
-    "Tensor x, Tensor offsets, Tensor y, SymInt? max_length, Tensor? bias",
-    lambda at: (at["x"].shape[0], at["y"].shape[2]),
-    _jagged_dense_gradient,
+    "jagged_dense_bmm", "Tensor x, Tensor offsets, Tensor y, SymInt? max_length, Tensor? bias", _jagged_dense_gradient
 )
 _JAGGED_PAIRWISE_BMM = _define(
-    "jagged_pairwise_bmm",
-    f"Tensor x, Tensor y, {_LIMITED}, SymInt total",
-    lambda at: (at["total"],),
-    _pairwise_gradient,
+    "jagged_pairwise_bmm", f"Tensor x, Tensor y, {_LIMITED}, SymInt total", _pairwise_gradient
 )
 _SQUARE_JAGGED_BMM = _define(
-    "square_jagged_bmm",
-    f"Tensor blocks, Tensor y, {_LIMITED}, bool transpose",
-    lambda at: at["y"].shape,
-    _square_gradient,
+    "square_jagged_bmm", f"Tensor blocks, Tensor y, {_LIMITED}, bool transpose", _square_gradient
 )
-_JAGGED_SOFTMAX_BACKWARD = _define(
-    "jagged_softmax_backward", f"Tensor grad_out, Tensor softmax, {_LIMITED}", lambda at: at["softmax"].shape
-)
+_JAGGED_SOFTMAX_BACKWARD = _define("jagged_softmax_backward", f"Tensor grad_out, Tensor softmax, {_LIMITED}")
 _JAGGED_SOFTMAX = _define(
     "jagged_softmax",
     f"Tensor values, {_LIMITED}",
-    lambda at: at["values"].shape,
     lambda saved, grad: {"values": _JAGGED_SOFTMAX_BACKWARD(grad, *saved.pick("out", "offsets", "max_length"))},
     forgets=("values",),
 )
-_JAGGED_REDUCE_BACKWARD = _define(
-    "jagged_reduce_backward", f"Tensor grad_out, {_REDUCE}", lambda at: at["values"].shape
-)
+_JAGGED_REDUCE_BACKWARD = _define("jagged_reduce_backward", f"Tensor grad_out, {_REDUCE}")
 _JAGGED_REDUCE: Operator = _define(
     "jagged_reduce",
     _REDUCE,
-    lambda at: (_batch(at), *at["values"].shape[1:]),
     lambda saved, grad: {"values": _JAGGED_REDUCE_BACKWARD(grad, *saved.pick(*_JAGGED_REDUCE.names))},
 )
 _JAGGED_TO_PADDED = _define(
     "jagged_to_padded",
     "Tensor values, Tensor offsets, SymInt max_length, Scalar padding_value, Tensor? mask",
-    lambda at: (_batch(at), at["max_length"], *at["values"].shape[1:]),
     lambda saved, grad: {"values": _PADDED_TO_JAGGED(grad, saved["offsets"], saved.shapes["values"][0], saved["mask"])},
     forgets=("values", "out"),
 )
 _PADDED_TO_JAGGED: Operator = _define(
     "padded_to_jagged",
     "Tensor dense, Tensor offsets, SymInt total, Tensor? mask",
-    lambda at: (at["total"], *at["dense"].shape[2:]),
     lambda saved, grad: {
         "dense": _JAGGED_TO_PADDED(grad, saved["offsets"], saved.shapes["dense"][1], 0, saved["mask"])
     },
     forgets=("dense", "out"),
 )
-_JAGGED_ADD = _define("jagged_add", _ELEMENTWISE, _elementwise_shape, _add_gradient, forgets=("x", "y", "out"))
-_JAGGED_MULTIPLY = _define("jagged_multiply", _ELEMENTWISE, _elementwise_shape, _multiply_gradient)
+_JAGGED_ADD = _define("jagged_add", _ELEMENTWISE, _add_gradient, forgets=("x", "y", "out"))
+_JAGGED_MULTIPLY = _define("jagged_multiply", _ELEMENTWISE, _multiply_gradient)
 _JAGGED_SELECT_BACKWARD = _define(
     "jagged_select_backward",
     "Tensor grad_out, Tensor offsets, Tensor out_offsets, Tensor? indices, Tensor? starts, SymInt total",
-    lambda at: (at["total"], *at["grad_out"].shape[1:]),
 )
-_JAGGED_SELECT = Operator("jagged_select", _SELECT, "(Tensor, Tensor)", plain.jagged_select, _fake_select)
+_JAGGED_SELECT = Operator("jagged_select", _SELECT, "(Tensor, Tensor)", plain.jagged_select)
 _JAGGED_SELECT.differentiate(_select_gradient, results=("out", "out_offsets"), forgets=("values", "out"))
 
 

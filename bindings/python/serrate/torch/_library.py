@@ -1,5 +1,6 @@
-"""Registers an operator: its kernel, its fake kernel and its gradient, each a function of the arguments by name."""
+"""Registers an operator: its kernel and its gradient, each a function of the arguments by name."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ from torch.autograd import forward_ad
 
 from .._dropout import Dropout
 from .._errors import UnsupportedError
+from ._fakes import fake_results
 
 Tensor: TypeAlias = torch.Tensor
 Arguments: TypeAlias = dict[str, Any]
@@ -54,11 +56,17 @@ def _refuse_tangents(values: Sequence[Any]) -> None:
 class Operator:
     """Registers torch.ops.serrate.NAME. Calling this does the same, but skips the dispatcher where nothing watches.
 
-    The dispatcher takes several times as long as a small kernel.
+    The dispatcher takes several times as long as a small kernel. Without a `fake` kernel, the C library's description
+    gives the shapes of the results.
     """
 
     def __init__(
-        self, name: str, parameters: str, results: str, kernel: Callable[..., Any], fake: Callable[..., Any]
+        self,
+        name: str,
+        parameters: str,
+        results: str,
+        kernel: Callable[..., Any],
+        fake: Callable[..., Any] | None = None,
     ) -> None:
         self.names = names = names_in(parameters)
         self._tensor_names = [part.split()[-1] for part in parameters.split(",") if "Tensor" in part]
@@ -69,7 +77,8 @@ class Operator:
         self._kernel = by_name(kernel)
         schema = f"({parameters}) -> {results}"
         self._definition = torch.library.custom_op(f"serrate::{name}", self._kernel, mutates_args=(), schema=schema)
-        self._definition.register_fake(by_name(fake))
+        sizes = [part.split()[-1] for part in parameters.split(",") if "SymInt" in part]
+        self._definition.register_fake(by_name(fake or functools.partial(fake_results, kernel, sizes)))
         self._dispatch = self._record = getattr(torch.ops.serrate, name).default
 
     def __call__(self, *values: Any) -> Any:

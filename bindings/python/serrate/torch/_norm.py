@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import torch
-
 from .. import _norm as plain
 from .._errors import InvalidArgumentError
 from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, dropout_of
@@ -38,12 +36,6 @@ def _forward(rms: bool, **options: Any) -> tuple[Tensor, ...]:
     return out, rest[0] if has_sum else out.new_empty(0), rest[-1].new_empty(0) if rms else rest[-2], rest[-1]
 
 
-def _fake_forward(x: Tensor, rms: bool, begin_norm_axis: int, **options: Any) -> tuple[Tensor, ...]:
-    variance = x.new_empty(x.shape[:begin_norm_axis], dtype=torch.promote_types(x.dtype, torch.float32))
-    total = x.new_empty(x.shape if _has_sum(options) else 0)
-    return x.new_empty(x.shape), total, variance.new_empty(0 if rms else variance.shape), variance
-
-
 def _gradient_names(options: Arguments) -> list[str]:
     return ["x", *["residual"] * _has_dropout(options), *(name for name in _WEIGHTS if options[name] is not None)]
 
@@ -57,11 +49,6 @@ def _backward(rms: bool, mean: Tensor, variance: Tensor, **options: Any) -> list
     return [getattr(gradients, name) for name in names]
 
 
-def _fake_backward(**options: Any) -> list[Tensor]:
-    models = [options.get(name, options["x"]) for name in _gradient_names(options)]
-    return [model.new_empty(model.shape) for model in models]
-
-
 def _gradient(saved: Saved, grad_out: Tensor, grad_sum: Tensor | None, *_: Any) -> Arguments:
     rows = (grad_sum, saved["sum"]) if saved["x"] is None else (None, saved["x"])
     found = _BACKWARD(grad_out, *rows, saved["mean"], saved["variance"], *saved.pick(*_FORWARD.names[2:]))
@@ -73,9 +60,8 @@ _BACKWARD = Operator(
     f"Tensor grad_out, Tensor? grad_sum, Tensor x, Tensor mean, Tensor variance, {_SHARED}",
     "Tensor[]",
     _backward,
-    _fake_backward,
 )
-_FORWARD = Operator("norm", _PARAMETERS, "(Tensor, Tensor, Tensor, Tensor)", _forward, _fake_forward)
+_FORWARD = Operator("norm", _PARAMETERS, "(Tensor, Tensor, Tensor, Tensor)", _forward)
 _FORWARD.differentiate(
     _gradient,
     results=("out", "sum", "mean", "variance"),

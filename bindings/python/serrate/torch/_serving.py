@@ -38,7 +38,6 @@ _ROTARY = Operator(
     "bool inverse",
     "Tensor",
     _rotate,
-    lambda x, **_: x.new_empty(x.shape),
 )
 _ROTARY.differentiate(_rotary_gradient, forgets=("x", "out"))
 _MERGE = Operator(
@@ -46,7 +45,6 @@ _MERGE = Operator(
     "Tensor out_a, Tensor lse_a, Tensor out_b, Tensor lse_b",
     "(Tensor, Tensor)",
     plain.merge_attention,
-    lambda out_a, lse_a, **_: (out_a.new_empty(out_a.shape), lse_a.new_empty(lse_a.shape)),
 )
 _MERGE.differentiate(_merge_gradient, results=("out", "lse"), forgets=())
 

@@ -22,17 +22,11 @@ public final class AttentionBackward {
 
   /** The options of {@link AttentionBackward#run}. */
   public static final class Options {
+    final Fields<Options> fields = new Fields<>(this);
     private final Attention.Options forward;
-    private Tensor gradLse;
-    private boolean deterministic;
     private Tensor gradQ;
     private Tensor gradK;
     private Tensor gradV;
-    private Tensor gradBias;
-    private Tensor gradBlockBias;
-    private Tensor gradRelativeBias;
-    private Tensor gradSinks;
-    private Tensor status;
 
     /** Takes the forward call's options. Their out, lse, status and batchInvariant are not used. */
     public Options(Attention.Options forward) {
@@ -41,14 +35,12 @@ public final class AttentionBackward {
 
     /** Gives the gradient of the log-sum-exp, if that was used too. */
     public Options gradLse(Tensor gradLse) {
-      this.gradLse = gradLse;
-      return this;
+      return fields.set("grad_lse", gradLse);
     }
 
     /** Makes the same call give the same bits. The CPU always does. */
     public Options deterministic(boolean deterministic) {
-      this.deterministic = deterministic;
-      return this;
+      return fields.set("deterministic", deterministic);
     }
 
     /** Gives the tensor that receives the gradient of q, in place of a new one. */
@@ -71,32 +63,27 @@ public final class AttentionBackward {
 
     /** Gives a contiguous float32 tensor, shaped like the bias, that receives its gradient. */
     public Options gradBias(Tensor gradBias) {
-      this.gradBias = gradBias;
-      return this;
+      return fields.set("grad_bias", gradBias);
     }
 
     /** Gives a contiguous float32 tensor, shaped like the block bias, that receives its gradient. */
     public Options gradBlockBias(Tensor gradBlockBias) {
-      this.gradBlockBias = gradBlockBias;
-      return this;
+      return fields.set("grad_block_bias", gradBlockBias);
     }
 
     /** Gives a contiguous float32 tensor, shaped like the relative bias, that receives its gradient. */
     public Options gradRelativeBias(Tensor gradRelativeBias) {
-      this.gradRelativeBias = gradRelativeBias;
-      return this;
+      return fields.set("grad_relative_bias", gradRelativeBias);
     }
 
     /** Gives a contiguous float32 tensor, shaped like the sinks, that receives their gradient. */
     public Options gradSinks(Tensor gradSinks) {
-      this.gradSinks = gradSinks;
-      return this;
+      return fields.set("grad_sinks", gradSinks);
     }
 
     /** Gives a tensor that receives the fault; see {@link CallOptions#status(Tensor)}. */
     public Options status(Tensor status) {
-      this.status = status;
-      return this;
+      return fields.set("status", status);
     }
   }
 
@@ -106,49 +93,20 @@ public final class AttentionBackward {
    */
   public static Gradients run(
       Stream stream, Tensor gradOut, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Options options) {
-    try (var call = new Call(stream); var args = new SerrateAttentionBackwardArgs()) {
-      Attention.Options forward = options.forward;
-      if (forward.pageTable != null || forward.kScale != null || forward.vScale != null) {
-        throw SerrateException.unsupported("a paged or FP8 cache has no gradient");
-      }
-      Tensor gradQ = call.output(options.gradQ, q.dtype(), q.shape());
-      Tensor gradK = call.output(options.gradK, k.dtype(), k.shape());
-      Tensor gradV = call.output(options.gradV, v.dtype(), v.shape());
-      args.setGradOut(call.use(gradOut));
-      args.setQ(call.use(q));
-      args.setK(call.use(k));
-      args.setV(call.use(v));
-      args.setOut(call.use(out));
-      args.setLse(call.use(lse));
-      args.setGradQ(call.use(gradQ));
-      args.setGradK(call.use(gradK));
-      args.setGradV(call.use(gradV));
-      args.setGradLse(call.use(options.gradLse));
-      args.setGradBias(call.use(options.gradBias));
-      args.setGradBlockBias(call.use(options.gradBlockBias));
-      args.setGradRelativeBias(call.use(options.gradRelativeBias));
-      args.setGradSinks(call.use(options.gradSinks));
-      args.setStatus(call.use(options.status));
-      args.setQOffsets(call.use(forward.qOffsets));
-      args.setKvOffsets(call.use(forward.kvOffsets));
-      args.setQLengths(call.use(forward.qLengths));
-      args.setKvLengths(call.use(forward.kvLengths));
-      args.setBias(call.use(forward.bias));
-      args.setBlockBias(call.use(forward.blockBias));
-      args.setRelativeBias(call.use(forward.relativeBias));
-      args.setAlibiSlopes(call.use(forward.alibiSlopes));
-      args.setSinks(call.use(forward.sinks));
-      args.setScale(forward.scale);
-      args.setSoftcap(forward.softcap);
-      args.setLeftSpan(forward.leftSpan);
-      args.setRightSpan(forward.rightSpan);
-      args.setCausal(Call.flag(forward.causal));
-      args.setAlign(forward.align.value);
-      args.setAllowTf32(Call.flag(forward.allowTf32));
-      args.setDeterministic(Call.flag(options.deterministic));
-      Dropout.describe(call, args, forward.dropout);
-      call.run(Native::serrateAttentionBackwardWorkspaceSize, Native::serrateAttentionBackward, args);
-      return new Gradients(gradQ, gradK, gradV);
+    Fields<?> forward = options.forward.fields;
+    if (forward.has("page_table") || forward.has("k_scale") || forward.has("v_scale")) {
+      throw SerrateException.unsupported("a paged or FP8 cache has no gradient");
     }
+    var operation = new Operation("attention_backward", forward).without("status", "batch_invariant");
+    operation.setAll(options.fields.values)
+        .set("grad_out", gradOut)
+        .set("q", q)
+        .set("k", k)
+        .set("v", v)
+        .set("out", out)
+        .set("lse", lse);
+    operation.output("grad_q", options.gradQ).output("grad_k", options.gradK).output("grad_v", options.gradV);
+    Tensor[] gradients = operation.run(stream);
+    return new Gradients(gradients[0], gradients[1], gradients[2]);
   }
 }

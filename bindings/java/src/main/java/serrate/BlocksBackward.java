@@ -36,26 +36,10 @@ public final class BlocksBackward {
   /** Differentiates {@link Blocks#attention}. What rows of padding hold reaches no gradient. */
   public static Gradients attention(Stream stream, Tensor gradOut, Tensor x, Projection qkv, Projection output,
       int heads, Blocks.AttentionOptions options) {
-    try (var call = new Call(stream); var args = new SerrateFusedAttentionArgs()) {
-      Gradients gradients = allocate(call, x, qkv, Projection.NONE, output, options);
-      Blocks.describe(call, args, x, qkv, output, heads, options);
-      args.setGradOut(call.use(gradOut));
-      args.setGradX(call.use(gradients.x));
-      args.setGradNormScale(call.use(gradients.normScale));
-      args.setGradNormBias(call.use(gradients.normBias));
-      args.setGradQkvWeight(call.use(gradients.first.weight()));
-      args.setGradQkvBias(call.use(gradients.first.bias()));
-      args.setGradOutWeight(call.use(gradients.last.weight()));
-      args.setGradOutBias(call.use(gradients.last.bias()));
-      args.setGradLse(call.use(options.gradLse));
-      args.setGradBias(call.use(options.gradBias));
-      args.setGradBlockBias(call.use(options.gradBlockBias));
-      args.setGradRelativeBias(call.use(options.gradRelativeBias));
-      args.setGradSinks(call.use(options.gradSinks));
-      args.setDeterministic(Call.flag(options.deterministic));
-      call.run(Native::serrateFusedAttentionBackwardWorkspaceSize, Native::serrateFusedAttentionBackward, args);
-      return gradients;
-    }
+    Operation operation = Blocks.attentionCall("fused_attention_backward", x, qkv, output, heads, options);
+    operation.without("lse").setAll(options.backward.values).set("grad_out", gradOut);
+    Tensor[] g = run(stream, operation, "grad_qkv_weight", "grad_qkv_bias", "grad_out_weight", "grad_out_bias");
+    return new Gradients(g[0], g[1], g[2], new Projection(g[3], g[4]), Projection.NONE, new Projection(g[5], g[6]));
   }
 
   /**
@@ -64,35 +48,19 @@ public final class BlocksBackward {
    */
   public static Gradients feedforward(Stream stream, Tensor gradOut, Tensor x, Projection up, Projection down,
       Activation activation, Blocks.FeedforwardOptions options) {
-    try (var call = new Call(stream); var args = new SerrateFusedFeedforwardArgs()) {
-      Gradients gradients = allocate(call, x, up, options.gate, down, options);
-      Blocks.describe(call, args, x, up, down, activation, options);
-      args.setGradOut(call.use(gradOut));
-      args.setGradX(call.use(gradients.x));
-      args.setGradNormScale(call.use(gradients.normScale));
-      args.setGradNormBias(call.use(gradients.normBias));
-      args.setGradUpWeight(call.use(gradients.first.weight()));
-      args.setGradUpBias(call.use(gradients.first.bias()));
-      args.setGradGateWeight(call.use(gradients.gate.weight()));
-      args.setGradGateBias(call.use(gradients.gate.bias()));
-      args.setGradDownWeight(call.use(gradients.last.weight()));
-      args.setGradDownBias(call.use(gradients.last.bias()));
-      call.run(Native::serrateFusedFeedforwardBackwardWorkspaceSize, Native::serrateFusedFeedforwardBackward, args);
-      return gradients;
+    Operation operation = Blocks.feedforwardCall("fused_feedforward_backward", x, up, down, activation, options);
+    Tensor[] g = run(stream, operation.set("grad_out", gradOut), "grad_up_weight", "grad_up_bias", "grad_gate_weight",
+        "grad_gate_bias", "grad_down_weight", "grad_down_bias");
+    return new Gradients(
+        g[0], g[1], g[2], new Projection(g[3], g[4]), new Projection(g[5], g[6]), new Projection(g[7], g[8]));
+  }
+
+  // Returns the gradients of x and of the norm's parameters, and then those of the projections.
+  private static Tensor[] run(Stream stream, Operation operation, String... projections) {
+    operation.output("grad_x", null).output("grad_norm_scale", null).output("grad_norm_bias", null);
+    for (String field : projections) {
+      operation.output(field, null);
     }
-  }
-
-  private static Gradients allocate(
-      Call call, Tensor x, Projection first, Projection gate, Projection last, Blocks.Options<?> options) {
-    return new Gradients(like(call, x), like(call, options.normScale), like(call, options.normBias), like(call, first),
-        like(call, gate), like(call, last));
-  }
-
-  private static Projection like(Call call, Projection projection) {
-    return new Projection(like(call, projection.weight()), like(call, projection.bias()));
-  }
-
-  private static Tensor like(Call call, Tensor tensor) {
-    return tensor == null ? null : call.output(null, tensor.dtype(), tensor.shape());
+    return operation.run(stream);
   }
 }

@@ -5,14 +5,6 @@ import java.util.List;
 
 /** One use of a stream. It keeps the stream and its tensors alive until it is closed. */
 final class Call implements AutoCloseable {
-  interface WorkspaceQuery<A> {
-    void size(long context, A args, long[] bytes);
-  }
-
-  interface Operation<A> {
-    void enqueue(long context, A args, long workspace, long workspaceBytes, long stream);
-  }
-
   final WorkQueue queue;
   private final List<Memory> held = new ArrayList<>();
   private final List<Tensor> made = new ArrayList<>();
@@ -73,33 +65,12 @@ final class Call implements AutoCloseable {
     use(tensor);
   }
 
-  /** Returns the tensor that the caller gave, or else makes one, which is freed again unless the call succeeds. */
-  Tensor output(Tensor given, DType dtype, long... shape) {
-    if (given != null) {
-      return given;
-    }
+  /** Makes a tensor, which is freed again unless the call keeps its outputs. */
+  Tensor empty(DType dtype, long... shape) {
     Layout layout = Layout.dense(dtype, shape);
     var tensor = new Tensor(new Memory(queue, queue.allocate(layout.bytes()), null), layout);
     made.add(tensor);
     return tensor;
-  }
-
-  /** Sizes a workspace and enqueues an operation, given its two C entries. The outputs so far are then kept. */
-  <A> void run(WorkspaceQuery<A> query, Operation<A> operation, A args) {
-    enqueue(query, operation, args);
-    keepOutputs();
-  }
-
-  /** The same for a step after which the call may still fail. */
-  <A> void enqueue(WorkspaceQuery<A> query, Operation<A> operation, A args) {
-    long[] bytes = {0};
-    query.size(context(), args, bytes);
-    Buffer workspace = queue.takeWorkspace(bytes[0]);
-    try {
-      operation.enqueue(context(), args, workspace.address(), workspace.bytes(), stream());
-    } finally {
-      queue.giveBack(workspace);
-    }
   }
 
   void keepOutputs() {

@@ -6,8 +6,8 @@ package serrate;
  * @param <T> the class of an operation's options, which each setter returns
  */
 public abstract class CallOptions<T extends CallOptions<T>> {
+  final Fields<T> fields = new Fields<>(self());
   Tensor out;
-  Tensor status;
 
   CallOptions() {}
 
@@ -22,8 +22,7 @@ public abstract class CallOptions<T extends CallOptions<T>> {
    * user of the context.
    */
   public final T status(Tensor status) {
-    this.status = status;
-    return self();
+    return fields.set("status", status);
   }
 
   @SuppressWarnings("unchecked")

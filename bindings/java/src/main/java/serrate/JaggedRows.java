@@ -12,15 +12,12 @@ public final class JaggedRows {
 
   /** The options of {@link #toPadded} and {@link #fromPadded}. */
   public static final class PaddingOptions extends CallOptions<PaddingOptions> {
-    private Tensor mask;
-
     /** Selects every default. */
     public PaddingOptions() {}
 
     /** Gives a [batch, positions] mask. Row i of a segment then stands at the i-th position that is not 0. */
     public PaddingOptions mask(Tensor mask) {
-      this.mask = mask;
-      return this;
+      return fields.set("mask", mask);
     }
   }
 
@@ -40,30 +37,24 @@ public final class JaggedRows {
 
   /** The options of {@link #select} and {@link #selectBackward}. By default, every row is taken. */
   public static final class SelectOptions extends CallOptions<SelectOptions> {
-    private Tensor indices;
-    private Tensor starts;
     private Tensor outOffsets;
-    private long maxLength;
 
     /** Selects every default. */
     public SelectOptions() {}
 
     /** Gives the segments to take, repeats allowed. */
     public SelectOptions indices(Tensor indices) {
-      this.indices = indices;
-      return this;
+      return fields.set("indices", indices);
     }
 
     /** Gives the first row taken of each, from 0 to its length. */
     public SelectOptions starts(Tensor starts) {
-      this.starts = starts;
-      return this;
+      return fields.set("starts", starts);
     }
 
     /** Limits the rows taken from each start. */
     public SelectOptions maxLength(long maxLength) {
-      this.maxLength = JaggedShapes.limit(maxLength);
-      return this;
+      return fields.set("max_length", JaggedSizes.limit(maxLength));
     }
 
     /** Gives the tensor that receives the offsets from {@link #select}, in place of a new one. */
@@ -90,14 +81,9 @@ public final class JaggedRows {
 
   /** Gives 0 and the running sums of lengths, which is [batch] or [lists, batch], in its type. */
   public static Tensor lengthsToOffsets(Stream stream, Tensor lengths, Options options) {
-    try (var call = new Call(stream); var args = new SerrateLengthsToOffsetsArgs()) {
-      Tensor out = call.output(options.out, lengths.dtype(), lengths.shapeWith(-1, lengths.sizeOrZero(-1) + 1));
-      args.setLengths(call.use(lengths));
-      args.setOffsets(call.use(out));
-      args.setStatus(call.use(options.status));
-      call.run(Native::serrateLengthsToOffsetsWorkspaceSize, Native::serrateLengthsToOffsets, args);
-      return out;
-    }
+    return new Operation("lengths_to_offsets", options.fields)
+        .set("lengths", lengths)
+        .run(stream, "offsets", options.out);
   }
 
   /**
@@ -105,32 +91,18 @@ public final class JaggedRows {
    * elements or more.
    */
   public static Tensor maskToOffsets(Stream stream, Tensor mask, Options options) {
-    try (var call = new Call(stream); var args = new SerrateMaskToOffsetsArgs()) {
-      DType dtype = mask.elements() > Integer.MAX_VALUE ? DType.INT64 : DType.INT32;
-      Tensor out = call.output(options.out, dtype, mask.sizeOrZero(0) + 1);
-      args.setMask(call.use(mask));
-      args.setOffsets(call.use(out));
-      args.setStatus(call.use(options.status));
-      call.run(Native::serrateMaskToOffsetsWorkspaceSize, Native::serrateMaskToOffsets, args);
-      return out;
-    }
+    return new Operation("mask_to_offsets", options.fields).set("mask", mask).run(stream, "offsets", options.out);
   }
 
   /** Pads or cuts each segment: [rows, ...] of any type gives [batch, positions, ...]. */
   public static Tensor toPadded(
       Stream stream, Tensor values, Tensor offsets, long positions, double paddingValue, PaddingOptions options) {
-    try (var call = new Call(stream); var args = new SerrateJaggedToPaddedArgs()) {
-      long[] shape = JaggedShapes.rowsLike(values, 1, JaggedShapes.batch(offsets), positions);
-      Tensor out = call.output(options.out, values.dtype(), shape);
-      args.setValues(call.use(values));
-      args.setOffsets(call.use(offsets));
-      args.setMask(call.use(options.mask));
-      args.setOut(call.use(out));
-      args.setStatus(call.use(options.status));
-      args.setPaddingValue(paddingValue);
-      call.run(Native::serrateJaggedToPaddedWorkspaceSize, Native::serrateJaggedToPadded, args);
-      return out;
-    }
+    return new Operation("jagged_to_padded", options.fields)
+        .set("values", values)
+        .set("offsets", offsets)
+        .set("padding_value", paddingValue)
+        .openSize(positions)
+        .run(stream, "out", options.out);
   }
 
   /**
@@ -138,16 +110,11 @@ public final class JaggedRows {
    * the call waits to read that. This and {@link #toPadded} are each other's gradients.
    */
   public static Tensor fromPadded(Stream stream, Tensor padded, Tensor offsets, long total, PaddingOptions options) {
-    try (var call = new Call(stream); var args = new SerratePaddedToJaggedArgs()) {
-      Tensor out = jaggedOutput(call, options.out, padded, 2, total, offsets);
-      args.setPadded(call.use(padded));
-      args.setOffsets(call.use(offsets));
-      args.setMask(call.use(options.mask));
-      args.setOut(call.use(out));
-      args.setStatus(call.use(options.status));
-      call.run(Native::serratePaddedToJaggedWorkspaceSize, Native::serratePaddedToJagged, args);
-      return out;
-    }
+    return new Operation("padded_to_jagged", options.fields)
+        .set("padded", padded)
+        .set("offsets", offsets)
+        .openSize(JaggedSizes.rows(total, options.out, offsets))
+        .run(stream, "out", options.out);
   }
 
   /** Adds x [rows, ...] and y, which is [batch, positions, ...] or like x. Where one has no row, the other is kept. */
@@ -165,26 +132,20 @@ public final class JaggedRows {
    * out, the call waits to count them.
    */
   public static Selected select(Stream stream, Tensor values, Tensor offsets, long total, SelectOptions options) {
-    try (var call = new Call(stream); var args = new SerrateJaggedSelectArgs()) {
-      long selected = options.indices == null ? JaggedShapes.batch(offsets) : options.indices.sizeOrZero(0);
-      Tensor outOffsets = call.output(options.outOffsets, offsets.dtype(), selected + 1);
-      args.setValues(call.use(values));
-      args.setOffsets(call.use(offsets));
-      args.setIndices(call.use(options.indices));
-      args.setStarts(call.use(options.starts));
-      args.setOutOffsets(call.use(outOffsets));
-      args.setMaxLength(options.maxLength);
-      args.setStatus(call.use(options.status));
+    try (var call = new Call(stream)) {
+      var operation = new Operation("jagged_select", options.fields).set("values", values).set("offsets", offsets);
+      operation.output("out_offsets", options.outOffsets);
+      Tensor counted = null;
       if (total == 0 && options.out == null) {
-        call.enqueue(Native::serrateJaggedSelectWorkspaceSize, Native::serrateJaggedSelect, args);
-        if (options.status != null) {
-          options.status.checkStatus(); // After a fault the count means nothing.
+        counted = operation.enqueue(call)[0];
+        if (options.fields.values.get("status") instanceof Tensor status) {
+          status.checkStatus(); // After a fault the count means nothing.
         }
       }
-      Tensor out = jaggedOutput(call, options.out, values, 1, total, outOffsets);
-      args.setOut(call.use(out));
-      call.run(Native::serrateJaggedSelectWorkspaceSize, Native::serrateJaggedSelect, args);
-      return new Selected(out, outOffsets);
+      operation.output("out", options.out).openSize(JaggedSizes.rows(total, options.out, counted));
+      Tensor[] results = operation.enqueue(call);
+      call.keepOutputs();
+      return new Selected(results[1], results[0]);
     }
   }
 
@@ -194,41 +155,22 @@ public final class JaggedRows {
    */
   public static Tensor selectBackward(
       Stream stream, Tensor gradOut, Tensor offsets, Tensor outOffsets, long total, SelectOptions options) {
-    try (var call = new Call(stream); var args = new SerrateJaggedSelectBackwardArgs()) {
-      Tensor out = jaggedOutput(call, options.out, gradOut, 1, total, offsets);
-      args.setGradOut(call.use(gradOut));
-      args.setOffsets(call.use(offsets));
-      args.setIndices(call.use(options.indices));
-      args.setStarts(call.use(options.starts));
-      args.setOutOffsets(call.use(outOffsets));
-      args.setGradValues(call.use(out));
-      args.setStatus(call.use(options.status));
-      call.run(Native::serrateJaggedSelectBackwardWorkspaceSize, Native::serrateJaggedSelectBackward, args);
-      return out;
-    }
+    return new Operation("jagged_select_backward", options.fields)
+        .set("grad_out", gradOut)
+        .set("offsets", offsets)
+        .set("out_offsets", outOffsets)
+        .without("max_length")
+        .openSize(JaggedSizes.rows(total, options.out, offsets))
+        .run(stream, "grad_values", options.out);
   }
 
   private static Tensor elementwise(
       Stream stream, int operation, Tensor x, Tensor offsets, Tensor y, ElementwiseOptions options) {
-    try (var call = new Call(stream); var args = new SerrateJaggedElementwiseArgs()) {
-      long[] shape = options.positions == null
-          ? x.shape()
-          : JaggedShapes.rowsLike(x, 1, JaggedShapes.batch(offsets), options.positions);
-      Tensor out = call.output(options.out, x.dtype(), shape);
-      args.setX(call.use(x));
-      args.setY(call.use(y));
-      args.setOffsets(call.use(offsets));
-      args.setOut(call.use(out));
-      args.setStatus(call.use(options.status));
-      args.setOperation(operation);
-      call.run(Native::serrateJaggedElementwiseWorkspaceSize, Native::serrateJaggedElementwise, args);
-      return out;
-    }
-  }
-
-  // The given tensor, or a new one with the rows of `like`. Their count is total or else the last offset.
-  private static Tensor jaggedOutput(Call call, Tensor given, Tensor like, int axes, long total, Tensor offsets) {
-    long rows = total == 0 && given == null ? JaggedShapes.lastOffset(offsets) : total;
-    return call.output(given, like.dtype(), JaggedShapes.rowsLike(like, axes, rows));
+    var call = new Operation("jagged_elementwise", options.fields)
+                   .set("x", x)
+                   .set("y", y)
+                   .set("offsets", offsets)
+                   .set("operation", operation);
+    return (options.positions == null ? call : call.openSize(options.positions)).run(stream, "out", options.out);
   }
 }

@@ -1,5 +1,8 @@
 package serrate;
 
+import java.util.HashMap;
+import java.util.Map;
+
 /**
  * One layer's keys and values, in tensors that the caller owns.
  *
@@ -20,7 +23,16 @@ public record KVCache(Tensor k, Tensor v, Tensor lengths, Tensor pageTable, Tens
     this(k, v, lengths, null, null, null);
   }
 
-  Tensor advanced(Tensor newLengths) {
-    return newLengths != null ? newLengths : lengths;
+  /** Returns the fields of an append, which advances the cache's own lengths unless it is given new ones. */
+  Map<String, Object> fields(Tensor newLengths) {
+    Map<String, Object> fields = new HashMap<>();
+    fields.put("k_cache", k);
+    fields.put("v_cache", v);
+    fields.put("cache_lengths", lengths);
+    fields.put("new_cache_lengths", newLengths != null ? newLengths : lengths);
+    fields.put("page_table", pageTable);
+    fields.put("k_scale", kScale);
+    fields.put("v_scale", vScale);
+    return fields;
   }
 }

@@ -7,7 +7,7 @@ record Layout(long address, DType dtype, long[] shape, long[] strides) {
   // The library's limit on a tensor's elements. Staying under it rules out overflow.
   private static final long MAX_ELEMENTS = 1L << 56;
   // A serrate_tensor as numbers: address, type, device type and index, rank, then the shape and the strides.
-  private static final int SHAPE_FIELD = 5;
+  static final int SHAPE_FIELD = 5;
   static final int FIELDS = SHAPE_FIELD + 2 * Native.SERRATE_MAX_RANK;
 
   /** Describes a row-major tensor that has no address yet. */
@@ -138,6 +138,10 @@ record Layout(long address, DType dtype, long[] shape, long[] strides) {
     System.arraycopy(shape, 0, fields, head.length, shape.length);
     System.arraycopy(strides, 0, fields, head.length + Native.SERRATE_MAX_RANK, shape.length);
     return fields;
+  }
+
+  static boolean isAbsent(long[] fields) {
+    return fields[1] == Native.SERRATE_DTYPE_NONE;
   }
 
   static DType dtypeIn(long[] fields) {

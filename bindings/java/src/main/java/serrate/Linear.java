@@ -4,9 +4,7 @@ package serrate;
 public final class Linear {
   /** The options of a linear layer. They are read during a call and not kept, so they can be reused. */
   public static final class Options {
-    private Tensor bias;
-    private Activation activation = Activation.NONE;
-    private boolean allowTf32;
+    final Fields<Options> fields = new Fields<>(this);
     private Tensor out;
 
     /** Selects no bias and no activation. */
@@ -14,20 +12,17 @@ public final class Linear {
 
     /** Gives a bias: [out], of the result's type or float32. */
     public Options bias(Tensor bias) {
-      this.bias = bias;
-      return this;
+      return fields.set("bias", bias);
     }
 
     /** Sets the function applied after the bias. */
     public Options activation(Activation activation) {
-      this.activation = activation;
-      return this;
+      return fields.set("activation", activation.value);
     }
 
     /** Lets a GPU round float32 operands to TF32, which is faster. */
     public Options allowTf32(boolean allowTf32) {
-      this.allowTf32 = allowTf32;
-      return this;
+      return fields.set("allow_tf32", allowTf32);
     }
 
     /** Gives the tensor that receives the result, in place of a new one. */
@@ -46,17 +41,7 @@ public final class Linear {
    * @return [..., out], of x's type
    */
   public static Tensor forward(Stream stream, Tensor x, Tensor weight, Options options) {
-    try (var call = new Call(stream); var args = new SerrateLinearArgs()) {
-      Tensor out = call.output(options.out, x.dtype(), x.shapeWith(-1, weight.sizeOrZero(0)));
-      args.setX(call.use(x));
-      args.setWeight(call.use(weight));
-      args.setBias(call.use(options.bias));
-      args.setOut(call.use(out));
-      args.setActivation(options.activation.value);
-      args.setAllowTf32(Call.flag(options.allowTf32));
-      call.run(Native::serrateLinearWorkspaceSize, Native::serrateLinear, args);
-      return out;
-    }
+    return new Operation("linear", options.fields).set("x", x).set("weight", weight).run(stream, "out", options.out);
   }
 
   /**
@@ -65,18 +50,14 @@ public final class Linear {
    * @param dtype the floating-point type of a new result
    */
   public static Tensor quantized(Stream stream, Quantized x, Quantized weight, DType dtype, Options options) {
-    try (var call = new Call(stream); var args = new SerrateQuantizedLinearArgs()) {
-      Tensor out = call.output(options.out, dtype, x.values().shapeWith(-1, weight.values().sizeOrZero(0)));
-      args.setX(call.use(x.values()));
-      args.setXScale(call.use(x.scale()));
-      args.setWeight(call.use(weight.values()));
-      args.setWeightScale(call.use(weight.scale()));
-      args.setBias(call.use(options.bias));
-      args.setOut(call.use(out));
-      args.setActivation(options.activation.value);
-      call.run(Native::serrateQuantizedLinearWorkspaceSize, Native::serrateQuantizedLinear, args);
-      return out;
-    }
+    return new Operation("quantized_linear", options.fields)
+        .set("x", x.values())
+        .set("x_scale", x.scale())
+        .set("weight", weight.values())
+        .set("weight_scale", weight.scale())
+        .without("allow_tf32")
+        .dtype(dtype)
+        .run(stream, "out", options.out);
   }
 
   /**
@@ -91,13 +72,6 @@ public final class Linear {
 
   /** Multiplies like {@link #matmulInt8(Stream, Tensor, Tensor)}, into {@code out} unless that is null. */
   public static Tensor matmulInt8(Stream stream, Tensor a, Tensor b, Tensor out) {
-    try (var call = new Call(stream); var args = new SerrateMatmulInt8Args()) {
-      Tensor result = call.output(out, DType.INT32, a.shapeWith(-1, b.sizeOrZero(1)));
-      args.setA(call.use(a));
-      args.setB(call.use(b));
-      args.setOut(call.use(result));
-      call.run(Native::serrateMatmulInt8WorkspaceSize, Native::serrateMatmulInt8, args);
-      return result;
-    }
+    return new Operation("matmul_int8").set("a", a).set("b", b).run(stream, "out", out);
   }
 }

@@ -240,7 +240,8 @@ public final class Model implements AutoCloseable {
         for (TensorInfo port : outputs) {
           long[] sized =
               Arrays.copyOfRange(sizes, results.size() * Layout.FIELDS, (results.size() + 1) * Layout.FIELDS);
-          results.put(port.name(), call.output(out.get(port.name()), port.dtype(), Layout.shapeIn(sized)));
+          Tensor target = out.get(port.name());
+          results.put(port.name(), target != null ? target : call.empty(port.dtype(), Layout.shapeIn(sized)));
         }
         long[] targets = joined(call, outputs, results);
         if (cancel == 0) {

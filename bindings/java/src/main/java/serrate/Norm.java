@@ -1,6 +1,5 @@
 package serrate;
 
-import java.util.Arrays;
 import java.util.List;
 
 /**
@@ -26,33 +25,24 @@ public final class Norm {
    * @param <T> the class that each setter returns
    */
   public abstract static class ForwardOptions<T extends ForwardOptions<T>> {
-    Tensor scale;
-    Tensor bias;
-    double epsilon;
+    final Fields<T> fields = new Fields<>(self());
     Tensor out;
-    Tensor sum;
-    Tensor mean;
-    Tensor variance;
-    Tensor outScale;
 
     ForwardOptions() {}
 
     /** Gives the parameter that multiplies each normalised row. */
     public final T scale(Tensor scale) {
-      this.scale = scale;
-      return self();
+      return fields.set("scale", scale);
     }
 
     /** Gives the parameter that is added last. */
     public final T bias(Tensor bias) {
-      this.bias = bias;
-      return self();
+      return fields.set("bias", bias);
     }
 
     /** Sets what is added to the variance; by default 1e-5, or 1e-6 for RMSNorm. */
     public final T epsilon(double epsilon) {
-      this.epsilon = Call.explicit(epsilon);
-      return self();
+      return fields.set("epsilon", Call.explicit(epsilon));
     }
 
     /** Gives the tensor that receives the result, in place of a new one. It may be x. */
@@ -63,30 +53,22 @@ public final class Norm {
 
     /** Gives a tensor that receives z. It may be the residual. */
     public final T sum(Tensor sum) {
-      this.sum = sum;
-      return self();
+      return fields.set("sum", sum);
     }
 
     /** Gives a tensor of the statistics type, shaped like the axes before the row, that receives the means. */
     public final T mean(Tensor mean) {
-      this.mean = mean;
-      return self();
+      return fields.set("mean", mean);
     }
 
     /** Gives a tensor like that of the means, which receives the biased variances. */
     public final T variance(Tensor variance) {
-      this.variance = variance;
-      return self();
+      return fields.set("variance", variance);
     }
 
     /** Makes the result int8, and gives a float32 tensor that receives the scale of each row. */
     public final T outScale(Tensor outScale) {
-      this.outScale = outScale;
-      return self();
-    }
-
-    DType outputType(Tensor input) {
-      return outScale == null ? input.dtype() : DType.INT8;
+      return fields.set("out_scale", outScale);
     }
 
     @SuppressWarnings("unchecked")
@@ -97,57 +79,43 @@ public final class Norm {
 
   /** The options of {@link Norm#layer} and {@link Norm#rms}, where z = residual + dropout(x + xBias). */
   public static final class Options extends ForwardOptions<Options> {
-    private Tensor residual;
-    private Tensor xBias;
-    private Dropout dropout;
-    private int normRank;
-
     /** Selects every default. */
     public Options() {}
 
     /** Gives a tensor of x's shape and type. */
     public Options residual(Tensor residual) {
-      this.residual = residual;
-      return this;
+      return fields.set("residual", residual);
     }
 
     /** Gives a parameter that is added to x first. */
     public Options xBias(Tensor xBias) {
-      this.xBias = xBias;
-      return this;
+      return fields.set("x_bias", xBias);
     }
 
     /** Applies dropout before the residual is added. */
     public Options dropout(Dropout dropout) {
-      this.dropout = dropout;
-      return this;
+      return fields.set("dropout", dropout);
     }
 
     /** Sets how many of the last axes are normalised together; by default, one. */
     public Options normRank(int normRank) {
-      this.normRank = normRank;
-      return this;
+      return fields.set("norm_rank", normRank);
     }
   }
 
   /** The options of {@link Norm#embedding}. */
   public static final class EmbeddingOptions extends ForwardOptions<EmbeddingOptions> {
-    private boolean rms;
-    private Tensor status;
-
     /** Selects every default. */
     public EmbeddingOptions() {}
 
     /** Selects RMSNorm in place of LayerNorm. */
     public EmbeddingOptions rms(boolean rms) {
-      this.rms = rms;
-      return this;
+      return fields.set("kind", kind(rms));
     }
 
     /** See {@link CallOptions#status(Tensor)}. */
     public EmbeddingOptions status(Tensor status) {
-      this.status = status;
-      return this;
+      return fields.set("status", status);
     }
   }
 
@@ -170,69 +138,15 @@ public final class Norm {
     if (lookups.isEmpty() || lookups.size() > MOST_LOOKUPS) {
       throw SerrateException.invalid("there are %d look-ups; there must be 1 to %d", lookups.size(), MOST_LOOKUPS);
     }
-    Lookup[] all = new Lookup[MOST_LOOKUPS];
-    Arrays.setAll(all, i -> i < lookups.size() ? lookups.get(i) : new Lookup(null, null));
-    try (var call = new Call(stream); var args = new SerrateEmbeddingNormArgs()) {
-      Tensor out = call.output(options.out, options.outputType(all[0].table), shapeOfSum(lookups));
-      args.setIds0(call.use(all[0].ids));
-      args.setTable0(call.use(all[0].table));
-      args.setIds1(call.use(all[1].ids));
-      args.setTable1(call.use(all[1].table));
-      args.setIds2(call.use(all[2].ids));
-      args.setTable2(call.use(all[2].table));
-      args.setIds3(call.use(all[3].ids));
-      args.setTable3(call.use(all[3].table));
-      args.setOut(call.use(out));
-      args.setScale(call.use(options.scale));
-      args.setBias(call.use(options.bias));
-      args.setSum(call.use(options.sum));
-      args.setMean(call.use(options.mean));
-      args.setVariance(call.use(options.variance));
-      args.setOutScale(call.use(options.outScale));
-      args.setEpsilon(options.epsilon);
-      args.setStatus(call.use(options.status));
-      args.setKind(kind(options.rms));
-      call.run(Native::serrateEmbeddingNormWorkspaceSize, Native::serrateEmbeddingNorm, args);
-      return out;
+    var operation = new Operation("embedding_norm", options.fields);
+    for (int i = 0; i < lookups.size(); i++) {
+      operation.set("ids_" + i, lookups.get(i).ids).set("table_" + i, lookups.get(i).table);
     }
-  }
-
-  // The library names the ids that do not fit this shape.
-  private static long[] shapeOfSum(List<Lookup> lookups) {
-    int rank = lookups.stream().mapToInt(lookup -> lookup.ids.rank()).max().orElse(0);
-    long[] shape = new long[rank + 1];
-    Arrays.fill(shape, 1);
-    for (Lookup lookup : lookups) {
-      for (int axis = -lookup.ids.rank(); axis < 0; axis++) {
-        if (shape[rank + axis] == 1) {
-          shape[rank + axis] = lookup.ids.size(axis);
-        }
-      }
-    }
-    shape[rank] = lookups.get(0).table.sizeOrZero(-1);
-    return shape;
+    return operation.run(stream, "out", options.out);
   }
 
   private static Tensor forward(Stream stream, boolean isRms, Tensor x, Options options) {
-    try (var call = new Call(stream); var args = new SerrateNormArgs()) {
-      Tensor out = call.output(options.out, options.outputType(x), x.shape());
-      args.setX(call.use(x));
-      args.setOut(call.use(out));
-      args.setResidual(call.use(options.residual));
-      args.setXBias(call.use(options.xBias));
-      args.setScale(call.use(options.scale));
-      args.setBias(call.use(options.bias));
-      args.setSum(call.use(options.sum));
-      args.setMean(call.use(options.mean));
-      args.setVariance(call.use(options.variance));
-      args.setOutScale(call.use(options.outScale));
-      args.setEpsilon(options.epsilon);
-      args.setKind(kind(isRms));
-      args.setNormRank(options.normRank);
-      Dropout.describe(call, args, options.dropout);
-      call.run(Native::serrateNormWorkspaceSize, Native::serrateNorm, args);
-      return out;
-    }
+    return new Operation("norm", options.fields).set("x", x).set("kind", kind(isRms)).run(stream, "out", options.out);
   }
 
   static int kind(boolean isRms) {

@@ -6,48 +6,35 @@ public final class NormBackward {
 
   /** The options of both backward passes. */
   public static final class Options {
-    private Tensor scale;
-    private double epsilon;
-    private Dropout dropout;
-    private int normRank;
-    private Tensor gradSum;
+    final Fields<Options> fields = new Fields<>(this);
     private Tensor out;
-    private Tensor gradResidual;
-    private Tensor gradScale;
-    private Tensor gradBias;
-    private Tensor gradXBias;
 
     /** Selects every default. */
     public Options() {}
 
     /** Gives the forward call's scale. */
     public Options scale(Tensor scale) {
-      this.scale = scale;
-      return this;
+      return fields.set("scale", scale);
     }
 
     /** Sets the forward call's epsilon. */
     public Options epsilon(double epsilon) {
-      this.epsilon = Call.explicit(epsilon);
-      return this;
+      return fields.set("epsilon", Call.explicit(epsilon));
     }
 
     /** Gives the forward call's dropout. */
     public Options dropout(Dropout dropout) {
-      this.dropout = dropout;
-      return this;
+      return fields.set("dropout", dropout);
     }
 
     /** Sets the forward call's count of normalised axes. */
     public Options normRank(int normRank) {
-      this.normRank = normRank;
-      return this;
+      return fields.set("norm_rank", normRank);
     }
 
     /** Gives the gradient that reaches z from its other users. */
     public Options gradSum(Tensor gradSum) {
-      this.gradSum = gradSum;
-      return this;
+      return fields.set("grad_sum", gradSum);
     }
 
     /** Gives the tensor that receives the result, in place of a new one. It may be gradOut. */
@@ -58,26 +45,22 @@ public final class NormBackward {
 
     /** Gives a tensor that receives the gradient of the residual, which without dropout equals that of x. */
     public Options gradResidual(Tensor gradResidual) {
-      this.gradResidual = gradResidual;
-      return this;
+      return fields.set("grad_residual", gradResidual);
     }
 
     /** Gives a tensor that receives the gradient of the scale. */
     public Options gradScale(Tensor gradScale) {
-      this.gradScale = gradScale;
-      return this;
+      return fields.set("grad_scale", gradScale);
     }
 
     /** Gives a tensor that receives the gradient of the bias. */
     public Options gradBias(Tensor gradBias) {
-      this.gradBias = gradBias;
-      return this;
+      return fields.set("grad_bias", gradBias);
     }
 
     /** Gives a tensor that receives the gradient of xBias. */
     public Options gradXBias(Tensor gradXBias) {
-      this.gradXBias = gradXBias;
-      return this;
+      return fields.set("grad_x_bias", gradXBias);
     }
   }
 
@@ -96,25 +79,12 @@ public final class NormBackward {
 
   private static Tensor backward(
       Stream stream, boolean isRms, Tensor gradOut, Tensor z, Tensor mean, Tensor variance, Options options) {
-    try (var call = new Call(stream); var args = new SerrateNormBackwardArgs()) {
-      Tensor out = call.output(options.out, z.dtype(), z.shape());
-      args.setGradOut(call.use(gradOut));
-      args.setX(call.use(z));
-      args.setMean(call.use(mean));
-      args.setVariance(call.use(variance));
-      args.setGradX(call.use(out));
-      args.setScale(call.use(options.scale));
-      args.setGradSum(call.use(options.gradSum));
-      args.setGradResidual(call.use(options.gradResidual));
-      args.setGradScale(call.use(options.gradScale));
-      args.setGradBias(call.use(options.gradBias));
-      args.setGradXBias(call.use(options.gradXBias));
-      args.setEpsilon(options.epsilon);
-      args.setKind(Norm.kind(isRms));
-      args.setNormRank(options.normRank);
-      Dropout.describe(call, args, options.dropout);
-      call.run(Native::serrateNormBackwardWorkspaceSize, Native::serrateNormBackward, args);
-      return out;
-    }
+    return new Operation("norm_backward", options.fields)
+        .set("grad_out", gradOut)
+        .set("x", z)
+        .set("mean", mean)
+        .set("variance", variance)
+        .set("kind", Norm.kind(isRms))
+        .run(stream, "grad_x", options.out);
   }
 }

@@ -1,7 +1,5 @@
 package serrate;
 
-import java.util.Arrays;
-
 /**
  * An int8 tensor with its scales. The rows of a weight are its channels.
  *
@@ -24,16 +22,9 @@ public record Quantized(Tensor values, Tensor scale) implements AutoCloseable {
    * @param out if not null, receives the values in place of a new tensor
    */
   public static Quantized of(Stream stream, Tensor x, Tensor fixedScale, Tensor out) {
-    try (var call = new Call(stream); var args = new SerrateQuantizeArgs()) {
-      Tensor values = call.output(out, DType.INT8, x.shape());
-      Tensor scale = call.output(fixedScale, DType.FLOAT32, Arrays.copyOf(x.shape(), Math.max(x.rank() - 1, 0)));
-      args.setX(call.use(x));
-      args.setOut(call.use(values));
-      args.setScale(call.use(scale));
-      args.setFixedScale(Call.flag(fixedScale != null));
-      call.run(Native::serrateQuantizeWorkspaceSize, Native::serrateQuantize, args);
-      return new Quantized(values, scale);
-    }
+    var operation = new Operation("quantize").set("x", x).set("fixed_scale", fixedScale != null);
+    Tensor[] results = operation.output("out", out).output("scale", fixedScale).run(stream);
+    return new Quantized(results[0], results[1]);
   }
 
   /** Returns values * scale, in a floating-point type. */
@@ -48,15 +39,12 @@ public record Quantized(Tensor values, Tensor scale) implements AutoCloseable {
    * @param out if not null, receives the result in its own type, in place of a new tensor
    */
   public Tensor dequantize(Stream stream, DType dtype, Tensor columnScale, Tensor out) {
-    try (var call = new Call(stream); var args = new SerrateDequantizeArgs()) {
-      Tensor result = call.output(out, dtype, values.shape());
-      args.setX(call.use(values));
-      args.setScale(call.use(scale));
-      args.setColumnScale(call.use(columnScale));
-      args.setOut(call.use(result));
-      call.run(Native::serrateDequantizeWorkspaceSize, Native::serrateDequantize, args);
-      return result;
-    }
+    return new Operation("dequantize")
+        .set("x", values)
+        .set("scale", scale)
+        .set("column_scale", columnScale)
+        .dtype(dtype)
+        .run(stream, "out", out);
   }
 
   /** Closes both tensors. */

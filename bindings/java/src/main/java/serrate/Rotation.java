@@ -1,5 +1,8 @@
 package serrate;
 
+import java.util.HashMap;
+import java.util.Map;
+
 /**
  * The tables of rotary embedding. At position p, pair n of a head, (a, b), becomes (a cos[p, n] - b sin[p, n], a sin[p,
  * n] + b cos[p, n]). Channels from 2 * pairs on are left as they are.
@@ -10,4 +13,12 @@ package serrate;
  */
 public record Rotation(Tensor cos, Tensor sin, boolean interleaved) {
   static final Rotation NONE = new Rotation(null, null, false);
+
+  Map<String, Object> fields() {
+    Map<String, Object> fields = new HashMap<>();
+    fields.put("cos", cos);
+    fields.put("sin", sin);
+    fields.put("interleaved", interleaved);
+    return fields;
+  }
 }

@@ -20,8 +20,7 @@ public final class Rounding {
 
   /** The options of {@link Rounding#round}. */
   public static final class Options {
-    private int decimals;
-    private Ties ties = Ties.AWAY;
+    final Fields<Options> fields = new Fields<>(this);
     private Tensor out;
 
     /** Selects every default. */
@@ -29,14 +28,12 @@ public final class Rounding {
 
     /** Sets the places that are kept: 2 rounds to hundredths, and -2 to hundreds. */
     public Options decimals(int decimals) {
-      this.decimals = decimals;
-      return this;
+      return fields.set("decimals", decimals);
     }
 
     /** Sets the rule for ties; by default, {@link Ties#AWAY}. */
     public Options ties(Ties ties) {
-      this.ties = ties;
-      return this;
+      return fields.set("ties", ties.value);
     }
 
     /** Gives the tensor that receives the result, in place of a new one. It may be x. */
@@ -51,14 +48,6 @@ public final class Rounding {
    * nearest finite value.
    */
   public static Tensor round(Stream stream, Tensor x, Options options) {
-    try (var call = new Call(stream); var args = new SerrateRoundArgs()) {
-      Tensor out = call.output(options.out, x.dtype(), x.shape());
-      args.setX(call.use(x));
-      args.setOut(call.use(out));
-      args.setDecimals(options.decimals);
-      args.setTies(options.ties.value);
-      call.run(Native::serrateRoundWorkspaceSize, Native::serrateRound, args);
-      return out;
-    }
+    return new Operation("round", options.fields).set("x", x).run(stream, "out", options.out);
   }
 }

@@ -37,9 +37,13 @@ public final class SerrateException extends RuntimeException {
   /** The kind of failure. */
   private final Code code;
 
-  private SerrateException(Code code, String message) {
+  /** The tensor whose layout was refused. */
+  private final String refusedLayout;
+
+  private SerrateException(Code code, String message, String refusedLayout) {
     super(message);
     this.code = code;
+    this.refusedLayout = refusedLayout;
   }
 
   /** Returns the kind of failure. */
@@ -47,12 +51,20 @@ public final class SerrateException extends RuntimeException {
     return code;
   }
 
+  /**
+   * Returns the C name of the operation's tensor whose strides or alignment were refused, or "". A contiguous tensor in
+   * its place cures that.
+   */
+  public String refusedLayout() {
+    return refusedLayout;
+  }
+
   static SerrateException invalid(String format, Object... values) {
-    return new SerrateException(Code.INVALID_ARGUMENT, String.format(Locale.ROOT, format, values));
+    return new SerrateException(Code.INVALID_ARGUMENT, String.format(Locale.ROOT, format, values), "");
   }
 
   static SerrateException unsupported(String format, Object... values) {
-    return new SerrateException(Code.UNSUPPORTED, String.format(Locale.ROOT, format, values));
+    return new SerrateException(Code.UNSUPPORTED, String.format(Locale.ROOT, format, values), "");
   }
 
   /** Takes over the result of a C entry. */
@@ -62,7 +74,7 @@ public final class SerrateException extends RuntimeException {
     }
     try {
       Code code = Enums.find(Code.values(), each -> each.value, Native.serrateErrorCode(error));
-      throw new SerrateException(code, Native.serrateErrorMessage(error));
+      throw new SerrateException(code, Native.serrateErrorMessage(error), Native.serrateErrorRefusedLayout(error));
     } finally {
       Native.serrateErrorDestroy(error);
     }

@@ -38,7 +38,7 @@ public final class Tensor implements AutoCloseable {
   /** Makes a row-major tensor whose elements are not set. */
   public static Tensor empty(Stream stream, DType dtype, long... shape) {
     try (var call = new Call(stream)) {
-      Tensor tensor = call.output(null, dtype, shape);
+      Tensor tensor = call.empty(dtype, shape);
       call.keepOutputs();
       return tensor;
     }
@@ -60,7 +60,7 @@ public final class Tensor implements AutoCloseable {
   /** Makes a row-major tensor of zeros. */
   public static Tensor zeros(Stream stream, DType dtype, long... shape) {
     try (var call = new Call(stream)) {
-      Tensor tensor = call.output(null, dtype, shape);
+      Tensor tensor = call.empty(dtype, shape);
       tensor.clear(call);
       call.keepOutputs();
       return tensor;
@@ -377,23 +377,9 @@ public final class Tensor implements AutoCloseable {
     return memory;
   }
 
-  /** The size of an axis, or 0 if there is none: the library then refuses the tensor by name. */
-  long sizeOrZero(int axis) {
-    return axis < -rank() || axis >= rank() ? 0 : size(axis);
-  }
-
-  /** The shape with one size replaced, if there is such an axis. */
-  long[] shapeWith(int axis, long size) {
-    long[] shape = shape();
-    if (axis >= -rank() && axis < rank()) {
-      shape[layout.axisIndex(axis)] = size;
-    }
-    return shape;
-  }
-
   private static Tensor of(Stream stream, HostData data, long[] shape) {
     try (var call = new Call(stream)) {
-      Tensor tensor = call.output(null, data.dtype(), shapeOrLength(shape, data));
+      Tensor tensor = call.empty(data.dtype(), shapeOrLength(shape, data));
       data.upload(call, tensor);
       call.keepOutputs();
       return tensor;

@@ -1,7 +1,9 @@
 package serrate;
 
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertSame;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static serrate.AttentionReference.keptIf;
 import static serrate.Support.assertClose;
 import static serrate.Support.assertFails;
@@ -143,5 +145,15 @@ class AttentionTest {
     assertInvalid("the window's left is -2", () -> none.window(-2, 0));
     assertFails(
         SerrateException.Code.UNSUPPORTED, "head size 257", () -> Attention.forward(context, wide, wide, wide, none));
+  }
+
+  @OnEachDevice
+  void namesTheTensorWhoseLayoutIsRefused(Context context) {
+    Tensor x = Tensor.zeros(context, DType.FLOAT32, 4, 8, 8);
+    var none = new Options();
+    var refusal = assertThrows(SerrateException.class, () -> Attention.forward(context, x, x.transpose(1, 2), x, none));
+    assertEquals("k", refusal.refusedLayout());
+    refusal = assertThrows(SerrateException.class, () -> Attention.forward(context, x, null, x, none));
+    assertEquals("", refusal.refusedLayout());
   }
 }

@@ -37,24 +37,52 @@ class CoverageTest {
     return Pattern.compile("(?:^|_)(.)").matcher(name).replaceAll(start -> start.group(1).toUpperCase(Locale.ROOT));
   }
 
+  // The files that use a struct. Those of an operation are joined by the classes that they take fields from.
+  private static String usersOf(String name, String kind, List<String> layer) {
+    String forward = name.equals("attention_backward") ? "attention" : name; // It takes the forward call's options.
+    var use = Pattern.compile(
+        camelCase("serrate_" + name + "_" + kind) + "|(Operation|Call)\\(\\s*\"" + forward + "(_backward)?\"");
+    String users = String.join("", layer.stream().filter(use.asPredicate()).toList());
+    StringBuilder all = new StringBuilder(users);
+    for (String group : List.of("CallOptions", "Dropout", "Rotation", "KVCache")) {
+      if (Pattern.compile("\\b" + group + "\\b").matcher(users).find()) {
+        layer.stream().filter(Pattern.compile("(class|record) " + group + "\\b").asPredicate()).forEach(all::append);
+      }
+    }
+    return all + (users.contains("Attention.spans(") ? "\"left_span\" \"right_span\"" : "");
+  }
+
+  @Test
+  void everyFieldThatIsNamedIsInAHeader() throws IOException {
+    String headers = String.join("", textsIn("include/serrate"));
+    String layer = String.join("", textsIn("bindings/java/src/main/java/serrate"));
+    var names =
+        matches("\\.(?:set|put|output|has)\\(\\s*\"(\\w*[a-z0-9])\"", layer).stream().map(found -> found.group(1));
+    assertEquals(
+        List.of(), names.filter(name -> !name.equals("dropout") && !headers.contains(" " + name + ";")).toList());
+  }
+
   @Test
   void everyEntryAndArgumentIsOffered() throws IOException {
     String headers = String.join("", textsIn("include/serrate"));
     List<String> layer = textsIn("bindings/java/src/main/java/serrate");
     List<String> unused = new ArrayList<>();
+    String whole = String.join("", layer);
     for (MatchResult entry : matches("(?m)^SERRATE_API [^(]*\\bserrate_(\\w+)\\(", headers)) {
-      var use = Pattern.compile("\\bNative(\\.|::)serrate" + camelCase(entry.group(1)) + "\\b");
-      if (layer.stream().noneMatch(use.asPredicate())) {
-        unused.add("serrate_" + entry.group(1));
+      String name = entry.group(1);
+      String use = "\\bNative(\\.|::)serrate" + camelCase(name) + "\\b|(Operation|Call)\\(\\s*\""
+          + name.replace("_workspace_size", "") + "\"";
+      if (!Pattern.compile(use).matcher(whole).find()) {
+        unused.add("serrate_" + name);
       }
     }
-    for (MatchResult struct : matches("(?s)typedef struct (serrate_\\w+_(?:args|options)) \\{(.*?)\\n\\}", headers)) {
-      String users = String.join("", layer.stream().filter(text -> text.contains(camelCase(struct.group(1)))).toList());
-      for (MatchResult field : matches("(?m)^  \\w+ (\\w+);", struct.group(2))) {
+    for (MatchResult struct : matches("(?s)typedef struct serrate_(\\w+)_(args|options) \\{(.*?)\\n\\}", headers)) {
+      String users = usersOf(struct.group(1), struct.group(2), layer);
+      for (MatchResult field : matches("(?m)^  \\w+ (\\w+);", struct.group(3))) {
         String name = field.group(1);
-        String setter = name.startsWith("dropout_") ? "Dropout.describe(" : ".set" + camelCase(name) + "(";
-        boolean isSet = name.matches("struct_size|reserved") || users.contains(setter);
-        if (!users.isEmpty() && !isSet) {
+        boolean isSet =
+            users.contains(".set" + camelCase(name) + "(") || users.contains('"' + name.replaceAll("_\\d$", "_") + '"');
+        if (!users.isEmpty() && !isSet && !name.matches("struct_size|reserved")) {
           unused.add(struct.group(1) + "." + name);
         }
       }

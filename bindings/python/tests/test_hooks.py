@@ -1,4 +1,4 @@
-"""The call in C that plain PyTorch tensors take on a GPU. Stand-ins for PyTorch's CUDA hooks run it on the CPU too."""
+"""Plain PyTorch tensors on a GPU need no Python code. Stand-ins for PyTorch's CUDA hooks show that on the CPU too."""
 
 import dataclasses
 import sys
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import serrate
 from attention_reference import assert_close, make_qkv, normal
-from serrate import _attention, _kinds, _native
+from serrate import _call, _dtypes, _kinds, _native
 
 pytestmark = pytest.mark.frameworks
 
@@ -25,7 +25,7 @@ class Bench:
         self.torch = torch
         self.put = lambda array: torch.tensor(array, device=device)
         self.arguments = [self.put(array) for array in (Q, K, V, OFFSETS)]
-        self.sizes, self.live, self.general_calls = [], set(), 0
+        self.sizes, self.live, self.python_calls = [], set(), 0
 
     def cpu_hooks(self):
         blocks = {}
@@ -38,7 +38,8 @@ class Bench:
         autograd = (self.torch.autograd.graph.increment_version, self.torch.is_grad_enabled)
         empty = self.torch._C._dynamo.guards._empty_strided_cpu
         device = (_native.SERRATE_DEVICE_CPU, lambda: -1, lambda _: 0)
-        return _kinds.Hooks(*device, allocate, blocks.pop, *autograd, empty, self.torch.float32)
+        dtypes = {code: getattr(self.torch, name) for code, name in _dtypes.NAMES.items()}
+        return _kinds.Hooks(*device, allocate, blocks.pop, *autograd, empty, dtypes)
 
     def recording(self, hooks):
         def allocate(size, stream):
@@ -62,29 +63,33 @@ def bench(request, monkeypatch):
     bench = Bench(torch, request.param)
     serrate.attention(*bench.arguments)
     hooks = bench.cpu_hooks() if request.param == "cpu" else _kinds.HOOKS[torch.Tensor]
-    monkeypatch.setitem(_kinds.HOOKS, torch.Tensor, bench.recording(hooks))
+    bench.hooks = bench.recording(hooks)
+    bench.use = lambda hooks: [
+        monkeypatch.setitem(_kinds.HOOKS, kind, hooks) for kind in (torch.Tensor, torch.nn.Parameter)
+    ]
+    bench.use(bench.hooks)
 
-    def counted_call(*arguments, call=_attention.Call):
-        bench.general_calls += 1
-        return call(*arguments)
+    def counted(*arguments, start=_call.Arrays.__init__):
+        bench.python_calls += 1
+        start(*arguments)
 
-    monkeypatch.setattr(_attention, "Call", counted_call)
+    monkeypatch.setattr(_call.Arrays, "__init__", counted)
     with serrate.options(threads=1):
         yield bench
     assert not bench.live
 
 
-def test_plain_tensors_take_it_with_any_option(bench):
+def test_plain_tensors_need_no_python_with_any_option(bench):
     options = {"causal": True, "scale": 0.3, "window": (4, 0), "align": "top_left", "softcap": 2}
     for _ in range(3):
         out = serrate.attention(*bench.arguments, sinks=bench.put(normal(2)), **options)
         assert_close(out.cpu().numpy(), reference.packed(Q, K, V, OFFSETS, sinks=normal(2), **options)[0])
-    assert bench.general_calls == 0
+    assert bench.python_calls == 0
 
 
-def test_every_field_is_set_as_by_the_general_call(bench):
+def test_every_field_is_set_as_without_hooks(bench):
     q, k, v, offsets = bench.arguments
-    put, status = bench.put, bench.put(np.zeros(4, np.int64))
+    put = bench.put
     lengths = put(np.int32([2, 0, 8]))
     terms = {"bias": normal(9, 9), "block_bias": normal(99), "relative_bias": normal(5), "alibi_slopes": normal(2)}
     pages = [rows.unflatten(0, (3, 4)).to(bench.torch.float8_e4m3fn) for rows in (k, v)]
@@ -99,24 +104,63 @@ def test_every_field_is_set_as_by_the_general_call(bench):
         ((q[:0], k[:0], v[:0]), {}),
     ]
     found = [serrate.attention(*arrays, **options, return_lse=True) for arrays, options in cases]
-    assert bench.general_calls == 0
-    wanted = [serrate.attention(*arrays, **options, return_lse=True, status=status) for arrays, options in cases]
-    assert bench.general_calls == len(cases)
+    assert bench.python_calls == 0
+    bench.use(bench.hooks._replace(device_type=0))
+    wanted = [serrate.attention(*arrays, **options, return_lse=True) for arrays, options in cases]
+    assert bench.python_calls == len(cases)
     bench.torch.testing.assert_close(found, wanted, rtol=0, atol=0)
 
 
-def test_paddles_function_takes_it(bench):
+def test_paddles_function_needs_no_python(bench):
     q, k, v = (tensor.transpose(0, 1)[None] for tensor in bench.arguments[:3])
     out = serrate.variable_length_memory_efficient_attention(q, k, v, *bench.put(np.int32([[12], [12]])))
     assert_close(out[0].transpose(0, 1).cpu().numpy(), reference.attend(Q, K, V)[0])
-    assert bench.general_calls == 0
+    assert bench.python_calls == 0
+
+
+def test_no_family_needs_python(bench):
+    torch, offsets = bench.torch, bench.arguments[3]
+    x, weight = bench.put(normal(12, 8)), torch.nn.Parameter(bench.put(normal(8, 8)))
+    status = bench.put(np.ones(4, np.int64))
+    calls = [
+        lambda: serrate.linear(x, weight, activation="gelu"),
+        lambda: serrate.layer_norm(x, weight[0], quantize=True, return_statistics=True),
+        lambda: serrate.fused_feedforward_backward(x, x, weight, weight),
+        lambda: serrate.jagged_to_padded(x, offsets, 4, status=status),
+        lambda: serrate.jagged_select(x, offsets, total=12),
+        lambda: serrate.round(x[0, 0]),
+        lambda: serrate.quantize(x[:0]),
+    ]
+    with torch.no_grad():
+        found = [call() for call in calls * 2]  # The second round may guess the workspace.
+        assert (bench.python_calls, status.tolist()) == (0, [0] * 4)
+        bench.use(bench.hooks._replace(device_type=0))
+        torch.testing.assert_close(found, [call() for call in calls * 2], rtol=0, atol=0)
+    assert bench.python_calls == len(found)
+
+
+@pytest.mark.parametrize("hook", ["current_device", "current_stream", "allocate", "empty"])
+def test_a_hook_that_fails_is_left_to_python(bench, hook):
+    def failing(error):
+        def fail(*_):
+            raise error
+
+        return bench.hooks._replace(**{hook: fail})
+
+    serrate.attention(*bench.arguments)
+    bench.use(failing(RuntimeError("out of memory")))
+    assert_close(serrate.attention(*bench.arguments).cpu().numpy(), WANTED)
+    assert bench.python_calls == 1
+    bench.use(failing(KeyboardInterrupt()))
+    with pytest.raises(KeyboardInterrupt):
+        serrate.attention(*bench.arguments)
 
 
 def test_out_is_written_and_autograd_is_told(bench):
     out = bench.put(np.full_like(V, np.nan))
     assert serrate.attention(*bench.arguments, out=out) is out
     assert_close(out.cpu().numpy(), WANTED)
-    assert (out._version, bench.general_calls) == (1, 0)
+    assert (out._version, bench.python_calls) == (1, 0)
     with bench.torch.inference_mode():
         assert_close(serrate.attention(*bench.arguments, out=out + 1).cpu().numpy(), WANTED)
 
@@ -132,19 +176,19 @@ def test_a_workspace_that_outgrows_the_guess(bench):
         assert bench.torch.allclose(serrate.attention(ones, ones, ones, offsets), ones)
     guess, needed, needed_again = bench.sizes
     assert guess < needed == needed_again
-    assert bench.general_calls == 0
+    assert bench.python_calls == 0
 
 
-def test_what_is_unusual_is_left_to_the_general_call(bench):
+def test_what_is_unusual_is_left_to_python(bench):
     q, k, v, offsets = bench.arguments
     column_major = k.transpose(0, 2).contiguous().transpose(0, 2)
     negated = bench.torch._neg_view(-v)
     for arguments in ((q, column_major, v, offsets), (q, k, negated, offsets), (q, k, v, OFFSETS.tolist())):
         assert_close(serrate.attention(*arguments).cpu().numpy(), WANTED)
-    assert bench.general_calls == 3
+    assert bench.python_calls == 3
 
 
-def test_errors_are_the_general_calls(bench):
+def test_errors_are_named_as_without_hooks(bench):
     q, k, v, offsets = bench.arguments
     for changes, message in [
         ({"k": k.clone().requires_grad_()}, "k cannot be used: it requires grad"),

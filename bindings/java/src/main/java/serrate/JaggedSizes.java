@@ -1,20 +1,10 @@
 package serrate;
 
 import java.util.Arrays;
-import java.util.stream.LongStream;
 
-/** The shapes of jagged results. Bad input gives some small shape, and is left for the library to name. */
-final class JaggedShapes {
-  private JaggedShapes() {}
-
-  static long batch(Tensor offsets) {
-    return Math.max(offsets.sizeOrZero(0) - 1, 0);
-  }
-
-  /** Returns the tensor's shape with its first axes replaced. */
-  static long[] rowsLike(Tensor tensor, int axes, long... leading) {
-    return LongStream.concat(Arrays.stream(leading), Arrays.stream(tensor.shape()).skip(axes)).toArray();
-  }
+/** The sizes that depend on offsets. Bad input gives some small size, and is left for the library to name. */
+final class JaggedSizes {
+  private JaggedSizes() {}
 
   /** Returns the library's form of a limit, in which 0 means none. */
   static long limit(long maxLength) {
@@ -24,12 +14,17 @@ final class JaggedShapes {
     return maxLength == 0 ? Native.SERRATE_NO_ROWS : maxLength;
   }
 
-  static long lastOffset(Tensor offsets) {
+  /** Returns the rows of a new result: total, or else the last offset. */
+  static long rows(long total, Tensor out, Tensor offsets) {
+    if (total != 0 || out != null) {
+      return total;
+    }
     long[] ends = read(offsets);
     return ends.length == 0 ? 0 : Math.max(ends[ends.length - 1], 0);
   }
 
-  static long blockElements(Tensor offsets, long rows) {
+  static long blockElements(Tensor offsets, Tensor x) {
+    long rows = x.rank() == 0 ? 0 : x.size(0);
     long[] ends = read(offsets);
     long elements = 0;
     for (int b = 1; b < ends.length && 0 <= ends[b - 1] && ends[b - 1] <= ends[b] && ends[b] <= rows; b++) {
