@@ -70,10 +70,14 @@ type AttentionOptions struct {
 func (s *Stream) Attention(q, k, v *Tensor, options *AttentionOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, q.DType(), q.shapeWith(-1, v.Size(-1))...)
+	args := c.attentionArgs(q, k, v, o)
+	return prepare(c, native.AttentionOperation, args).result("out", &args.Out, o.Out)
+}
+
+func (c *call) attentionArgs(q, k, v *Tensor, o *AttentionOptions) *native.AttentionArgs {
 	d := &o.Dropout
 	args := &native.AttentionArgs{
-		Q: c.use(q), K: c.use(k), V: c.use(v), Out: c.use(out), Lse: c.use(o.LSE), Status: c.use(o.Status),
+		Q: c.use(q), K: c.use(k), V: c.use(v), Lse: c.use(o.LSE), Status: c.use(o.Status),
 		QOffsets: c.use(o.QOffsets), KvOffsets: c.use(o.KVOffsets),
 		QLengths: c.use(o.QLengths), KvLengths: c.use(o.KVLengths),
 		Bias: c.use(o.Bias), BlockBias: c.use(o.BlockBias), RelativeBias: c.use(o.RelativeBias),
@@ -87,7 +91,7 @@ func (s *Stream) Attention(q, k, v *Tensor, options *AttentionOptions) (*Tensor,
 	if o.Window != nil {
 		args.LeftSpan, args.RightSpan = c.span(o.Window.Left), c.span(o.Window.Right)
 	}
-	return result(out, run(c, native.AttentionWorkspaceSize, native.Attention, args))
+	return args
 }
 
 // span counts the key at p too, so that 0 can mean no limit.
@@ -119,10 +123,73 @@ func (s *Stream) PaddedAttention(
 ) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, q.DType(), q.shapeWith(-1, v.Size(-1))...)
-	return result(out, run(c, native.PaddedAttentionWorkspaceSize, native.PaddedAttention, &native.PaddedAttentionArgs{
-		Q: c.use(q), K: c.use(k), V: c.use(v), Out: c.use(out), QLengths: c.use(qLengths), KvLengths: c.use(kvLengths),
-		Mask: c.use(o.Mask), Status: c.use(o.Status),
-		Scale: o.Scale, PreCacheLength: int64(o.PreCacheLength), Causal: flag(o.Causal), AllowTf32: flag(o.AllowTF32),
-	}))
+	args := &native.PaddedAttentionArgs{
+		Q: c.use(q), K: c.use(k), V: c.use(v), QLengths: c.use(qLengths), KvLengths: c.use(kvLengths),
+		Mask: c.use(o.Mask), Status: c.use(o.Status), Scale: o.Scale, PreCacheLength: int64(o.PreCacheLength),
+		Causal: flag(o.Causal), AllowTf32: flag(o.AllowTF32),
+	}
+	return prepare(c, native.PaddedAttentionOperation, args).result("out", &args.Out, o.Out)
+}
+
+// FusedAttentionOptions are the options of [Stream.FusedAttention].
+type FusedAttentionOptions struct {
+	BlockOptions
+	KVHeads int // It divides the heads, and by default equals them.
+	// Offsets and Lengths are QOffsets and QLengths of [AttentionOptions], which describes the rest too.
+	Offsets, Lengths                                  *Tensor
+	Scale, Softcap                                    float64
+	Causal                                            bool
+	Window                                            *Window
+	Bias, BlockBias, RelativeBias, ALiBiSlopes, Sinks *Tensor
+	LSE, Status                                       *Tensor
+	// AttentionDropoutRate is that of a second dropout, of attention's weights. The rest comes from Dropout.
+	AttentionDropoutRate float64
+
+	Rotation Rotation // Rotates the queries and the keys.
+	// Cache takes the tokens' keys and values, as in [Stream.AppendToCache]. The queries attend to all that it holds.
+	Cache      KVCache
+	NewLengths *Tensor // As in [AppendOptions].
+
+	// Only the backward pass uses these, which are as in [AttentionBackwardOptions].
+	GradLSE, GradBias, GradBlockBias, GradRelativeBias, GradSinks *Tensor
+	Deterministic                                                 bool
+}
+
+// FusedAttention runs a block whose f is a QKV projection, self-attention and an output projection. x is packed, as
+// [tokens, width] with offsets, or padded, as [batch, tokens, width] with lengths. qkv's weight has the rows for q,
+// then k, then v, or is Paddle's [3, heads, dim, width]. A row of the result that belongs to no sequence is zero.
+func (s *Stream) FusedAttention(
+	x *Tensor, qkv, output Projection, heads int, options *FusedAttentionOptions,
+) (*Tensor, error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	args := c.attentionBlock(x, qkv, output, heads, o)
+	args.Lse = c.use(o.LSE)
+	return prepare(c, native.FusedAttentionOperation, args).result("out", &args.Out, o.Out)
+}
+
+func (c *call) attentionBlock(
+	x *Tensor, qkv, output Projection, heads int, o *FusedAttentionOptions,
+) *native.FusedAttentionArgs {
+	d := &o.Dropout
+	args := &native.FusedAttentionArgs{
+		X: c.use(x), Heads: c.int32Of(heads, "heads"), KvHeads: c.int32Of(o.KVHeads, "KVHeads"),
+		QkvWeight: c.use(qkv.Weight), QkvBias: c.use(qkv.Bias), OutWeight: c.use(output.Weight), OutBias: c.use(output.Bias),
+		Offsets: c.use(o.Offsets), Lengths: c.use(o.Lengths), Status: c.use(o.Status),
+		Bias: c.use(o.Bias), BlockBias: c.use(o.BlockBias), RelativeBias: c.use(o.RelativeBias),
+		AlibiSlopes: c.use(o.ALiBiSlopes), Sinks: c.use(o.Sinks), Scale: o.Scale, Softcap: o.Softcap, Causal: flag(o.Causal),
+		NormScale: c.use(o.NormScale), NormBias: c.use(o.NormBias), Epsilon: o.Epsilon, NormKind: normKind(o.RMS),
+		PreNorm: flag(o.PreNorm), OmitResidual: flag(o.OmitResidual),
+		WeightLayout: int32(o.WeightLayout), AllowTf32: flag(o.AllowTF32),
+		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),
+		DropoutMode: d.mode(), DropoutInference: flag(d.Inference), AttentionDropoutRate: o.AttentionDropoutRate,
+		KCache: c.use(o.Cache.K), VCache: c.use(o.Cache.V), PageTable: c.use(o.Cache.PageTable),
+		CacheLengths: c.use(o.Cache.Lengths), NewCacheLengths: c.use(o.Cache.advanced(o.NewLengths)),
+		KScale: c.use(o.Cache.KScale), VScale: c.use(o.Cache.VScale),
+		Cos: c.use(o.Rotation.Cos), Sin: c.use(o.Rotation.Sin), Interleaved: flag(o.Rotation.Interleaved),
+	}
+	if o.Window != nil {
+		args.LeftSpan, args.RightSpan = c.span(o.Window.Left), c.span(o.Window.Right)
+	}
+	return args
 }

@@ -19,6 +19,8 @@ type AttentionGradients struct {
 	Q, K, V *Tensor
 }
 
+var backwardArgs = converter[native.AttentionBackwardArgs, native.AttentionArgs]()
+
 // AttentionBackward returns the gradients of [Stream.Attention], given its result out and its LSE. It computes the
 // weights and the dropout mask again. Rows that belong to no sequence get zeros.
 func (s *Stream) AttentionBackward(
@@ -26,31 +28,21 @@ func (s *Stream) AttentionBackward(
 ) (*AttentionGradients, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	f, d := &o.Forward, &o.Forward.Dropout
+	f := o.Forward
 	if f.PageTable != nil || f.KScale != nil || f.VScale != nil {
 		return nil, c.fail(failure(ErrUnsupported, "a paged or FP8 cache has no gradient"))
 	}
+	f.LSE, f.Status = lse, o.Status
+	args := backwardArgs(c.attentionArgs(q, k, v, &f))
+	args.Out, args.GradOut, args.GradLse = c.use(out), c.use(gradOut), c.use(o.GradLSE)
+	args.GradBias, args.GradBlockBias = c.use(o.GradBias), c.use(o.GradBlockBias)
+	args.GradRelativeBias, args.GradSinks = c.use(o.GradRelativeBias), c.use(o.GradSinks)
+	args.Deterministic = flag(o.Deterministic)
+	p := prepare(c, native.AttentionBackwardOperation, args)
 	g := &AttentionGradients{
-		Q: c.output(o.GradQ, q.DType(), q.Shape()...),
-		K: c.output(o.GradK, k.DType(), k.Shape()...),
-		V: c.output(o.GradV, v.DType(), v.Shape()...),
+		Q: p.output("grad_q", &args.GradQ, o.GradQ),
+		K: p.output("grad_k", &args.GradK, o.GradK),
+		V: p.output("grad_v", &args.GradV, o.GradV),
 	}
-	args := &native.AttentionBackwardArgs{
-		GradOut: c.use(gradOut), Q: c.use(q), K: c.use(k), V: c.use(v), Out: c.use(out), Lse: c.use(lse),
-		GradLse: c.use(o.GradLSE), GradQ: c.use(g.Q), GradK: c.use(g.K), GradV: c.use(g.V),
-		QOffsets: c.use(f.QOffsets), KvOffsets: c.use(f.KVOffsets),
-		QLengths: c.use(f.QLengths), KvLengths: c.use(f.KVLengths),
-		Bias: c.use(f.Bias), BlockBias: c.use(f.BlockBias), RelativeBias: c.use(f.RelativeBias),
-		AlibiSlopes: c.use(f.ALiBiSlopes), Sinks: c.use(f.Sinks),
-		GradBias: c.use(o.GradBias), GradBlockBias: c.use(o.GradBlockBias),
-		GradRelativeBias: c.use(o.GradRelativeBias), GradSinks: c.use(o.GradSinks), Status: c.use(o.Status),
-		Scale: f.Scale, Softcap: f.Softcap, Causal: flag(f.Causal), Align: int32(f.Align),
-		Deterministic: flag(o.Deterministic), AllowTf32: flag(f.AllowTF32),
-		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),
-		DropoutMode: d.mode(), DropoutInference: flag(d.Inference),
-	}
-	if f.Window != nil {
-		args.LeftSpan, args.RightSpan = c.span(f.Window.Left), c.span(f.Window.Right)
-	}
-	return result(g, run(c, native.AttentionBackwardWorkspaceSize, native.AttentionBackward, args))
+	return result(g, p.run())
 }

@@ -157,3 +157,11 @@ func TestAttentionNamesBadArguments(t *testing.T) {
 		requireError(t, errorOf(ctx.Attention(wide, wide, wide, nil)), ErrUnsupported, "head size 257")
 	})
 }
+
+func TestAnErrorNamesTheTensorWhoseLayoutIsRefused(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		x := must(ctx.Zeros(Float32, 4, 8, 8))
+		requireEqual(t, errorOf(ctx.Attention(x, must(x.Transpose(1, 2)), x, nil)).(*Error).RefusedLayout, "k")
+		requireEqual(t, errorOf(ctx.Attention(x, nil, x, nil)).(*Error).RefusedLayout, "")
+	})
+}

@@ -9,13 +9,6 @@ type BlockGradients struct {
 	First, Gate, Last      Projection // First is qkv or up, and Last is output or down.
 }
 
-func (c *call) like(t *Tensor) *Tensor { return c.output(nil, t.DType(), t.Shape()...) }
-
-func (c *call) blockGradients(x *Tensor, first, gate, last Projection, o *BlockOptions) *BlockGradients {
-	like := func(p Projection) Projection { return Projection{c.like(p.Weight), c.like(p.Bias)} }
-	return &BlockGradients{c.like(x), c.like(o.NormScale), c.like(o.NormBias), like(first), like(gate), like(last)}
-}
-
 // FusedAttentionBackward returns the gradients of [Stream.FusedAttention], whose arguments it takes again; Out and LSE
 // are not used. It repeats what it needs of that call. What rows of padding hold reaches no gradient.
 func (s *Stream) FusedAttentionBackward(
@@ -23,21 +16,21 @@ func (s *Stream) FusedAttentionBackward(
 ) (*BlockGradients, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	g, args := c.blockGradients(x, qkv, Projection{}, output, &o.BlockOptions), c.attentionBlock(x, qkv, output, heads, o)
-	c.setAttentionGradients(args, gradOut, g, o)
-	return result(g, run(c, native.FusedAttentionBackwardWorkspaceSize, native.FusedAttentionBackward, args))
-}
-
-func (c *call) setAttentionGradients(
-	args *native.FusedAttentionArgs, gradOut *Tensor, g *BlockGradients, o *FusedAttentionOptions,
-) {
-	args.GradOut, args.GradX = c.use(gradOut), c.use(g.X)
-	args.GradNormScale, args.GradNormBias = c.use(g.NormScale), c.use(g.NormBias)
-	args.GradQkvWeight, args.GradQkvBias = c.use(g.First.Weight), c.use(g.First.Bias)
-	args.GradOutWeight, args.GradOutBias = c.use(g.Last.Weight), c.use(g.Last.Bias)
+	args := c.attentionBlock(x, qkv, output, heads, o)
+	args.GradOut, args.Deterministic = c.use(gradOut), flag(o.Deterministic)
 	args.GradLse, args.GradSinks, args.GradBias = c.use(o.GradLSE), c.use(o.GradSinks), c.use(o.GradBias)
 	args.GradBlockBias, args.GradRelativeBias = c.use(o.GradBlockBias), c.use(o.GradRelativeBias)
-	args.Deterministic = flag(o.Deterministic)
+	p := prepare(c, native.FusedAttentionBackwardOperation, args)
+	g := &BlockGradients{
+		X:         p.output("grad_x", &args.GradX, nil),
+		NormScale: p.output("grad_norm_scale", &args.GradNormScale, nil),
+		NormBias:  p.output("grad_norm_bias", &args.GradNormBias, nil),
+	}
+	g.First.Weight = p.output("grad_qkv_weight", &args.GradQkvWeight, nil)
+	g.First.Bias = p.output("grad_qkv_bias", &args.GradQkvBias, nil)
+	g.Last.Weight = p.output("grad_out_weight", &args.GradOutWeight, nil)
+	g.Last.Bias = p.output("grad_out_bias", &args.GradOutBias, nil)
+	return result(g, p.run())
 }
 
 // FusedFeedforwardBackward is the same for [Stream.FusedFeedforward]. Every row counts in the parameters' gradients, so
@@ -47,17 +40,19 @@ func (s *Stream) FusedFeedforwardBackward(
 ) (*BlockGradients, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	g, args := c.blockGradients(x, up, o.Gate, down, &o.BlockOptions), c.feedforwardBlock(x, up, down, activation, o)
-	c.setFeedforwardGradients(args, gradOut, g)
-	return result(g, run(c, native.FusedFeedforwardBackwardWorkspaceSize, native.FusedFeedforwardBackward, args))
-}
-
-func (c *call) setFeedforwardGradients(
-	args *native.FusedFeedforwardArgs, gradOut *Tensor, g *BlockGradients,
-) {
-	args.GradOut, args.GradX = c.use(gradOut), c.use(g.X)
-	args.GradNormScale, args.GradNormBias = c.use(g.NormScale), c.use(g.NormBias)
-	args.GradUpWeight, args.GradUpBias = c.use(g.First.Weight), c.use(g.First.Bias)
-	args.GradGateWeight, args.GradGateBias = c.use(g.Gate.Weight), c.use(g.Gate.Bias)
-	args.GradDownWeight, args.GradDownBias = c.use(g.Last.Weight), c.use(g.Last.Bias)
+	args := c.feedforwardBlock(x, up, down, activation, o)
+	args.GradOut = c.use(gradOut)
+	p := prepare(c, native.FusedFeedforwardBackwardOperation, args)
+	g := &BlockGradients{
+		X:         p.output("grad_x", &args.GradX, nil),
+		NormScale: p.output("grad_norm_scale", &args.GradNormScale, nil),
+		NormBias:  p.output("grad_norm_bias", &args.GradNormBias, nil),
+	}
+	g.First.Weight = p.output("grad_up_weight", &args.GradUpWeight, nil)
+	g.First.Bias = p.output("grad_up_bias", &args.GradUpBias, nil)
+	g.Gate.Weight = p.output("grad_gate_weight", &args.GradGateWeight, nil)
+	g.Gate.Bias = p.output("grad_gate_bias", &args.GradGateBias, nil)
+	g.Last.Weight = p.output("grad_down_weight", &args.GradDownWeight, nil)
+	g.Last.Bias = p.output("grad_down_bias", &args.GradDownBias, nil)
+	return result(g, p.run())
 }

@@ -1,10 +1,6 @@
 package serrate
 
-import (
-	"unsafe"
-
-	"serrate/internal/native"
-)
+import "serrate/internal/native"
 
 // call is one use of a stream, from begin to end. It keeps the stream and its tensors alive meanwhile. After the first
 // error each step does nothing, so an operation is written straight through and checked once.
@@ -86,15 +82,6 @@ func (c *call) use(t *Tensor) native.Tensor {
 	return t.raw
 }
 
-// output returns the tensor that the caller gave, or else makes one. If the input that dtype came from is absent, it
-// returns nil, and leaves the library to name that input.
-func (c *call) output(given *Tensor, dtype DType, shape ...int) *Tensor {
-	if given != nil || dtype == noDType {
-		return given
-	}
-	return c.empty(dtype, shape)
-}
-
 // empty makes a tensor that is freed again if the call fails.
 func (c *call) empty(dtype DType, shape []int) *Tensor {
 	raw, bytes, err := denseLayout(dtype, shape)
@@ -108,26 +95,6 @@ func (c *call) empty(dtype DType, shape []int) *Tensor {
 	t := newTensor(c.stream, b, raw)
 	c.made = append(c.made, t)
 	return t
-}
-
-// run sizes a workspace and enqueues an operation, given its two C entries.
-func run[Args any](
-	c *call,
-	workspaceSize func(*native.Context, *Args, *int64) *native.Error,
-	operation func(*native.Context, *Args, unsafe.Pointer, int64, uintptr) *native.Error,
-	args *Args,
-) error {
-	var bytes int64
-	if c.err != nil || c.fail(check(workspaceSize(c.stream.device.handle, args, &bytes))) != nil {
-		return c.err
-	}
-	s := c.stream
-	workspace, err := s.takeWorkspace(bytes)
-	if err != nil {
-		return c.fail(err)
-	}
-	defer s.workspaces.giveBack(workspace)
-	return c.fail(check(operation(s.device.handle, args, pointerTo(workspace.address), workspace.bytes, s.handle)))
 }
 
 func result[T any](value *T, err error) (*T, error) {

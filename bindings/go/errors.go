@@ -45,6 +45,9 @@ func (c Code) Error() string { return nameOf(codeNames, c) }
 type Error struct {
 	Code    Code
 	Message string // Names the argument, the value found and the rule.
+	// RefusedLayout is the C name of the operation's tensor whose strides or alignment were refused, or "". A contiguous
+	// tensor in its place cures that.
+	RefusedLayout string
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -53,7 +56,7 @@ func (e *Error) Error() string { return e.Message }
 func (e *Error) Unwrap() error { return e.Code }
 
 func failure(code Code, format string, values ...any) error {
-	return &Error{code, "serrate: " + fmt.Sprintf(format, values...)}
+	return &Error{Code: code, Message: "serrate: " + fmt.Sprintf(format, values...)}
 }
 
 // check takes over the result of a C entry.
@@ -62,7 +65,7 @@ func check(result *native.Error) error {
 		return nil
 	}
 	defer native.ErrorDestroy(result)
-	return &Error{Code(native.ErrorCode(result)), native.ErrorMessage(result)}
+	return &Error{Code(native.ErrorCode(result)), native.ErrorMessage(result), native.ErrorRefusedLayout(result)}
 }
 
 func nameOf[T ~int32](names map[T]string, value T) string {

@@ -19,11 +19,10 @@ type JaggedOptions struct {
 func (s *Stream) JaggedJaggedBMM(x, y, offsets *Tensor, options *JaggedOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, x.DType(), segmentCount(offsets), x.Size(1), y.Size(1))
-	return result(out, run(c, native.JaggedJaggedBmmWorkspaceSize, native.JaggedJaggedBmm, &native.JaggedJaggedBmmArgs{
-		X: c.use(x), Y: c.use(y), Offsets: c.use(offsets), Out: c.use(out), Status: c.use(o.Status),
-		MaxLength: int64(o.MaxLength),
-	}))
+	args := &native.JaggedJaggedBmmArgs{
+		X: c.use(x), Y: c.use(y), Offsets: c.use(offsets), Status: c.use(o.Status), MaxLength: int64(o.MaxLength),
+	}
+	return prepare(c, native.JaggedJaggedBmmOperation, args).result("out", &args.Out, o.Out)
 }
 
 // JaggedDenseBMM computes X y[b] + bias for each segment b: x [rows, k] and y [batch, k, n] give [rows, n]. y may be a
@@ -31,11 +30,11 @@ func (s *Stream) JaggedJaggedBMM(x, y, offsets *Tensor, options *JaggedOptions) 
 func (s *Stream) JaggedDenseBMM(x, offsets, y, bias *Tensor, options *JaggedOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, x.DType(), x.Size(0), y.Size(2))
-	return result(out, run(c, native.JaggedDenseBmmWorkspaceSize, native.JaggedDenseBmm, &native.JaggedDenseBmmArgs{
-		X: c.use(x), Y: c.use(y), Bias: c.use(bias), Offsets: c.use(offsets), Out: c.use(out), Status: c.use(o.Status),
+	args := &native.JaggedDenseBmmArgs{
+		X: c.use(x), Y: c.use(y), Bias: c.use(bias), Offsets: c.use(offsets), Status: c.use(o.Status),
 		MaxLength: int64(o.MaxLength),
-	}))
+	}
+	return prepare(c, native.JaggedDenseBmmOperation, args).result("out", &args.Out, o.Out)
 }
 
 // JaggedPairwiseBMM computes X Y^T for each segment: x and y [rows, k] give row-major L x L blocks, end to end. total
@@ -50,12 +49,10 @@ func (s *Stream) JaggedPairwiseBMM(x, y, offsets *Tensor, total int, options *Ja
 			total += (ends[b] - ends[b-1]) * (ends[b] - ends[b-1])
 		}
 	}
-	out := c.output(o.Out, x.DType(), total)
 	args := &native.JaggedPairwiseBmmArgs{
-		X: c.use(x), Y: c.use(y), Offsets: c.use(offsets), Out: c.use(out), Status: c.use(o.Status),
-		MaxLength: int64(o.MaxLength),
+		X: c.use(x), Y: c.use(y), Offsets: c.use(offsets), Status: c.use(o.Status), MaxLength: int64(o.MaxLength),
 	}
-	return result(out, run(c, native.JaggedPairwiseBmmWorkspaceSize, native.JaggedPairwiseBmm, args))
+	return prepare(c, native.JaggedPairwiseBmmOperation, args).sized(total).result("out", &args.Out, o.Out)
 }
 
 // SquareJaggedBMM computes A Y for each segment, or A^T Y if transpose is set. A is its L x L block of blocks, and y is
@@ -63,34 +60,32 @@ func (s *Stream) JaggedPairwiseBMM(x, y, offsets *Tensor, total int, options *Ja
 func (s *Stream) SquareJaggedBMM(blocks, y, offsets *Tensor, transpose bool, options *JaggedOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, y.DType(), y.Shape()...)
-	return result(out, run(c, native.SquareJaggedBmmWorkspaceSize, native.SquareJaggedBmm, &native.SquareJaggedBmmArgs{
-		Blocks: c.use(blocks), Y: c.use(y), Offsets: c.use(offsets), Out: c.use(out), Status: c.use(o.Status),
+	args := &native.SquareJaggedBmmArgs{
+		Blocks: c.use(blocks), Y: c.use(y), Offsets: c.use(offsets), Status: c.use(o.Status),
 		MaxLength: int64(o.MaxLength), Transpose: flag(transpose),
-	}))
+	}
+	return prepare(c, native.SquareJaggedBmmOperation, args).result("out", &args.Out, o.Out)
 }
 
 // JaggedSoftmax takes the softmax down the rows of each segment, for each column. Out may be values.
 func (s *Stream) JaggedSoftmax(values, offsets *Tensor, options *JaggedOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, values.DType(), values.Shape()...)
-	return result(out, run(c, native.JaggedSoftmaxWorkspaceSize, native.JaggedSoftmax, &native.JaggedSoftmaxArgs{
-		Values: c.use(values), Offsets: c.use(offsets), Out: c.use(out), Status: c.use(o.Status),
-		MaxLength: int64(o.MaxLength),
-	}))
+	args := &native.JaggedSoftmaxArgs{
+		Values: c.use(values), Offsets: c.use(offsets), Status: c.use(o.Status), MaxLength: int64(o.MaxLength),
+	}
+	return prepare(c, native.JaggedSoftmaxOperation, args).result("out", &args.Out, o.Out)
 }
 
 // JaggedSoftmaxBackward computes the gradient of [Stream.JaggedSoftmax], whose result was softmax.
 func (s *Stream) JaggedSoftmaxBackward(gradOut, softmax, offsets *Tensor, options *JaggedOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	grad := c.output(o.Out, gradOut.DType(), gradOut.Shape()...)
 	args := &native.JaggedSoftmaxBackwardArgs{
-		GradOut: c.use(gradOut), Out: c.use(softmax), Offsets: c.use(offsets), GradValues: c.use(grad),
-		Status: c.use(o.Status), MaxLength: int64(o.MaxLength),
+		GradOut: c.use(gradOut), Out: c.use(softmax), Offsets: c.use(offsets), Status: c.use(o.Status),
+		MaxLength: int64(o.MaxLength),
 	}
-	return result(grad, run(c, native.JaggedSoftmaxBackwardWorkspaceSize, native.JaggedSoftmaxBackward, args))
+	return prepare(c, native.JaggedSoftmaxBackwardOperation, args).result("grad_values", &args.GradValues, o.Out)
 }
 
 // Reduction says how [Stream.JaggedReduce] combines a segment's rows.
@@ -107,11 +102,11 @@ const (
 func (s *Stream) JaggedReduce(values, offsets *Tensor, reduction Reduction, options *JaggedOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, values.DType(), rowsLike(values, 1, segmentCount(offsets))...)
-	return result(out, run(c, native.JaggedReduceWorkspaceSize, native.JaggedReduce, &native.JaggedReduceArgs{
-		Values: c.use(values), Offsets: c.use(offsets), Out: c.use(out), Status: c.use(o.Status),
-		MaxLength: int64(o.MaxLength), Reduction: int32(reduction),
-	}))
+	args := &native.JaggedReduceArgs{
+		Values: c.use(values), Offsets: c.use(offsets), Status: c.use(o.Status), MaxLength: int64(o.MaxLength),
+		Reduction: int32(reduction),
+	}
+	return prepare(c, native.JaggedReduceOperation, args).result("out", &args.Out, o.Out)
 }
 
 // JaggedReduceBackward computes the gradient of [Stream.JaggedReduce]. Rows that tie for a maximum share it evenly. A
@@ -121,27 +116,11 @@ func (s *Stream) JaggedReduceBackward(
 ) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	grad := c.output(o.Out, values.DType(), values.Shape()...)
 	args := &native.JaggedReduceBackwardArgs{
-		GradOut: c.use(gradOut), Values: c.use(values), Offsets: c.use(offsets), GradValues: c.use(grad),
-		Status: c.use(o.Status), MaxLength: int64(o.MaxLength), Reduction: int32(reduction),
+		GradOut: c.use(gradOut), Values: c.use(values), Offsets: c.use(offsets), Status: c.use(o.Status),
+		MaxLength: int64(o.MaxLength), Reduction: int32(reduction),
 	}
-	return result(grad, run(c, native.JaggedReduceBackwardWorkspaceSize, native.JaggedReduceBackward, args))
-}
-
-func segmentCount(offsets *Tensor) int {
-	if offsets.Size(0) == 0 {
-		return 0
-	}
-	return offsets.Size(0) - 1
-}
-
-// rowsLike is t's shape with its first axes replaced.
-func rowsLike(t *Tensor, axes int, leading ...int) []int {
-	if t.Rank() < axes {
-		return leading
-	}
-	return append(leading, t.Shape()[axes:]...)
+	return prepare(c, native.JaggedReduceBackwardOperation, args).result("grad_values", &args.GradValues, o.Out)
 }
 
 // readOffsets waits for offsets. It gives nothing for a tensor of another type, which the library then names.

@@ -1,10 +1,6 @@
 package serrate
 
-import (
-	"math"
-
-	"serrate/internal/native"
-)
+import "serrate/internal/native"
 
 // OffsetsOptions are the options of [Stream.LengthsToOffsets] and [Stream.MaskToOffsets].
 type OffsetsOptions struct {
@@ -16,9 +12,8 @@ type OffsetsOptions struct {
 func (s *Stream) LengthsToOffsets(lengths *Tensor, options *OffsetsOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, lengths.DType(), lengths.shapeWith(-1, lengths.Size(-1)+1)...)
-	args := &native.LengthsToOffsetsArgs{Lengths: c.use(lengths), Offsets: c.use(out), Status: c.use(o.Status)}
-	return result(out, run(c, native.LengthsToOffsetsWorkspaceSize, native.LengthsToOffsets, args))
+	args := &native.LengthsToOffsetsArgs{Lengths: c.use(lengths), Status: c.use(o.Status)}
+	return prepare(c, native.LengthsToOffsetsOperation, args).result("offsets", &args.Offsets, o.Out)
 }
 
 // MaskToOffsets gives the offsets of the positions that a [batch, positions] mask keeps. They are int32, unless the
@@ -26,13 +21,8 @@ func (s *Stream) LengthsToOffsets(lengths *Tensor, options *OffsetsOptions) (*Te
 func (s *Stream) MaskToOffsets(mask *Tensor, options *OffsetsOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	dtype := Int32
-	if mask.Len() > math.MaxInt32 {
-		dtype = Int64
-	}
-	out := c.output(o.Out, dtype, mask.Size(0)+1)
-	args := &native.MaskToOffsetsArgs{Mask: c.use(mask), Offsets: c.use(out), Status: c.use(o.Status)}
-	return result(out, run(c, native.MaskToOffsetsWorkspaceSize, native.MaskToOffsets, args))
+	args := &native.MaskToOffsetsArgs{Mask: c.use(mask), Status: c.use(o.Status)}
+	return prepare(c, native.MaskToOffsetsOperation, args).result("offsets", &args.Offsets, o.Out)
 }
 
 // PaddingOptions are the options of [Stream.JaggedToPadded] and [Stream.PaddedToJagged].
@@ -50,11 +40,11 @@ func (s *Stream) JaggedToPadded(
 ) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, values.DType(), rowsLike(values, 1, segmentCount(offsets), positions)...)
-	return result(out, run(c, native.JaggedToPaddedWorkspaceSize, native.JaggedToPadded, &native.JaggedToPaddedArgs{
-		Values: c.use(values), Offsets: c.use(offsets), Mask: c.use(o.Mask), Out: c.use(out), Status: c.use(o.Status),
+	args := &native.JaggedToPaddedArgs{
+		Values: c.use(values), Offsets: c.use(offsets), Mask: c.use(o.Mask), Status: c.use(o.Status),
 		PaddingValue: paddingValue,
-	}))
+	}
+	return prepare(c, native.JaggedToPaddedOperation, args).sized(positions).result("out", &args.Out, o.Out)
 }
 
 // PaddedToJagged packs [batch, positions, ...] into [total, ...]. total is at least the last offset. If it is 0 and
@@ -62,10 +52,11 @@ func (s *Stream) JaggedToPadded(
 func (s *Stream) PaddedToJagged(padded, offsets *Tensor, total int, options *PaddingOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.jaggedOutput(o.Out, padded, 2, total, offsets)
-	return result(out, run(c, native.PaddedToJaggedWorkspaceSize, native.PaddedToJagged, &native.PaddedToJaggedArgs{
-		Padded: c.use(padded), Offsets: c.use(offsets), Mask: c.use(o.Mask), Out: c.use(out), Status: c.use(o.Status),
-	}))
+	rows := c.resultRows(total, o.Out, offsets)
+	args := &native.PaddedToJaggedArgs{
+		Padded: c.use(padded), Offsets: c.use(offsets), Mask: c.use(o.Mask), Status: c.use(o.Status),
+	}
+	return prepare(c, native.PaddedToJaggedOperation, args).sized(rows).result("out", &args.Out, o.Out)
 }
 
 // ElementwiseOptions are the options of [Stream.JaggedAdd] and [Stream.JaggedMultiply].
@@ -89,15 +80,14 @@ func (s *Stream) JaggedMultiply(x, offsets, y *Tensor, options *ElementwiseOptio
 func (s *Stream) elementwise(operation int32, x, offsets, y *Tensor, o *ElementwiseOptions) (*Tensor, error) {
 	c := s.begin()
 	defer c.end()
-	shape := x.Shape()
-	if o.Positions != 0 {
-		shape = rowsLike(x, 1, segmentCount(offsets), o.Positions)
-	}
-	out := c.output(o.Out, x.DType(), shape...)
 	args := &native.JaggedElementwiseArgs{
-		X: c.use(x), Y: c.use(y), Offsets: c.use(offsets), Out: c.use(out), Status: c.use(o.Status), Operation: operation,
+		X: c.use(x), Y: c.use(y), Offsets: c.use(offsets), Status: c.use(o.Status), Operation: operation,
 	}
-	return result(out, run(c, native.JaggedElementwiseWorkspaceSize, native.JaggedElementwise, args))
+	p := prepare(c, native.JaggedElementwiseOperation, args)
+	if o.Positions != 0 {
+		p.sized(o.Positions)
+	}
+	return p.result("out", &args.Out, o.Out)
 }
 
 // Selection says which rows [Stream.JaggedSelect] takes. The zero value takes all.
@@ -120,24 +110,16 @@ func (s *Stream) JaggedSelect(
 ) (out, outOffsets *Tensor, err error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	selected := segmentCount(offsets)
-	if selection.Indices != nil {
-		selected = selection.Indices.Size(0)
-	}
-	outOffsets = c.output(o.OutOffsets, offsets.DType(), selected+1)
 	args := &native.JaggedSelectArgs{
 		Values: c.use(values), Offsets: c.use(offsets), Indices: c.use(selection.Indices),
-		Starts: c.use(selection.Starts), OutOffsets: c.use(outOffsets), MaxLength: int64(selection.MaxLength),
-		Status: c.use(o.Status),
+		Starts: c.use(selection.Starts), MaxLength: int64(selection.MaxLength), Status: c.use(o.Status),
 	}
-	if total == 0 && o.Out == nil {
-		if run(c, native.JaggedSelectWorkspaceSize, native.JaggedSelect, args) == nil && o.Status != nil {
-			c.fail(CheckStatus(o.Status)) // After a fault the count means nothing.
-		}
+	p := prepare(c, native.JaggedSelectOperation, args)
+	outOffsets = p.output("out_offsets", &args.OutOffsets, o.OutOffsets)
+	if total == 0 && o.Out == nil && p.run() == nil && o.Status != nil {
+		c.fail(CheckStatus(o.Status)) // After a fault the count means nothing.
 	}
-	out = c.jaggedOutput(o.Out, values, 1, total, outOffsets)
-	args.Out = c.use(out)
-	if err := run(c, native.JaggedSelectWorkspaceSize, native.JaggedSelect, args); err != nil {
+	if out, err = p.sized(c.resultRows(total, o.Out, outOffsets)).result("out", &args.Out, o.Out); err != nil {
 		return nil, nil, err
 	}
 	return out, outOffsets, nil
@@ -150,12 +132,12 @@ func (s *Stream) JaggedSelectBackward(
 ) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	grad := c.jaggedOutput(o.Out, gradOut, 1, total, offsets)
+	rows := c.resultRows(total, o.Out, offsets)
 	args := &native.JaggedSelectBackwardArgs{
 		GradOut: c.use(gradOut), Offsets: c.use(offsets), Indices: c.use(selection.Indices),
-		Starts: c.use(selection.Starts), OutOffsets: c.use(outOffsets), GradValues: c.use(grad), Status: c.use(o.Status),
+		Starts: c.use(selection.Starts), OutOffsets: c.use(outOffsets), Status: c.use(o.Status),
 	}
-	return result(grad, run(c, native.JaggedSelectBackwardWorkspaceSize, native.JaggedSelectBackward, args))
+	return prepare(c, native.JaggedSelectBackwardOperation, args).sized(rows).result("grad_values", &args.GradValues, o.Out)
 }
 
 // SelectBackwardOptions are the options of [Stream.JaggedSelectBackward].
@@ -164,12 +146,12 @@ type SelectBackwardOptions struct {
 	Status *Tensor // See [StatusSize].
 }
 
-// jaggedOutput is the given tensor, or a new one with the rows of like. Their count is total or else the last offset.
-func (c *call) jaggedOutput(given, like *Tensor, axes, total int, offsets *Tensor) *Tensor {
+// resultRows counts the rows of a new jagged result: total, or else the last offset.
+func (c *call) resultRows(total int, given, offsets *Tensor) int {
 	if total == 0 && given == nil {
 		if ends := c.readOffsets(offsets); len(ends) > 0 && ends[len(ends)-1] > 0 {
 			total = ends[len(ends)-1]
 		}
 	}
-	return c.output(given, like.DType(), rowsLike(like, axes, total)...)
+	return total
 }

@@ -15,11 +15,11 @@ type LinearOptions struct {
 func (s *Stream) Linear(x, weight *Tensor, options *LinearOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, x.DType(), x.shapeWith(-1, weight.Size(0))...)
-	return result(out, run(c, native.LinearWorkspaceSize, native.Linear, &native.LinearArgs{
-		X: c.use(x), Weight: c.use(weight), Bias: c.use(o.Bias), Out: c.use(out),
-		Activation: int32(o.Activation), AllowTf32: flag(o.AllowTF32),
-	}))
+	args := &native.LinearArgs{
+		X: c.use(x), Weight: c.use(weight), Bias: c.use(o.Bias), Activation: int32(o.Activation),
+		AllowTf32: flag(o.AllowTF32),
+	}
+	return prepare(c, native.LinearOperation, args).result("out", &args.Out, o.Out)
 }
 
 // MatmulInt8Options are the options of [Stream.MatmulInt8].
@@ -32,9 +32,8 @@ type MatmulInt8Options struct {
 func (s *Stream) MatmulInt8(a, b *Tensor, options *MatmulInt8Options) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, Int32, a.shapeWith(-1, b.Size(1))...)
-	args := &native.MatmulInt8Args{A: c.use(a), B: c.use(b), Out: c.use(out)}
-	return result(out, run(c, native.MatmulInt8WorkspaceSize, native.MatmulInt8, args))
+	args := &native.MatmulInt8Args{A: c.use(a), B: c.use(b)}
+	return prepare(c, native.MatmulInt8Operation, args).result("out", &args.Out, o.Out)
 }
 
 // Quantized is an Int8 tensor with a Float32 scale for each row, or one for all. The rows of a weight are its channels.
@@ -55,11 +54,11 @@ type QuantizedLinearOptions struct {
 func (s *Stream) QuantizedLinear(x, weight Quantized, options *QuantizedLinearOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, typeOrFloat32(o.DType, o.Bias.DType()), x.Values.shapeWith(-1, weight.Values.Size(0))...)
-	return result(out, run(c, native.QuantizedLinearWorkspaceSize, native.QuantizedLinear, &native.QuantizedLinearArgs{
+	args := &native.QuantizedLinearArgs{
 		X: c.use(x.Values), XScale: c.use(x.Scale), Weight: c.use(weight.Values), WeightScale: c.use(weight.Scale),
-		Bias: c.use(o.Bias), Out: c.use(out), Activation: int32(o.Activation),
-	}))
+		Bias: c.use(o.Bias), Activation: int32(o.Activation),
+	}
+	return prepare(c, native.QuantizedLinearOperation, args).typed(o.DType).result("out", &args.Out, o.Out)
 }
 
 // QuantizeOptions are the options of [Stream.Quantize]. The zero value of each field is its default.
@@ -73,15 +72,10 @@ type QuantizeOptions struct {
 func (s *Stream) Quantize(x *Tensor, options *QuantizeOptions) (Quantized, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	rows := x.Shape()
-	if len(rows) > 0 {
-		rows = rows[:len(rows)-1]
-	}
-	q := Quantized{c.output(o.Out, Int8, x.Shape()...), c.output(o.FixedScale, Float32, rows...)}
-	args := &native.QuantizeArgs{
-		X: c.use(x), Out: c.use(q.Values), Scale: c.use(q.Scale), FixedScale: flag(o.FixedScale != nil),
-	}
-	if err := run(c, native.QuantizeWorkspaceSize, native.Quantize, args); err != nil {
+	args := &native.QuantizeArgs{X: c.use(x), FixedScale: flag(o.FixedScale != nil)}
+	p := prepare(c, native.QuantizeOperation, args)
+	q := Quantized{p.output("out", &args.Out, o.Out), p.output("scale", &args.Scale, o.FixedScale)}
+	if err := p.run(); err != nil {
 		return Quantized{}, err
 	}
 	return q, nil
@@ -98,18 +92,6 @@ type DequantizeOptions struct {
 func (s *Stream) Dequantize(x Quantized, options *DequantizeOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, typeOrFloat32(o.DType), x.Values.Shape()...)
-	return result(out, run(c, native.DequantizeWorkspaceSize, native.Dequantize, &native.DequantizeArgs{
-		X: c.use(x.Values), Scale: c.use(x.Scale), ColumnScale: c.use(o.ColumnScale), Out: c.use(out),
-	}))
-}
-
-// typeOrFloat32 returns the first type that is set.
-func typeOrFloat32(choices ...DType) DType {
-	for _, dtype := range choices {
-		if dtype != noDType {
-			return dtype
-		}
-	}
-	return Float32
+	args := &native.DequantizeArgs{X: c.use(x.Values), Scale: c.use(x.Scale), ColumnScale: c.use(o.ColumnScale)}
+	return prepare(c, native.DequantizeOperation, args).typed(o.DType).result("out", &args.Out, o.Out)
 }

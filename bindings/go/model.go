@@ -151,7 +151,9 @@ func (m *Model) run(s *Stream, inputs, out map[string]*Tensor, cancel *int32) (m
 	results := make(map[string]*Tensor, len(m.outputs))
 	for i, port := range m.outputs {
 		sized := targets[i]
-		results[port.Name] = c.output(out[port.Name], DType(sized.Dtype), convert(sized.Shape[:sized.Rank], toInt)...)
+		if results[port.Name] = out[port.Name]; out[port.Name] == nil && c.err == nil {
+			results[port.Name] = c.empty(DType(sized.Dtype), convert(sized.Shape[:sized.Rank], toInt))
+		}
 		targets[i] = c.use(results[port.Name])
 	}
 	if c.do(func(_ *native.Context, stream uintptr) *native.Error {

@@ -67,25 +67,17 @@ func (s *Stream) RMSNorm(x *Tensor, options *NormOptions) (*Tensor, error) {
 	return s.norm(true, x, orZero(options))
 }
 
-func normOutputType(input, outScale *Tensor) DType {
-	if outScale != nil {
-		return Int8
-	}
-	return input.DType()
-}
-
 func (s *Stream) norm(isRMS bool, x *Tensor, o *NormOptions) (*Tensor, error) {
 	c, d := s.begin(), &o.Dropout
 	defer c.end()
-	out := c.output(o.Out, normOutputType(x, o.OutScale), x.Shape()...)
-	return result(out, run(c, native.NormWorkspaceSize, native.Norm, &native.NormArgs{
-		X: c.use(x), Out: c.use(out), Scale: c.use(o.Scale), Bias: c.use(o.Bias),
-		Residual: c.use(o.Residual), XBias: c.use(o.XBias), Sum: c.use(o.Sum),
-		Mean: c.use(o.Mean), Variance: c.use(o.Variance), OutScale: c.use(o.OutScale),
-		Epsilon: o.Epsilon, Kind: normKind(isRMS), NormRank: c.int32Of(o.NormRank, "NormRank"),
-		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),
-		DropoutMode: d.mode(), DropoutInference: flag(d.Inference),
-	}))
+	args := &native.NormArgs{
+		X: c.use(x), Scale: c.use(o.Scale), Bias: c.use(o.Bias), Residual: c.use(o.Residual), XBias: c.use(o.XBias),
+		Sum: c.use(o.Sum), Mean: c.use(o.Mean), Variance: c.use(o.Variance), OutScale: c.use(o.OutScale),
+		Epsilon: o.Epsilon, Kind: normKind(isRMS), NormRank: c.int32Of(o.NormRank, "NormRank"), DropoutRate: d.Rate,
+		DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State), DropoutMode: d.mode(),
+		DropoutInference: flag(d.Inference),
+	}
+	return prepare(c, native.NormOperation, args).result("out", &args.Out, o.Out)
 }
 
 // NormBackwardOptions are the options of [Stream.LayerNormBackward] and [Stream.RMSNormBackward].
@@ -115,15 +107,14 @@ func (s *Stream) RMSNormBackward(gradOut, z, variance *Tensor, options *NormBack
 func (s *Stream) normBackward(isRMS bool, gradOut, z, mean, variance *Tensor, o *NormBackwardOptions) (*Tensor, error) {
 	c, d := s.begin(), &o.Dropout
 	defer c.end()
-	out := c.output(o.Out, z.DType(), z.Shape()...)
-	return result(out, run(c, native.NormBackwardWorkspaceSize, native.NormBackward, &native.NormBackwardArgs{
+	args := &native.NormBackwardArgs{
 		GradOut: c.use(gradOut), X: c.use(z), Mean: c.use(mean), Variance: c.use(variance), Scale: c.use(o.Scale),
-		GradSum: c.use(o.GradSum), GradX: c.use(out), GradResidual: c.use(o.GradResidual),
-		GradScale: c.use(o.GradScale), GradBias: c.use(o.GradBias), GradXBias: c.use(o.GradXBias),
-		Epsilon: o.Epsilon, Kind: normKind(isRMS), NormRank: c.int32Of(o.NormRank, "NormRank"),
-		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),
-		DropoutMode: d.mode(), DropoutInference: flag(d.Inference),
-	}))
+		GradSum: c.use(o.GradSum), GradResidual: c.use(o.GradResidual), GradScale: c.use(o.GradScale),
+		GradBias: c.use(o.GradBias), GradXBias: c.use(o.GradXBias), Epsilon: o.Epsilon, Kind: normKind(isRMS),
+		NormRank: c.int32Of(o.NormRank, "NormRank"), DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset,
+		DropoutState: c.use(d.State), DropoutMode: d.mode(), DropoutInference: flag(d.Inference),
+	}
+	return prepare(c, native.NormBackwardOperation, args).result("grad_x", &args.GradX, o.Out)
 }
 
 // Lookup picks a row of Table, which is [entries, width], for each of IDs, which are int32 or int64.
@@ -140,21 +131,6 @@ type EmbeddingNormOptions struct {
 	Status                             *Tensor // See [StatusSize].
 }
 
-// The library names the ids that do not fit this shape.
-func broadcastIDs(lookups []Lookup) (shape []int) {
-	for _, lookup := range lookups {
-		for axis := -1; axis >= -lookup.IDs.Rank(); axis-- {
-			if -axis > len(shape) {
-				shape = append([]int{1}, shape...)
-			}
-			if size := &shape[len(shape)+axis]; *size == 1 {
-				*size = lookup.IDs.Size(axis)
-			}
-		}
-	}
-	return shape
-}
-
 // EmbeddingNorm sums one to four look-ups and normalises each sum. The result is [..., width], where the leading axes
 // are those to which all the ids broadcast. An id outside its table is a fault.
 func (s *Stream) EmbeddingNorm(lookups []Lookup, options *EmbeddingNormOptions) (*Tensor, error) {
@@ -164,12 +140,11 @@ func (s *Stream) EmbeddingNorm(lookups []Lookup, options *EmbeddingNormOptions) 
 	if copy(l[:], lookups) < len(lookups) {
 		return nil, c.fail(failure(ErrInvalidArgument, "there are %d look-ups; the limit is %d", len(lookups), len(l)))
 	}
-	out := c.output(o.Out, normOutputType(l[0].Table, o.OutScale), append(broadcastIDs(lookups), l[0].Table.Size(-1))...)
-	return result(out, run(c, native.EmbeddingNormWorkspaceSize, native.EmbeddingNorm, &native.EmbeddingNormArgs{
+	args := &native.EmbeddingNormArgs{
 		Ids0: c.use(l[0].IDs), Table0: c.use(l[0].Table), Ids1: c.use(l[1].IDs), Table1: c.use(l[1].Table),
 		Ids2: c.use(l[2].IDs), Table2: c.use(l[2].Table), Ids3: c.use(l[3].IDs), Table3: c.use(l[3].Table),
-		Out: c.use(out), Scale: c.use(o.Scale), Bias: c.use(o.Bias), Sum: c.use(o.Sum),
-		Mean: c.use(o.Mean), Variance: c.use(o.Variance), OutScale: c.use(o.OutScale), Status: c.use(o.Status),
-		Epsilon: o.Epsilon, Kind: normKind(o.RMS),
-	}))
+		Scale: c.use(o.Scale), Bias: c.use(o.Bias), Sum: c.use(o.Sum), Mean: c.use(o.Mean), Variance: c.use(o.Variance),
+		OutScale: c.use(o.OutScale), Status: c.use(o.Status), Epsilon: o.Epsilon, Kind: normKind(o.RMS),
+	}
+	return prepare(c, native.EmbeddingNormOperation, args).result("out", &args.Out, o.Out)
 }

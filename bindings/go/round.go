@@ -23,8 +23,6 @@ type RoundOptions struct {
 func (s *Stream) Round(x *Tensor, options *RoundOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, x.DType(), x.Shape()...)
-	return result(out, run(c, native.RoundWorkspaceSize, native.Round, &native.RoundArgs{
-		X: c.use(x), Out: c.use(out), Decimals: c.int32Of(o.Decimals, "Decimals"), Ties: int32(o.Ties),
-	}))
+	args := &native.RoundArgs{X: c.use(x), Decimals: c.int32Of(o.Decimals, "Decimals"), Ties: int32(o.Ties)}
+	return prepare(c, native.RoundOperation, args).result("out", &args.Out, o.Out)
 }

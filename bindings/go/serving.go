@@ -45,12 +45,12 @@ type RotaryOptions struct {
 func (s *Stream) Rotary(x *Tensor, rotation Rotation, options *RotaryOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	out := c.output(o.Out, x.DType(), x.Shape()...)
-	return result(out, run(c, native.RotaryWorkspaceSize, native.Rotary, &native.RotaryArgs{
-		X: c.use(x), Out: c.use(out), Cos: c.use(rotation.Cos), Sin: c.use(rotation.Sin),
-		Offsets: c.use(o.Offsets), Lengths: c.use(o.Lengths), StartPositions: c.use(o.StartPositions),
-		Status: c.use(o.Status), Interleaved: flag(rotation.Interleaved), Inverse: flag(o.Inverse),
-	}))
+	args := &native.RotaryArgs{
+		X: c.use(x), Cos: c.use(rotation.Cos), Sin: c.use(rotation.Sin), Offsets: c.use(o.Offsets),
+		Lengths: c.use(o.Lengths), StartPositions: c.use(o.StartPositions), Status: c.use(o.Status),
+		Interleaved: flag(rotation.Interleaved), Inverse: flag(o.Inverse),
+	}
+	return prepare(c, native.RotaryOperation, args).result("out", &args.Out, o.Out)
 }
 
 // AppendOptions are the options of [Stream.AppendToCache]. The zero value of each field is its default.
@@ -69,14 +69,14 @@ type AppendOptions struct {
 func (s *Stream) AppendToCache(k, v *Tensor, cache KVCache, options *AppendOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
-	qOut := c.output(o.QOut, o.Q.DType(), o.Q.Shape()...)
-	return result(qOut, run(c, native.AppendToCacheWorkspaceSize, native.AppendToCache, &native.AppendToCacheArgs{
+	args := &native.AppendToCacheArgs{
 		K: c.use(k), V: c.use(v), KCache: c.use(cache.K), VCache: c.use(cache.V), PageTable: c.use(cache.PageTable),
 		CacheLengths: c.use(cache.Lengths), NewCacheLengths: c.use(cache.advanced(o.NewLengths)),
 		KScale: c.use(cache.KScale), VScale: c.use(cache.VScale), Offsets: c.use(o.Offsets), Lengths: c.use(o.Lengths),
 		Cos: c.use(o.Rotation.Cos), Sin: c.use(o.Rotation.Sin), Interleaved: flag(o.Rotation.Interleaved),
-		Q: c.use(o.Q), QOut: c.use(qOut), Status: c.use(o.Status),
-	}))
+		Q: c.use(o.Q), Status: c.use(o.Status),
+	}
+	return prepare(c, native.AppendToCacheOperation, args).result("q_out", &args.QOut, o.QOut)
 }
 
 // AttentionResult is what [Stream.Attention] returns, with the log-sum-exp that it wrote.
@@ -89,12 +89,10 @@ type AttentionResult struct {
 func (s *Stream) MergeAttention(a, b, into AttentionResult) (AttentionResult, error) {
 	c := s.begin()
 	defer c.end()
-	out := c.output(into.Out, a.Out.DType(), a.Out.Shape()...)
-	lse := c.output(into.LSE, a.LSE.DType(), a.LSE.Shape()...)
-	err := run(c, native.MergeAttentionWorkspaceSize, native.MergeAttention, &native.MergeAttentionArgs{
-		OutA: c.use(a.Out), LseA: c.use(a.LSE), OutB: c.use(b.Out), LseB: c.use(b.LSE), Out: c.use(out), Lse: c.use(lse),
-	})
-	if err != nil {
+	args := &native.MergeAttentionArgs{OutA: c.use(a.Out), LseA: c.use(a.LSE), OutB: c.use(b.Out), LseB: c.use(b.LSE)}
+	p := prepare(c, native.MergeAttentionOperation, args)
+	out, lse := p.output("out", &args.Out, into.Out), p.output("lse", &args.Lse, into.LSE)
+	if err := p.run(); err != nil {
 		return AttentionResult{}, err
 	}
 	return AttentionResult{out, lse}, nil

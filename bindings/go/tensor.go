@@ -110,21 +110,12 @@ func (t *Tensor) Address() uintptr { return uintptr(t.layout().Address) }
 
 func (t *Tensor) String() string { return fmt.Sprint(t.DType(), t.Shape()) }
 
-// layout lets an operation work out its outputs from a nil input, which the library then refuses by name.
+// layout makes a nil tensor an absent one.
 func (t *Tensor) layout() *native.Tensor {
 	if t == nil {
 		return &native.Tensor{}
 	}
 	return &t.raw
-}
-
-// shapeWith returns the shape with one size replaced, if there is such an axis.
-func (t *Tensor) shapeWith(axis, size int) []int {
-	shape := t.Shape()
-	if index, err := t.axisIndex(axis); err == nil {
-		shape[index] = size
-	}
-	return shape
 }
 
 func (t *Tensor) axisIndex(axis int) (int, error) {

@@ -31,7 +31,9 @@ func (t *Tensor) Narrow(axis, start, length int) (*Tensor, error) {
 			t.Size(axis))
 	}
 	strides := t.Strides()
-	return t.Strided(start*strides[index], t.shapeWith(axis, length), strides)
+	shape := t.Shape()
+	shape[index] = length
+	return t.Strided(start*strides[index], shape, strides)
 }
 
 // Select returns a view of one entry along an axis, without that axis.

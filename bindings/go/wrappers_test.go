@@ -46,14 +46,22 @@ func TestEveryEntryAndArgumentIsOffered(t *testing.T) {
 		t.Run(filepath.Base(header), func(t *testing.T) {
 			for _, match := range entry.FindAllStringSubmatch(text, -1) {
 				entries++
-				if layerWith(goName(match[1])) == "" {
-					t.Errorf("nothing calls native.%s", goName(match[1]))
+				name := goName(match[1])
+				// DescribeOutput and both entries of an operation are reached through its Operation.
+				if name != "DescribeOutput" && layerWith(name)+layerWith(strings.TrimSuffix(name, "WorkspaceSize")+"Operation") == "" {
+					t.Errorf("nothing calls native.%s", name)
 				}
 			}
 			for _, match := range arguments.FindAllStringSubmatch(text, -1) {
 				source := layerWith(goName(match[1]))
+				if source != "" {
+					source += layerWith(strings.TrimSuffix(goName(match[1]), "Args") + "BackwardOperation")
+				}
+				if from := regexp.MustCompile(`converter\[native\.` + goName(match[1]) + `, native\.(\w+)`).FindStringSubmatch(source); from != nil {
+					source += layerWith(from[1])
+				}
 				for _, name := range field.FindAllStringSubmatch(match[2], -1)[1:] {
-					assignment := regexp.MustCompile(`\b` + goName(name[1]) + `:|\.` + goName(name[1]) + `\b.* = `)
+					assignment := regexp.MustCompile(`\b` + goName(name[1]) + `:|\.` + goName(name[1]) + `\b.* = |"` + name[1] + `", &args\.` + goName(name[1]) + `\b`)
 					if source != "" && name[1] != "reserved" && !assignment.MatchString(source) {
 						t.Errorf("nothing sets %s of native.%s", goName(name[1]), goName(match[1]))
 					}
@@ -72,10 +80,10 @@ func TestWrappersAreCurrent(t *testing.T) {
 	if output, err := exec.Command("./generate.sh", fresh).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	names := []string{"types.go", "native.go", "native.c"}
+	names := []string{"types.go", "operations.go", "native.go", "native.c"}
 	if version.FindString(readText(fresh+"/native.c")) != version.FindString(readText("internal/native/native.c")) {
 		t.Log("another version of SWIG wrote the functions, so only the types are compared")
-		names = names[:1]
+		names = names[:2]
 	}
 	for _, name := range names {
 		if readText(filepath.Join(fresh, name)) != readText(filepath.Join("internal/native", name)) {

@@ -149,6 +149,32 @@ serrate_error *_wrap_C_serrate_status_error_serrate(void *_swig_go_0) {
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_describe_output_serrate(char *_swig_go_0, void *_swig_go_1, char *_swig_go_2, long long _swig_go_3, serrate_tensor *_swig_go_4) {
+  char *arg1 = (char *) 0 ;
+  void *arg2 = (void *) 0 ;
+  char *arg3 = (char *) 0 ;
+  int64_t arg4 ;
+  serrate_tensor *arg5 = (serrate_tensor *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (char *)_swig_go_0;
+  arg2 = (void *)_swig_go_1;
+  arg3 = (char *)_swig_go_2;
+  arg4 = (int64_t)_swig_go_3;
+  arg5 = (serrate_tensor *)_swig_go_4;
+  result = (serrate_error *)serrate_describe_output((char const *)arg1,(void const *)arg2,(char const *)arg3,arg4,arg5);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+char *_wrap_C_serrate_error_refused_layout_serrate(serrate_error *_swig_go_0) {
+  serrate_error *arg1 = (serrate_error *) 0 ;
+  char *result = 0 ;
+  char *_swig_go_result;
+  arg1 = (serrate_error *)_swig_go_0;
+  result = (char *)serrate_error_refused_layout((struct serrate_error const *)arg1);
+  _swig_go_result = (void*)result;
+  return _swig_go_result;
+}
 serrate_error *_wrap_C_serrate_buffer_create_serrate(serrate_context *_swig_go_0, long long _swig_go_1, serrate_buffer **_swig_go_2) {
   serrate_context *arg1 = (serrate_context *) 0 ;
   int64_t arg2 ;

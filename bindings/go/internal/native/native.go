@@ -83,6 +83,7 @@ typedef long long swig_type_61;
 typedef long long swig_type_62;
 typedef long long swig_type_63;
 typedef long long swig_type_64;
+typedef long long swig_type_65;
 extern void _wrap_Swig_free_serrate(uintptr_t arg1);
 extern uintptr_t _wrap_Swig_malloc_serrate(swig_intgo arg1);
 extern int _wrap_C_serrate_version_serrate(void);
@@ -96,98 +97,100 @@ extern void _wrap_C_serrate_context_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_context_describe_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_context_poll_error_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_status_error_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_buffer_create_serrate(swig_voidp arg1, swig_type_1 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_describe_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_1 arg4, swig_voidp arg5);
+extern swig_voidp _wrap_C_serrate_error_refused_layout_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_buffer_create_serrate(swig_voidp arg1, swig_type_2 arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_buffer_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_buffer_address_serrate(swig_voidp arg1);
-extern swig_type_2 _wrap_C_serrate_buffer_size_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_copy_to_device_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_3 arg4, uintptr_t arg5);
-extern swig_voidp _wrap_C_serrate_copy_to_host_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_4 arg4, uintptr_t arg5);
-extern swig_voidp _wrap_C_serrate_copy_on_device_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_5 arg4, uintptr_t arg5);
-extern swig_voidp _wrap_C_serrate_fill_serrate(swig_voidp arg1, swig_voidp arg2, int arg3, swig_type_6 arg4, uintptr_t arg5);
+extern swig_type_3 _wrap_C_serrate_buffer_size_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_copy_to_device_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_4 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_copy_to_host_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_5 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_copy_on_device_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_6 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fill_serrate(swig_voidp arg1, swig_voidp arg2, int arg3, swig_type_7 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_stream_create_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_stream_synchronize_serrate(swig_voidp arg1, uintptr_t arg2);
 extern swig_voidp _wrap_C_serrate_stream_destroy_serrate(swig_voidp arg1, uintptr_t arg2);
 extern swig_voidp _wrap_C_serrate_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_7 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_8 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_padded_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_padded_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_8 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_padded_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_9 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_attention_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_9 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_10 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_lengths_to_offsets_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_lengths_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_10 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_lengths_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_11 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_mask_to_offsets_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_mask_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_11 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_mask_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_12 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_jagged_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_12 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_13 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_dense_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_dense_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_13 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_dense_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_14 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_pairwise_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_pairwise_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_14 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_pairwise_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_15 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_square_jagged_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_square_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_15 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_square_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_16 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_softmax_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_softmax_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_16 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_softmax_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_17 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_softmax_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_softmax_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_17 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_softmax_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_18 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_reduce_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_reduce_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_18 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_reduce_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_19 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_reduce_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_reduce_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_19 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_reduce_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_20 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_to_padded_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_to_padded_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_20 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_to_padded_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_21 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_padded_to_jagged_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_padded_to_jagged_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_21 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_padded_to_jagged_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_22 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_elementwise_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_elementwise_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_22 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_elementwise_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_23 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_select_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_select_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_23 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_select_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_24 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_select_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_select_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_24 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_select_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_25 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_linear_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_25 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_26 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_matmul_int8_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_matmul_int8_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_26 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_matmul_int8_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_27 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_quantized_linear_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_quantized_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_27 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_quantized_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_28 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_quantize_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_quantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_28 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_quantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_29 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_dequantize_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_dequantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_29 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_dequantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_30 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_allocator_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_allocator_destroy_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_allocator_allocate_serrate(swig_voidp arg1, swig_type_30 arg2, uintptr_t arg3, swig_voidp arg4);
+extern swig_voidp _wrap_C_serrate_allocator_allocate_serrate(swig_voidp arg1, swig_type_31 arg2, uintptr_t arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_buffer_record_stream_serrate(swig_voidp arg1, uintptr_t arg2);
 extern swig_voidp _wrap_C_serrate_allocator_describe_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_allocator_trim_serrate(swig_voidp arg1, swig_type_31 arg2);
-extern swig_voidp _wrap_C_serrate_allocator_set_limit_serrate(swig_voidp arg1, swig_type_32 arg2);
+extern swig_voidp _wrap_C_serrate_allocator_trim_serrate(swig_voidp arg1, swig_type_32 arg2);
+extern swig_voidp _wrap_C_serrate_allocator_set_limit_serrate(swig_voidp arg1, swig_type_33 arg2);
 extern swig_voidp _wrap_C_serrate_norm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_33 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_34 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_norm_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_norm_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_34 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_norm_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_35 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_embedding_norm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_embedding_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_35 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_embedding_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_36 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_round_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_round_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_36 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_round_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_37 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_rotary_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_rotary_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_37 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_rotary_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_38 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_append_to_cache_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_append_to_cache_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_38 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_append_to_cache_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_39 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_merge_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_merge_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_39 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_merge_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_40 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_40 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_41 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_attention_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_41 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_42 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_42 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_43 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_43 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_44 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_tune_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_tuning_load_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_tuning_save_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_44 arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_45 arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_graph_load_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_45 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_46 arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_graph_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_graph_add_input_serrate(swig_voidp arg1, swig_voidp arg2, int arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_graph_add_constant_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
@@ -196,25 +199,25 @@ extern swig_voidp _wrap_C_serrate_graph_add_output_serrate(swig_voidp arg1, swig
 extern swig_voidp _wrap_C_serrate_model_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_model_load_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern void _wrap_C_serrate_model_destroy_serrate(swig_voidp arg1);
-extern swig_type_46 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
-extern swig_type_47 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_48 arg2);
-extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_49 arg2);
-extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_50 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_51 arg2, swig_voidp arg3);
-extern swig_type_52 _wrap_C_serrate_model_optional_input_count_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_model_optional_input_name_serrate(swig_voidp arg1, swig_type_53 arg2);
-extern swig_voidp _wrap_C_serrate_model_describe_optional_input_serrate(swig_voidp arg1, swig_type_54 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_55 arg3, swig_type_56 arg4, swig_voidp arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_size_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_57 arg3, swig_voidp arg4, swig_type_58 arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_59 arg3, swig_voidp arg4, swig_type_60 arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_run_cancellable_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_61 arg3, swig_voidp arg4, swig_type_62 arg5, swig_voidp arg6, uintptr_t arg7);
+extern swig_type_47 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
+extern swig_type_48 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_49 arg2);
+extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_50 arg2);
+extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_51 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_52 arg2, swig_voidp arg3);
+extern swig_type_53 _wrap_C_serrate_model_optional_input_count_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_model_optional_input_name_serrate(swig_voidp arg1, swig_type_54 arg2);
+extern swig_voidp _wrap_C_serrate_model_describe_optional_input_serrate(swig_voidp arg1, swig_type_55 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_56 arg3, swig_type_57 arg4, swig_voidp arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_size_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_58 arg3, swig_voidp arg4, swig_type_59 arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_60 arg3, swig_voidp arg4, swig_type_61 arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_cancellable_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_62 arg3, swig_voidp arg4, swig_type_63 arg5, swig_voidp arg6, uintptr_t arg7);
 extern swig_voidp _wrap_C_serrate_model_trim_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_model_memory_statistics_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_model_text_serrate(swig_voidp arg1, int arg2);
 extern swig_voidp _wrap_C_serrate_model_write_dumps_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_63 arg2);
-extern swig_type_64 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_64 arg2);
+extern swig_type_65 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
 #undef intgo
 */
 import "C"
@@ -324,12 +327,32 @@ func StatusError(arg1 unsafe.Pointer) (_swig_ret *Error) {
 	swig_r = (*Error)(C._wrap_C_serrate_status_error_serrate(C.swig_voidp(_swig_i_0)))
 	return swig_r
 }
+func DescribeOutput(arg1 string, arg2 unsafe.Pointer, arg3 string, arg4 int64, arg5 *Tensor) (_swig_ret *Error) {
+	var swig_r *Error
+	var _swig_i_0 unsafe.Pointer
+	_swig_i_0 = unsafe.Pointer(&append([]byte(arg1), 0)[0])
+	_swig_i_1 := arg2
+	var _swig_i_2 unsafe.Pointer
+	_swig_i_2 = unsafe.Pointer(&append([]byte(arg3), 0)[0])
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	swig_r = (*Error)(C._wrap_C_serrate_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_1(_swig_i_3), C.swig_voidp(_swig_i_4)))
+	return swig_r
+}
+func ErrorRefusedLayout(arg1 *Error) (_swig_ret string) {
+	var swig_r unsafe.Pointer
+	_swig_i_0 := arg1
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_error_refused_layout_serrate(C.swig_voidp(_swig_i_0)))
+	var swig_r_1 string
+	swig_r_1 = C.GoString((*C.char)(swig_r))
+	return swig_r_1
+}
 func BufferCreate(arg1 *Context, arg2 int64, arg3 **Buffer) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_buffer_create_serrate(C.swig_voidp(_swig_i_0), C.swig_type_1(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_buffer_create_serrate(C.swig_voidp(_swig_i_0), C.swig_type_2(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func BufferDestroy(arg1 *Buffer) {
@@ -355,7 +378,7 @@ func CopyToDevice(arg1 *Context, arg2 unsafe.Pointer, arg3 unsafe.Pointer, arg4 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_copy_to_device_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_3(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_copy_to_device_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_4(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func CopyToHost(arg1 *Context, arg2 unsafe.Pointer, arg3 unsafe.Pointer, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
@@ -365,7 +388,7 @@ func CopyToHost(arg1 *Context, arg2 unsafe.Pointer, arg3 unsafe.Pointer, arg4 in
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_copy_to_host_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_4(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_copy_to_host_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_5(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func CopyOnDevice(arg1 *Context, arg2 unsafe.Pointer, arg3 unsafe.Pointer, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
@@ -375,7 +398,7 @@ func CopyOnDevice(arg1 *Context, arg2 unsafe.Pointer, arg3 unsafe.Pointer, arg4 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_copy_on_device_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_5(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_copy_on_device_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_6(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func Fill(arg1 *Context, arg2 unsafe.Pointer, arg3 int32, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
@@ -385,7 +408,7 @@ func Fill(arg1 *Context, arg2 unsafe.Pointer, arg3 int32, arg4 int64, arg5 uintp
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fill_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.int(_swig_i_2), C.swig_type_6(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fill_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.int(_swig_i_2), C.swig_type_7(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func StreamCreate(arg1 *Context, arg2 *uintptr) (_swig_ret *Error) {
@@ -428,7 +451,7 @@ func Attention(arg1 *Context, arg2 *AttentionArgs, arg3 unsafe.Pointer, arg4 int
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_7(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_8(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func PaddedAttentionWorkspaceSize(arg1 *Context, arg2 *PaddedAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -450,7 +473,7 @@ func PaddedAttention(arg1 *Context, arg2 *PaddedAttentionArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_padded_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_8(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_padded_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_9(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func AttentionBackwardWorkspaceSize(arg1 *Context, arg2 *AttentionBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -472,7 +495,7 @@ func AttentionBackward(arg1 *Context, arg2 *AttentionBackwardArgs, arg3 unsafe.P
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_9(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_10(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func LengthsToOffsetsWorkspaceSize(arg1 *Context, arg2 *LengthsToOffsetsArgs, arg3 *int64) (_swig_ret *Error) {
@@ -494,7 +517,7 @@ func LengthsToOffsets(arg1 *Context, arg2 *LengthsToOffsetsArgs, arg3 unsafe.Poi
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_lengths_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_10(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_lengths_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_11(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func MaskToOffsetsWorkspaceSize(arg1 *Context, arg2 *MaskToOffsetsArgs, arg3 *int64) (_swig_ret *Error) {
@@ -516,7 +539,7 @@ func MaskToOffsets(arg1 *Context, arg2 *MaskToOffsetsArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_mask_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_11(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_mask_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_12(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedJaggedBmmWorkspaceSize(arg1 *Context, arg2 *JaggedJaggedBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -538,7 +561,7 @@ func JaggedJaggedBmm(arg1 *Context, arg2 *JaggedJaggedBmmArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_12(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_13(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedDenseBmmWorkspaceSize(arg1 *Context, arg2 *JaggedDenseBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -560,7 +583,7 @@ func JaggedDenseBmm(arg1 *Context, arg2 *JaggedDenseBmmArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_dense_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_13(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_dense_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_14(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedPairwiseBmmWorkspaceSize(arg1 *Context, arg2 *JaggedPairwiseBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -582,7 +605,7 @@ func JaggedPairwiseBmm(arg1 *Context, arg2 *JaggedPairwiseBmmArgs, arg3 unsafe.P
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_pairwise_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_14(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_pairwise_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_15(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func SquareJaggedBmmWorkspaceSize(arg1 *Context, arg2 *SquareJaggedBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -604,7 +627,7 @@ func SquareJaggedBmm(arg1 *Context, arg2 *SquareJaggedBmmArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_square_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_15(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_square_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_16(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSoftmaxWorkspaceSize(arg1 *Context, arg2 *JaggedSoftmaxArgs, arg3 *int64) (_swig_ret *Error) {
@@ -626,7 +649,7 @@ func JaggedSoftmax(arg1 *Context, arg2 *JaggedSoftmaxArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_16(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_17(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSoftmaxBackwardWorkspaceSize(arg1 *Context, arg2 *JaggedSoftmaxBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -648,7 +671,7 @@ func JaggedSoftmaxBackward(arg1 *Context, arg2 *JaggedSoftmaxBackwardArgs, arg3 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_17(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_18(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedReduceWorkspaceSize(arg1 *Context, arg2 *JaggedReduceArgs, arg3 *int64) (_swig_ret *Error) {
@@ -670,7 +693,7 @@ func JaggedReduce(arg1 *Context, arg2 *JaggedReduceArgs, arg3 unsafe.Pointer, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_18(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_19(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedReduceBackwardWorkspaceSize(arg1 *Context, arg2 *JaggedReduceBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -692,7 +715,7 @@ func JaggedReduceBackward(arg1 *Context, arg2 *JaggedReduceBackwardArgs, arg3 un
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_19(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_20(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedToPaddedWorkspaceSize(arg1 *Context, arg2 *JaggedToPaddedArgs, arg3 *int64) (_swig_ret *Error) {
@@ -714,7 +737,7 @@ func JaggedToPadded(arg1 *Context, arg2 *JaggedToPaddedArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_to_padded_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_20(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_to_padded_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_21(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func PaddedToJaggedWorkspaceSize(arg1 *Context, arg2 *PaddedToJaggedArgs, arg3 *int64) (_swig_ret *Error) {
@@ -736,7 +759,7 @@ func PaddedToJagged(arg1 *Context, arg2 *PaddedToJaggedArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_padded_to_jagged_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_21(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_padded_to_jagged_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_22(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedElementwiseWorkspaceSize(arg1 *Context, arg2 *JaggedElementwiseArgs, arg3 *int64) (_swig_ret *Error) {
@@ -758,7 +781,7 @@ func JaggedElementwise(arg1 *Context, arg2 *JaggedElementwiseArgs, arg3 unsafe.P
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_elementwise_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_22(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_elementwise_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_23(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSelectWorkspaceSize(arg1 *Context, arg2 *JaggedSelectArgs, arg3 *int64) (_swig_ret *Error) {
@@ -780,7 +803,7 @@ func JaggedSelect(arg1 *Context, arg2 *JaggedSelectArgs, arg3 unsafe.Pointer, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_23(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_24(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSelectBackwardWorkspaceSize(arg1 *Context, arg2 *JaggedSelectBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -802,7 +825,7 @@ func JaggedSelectBackward(arg1 *Context, arg2 *JaggedSelectBackwardArgs, arg3 un
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_24(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_25(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func LinearWorkspaceSize(arg1 *Context, arg2 *LinearArgs, arg3 *int64) (_swig_ret *Error) {
@@ -824,7 +847,7 @@ func Linear(arg1 *Context, arg2 *LinearArgs, arg3 unsafe.Pointer, arg4 int64, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_25(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_26(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func MatmulInt8WorkspaceSize(arg1 *Context, arg2 *MatmulInt8Args, arg3 *int64) (_swig_ret *Error) {
@@ -846,7 +869,7 @@ func MatmulInt8(arg1 *Context, arg2 *MatmulInt8Args, arg3 unsafe.Pointer, arg4 i
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_matmul_int8_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_26(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_matmul_int8_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_27(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func QuantizedLinearWorkspaceSize(arg1 *Context, arg2 *QuantizedLinearArgs, arg3 *int64) (_swig_ret *Error) {
@@ -868,7 +891,7 @@ func QuantizedLinear(arg1 *Context, arg2 *QuantizedLinearArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_quantized_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_27(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_quantized_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_28(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func QuantizeWorkspaceSize(arg1 *Context, arg2 *QuantizeArgs, arg3 *int64) (_swig_ret *Error) {
@@ -890,7 +913,7 @@ func Quantize(arg1 *Context, arg2 *QuantizeArgs, arg3 unsafe.Pointer, arg4 int64
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_quantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_28(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_quantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_29(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func DequantizeWorkspaceSize(arg1 *Context, arg2 *DequantizeArgs, arg3 *int64) (_swig_ret *Error) {
@@ -912,7 +935,7 @@ func Dequantize(arg1 *Context, arg2 *DequantizeArgs, arg3 unsafe.Pointer, arg4 i
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_dequantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_29(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_dequantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_30(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func AllocatorCreate(arg1 *Context, arg2 *AllocatorOptions, arg3 **Allocator) (_swig_ret *Error) {
@@ -935,7 +958,7 @@ func AllocatorAllocate(arg1 *Allocator, arg2 int64, arg3 uintptr, arg4 **Buffer)
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_allocate_serrate(C.swig_voidp(_swig_i_0), C.swig_type_30(_swig_i_1), C.uintptr_t(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_allocate_serrate(C.swig_voidp(_swig_i_0), C.swig_type_31(_swig_i_1), C.uintptr_t(_swig_i_2), C.swig_voidp(_swig_i_3)))
 	return swig_r
 }
 func BufferRecordStream(arg1 *Buffer, arg2 uintptr) (_swig_ret *Error) {
@@ -958,14 +981,14 @@ func AllocatorTrim(arg1 *Allocator, arg2 int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_trim_serrate(C.swig_voidp(_swig_i_0), C.swig_type_31(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_trim_serrate(C.swig_voidp(_swig_i_0), C.swig_type_32(_swig_i_1)))
 	return swig_r
 }
 func AllocatorSetLimit(arg1 *Allocator, arg2 int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_set_limit_serrate(C.swig_voidp(_swig_i_0), C.swig_type_32(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_set_limit_serrate(C.swig_voidp(_swig_i_0), C.swig_type_33(_swig_i_1)))
 	return swig_r
 }
 func NormWorkspaceSize(arg1 *Context, arg2 *NormArgs, arg3 *int64) (_swig_ret *Error) {
@@ -987,7 +1010,7 @@ func Norm(arg1 *Context, arg2 *NormArgs, arg3 unsafe.Pointer, arg4 int64, arg5 u
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_33(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_34(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func NormBackwardWorkspaceSize(arg1 *Context, arg2 *NormBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1009,7 +1032,7 @@ func NormBackward(arg1 *Context, arg2 *NormBackwardArgs, arg3 unsafe.Pointer, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_norm_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_34(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_norm_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_35(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func EmbeddingNormWorkspaceSize(arg1 *Context, arg2 *EmbeddingNormArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1031,7 +1054,7 @@ func EmbeddingNorm(arg1 *Context, arg2 *EmbeddingNormArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_embedding_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_35(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_embedding_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_36(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func RoundWorkspaceSize(arg1 *Context, arg2 *RoundArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1053,7 +1076,7 @@ func Round(arg1 *Context, arg2 *RoundArgs, arg3 unsafe.Pointer, arg4 int64, arg5
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_round_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_36(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_round_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_37(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func RotaryWorkspaceSize(arg1 *Context, arg2 *RotaryArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1075,7 +1098,7 @@ func Rotary(arg1 *Context, arg2 *RotaryArgs, arg3 unsafe.Pointer, arg4 int64, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_rotary_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_37(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_rotary_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_38(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func AppendToCacheWorkspaceSize(arg1 *Context, arg2 *AppendToCacheArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1097,7 +1120,7 @@ func AppendToCache(arg1 *Context, arg2 *AppendToCacheArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_append_to_cache_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_38(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_append_to_cache_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_39(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func MergeAttentionWorkspaceSize(arg1 *Context, arg2 *MergeAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1119,7 +1142,7 @@ func MergeAttention(arg1 *Context, arg2 *MergeAttentionArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_merge_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_39(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_merge_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_40(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedAttentionWorkspaceSize(arg1 *Context, arg2 *FusedAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1141,7 +1164,7 @@ func FusedAttention(arg1 *Context, arg2 *FusedAttentionArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_40(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_41(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedAttentionBackwardWorkspaceSize(arg1 *Context, arg2 *FusedAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1163,7 +1186,7 @@ func FusedAttentionBackward(arg1 *Context, arg2 *FusedAttentionArgs, arg3 unsafe
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_41(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_42(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedFeedforwardWorkspaceSize(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1185,7 +1208,7 @@ func FusedFeedforward(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 unsafe.Poi
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_42(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_43(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedFeedforwardBackwardWorkspaceSize(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1207,7 +1230,7 @@ func FusedFeedforwardBackward(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 un
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_43(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_44(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func Tune(arg1 *Context, arg2 *TuneArgs, arg3 *TuneResult) (_swig_ret *Error) {
@@ -1242,7 +1265,7 @@ func GraphCreate(arg1 int64, arg2 **Graph) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_44(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_45(_swig_i_0), C.swig_voidp(_swig_i_1)))
 	return swig_r
 }
 func GraphLoad(arg1 string, arg2 **Graph) (_swig_ret *Error) {
@@ -1258,7 +1281,7 @@ func GraphParse(arg1 unsafe.Pointer, arg2 int64, arg3 **Graph) (_swig_ret *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_45(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_46(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func GraphDestroy(arg1 *Graph) {
@@ -1350,7 +1373,7 @@ func ModelInputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_48(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_49(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1359,7 +1382,7 @@ func ModelOutputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_49(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_50(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1369,7 +1392,7 @@ func ModelDescribeInput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_50(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_51(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error) {
@@ -1377,7 +1400,7 @@ func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Erro
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_51(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_52(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelOptionalInputCount(arg1 *Model) (_swig_ret int64) {
@@ -1390,7 +1413,7 @@ func ModelOptionalInputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_optional_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_53(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_optional_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_54(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1400,7 +1423,7 @@ func ModelDescribeOptionalInput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_re
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_optional_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_54(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_optional_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_55(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Tensor, arg6 uintptr) (_swig_ret *Error) {
@@ -1411,7 +1434,7 @@ func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Te
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_55(_swig_i_2), C.swig_type_56(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_56(_swig_i_2), C.swig_type_57(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelSizeOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
@@ -1422,7 +1445,7 @@ func ModelSizeOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_57(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_58(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_58(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_59(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
@@ -1433,7 +1456,7 @@ func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, a
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_59(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_60(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_60(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_61(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelRunCancellable(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 *int32, arg7 uintptr) (_swig_ret *Error) {
@@ -1445,7 +1468,7 @@ func ModelRunCancellable(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, ar
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
 	_swig_i_6 := arg7
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_cancellable_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_61(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_62(_swig_i_4), C.swig_voidp(_swig_i_5), C.uintptr_t(_swig_i_6)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_cancellable_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_62(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_63(_swig_i_4), C.swig_voidp(_swig_i_5), C.uintptr_t(_swig_i_6)))
 	return swig_r
 }
 func ModelTrim(arg1 *Model) (_swig_ret *Error) {
@@ -1484,7 +1507,7 @@ func ModelOperatorName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_63(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_64(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1

@@ -642,6 +642,7 @@ const (
 	SERRATE_TEXT_GRAPHVIZ                  = 0x3
 	SERRATE_NORM_LAYER                     = 0x0
 	SERRATE_NORM_RMS                       = 0x1
+	SERRATE_NO_SIZE                        = -0x1
 	SERRATE_TIES_AWAY                      = 0x0
 	SERRATE_TIES_EVEN                      = 0x1
 )
