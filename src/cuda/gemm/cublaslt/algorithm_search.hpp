@@ -1,6 +1,7 @@
 // The global search over cuBLASLt's algorithms and their settings.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "cuda/gemm/cublaslt/product.hpp"
