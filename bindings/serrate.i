@@ -15,8 +15,8 @@
 
 // Python and Java reach the operations through the table of operations.h. Go mirrors their structs.
 #ifndef SWIGGO
-%rename("$ignore", regexmatch$name="^serrate_(?!tune)\w+_args$") "";
-%rename("$ignore", %$isfunction, regexmatch$decl="serrate_(?!tune)\w+_args") "";
+%rename("$ignore", regexmatch$name="^serrate_(?!tune|tokenizer)\w+_args$") "";
+%rename("$ignore", %$isfunction, regexmatch$decl="serrate_(?!tune|tokenizer)\w+_args") "";
 #endif
 
 %include "serrate/core.h"
@@ -35,3 +35,4 @@
 %include "serrate/tuning.h"
 %include "serrate/graph.h"
 %include "serrate/model.h"
+%include "serrate/tokenizer.h"

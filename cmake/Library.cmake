@@ -3,10 +3,16 @@
 find_path(SERRATE_EIGEN_INCLUDE unsupported/Eigen/CXX11/ThreadPool PATH_SUFFIXES eigen3 REQUIRED)
 find_path(SERRATE_FMT_INCLUDE fmt/core.h REQUIRED)
 find_path(SERRATE_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
+find_path(SERRATE_JSON_INCLUDE nlohmann/json.hpp REQUIRED)
 find_path(SERRATE_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
+# Linked statically, and hidden by exports.map, so that nothing clashes with the host program's copy.
+find_path(SERRATE_PCRE2_INCLUDE pcre2.h REQUIRED)
+find_library(SERRATE_PCRE2 libpcre2-8.a REQUIRED)
+find_path(SERRATE_UTF8PROC_INCLUDE utf8proc.h REQUIRED)
+find_library(SERRATE_UTF8PROC libutf8proc.a REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/api/*.cpp src/core/*.cpp src/cpu/*.cpp src/graph/*.cpp src/ops/*.cpp
-     src/runtime/*.cpp)
+     src/runtime/*.cpp src/text/*.cpp)
 if(SERRATE_WITH_CUDA)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cu src/cuda/*.cpp)
   serrate_set_cuda_architectures(${cuda_sources})
@@ -21,6 +27,8 @@ set_source_files_properties(${pass_sources} PROPERTIES UNITY_GROUP passes)
 set_source_files_properties(${rule_sources} PROPERTIES UNITY_GROUP rules)
 file(GLOB executor_sources CONFIGURE_DEPENDS src/graph/executor/*.cpp src/graph/operators/*.cpp)
 set_source_files_properties(${executor_sources} PROPERTIES UNITY_GROUP executor)
+file(GLOB tokenizer_sources CONFIGURE_DEPENDS src/text/tokenizer/*.cpp)
+set_source_files_properties(${tokenizer_sources} PROPERTIES UNITY_GROUP tokenizer)
 set(unity_prefix ${PROJECT_BINARY_DIR}/CMakeFiles/serrate.dir/Unity/unity)
 set_source_files_properties(${unity_prefix}_passes_cxx.cxx ${unity_prefix}_rules_cxx.cxx PROPERTIES
                             COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
@@ -29,7 +37,8 @@ set_source_files_properties(${unity_prefix}_passes_cxx.cxx ${unity_prefix}_rules
 add_library(serrate_internal INTERFACE)
 target_include_directories(serrate_internal INTERFACE src include)
 target_include_directories(serrate_internal SYSTEM INTERFACE ${SERRATE_FMT_INCLUDE} ${SERRATE_HIGHWAY_INCLUDE}
-                           ${SERRATE_PROTOZERO_INCLUDE})
+                           ${SERRATE_JSON_INCLUDE} ${SERRATE_PCRE2_INCLUDE} ${SERRATE_PROTOZERO_INCLUDE}
+                           ${SERRATE_UTF8PROC_INCLUDE})
 if(SERRATE_SANITIZE)
   # Instrumenting fmt again in every file would take a third of the build.
   target_link_libraries(serrate_internal INTERFACE fmt)
@@ -41,7 +50,7 @@ target_compile_options(serrate_internal INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wal
 add_library(serrate SHARED ${sources})
 add_library(serrate::serrate ALIAS serrate)
 target_include_directories(serrate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(serrate PRIVATE $<BUILD_INTERFACE:serrate_internal>)
+target_link_libraries(serrate PRIVATE $<BUILD_INTERFACE:serrate_internal> ${SERRATE_PCRE2} ${SERRATE_UTF8PROC})
 # Only the pragma `omp simd`, which needs no run-time.
 target_compile_options(serrate PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)
 set_source_files_properties(src/cpu/threads/workers.cpp PROPERTIES COMPILE_FLAGS "-isystem \"${SERRATE_EIGEN_INCLUDE}\"")

@@ -1,8 +1,8 @@
-# The suites of the Python package, and of the graph layer, which are written with it.
+# The suites of the Python package, and of the graph and text layers, which are written with it.
 # The tests marked `frameworks` need PyTorch, JAX or a downloaded model.
 
 PYTHON_ENV := PYTHONPATH="$(BUILD)/python"
-PYTEST_PACKAGE := $(PYTHON_ENV) "$(PYTHON)" -m pytest -q bindings/python/tests tests/graph
+PYTEST_PACKAGE := $(PYTHON_ENV) "$(PYTHON)" -m pytest -q bindings/python/tests tests/graph tests/text
 
 .PHONY: test-python test-models-python test-transformers
 

@@ -32,7 +32,7 @@ sanitize-thread: tsan test-program
 sanitize-graphs: asan
 	OMP_NUM_THREADS=1 ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/asan/python:tests/fuzz SERRATE_FUZZ_SEEDS=build/asan/fuzz/seeds/onnx \
 	  $(ASAN) "$(PYTHON)" -m pytest -q --capture=sys -p record_models -m "not frameworks" \
-	  $(GRAPH_TESTS:%=tests/graph/test_%.py) bindings/python/tests/test_model.py
+	  $(GRAPH_TESTS:%=tests/graph/test_%.py) bindings/python/tests/test_model.py tests/text
 
 fuzz: sanitize-graphs
 	$(RUN_FUZZERS) --seconds $(FUZZ_SECONDS)

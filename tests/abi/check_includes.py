@@ -1,4 +1,4 @@
-"""Includes run one way: api -> graph -> ops -> runtime -> cpu, cuda -> core.
+"""Includes run one way: api -> text -> graph -> ops -> runtime -> cpu, cuda -> core.
 
 The command sees the public headers only, and the graph's IR knows neither an importer nor a fused operator.
 """
@@ -14,7 +14,8 @@ from interface import HEADERS, ROOT
 SOURCE = ROOT / "src"
 # A folder may include itself, the public headers, and these.
 BELOW = {
-    "api": {"graph", "ops", "runtime", "cpu", "cuda", "core"},
+    "api": {"text", "graph", "ops", "runtime", "cpu", "cuda", "core"},
+    "text": {"graph", "ops", "runtime", "cpu", "cuda", "core"},
     "graph": {"ops", "runtime", "cpu", "cuda", "core"},
     "ops": {"runtime", "cpu", "cuda", "core"},
     "runtime": {"cpu", "cuda", "core"},

@@ -1,9 +1,11 @@
 """Runs the fuzzers, one after the other, from their seeds. What they find is kept in the build folder."""
 
 import argparse
+import json
 import os
 import random
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -58,6 +60,15 @@ def calls(extremes=40):
     yield from (b"\x80\0\0" + graph for graph in GRAPHS)
 
 
+def tokenizer_files():
+    """Each stage with each model, then a zero byte and a text."""
+    parts = runpy.run_path(str(HERE.parent / "text/small_tokenizers.py"))
+    generator = random.Random(0)
+    for _ in range(100):
+        file = json.dumps(parts["random_file"](generator), ensure_ascii=False, separators=(",", ":"))
+        yield f"{file}\0{parts['random_text'](generator)}".encode()
+
+
 # For each fuzzer, its longest input and its seeds. record_models.py writes those of onnx.
 FUZZERS = {
     "shape_table": (
@@ -67,6 +78,7 @@ FUZZERS = {
     "tuning_cache": (2048, lambda: [text.encode() for text in TUNING_FILES]),
     "arguments": (512, calls),
     "onnx": (16384, list),
+    "tokenizer": (8192, tokenizer_files),
 }
 # A larger allocation fails, as on a full machine. The library may report that, but not for a small file.
 SANITIZER_OPTIONS = "allocator_may_return_null=1:max_allocation_size_mb=64:quarantine_size_mb=64:malloc_context_size=4"

@@ -28,7 +28,7 @@ endif()
 add_library(serrate_on_mock_cuda SHARED $<TARGET_OBJECTS:serrate> robustness/mock/cuda.cpp)
 target_include_directories(serrate_on_mock_cuda PRIVATE .)
 target_include_directories(serrate_on_mock_cuda SYSTEM PRIVATE ${SERRATE_CUDA_INCLUDE})
-target_link_libraries(serrate_on_mock_cuda PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(serrate_on_mock_cuda PRIVATE ${CMAKE_DL_LIBS} ${SERRATE_PCRE2} ${SERRATE_UTF8PROC})
 target_link_options(serrate_on_mock_cuda PRIVATE ${SERRATE_LINK_OPTIONS} LINKER:-z,lazy)
 set_target_properties(serrate_on_mock_cuda PROPERTIES
   OUTPUT_NAME serrate SOVERSION ${PROJECT_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)

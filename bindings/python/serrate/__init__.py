@@ -53,6 +53,7 @@ from ._model import Model, TensorInfo
 from ._norm import NormGradients, embedding_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from ._round import round
 from ._serving import KVCache, Rotation, append_to_cache, merge_attention, rotary
+from ._tokenizer import Tokenizer, Tokens
 from ._tuning import TuneResult, load_tuning, save_tuning, tune
 
 __version__ = f"{_native.SERRATE_VERSION_MAJOR}.{_native.SERRATE_VERSION_MINOR}.{_native.SERRATE_VERSION_PATCH}"
@@ -77,6 +78,8 @@ __all__ = [
     "OutOfMemoryError",
     "Rotation",
     "TensorInfo",
+    "Tokenizer",
+    "Tokens",
     "TuneResult",
     "UnavailableError",
     "UnsupportedError",

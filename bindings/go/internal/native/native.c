@@ -1816,6 +1816,68 @@ long long _wrap_C_serrate_model_operator_count_serrate(serrate_model *_swig_go_0
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_tokenizer_load_serrate(char *_swig_go_0, serrate_tokenizer **_swig_go_1) {
+  char *arg1 = (char *) 0 ;
+  serrate_tokenizer **arg2 = (serrate_tokenizer **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (char *)_swig_go_0;
+  arg2 = (serrate_tokenizer **)_swig_go_1;
+  result = (serrate_error *)serrate_tokenizer_load((char const *)arg1,arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_tokenizer_parse_serrate(void *_swig_go_0, long long _swig_go_1, serrate_tokenizer **_swig_go_2) {
+  void *arg1 = (void *) 0 ;
+  int64_t arg2 ;
+  serrate_tokenizer **arg3 = (serrate_tokenizer **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (void *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  arg3 = (serrate_tokenizer **)_swig_go_2;
+  result = (serrate_error *)serrate_tokenizer_parse((void const *)arg1,arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+void _wrap_C_serrate_tokenizer_destroy_serrate(serrate_tokenizer *_swig_go_0) {
+  serrate_tokenizer *arg1 = (serrate_tokenizer *) 0 ;
+  arg1 = (serrate_tokenizer *)_swig_go_0;
+  serrate_tokenizer_destroy(arg1);
+}
+serrate_error *_wrap_C_serrate_tokenizer_encode_serrate(serrate_context *_swig_go_0, serrate_tokenizer *_swig_go_1, serrate_tokenizer_encode_args *_swig_go_2, serrate_tokens **_swig_go_3) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_tokenizer *arg2 = (serrate_tokenizer *) 0 ;
+  serrate_tokenizer_encode_args *arg3 = (serrate_tokenizer_encode_args *) 0 ;
+  serrate_tokens **arg4 = (serrate_tokens **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_tokenizer *)_swig_go_1;
+  arg3 = (serrate_tokenizer_encode_args *)_swig_go_2;
+  arg4 = (serrate_tokens **)_swig_go_3;
+  result = (serrate_error *)serrate_tokenizer_encode(arg1,(struct serrate_tokenizer const *)arg2,(struct serrate_tokenizer_encode_args const *)arg3,arg4);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_tokens_describe_serrate(serrate_tokens *_swig_go_0, int _swig_go_1, serrate_tensor *_swig_go_2) {
+  serrate_tokens *arg1 = (serrate_tokens *) 0 ;
+  int32_t arg2 ;
+  serrate_tensor *arg3 = (serrate_tensor *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_tokens *)_swig_go_0;
+  arg2 = (int32_t)_swig_go_1;
+  arg3 = (serrate_tensor *)_swig_go_2;
+  result = (serrate_error *)serrate_tokens_describe((struct serrate_tokens const *)arg1,arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+void _wrap_C_serrate_tokens_destroy_serrate(serrate_tokens *_swig_go_0) {
+  serrate_tokens *arg1 = (serrate_tokens *) 0 ;
+  arg1 = (serrate_tokens *)_swig_go_0;
+  serrate_tokens_destroy(arg1);
+}
 #ifdef __cplusplus
 }
 #endif

@@ -84,6 +84,7 @@ typedef long long swig_type_62;
 typedef long long swig_type_63;
 typedef long long swig_type_64;
 typedef long long swig_type_65;
+typedef long long swig_type_66;
 extern void _wrap_Swig_free_serrate(uintptr_t arg1);
 extern uintptr_t _wrap_Swig_malloc_serrate(swig_intgo arg1);
 extern int _wrap_C_serrate_version_serrate(void);
@@ -218,6 +219,12 @@ extern swig_voidp _wrap_C_serrate_model_text_serrate(swig_voidp arg1, int arg2);
 extern swig_voidp _wrap_C_serrate_model_write_dumps_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_64 arg2);
 extern swig_type_65 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_tokenizer_load_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_tokenizer_parse_serrate(swig_voidp arg1, swig_type_66 arg2, swig_voidp arg3);
+extern void _wrap_C_serrate_tokenizer_destroy_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_tokenizer_encode_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
+extern swig_voidp _wrap_C_serrate_tokens_describe_serrate(swig_voidp arg1, int arg2, swig_voidp arg3);
+extern void _wrap_C_serrate_tokens_destroy_serrate(swig_voidp arg1);
 #undef intgo
 */
 import "C"
@@ -1519,4 +1526,47 @@ func ModelOperatorCount(arg1 *Model, arg2 string) (_swig_ret int64) {
 	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
 	swig_r = (int64)(C._wrap_C_serrate_model_operator_count_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
 	return swig_r
+}
+func TokenizerLoad(arg1 string, arg2 **Tokenizer) (_swig_ret *Error) {
+	var swig_r *Error
+	var _swig_i_0 unsafe.Pointer
+	_swig_i_0 = unsafe.Pointer(&append([]byte(arg1), 0)[0])
+	_swig_i_1 := arg2
+	swig_r = (*Error)(C._wrap_C_serrate_tokenizer_load_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	return swig_r
+}
+func TokenizerParse(arg1 unsafe.Pointer, arg2 int64, arg3 **Tokenizer) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_tokenizer_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_66(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func TokenizerDestroy(arg1 *Tokenizer) {
+	_swig_i_0 := arg1
+	C._wrap_C_serrate_tokenizer_destroy_serrate(C.swig_voidp(_swig_i_0))
+}
+func TokenizerEncode(arg1 *Context, arg2 *Tokenizer, arg3 *TokenizerEncodeArgs, arg4 **Tokens) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	var _swig_i_2 *TokenizerEncodeArgs
+	arg3.StructSize = int64(unsafe.Sizeof(*arg3))
+	_swig_i_2 = arg3
+	_swig_i_3 := arg4
+	swig_r = (*Error)(C._wrap_C_serrate_tokenizer_encode_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	return swig_r
+}
+func TokensDescribe(arg1 *Tokens, arg2 int32, arg3 *Tensor) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_tokens_describe_serrate(C.swig_voidp(_swig_i_0), C.int(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func TokensDestroy(arg1 *Tokens) {
+	_swig_i_0 := arg1
+	C._wrap_C_serrate_tokens_destroy_serrate(C.swig_voidp(_swig_i_0))
 }

@@ -551,6 +551,16 @@ type MergeAttentionArgs struct {
 	Out        Tensor
 	Lse        Tensor
 }
+type Tokenizer struct{}
+type Tokens struct{}
+type TokenizerEncodeArgs struct {
+	StructSize  int64
+	Texts       Tensor
+	TextOffsets Tensor
+	Pairs       Tensor
+	PairOffsets Tensor
+	MaxTokens   int64
+}
 type TuneArgs struct {
 	StructSize    int64
 	M             int64
@@ -645,4 +655,7 @@ const (
 	SERRATE_NO_SIZE                        = -0x1
 	SERRATE_TIES_AWAY                      = 0x0
 	SERRATE_TIES_EVEN                      = 0x1
+	SERRATE_TOKENS_IDS                     = 0x0
+	SERRATE_TOKENS_TYPE_IDS                = 0x1
+	SERRATE_TOKENS_OFFSETS                 = 0x2
 )

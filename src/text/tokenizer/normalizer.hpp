@@ -1,0 +1,28 @@
+// A tokenizer's first step, which rewrites text.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "text/settings.hpp"
+
+namespace serrate::text {
+
+class Normalizer {
+ public:
+  using Stage = std::function<void(std::string&)>;
+
+  explicit Normalizer(const Setting& setting);
+
+  bool is_empty() const { return stages_.empty(); }
+  void operator()(std::string& text) const;
+
+ private:
+  std::vector<Stage> stages_;
+};
+
+// SentencePiece's table of replacements, in base 64.
+Normalizer::Stage read_character_map(const Setting& setting);
+
+}  // namespace serrate::text

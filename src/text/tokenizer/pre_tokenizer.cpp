@@ -1,0 +1,216 @@
+#include "text/tokenizer/pre_tokenizer.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "text/tokenizer/pattern.hpp"
+#include "text/tokenizer/stages.hpp"
+#include "text/tokenizer/unicode.hpp"
+
+namespace serrate::text {
+namespace {
+
+// What becomes of a delimiter.
+enum class Behavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
+
+Behavior read_behavior(const Setting& setting) {
+  constexpr std::string_view kNames[] = {"Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"};
+  const auto* const name = std::ranges::find(kNames, setting.text());
+  if (name == std::end(kNames)) setting.refuse_unknown();
+  return static_cast<Behavior>(name - kNames);
+}
+
+bool joins(Behavior behavior, bool follows_delimiter, bool is_delimiter) {
+  if (behavior == Behavior::kMergedWithPrevious) return is_delimiter && !follows_delimiter;
+  if (behavior == Behavior::kMergedWithNext) return follows_delimiter && !is_delimiter;
+  return behavior == Behavior::kContiguous && follows_delimiter == is_delimiter;
+}
+
+// The pattern finds the delimiters, or if `is_inverted` what lies between them.
+PreTokenizer::Stage split_by(Pattern pattern, Behavior behavior, bool is_inverted = false) {
+  return [=, pattern = std::move(pattern)](std::string_view text, bool, const OnWord& on_word) {
+    size_t word_begin = 0, word_end = 0;
+    bool follows_delimiter = false;
+    const auto end_word = [&] {
+      if (word_begin < word_end && !(follows_delimiter && behavior == Behavior::kRemoved)) {
+        on_word(text.substr(word_begin, word_end - word_begin));
+      }
+      word_begin = word_end;
+    };
+    const auto add = [&](size_t end, bool is_delimiter) {
+      if (!joins(behavior, follows_delimiter, is_delimiter)) end_word();
+      word_end = end;
+      follows_delimiter = is_delimiter;
+    };
+    const auto on_match = [&](size_t begin, size_t end) {
+      if (word_end < begin) add(begin, is_inverted);
+      add(end, !is_inverted);
+    };
+    pattern(text, std::ref(on_match));
+    if (word_end < text.size()) add(text.size(), is_inverted);
+    end_word();
+  };
+}
+
+Pattern each_with(Property property) {
+  return [=](std::string_view text, const OnMatch& on_match) {
+    for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+      if (has(next_point(text, end), property)) on_match(begin, end);
+    }
+  };
+}
+
+// Splits at whitespace, which goes, and around the characters that have a property of `isolated`.
+PreTokenizer::Stage split_at_whitespace(uint16_t isolated) {
+  return [=](std::string_view text, bool, const OnWord& on_word) {
+    size_t word = 0;
+    for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+      const int found = properties_of(next_point(text, end)) & (kWhitespace | isolated);
+      if (found == 0) continue;
+      if (word < begin) on_word(text.substr(word, begin - word));
+      if ((found & kWhitespace) == 0) on_word(text.substr(begin, end - begin));
+      word = end;
+    }
+    if (word < text.size()) on_word(text.substr(word));
+  };
+}
+
+// Spaces become a marker, with which each word starts.
+PreTokenizer::Stage read_metaspace(const Setting& setting, bool knows_start) {
+  setting.allow_only({"type", "replacement", "str_rep", "add_prefix_space", "prepend_scheme", "split"});
+  const std::string marker = setting["replacement"].text();
+  if (marker.empty() || character_bytes(marker[0]) != marker.size())
+    setting["replacement"].reject("must be one character");
+  const Setting named = setting["prepend_scheme"];
+  const std::string scheme = setting["add_prefix_space"].flag_or(true) ? named.text_or("always") : "never";
+  if (scheme != "always" && scheme != "never" && scheme != "first") named.refuse_unknown();
+  if (scheme == "first" && !knows_start)
+    named.refuse("is 'first', which serrate takes only with no normalizer or pre-tokenizer before it");
+  return [marker, always = scheme == "always", first = scheme == "first", splits = setting["split"].flag_or(true)](
+             std::string_view text, bool starts_text, const OnWord& on_word) {
+    std::string word;
+    if ((always || (first && starts_text)) && text[0] != ' ' && !text.starts_with(marker)) word = marker;
+    for (size_t at = 0; at < text.size();) {
+      if (text[at] != ' ' && (text[at] != marker[0] || !text.substr(at).starts_with(marker))) {
+        word += text[at++];
+        continue;
+      }
+      if (splits && !word.empty()) {
+        on_word(word);
+        word.clear();
+      }
+      word += marker;
+      at += text[at] == ' ' ? 1 : marker.size();
+    }
+    on_word(word);
+  };
+}
+
+// The end of GPT-2's word at `at`: '(s|t|m|d|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
+size_t gpt2_word_end(std::string_view text, size_t at) {
+  if (text[at] == '\'') {
+    for (const std::string_view ending : {"'s", "'t", "'m", "'d", "'re", "'ve", "'ll"}) {
+      if (text.substr(at).starts_with(ending)) return at + ending.size();
+    }
+  }
+  const auto next_kind = [&](size_t& place) {
+    return properties_of(next_point(text, place)) & (kLetter | kNumber | kWhitespace);
+  };
+  const size_t first = at;
+  size_t end = at + (text[at] == ' ' && at + 1 < text.size() ? 1 : 0);
+  size_t last = end;
+  const int kind = next_kind(end);
+  for (size_t next = end; next < text.size() && next_kind(next) == kind;) last = std::exchange(end, next);
+  // Whitespace leaves its last character to the next word.
+  return kind == kWhitespace && end < text.size() && last > first ? last : end;
+}
+
+void split_as_gpt2(std::string_view text, bool, const OnWord& on_word) {
+  for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+    end = gpt2_word_end(text, begin);
+    on_word(text.substr(begin, end - begin));
+  }
+}
+
+void add_prefix_space(std::string_view text, bool, const OnWord& on_word) {
+  text[0] == ' ' ? on_word(text) : on_word(std::string(1, ' ').append(text));
+}
+
+void add_byte_level(const Setting& setting, std::vector<PreTokenizer::Stage>& stages) {
+  setting.allow_only({"type", "add_prefix_space", "trim_offsets", "use_regex"});
+  if (setting["add_prefix_space"].flag()) stages.emplace_back(add_prefix_space);
+  if (setting["use_regex"].flag_or(true)) stages.emplace_back(split_as_gpt2);
+}
+
+PreTokenizer::Stage read_splitter(const Setting& setting) {
+  const std::string& type = setting["type"].text();
+  if (type == "Split") {
+    setting.allow_only({"type", "pattern", "behavior", "invert"});
+    return split_by(read_pattern(setting["pattern"]), read_behavior(setting["behavior"]), setting["invert"].flag());
+  }
+  if (type == "Punctuation") {
+    setting.allow_only({"type", "behavior"});
+    return split_by(each_with(kPunctuation),
+                    setting["behavior"] ? read_behavior(setting["behavior"]) : Behavior::kIsolated);
+  }
+  if (type == "Digits") {
+    setting.allow_only({"type", "individual_digits"});
+    return split_by(each_with(kNumeric),
+                    setting["individual_digits"].flag() ? Behavior::kIsolated : Behavior::kContiguous);
+  }
+  PreTokenizer::Stage stage;
+  if (type == "BertPreTokenizer") stage = split_at_whitespace(kPunctuation);
+  if (type == "WhitespaceSplit") stage = split_at_whitespace(0);
+  if (type == "Whitespace")
+    stage = split_by(own_pattern(fmt::format(R"([{0}]+|[^{0}\s]+)", kWordCharacters)), Behavior::kRemoved, true);
+  if (!stage) setting["type"].refuse_unknown();
+  setting.allow_only({"type"});
+  return stage;
+}
+
+// Hands each word of one stage to the next.
+struct Chain {
+  const PreTokenizer::Stage* stage;
+  const PreTokenizer::Stage* last;
+  const OnWord& on_word;
+
+  void operator()(std::string_view text, bool starts_text = false) const {
+    if (stage == last) return (*stage)(text, starts_text, on_word);
+    const Chain rest{stage + 1, last, on_word};
+    (*stage)(text, starts_text, std::ref(rest));
+  }
+};
+
+}  // namespace
+
+std::string spell_bytes(std::string_view word) {
+  std::string spelt;
+  for (const uint8_t byte : word) {
+    // The 68 that do not print take the characters from U+0100 on.
+    const bool prints = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+    append(spelt, prints ? byte : byte <= 0x20 ? 0x100 + byte : byte == 0xAD ? 0x143 : 0x121 + (byte - 0x7F));
+  }
+  return spelt;
+}
+
+PreTokenizer::PreTokenizer(const Setting& setting, bool has_normalizer) {
+  bool changes_words = false;
+  for_each_stage(setting, "pretokenizers", [&](const Setting& stage) {
+    const std::string& type = stage["type"].text();
+    if (std::exchange(leaves_bytes_, type == "ByteLevel")) {
+      stages_.emplace_back([](std::string_view text, bool, const OnWord& on_word) { on_word(spell_bytes(text)); });
+    }
+    if (type != "ByteLevel" && type != "Metaspace") return stages_.push_back(read_splitter(stage));
+    // Each may make a text several times as long.
+    if (std::exchange(changes_words, true)) stage.refuse("is a second ByteLevel or Metaspace stage");
+    if (type == "ByteLevel") return add_byte_level(stage, stages_);
+    stages_.push_back(read_metaspace(stage, !has_normalizer && stages_.empty()));
+  });
+}
+
+void PreTokenizer::operator()(std::string_view part, bool starts_text, const OnWord& on_word) const {
+  stages_.empty() ? on_word(part) : Chain{&stages_.front(), &stages_.back(), on_word}(part, starts_text);
+}
+
+}  // namespace serrate::text

@@ -1,0 +1,54 @@
+// Turns a word into ids: WordPiece, BPE or Unigram.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "text/settings.hpp"
+#include "text/tokenizer/trie.hpp"
+
+namespace serrate::text {
+
+using Ids = std::vector<int32_t>;
+
+// Bounds the search from each place in a word.
+inline constexpr size_t kMostTokenBytes = 1024;
+
+class Vocabulary : public Trie {
+ public:
+  // From an object of ids, or a list of pairs that start with the token.
+  explicit Vocabulary(const Setting& setting);
+
+  int32_t size() const { return size_; }
+  // `token` is the text of `setting`, or made from it.
+  int32_t id_of(std::string_view token, const Setting& setting) const;
+  // Appends the tokens <0x00> to <0xFF> for the bytes of `text`, if it has them all.
+  bool append_bytes(std::string_view text, Ids& ids) const;
+
+ private:
+  explicit Vocabulary(const std::vector<Entry>& entries);
+
+  int32_t size_;
+  std::array<int32_t, 256> of_bytes_{};
+};
+
+class SubwordModel {
+ public:
+  static std::unique_ptr<SubwordModel> read(const Setting& setting);
+
+  explicit SubwordModel(const Setting& setting) : vocabulary(setting["vocab"]) {}
+  virtual ~SubwordModel() = default;
+
+  // Appends the ids of a word that is not empty.
+  virtual void encode(std::string_view word, Ids& ids) const = 0;
+
+  const Vocabulary vocabulary;
+};
+
+std::unique_ptr<SubwordModel> read_wordpiece(const Setting& setting);
+std::unique_ptr<SubwordModel> read_bpe(const Setting& setting);
+std::unique_ptr<SubwordModel> read_unigram(const Setting& setting);
+
+}  // namespace serrate::text

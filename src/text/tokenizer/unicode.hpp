@@ -1,0 +1,82 @@
+// Characters as the tokenizers package classes them. All text here is valid UTF-8.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace serrate::text {
+
+// A caller's text may have this many bytes, and normalising may make it 16 times as long.
+inline constexpr size_t kMostTextBytes = size_t{16} << 20;
+void require_normalized_size(size_t bytes);
+
+enum Property : uint16_t {
+  kControl = 1,  // What BERT's normaliser drops.
+  kPunctuation = 2,
+  kNonspacingMark = 4,
+  kMark = 8,
+  kNumeric = 16,
+  kNormalizes = 32,  // It decomposes, is reordered, or composes with another.
+  kExtendsGrapheme = 64,
+  kWhitespace = 128,
+  kLetter = 256,  // These two are a pattern's \p{L} and \p{N}.
+  kNumber = 512,
+  kHasLowercase = 1024,
+};
+// Above these bits, the category of a character that Unicode 14 lacks, or 0.
+inline constexpr int kNewCategoryShift = 12;
+
+extern const std::array<uint16_t, 0x10000> kFirstPlaneProperties;
+uint16_t search_properties(char32_t point);
+
+inline uint16_t properties_of(char32_t point) {
+  return point < kFirstPlaneProperties.size() ? kFirstPlaneProperties[point] : search_properties(point);
+}
+inline bool has(char32_t point, Property property) { return (properties_of(point) & property) != 0; }
+
+inline bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
+inline bool is_ascii(std::string_view text) {
+  char all = 0;
+  for (const char byte : text) all = static_cast<char>(all | byte);
+  return is_ascii(all);
+}
+
+inline bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
+inline size_t character_bytes(char first) { return std::max(std::countl_one(static_cast<uint8_t>(first)), 1); }
+
+// Reads the character at `at`, and moves past it.
+inline char32_t next_point(std::string_view text, size_t& at) {
+  const auto first = static_cast<uint8_t>(text[at++]);
+  if (first < 0x80) return first;
+  const int bytes = std::countl_one(first);
+  char32_t point = first & 0x7FU >> bytes;
+  for (int i = 1; i < bytes; ++i) point = point << 6 | (text[at++] & 0x3F);
+  return point;
+}
+
+// The last character of text that is not empty.
+inline std::string_view last_character(std::string_view text) {
+  size_t at = text.size() - 1;
+  while (!starts_character(text[at])) --at;
+  return text.substr(at);
+}
+
+void append(std::string& text, char32_t point);
+// For a character that has kHasLowercase.
+void append_lowercase(std::string& text, char32_t point);
+
+// The bytes of whitespace at each end.
+size_t leading_whitespace(std::string_view text);
+size_t trailing_whitespace(std::string_view text);
+
+// NFC, NFD, NFKC or NFKD.
+void normalize_unicode(std::string& text, bool composes, bool is_compatible);
+
+// Where the grapheme that starts at `at` ends.
+size_t grapheme_end(std::string_view text, size_t at);
+
+}  // namespace serrate::text

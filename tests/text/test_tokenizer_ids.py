@@ -1,0 +1,113 @@
+"""The ids are those of the tokenizers package. SERRATE_TEST_CASES=all takes the unassigned planes too, and more draws."""
+
+import itertools
+import os
+import random
+
+import numpy as np
+import pytest
+import serrate
+import small_tokenizers as small
+
+pytestmark = pytest.mark.frameworks
+IS_LONG = os.environ.get("SERRATE_TEST_CASES") == "all"
+
+PUBLIC = [
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/all-mpnet-base-v2",
+    "google-bert/bert-base-multilingual-cased",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "google-t5/t5-small",
+    "FacebookAI/roberta-base",
+    "answerdotai/ModernBERT-base",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+]
+SENTENCES = [
+    "",
+    " ",
+    "The quick brown fox doesn't jump; it's 12,345.67 km away...  ",
+    "Tiếng Việt có dấu chồng: ế, ộ. Māori whānau, ǖ and ṝ.",
+    "がぎぐ パピプ ｶﾞｷﾞ か\u3099 今日は良い天気です。",
+    "两个毫不相干的句子，不该得到相同的向量。𠀀𪜀𫠠",  # noqa: RUF001
+    "한국어 문장과 \u1112\u1161\u11ab 자모.",
+    "Съешь ещё этих мягких булок. ΟΔΥΣΣΕΥΣ İstanbul STRAßE",
+    "مَرْحَبًا بالعالم، שָׁלוֹם עולם می\u200cخواهم",
+    "नमस्ते दुनिया क़ि क्षत्रिय সোনার বাংলা தமிழ் สวัสดีครับ น้ำ",
+    "👩\u200d👩\u200d👧 🇯🇵 1\ufe0f\u20e3 𝔘𝔫𝔦 ﬁ ½ ™",  # noqa: RUF001
+    "Paris is the  <mask> of [MASK] France </s><s> [SEP]x<extra_id_0>",
+    "def f(x):\r\n\t\treturn x   \n\n\n" + " " * 30 + "|||EMAIL_ADDRESS|||",
+    "a\0b\x1cc\u0085d\u180ee\ufeff\ufffd" + "x" * 100 + " " + "y" * 101,
+    *(letter * count for letter in ".-=0a!" for count in (7, 19, 23, 37, 70)),
+]
+
+
+def both(path):
+    reference = pytest.importorskip("tokenizers").Tokenizer.from_file(str(path))
+    reference.no_padding()
+    return serrate.Tokenizer.load(path), reference
+
+
+def assert_same(tokenizers, texts, pairs=None, max_tokens=None):
+    ours, reference = tokenizers
+    reference.enable_truncation(max_tokens) if max_tokens else reference.no_truncation()
+    inputs = list(zip(texts, pairs, strict=True)) if pairs else texts
+    ids, type_ids, offsets = ours.encode(texts, pairs, max_tokens=max_tokens)
+    spans = itertools.pairwise(offsets)
+    for given, wanted, (begin, end) in zip(inputs, reference.encode_batch(inputs), spans, strict=True):
+        assert ids[begin:end].tolist() == wanted.ids, ascii(given)
+        assert type_ids[begin:end].tolist() == wanted.type_ids, ascii(given)
+
+
+def code_point_texts(frame):
+    points = np.arange(0x110000)
+    points = points[(points < 0xD800) | (points > 0xDFFF)]
+    if not IS_LONG:
+        points = points[(points < 0x33500) | (points >> 9 == 0xE0000 >> 9) | (points % 997 == 0)]
+    return [
+        "".join(frame.replace("#", chr(point)) for point in run) for run in np.array_split(points, len(points) // 32)
+    ]
+
+
+@pytest.fixture(scope="module", params=PUBLIC)
+def public(request):
+    return both(pytest.importorskip("huggingface_hub").hf_hub_download(request.param, "tokenizer.json"))
+
+
+def test_public_files_in_many_scripts(public):
+    generator = random.Random(0)
+    words = [word for sentence in SENTENCES for word in sentence.split(" ")] + small.PARTS
+    mixed = [generator.choice(["", " "]).join(generator.choices(words, k=generator.randint(1, 12))) for _ in range(500)]
+    assert_same(public, SENTENCES + mixed)
+    for max_tokens in (None, 16, 17):
+        assert_same(public, mixed, max_tokens=max_tokens)
+        assert_same(public, mixed, mixed[::-1], max_tokens)
+
+
+def test_public_files_on_every_code_point(public):
+    assert_same(public, code_point_texts("a#b # "))
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [{"normalizer": small.bert()}, {"normalizer": small.character_map("a", "b")}]
+    + [{"normalizer": small.stage(kind)} for kind in ("NFC", "NFKC", "NFKD", "Lowercase", "StripAccents")]
+    + [{"pre_tokenizer": small.stage(kind)} for kind in ("BertPreTokenizer", "Whitespace")]
+    + [
+        {"pre_tokenizer": each}
+        for each in (small.split(small.QWEN_WORDS), small.stage("Digits", individual_digits=True))
+    ],
+    ids=lambda stages: next(iter(stages.values()))["type"],
+)
+def test_stages_on_every_code_point(stages, tmp_path):
+    file = small.file_of(small.transparent_model(), **stages)
+    assert_same(both(small.write(file, tmp_path)), code_point_texts("a#\u0323." if "normalizer" in stages else "a#."))
+
+
+@pytest.mark.parametrize("seed", range(5000 if IS_LONG else 300))
+def test_random_files(seed, tmp_path):
+    generator = random.Random(seed)
+    tokenizers = both(small.write(small.random_file(generator), tmp_path))
+    texts = [small.random_text(generator) for _ in range(60)]
+    assert_same(tokenizers, texts)
+    assert_same(tokenizers, texts, max_tokens=generator.randint(4, 12))
+    assert_same(tokenizers, texts, texts[::-1], generator.choice([None, 6, 11, 20]))
