@@ -1,6 +1,6 @@
 """Embeds the lines of a text with all-MiniLM-L6-v2, and prints the closest pairs.
 
-Needs huggingface_hub, tokenizers<1 and tqdm. The model is downloaded on first use, and is an ordinary padded ONNX
+Needs huggingface_hub and tqdm. The model is downloaded on first use, and is an ordinary padded ONNX
 export: serrate fuses its attention and removes its padding as it loads.
 """
 
@@ -15,7 +15,6 @@ from typing import TypeAlias
 import numpy as np
 import serrate
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 from tqdm import tqdm
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -35,23 +34,23 @@ class Embedder:
         dtype = None if device == "cpu" else "float16"
         self.model = serrate.Model.load(model_file, device, dtype=dtype, zero_padding=True)
         self.width = next(iter(self.model.outputs.values())).shape[-1] or 0
-        self.tokenizer = Tokenizer.from_file(tokenizer_file)
-        self.tokenizer.enable_padding()
-        self.tokenizer.enable_truncation(MAX_TOKENS)
+        self.tokenizer = serrate.Tokenizer.load(tokenizer_file)
 
     def embed(self, lines: Sequence[str], on_progress: Callable[[int], object] = int) -> Vectors:
         """A unit vector for each line: the mean of its tokens' states."""
         vectors = np.empty((len(lines), self.width), np.float32)
         # Padding costs nothing, so the lines need no sorting by length.
         for start in range(0, len(lines), BATCH_LINES):
-            encoded = self.tokenizer.encode_batch(list(lines[start : start + BATCH_LINES]))
-            ids = np.array([each.ids for each in encoded])
-            mask = np.array([each.attention_mask for each in encoded])
+            tokens = self.tokenizer.encode(lines[start : start + BATCH_LINES], max_tokens=MAX_TOKENS)
+            lengths = np.diff(tokens.offsets)
+            mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
+            ids = np.zeros_like(mask)
+            ids[mask != 0] = tokens.ids
             given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
             states = next(iter(self.model.run({name: given[name] for name in self.model.inputs}).values()))
             sums = (mask[:, None, :].astype(np.float32) @ states)[:, 0]
-            vectors[start : start + len(encoded)] = sums / np.linalg.norm(sums, axis=1, keepdims=True)
-            on_progress(len(encoded))
+            vectors[start : start + len(lengths)] = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+            on_progress(len(lengths))
         return vectors
 
 

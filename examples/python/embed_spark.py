@@ -4,7 +4,7 @@
 
 Spark keeps one Python worker for each task slot, and each worker loads the model once. With spark.task.cpus equal to
 an executor's cores that is one model for each executor, whose threads use all of those cores. Every machine needs
-serrate, tokenizers<1, tqdm, pandas and pyarrow; Spark sends them the model.
+serrate, tqdm, pandas and pyarrow; Spark sends them the model.
 """
 
 import argparse

@@ -35,9 +35,7 @@ def run(*command, status=0, **options):
 
 @pytest.fixture(scope="module")
 def folder():
-    paths = [
-        hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in ("onnx/model.onnx", "tokenizer.json", "vocab.txt")
-    ]
+    paths = [hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in ("onnx/model.onnx", "tokenizer.json")]
     return Path(paths[-1]).parent
 
 
@@ -124,11 +122,8 @@ def test_java(folder, vectors):
     assert_prints_the_cosines(run(*command).stdout, vectors)
 
 
-@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
-def test_go(folder, vectors, line_end, tmp_path):
-    (tmp_path / "onnx").symlink_to(folder / "onnx")
-    (tmp_path / "vocab.txt").write_bytes((folder / "vocab.txt").read_bytes().replace(b"\n", line_end))
-    assert_prints_the_cosines(run("go", "run", "./embed", tmp_path, *SENTENCES, cwd=EXAMPLES / "go").stdout, vectors)
+def test_go(folder, vectors):
+    assert_prints_the_cosines(run("go", "run", "./embed", folder, *SENTENCES, cwd=EXAMPLES / "go").stdout, vectors)
 
 
 def test_spark_loads_one_model_for_many_partitions(folder, vectors, tmp_path):

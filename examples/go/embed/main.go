@@ -2,19 +2,15 @@
 //
 //	go run ./embed FOLDER SENTENCE SENTENCE...
 //
-// FOLDER holds onnx/model.onnx and vocab.txt of Xenova/all-MiniLM-L6-v2.
+// FOLDER holds onnx/model.onnx and tokenizer.json of Xenova/all-MiniLM-L6-v2.
 package main
 
 import (
-	"bufio"
-	"bytes"
 	"fmt"
 	"log"
 	"math"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 
 	"serrate"
 )
@@ -28,28 +24,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// tokenize is BERT's WordPiece for English. It does not strip accents; a real program would use a tokenizer library.
-func tokenize(vocabulary map[string]int64, sentence string) []int64 {
-	ids := []int64{vocabulary["[CLS]"]}
-	for _, word := range regexp.MustCompile(`[\pL\pN]+|\S`).FindAllString(strings.ToLower(sentence), -1) {
-		wordStart, prefix := len(ids), ""
-		for end := len(word); word != ""; end-- {
-			if id, isKnown := vocabulary[prefix+word[:end]]; isKnown && end > 0 {
-				ids, word, prefix = append(ids, id), word[end:], "##"
-				end = len(word) + 1
-			} else if end == 0 {
-				ids, word = append(ids[:wordStart], vocabulary["[UNK]"]), ""
-			}
-		}
-	}
-	if len(ids) >= maxTokens {
-		ids = ids[:maxTokens-1]
-	}
-	return append(ids, vocabulary["[SEP]"])
-}
-
 // embed returns the sum of each sentence's token states.
-func embed(ctx *serrate.Context, model *serrate.Model, sentences [][]int64) [][]float64 {
+func embed(ctx *serrate.Context, model *serrate.Model, sentences [][]int32) [][]float64 {
 	batch, length := len(sentences), 0
 	for _, ids := range sentences {
 		if len(ids) > length {
@@ -59,7 +35,7 @@ func embed(ctx *serrate.Context, model *serrate.Model, sentences [][]int64) [][]
 	ids, mask := make([]int64, batch*length), make([]int64, batch*length)
 	for row, sentence := range sentences {
 		for position, id := range sentence {
-			ids[row*length+position], mask[row*length+position] = id, 1
+			ids[row*length+position], mask[row*length+position] = int64(id), 1
 		}
 	}
 	inputs := map[string]*serrate.Tensor{
@@ -97,14 +73,12 @@ func main() {
 		log.Fatal("usage: embed FOLDER SENTENCE SENTENCE...")
 	}
 	folder, sentences := os.Args[1], os.Args[2:]
-	vocabulary := map[string]int64{}
-	pieces := bufio.NewScanner(bytes.NewReader(must(os.ReadFile(filepath.Join(folder, "vocab.txt")))))
-	for id := int64(0); pieces.Scan(); id++ {
-		vocabulary[pieces.Text()] = id
-	}
-	var tokens [][]int64
-	for _, sentence := range sentences {
-		tokens = append(tokens, tokenize(vocabulary, sentence))
+	tokenizer := must(serrate.LoadTokenizer(filepath.Join(folder, "tokenizer.json"), nil))
+	defer tokenizer.Close()
+	packed := must(tokenizer.Encode(sentences, &serrate.EncodeOptions{MaxTokens: maxTokens}))
+	var tokens [][]int32
+	for i := range sentences {
+		tokens = append(tokens, packed.IDs[packed.Offsets[i]:packed.Offsets[i+1]])
 	}
 
 	ctx := must(serrate.Open(nil))
