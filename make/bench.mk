@@ -2,10 +2,10 @@
 
 BENCH_ARGS ?=
 
-.PHONY: bench-peers bench-host-time test-models-bench
+.PHONY: bench-peers bench-host-time bench-tokenizer test-models-bench
 
 test-models: test-models-bench
-bench: bench-peers $(if $(BENCH_ARGS),,bench-host-time)
+bench: bench-peers $(if $(BENCH_ARGS),,bench-host-time bench-tokenizer)
 
 bench-peers: build setup-bench
 	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m benchmarks --chart build/chart.svg --json build/figures.json $(BENCH_ARGS)
@@ -13,6 +13,13 @@ bench-peers: build setup-bench
 bench-host-time: stage
 	$(CC) -std=c99 -O2 benchmarks/host_time.c -o "$(BUILD)/host_time" $$($(STAGE_ENV) pkg-config --cflags --libs serrate)
 	$(STAGE_ENV) "$(BUILD)/host_time"
+
+# transformers needs an older tokenizers, so this peer has a folder of its own.
+build/peers/tokenizers: | setup-bench
+	"$(PYTHON)" -m pip install --quiet --no-deps --target build/peers tokenizers==1.0.1
+
+bench-tokenizer: build build/peers/tokenizers
+	PYTHONPATH="$(BUILD)/python:build/peers" "$(PYTHON)" -m benchmarks.tokenizer
 
 test-models-bench: build setup-bench
 	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m pytest -q benchmarks/tests

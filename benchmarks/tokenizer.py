@@ -1,0 +1,68 @@
+"""Times Tokenizer.encode on one thread, from a list of sentences to their ids, beside tokenizers 1.0.
+
+The sentences are those of Python's own documentation strings. Each round loads both tokenizers afresh, so no word is
+cached before it. The figure is the best round's millions of tokens a second.
+"""
+
+import ast
+import functools
+import re
+import sysconfig
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import serrate
+import tokenizers
+from huggingface_hub import hf_hub_download
+
+ROUNDS = 7
+MODELS = {
+    "WordPiece": "sentence-transformers/all-MiniLM-L6-v2",
+    "Unigram": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "BPE": "answerdotai/ModernBERT-base",
+}
+
+
+def sentences() -> list[str]:
+    found: list[str] = []
+    for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+                found += re.split(r"(?<=\.) ", " ".join((ast.get_docstring(node) or "").split()))
+    return [sentence for sentence in dict.fromkeys(found) if len(sentence) > 30]
+
+
+def seconds(encode: Callable[[list[str]], object], texts: list[str]) -> float:
+    start = time.perf_counter()
+    encode(texts)
+    return time.perf_counter() - start
+
+
+def peer(path: str) -> Callable[[list[str]], list[Any]]:
+    return functools.partial(tokenizers.Tokenizer.from_file(path).compile().encode_batch, padding=None, truncation=None)
+
+
+def main() -> None:
+    tokenizers.set_max_threads(1)
+    texts = sentences()
+    print(
+        f"\n## tokenizers, {len(texts)} sentences\n\n| kind | serrate | tokenizers {tokenizers.__version__} | speed-up |"
+    )
+    print("|---|--:|--:|--:|")
+    for kind, model in MODELS.items():
+        path = hf_hub_download(model, "tokenizer.json")
+        ids = serrate.Tokenizer.load(path).encode(texts).ids.tolist()
+        if ids != [each for row in peer(path)(texts) for each in row.ids]:
+            raise SystemExit(f"{model}: the ids differ")
+        with serrate.options(threads=1):
+            rounds = [
+                (seconds(serrate.Tokenizer.load(path).encode, texts), seconds(peer(path), texts)) for _ in range(ROUNDS)
+            ]
+        ours, theirs = (len(ids) / min(times) / 1e6 for times in zip(*rounds, strict=True))
+        print(f"| {kind} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
