@@ -15,9 +15,9 @@ from tokenizers import normalizers, pre_tokenizers
 
 TARGET = Path(__file__).parents[1] / "src/text/tokenizer/unicode_tables.inc"
 POINTS = [point for point in range(0x110000) if not 0xD800 <= point <= 0xDFFF]
-# In the order of kStandIns in pattern.cpp.
-CATEGORIES = ("Lu", "Ll", "Lm", "Lo", "Mn", "Mc", "Nd", "N", "P", "S")
-STAND_IN_SHIFT = 12
+# In the order of NewCategory in unicode.hpp.
+CATEGORIES = ("Lu", "Ll", "Lm", "Lo", "M", "Nd", "N", "P", "S")
+CATEGORY_SHIFT = 12
 
 
 def dropped_by(normalizer: normalizers.Normalizer) -> set[int]:
@@ -53,7 +53,7 @@ def extending() -> set[int]:
     return {point for point in POINTS if normalize("a" + chr(point)) == "b"}
 
 
-def stand_ins() -> dict[int, int]:
+def new_categories() -> dict[int, int]:
     """For what Unicode 14 lacks, the place in CATEGORIES, from 1."""
     assert unicodedata.unidata_version == "14.0.0", "run this with Python 3.11"
     new = [point for point in POINTS if unicodedata.category(chr(point)) == "Cn"]
@@ -82,11 +82,11 @@ def property_runs() -> list[tuple[int, int]]:
         in_category("L", POINTS),
         in_category("N", POINTS),
     ]
-    standing = stand_ins()
+    categories = new_categories()
     runs: list[tuple[int, int]] = []
     for point in POINTS:
         bits = sum(1 << bit for bit, points in enumerate(sets) if point in points)
-        bits |= standing.get(point, 0) << STAND_IN_SHIFT
+        bits |= categories.get(point, 0) << CATEGORY_SHIFT
         if not runs or runs[-1][1] != bits:
             runs.append((point, bits))
     return runs

@@ -24,7 +24,7 @@ PARTS = [
         "\u11a7",
         "😀",
         "\U0001e4d0",
-    ],  # noqa: RUF001
+    ],
     *["<s>", "</s>", "<m>", "[X]", "<unk>", "ab", "abc", "bca", "aaaa"],
 ]
 QWEN_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -104,6 +104,7 @@ POST_PROCESSORS = [
     byte_level(),
     stage("BertProcessing", cls=["<s>", 1], sep=["</s>", 2]),
     stage("RobertaProcessing", cls=["<s>", 1], sep=["</s>", 2], trim_offsets=True, add_prefix_space=False),
+    stage("RobertaProcessing", cls=["<s>", 1], sep=["</s>", 2]),
     template("S0 A0 E0", "S0 A0 E0 B1 E1"),
     stage("Sequence", processors=[byte_level(), template("A2 S1", "B0 S2 A1")]),
 ]
@@ -190,7 +191,7 @@ def random_file(generator):
     if any(each.get("prepend_scheme") == "first" for each in splitters):
         normalizers, splitters = [], sorted(splitters, key=lambda each: each["type"] != "Metaspace")
     flags = ["single_word", "lstrip", "rstrip", "normalized", "special"]
-    contents = generator.sample(["<s>", "</s>", "<m>", "[X]", "ab", "abc", "é"], 4)
+    contents = generator.choices(["<s>", "</s>", "<m>", "[X]", "ab", "abc", "é"], k=4)
     return file_of(
         random_model(generator),
         added_tokens=[added(content, **{flag: generator.random() < 0.3 for flag in flags}) for content in contents],

@@ -103,6 +103,33 @@ def test_stages_on_every_code_point(stages, tmp_path):
     assert_same(both(small.write(file, tmp_path)), code_point_texts("a#\u0323." if "normalizer" in stages else "a#."))
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"\p{Lu}+|\p{Ll}|[\p{Lt}\p{Lm}]\.|a\p{Lo}|\p{M}\.",
+        r"a[\p{P}\d]|\p{S}\.|\p{Z}",
+        r"a\P{N}|\D\.",
+        r"a[^\S\n]|\S\.",
+        r"[\x{1F300}-\x{1FAFF}\u200b-\u200f\x{20000}-\x{323AF}一-龥]",
+        r"(?i:[sk]|i|ll)|^a{1,2}?|\.$",
+    ],
+)
+def test_patterns_on_every_code_point(pattern, tmp_path):
+    file = small.file_of(small.transparent_model(), pre_tokenizer=small.split(pattern))
+    assert_same(both(small.write(file, tmp_path)), code_point_texts("a#."))
+
+
+def test_a_group_that_repeats_often(tmp_path):
+    file = small.file_of(small.transparent_model(), pre_tokenizer=small.split(r"\p{L}+(?:-\p{L}+)*"))
+    assert_same(both(small.write(file, tmp_path)), ["a-" * 5000 + " b"])
+
+
+def test_added_whitespace_that_was_stripped_already(tmp_path):
+    tokens = [small.added("\n", lstrip=True, rstrip=True), small.added("<m>", rstrip=True), small.added("\t")]
+    file = small.file_of(small.transparent_model(), added_tokens=tokens)
+    assert_same(both(small.write(file, tmp_path)), ["a\n\na", "<m>\n", "a \n b", "<m>\t\tb", "<m> \t b"])
+
+
 @pytest.mark.parametrize("seed", range(5000 if IS_LONG else 300))
 def test_random_files(seed, tmp_path):
     generator = random.Random(seed)

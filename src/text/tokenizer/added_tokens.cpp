@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "text/tokenizer/pattern_syntax.hpp"
 #include "text/tokenizer/unicode.hpp"
 
 namespace serrate::text {
@@ -18,8 +19,10 @@ size_t two_bytes(uint8_t first, uint8_t second) { return first | size_t{second} 
 AddedTokens::AddedTokens(const Setting& list, const Vocabulary& vocabulary, const Normalizer& normalizer,
                          bool are_normalized) {
   if (!list) return;
-  // The tokenizers package numbers new tokens itself, whatever ids the file gives them.
+  // The tokenizers package numbers new tokens itself, whatever ids the file gives them. Of repeats, the last counts.
   std::map<std::string_view, int32_t> new_ids;
+  std::map<std::string_view, size_t> repeats;
+  list.for_each_item([&](const Setting& token) { ++repeats[token["content"].text()]; });
   std::deque<std::string> contents;
   std::vector<Trie::Entry> entries;
   list.for_each_item([&](const Setting& token) {
@@ -28,7 +31,7 @@ AddedTokens::AddedTokens(const Setting& list, const Vocabulary& vocabulary, cons
     if (given.empty()) return;
     int32_t id = vocabulary.find(given);
     if (id == kNoToken) id = new_ids.emplace(given, vocabulary.size() + std::ssize(new_ids)).first->second;
-    if (token["normalized"].flag() != are_normalized) return;
+    if (--repeats[given] > 0 || token["normalized"].flag() != are_normalized) return;
     std::string& content = contents.emplace_back(given);
     if (are_normalized && content.size() <= kMostTokenBytes) normalizer(content);
     if (content.size() > kMostTokenBytes) token.refuse(fmt::format("is a token of over {} bytes", kMostTokenBytes));
@@ -42,7 +45,7 @@ AddedTokens::AddedTokens(const Setting& list, const Vocabulary& vocabulary, cons
   });
   places_ = Trie(std::move(entries));
   if (std::ranges::any_of(tokens_, &Token::is_whole_word))
-    word_character_ = own_pattern(fmt::format("[{}]", kWordCharacters));
+    word_character_ = own_pattern(fmt::format("[{}]", word_characters()));
 }
 
 bool AddedTokens::is_within_word(std::string_view before, std::string_view after) const {
@@ -70,6 +73,7 @@ void AddedTokens::split(std::string_view text, Ids& ids, const std::function<voi
       if (token.strips_left) part.remove_suffix(trailing_whitespace(part));
       if (!part.empty()) on_part(part);
     }
+    if (token.strips_left && at <= done) continue;  // The token before has stripped it.
     ids.push_back(token.id);
     // Within whitespace that was stripped already, the end of it is known.
     done = !token.strips_right ? at : at <= done ? done : at + leading_whitespace(text.substr(at));

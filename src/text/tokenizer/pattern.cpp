@@ -7,42 +7,11 @@
 
 #include "core/fork.hpp"
 #include "core/require.hpp"
+#include "text/tokenizer/pattern_syntax.hpp"
 #include "text/tokenizer/unicode.hpp"
 
 namespace serrate::text {
 namespace {
-
-// PCRE2 may know no more than Unicode 14. It is shown a newer character as an old one of its category and length.
-constexpr char32_t kStandIns[][2] = {
-    {0x2C00, 0x10400},  // Lu
-    {0x2C30, 0x10428},  // Ll
-    {0xA015, 0x16B40},  // Lm
-    {0xA000, 0x10000},  // Lo
-    {0xFE20, 0x101FD},  // Mn
-    {0xA823, 0x11000},  // Mc
-    {0xA620, 0x104A0},  // Nd
-    {0xA830, 0x10107},  // N
-    {0xA60D, 0x10100},  // P
-    {0xA490, 0x10137},  // S
-};
-
-// Empty if the text needs no stand-in.
-std::string with_stand_ins(std::string_view text) {
-  std::string result;
-  if (is_ascii(text)) return result;
-  for (size_t at = 0; at < text.size();) {
-    const size_t begin = at;
-    const char32_t point = next_point(text, at);
-    const int category = properties_of(point) >> kNewCategoryShift;
-    // PCRE2 alone still counts the Mongolian vowel separator as a space.
-    if (category == 0 && point != U'\u180E') continue;
-    if (result.empty()) result = text;
-    std::string stand_in;
-    append(stand_in, category == 0 ? U'\u200E' : kStandIns[category - 1][point > 0xFFFF ? 1 : 0]);
-    result.replace(begin, stand_in.size(), stand_in);
-  }
-  return result;
-}
 
 std::string error_text(int code) {
   PCRE2_UCHAR text[128] = {};
@@ -51,15 +20,17 @@ std::string error_text(int code) {
 }
 
 void find_matches(const pcre2_code* code, std::string_view text, const OnMatch& on_match) {
-  const std::string replaced = with_stand_ins(text);
-  if (!replaced.empty()) text = replaced;
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(pcre2_match_data_create(1, nullptr),
                                                                                   pcre2_match_data_free);
   if (match == nullptr) throw std::bad_alloc();
   const PCRE2_SIZE* const bounds = pcre2_get_ovector_pointer(match.get());
   for (size_t at = 0, last_end = SIZE_MAX; at <= text.size();) {
-    const int result = pcre2_match(code, reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at, PCRE2_NO_UTF_CHECK,
-                                   match.get(), nullptr);
+    const auto search = [&](uint32_t options) {
+      return pcre2_match(code, reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at, PCRE2_NO_UTF_CHECK | options,
+                         match.get(), nullptr);
+    };
+    int result = search(0);
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = search(PCRE2_NO_JIT);  // That backtracks on the heap.
     if (result == PCRE2_ERROR_NOMATCH) return;
     if (result < 0) fail(SERRATE_ERROR_UNSUPPORTED, "the tokenizer's pattern gave up on it: {}", error_text(result));
     // An empty match right after another does not count.
@@ -73,7 +44,8 @@ void find_matches(const pcre2_code* code, std::string_view text, const OnMatch& 
 Mutex jit_mutex;
 
 // Returns nothing for an expression that does not compile.
-Pattern compile(std::string_view expression, int& error) {
+Pattern compile(std::string_view body, int& error) {
+  const std::string expression = fmt::format("(*LIMIT_HEAP=262144){}", body);  // In KiB.
   PCRE2_SIZE offset = 0;
   pcre2_code* const compiled =
       pcre2_compile(reinterpret_cast<PCRE2_SPTR>(expression.data()), expression.size(),
@@ -92,16 +64,8 @@ Pattern compile(std::string_view expression, int& error) {
 }
 
 Pattern read_expression(const Setting& setting) {
-  // The first branch steps over plain escapes. PCRE2 reads each of the others otherwise than Oniguruma does.
-  constexpr std::string_view kDiffers =
-      R"(\\(?:[pPx]\{[^}]*\}|[^wWbBhHvVXK])(*SKIP)(*FAIL)|\\.|&&|\[:|\d,?\}\+|\{,|\(\*|\(\?[a-z-]*m)";
-  const std::string& expression = setting.text();
-  own_pattern(kDiffers)(expression, [&](size_t begin, size_t end) {
-    setting.refuse(
-        fmt::format("has '{}', which serrate does not take in a pattern", expression.substr(begin, end - begin)));
-  });
   int error = 0;
-  Pattern pattern = compile(expression, error);
+  Pattern pattern = compile(translate_pattern(setting), error);
   if (!pattern) setting.refuse("is not a pattern that serrate reads: " + error_text(error));
   return pattern;
 }

@@ -18,7 +18,4 @@ Pattern read_pattern(const Setting& setting);
 // For an expression of this library's own, in PCRE2's syntax.
 Pattern own_pattern(std::string_view expression);
 
-// Within brackets, the characters of a word.
-inline constexpr std::string_view kWordCharacters = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D})";
-
 }  // namespace serrate::text

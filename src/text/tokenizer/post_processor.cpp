@@ -53,13 +53,15 @@ PostProcessor::PostProcessor(const Setting& setting) {
       return;
     }
     if (type != "BertProcessing" && type != "RobertaProcessing") stage["type"].refuse_unknown();
+    // The tokenizers package tells the two apart by these flags, and not by the type.
     stage.allow_only({"type", "cls", "sep", "trim_offsets", "add_prefix_space"});
+    const bool is_roberta = stage["trim_offsets"] && stage["add_prefix_space"];
     const int32_t separator = stage["sep"].item(1).count();
     single.items = {{stage["cls"].item(1).count(), 0}, {Template::kFirstText, 0}, {separator, 0}};
     pair = single;
     // RoBERTa doubles the separator, and has one type.
-    const int32_t second_type = type == "BertProcessing" ? 1 : 0;
-    if (second_type == 0) pair.items.push_back({separator, 0});
+    const int32_t second_type = is_roberta ? 0 : 1;
+    if (is_roberta) pair.items.push_back({separator, 0});
     pair.items.insert(pair.items.end(), {{Template::kSecondText, second_type}, {separator, second_type}});
   });
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "text/tokenizer/pattern.hpp"
+#include "text/tokenizer/pattern_syntax.hpp"
 #include "text/tokenizer/stages.hpp"
 #include "text/tokenizer/unicode.hpp"
 
@@ -163,7 +164,8 @@ PreTokenizer::Stage read_splitter(const Setting& setting) {
   if (type == "BertPreTokenizer") stage = split_at_whitespace(kPunctuation);
   if (type == "WhitespaceSplit") stage = split_at_whitespace(0);
   if (type == "Whitespace")
-    stage = split_by(own_pattern(fmt::format(R"([{0}]+|[^{0}\s]+)", kWordCharacters)), Behavior::kRemoved, true);
+    stage = split_by(own_pattern(fmt::format("[{0}]+|[^{0}{1}]+", word_characters(), kWhitespaceCharacters)),
+                     Behavior::kRemoved, true);
   if (!stage) setting["type"].refuse_unknown();
   setting.allow_only({"type"});
   return stage;

@@ -12,8 +12,8 @@ namespace serrate::text {
 namespace {
 
 struct PropertyRun {
-  char32_t first;  // It lasts until the next run.
-  uint16_t properties;
+  char32_t first;       // It lasts until the next run.
+  uint16_t properties;  // From bit 12 on, a NewCategory or 0.
 };
 
 struct LowercaseRun {
@@ -72,6 +72,14 @@ uint16_t search_properties(char32_t point) {
   const bool has_lowercase = point <= cased.last && (point - cased.first) % cased.step == 0;
   return std::ranges::upper_bound(kPropertyRuns, point, {}, &PropertyRun::first)[-1].properties |
          (has_lowercase ? kHasLowercase : 0);
+}
+
+void for_each_new_range(NewCategory least, NewCategory most,
+                        const std::function<void(char32_t first, char32_t last)>& visit) {
+  for (const PropertyRun* run = kPropertyRuns; run + 1 != std::end(kPropertyRuns); ++run) {
+    const NewCategory category{run->properties >> 12};
+    if (category >= least && category <= most) visit(run->first, run[1].first - 1);
+  }
 }
 
 void append(std::string& text, char32_t point) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -27,8 +28,11 @@ enum Property : uint16_t {
   kNumber = 512,
   kHasLowercase = 1024,
 };
-// Above these bits, the category of a character that Unicode 14 lacks, or 0.
-inline constexpr int kNewCategoryShift = 12;
+
+// The categories of the characters that Unicode 14 lacks. kN is the numbers that are not kNd.
+enum class NewCategory { kLu = 1, kLl, kLm, kLo, kM, kNd, kN, kP, kS };
+void for_each_new_range(NewCategory least, NewCategory most,
+                        const std::function<void(char32_t first, char32_t last)>& visit);
 
 extern const std::array<uint16_t, 0x10000> kFirstPlaneProperties;
 uint16_t search_properties(char32_t point);

@@ -23,6 +23,7 @@ double with_rounded_digits(double score) {
     digits = 10 * digits + (digit - '0');
     --exponent;
   }
+  if (std::abs(exponent) > 300) return score;
   const double power = std::pow(10.0, std::abs(exponent));
   return std::copysign(exponent < 0 ? static_cast<double>(digits) / power : static_cast<double>(digits) * power, score);
 }
