@@ -41,6 +41,13 @@ block()
     set_target_properties(serrate_python PROPERTIES SUFFIX .abi3.so)
   endif()
 
+  # The link of a module that was since deleted would dangle.
+  file(GLOB earlier ${package}/*.py)
+  foreach(link IN LISTS earlier)
+    if(NOT EXISTS ${link})
+      file(REMOVE ${link})
+    endif()
+  endforeach()
   file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${bindings}/python/serrate ${bindings}/python/serrate/*.*)
   foreach(module IN LISTS modules ITEMS torch)
     file(CREATE_LINK ${bindings}/python/serrate/${module} ${package}/${module} SYMBOLIC)
