@@ -47,10 +47,8 @@ def peer(path: str) -> Callable[[list[str]], list[Any]]:
 def main() -> None:
     tokenizers.set_max_threads(1)
     texts = sentences()
-    print(
-        f"\n## tokenizers, {len(texts)} sentences\n\n| kind | serrate | tokenizers {tokenizers.__version__} | speed-up |"
-    )
-    print("|---|--:|--:|--:|")
+    print(f"\n## tokenizers, {len(texts)} sentences\n")
+    print(f"| kind | serrate | tokenizers {tokenizers.__version__} | speed-up |\n|---|--:|--:|--:|")
     for kind, model in MODELS.items():
         path = hf_hub_download(model, "tokenizer.json")
         ids = serrate.Tokenizer.load(path).encode(texts).ids.tolist()

@@ -14,7 +14,7 @@ PARTS = [
         "\u0323\u0301",
         "İ",
         "Σ",
-        "ſ",
+        "\u017f",
         "ﬁ",
         "½",
         "が",
@@ -27,7 +27,10 @@ PARTS = [
     ],
     *["<s>", "</s>", "<m>", "[X]", "<unk>", "ab", "abc", "bca", "aaaa"],
 ]
-QWEN_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+QWEN_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 BEHAVIORS = ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
 
 

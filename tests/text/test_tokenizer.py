@@ -133,7 +133,10 @@ def test_what_serrate_lacks_is_refused_by_name(changes, message):
 
 @pytest.mark.parametrize(
     "pattern",
-    r"\p{Han} [a[bc]] [a&&b] [^\P{L}] []a] a{1}?b a{1,2}+ a{,2} a(?i)b \pL (?i:ss) (?i:ß) \xC3 \303 \Qa\E \b (*ACCEPT)".split(),  # noqa: SIM905
+    [
+        *[r"\p{Han}", "[a[bc]]", "[a&&b]", r"[^\P{L}]", "[]a]", "a{1}?b", "a{1,2}+", "a{,2}", "a(?i)b", r"\pL"],
+        *["(?i:ss)", "(?i:ß)", r"\xC3", r"\303", r"\Qa\E", r"\b", "(*ACCEPT)"],
+    ],
 )
 def test_a_pattern_that_pcre2_would_misread_is_refused(pattern):
     with pytest.raises(serrate.UnsupportedError, match="which serrate does not take in a pattern"):

@@ -1,4 +1,4 @@
-"""The ids are those of the tokenizers package. SERRATE_TEST_CASES=all takes the unassigned planes too, and more draws."""
+"""The ids are those of the tokenizers package. SERRATE_TEST_CASES=all takes every plane, and more draws."""
 
 import itertools
 import os
@@ -31,7 +31,7 @@ SENTENCES = [
     "两个毫不相干的句子，不该得到相同的向量。𠀀𪜀𫠠",  # noqa: RUF001
     "한국어 문장과 \u1112\u1161\u11ab 자모.",
     "Съешь ещё этих мягких булок. ΟΔΥΣΣΕΥΣ İstanbul STRAßE",
-    "مَرْحَبًا بالعالم، שָׁלוֹם עולם می\u200cخواهم",
+    "مَرْحَبًا بالعالم، שָׁלוֹם עולם می\u200cخواهم",  # noqa: RUF001
     "नमस्ते दुनिया क़ि क्षत्रिय সোনার বাংলা தமிழ் สวัสดีครับ น้ำ",
     "👩\u200d👩\u200d👧 🇯🇵 1\ufe0f\u20e3 𝔘𝔫𝔦 ﬁ ½ ™",  # noqa: RUF001
     "Paris is the  <mask> of [MASK] France </s><s> [SEP]x<extra_id_0>",
