@@ -22,7 +22,7 @@ std::string characters_of(std::string_view category) {
   static const std::map<std::string_view, std::pair<NewCategory, NewCategory>> newer{
       {"L", {kLu, kLo}}, {"Lu", {kLu, kLu}}, {"Ll", {kLl, kLl}}, {"Lm", {kLm, kLm}}, {"Lo", {kLo, kLo}},
       {"M", {kM, kM}},   {"N", {kNd, kN}},   {"Nd", {kNd, kNd}}, {"P", {kP, kP}},    {"S", {kS, kS}}};
-  const std::string property = fmt::format("\\p{{{}}}", category);
+  std::string property = fmt::format("\\p{{{}}}", category);
   if (category == "Lt" || category == "Z" || category == "Zs") return property;
   const auto found = newer.find(category);
   if (found == newer.end()) return "";
