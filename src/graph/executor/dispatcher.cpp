@@ -18,50 +18,49 @@ View Dispatcher::allocate(DType dtype, Integers shape) {
   View view = View::dense(memory_, dtype, std::move(shape));
   const int64_t bytes = round_up(view.bytes(), Arena::kAlignment);
   if (bytes == 0) return view;
-  const int64_t start = take(bytes);
-  view.data += start;
-  view.hold = {view.data, [this, start](void*) { give_back(start); }};
+  const auto block = take(bytes);
+  view.data += block->first;
+  view.hold = {view.data, [this, block](void*) { give_back(block); }};
   return view;
 }
 
-int64_t Dispatcher::take(int64_t bytes) {
-  int64_t start = blocks_.empty() ? 0 : blocks_.rbegin()->first + blocks_.rbegin()->second.bytes;
-  if (const auto gap = by_room_.lower_bound({bytes, 0}); gap != by_room_.end()) {
-    start = gap->second;
-    if (const int64_t rest = gap->first - bytes; rest > 0) {
-      by_room_.emplace(rest, start + bytes);
-      blocks_[start + bytes] = {rest, true};
+Dispatcher::Blocks::iterator Dispatcher::take(int64_t bytes) {
+  if (const auto gap = gaps_.lower_bound({bytes, 0}); gap != gaps_.end()) {
+    const auto [room, start] = *gap;
+    const auto block = blocks_.find(start);
+    if (room > bytes) {
+      gaps_.emplace(room - bytes, start + bytes);
+      blocks_.emplace_hint(std::next(block), start + bytes, Block{room - bytes, {}});
     }
-    by_room_.erase(gap);
+    block->second = {bytes, gaps_.extract(gap)};
+    return block;
   }
+  const int64_t start = blocks_.empty() ? 0 : blocks_.rbegin()->first + blocks_.rbegin()->second.bytes;
   if (bytes > kMostBytes - start) fail(SERRATE_ERROR_OUT_OF_MEMORY, "these sizes need more than 2^56 bytes");
-  by_room_.emplace(0, start);
-  blocks_[start] = {bytes, false};
   peak_bytes_ = greater(peak_bytes_, start + bytes);
-  return start;
+  return blocks_.emplace_hint(blocks_.end(), start, Block{bytes, gaps_.extract(gaps_.emplace().first)});
 }
 
-void Dispatcher::give_back(int64_t start) noexcept {
-  auto block = blocks_.find(start);
-  auto room = by_room_.extract({0, start});
+void Dispatcher::give_back(Blocks::iterator block) noexcept {
+  auto gap = std::move(block->second.spare);
   int64_t bytes = block->second.bytes;
-  if (const auto after = std::next(block); after != blocks_.end() && after->second.is_free) {
+  if (const auto after = std::next(block); after != blocks_.end() && after->second.spare.empty()) {
     bytes += after->second.bytes;
-    by_room_.erase({after->second.bytes, after->first});
+    gaps_.erase({after->second.bytes, after->first});
     blocks_.erase(after);
   }
-  if (block != blocks_.begin() && std::prev(block)->second.is_free) {
+  if (block != blocks_.begin() && std::prev(block)->second.spare.empty()) {
     block = std::prev(blocks_.erase(block));
     bytes += block->second.bytes;
-    by_room_.erase({block->second.bytes, block->first});
+    gaps_.erase({block->second.bytes, block->first});
   }
   if (std::next(block) == blocks_.end()) {
     blocks_.erase(block);
     return;
   }
-  block->second = {bytes, true};
-  room.value() = {bytes, block->first};
-  by_room_.insert(std::move(room));
+  block->second.bytes = bytes;
+  gap.value() = {bytes, block->first};
+  gaps_.insert(std::move(gap));
 }
 
 void Dispatcher::map(MapProblem problem, std::span<const View> operands, const View& out) {

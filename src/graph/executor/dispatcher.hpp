@@ -50,22 +50,23 @@ class Dispatcher {
   }
 
  private:
+  using Gaps = std::set<std::pair<int64_t, int64_t>>;  // Each one's bytes and start.
   struct Block {
     int64_t bytes;
-    bool is_free;
+    Gaps::node_type spare;  // Empty for a gap. With it, giving a block back allocates nothing.
   };
+  using Blocks = std::map<int64_t, Block>;
 
-  int64_t take(int64_t bytes);
-  void give_back(int64_t start) noexcept;
+  Blocks::iterator take(int64_t bytes);
+  void give_back(Blocks::iterator block) noexcept;
 
   const Context& context_;
   char* memory_;
   void* stream_ = nullptr;
   Fault* faults_ = nullptr;
   bool only_measures_ = false;
-  std::map<int64_t, Block> blocks_;  // By their starts. They touch, no two gaps do, and the last is in use.
-  // Each block's free bytes and its start. Those in use are here too, so that giving one back allocates nothing.
-  std::set<std::pair<int64_t, int64_t>> by_room_;
+  Blocks blocks_;  // By their starts. They touch, no two gaps do, and the last is in use.
+  Gaps gaps_;
   int64_t peak_bytes_ = 0;
 };
 
