@@ -27,12 +27,47 @@ void link(Node* node, int index) {
 void unlink(const Node* node, int index) {
   Value* value = node->operands.at(index);
   if (value == nullptr) return;
-  const int place = node->use_places[index];
+  const size_t place = node->use_places[index];
   value->users[place] = value->users.back();
   value->use_operands[place] = value->use_operands.back();
   value->users[place]->use_places[value->use_operands[place]] = place;
   value->users.pop_back();
   value->use_operands.pop_back();
+}
+
+template <class T>
+void prefetch(const T* object) {
+  for (size_t at = 0; at < sizeof(T); at += 64) __builtin_prefetch(reinterpret_cast<const char*>(object) + at);
+  asm volatile("");  // Or GCC drops the loops and calls that only prefetch.
+}
+
+void prefetch_lists(const Node* node) {
+  prefetch(node->operands.data());
+  prefetch(node->outputs.data());
+}
+
+void prefetch_lists(const Value* value) {
+  prefetch(value->shape().data());
+  prefetch(value->users.data());
+}
+
+template <class T>
+void free_all(std::vector<std::unique_ptr<T>>& objects) {
+  std::erase(objects, nullptr);
+  for (size_t i = 0; i + 8 < objects.size(); ++i) {
+    prefetch(objects[i + 8].get());
+    prefetch_lists(objects[i + 4].get());
+    objects[i] = nullptr;
+  }
+}
+
+// A node's outputs and its first few operands.
+template <class Action>
+void for_values(const Node* node, Action action) {
+  for (const Value* output : node->outputs) action(output);
+  for (size_t i = 0; i < std::min<size_t>(node->operands.size(), 4); ++i) {
+    if (node->operands[i] != nullptr) action(node->operands[i]);
+  }
 }
 
 void link_all(Node* node) {
@@ -67,6 +102,18 @@ const Integers& Operation::integers(std::string_view key) const { return *find_a
 const Shape& Operation::dims(std::string_view key) const { return *find_attribute<Shape>(attributes, key); }
 
 std::string Type::text() const { return name_of(dtype) + text_of(shape); }
+
+// Each stage reads only what the one before it has fetched.
+void Nodes::Iterator::operator++() {
+  if (end - ++at <= 12) return;
+  prefetch(at[12]);
+  prefetch_lists(at[9]);
+  for_values(at[6], [](const Value* value) { prefetch(value); });
+  for_values(at[3], [](const Value* value) {
+    prefetch_lists(value);
+    if (value->producer != nullptr) prefetch(value->producer);
+  });
+}
 
 Dim Graph::add_symbol(Symbol symbol) {
   const Symbol& added = symbols_.emplace_back(std::move(symbol));
@@ -131,10 +178,10 @@ void Graph::set_output(int index, Value* to) {
 void Graph::replace_uses(Value* from, Value* to, const Node* except) {
   if (from == to) return;
   const std::vector<Node*> users = std::exchange(from->users, {});
-  const std::vector<int> operands = std::exchange(from->use_operands, {});
+  const Places operands = std::exchange(from->use_operands, {});
   for (size_t i = 0; i < users.size(); ++i) {
     if (users[i] != except) users[i]->operands[operands[i]] = to;
-    link(users[i], operands[i]);
+    link(users[i], static_cast<int>(operands[i]));
   }
   for (const int place : std::exchange(from->output_places, {})) {
     outputs_[place].value = to;
@@ -160,49 +207,58 @@ void Graph::erase_if_unused(Node* node) {
 }
 
 void Graph::tidy() {
-  // Depth first from the outputs, which also keeps each value's life short. A node's id is its first output's.
-  enum State : char { kUnseen, kOpen, kDone };
-  std::vector<State> states(values_.size(), kUnseen);
-  std::vector<std::unique_ptr<Node>> owners(values_.size());
-  for (auto& node : nodes_) owners[node->output()->id] = std::move(node);
-  nodes_.clear();
-  std::vector<std::pair<Node*, size_t>> stack;
-  const auto visit = [&](const Value* value) {
-    if (value == nullptr || value->producer == nullptr) return;
-    State& state = states[value->producer->output()->id];
-    if (state == kOpen) fail(SERRATE_ERROR_INTERNAL, "node '{}' depends on itself", value->producer->name);
-    if (state == kUnseen) stack.emplace_back(value->producer, 0);
-    if (state == kUnseen) state = kOpen;
+  // The search jumps about, so it goes through a small copy of the links: the ids of the values that each node reads.
+  struct Visit {
+    size_t next, end;
+    enum : char { kUnseen, kOpen, kDone } state = kUnseen;
   };
+  std::vector<Visit> visits;
+  std::vector<int> reads, producers(values_.size(), -1), stack;
+  for (const Node* node : nodes()) {
+    const size_t first = reads.size();
+    for (const Value* operand : node->operands) {
+      if (operand != nullptr) reads.push_back(operand->id);
+    }
+    for (const Value* output : node->outputs) producers[output->id] = output->producer ? std::ssize(visits) : -1;
+    visits.push_back({first, reads.size()});
+  }
+  std::vector<std::unique_ptr<Node>> unsorted = std::exchange(nodes_, {});
+  const auto open = [&](int index) {
+    if (index < 0 || visits[index].state == Visit::kDone) return;
+    if (std::exchange(visits[index].state, Visit::kOpen) == Visit::kOpen) {
+      fail(SERRATE_ERROR_INTERNAL, "node '{}' depends on itself", unsorted[index]->name);
+    }
+    stack.push_back(index);
+  };
+  // Depth first from the outputs, which also keeps each value's life short.
   for (const Output& output : outputs_) {
-    for (visit(output.value); !stack.empty();) {
-      Node* node = stack.back().first;
-      if (stack.back().second < node->operands.size()) {
-        visit(node->operands[stack.back().second++]);
+    for (open(producers[output.value->id]); !stack.empty();) {
+      if (Visit& visit = visits[stack.back()]; visit.next < visit.end) {
+        open(producers[reads[visit.next++]]);
       } else {
-        states[node->output()->id] = kDone;
-        nodes_.push_back(std::move(owners[node->output()->id]));
+        visit.state = Visit::kDone;
+        nodes_.push_back(std::move(unsorted[stack.back()]));
         stack.pop_back();
       }
     }
   }
 
-  std::vector<std::unique_ptr<Value>> kept;
-  const auto keep = [&](const Value* value) {
-    if (value == nullptr || values_[value->id] == nullptr) return;
-    Value& moved = *kept.emplace_back(std::move(values_[value->id]));
-    moved.users.clear();
-    moved.use_operands.clear();
+  std::vector<std::unique_ptr<Value>> unkept = std::exchange(values_, {});
+  const auto keep = [&](Value* value) {
+    if (value == nullptr || (value->id < value_count() && values_[value->id].get() == value)) return;
+    values_.push_back(std::move(unkept[std::exchange(value->id, value_count())]));
+    value->users.clear();
+    value->use_operands.clear();
   };
-  for (const Value* input : inputs_) keep(input);
-  for (const auto& node : nodes_) {
-    for (const Value* operand : node->operands) keep(operand);
-    link_all(node.get());
-    for (const Value* output : node->outputs) keep(output);
+  for (Value* input : inputs_) keep(input);
+  for (Node* node : nodes()) {
+    for (Value* operand : node->operands) keep(operand);
+    link_all(node);
+    for (Value* output : node->outputs) keep(output);
   }
   for (const Output& output : outputs_) keep(output.value);
-  values_ = std::move(kept);
-  for (int id = 0; id < value_count(); ++id) values_[id]->id = id;
+  free_all(unsorted);
+  free_all(unkept);
   sizes_ = nullptr;
   indexed_values_ = indexed_nodes_ = 0;
 }
@@ -248,8 +304,8 @@ SizeIndex& Graph::indexed_sizes() {
   return *sizes_;
 }
 
-std::vector<Node*> Graph::nodes() const {
-  std::vector<Node*> nodes;
+Nodes Graph::nodes() const {
+  Nodes nodes;
   nodes.reserve(nodes_.size());
   for (const auto& node : nodes_) nodes.push_back(node.get());
   return nodes;
@@ -260,8 +316,7 @@ void verify(const Graph& graph) {
   std::vector<size_t> uses(graph.value_count());
   for (const Value* input : graph.inputs()) defined.at(input->id) = true;
   const auto is_defined = [&](const Value* x) { return x->constant.has_value() || defined.at(x->id); };
-  const std::vector<Node*> nodes = graph.nodes();
-  for (const Node* node : nodes) {
+  for (const Node* node : graph.nodes()) {
     try {
       for (const Value* operand : node->operands) {
         if (operand == nullptr) continue;
@@ -281,7 +336,7 @@ void verify(const Graph& graph) {
            error.what());
     }
   }
-  for (const Node* node : nodes) {
+  for (const Node* node : graph.nodes()) {
     for (const Value* operand : node->operands) {
       if (operand != nullptr && operand->users.size() != uses[operand->id]) {
         fail(SERRATE_ERROR_INTERNAL, "the graph is malformed at '{}': an operand's users are miscounted", node->name);

@@ -24,6 +24,9 @@ struct Type {
   std::string text() const;
 };
 
+// A list of indices. Unlike a vector, it holds a few without allocating.
+using Places = std::u32string;
+
 // An input, a constant, or an output of a node. Only Graph changes the links.
 struct Value {
   int id = 0;        // Below Graph::value_count(); tidy() renumbers.
@@ -32,7 +35,7 @@ struct Value {
   Node* producer = nullptr;
   std::optional<Constant> constant;
   std::vector<Node*> users;        // Once for each operand that it is. In the nodes' order after tidy().
-  std::vector<int> use_operands;   // Which operand it is, of each user.
+  Places use_operands;             // Which operand it is, of each user.
   std::vector<int> output_places;  // Which of the graph's outputs it is.
 
   DType dtype() const { return type.dtype; }
@@ -45,9 +48,22 @@ struct Value {
 struct Node : Operation {
   std::vector<Value*> operands;
   std::vector<Value*> outputs{};
-  std::vector<int> use_places{};  // For each operand, this node's place among its users.
+  Places use_places{};  // For each operand, this node's place among its users.
 
   Value* output() const { return outputs.front(); }
+};
+
+// A large graph is far beyond the caches, so a loop over this list fetches the nodes and values that it will meet next.
+struct Nodes : std::vector<Node*> {
+  struct Iterator {
+    Node* operator*() const { return *at; }
+    bool operator==(const Iterator&) const = default;
+    void operator++();
+
+    Node *const *at, *const *end;
+  };
+  Iterator begin() const { return {data(), data() + size()}; }
+  Iterator end() const { return {data() + size(), data() + size()}; }
 };
 
 // An output's value may be an input, a constant, or another output's too.
@@ -102,8 +118,8 @@ class Graph {
   // The same, and writes the simpler for the other throughout, if that one is a symbol or a call.
   void assume_equal(const Dim& a, const Dim& b, const std::string& node);
 
-  // In order of execution after tidy(); add_node() appends.
-  std::vector<Node*> nodes() const;
+  // In order of execution after tidy(); add_node() appends. For a standard algorithm, take it as a std::vector.
+  Nodes nodes() const;
   const std::vector<Value*>& inputs() const { return inputs_; }
   const std::vector<Output>& outputs() const { return outputs_; }
   const std::vector<Symbol>& symbols() const { return symbols_; }

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <bit>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "graph/passes/passes.hpp"
@@ -32,7 +34,7 @@ bool is_worth_folding(const Node& node) {
 
 class Merger {
  public:
-  explicit Merger(Graph& graph) : graph_(graph) {}
+  explicit Merger(Graph& graph) : graph_(graph), nodes_(std::bit_ceil(2 * graph.nodes().size() + 2)) {}
 
   // Sends the node's users to an earlier node that computes the same, if there is one.
   bool merge(Node* node) {
@@ -46,14 +48,17 @@ class Merger {
     auto hash = static_cast<uint64_t>(node->op);
     for (const Value* operand : node->operands)
       hash = (hash + (operand ? uint64_t{256} * (operand->id + 1) : 0)) * 0x9E3779B97F4A7C15;
-    std::vector<Node*>& alike = nodes_[hash];
-    for (const Node* earlier : alike) {
+    size_t place = hash >> std::countl_zero(nodes_.size() - 1), alike = 0;
+    for (; nodes_[place].second != nullptr; place = (place + 1) & (nodes_.size() - 1)) {
+      const auto [earlier_hash, earlier] = nodes_[place];
+      if (earlier_hash != hash) continue;
+      ++alike;
       if (earlier->op != node->op || earlier->operands != node->operands || earlier->attributes != node->attributes)
         continue;
       for (size_t i = 0; i < node->outputs.size(); ++i) graph_.replace_uses(node->outputs[i], earlier->outputs[i]);
       return true;
     }
-    if (alike.size() < kMostAlike) alike.push_back(node);
+    if (alike < kMostAlike) nodes_[place] = {hash, node};
     return false;
   }
 
@@ -71,8 +76,9 @@ class Merger {
   }
 
   Graph& graph_;
-  std::unordered_map<std::string, Value*> constants_;
-  std::unordered_map<uint64_t, std::vector<Node*>> nodes_;  // By a hash of the operator and the operands.
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<std::string, Value*> constants_{&memory_};
+  std::vector<std::pair<uint64_t, const Node*>> nodes_;  // An open hash table, by the operator and the operands.
   bool joined_constants_ = false;
 };
 

@@ -2,6 +2,7 @@
 // projection where that can be done. The bias stays, and a row of the mask that the proof does not cover keeps every
 // key, so the result is the plain graph's for any mask.
 #include <algorithm>
+#include <set>
 
 #include "graph/ir/builder.hpp"
 #include "graph/operators/linear.hpp"
@@ -12,16 +13,18 @@ namespace serrate::graph {
 namespace {
 
 // The values that lead to nothing but the keys and values of these attentions.
-std::set<const Value*> find_key_values(const Graph& graph, const std::set<const Node*>& attentions) {
-  std::set<const Value*> found, others;
+ValueSet find_key_values(const Graph& graph, const std::set<const Node*>& attentions) {
+  ValueSet found, others;
   for (const Output& output : graph.outputs()) others.insert(output.value);
-  const std::vector<Node*> nodes = graph.nodes();
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const bool serves_keys = std::ranges::none_of((*node)->outputs, [&](Value* x) { return others.contains(x); });
-    if (serves_keys) found.insert((*node)->outputs.begin(), (*node)->outputs.end());
-    for (size_t i = 0; i < (*node)->operands.size(); ++i) {
-      const bool is_key = attentions.contains(*node) && (i == operand::kKey || i == operand::kValue);
-      if (!is_key && (!serves_keys || (*node)->op == Op::kAttention)) others.insert((*node)->operands[i]);
+  Nodes backwards = graph.nodes();
+  std::reverse(backwards.rbegin(), backwards.rend());
+  for (const Node* node : backwards) {
+    const bool serves_keys = std::ranges::none_of(node->outputs, [&](Value* x) { return others.contains(x); });
+    for (size_t i = 0; serves_keys && i < node->outputs.size(); ++i) found.insert(node->outputs[i]);
+    for (size_t i = 0; i < node->operands.size(); ++i) {
+      const bool is_key = (i == operand::kKey || i == operand::kValue) && attentions.contains(node);
+      if (!is_key && node->operands[i] && (!serves_keys || node->op == Op::kAttention))
+        others.insert(node->operands[i]);
     }
   }
   return found;
@@ -40,7 +43,7 @@ struct Columns {
 };
 
 // Gives the keys and values a layer of their own, if they share one with the queries.
-void split_projection(Graph& graph, const Node& layer, const std::set<const Value*>& key_values) {
+void split_projection(Graph& graph, const Node& layer, const ValueSet& key_values) {
   const Value& all = *layer.output();
   if (!layer.operands[operand::kLinearWeight]->constant || graph.is_output(&all)) return;
   Columns parts[2];
@@ -90,7 +93,7 @@ int pack_keys(Graph& graph, const PaddedAttentions& padded, bool checks_ids) {
   }
   if (attentions.empty()) return 0;
 
-  std::set<const Value*> key_values = find_key_values(graph, attentions);
+  ValueSet key_values = find_key_values(graph, attentions);
   for (const Node* node : graph.nodes()) {
     if (node->op == Op::kLinear) split_projection(graph, *node, key_values);
   }

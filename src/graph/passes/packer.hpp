@@ -2,7 +2,7 @@
 #pragma once
 
 #include <map>
-#include <set>
+#include <memory_resource>
 
 #include "graph/analysis/token_axes.hpp"
 #include "graph/rewrite/pattern.hpp"
@@ -22,12 +22,25 @@ Pattern up_to_last_token(Value* mask, const Pattern& covered);
 // The table whose rows an operand chooses, or null if it holds no ids.
 const Value* table_of_ids(const Node& node, size_t operand);
 
+// By id, so it is good until the graph is tidied.
+class ValueSet {
+ public:
+  bool contains(const Value* value) const { return value->id < std::ssize(members_) && members_[value->id]; }
+  void insert(const Value* value) {
+    if (value->id >= std::ssize(members_)) members_.resize(value->id + 1);
+    members_[value->id] = true;
+  }
+
+ private:
+  std::vector<bool> members_;
+};
+
 class Packer {
  public:
   struct Options {
     bool must_be_zero_or_one = false;
-    bool checks_ids = false;                            // A bad id is a fault in the rows that are dropped too.
-    const std::set<const Value*>* hoistable = nullptr;  // If given, packing moves before these values alone.
+    bool checks_ids = false;              // A bad id is a fault in the rows that are dropped too.
+    const ValueSet* hoistable = nullptr;  // If given, packing moves before these values alone.
   };
   // `mask` is [batch, length]; the tokens where it is not 0 are kept.
   Packer(Graph& graph, Value* mask, const Options& options);
@@ -58,7 +71,8 @@ class Packer {
   Dim count_;
   Value* mask_;
   Value* offsets_;
-  std::map<std::tuple<const Value*, int, int>, Value*> twins_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::map<std::tuple<const Value*, int, int>, Value*> twins_{&memory_};
 };
 
 }  // namespace serrate::graph

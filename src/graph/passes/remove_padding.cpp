@@ -1,6 +1,7 @@
 // Packing changes the padded rows of each attention's result, and of all that follows. So first a plan proves that
 // every reader of such a value acts on each token alone or cannot see those rows, and only then is the graph changed.
 #include <algorithm>
+#include <unordered_map>
 
 #include "graph/analysis/elements.hpp"
 #include "graph/passes/packer.hpp"
@@ -227,8 +228,10 @@ class Plan {
   const Group& group_;
   bool zero_padding_;
   Tokens tokens_;
-  std::map<const Value*, TokenAxes> changed_;  // The values whose padded rows will differ.
-  std::vector<Node*> packed_, masked_readers_, first_token_readers_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<const Value*, TokenAxes> changed_{&memory_};  // The values whose padded rows will differ.
+  Nodes packed_;
+  std::vector<Node*> masked_readers_, first_token_readers_;
 };
 
 }  // namespace

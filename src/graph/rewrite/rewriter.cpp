@@ -125,9 +125,13 @@ bool apply_rule(Graph& graph, const Rule& rule, Candidates& candidates, PassRepo
   const bool anchored = rule->anchor.get() != nullptr;
   const Pattern& start = anchored ? rule->anchor : rule->outputs.front();
   Matcher matcher(graph, rule);
-  bool fired = false;
+  Nodes starts;
   for (const auto& [op, node] : candidates) {
-    if (!may_start_at(start, op) || Graph::is_erased(node)) continue;
+    if (may_start_at(start, op)) starts.push_back(node);
+  }
+  bool fired = false;
+  for (Node* node : starts) {
+    if (Graph::is_erased(node)) continue;
     const bool found = matcher.find(node);
     Refusal refusal = matcher.refusal();
     if (found) {

@@ -1,5 +1,6 @@
 // From a Source to a Graph: names, order, and the report of all that is not supported.
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "graph/import/onnx/lowering.hpp"
@@ -95,7 +96,8 @@ class Importer {
   // Producers first. Also refuses cycles, names with no source, and chains beyond the limit.
   std::vector<size_t> sorted_nodes() const {
     const std::vector<SourceNode>& nodes = source_.nodes;
-    std::unordered_map<std::string_view, size_t> producers;
+    std::pmr::monotonic_buffer_resource memory;
+    std::pmr::unordered_map<std::string_view, size_t> producers(nodes.size(), &memory);
     for (size_t index = 0; index < nodes.size(); ++index) {
       for (const std::string& name : nodes[index].outputs) {
         require(name.empty() || (!values_.contains(name) && producers.emplace(name, index).second),
@@ -219,7 +221,8 @@ class Importer {
 
   const Source& source_;
   Graph graph_;
-  std::unordered_map<std::string_view, Value*> values_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<std::string_view, Value*> values_{source_.nodes.size() + source_.constants.size(), &memory_};
   Call::InputElements input_elements_;
   std::map<std::string, std::vector<const SourceNode*>> refused_;  // From what is wrong to the nodes that have it.
 };

@@ -1,6 +1,7 @@
 // In ONNX, an input that also has an initializer is optional.
 #include <fmt/core.h>
 
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -12,7 +13,8 @@ namespace {
 
 // Takes the inputs that have an initializer out of the source's list.
 std::vector<SourcePort> take_optional_inputs(Source& source) {
-  std::unordered_map<std::string_view, bool> is_taken;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<std::string_view, bool> is_taken(source.constants.size(), &memory);
   for (const auto& constant : source.constants) is_taken[constant.first] = false;
   std::vector<SourcePort> required, optional;
   for (SourcePort& port : source.inputs) {
