@@ -20,6 +20,15 @@ inline void check(serrate_error* error) {
   if (owned) throw std::runtime_error(serrate_error_message(error));
 }
 
+using OwnedContext = std::unique_ptr<serrate_context, decltype(&serrate_context_destroy)>;
+
+inline OwnedContext open_context(int32_t device_type, int32_t device_index, bool is_portable = false) {
+  const serrate_context_options options{sizeof options, device_type, device_index, 0, is_portable ? 1 : 0};
+  serrate_context* context = nullptr;
+  check(serrate_context_create(&options, &context));
+  return {context, serrate_context_destroy};
+}
+
 // "serrate 1.0.0", for the library that is loaded.
 inline std::string version_line() {
   const int32_t version = serrate_version();

@@ -277,13 +277,6 @@ double default_tolerance(const serrate_model_options& options, int32_t output_dt
 
 }  // namespace
 
-OwnedContext open_context(int32_t device_type, int32_t device_index) {
-  const serrate_context_options options{sizeof options, device_type, device_index, 0, 0};
-  serrate_context* context = nullptr;
-  check(serrate_context_create(&options, &context));
-  return {context, serrate_context_destroy};
-}
-
 serrate_model_options without_passes(int32_t passes) {
   serrate_model_options options{};
   options.struct_size = sizeof options;

@@ -9,11 +9,9 @@
 
 namespace serrate::cli {
 
-using OwnedContext = std::unique_ptr<serrate_context, decltype(&serrate_context_destroy)>;
 using OwnedGraph = std::unique_ptr<serrate_graph, decltype(&serrate_graph_destroy)>;
 using OwnedModel = std::unique_ptr<serrate_model, decltype(&serrate_model_destroy)>;
 
-OwnedContext open_context(int32_t device_type, int32_t device_index);
 serrate_model_options without_passes(int32_t passes);
 OwnedModel make_model(serrate_context* context, const serrate_graph* graph, const serrate_model_options& options);
 

@@ -107,30 +107,16 @@ std::string gain_text(double before, double after) {
   return before == 0 ? "-" : fmt::format("{:.1f} ({:.2f}x)", before, before / after);
 }
 
-// Saves often, so that an interruption loses little. A save rewrites the whole file, so as that grows they come
-// further apart, and take a tenth of the time at most.
-class Saver {
- public:
-  Saver(serrate_context* context, std::string path) : context_(context), path_(std::move(path)) {}
+using Clock = std::chrono::steady_clock;
 
-  void save() {
-    const Clock::time_point start = Clock::now();
-    check(serrate_tuning_save(context_, path_.c_str()));
-    const Clock::time_point end = Clock::now();
-    due_ = end + 9 * (end - start);
-  }
-
-  void save_if_due() {
-    if (Clock::now() >= due_) save();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  serrate_context* context_;
-  std::string path_;
-  Clock::time_point due_;
-};
+// Returns when the next save is due: soon, so that an interruption loses little. A save rewrites the whole file, so as
+// that grows they come further apart, and take a tenth of the time at most.
+Clock::time_point save(serrate_context* context, const std::string& path) {
+  const Clock::time_point start = Clock::now();
+  check(serrate_tuning_save(context, path.c_str()));
+  const Clock::time_point end = Clock::now();
+  return end + 9 * (end - start);
+}
 
 void tune(const Options& options) {
   const std::vector<Shape> shapes = shapes_of(options);
@@ -138,14 +124,10 @@ void tune(const Options& options) {
     for (const Shape& shape : shapes) fmt::print("{}\n", name_of(shape));
     return;
   }
-  const serrate_context_options context_options{sizeof context_options, SERRATE_DEVICE_CUDA, options.device, 0,
-                                                options.portable ? 1 : 0};
-  serrate_context* context = nullptr;
-  check(serrate_context_create(&context_options, &context));
-  const std::unique_ptr<serrate_context, decltype(&serrate_context_destroy)> owned(context, serrate_context_destroy);
+  const OwnedContext owned = open_context(SERRATE_DEVICE_CUDA, options.device, options.portable);
+  serrate_context* context = owned.get();
   // A file that cannot be written should fail before the search, not after it.
-  Saver saver(context, options.file);
-  saver.save();
+  Clock::time_point next_save = save(context, options.file);
   check(serrate_tuning_load(context, options.file.c_str()));
   serrate_device_info device{};
   device.struct_size = sizeof device;
@@ -169,10 +151,10 @@ void tune(const Options& options) {
     fmt::print("{:>8.1f}{:>17}{:>17}{:>7}  {}\n", result.tuned_microseconds,
                gain_text(result.untuned_microseconds, result.tuned_microseconds),
                gain_text(result.cublaslt_microseconds, result.tuned_microseconds), result.candidates, result.choice);
-    saver.save_if_due();
+    if (Clock::now() >= next_save) next_save = save(context, options.file);
   }
   if (failures < shapes.size()) {
-    saver.save();
+    save(context, options.file);
     fmt::print("Saved in {0}. Programs use it if SERRATE_TUNING_FILE={0} is set.\n", escaped(options.file));
   }
   if (failures > 0) throw std::runtime_error(fmt::format("{} of {} shapes were not tuned", failures, shapes.size()));

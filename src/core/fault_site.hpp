@@ -12,7 +12,4 @@ namespace serrate {
 // once the table is full, the result is kModelTag.
 int64_t add_fault_site(const std::vector<std::string>& origins);
 
-// The texts of such an operation, or none for any other.
-std::vector<std::string> origins_of(int64_t operation);
-
 }  // namespace serrate

@@ -1,7 +1,9 @@
+#include <map>
 #include <span>
 
 #include "core/fault.hpp"
 #include "core/fault_site.hpp"
+#include "core/fork.hpp"
 #include "core/problems/attention.hpp"
 #include "core/problems/attention_backward.hpp"
 #include "core/problems/blocks.hpp"
@@ -97,7 +99,44 @@ int64_t kind_for_caller(const Fault& fault) {
   return fault.kind == kBadQueryLength ? kBadTokenCount : fault.kind;
 }
 
+constexpr int64_t kMostSites = 4096;
+constexpr int kNumberShift = 48;  // Above the letters of kModelTag.
+
+struct Sites {
+  Mutex mutex;
+  std::vector<std::vector<std::string>> origins;
+  std::map<std::vector<std::string>, int64_t> places;
+};
+
+// Never destroyed, since other threads may still run at exit.
+Sites& sites() {
+  static Sites& table = *new Sites;
+  return table;
+}
+
+// The texts of an operation from add_fault_site(), or none for any other.
+std::vector<std::string> origins_of(int64_t operation) {
+  const int64_t number = operation >> kNumberShift;
+  if (number <= 0 || operation - (number << kNumberShift) != kModelTag) return {};
+  Sites& table = sites();
+  const std::lock_guard lock(table.mutex);
+  return number <= std::ssize(table.origins) ? table.origins[number - 1] : std::vector<std::string>();
+}
+
 }  // namespace
+
+int64_t add_fault_site(const std::vector<std::string>& origins) {
+  Sites& table = sites();
+  const std::lock_guard lock(table.mutex);
+  const auto known = table.places.find(origins);
+  const int64_t index = known == table.places.end() ? std::ssize(table.origins) : known->second;
+  if (index == kMostSites) return kModelTag;
+  if (known == table.places.end()) {
+    table.origins.push_back(origins);
+    table.places.emplace(origins, index);
+  }
+  return kModelTag + ((index + 1) << kNumberShift);
+}
 
 void throw_fault(const Fault& fault) {
   const std::vector<std::string> origins = origins_of(fault.operation);

@@ -92,6 +92,18 @@ void write_new(const std::string& path, std::string_view text, const std::string
   if (fsync(file.number()) != 0) fail_on("write", path);
 }
 
+// Readers see all of `text` at `target`, or none of it. A failure to rename is one to do `action` to `path`.
+void write_and_rename(const std::string& temporary, const std::string& target, std::string_view text,
+                      const char* action, const std::string& path) {
+  try {
+    write_new(temporary, text, target);
+    if (std::rename(temporary.c_str(), target.c_str()) != 0) fail_on(action, path);
+  } catch (...) {
+    unlink(temporary.c_str());
+    throw;
+  }
+}
+
 FileVersion version_of(const struct stat& status) {
   const auto nanoseconds = [](const timespec& time) {
     return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
@@ -191,14 +203,7 @@ void update_file(const std::string& path, const std::function<std::string(const 
   const FileLock lock(target + ".lock");
   if (!lock.is_held()) fail_on("write", path);
   const std::string text = change(read_file(path).value_or(""));
-  const std::string temporary = target + ".partial";
-  try {
-    write_new(temporary, text, target);
-    if (std::rename(temporary.c_str(), target.c_str()) != 0) fail_on("replace", path);
-  } catch (...) {
-    unlink(temporary.c_str());
-    throw;
-  }
+  write_and_rename(target + ".partial", target, text, "replace", path);
 }
 
 void write_new_file(const std::string& path, const std::string& text) {
@@ -206,14 +211,7 @@ void write_new_file(const std::string& path, const std::string& text) {
   for (size_t end = path.find('/', 1); end != std::string::npos; end = path.find('/', end + 1)) {
     mkdir(path.substr(0, end).c_str(), 0777);  // If that matters and fails, so does the write.
   }
-  const std::string temporary = fmt::format("{}.{}.partial", path, gettid());
-  try {
-    write_new(temporary, text, path);
-    if (std::rename(temporary.c_str(), path.c_str()) != 0) fail_on("write", path);
-  } catch (...) {
-    unlink(temporary.c_str());
-    throw;
-  }
+  write_and_rename(fmt::format("{}.{}.partial", path, gettid()), path, text, "write", path);
 }
 
 }  // namespace serrate

@@ -1,7 +1,6 @@
 #include "core/tensor.hpp"
 
 #include <algorithm>
-#include <span>
 
 #include "core/layout_error.hpp"
 
@@ -82,13 +81,13 @@ Tensor::Tensor(const serrate_tensor& raw, const char* name) : raw_(raw), name_(n
   span_bytes_ = empty ? 0 : span * element;
 }
 
-bool Tensor::is_contiguous() const {
+int Tensor::gapless_rank() const {
   int64_t expected = 1;
   for (int axis = rank() - 1; axis >= 0 && elements_ > 0; --axis) {
-    if (size(axis) > 1 && stride(axis) != expected) return false;
+    if (size(axis) > 1 && stride(axis) != expected) return rank() - 1 - axis;
     expected *= size(axis);
   }
-  return true;
+  return rank();
 }
 
 std::string Tensor::shape_text() const { return list_text({raw_.shape, static_cast<size_t>(rank())}); }
@@ -115,11 +114,11 @@ const Tensor& Tensor::require_rank(int least, int most, const char* meaning) con
   fail(SERRATE_ERROR_INVALID_ARGUMENT, "{} has shape {}; it must be {}", name_, shape_text(), meaning);
 }
 
-const Tensor& Tensor::require_shape(std::initializer_list<int64_t> shape, const char* meaning) const {
+const Tensor& Tensor::require_shape(std::span<const int64_t> shape, const char* meaning) const {
   require_present();
   if (std::equal(shape.begin(), shape.end(), raw_.shape, raw_.shape + rank())) return *this;
   fail(SERRATE_ERROR_INVALID_ARGUMENT, "{} has shape {}; it must be {} = {}", name_, shape_text(), meaning,
-       list_text({shape.begin(), shape.size()}));
+       list_text(shape));
 }
 
 const Tensor& Tensor::require_contiguous_rows() const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <span>
 #include <string>
 
 #include "core/dtype.hpp"
@@ -27,14 +28,19 @@ class Tensor {
   int64_t span_bytes() const { return span_bytes_; }
   void* data() const { return reinterpret_cast<void*>(raw_.address); }  // NOLINT(performance-no-int-to-ptr)
   const serrate_tensor& raw() const { return raw_; }
-  bool is_contiguous() const;
+  // The greatest number of last axes that lie in memory with no gaps.
+  int gapless_rank() const;
+  bool is_contiguous() const { return gapless_rank() == rank(); }
   std::string shape_text() const;
 
   // Each of these throws an Error that names the tensor. `meaning` spells the expected axes, as in "[tokens, dim]".
   const Tensor& require_present() const;
   const Tensor& require_dtype(std::initializer_list<DType> allowed) const;
   const Tensor& require_rank(int least, int most, const char* meaning) const;
-  const Tensor& require_shape(std::initializer_list<int64_t> shape, const char* meaning) const;
+  const Tensor& require_shape(std::span<const int64_t> shape, const char* meaning) const;
+  const Tensor& require_shape(std::initializer_list<int64_t> shape, const char* meaning) const {
+    return require_shape(std::span(shape), meaning);
+  }
   const Tensor& require_contiguous_rows() const;
 
  private:

@@ -6,7 +6,6 @@
 #include "core/require.hpp"
 #include "cuda/runtime/pools.hpp"
 #include "runtime/context.hpp"
-#include "runtime/stream_hold.hpp"
 
 namespace serrate {
 namespace {

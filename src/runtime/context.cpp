@@ -85,15 +85,11 @@ Fault take_fault(const Context& context) {
 }
 
 DeviceScope::DeviceScope(const Context& context) {
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) scope_.emplace(context.device.device_index);
-  }
+  SERRATE_IF_CUDA (context) scope_.emplace(context.device.device_index);
 }
 
 DeviceScope::DeviceScope(const Context& context, [[maybe_unused]] void* stream) {
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) scope_.emplace(context.device.device_index, stream);
-  }
+  SERRATE_IF_CUDA (context) scope_.emplace(context.device.device_index, stream);
 }
 
 }  // namespace serrate

@@ -52,9 +52,7 @@ class DevicePool final : public Pool {
 }  // namespace
 
 std::unique_ptr<Pool> make_driver_pool(const Context& context) {
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) return std::make_unique<DevicePool<cuda::MemoryPool>>(context);
-  }
+  SERRATE_IF_CUDA (context) return std::make_unique<DevicePool<cuda::MemoryPool>>(context);
   return std::make_unique<SystemPool>(context);
 }
 

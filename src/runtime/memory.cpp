@@ -2,11 +2,12 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <unordered_map>
 
 #include "core/arena.hpp"
+#include "core/fork.hpp"
 #include "core/require.hpp"
 #include "runtime/context.hpp"
-#include "runtime/stream_hold.hpp"
 
 namespace serrate {
 namespace {
@@ -16,12 +17,41 @@ void require_range(const void* address, const char* name, int64_t bytes) {
   require(address != nullptr || bytes == 0, "{} is null, and bytes is {}", name, bytes);
 }
 
+struct Holds {
+  int64_t count = 0;
+  bool is_abandoned = false;
+};
+
+struct Registry {
+  Mutex mutex;
+  std::unordered_map<void*, Holds> streams;
+};
+
+// Never destroyed: a collector's thread may free buffers while the process exits.
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+void destroy_now([[maybe_unused]] void* stream) {
+  if constexpr (cuda::kBuilt) cuda::destroy_stream(stream);
+}
+
+void let_go(void* stream) noexcept {
+  const std::lock_guard lock(registry().mutex);
+  const auto held = registry().streams.find(stream);
+  if (--held->second.count > 0) return;
+  try {
+    if (held->second.is_abandoned) destroy_now(stream);
+  } catch (const std::exception&) {  // The device has failed, or the process is exiting.
+  }
+  registry().streams.erase(held);
+}
+
 }  // namespace
 
 void* allocate_memory(const Context& context, int64_t bytes) {
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) return cuda::allocate(bytes);
-  }
+  SERRATE_IF_CUDA (context) return cuda::allocate(bytes);
   void* memory = nullptr;
   if (posix_memalign(&memory, Arena::kAlignment, static_cast<size_t>(bytes)) != 0) {
     fail(SERRATE_ERROR_OUT_OF_MEMORY, "cannot allocate {} bytes of host memory", bytes);
@@ -30,23 +60,19 @@ void* allocate_memory(const Context& context, int64_t bytes) {
 }
 
 void release_memory(const Context& context, void* memory) noexcept {
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) return cuda::release(memory);
-  }
+  SERRATE_IF_CUDA (context) return cuda::release(memory);
   std::free(memory);
 }
 
 Buffer allocate_buffer(const std::shared_ptr<const Context>& context, int64_t bytes) {
   require(bytes >= 0, "bytes is {}; it must not be negative", bytes);
   if (bytes == 0) return {};
-  if constexpr (cuda::kBuilt) {
-    if (context->is_cuda()) {
-      cuda::release_overdue(context->device.device_index);
-      const auto free = [context](void* memory) {
-        cuda::release_after_device(context->device.device_index, memory, cuda::release);
-      };
-      return {{cuda::allocate(bytes), free}, bytes};
-    }
+  SERRATE_IF_CUDA (*context) {
+    cuda::release_overdue(context->device.device_index);
+    const auto free = [context](void* memory) {
+      cuda::release_after_device(context->device.device_index, memory, cuda::release);
+    };
+    return {{cuda::allocate(bytes), free}, bytes};
   }
   return {{allocate_memory(*context, bytes), [context](void* memory) { release_memory(*context, memory); }}, bytes};
 }
@@ -77,9 +103,7 @@ void copy_bytes(const Context& context, void* destination, const void* source, i
   const auto from = reinterpret_cast<uintptr_t>(source);
   require(greater(to, from) - lesser(to, from) >= static_cast<uintptr_t>(bytes),
           "destination and source overlap within the {} bytes to copy", bytes);
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) return cuda::copy(destination, source, bytes, direction, stream);
-  }
+  SERRATE_IF_CUDA (context) return cuda::copy(destination, source, bytes, direction, stream);
   std::memcpy(destination, source, static_cast<size_t>(bytes));
 }
 
@@ -87,30 +111,34 @@ void fill_bytes(const Context& context, void* destination, int32_t value, int64_
   require_range(destination, "destination", bytes);
   require(value >= 0 && value <= 255, "value is {}; it must be 0 to 255", value);
   if (bytes == 0) return;
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) return cuda::fill(destination, value, bytes, stream);
-  }
+  SERRATE_IF_CUDA (context) return cuda::fill(destination, value, bytes, stream);
   std::memset(destination, value, static_cast<size_t>(bytes));
 }
 
 void* create_stream(const Context& context) {
   const DeviceScope scope(context);  // So that the stream outlives any green context that the caller is in.
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) return cuda::create_stream();
-  }
+  SERRATE_IF_CUDA (context) return cuda::create_stream();
   return nullptr;
 }
 
 void synchronize_stream(const Context& context, void* stream) {
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) cuda::synchronize(stream);
+  SERRATE_IF_CUDA (context) cuda::synchronize(stream);
+}
+
+std::shared_ptr<void> hold_stream(void* stream) {
+  {
+    const std::lock_guard lock(registry().mutex);
+    ++registry().streams[stream].count;
   }
+  return {stream, let_go};
 }
 
 void destroy_stream(const Context& context, void* stream) {
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda() && stream != nullptr) destroy_when_unheld(stream);
-  }
+  if (!context.is_cuda() || stream == nullptr) return;
+  const std::lock_guard lock(registry().mutex);
+  const auto held = registry().streams.find(stream);
+  if (held == registry().streams.end()) return destroy_now(stream);
+  held->second.is_abandoned = true;
 }
 
 }  // namespace serrate

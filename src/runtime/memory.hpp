@@ -29,6 +29,11 @@ void fill_bytes(const Context& context, void* destination, int32_t value, int64_
 
 void* create_stream(const Context& context);
 void synchronize_stream(const Context& context, void* stream);
+
+// Points at `stream`. A buffer records an event on its streams when it is freed, so it puts off their destruction with
+// this. In a language with a garbage collector, nothing else could promise the order of the two.
+std::shared_ptr<void> hold_stream(void* stream);
+// Destroys the stream now, or when its last hold ends.
 void destroy_stream(const Context& context, void* stream);
 
 }  // namespace serrate

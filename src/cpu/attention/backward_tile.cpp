@@ -5,8 +5,6 @@
 #include <cmath>
 #include <limits>
 
-#include "cpu/attention/dropout.hpp"
-
 namespace serrate::cpu {
 namespace {
 
@@ -109,10 +107,11 @@ Scores BackwardTile::score(int32_t key, int32_t keys, bool passes_cap, SoftmaxBa
   const Scores gradients = multiply(forward.v, forward.value_dim, {scratch_ + layout_.v, layout_.value_stride},
                                     layout_.grad_out_columns, layout_.gradients, 1);
   step.gradients = gradients.data;
-  if (const float cap = apply_soft_cap(forward, scores); cap > 0 && passes_cap) {
+  if (forward.softcap > 0) cap_scores(scores, forward.softcap);
+  if (forward.softcap > 0 && passes_cap) {
     std::copy_n(scores.data, keys * kScoreStride, scratch_ + layout_.capped);
     step.capped = scratch_ + layout_.capped;
-    step.cap = cap;
+    step.cap = forward.softcap;
   }
   float* staging = scratch_ + layout_.staging;
   add_score_terms(forward, tile_, tile_.first_head, key, scores, staging);

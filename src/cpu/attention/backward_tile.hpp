@@ -3,7 +3,6 @@
 
 #include "core/problems/attention_backward.hpp"
 #include "cpu/attention/scores.hpp"
-#include "cpu/attention/softmax_backward.hpp"
 
 namespace serrate::cpu {
 

@@ -7,7 +7,6 @@
 #include <cmath>
 #include <limits>
 
-#include "cpu/attention/dropout.hpp"
 #include "cpu/attention/scores.hpp"
 
 namespace serrate::cpu {
@@ -139,7 +138,7 @@ class TileRun {
                                        .right = {scratch_ + layout_.queries, kScoreStride},
                                        .out = {scores.data, kScoreStride},
                                        .scale = problem_.scale});
-    apply_soft_cap(problem_, scores);
+    if (problem_.softcap > 0) cap_scores(scores, problem_.softcap);
     for (int32_t head = 0; head < tile_.heads; ++head) {
       const Scores own{scores.data + first_column(head), scores.keys, tile_.queries};
       add_score_terms(problem_, tile_, tile_.first_head + head, key, own, scratch_ + layout_.staging);

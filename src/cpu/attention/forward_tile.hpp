@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/problems/attention.hpp"
-#include "cpu/attention/online_softmax.hpp"
+#include "cpu/attention/score_steps.hpp"
 
 namespace serrate::cpu {
 

@@ -42,11 +42,6 @@ float element_of(const ScoreTerm& term, int64_t batch, int64_t head, int64_t col
   return static_cast<const float*>(term.data)[index];
 }
 
-float apply_soft_cap(const AttentionProblem& problem, const Scores& scores) {
-  if (problem.softcap > 0) cap_scores(scores, problem.softcap);
-  return problem.softcap;
-}
-
 void add_score_terms(const AttentionProblem& problem, const AttentionTile& tile, int32_t head, int32_t key,
                      const Scores& scores, float* staging) {
   const auto add_bias = [&](const ScoreTerm& bias, int64_t start, int64_t row_stride) {

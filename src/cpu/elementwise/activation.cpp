@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/elementwise/activation.cpp"
 #include "cpu/simd/targets.hpp"
 // Only after targets.hpp:

@@ -6,8 +6,7 @@
 #include "core/fork.hpp"
 #include "cpu/device.hpp"
 #include "cpu/elementwise/activation.hpp"
-#include "cpu/gemm/few_rows.hpp"
-#include "cpu/gemm/int8_product.hpp"
+#include "cpu/gemm/dot_products.hpp"
 #include "cpu/gemm/matmul.hpp"
 
 namespace serrate::cpu {

@@ -6,7 +6,6 @@
 
 #include "core/math/float8.hpp"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/gemm/matrix.cpp"
 #include "cpu/simd/targets.hpp"
 // Only after targets.hpp:

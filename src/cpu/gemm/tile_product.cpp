@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/gemm/tile_product.cpp"
 #include "cpu/simd/targets.hpp"
 // Only after targets.hpp:

@@ -300,11 +300,6 @@ void backward(const Context& context, const NormBackwardProblem& problem, const 
   }
 }
 
-NormPlan plan_scratch(const Context& context, const NormRows& problem, Arena& arena) {
-  const int64_t rows = kParameterRows + kRowsPerThread * busy_threads(context, problem);
-  return {arena.take<char>(rows * scratch_stride(problem) * size_of(statistics_type(problem.dtype)))};
-}
-
 template <class Real>
 Scratch<Real> scratch_of(const NormRows& problem, const NormPlan& plan) {
   return {static_cast<Real*>(plan.row_scratch), scratch_stride(problem)};
@@ -312,8 +307,9 @@ Scratch<Real> scratch_of(const NormRows& problem, const NormPlan& plan) {
 
 }  // namespace
 
-NormPlan plan_norm(const Context& context, const NormProblem& problem, Arena& arena) {
-  return plan_scratch(context, problem, arena);
+NormPlan plan_norm(const Context& context, const NormRows& problem, Arena& arena) {
+  const int64_t rows = kParameterRows + kRowsPerThread * busy_threads(context, problem);
+  return {arena.take<char>(rows * scratch_stride(problem) * size_of(statistics_type(problem.dtype)))};
 }
 
 void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan) {
@@ -323,7 +319,7 @@ void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan
 }
 
 NormPlan plan_norm_backward(const Context& context, const NormBackwardProblem& problem, Arena& arena) {
-  NormPlan plan = plan_scratch(context, problem, arena);
+  NormPlan plan = plan_norm(context, problem, arena);
   for (int i = 0; i < NormBackwardProblem::kColumnSums; ++i) {
     if (problem.column_sum(i)) plan.column_sums[i] = arena.take<double>(busy_threads(context, problem) * problem.width);
   }

@@ -6,7 +6,7 @@
 
 namespace serrate::cpu {
 
-NormPlan plan_norm(const Context& context, const NormProblem& problem, Arena& arena);
+NormPlan plan_norm(const Context& context, const NormRows& problem, Arena& arena);
 void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan);
 
 NormPlan plan_norm_backward(const Context& context, const NormBackwardProblem& problem, Arena& arena);

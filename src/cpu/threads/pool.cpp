@@ -17,7 +17,6 @@
 
 #include "core/fork.hpp"
 #include "cpu/threads/shared_loop.hpp"
-#include "cpu/threads/spin.hpp"
 #include "cpu/threads/workers.hpp"
 
 namespace serrate::cpu {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cpu/threads/spin.hpp"
-
 namespace serrate::cpu {
 namespace {
 

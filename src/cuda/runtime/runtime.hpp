@@ -11,6 +11,11 @@ namespace serrate::cuda {
 // False in a CPU-only library. Call into src/cuda under `if constexpr (cuda::kBuilt)`, so that it still links.
 inline constexpr bool kBuilt = SERRATE_WITH_CUDA;
 
+// An `if` for what only a CUDA context runs, which a CPU-only library leaves out. It takes no `else`.
+#define SERRATE_IF_CUDA(context)         \
+  if constexpr (::serrate::cuda::kBuilt) \
+    if ((context).is_cuda())
+
 serrate_cuda_info describe_driver();
 serrate_device_info describe_device(int index);
 

@@ -1,8 +1,6 @@
 #include "ops/attention/backward.hpp"
 
 #include "core/layout_error.hpp"
-#include "cuda/runtime/runtime.hpp"
-#include "ops/attention/shared_fields.hpp"
 
 namespace serrate {
 namespace {
@@ -65,8 +63,7 @@ AttentionBackwardProblem check_attention_backward(Operands& operands, const serr
   operands.report_to(kAttentionBackwardTag, args.status);
   AttentionBackwardProblem problem;
   problem.forward = check_finished_attention(operands, forward_args(args));
-  const Tensor lse(args.lse, "lse");
-  lse.require_present();
+  Tensor(args.lse, "lse").require_present();
   problem.grad_out = check_rows_gradient(operands.input(args.grad_out, "grad_out"), {args.out, "out"});
   problem.grad_q = check_rows_gradient(operands.output(args.grad_q, "grad_q"), {args.q, "q"});
   problem.grad_k = check_rows_gradient(operands.output(args.grad_k, "grad_k"), {args.k, "k"});
@@ -81,16 +78,12 @@ Outputs outputs_of(const serrate_attention_backward_args& args) {
 }
 
 AttentionBackwardPlan plan(const Context& context, const AttentionBackwardProblem& problem, Arena& arena) {
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) return {{}, cuda::plan_attention_backward(context, problem, arena)};
-  }
+  SERRATE_IF_CUDA (context) return {{}, cuda::plan_attention_backward(context, problem, arena)};
   return {cpu::plan_attention_backward(context, problem, arena), {}};
 }
 
 void run(const Launch& launch, const AttentionBackwardProblem& problem, const AttentionBackwardPlan& plan) {
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::attention_backward(launch, problem, plan.cuda);
-  }
+  SERRATE_IF_CUDA (launch.context) return cuda::attention_backward(launch, problem, plan.cuda);
   cpu::attention_backward(launch, problem, plan.cpu);
 }
 

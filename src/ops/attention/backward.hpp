@@ -11,6 +11,25 @@ namespace serrate {
 AttentionBackwardProblem check_attention_backward(Operands& operands, const serrate_attention_backward_args& args);
 Outputs outputs_of(const serrate_attention_backward_args& args);
 
+// The terms and options of the scores, from the struct of the backward pass or of the block, which leave their checks
+// to attention. Every other field is zero.
+template <class Args>
+serrate_attention_args score_fields_of(const Args& args) {
+  serrate_attention_args attention{};
+  attention.bias = args.bias;
+  attention.block_bias = args.block_bias;
+  attention.relative_bias = args.relative_bias;
+  attention.alibi_slopes = args.alibi_slopes;
+  attention.sinks = args.sinks;
+  attention.scale = args.scale;
+  attention.softcap = args.softcap;
+  attention.left_span = args.left_span;
+  attention.right_span = args.right_span;
+  attention.causal = args.causal;
+  attention.allow_tf32 = args.allow_tf32;
+  return attention;
+}
+
 // `value` must be present, and `gradient` have its shape.
 void require_gradient_of(const Tensor& gradient, const Tensor& value);
 
@@ -44,11 +63,7 @@ Outputs with_term_gradients(Outputs outputs, const Args& args) {
   return outputs;
 }
 
-// The carved workspace of whichever back end the context has.
-struct AttentionBackwardPlan {
-  cpu::AttentionBackwardPlan cpu;
-  cuda::AttentionBackwardPlan cuda;
-};
+using AttentionBackwardPlan = BackEndPlan<cpu::AttentionBackwardPlan, cuda::AttentionBackwardPlan>;
 
 AttentionBackwardPlan plan(const Context& context, const AttentionBackwardProblem& problem, Arena& arena);
 void run(const Launch& launch, const AttentionBackwardProblem& problem, const AttentionBackwardPlan& plan);

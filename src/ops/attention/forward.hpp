@@ -17,11 +17,7 @@ AttentionProblem check_finished_attention(Operands& operands, const serrate_atte
 // Refuses a dropout that the problem's cache cannot take.
 void set_dropout(AttentionProblem& problem, const Dropout& dropout);
 
-// The carved workspace of whichever back end the context has.
-struct AttentionPlan {
-  cpu::AttentionPlan cpu;
-  cuda::AttentionPlan cuda;
-};
+using AttentionPlan = BackEndPlan<cpu::AttentionPlan, cuda::AttentionPlan>;
 
 AttentionPlan plan(const Context& context, const AttentionProblem& problem, Arena& arena);
 void run(const Launch& launch, const AttentionProblem& problem, const AttentionPlan& plan);

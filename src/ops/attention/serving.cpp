@@ -6,7 +6,6 @@
 #include "core/require.hpp"
 #include "cpu/attention/serving.hpp"
 #include "cuda/attention/decode/serving.hpp"
-#include "cuda/runtime/runtime.hpp"
 #include "ops/common/head_rows.hpp"
 
 namespace serrate {
@@ -155,9 +154,7 @@ AppendPlan plan(const Context& /*context*/, const AppendProblem& problem, Arena&
 }
 
 void run(const Launch& launch, const AppendProblem& problem, const AppendPlan& plan) {
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::append(launch, problem, plan.tokens, plan.is_valid);
-  }
+  SERRATE_IF_CUDA (launch.context) return cuda::append(launch, problem, plan.tokens, plan.is_valid);
   cpu::append(launch, problem, plan.tokens);
 }
 
@@ -174,17 +171,13 @@ Launch holding_faults(const Launch& launch, const CommitProblem& problem) {
 }
 
 void run(const Launch& launch, const CommitProblem& problem) {
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::commit(launch, problem);
-  }
+  SERRATE_IF_CUDA (launch.context) return cuda::commit(launch, problem);
   cpu::commit(launch, problem);
 }
 
-void run(const Launch& launch, const MergeProblem& problem, const MergePlan& /*plan*/) {
+void run(const Launch& launch, const MergeProblem& problem, NoPlan) {
   if (problem.batch == 0 || problem.tokens == 0 || problem.heads == 0) return;
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::merge(launch, problem);
-  }
+  SERRATE_IF_CUDA (launch.context) return cuda::merge(launch, problem);
   cpu::merge(launch, problem);
 }
 

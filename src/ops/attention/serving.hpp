@@ -27,9 +27,6 @@ CommitProblem put_off_lengths(AppendProblem& append, Arena& arena);
 Launch holding_faults(const Launch& launch, const CommitProblem& problem);
 void run(const Launch& launch, const CommitProblem& problem);
 
-struct MergePlan {};
-
-inline MergePlan plan(const Context&, const MergeProblem&, Arena&) { return {}; }
-void run(const Launch& launch, const MergeProblem& problem, const MergePlan& plan);
+void run(const Launch& launch, const MergeProblem& problem, NoPlan);
 
 }  // namespace serrate

@@ -40,8 +40,7 @@ class BackwardSteps {
 
   template <class Problem>
   void add(const Problem& problem) {
-    plan_.steps.emplace_back(
-        [step = planner_.step(problem)](const Launch& launch) { run(launch, step.problem, step.plan); });
+    plan_.emplace_back([step = planner_.step(problem)](const Launch& launch) { run(launch, step.problem, step.plan); });
   }
 
   // What the block's first products read.

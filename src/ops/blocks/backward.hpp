@@ -43,16 +43,15 @@ FusedAttentionBackwardProblem check_fused_attention_backward(Operands& operands,
 FusedFeedforwardBackwardProblem check_fused_feedforward_backward(Operands& operands,
                                                                  const serrate_fused_feedforward_args& args);
 
-struct BlockBackwardPlan {
-  std::vector<std::function<void(const Launch&)>> steps;
-};
+// The steps, in order.
+using BlockBackwardPlan = std::vector<std::function<void(const Launch&)>>;
 
 BlockBackwardPlan plan(const Context& context, const FusedAttentionBackwardProblem& problem, Arena& arena);
 BlockBackwardPlan plan(const Context& context, const FusedFeedforwardBackwardProblem& problem, Arena& arena);
 
 template <class Problem>
 void run(const Launch& launch, const Problem& /*problem*/, const BlockBackwardPlan& plan) {
-  for (const auto& step : plan.steps) step(launch);
+  for (const auto& step : plan) step(launch);
 }
 
 }  // namespace serrate

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "core/layout_error.hpp"
-#include "ops/attention/shared_fields.hpp"
 #include "ops/blocks/backward.hpp"
 #include "ops/common/dropout.hpp"
 #include "ops/common/strided_rows.hpp"
@@ -32,10 +31,7 @@ BlockFrame check_frame(Operands& operands, const Args& args, const Tensor& x, co
 // The dropout inside a block's own work. Call it after check_frame().
 template <class Args>
 Dropout check_inner_dropout(const Args& args, double rate, const char* name) {
-  require(rate >= 0 && rate <= 1, "{} is {}; it must be from 0 to 1", name, rate);
-  return check_dropout(
-      {rate, args.dropout_seed, args.dropout_offset ^ INT64_MIN, args.dropout_mode, args.dropout_inference != 0},
-      Tensor(args.dropout_state, "dropout_state"));
+  return check_dropout(args, {args.dropout_state, "dropout_state"}, rate, name, args.dropout_offset ^ INT64_MIN);
 }
 
 NormParameter check_vector_gradient(const NormProblem& block, const Tensor& gradient, const Tensor& vector) {

@@ -2,7 +2,6 @@
 
 #include "cpu/elementwise/block_steps.hpp"
 #include "cuda/elementwise/block_steps.hpp"
-#include "cuda/runtime/runtime.hpp"
 
 namespace serrate {
 
@@ -12,25 +11,19 @@ float* plan(const Context& /*context*/, const ColumnSumProblem& problem, Arena& 
 
 void run(const Launch& launch, const InnerProblem& problem, NoPlan) {
   if (problem.count == 0) return;
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::inner_step(launch, problem);
-  }
+  SERRATE_IF_CUDA (launch.context) return cuda::inner_step(launch, problem);
   cpu::inner_step(launch, problem);
 }
 
 void run(const Launch& launch, const ZeroPaddingProblem& problem, NoPlan) {
   if (problem.rows == 0 || (!problem.side.offsets && !problem.side.lengths)) return;
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::zero_padding(launch, problem);
-  }
+  SERRATE_IF_CUDA (launch.context) return cuda::zero_padding(launch, problem);
   cpu::zero_padding(launch, problem);
 }
 
 void run(const Launch& launch, const ColumnSumProblem& problem, float* partial_sums) {
   if (!problem.sums || problem.width == 0) return;
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::sum_columns(launch, problem, partial_sums);
-  }
+  SERRATE_IF_CUDA (launch.context) return cuda::sum_columns(launch, problem, partial_sums);
   cpu::sum_columns(launch, problem, partial_sums);
 }
 

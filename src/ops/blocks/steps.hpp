@@ -6,13 +6,9 @@
 namespace serrate {
 
 // The steps that are no operation of their own.
-struct NoPlan {};
-
-inline NoPlan plan(const Context&, const InnerProblem&, Arena&) { return {}; }
-inline NoPlan plan(const Context&, const ZeroPaddingProblem&, Arena&) { return {}; }
 float* plan(const Context& context, const ColumnSumProblem& problem, Arena& arena);
-void run(const Launch& launch, const InnerProblem& problem, NoPlan plan);
-void run(const Launch& launch, const ZeroPaddingProblem& problem, NoPlan plan);
+void run(const Launch& launch, const InnerProblem& problem, NoPlan);
+void run(const Launch& launch, const ZeroPaddingProblem& problem, NoPlan);
 void run(const Launch& launch, const ColumnSumProblem& problem, float* partial_sums);
 
 // Steps run one after another, so their own workspaces share the memory that follows the arrays between them.

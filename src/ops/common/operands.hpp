@@ -7,6 +7,7 @@
 #include "core/context.hpp"
 #include "core/offsets.hpp"
 #include "core/tensor.hpp"
+#include "cuda/runtime/runtime.hpp"
 #include "ops/common/output_shape.hpp"
 
 namespace serrate {
@@ -51,5 +52,20 @@ class Operands {
 
 // Views a vector of int32 or int64; an absent tensor gives an absent array.
 IndexArray index_array(const Tensor& tensor);
+
+// The carved workspace of whichever back end the context has.
+template <class Cpu, class Cuda>
+struct BackEndPlan {
+  Cpu cpu;
+  Cuda cuda;
+};
+
+// A problem needs no workspace unless it has an overload of plan().
+struct NoPlan {};
+
+template <class Problem>
+NoPlan plan(const Context&, const Problem&, Arena&) {
+  return {};
+}
 
 }  // namespace serrate

@@ -1,9 +1,6 @@
 #include "ops/common/output_shape.hpp"
 
 #include <algorithm>
-#include <string>
-
-#include "core/require.hpp"
 
 namespace serrate {
 
@@ -45,14 +42,6 @@ OutputShape OutputShape::with_first(int axes, std::initializer_list<int64_t> siz
 
 bool OutputShape::fits(const Tensor& tensor) const {
   return tensor.rank() == rank_ && std::equal(sizes_, sizes_ + rank_, tensor.raw().shape);
-}
-
-const Tensor& OutputShape::require_of(const Tensor& tensor, const char* meaning) const {
-  if (fits(tensor.require_present())) return tensor;
-  std::string wanted;
-  for (const int64_t size : sizes()) wanted += (wanted.empty() ? "" : ", ") + std::to_string(size);
-  fail(SERRATE_ERROR_INVALID_ARGUMENT, "{} has shape {}; it must be {} = [{}]", tensor.name(), tensor.shape_text(),
-       meaning, wanted);
 }
 
 serrate_tensor OutputShape::describe(const char* name, int64_t open_size) const {

@@ -34,7 +34,9 @@ class OutputShape {
   // Whether the tensor has these sizes.
   bool fits(const Tensor& tensor) const;
   // Throws unless it does. `meaning` spells the axes, as in "[tokens, dim]".
-  const Tensor& require_of(const Tensor& tensor, const char* meaning) const;
+  const Tensor& require_of(const Tensor& tensor, const char* meaning) const {
+    return tensor.require_shape(sizes(), meaning);
+  }
   // Row-major and with no address. `name` is for errors.
   serrate_tensor describe(const char* name, int64_t open_size) const;
 

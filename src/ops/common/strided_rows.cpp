@@ -12,20 +12,10 @@ int64_t elements_between(const Tensor& tensor, int first, int end) {
   return product;
 }
 
-int gapless_rank(const Tensor& tensor) {
-  if (tensor.elements() == 0) return tensor.rank();
-  int64_t expected = 1;
-  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
-    if (tensor.size(axis) > 1 && tensor.stride(axis) != expected) return tensor.rank() - 1 - axis;
-    expected *= tensor.size(axis);
-  }
-  return tensor.rank();
-}
-
 StridedRows strided_rows(const Tensor& tensor, int row_rank) {
   if (!tensor) return {};
   if (row_rank > 0) tensor.require_contiguous_rows();
-  require_layout(gapless_rank(tensor) >= row_rank, tensor.name(),
+  require_layout(tensor.gapless_rank() >= row_rank, tensor.name(),
                  "has gaps within its last {} axes; together they must be contiguous", row_rank);
   StridedRows rows{tensor.data(), 0, tensor.dtype()};
   int64_t covered = 1;  // The rows that rows.stride reaches so far.

@@ -9,9 +9,6 @@ namespace serrate {
 // The product of the sizes of axes [first, end).
 int64_t elements_between(const Tensor& tensor, int first, int end);
 
-// The greatest number of last axes that lie in memory with no gaps.
-int gapless_rank(const Tensor& tensor);
-
 // The rows that the last `row_rank` axes form; those must have no gaps. An absent tensor gives absent rows.
 StridedRows strided_rows(const Tensor& tensor, int row_rank);
 

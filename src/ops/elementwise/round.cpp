@@ -7,7 +7,6 @@
 #include "core/require.hpp"
 #include "cpu/elementwise/round.hpp"
 #include "cuda/elementwise/round.hpp"
-#include "cuda/runtime/runtime.hpp"
 #include "ops/common/strided_rows.hpp"
 
 namespace serrate {
@@ -48,7 +47,7 @@ RoundProblem check_round(Operands& operands, const serrate_round_args& args) {
   require_leading_shape(out.require_dtype({x.dtype()}), x, x.rank());
   require(args.ties == SERRATE_TIES_AWAY || args.ties == SERRATE_TIES_EVEN,
           "ties is {}; it must be SERRATE_TIES_AWAY or SERRATE_TIES_EVEN", args.ties);
-  const int row_rank = lesser(gapless_rank(x.require_contiguous_rows()), gapless_rank(out.require_contiguous_rows()));
+  const int row_rank = lesser(x.require_contiguous_rows().gapless_rank(), out.require_contiguous_rows().gapless_rank());
   return {elements_between(x, 0, x.rank() - row_rank), elements_between(x, x.rank() - row_rank, x.rank()),
           strided_rows(x, row_rank), strided_rows(out, row_rank),
           rounding_of(x.dtype(), args.decimals, args.ties == SERRATE_TIES_EVEN)};
@@ -56,11 +55,9 @@ RoundProblem check_round(Operands& operands, const serrate_round_args& args) {
 
 Outputs outputs_of(const serrate_round_args& args) { return {{"out", like(args.x, "x")}}; }
 
-void run(const Launch& launch, const RoundProblem& problem, const RoundPlan&) {
+void run(const Launch& launch, const RoundProblem& problem, NoPlan) {
   if (problem.rows == 0 || problem.width == 0) return;
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::round(launch, problem);
-  }
+  SERRATE_IF_CUDA (launch.context) return cuda::round(launch, problem);
   cpu::round(launch, problem);
 }
 

@@ -1,12 +1,8 @@
 #pragma once
 
-#include <concepts>
-#include <utility>
-
 #include "core/problems/jagged.hpp"
 #include "cpu/jagged/jagged.hpp"
 #include "cuda/jagged/jagged.hpp"
-#include "cuda/runtime/runtime.hpp"
 #include "ops/common/operands.hpp"
 #include "serrate/jagged.h"
 
@@ -49,26 +45,17 @@ concept JaggedProblem = requires(const Context& context, const Problem& problem,
   cpu::plan_jagged(context, problem, arena);
 };
 
-// The carved workspace of whichever back end the context has.
 template <JaggedProblem Problem>
-struct JaggedPlan {
-  decltype(cpu::plan_jagged(std::declval<Context>(), Problem{}, std::declval<Arena&>())) cpu;
-  decltype(cuda::plan_jagged(std::declval<Context>(), Problem{}, std::declval<Arena&>())) cuda;
-};
-
-template <JaggedProblem Problem>
-JaggedPlan<Problem> plan(const Context& context, const Problem& problem, Arena& arena) {
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) return {{}, cuda::plan_jagged(context, problem, arena)};
-  }
-  return {cpu::plan_jagged(context, problem, arena), {}};
+auto plan(const Context& context, const Problem& problem, Arena& arena) {
+  using Plan = BackEndPlan<decltype(cpu::plan_jagged(context, problem, arena)),
+                           decltype(cuda::plan_jagged(context, problem, arena))>;
+  SERRATE_IF_CUDA (context) return Plan{{}, cuda::plan_jagged(context, problem, arena)};
+  return Plan{cpu::plan_jagged(context, problem, arena), {}};
 }
 
-template <JaggedProblem Problem>
-void run(const Launch& launch, const Problem& problem, const JaggedPlan<Problem>& plan) {
-  if constexpr (cuda::kBuilt) {
-    if (launch.context.is_cuda()) return cuda::jagged(launch, problem, plan.cuda);
-  }
+template <JaggedProblem Problem, class Cpu, class Cuda>
+void run(const Launch& launch, const Problem& problem, const BackEndPlan<Cpu, Cuda>& plan) {
+  SERRATE_IF_CUDA (launch.context) return cuda::jagged(launch, problem, plan.cuda);
   cpu::jagged(launch, problem, plan.cpu);
 }
 

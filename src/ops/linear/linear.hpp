@@ -24,23 +24,13 @@ InRuns<LinearProblem> check_quantized_linear(Operands& operands, const serrate_q
 InRuns<QuantizeProblem> check_quantize(Operands& operands, const serrate_quantize_args& args);
 InRuns<DequantizeProblem> check_dequantize(Operands& operands, const serrate_dequantize_args& args);
 
-// The carved workspace of whichever back end the context has. Products that run one after another may be planned on
-// copies of one Arena, and so share their workspace.
-struct LinearPlan {
-  cpu::LinearPlan cpu;
-  cuda::LinearPlan cuda;
-};
+// Products that run one after another may be planned on copies of one Arena, and so share their workspace.
+using LinearPlan = BackEndPlan<cpu::LinearPlan, cuda::LinearPlan>;
 
 LinearPlan plan(const Context& context, const LinearProblem& problem, Arena& arena);
 void run(const Launch& launch, const LinearProblem& problem, const LinearPlan& plan);
-
-// The conversions need no workspace.
-struct ConversionPlan {};
-
-inline ConversionPlan plan(const Context&, const QuantizeProblem&, Arena&) { return {}; }
-inline ConversionPlan plan(const Context&, const DequantizeProblem&, Arena&) { return {}; }
-void run(const Launch& launch, const QuantizeProblem& problem, ConversionPlan plan);
-void run(const Launch& launch, const DequantizeProblem& problem, ConversionPlan plan);
+void run(const Launch& launch, const QuantizeProblem& problem, NoPlan);
+void run(const Launch& launch, const DequantizeProblem& problem, NoPlan);
 
 template <class Problem>
 auto plan(const Context& context, const InRuns<Problem>& problem, Arena& arena) {

@@ -4,7 +4,6 @@
 
 #include "core/require.hpp"
 #include "cuda/gemm/tuning/tuner.hpp"
-#include "cuda/runtime/runtime.hpp"
 #include "ops/linear/linear.hpp"
 
 namespace serrate {
@@ -58,9 +57,8 @@ serrate_tune_result tune(const Context& context, const serrate_tune_args& args) 
   require(std::isfinite(args.budget_seconds) && args.budget_seconds >= 0,
           "budget_seconds is {}; it must be finite and not negative", args.budget_seconds);
   [[maybe_unused]] const LinearProblem shape = check_shape(context, args);
-  if constexpr (cuda::kBuilt) {
-    if (context.is_cuda()) return cuda::tune_linear(context, shape, args.budget_seconds == 0 ? 1 : args.budget_seconds);
-  }
+  SERRATE_IF_CUDA (context)
+    return cuda::tune_linear(context, shape, args.budget_seconds == 0 ? 1 : args.budget_seconds);
   fail(SERRATE_ERROR_UNSUPPORTED, "the context is on the CPU, which has nothing to tune");
 }
 

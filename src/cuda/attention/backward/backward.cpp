@@ -142,39 +142,6 @@ void clear(const Launch& launch, float* data, int64_t elements) {
         "clear a gradient");
 }
 
-void run(const Launch& launch, const AttentionBackwardProblem& gradients, const AttentionBackwardPlan& plan) {
-  const AttentionProblem& problem = gradients.forward;
-  BackwardCall call = describe_call(launch, gradients, plan);
-  call.on_hopper = runs_on_hopper(launch.context, call);
-  call.schedule = choose_schedule(launch.context, problem, call.on_hopper);
-  call.block_heads = choose_block_heads(launch.context, problem);
-  Tiling& tiling = call.listing.tiling;
-  tiling.pack_heads(problem, 0);
-  tiling.short_limit = runs_short(call) ? kShortLimit : 0;
-  tiling.q_tile_queries = call.schedule.tile.queries;
-  tiling.item_q_tiles = 1;
-  const bool may_be_long =
-      most_entries(problem) > 0 && greater(problem.query_side.rows, problem.key_side.rows) > tiling.short_limit;
-  call.listing.list = may_be_long ? plan.list : nullptr;
-
-  for (const TermGradient& term : {gradients.grad_bias, gradients.grad_block_bias, gradients.grad_relative_bias}) {
-    clear(launch, term.data, term.elements);
-  }
-  const bool copies_table = call.serial.table_copies > 1;
-  if (copies_table) clear(launch, call.serial.tables, call.serial.table_copies * gradients.grad_relative_bias.elements);
-  if (gradients.grad_sinks) clear(launch, call.scratch.sink_terms, call.scratch.head_rows * problem.heads);
-  if (plan.block_bounds != nullptr) launch_block_bounds(launch, call.listing);
-  launch_first(launch, call);
-  if (may_be_long) {
-    launch_row_terms(launch, call, most_tiles(problem, problem.query_side, call.schedule.tile.queries) * problem.heads);
-    const int64_t most_items = most_tiles(problem, problem.key_side, call.schedule.tile.keys) * problem.kv_heads;
-    if (call.on_hopper) launch_hopper(launch, call, most_items);
-    launch_portable(launch, call, call.on_hopper ? 2 * most_items : most_items);
-  }
-  if (copies_table) launch_table_sum(launch, call);
-  if (gradients.grad_sinks) launch_sink_gradient(launch, call);
-}
-
 }  // namespace
 }  // namespace backward
 
@@ -209,9 +176,39 @@ AttentionBackwardPlan plan_attention_backward(const Context& /*context*/, const 
   return plan;
 }
 
-void attention_backward(const Launch& launch, const AttentionBackwardProblem& problem,
+void attention_backward(const Launch& launch, const AttentionBackwardProblem& gradients,
                         const AttentionBackwardPlan& plan) {
-  backward::run(launch, problem, plan);
+  using namespace backward;
+  const AttentionProblem& problem = gradients.forward;
+  BackwardCall call = describe_call(launch, gradients, plan);
+  call.on_hopper = runs_on_hopper(launch.context, call);
+  call.schedule = choose_schedule(launch.context, problem, call.on_hopper);
+  call.block_heads = choose_block_heads(launch.context, problem);
+  Tiling& tiling = call.listing.tiling;
+  tiling.pack_heads(problem, 0);
+  tiling.short_limit = runs_short(call) ? kShortLimit : 0;
+  tiling.q_tile_queries = call.schedule.tile.queries;
+  tiling.item_q_tiles = 1;
+  const bool may_be_long =
+      most_entries(problem) > 0 && greater(problem.query_side.rows, problem.key_side.rows) > tiling.short_limit;
+  call.listing.list = may_be_long ? plan.list : nullptr;
+
+  for (const TermGradient& term : {gradients.grad_bias, gradients.grad_block_bias, gradients.grad_relative_bias}) {
+    clear(launch, term.data, term.elements);
+  }
+  const bool copies_table = call.serial.table_copies > 1;
+  if (copies_table) clear(launch, call.serial.tables, call.serial.table_copies * gradients.grad_relative_bias.elements);
+  if (gradients.grad_sinks) clear(launch, call.scratch.sink_terms, call.scratch.head_rows * problem.heads);
+  if (plan.block_bounds != nullptr) launch_block_bounds(launch, call.listing);
+  launch_first(launch, call);
+  if (may_be_long) {
+    launch_row_terms(launch, call, most_tiles(problem, problem.query_side, call.schedule.tile.queries) * problem.heads);
+    const int64_t most_items = most_tiles(problem, problem.key_side, call.schedule.tile.keys) * problem.kv_heads;
+    if (call.on_hopper) launch_hopper(launch, call, most_items);
+    launch_portable(launch, call, call.on_hopper ? 2 * most_items : most_items);
+  }
+  if (copies_table) launch_table_sum(launch, call);
+  if (gradients.grad_sinks) launch_sink_gradient(launch, call);
 }
 
 }  // namespace serrate::cuda

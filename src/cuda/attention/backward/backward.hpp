@@ -19,7 +19,7 @@ struct AttentionBackwardPlan {
 
 AttentionBackwardPlan plan_attention_backward(const Context& context, const AttentionBackwardProblem& problem,
                                               Arena& arena);
-void attention_backward(const Launch& launch, const AttentionBackwardProblem& problem,
+void attention_backward(const Launch& launch, const AttentionBackwardProblem& gradients,
                         const AttentionBackwardPlan& plan);
 
 }  // namespace serrate::cuda

@@ -5,11 +5,6 @@
 namespace serrate::cuda {
 namespace {
 
-std::vector<int32_t> or_undefined(std::vector<int32_t> values) {
-  if (values.empty()) values.push_back(0);
-  return values;
-}
-
 std::vector<int32_t> up_to(int32_t most) {
   constexpr int32_t kMostOptions = 1024;
   std::vector<int32_t> values(lesser(greater(most, 0), kMostOptions) + 1);
@@ -22,7 +17,8 @@ std::vector<int32_t> up_to(int32_t most) {
 AlgorithmSearch::AlgorithmSearch(const CublasLtProduct& product, bool may_split) {
   for (const int32_t id : product.algorithm_ids()) {
     const auto list = [&](cublasLtMatmulAlgoCapAttributes_t which) {
-      return or_undefined(product.capability(id, which));
+      const std::vector<int32_t> values = product.capability(id, which);
+      return values.empty() ? std::vector<int32_t>{0} : values;  // 0 is "undefined".
     };
     Space& space = spaces_.emplace_back();
     space.values.fill({0});

@@ -1,8 +1,8 @@
-// Both operands are read where they lie, along their rows, so one row of the left runs at the speed of memory.
-#include "cpu/gemm/int8_product.hpp"
+#include "cpu/gemm/dot_products.hpp"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cpu/gemm/int8_product.cpp"
+#include "core/host_device.hpp"
+
+#define HWY_TARGET_INCLUDE "cpu/gemm/dot_products.cpp"
 #include "cpu/simd/targets.hpp"
 // Only after targets.hpp:
 #include "cpu/simd/vector_inl.hpp"
@@ -11,8 +11,55 @@ HWY_BEFORE_NAMESPACE();
 namespace serrate::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kBlockRows = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+// Several rows of the weights at once hide the latency of memory and of the sums. Past the end, the last is repeated.
 constexpr int kBlockColumns = 4;
+
+template <class T, int kRows>
+void multiply_rows(const Matrix& x, const Matrix& weight, int64_t columns, int64_t depth, float* sums, int64_t stride) {
+  for (int64_t first = 0; first < columns; first += kBlockColumns) {
+    const T* weights[kBlockColumns];
+    for (int j = 0; j < kBlockColumns; ++j)
+      weights[j] = weight.as<T>() + lesser(first + j, columns - 1) * weight.row_stride;
+    Floats lanes[kRows * kBlockColumns];
+#pragma GCC unroll 8
+    for (Floats& lane : lanes) lane = splat(0);
+    for (int64_t k = 0; k < depth; k += kLanes) {
+      Floats rows[kRows];
+#pragma GCC unroll 2
+      for (int i = 0; i < kRows; ++i) rows[i] = load_first(x.as<T>() + i * x.row_stride + k, depth - k);
+#pragma GCC unroll 4
+      for (int j = 0; j < kBlockColumns; ++j) {
+        const Floats column = load_first(weights[j] + k, depth - k);
+#pragma GCC unroll 2
+        for (int i = 0; i < kRows; ++i) lanes[j * kRows + i] = hn::MulAdd(rows[i], column, lanes[j * kRows + i]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows * kBlockColumns; ++i) {
+      sums[i % kRows * stride + lesser(first + i / kRows, columns - 1)] =
+          hn::GetLane(hn::SumOfLanes(kFloats, lanes[i]));
+    }
+  }
+}
+
+template <class T>
+void multiply_typed(const Matrix& x, int64_t rows, const Matrix& weight, int64_t columns, int64_t depth, float* sums,
+                    int64_t stride) {
+  for (int64_t row = 0; row < rows; row += 2) {
+    const auto multiply = rows - row > 1 ? multiply_rows<T, 2> : multiply_rows<T, 1>;
+    multiply(x.from(row), weight, columns, depth, sums + row * stride, stride);
+  }
+}
+
+void multiply_few_rows(const Matrix& x, int64_t rows, const Matrix& weight, int64_t columns, int64_t depth, float* sums,
+                       int64_t stride) {
+  const auto multiply = x.dtype == DType::kFloat32   ? multiply_typed<float>
+                        : x.dtype == DType::kFloat16 ? multiply_typed<Half>
+                                                     : multiply_typed<BFloat16>;
+  multiply(x, rows, weight, columns, depth, sums, stride);
+}
+
+constexpr int kBlockRows = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 
 // Returns how much of the depth it covered.
 template <int kRows, int kColumns>
@@ -95,6 +142,11 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace serrate::cpu {
+
+void multiply_few_rows(const Matrix& x, int64_t rows, const Matrix& weight, int64_t columns, int64_t depth, float* sums,
+                       int64_t stride) {
+  SERRATE_SIMD(multiply_few_rows)(x, rows, weight, columns, depth, sums, stride);
+}
 
 void add_int8_products(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* sums, int64_t stride) {
   SERRATE_SIMD(add_int8_products)(left, right, depth, sums, stride);
