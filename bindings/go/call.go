@@ -97,9 +97,11 @@ func (c *call) empty(dtype DType, shape []int) *Tensor {
 	return t
 }
 
-func result[T any](value *T, err error) (*T, error) {
+// result gives the zero value with an error.
+func result[T any](value T, err error) (T, error) {
 	if err != nil {
-		return nil, err
+		var zero T
+		return zero, err
 	}
 	return value, nil
 }

@@ -75,10 +75,7 @@ func (s *Stream) Quantize(x *Tensor, options *QuantizeOptions) (Quantized, error
 	args := &native.QuantizeArgs{X: c.use(x), FixedScale: flag(o.FixedScale != nil)}
 	p := prepare(c, native.QuantizeOperation, args)
 	q := Quantized{p.output("out", &args.Out, o.Out), p.output("scale", &args.Scale, o.FixedScale)}
-	if err := p.run(); err != nil {
-		return Quantized{}, err
-	}
-	return q, nil
+	return result(q, p.run())
 }
 
 // DequantizeOptions are the options of [Stream.Dequantize]. The zero value of each field is its default.

@@ -92,8 +92,5 @@ func (s *Stream) MergeAttention(a, b, into AttentionResult) (AttentionResult, er
 	args := &native.MergeAttentionArgs{OutA: c.use(a.Out), LseA: c.use(a.LSE), OutB: c.use(b.Out), LseB: c.use(b.LSE)}
 	p := prepare(c, native.MergeAttentionOperation, args)
 	out, lse := p.output("out", &args.Out, into.Out), p.output("lse", &args.Lse, into.LSE)
-	if err := p.run(); err != nil {
-		return AttentionResult{}, err
-	}
-	return AttentionResult{out, lse}, nil
+	return result(AttentionResult{out, lse}, p.run())
 }

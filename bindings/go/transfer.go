@@ -66,10 +66,7 @@ func Read[T Element](t *Tensor, data []T) error {
 // ToSlice is [Read] into a new slice.
 func ToSlice[T Element](t *Tensor) ([]T, error) {
 	data := make([]T, t.Len())
-	if err := Read(t, data); err != nil {
-		return nil, err
-	}
-	return data, nil
+	return result(data, Read(t, data))
 }
 
 // ToFloat32 is [ToSlice] with a conversion from any floating-point type.
@@ -194,10 +191,7 @@ func requireElements[T Element](t *Tensor, length int) error {
 
 func readAs[T Element](t *Tensor, each func(T) float32) ([]float32, error) {
 	data, err := ToSlice[T](t)
-	if err != nil {
-		return nil, err
-	}
-	return convert(data, each), nil
+	return result(convert(data, each), err)
 }
 
 func gather[T any](packed, strided []T, shape, strides []int) {

@@ -279,8 +279,7 @@ def attention_backward(
     inputs = ("grad_out", "q", "k", "v", "out", "lse", "grad_lse", "q_offsets", "kv_offsets", "q_lengths", "kv_lengths")
     fields = {name: given[name] for name in inputs} | score_fields(given) | dropout_fields(dropout)
     outputs = {"grad_q": grad_q, "grad_k": grad_k, "grad_v": grad_v} | term_outputs(given, grad_terms or ())
-    gradients: tuple[Any, ...] = _BACKWARD(fields | {"deterministic": bool(deterministic)}, outputs)
-    return gradients
+    return _BACKWARD(fields | {"deterministic": bool(deterministic)}, outputs)
 
 
 def variable_length_memory_efficient_attention(
@@ -322,5 +321,4 @@ def variable_length_memory_efficient_attention(
     inputs = {"q": query, "k": key, "v": value, "q_lengths": seq_lens, "kv_lengths": kv_seq_lens, "mask": mask}
     flags = {"causal": bool(causal), "allow_tf32": bool(allow_tf32)}
     options = {"scale": explicit(scale), "pre_cache_length": pre_cache_length, "status": status}
-    result: ArrayT = _PADDED_ATTENTION({**inputs, **flags, **options}, {"out": out})
-    return result
+    return _PADDED_ATTENTION({**inputs, **flags, **options}, {"out": out})

@@ -132,7 +132,7 @@ def fused_attention(
     if cache is None and new_lengths is None:
         return _ATTENTION(fields, outputs)
     updated = {"new_cache_lengths": new_lengths} if cache is None else cache_outputs(cache, new_lengths)
-    results = _ATTENTION(fields, outputs | updated)
+    results: tuple[Any, ...] = _ATTENTION(fields, outputs | updated)
     return results[:2] if return_lse else results[0]
 
 
@@ -177,8 +177,7 @@ def fused_feedforward(
     Returns:
         An array like x.
     """
-    result: ArrayT = _FEEDFORWARD(_feedforward_fields(locals()), {"out": out})
-    return result
+    return _FEEDFORWARD(_feedforward_fields(locals()), {"out": out})
 
 
 def _with_defaults(forward: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:

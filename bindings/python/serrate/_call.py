@@ -12,7 +12,7 @@ and the code of a type for the new outputs. The C entry makes every check that i
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,9 +28,17 @@ Array: TypeAlias = Any
 """A NumPy array, a DLPack tensor, or a list of numbers."""
 ArrayT = TypeVar("ArrayT")
 """The first argument's kind of array, which the results have too."""
-Operation: TypeAlias = Callable[..., Any]
+_ResultT = TypeVar("_ResultT")
 
 _LISTS = (list, tuple, range)
+
+
+class Operation(Protocol):
+    """Its result is of the type that the caller declares."""
+
+    __name__: str
+
+    def __call__(self, arguments: dict[str, Any], outputs: dict[str, Any], /, *more: int | None) -> _ResultT: ...  # type: ignore[type-var]
 
 
 class Like(NamedTuple):

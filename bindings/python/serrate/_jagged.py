@@ -40,9 +40,10 @@ _REDUCTIONS = {
 }
 
 
-def _limit(max_length: int | None) -> int | None:
+def _segments(offsets: Array, max_length: int | None, status: Array | None) -> dict[str, Any]:
     # In the struct, zero means no limit.
-    return None if max_length is None else count("max_length", max_length) or _native.SERRATE_NO_ROWS
+    limit = None if max_length is None else count("max_length", max_length) or _native.SERRATE_NO_ROWS
+    return {"offsets": offsets, "max_length": limit, "status": status}
 
 
 def _total(run: Operation, fields: dict[str, Any], total: int | None, out: Array | None) -> int | None:
@@ -54,8 +55,7 @@ def _total(run: Operation, fields: dict[str, Any], total: int | None, out: Array
 
 def lengths_to_offsets(lengths: ArrayT, *, out: Array | None = None, status: Array | None = None) -> ArrayT:
     """0 and the running sums of `lengths`, of its type: [batch] gives [batch + 1], and [lists, batch] a row each."""
-    result: ArrayT = _LENGTHS_TO_OFFSETS({"lengths": lengths, "status": status}, {"offsets": out})
-    return result
+    return _LENGTHS_TO_OFFSETS({"lengths": lengths, "status": status}, {"offsets": out})
 
 
 def mask_to_offsets(mask: ArrayT, *, out: Array | None = None, status: Array | None = None) -> ArrayT:
@@ -63,8 +63,7 @@ def mask_to_offsets(mask: ArrayT, *, out: Array | None = None, status: Array | N
 
     Give them, with the mask, to `padded_to_jagged` to pack and to `jagged_to_padded` to unpack.
     """
-    result: ArrayT = _MASK_TO_OFFSETS({"mask": mask, "status": status}, {"offsets": out})
-    return result
+    return _MASK_TO_OFFSETS({"mask": mask, "status": status}, {"offsets": out})
 
 
 def jagged_jagged_bmm(
@@ -80,9 +79,8 @@ def jagged_jagged_bmm(
 
     With g the result's gradient, x's is `jagged_dense_bmm(y, offsets, g.mT)` and y's `jagged_dense_bmm(x, offsets, g)`.
     """
-    fields = {"x": x, "y": y, "offsets": offsets, "max_length": _limit(max_length), "status": status}
-    result: ArrayT = _JAGGED_JAGGED(fields, {"out": out})
-    return result
+    fields = {"x": x, "y": y} | _segments(offsets, max_length, status)
+    return _JAGGED_JAGGED(fields, {"out": out})
 
 
 def jagged_dense_bmm(
@@ -101,9 +99,8 @@ def jagged_dense_bmm(
     `jagged_dense_bmm(g, offsets, y.mT)`, y's `jagged_jagged_bmm(x, g, offsets)` and the bias's
     `jagged_reduce(g, offsets)`.
     """
-    fields = {"x": x, "offsets": offsets, "y": y, "bias": bias, "max_length": _limit(max_length), "status": status}
-    result: ArrayT = _JAGGED_DENSE(fields, {"out": out})
-    return result
+    fields = {"x": x, "y": y, "bias": bias} | _segments(offsets, max_length, status)
+    return _JAGGED_DENSE(fields, {"out": out})
 
 
 def jagged_pairwise_bmm(
@@ -121,13 +118,12 @@ def jagged_pairwise_bmm(
     `total` is the result's length, at least the sum of L^2. Without it or `out`, the call waits to read the offsets.
     With g the result's gradient, x's is `square_jagged_bmm(g, y, offsets)`, and y's the same with x and `transpose`.
     """
-    fields = {"x": x, "y": y, "offsets": offsets, "max_length": _limit(max_length), "status": status}
+    fields = {"x": x, "y": y} | _segments(offsets, max_length, status)
     if total is None and out is None:
         # Bad offsets are for the C entry to report; they must not ask for a huge result first.
         rows = sum(peek(_PAIRWISE, "x", x).shape[:1])
         total = int(np.square(np.diff(np.maximum.accumulate(read_offsets(_PAIRWISE, fields).clip(0, rows)))).sum())
-    result: ArrayT = _PAIRWISE(fields, {"out": out}, _total(_PAIRWISE, fields, total, out))
-    return result
+    return _PAIRWISE(fields, {"out": out}, _total(_PAIRWISE, fields, total, out))
 
 
 def square_jagged_bmm(
@@ -144,9 +140,8 @@ def square_jagged_bmm(
 
     With g the gradient of A Y, that of the blocks is `jagged_pairwise_bmm(g, y, offsets)`, and y's is A^T g.
     """
-    fields = {"blocks": blocks, "y": y, "offsets": offsets, "max_length": _limit(max_length), "status": status}
-    result: ArrayT = _SQUARE_JAGGED(fields | {"transpose": bool(transpose)}, {"out": out})
-    return result
+    fields = {"blocks": blocks, "y": y} | _segments(offsets, max_length, status)
+    return _SQUARE_JAGGED(fields | {"transpose": bool(transpose)}, {"out": out})
 
 
 def jagged_softmax(
@@ -158,9 +153,8 @@ def jagged_softmax(
     status: Array | None = None,
 ) -> ArrayT:
     """The softmax down the rows of each segment, for each column of `values` [rows, ...]. `out` may be `values`."""
-    fields = {"values": values, "offsets": offsets, "max_length": _limit(max_length), "status": status}
-    result: ArrayT = _SOFTMAX(fields, {"out": out})
-    return result
+    fields = {"values": values} | _segments(offsets, max_length, status)
+    return _SOFTMAX(fields, {"out": out})
 
 
 def jagged_softmax_backward(
@@ -173,20 +167,12 @@ def jagged_softmax_backward(
     status: Array | None = None,
 ) -> ArrayT:
     """The gradient of `jagged_softmax`, whose result was `softmax`. Errors call that `out`, and `out` grad_values."""
-    fields = {
-        "grad_out": grad_out,
-        "out": softmax,
-        "offsets": offsets,
-        "max_length": _limit(max_length),
-        "status": status,
-    }
-    result: ArrayT = _SOFTMAX_BACKWARD(fields, {"grad_values": out})
-    return result
+    fields = {"grad_out": grad_out, "out": softmax} | _segments(offsets, max_length, status)
+    return _SOFTMAX_BACKWARD(fields, {"grad_values": out})
 
 
-def _reduce_fields(values: Array, offsets: Array, reduction: str, limit: int | None, status: Array) -> dict[str, Any]:
-    code = choose("reduction", reduction, _REDUCTIONS)
-    return {"values": values, "offsets": offsets, "reduction": code, "max_length": _limit(limit), "status": status}
+def _reduced(values: Array, reduction: str) -> dict[str, Any]:
+    return {"values": values, "reduction": choose("reduction", reduction, _REDUCTIONS)}
 
 
 def jagged_reduce(
@@ -199,8 +185,7 @@ def jagged_reduce(
     status: Array | None = None,
 ) -> ArrayT:
     """The sum, mean or maximum of each segment: [rows, ...] gives [batch, ...]. An empty segment gives zeros."""
-    result: ArrayT = _REDUCE(_reduce_fields(values, offsets, reduction, max_length, status), {"out": out})
-    return result
+    return _REDUCE(_reduced(values, reduction) | _segments(offsets, max_length, status), {"out": out})
 
 
 def jagged_reduce_backward(
@@ -214,9 +199,8 @@ def jagged_reduce_backward(
     status: Array | None = None,
 ) -> ArrayT:
     """The gradient of `jagged_reduce`. Rows that tie for a maximum share it; a sum or mean uses only values' shape."""
-    fields = {"grad_out": grad_out} | _reduce_fields(values, offsets, reduction, max_length, status)
-    result: ArrayT = _REDUCE_BACKWARD(fields, {"grad_values": out})
-    return result
+    fields = {"grad_out": grad_out} | _reduced(values, reduction) | _segments(offsets, max_length, status)
+    return _REDUCE_BACKWARD(fields, {"grad_values": out})
 
 
 def jagged_to_padded(
@@ -241,8 +225,7 @@ def jagged_to_padded(
     if is_inexact and peek(_TO_PADDED, "values", values).dtype == INT64:
         raise InvalidArgumentError(f"padding_value is {padding_value}; it must be exact as a float64")
     fields = {"values": values, "offsets": offsets, "mask": mask, "padding_value": padding, "status": status}
-    result: ArrayT = _TO_PADDED(fields, {"out": out}, count("max_length", max_length))
-    return result
+    return _TO_PADDED(fields, {"out": out}, count("max_length", max_length))
 
 
 def padded_to_jagged(
@@ -260,12 +243,11 @@ def padded_to_jagged(
     `jagged_to_padded`, which is the gradient. Errors call `dense` padded.
     """
     fields = {"padded": dense, "offsets": offsets, "mask": mask, "status": status}
-    result: ArrayT = _TO_JAGGED(fields, {"out": out}, _total(_TO_JAGGED, fields, total, out))
-    return result
+    return _TO_JAGGED(fields, {"out": out}, _total(_TO_JAGGED, fields, total, out))
 
 
-def _elementwise(code: int, given: dict[str, Any]) -> Any:
-    fields = {name: given[name] for name in ("x", "offsets", "y", "status")} | {"operation": code}
+def _elementwise(code: int, x: ArrayT, given: dict[str, Any]) -> ArrayT:
+    fields = {"x": x, "operation": code} | {name: given[name] for name in ("offsets", "y", "status")}
     positions = given["positions"]
     return _ELEMENTWISE(fields, {"out": given["out"]}, None if positions is None else count("positions", positions))
 
@@ -284,8 +266,7 @@ def jagged_add(
     The result is like x, or padded to `positions` if that is given. Where one operand has no row, it is the other.
     `out` may be x or y.
     """
-    result: ArrayT = _elementwise(_native.SERRATE_ELEMENTWISE_ADD, locals())
-    return result
+    return _elementwise(_native.SERRATE_ELEMENTWISE_ADD, x, locals())
 
 
 def jagged_multiply(
@@ -298,8 +279,7 @@ def jagged_multiply(
     status: Array | None = None,
 ) -> ArrayT:
     """x * y, shaped as in `jagged_add`. Where one operand has no row, the result is zero."""
-    result: ArrayT = _elementwise(_native.SERRATE_ELEMENTWISE_MULTIPLY, locals())
-    return result
+    return _elementwise(_native.SERRATE_ELEMENTWISE_MULTIPLY, x, locals())
 
 
 def jagged_select(
@@ -330,16 +310,14 @@ def jagged_select(
     Returns:
         The rows, and their offsets.
     """
-    fields = {"values": values, "offsets": offsets, "indices": indices, "starts": starts, "status": status}
-    fields["max_length"] = _limit(max_length)
+    fields = {"values": values, "indices": indices, "starts": starts} | _segments(offsets, max_length, status)
     counted = fields
     if total is None and out is None:
         counted = fields | {"offsets": _SELECT(fields, {"out_offsets": out_offsets})}
         if status is not None:  # After a fault the count means nothing.
             check_status(status)
     outputs = {"out": out, "out_offsets": out_offsets}
-    results: tuple[ArrayT, ArrayT] = _SELECT(fields, outputs, _total(_SELECT, counted, total, out))
-    return results
+    return _SELECT(fields, outputs, _total(_SELECT, counted, total, out))
 
 
 def jagged_select_backward(
@@ -359,5 +337,4 @@ def jagged_select_backward(
     """
     fields = {"grad_out": grad_out, "offsets": offsets, "out_offsets": out_offsets, "indices": indices}
     fields |= {"starts": starts, "status": status}
-    result: ArrayT = _SELECT_BACKWARD(fields, {"grad_values": out}, _total(_SELECT_BACKWARD, fields, total, out))
-    return result
+    return _SELECT_BACKWARD(fields, {"grad_values": out}, _total(_SELECT_BACKWARD, fields, total, out))

@@ -130,10 +130,6 @@ def _strided_view(array: Any, address: int, device: int) -> View:
     return View(address, code_of(array.dtype), device, array.shape, strides, array)
 
 
-def _has_whole_strides(array: Any) -> bool:
-    return not any(stride % array.itemsize for stride in array.strides)
-
-
 class _NumpyKind(Kind):
     def device(self, array: Any) -> int:
         return CPU
@@ -264,7 +260,7 @@ class _CupyKind(Kind):
             return self._cupy.asarray(array, order="C")
 
     def _share(self, array: Any, stream: int) -> tuple[View, bool]:
-        if not _has_whole_strides(array):
+        if any(stride % array.itemsize for stride in array.strides):
             raise ValueError("its strides are not whole elements")
         return _strided_view(array, array.data.ptr, array.device.id), True
 

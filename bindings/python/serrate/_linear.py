@@ -33,11 +33,11 @@ def _scale(scale: Array | float | None) -> Array | None:
     return [float(scale)] if isinstance(scale, int | float | np.integer | np.floating) else scale
 
 
-def _run_to_float(run: Operation, arguments: dict[str, Any], out: Array | None, dtype: Any) -> Any:
+def _run_to_float(run: Operation, x: ArrayT, others: dict[str, Any], out: Array | None, dtype: Any) -> ArrayT:
     code = dtype_code("dtype", dtype)
     if code and out is not None and code != peek(run, "out", out).dtype:
         raise InvalidArgumentError("dtype differs from the type of out; give only one of them")
-    return run(arguments, {"out": out}, None, code)
+    return run({"x": x} | others, {"out": out}, None, code)
 
 
 def linear(
@@ -63,8 +63,7 @@ def linear(
         [..., out], of x's type.
     """
     options = {"activation": activation_code(activation), "allow_tf32": bool(allow_tf32)}
-    result: ArrayT = _LINEAR({"x": x, "weight": weight, "bias": bias, **options}, {"out": out})
-    return result
+    return _LINEAR({"x": x, "weight": weight, "bias": bias, **options}, {"out": out})
 
 
 def matmul_int8(a: ArrayT, b: Array, *, out: Array | None = None) -> ArrayT:
@@ -108,9 +107,8 @@ def quantized_linear(
     Returns:
         [..., out].
     """
-    inputs = {"x": x, "x_scale": _scale(x_scale), "weight": weight, "weight_scale": _scale(weight_scale), "bias": bias}
-    result: ArrayT = _run_to_float(_QUANTIZED_LINEAR, inputs | {"activation": activation_code(activation)}, out, dtype)
-    return result
+    inputs = {"x_scale": _scale(x_scale), "weight": weight, "weight_scale": _scale(weight_scale), "bias": bias}
+    return _run_to_float(_QUANTIZED_LINEAR, x, inputs | {"activation": activation_code(activation)}, out, dtype)
 
 
 def quantize(x: ArrayT, scale: Array | float | None = None, *, out: Array | None = None) -> tuple[ArrayT, Any]:
@@ -126,8 +124,7 @@ def quantize(x: ArrayT, scale: Array | float | None = None, *, out: Array | None
     """
     if scale is not None:
         return _QUANTIZE({"x": x, "scale": _scale(scale), "fixed_scale": True}, {"out": out}), scale
-    results: tuple[ArrayT, Any] = _QUANTIZE({"x": x}, {"out": out, "scale": None})
-    return results
+    return _QUANTIZE({"x": x}, {"out": out, "scale": None})
 
 
 def dequantize(
@@ -147,6 +144,5 @@ def dequantize(
         dtype: The result's float type, or its name. By default float32.
         out: Where to write the result.
     """
-    inputs = {"x": x, "scale": _scale(scale), "column_scale": _scale(column_scale)}
-    result: ArrayT = _run_to_float(_DEQUANTIZE, inputs, out, dtype)
-    return result
+    inputs = {"scale": _scale(scale), "column_scale": _scale(column_scale)}
+    return _run_to_float(_DEQUANTIZE, x, inputs, out, dtype)

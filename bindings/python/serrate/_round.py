@@ -24,5 +24,4 @@ def round(x: ArrayT, decimals: int = 0, *, ties: Literal["away", "even"] = "away
         An array of x's kind, shape and type.
     """
     places = max(-_MOST_DECIMALS, min(integer("decimals", decimals), _MOST_DECIMALS))
-    result: ArrayT = _ROUND({"x": x, "decimals": places, "ties": choose("ties", ties, _TIES)}, {"out": out})
-    return result
+    return _ROUND({"x": x, "decimals": places, "ties": choose("ties", ties, _TIES)}, {"out": out})

@@ -63,11 +63,9 @@ def append_inputs(cache: KVCache | None, rotation: Rotation | None) -> dict[str,
     for name, value, kind in (("cache", cache, KVCache), ("rotation", rotation, Rotation)):
         if not isinstance(value, kind | None):
             raise InvalidArgumentError(f"{name} is a {type(value).__name__}; it must be a serrate.{kind.__name__}")
-    inputs = (
-        {}
-        if rotation is None
-        else {"cos": rotation.cos, "sin": rotation.sin, "interleaved": bool(rotation.interleaved)}
-    )
+    inputs: dict[str, Array] = {}
+    if rotation is not None:
+        inputs |= {"cos": rotation.cos, "sin": rotation.sin, "interleaved": bool(rotation.interleaved)}
     if cache is not None:
         inputs |= {"cache_lengths": cache.lengths} | cache_inputs(cache.page_table, cache.k_scale, cache.v_scale)
     return inputs
@@ -111,8 +109,7 @@ def rotary(
     """
     inputs = {"x": x, "offsets": offsets, "lengths": lengths, "start_positions": start_positions}
     options = {"inverse": bool(inverse), "status": status}
-    result: ArrayT = _ROTARY(inputs | append_inputs(None, rotation) | options, {"out": out})
-    return result
+    return _ROTARY(inputs | append_inputs(None, rotation) | options, {"out": out})
 
 
 def append_to_cache(
@@ -172,5 +169,4 @@ def merge_attention(
         The result over all the keys, like out_a, and its log-sum-exp.
     """
     parts = {"out_a": out_a, "lse_a": lse_a, "out_b": out_b, "lse_b": lse_b}
-    merged: tuple[ArrayT, ArrayT] = _MERGE(parts, {"out": out, "lse": lse})
-    return merged
+    return _MERGE(parts, {"out": out, "lse": lse})

@@ -10,9 +10,9 @@ from .._attention import attention as plain_attention
 from .._blocks import WeightLayout
 from .._errors import InvalidArgumentError, UnsupportedError
 from .._norm import NormKind
-from ._blocks import FRAME_PARAMETERS, as_parameters, present
-from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, dropout_of, wants_determinism
-from ._tensors import autocast, nested_like, rows_beside, sequences_of
+from ._blocks import FRAME_PARAMETERS, present
+from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, with_dropout
+from ._tensors import as_parameters, autocast, nested_like, rows_beside, sequences_of
 
 _TERMS: tuple[Term, ...] = ("bias", "block_bias", "relative_bias", "sinks")
 _SCORE_PARAMETERS = (
@@ -37,12 +37,11 @@ def _window_sides(window: Window | None) -> list[int]:
 
 def _kernel_options(options: Arguments, *, is_backward: bool) -> Arguments:
     """Turns the values of _SCORE_PARAMETERS into keywords."""
-    options["dropout"] = dropout_of(options.pop("dropout_p"), options.pop("dropout_state"))
     deterministic = options.pop("deterministic")
     if is_backward:
-        options["deterministic"] = wants_determinism(deterministic)
+        options["deterministic"] = deterministic or torch.are_deterministic_algorithms_enabled()
         options["grad_terms"] = _chosen_terms(options.pop("term_mask"))
-    return options
+    return with_dropout(options)
 
 
 def _chosen_terms(mask: list[bool]) -> list[Term]:
@@ -64,8 +63,7 @@ def _forward(**options: Any) -> tuple[Tensor, Tensor]:
 
 def _pages_in_use(saved: Saved) -> Tensor:
     """The page table, with a page that exists in every entry. The forward pass has reported the bad ones."""
-    pages: Tensor = saved["page_table"].long().clamp(0, len(saved["k"]) - 1)
-    return pages
+    return saved["page_table"].long().clamp(0, len(saved["k"]) - 1)
 
 
 def _gradient(saved: Saved, grad_out: Tensor, grad_lse: Tensor | None) -> Arguments:

@@ -6,8 +6,8 @@ from .. import _blocks as plain
 from .._blocks import WeightLayout
 from .._linear import Activation
 from .._norm import NormKind
-from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, dropout_of
-from ._tensors import as_parameter, autocast, nested_like, rows_of
+from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, with_dropout
+from ._tensors import as_parameters, autocast, nested_like, rows_of
 
 FRAME_PARAMETERS = (
     "Tensor? norm_scale, Tensor? norm_bias, str norm, float? epsilon, bool pre_norm, bool add_residual, "
@@ -25,11 +25,6 @@ def present(names: Sequence[str], options: Arguments) -> list[str]:
     return [name for name in names if options[name] is not None]
 
 
-def _feedforward_options(options: Arguments) -> Arguments:
-    options["dropout"] = dropout_of(options.pop("dropout_p"), options.pop("dropout_state"))
-    return options
-
-
 def _feedforward_gradient(saved: Saved, grad_out: Tensor) -> Arguments:
     gradients = _FEEDFORWARD_BACKWARD(grad_out, *saved.pick(*_FEEDFORWARD.names))
     return dict(zip(present(plain.FEEDFORWARD_ARRAYS, saved), gradients, strict=True))
@@ -39,20 +34,15 @@ _FEEDFORWARD_BACKWARD = Operator(
     "fused_feedforward_backward",
     f"Tensor grad_out, {_FEEDFORWARD_PARAMETERS}",
     "Tensor[]",
-    lambda **options: list(plain.fused_feedforward_backward(**_feedforward_options(options)).values()),
+    lambda **options: list(plain.fused_feedforward_backward(**with_dropout(options)).values()),
 )
 _FEEDFORWARD = Operator(
     "fused_feedforward",
     _FEEDFORWARD_PARAMETERS,
     "Tensor",
-    lambda **options: plain.fused_feedforward(**_feedforward_options(options)),
+    lambda **options: plain.fused_feedforward(**with_dropout(options)),
 )
 _FEEDFORWARD.differentiate(_feedforward_gradient)
-
-
-def as_parameters(rows: Tensor, *tensors: Tensor | None) -> list[Tensor | None]:
-    """`as_parameter` of each."""
-    return [as_parameter(tensor, rows) for tensor in tensors]
 
 
 def fused_feedforward(

@@ -30,11 +30,6 @@ class Saved(dict[str, Any]):
         return [self[name] for name in names]
 
 
-def names_in(parameters: str) -> list[str]:
-    """The names in a list such as "Tensor x, int? count"."""
-    return [parameter.split()[-1] for parameter in parameters.split(",")]
-
-
 def _is_watched(values: Sequence[Any]) -> bool:
     """Whether a tracer, a transform, a mode or a tensor subclass needs to see a call as an operator."""
     return bool(
@@ -68,8 +63,9 @@ class Operator:
         kernel: Callable[..., Any],
         fake: Callable[..., Any] | None = None,
     ) -> None:
-        self.names = names = names_in(parameters)
-        self._tensor_names = [part.split()[-1] for part in parameters.split(",") if "Tensor" in part]
+        types = {name: kind for kind, name in map(str.split, parameters.split(","))}
+        self.names = names = list(types)
+        self._tensor_names = [name for name in names if "Tensor" in types[name]]
 
         def by_name(function: Callable[..., Any]) -> Callable[..., Any]:
             return lambda *values, **named: function(**dict(zip(names, values, strict=False)), **named)
@@ -77,7 +73,7 @@ class Operator:
         self._kernel = by_name(kernel)
         schema = f"({parameters}) -> {results}"
         self._definition = torch.library.custom_op(f"serrate::{name}", self._kernel, mutates_args=(), schema=schema)
-        sizes = [part.split()[-1] for part in parameters.split(",") if "SymInt" in part]
+        sizes = [name for name in names if "SymInt" in types[name]]
         self._definition.register_fake(by_name(fake or functools.partial(fake_results, kernel, sizes)))
         self._dispatch = self._record = getattr(torch.ops.serrate, name).default
 
@@ -146,16 +142,13 @@ class Operator:
         self._record = function.apply
 
 
-def dropout_of(rate: float, state: Tensor | None) -> Dropout | None:
-    """An operator's dropout. Its seed and offset are all in `state`, so the operator itself draws nothing."""
-    return None if state is None and rate == 0 else Dropout(rate, seed=0, state=state)
+def with_dropout(options: Arguments) -> Arguments:
+    """Turns an operator's dropout into the keyword. Its seed and offset are all in the state, so it draws nothing."""
+    rate, state = options.pop("dropout_p"), options.pop("dropout_state")
+    options["dropout"] = None if state is None and rate == 0 else Dropout(rate, seed=0, state=state)
+    return options
 
 
 def draw_dropout_state(like: Tensor, given: Tensor | None, is_needed: bool) -> Tensor | None:
     """From the device's generator, so it follows `torch.manual_seed`, checkpointing and the replays of a CUDA graph."""
     return torch.randint(2**62, (2,), device=like.device) if given is None and is_needed else given
-
-
-def wants_determinism(is_asked: bool) -> bool:
-    """Whether the caller or `torch.use_deterministic_algorithms` asks for it."""
-    return is_asked or bool(torch.are_deterministic_algorithms_enabled())

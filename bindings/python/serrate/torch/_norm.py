@@ -4,8 +4,8 @@ from typing import Any
 
 from .. import _norm as plain
 from .._errors import InvalidArgumentError
-from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, dropout_of
-from ._tensors import as_parameter, nested_like, promoted, rows_beside, rows_of
+from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, with_dropout
+from ._tensors import as_parameters, nested_like, promoted, rows_beside, rows_of
 
 _WEIGHTS = ("scale", "bias", "x_bias")
 _SHARED = (
@@ -24,15 +24,10 @@ def _has_sum(options: Arguments) -> bool:
     return options["residual"] is not None or options["x_bias"] is not None or _has_dropout(options)
 
 
-def _keywords(options: Arguments) -> Arguments:
-    options["dropout"] = dropout_of(options.pop("dropout_p"), options.pop("dropout_state"))
-    return options
-
-
 def _forward(rms: bool, **options: Any) -> tuple[Tensor, ...]:
     has_sum = _has_sum(options)
     function = plain.rms_norm if rms else plain.layer_norm
-    out, *rest = function(**_keywords(options), return_sum=has_sum, return_statistics=True)
+    out, *rest = function(**with_dropout(options), return_sum=has_sum, return_statistics=True)
     return out, rest[0] if has_sum else out.new_empty(0), rest[-1].new_empty(0) if rms else rest[-2], rest[-1]
 
 
@@ -43,9 +38,9 @@ def _gradient_names(options: Arguments) -> list[str]:
 def _backward(rms: bool, mean: Tensor, variance: Tensor, **options: Any) -> list[Tensor]:
     names = _gradient_names(options)
     if rms:
-        gradients = plain.rms_norm_backward(mean_square=variance, **_keywords(options))
+        gradients = plain.rms_norm_backward(mean_square=variance, **with_dropout(options))
     else:
-        gradients = plain.layer_norm_backward(mean=mean, variance=variance, **_keywords(options))
+        gradients = plain.layer_norm_backward(mean=mean, variance=variance, **with_dropout(options))
     return [getattr(gradients, name) for name in names]
 
 
@@ -87,7 +82,7 @@ def _norm(
     if residual is not None:
         rows, residual = promoted(rows, rows_beside(residual, "residual", x))
     state = draw_dropout_state(rows, dropout[0], dropout[1] != 0)
-    parameters = [as_parameter(weight, rows) for weight in weights]
+    parameters = as_parameters(rows, *weights)
     out, total, _, _ = _FORWARD(rows, residual, *parameters, state, dropout[1], epsilon, axis, rms)
     if not return_sum:
         return nested_like(out, x)

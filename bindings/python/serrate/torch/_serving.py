@@ -7,7 +7,7 @@ import torch
 from .. import _serving as plain
 from .._errors import UnsupportedError
 from ._library import Arguments, Operator, Saved, Tensor
-from ._tensors import as_parameter, nested_like, rows_beside, rows_of, sequences_of
+from ._tensors import as_parameters, nested_like, rows_beside, rows_of, sequences_of
 
 
 def _rotate(cos: Tensor, sin: Tensor, interleaved: bool, **options: Any) -> Tensor:
@@ -62,7 +62,7 @@ def rotary(
 ) -> Tensor:
     """`serrate.rotary`, with the gradient of x. `cos`, `sin` and `interleaved` are the fields of its `Rotation`."""
     rows, offsets, lengths = sequences_of(x, "x", offsets, lengths)
-    tables = (as_parameter(cos, rows), as_parameter(sin, rows))
+    tables = as_parameters(rows, cos, sin)
     return nested_like(_ROTARY(rows, *tables, offsets, lengths, start_positions, interleaved, inverse), x)
 
 

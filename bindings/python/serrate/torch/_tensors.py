@@ -24,8 +24,12 @@ def is_autocast(tensor: Tensor) -> bool:
     return tensor.device.type != "meta" and bool(torch.is_autocast_enabled(tensor.device.type))
 
 
-def as_parameter(tensor: Tensor | None, rows: Tensor) -> Tensor | None:
-    """Under autocast, a bias or a scale in a type that goes with `rows`. float32 always does."""
+def as_parameters(rows: Tensor, *tensors: Tensor | None) -> list[Tensor | None]:
+    """Under autocast, biases and scales in a type that goes with `rows`. float32 always does."""
+    return [_widened(tensor, rows) for tensor in tensors]
+
+
+def _widened(tensor: Tensor | None, rows: Tensor) -> Tensor | None:
     if tensor is None or tensor.dtype == rows.dtype or tensor.element_size() != 2 or not is_autocast(rows):
         return tensor
     return tensor.float()

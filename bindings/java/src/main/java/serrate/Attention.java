@@ -187,11 +187,7 @@ public final class Attention {
    * @return q's type and shape, with v's last size. A row that sees no key, or belongs to no sequence, is zero.
    */
   public static Tensor forward(Stream stream, Tensor q, Tensor k, Tensor v, Options options) {
-    return new Operation("attention", options.fields)
-        .set("q", q)
-        .set("k", k)
-        .set("v", v)
-        .run(stream, "out", options.out);
+    return new Operation("attention", options.fields).set("q", q).set("k", k).set("v", v).run(stream, "out");
   }
 
   /**
@@ -208,7 +204,7 @@ public final class Attention {
         .set("v", v)
         .set("q_lengths", qLengths)
         .set("kv_lengths", kvLengths)
-        .run(stream, "out", options.out);
+        .run(stream, "out");
   }
 
   static Map<String, Object> spans(int left, int right) {

@@ -24,9 +24,6 @@ public final class AttentionBackward {
   public static final class Options {
     final Fields<Options> fields = new Fields<>(this);
     private final Attention.Options forward;
-    private Tensor gradQ;
-    private Tensor gradK;
-    private Tensor gradV;
 
     /** Takes the forward call's options. Their out, lse, status and batchInvariant are not used. */
     public Options(Attention.Options forward) {
@@ -45,20 +42,17 @@ public final class AttentionBackward {
 
     /** Gives the tensor that receives the gradient of q, in place of a new one. */
     public Options gradQ(Tensor gradQ) {
-      this.gradQ = gradQ;
-      return this;
+      return fields.set("grad_q", gradQ);
     }
 
     /** Gives the tensor that receives the gradient of k, in place of a new one. */
     public Options gradK(Tensor gradK) {
-      this.gradK = gradK;
-      return this;
+      return fields.set("grad_k", gradK);
     }
 
     /** Gives the tensor that receives the gradient of v, in place of a new one. */
     public Options gradV(Tensor gradV) {
-      this.gradV = gradV;
-      return this;
+      return fields.set("grad_v", gradV);
     }
 
     /** Gives a contiguous float32 tensor, shaped like the bias, that receives its gradient. */
@@ -105,8 +99,7 @@ public final class AttentionBackward {
         .set("v", v)
         .set("out", out)
         .set("lse", lse);
-    operation.output("grad_q", options.gradQ).output("grad_k", options.gradK).output("grad_v", options.gradV);
-    Tensor[] gradients = operation.run(stream);
+    Tensor[] gradients = operation.outputs("grad_q", "grad_k", "grad_v").run(stream);
     return new Gradients(gradients[0], gradients[1], gradients[2]);
   }
 }

@@ -34,8 +34,7 @@ public final class Blocks {
    * @param <T> the class that each setter returns
    */
   public abstract static class Options<T extends Options<T>> {
-    final Fields<T> fields = new Fields<>(self());
-    Tensor out;
+    final Fields<T> fields = new Fields<>(this);
 
     Options() {}
 
@@ -86,22 +85,15 @@ public final class Blocks {
 
     /** Gives the tensor that receives the result, in place of a new one. It may be x. */
     public final T out(Tensor out) {
-      this.out = out;
-      return self();
+      return fields.out(out);
     }
 
     // Without a seed, every call would draw the same mask.
-    final double innerRate(double rate, String name) {
-      if (rate != 0 && !fields.has("dropout")) {
+    final void requireSeed(String rateField, String name) {
+      if (fields.values.get(rateField) instanceof Double rate && rate != 0 && !fields.has("dropout")) {
         throw SerrateException.invalid(
             "%s is given without a dropout, which has its seed; give one, with a rate of 0 if need be", name);
       }
-      return rate;
-    }
-
-    @SuppressWarnings("unchecked")
-    private T self() {
-      return (T) this;
     }
   }
 
@@ -110,7 +102,6 @@ public final class Blocks {
     final Fields<AttentionOptions> backward = new Fields<>(this);
     private KVCache cache = KVCache.NONE;
     private Tensor newLengths;
-    private double attentionDropoutRate;
 
     /** Selects every default. */
     public AttentionOptions() {}
@@ -199,8 +190,7 @@ public final class Blocks {
 
     /** Sets the rate of a second dropout, of attention's weights. The rest comes from the block's dropout. */
     public AttentionOptions attentionDropoutRate(double attentionDropoutRate) {
-      this.attentionDropoutRate = attentionDropoutRate;
-      return this;
+      return fields.set("attention_dropout_rate", attentionDropoutRate);
     }
 
     /** For the backward pass; see {@link AttentionBackward.Options#gradLse(Tensor)}. */
@@ -241,22 +231,19 @@ public final class Blocks {
 
   /** The options of {@link Blocks#feedforward}. */
   public static final class FeedforwardOptions extends Options<FeedforwardOptions> {
-    private Projection gate = Projection.NONE;
-    private double activationDropoutRate;
-
     /** Selects every default. */
     public FeedforwardOptions() {}
 
     /** Gives a projection shaped like up, which makes f(h) = down(activation(gate(h)) * up(h)). */
     public FeedforwardOptions gate(Projection gate) {
-      this.gate = gate == null ? Projection.NONE : gate;
-      return this;
+      Projection given = gate == null ? Projection.NONE : gate;
+      fields.set("gate_weight", given.weight);
+      return fields.set("gate_bias", given.bias);
     }
 
     /** Sets the rate of a second dropout, of the input of down. The rest comes from the block's dropout. */
     public FeedforwardOptions activationDropoutRate(double activationDropoutRate) {
-      this.activationDropoutRate = activationDropoutRate;
-      return this;
+      return fields.set("activation_dropout_rate", activationDropoutRate);
     }
   }
 
@@ -269,17 +256,18 @@ public final class Blocks {
    */
   public static Tensor attention(
       Stream stream, Tensor x, Projection qkv, Projection output, int heads, AttentionOptions options) {
-    return attentionCall("fused_attention", x, qkv, output, heads, options).run(stream, "out", options.out);
+    return attentionCall("fused_attention", x, qkv, output, heads, options).run(stream, "out");
   }
 
   /** Runs a block whose f(h) is down(activation(up(h))). x is [..., width]. */
   public static Tensor feedforward(
       Stream stream, Tensor x, Projection up, Projection down, Activation activation, FeedforwardOptions options) {
-    return feedforwardCall("fused_feedforward", x, up, down, activation, options).run(stream, "out", options.out);
+    return feedforwardCall("fused_feedforward", x, up, down, activation, options).run(stream, "out");
   }
 
   static Operation attentionCall(
       String name, Tensor x, Projection qkv, Projection output, int heads, AttentionOptions options) {
+    options.requireSeed("attention_dropout_rate", "attentionDropoutRate");
     return new Operation(name, options.fields)
         .set("x", x)
         .set("qkv_weight", qkv.weight)
@@ -287,21 +275,18 @@ public final class Blocks {
         .set("out_weight", output.weight)
         .set("out_bias", output.bias)
         .set("heads", heads)
-        .setAll(options.cache.fields(options.newLengths))
-        .set("attention_dropout_rate", options.innerRate(options.attentionDropoutRate, "attentionDropoutRate"));
+        .setAll(options.cache.fields(options.newLengths));
   }
 
   static Operation feedforwardCall(
       String name, Tensor x, Projection up, Projection down, Activation activation, FeedforwardOptions options) {
+    options.requireSeed("activation_dropout_rate", "activationDropoutRate");
     return new Operation(name, options.fields)
         .set("x", x)
         .set("up_weight", up.weight)
         .set("up_bias", up.bias)
-        .set("gate_weight", options.gate.weight)
-        .set("gate_bias", options.gate.bias)
         .set("down_weight", down.weight)
         .set("down_bias", down.bias)
-        .set("activation", activation.value)
-        .set("activation_dropout_rate", options.innerRate(options.activationDropoutRate, "activationDropoutRate"));
+        .set("activation", activation.value);
   }
 }

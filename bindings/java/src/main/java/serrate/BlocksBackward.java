@@ -57,10 +57,6 @@ public final class BlocksBackward {
 
   // Returns the gradients of x and of the norm's parameters, and then those of the projections.
   private static Tensor[] run(Stream stream, Operation operation, String... projections) {
-    operation.output("grad_x", null).output("grad_norm_scale", null).output("grad_norm_bias", null);
-    for (String field : projections) {
-      operation.output(field, null);
-    }
-    return operation.run(stream);
+    return operation.outputs("grad_x", "grad_norm_scale", "grad_norm_bias").outputs(projections).run(stream);
   }
 }

@@ -6,15 +6,13 @@ package serrate;
  * @param <T> the class of an operation's options, which each setter returns
  */
 public abstract class CallOptions<T extends CallOptions<T>> {
-  final Fields<T> fields = new Fields<>(self());
-  Tensor out;
+  final Fields<T> fields = new Fields<>(this);
 
   CallOptions() {}
 
   /** Gives the tensor that receives the result, in place of a new one. */
   public final T out(Tensor out) {
-    this.out = out;
-    return self();
+    return fields.out(out);
   }
 
   /**
@@ -23,10 +21,5 @@ public abstract class CallOptions<T extends CallOptions<T>> {
    */
   public final T status(Tensor status) {
     return fields.set("status", status);
-  }
-
-  @SuppressWarnings("unchecked")
-  private T self() {
-    return (T) this;
   }
 }

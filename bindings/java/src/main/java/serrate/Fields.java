@@ -11,15 +11,24 @@ import java.util.Map;
 final class Fields<T> {
   /** Each is a tensor, a number, a flag, or null for the default. Under "dropout" stands a {@link Dropout}. */
   final Map<String, Object> values = new HashMap<>();
+  /** Receives the main result, whose field has another name in some operations. */
+  Tensor out;
   private final T owner;
 
-  Fields(T owner) {
-    this.owner = owner;
+  /** An abstract class of options knows its subclass only as T. */
+  @SuppressWarnings("unchecked")
+  Fields(Object owner) {
+    this.owner = (T) owner;
   }
 
   /** Returns the owner, as a setter does. */
   T set(String name, Object value) {
     values.put(name, value);
+    return owner;
+  }
+
+  T out(Tensor tensor) {
+    out = tensor;
     return owner;
   }
 

@@ -42,7 +42,7 @@ public final class Jagged {
         .set("x", x)
         .set("y", y)
         .set("offsets", offsets)
-        .run(stream, "out", options.out);
+        .run(stream, "out");
   }
 
   /**
@@ -55,7 +55,7 @@ public final class Jagged {
         .set("y", y)
         .set("bias", bias)
         .set("offsets", offsets)
-        .run(stream, "out", options.out);
+        .run(stream, "out");
   }
 
   /**
@@ -63,13 +63,13 @@ public final class Jagged {
    * length, at least the sum of L^2. If it is 0 and there is no out, the call waits to read the offsets.
    */
   public static Tensor pairwiseBmm(Stream stream, Tensor x, Tensor y, Tensor offsets, long total, Options options) {
-    long elements = total == 0 && options.out == null ? JaggedSizes.blockElements(offsets, x) : total;
+    long elements = total == 0 && options.fields.out == null ? JaggedSizes.blockElements(offsets, x) : total;
     return new Operation("jagged_pairwise_bmm", options.fields)
         .set("x", x)
         .set("y", y)
         .set("offsets", offsets)
         .openSize(elements)
-        .run(stream, "out", options.out);
+        .run(stream, "out");
   }
 
   /**
@@ -83,7 +83,7 @@ public final class Jagged {
         .set("y", y)
         .set("offsets", offsets)
         .set("transpose", transpose)
-        .run(stream, "out", options.out);
+        .run(stream, "out");
   }
 
   /** Takes the softmax down the rows of each segment, for each column. The result may be values itself. */
@@ -91,7 +91,7 @@ public final class Jagged {
     return new Operation("jagged_softmax", options.fields)
         .set("values", values)
         .set("offsets", offsets)
-        .run(stream, "out", options.out);
+        .run(stream, "out");
   }
 
   /** Computes the gradient of {@link #softmax}, whose result was softmax. */
@@ -100,7 +100,7 @@ public final class Jagged {
         .set("grad_out", gradOut)
         .set("out", softmax)
         .set("offsets", offsets)
-        .run(stream, "grad_values", options.out);
+        .run(stream, "grad_values");
   }
 
   /** Combines the rows of each segment: [rows, ...] gives [batch, ...]. An empty segment gives zeros. */
@@ -109,7 +109,7 @@ public final class Jagged {
         .set("values", values)
         .set("offsets", offsets)
         .set("reduction", reduction.value)
-        .run(stream, "out", options.out);
+        .run(stream, "out");
   }
 
   /**
@@ -123,6 +123,6 @@ public final class Jagged {
         .set("values", values)
         .set("offsets", offsets)
         .set("reduction", reduction.value)
-        .run(stream, "grad_values", options.out);
+        .run(stream, "grad_values");
   }
 }

@@ -37,8 +37,6 @@ public final class JaggedRows {
 
   /** The options of {@link #select} and {@link #selectBackward}. By default, every row is taken. */
   public static final class SelectOptions extends CallOptions<SelectOptions> {
-    private Tensor outOffsets;
-
     /** Selects every default. */
     public SelectOptions() {}
 
@@ -59,8 +57,7 @@ public final class JaggedRows {
 
     /** Gives the tensor that receives the offsets from {@link #select}, in place of a new one. */
     public SelectOptions outOffsets(Tensor outOffsets) {
-      this.outOffsets = outOffsets;
-      return this;
+      return fields.set("out_offsets", outOffsets);
     }
   }
 
@@ -81,9 +78,7 @@ public final class JaggedRows {
 
   /** Gives 0 and the running sums of lengths, which is [batch] or [lists, batch], in its type. */
   public static Tensor lengthsToOffsets(Stream stream, Tensor lengths, Options options) {
-    return new Operation("lengths_to_offsets", options.fields)
-        .set("lengths", lengths)
-        .run(stream, "offsets", options.out);
+    return new Operation("lengths_to_offsets", options.fields).set("lengths", lengths).run(stream, "offsets");
   }
 
   /**
@@ -91,7 +86,7 @@ public final class JaggedRows {
    * elements or more.
    */
   public static Tensor maskToOffsets(Stream stream, Tensor mask, Options options) {
-    return new Operation("mask_to_offsets", options.fields).set("mask", mask).run(stream, "offsets", options.out);
+    return new Operation("mask_to_offsets", options.fields).set("mask", mask).run(stream, "offsets");
   }
 
   /** Pads or cuts each segment: [rows, ...] of any type gives [batch, positions, ...]. */
@@ -102,7 +97,7 @@ public final class JaggedRows {
         .set("offsets", offsets)
         .set("padding_value", paddingValue)
         .openSize(positions)
-        .run(stream, "out", options.out);
+        .run(stream, "out");
   }
 
   /**
@@ -113,8 +108,8 @@ public final class JaggedRows {
     return new Operation("padded_to_jagged", options.fields)
         .set("padded", padded)
         .set("offsets", offsets)
-        .openSize(JaggedSizes.rows(total, options.out, offsets))
-        .run(stream, "out", options.out);
+        .openSize(JaggedSizes.rows(total, options.fields.out, offsets))
+        .run(stream, "out");
   }
 
   /** Adds x [rows, ...] and y, which is [batch, positions, ...] or like x. Where one has no row, the other is kept. */
@@ -134,15 +129,15 @@ public final class JaggedRows {
   public static Selected select(Stream stream, Tensor values, Tensor offsets, long total, SelectOptions options) {
     try (var call = new Call(stream)) {
       var operation = new Operation("jagged_select", options.fields).set("values", values).set("offsets", offsets);
-      operation.output("out_offsets", options.outOffsets);
+      operation.outputs("out_offsets");
       Tensor counted = null;
-      if (total == 0 && options.out == null) {
+      if (total == 0 && options.fields.out == null) {
         counted = operation.enqueue(call)[0];
         if (options.fields.values.get("status") instanceof Tensor status) {
           status.checkStatus(); // After a fault the count means nothing.
         }
       }
-      operation.output("out", options.out).openSize(JaggedSizes.rows(total, options.out, counted));
+      operation.output("out", options.fields.out).openSize(JaggedSizes.rows(total, options.fields.out, counted));
       Tensor[] results = operation.enqueue(call);
       call.keepOutputs();
       return new Selected(results[1], results[0]);
@@ -160,8 +155,8 @@ public final class JaggedRows {
         .set("offsets", offsets)
         .set("out_offsets", outOffsets)
         .without("max_length")
-        .openSize(JaggedSizes.rows(total, options.out, offsets))
-        .run(stream, "grad_values", options.out);
+        .openSize(JaggedSizes.rows(total, options.fields.out, offsets))
+        .run(stream, "grad_values");
   }
 
   private static Tensor elementwise(
@@ -171,6 +166,6 @@ public final class JaggedRows {
                    .set("y", y)
                    .set("offsets", offsets)
                    .set("operation", operation);
-    return (options.positions == null ? call : call.openSize(options.positions)).run(stream, "out", options.out);
+    return (options.positions == null ? call : call.openSize(options.positions)).run(stream, "out");
   }
 }

@@ -5,7 +5,6 @@ public final class Linear {
   /** The options of a linear layer. They are read during a call and not kept, so they can be reused. */
   public static final class Options {
     final Fields<Options> fields = new Fields<>(this);
-    private Tensor out;
 
     /** Selects no bias and no activation. */
     public Options() {}
@@ -27,8 +26,7 @@ public final class Linear {
 
     /** Gives the tensor that receives the result, in place of a new one. */
     public Options out(Tensor out) {
-      this.out = out;
-      return this;
+      return fields.out(out);
     }
   }
 
@@ -41,7 +39,7 @@ public final class Linear {
    * @return [..., out], of x's type
    */
   public static Tensor forward(Stream stream, Tensor x, Tensor weight, Options options) {
-    return new Operation("linear", options.fields).set("x", x).set("weight", weight).run(stream, "out", options.out);
+    return new Operation("linear", options.fields).set("x", x).set("weight", weight).run(stream, "out");
   }
 
   /**
@@ -57,7 +55,7 @@ public final class Linear {
         .set("weight_scale", weight.scale())
         .without("allow_tf32")
         .dtype(dtype)
-        .run(stream, "out", options.out);
+        .run(stream, "out");
   }
 
   /**
@@ -72,6 +70,6 @@ public final class Linear {
 
   /** Multiplies like {@link #matmulInt8(Stream, Tensor, Tensor)}, into {@code out} unless that is null. */
   public static Tensor matmulInt8(Stream stream, Tensor a, Tensor b, Tensor out) {
-    return new Operation("matmul_int8").set("a", a).set("b", b).run(stream, "out", out);
+    return new Operation("matmul_int8").set("a", a).set("b", b).output("out", out).run(stream)[0];
   }
 }

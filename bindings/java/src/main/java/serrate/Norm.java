@@ -25,8 +25,7 @@ public final class Norm {
    * @param <T> the class that each setter returns
    */
   public abstract static class ForwardOptions<T extends ForwardOptions<T>> {
-    final Fields<T> fields = new Fields<>(self());
-    Tensor out;
+    final Fields<T> fields = new Fields<>(this);
 
     ForwardOptions() {}
 
@@ -47,8 +46,7 @@ public final class Norm {
 
     /** Gives the tensor that receives the result, in place of a new one. It may be x. */
     public final T out(Tensor out) {
-      this.out = out;
-      return self();
+      return fields.out(out);
     }
 
     /** Gives a tensor that receives z. It may be the residual. */
@@ -69,11 +67,6 @@ public final class Norm {
     /** Makes the result int8, and gives a float32 tensor that receives the scale of each row. */
     public final T outScale(Tensor outScale) {
       return fields.set("out_scale", outScale);
-    }
-
-    @SuppressWarnings("unchecked")
-    private T self() {
-      return (T) this;
     }
   }
 
@@ -142,11 +135,11 @@ public final class Norm {
     for (int i = 0; i < lookups.size(); i++) {
       operation.set("ids_" + i, lookups.get(i).ids).set("table_" + i, lookups.get(i).table);
     }
-    return operation.run(stream, "out", options.out);
+    return operation.run(stream, "out");
   }
 
   private static Tensor forward(Stream stream, boolean isRms, Tensor x, Options options) {
-    return new Operation("norm", options.fields).set("x", x).set("kind", kind(isRms)).run(stream, "out", options.out);
+    return new Operation("norm", options.fields).set("x", x).set("kind", kind(isRms)).run(stream, "out");
   }
 
   static int kind(boolean isRms) {

@@ -7,7 +7,6 @@ public final class NormBackward {
   /** The options of both backward passes. */
   public static final class Options {
     final Fields<Options> fields = new Fields<>(this);
-    private Tensor out;
 
     /** Selects every default. */
     public Options() {}
@@ -39,8 +38,7 @@ public final class NormBackward {
 
     /** Gives the tensor that receives the result, in place of a new one. It may be gradOut. */
     public Options out(Tensor out) {
-      this.out = out;
-      return this;
+      return fields.out(out);
     }
 
     /** Gives a tensor that receives the gradient of the residual, which without dropout equals that of x. */
@@ -85,6 +83,6 @@ public final class NormBackward {
         .set("mean", mean)
         .set("variance", variance)
         .set("kind", Norm.kind(isRms))
-        .run(stream, "grad_x", options.out);
+        .run(stream, "grad_x");
   }
 }

@@ -9,6 +9,7 @@ final class Operation {
   private final String name;
   private final Map<String, Object> values = new HashMap<>();
   private final Map<String, Tensor> outputs = new LinkedHashMap<>();
+  private Tensor out;
   private Long openSize;
   private DType dtype;
 
@@ -17,6 +18,7 @@ final class Operation {
     this.name = name;
     for (Fields<?> fields : options) {
       values.putAll(fields.values);
+      out = fields.out;
     }
   }
 
@@ -57,9 +59,17 @@ final class Operation {
     return this;
   }
 
-  /** Runs an operation that has this one output. */
-  Tensor run(Stream stream, String field, Tensor given) {
-    return output(field, given).run(stream)[0];
+  /** The same for outputs that the options may give under these names. */
+  Operation outputs(String... fields) {
+    for (String field : fields) {
+      output(field, (Tensor) values.remove(field));
+    }
+    return this;
+  }
+
+  /** Runs an operation that has this one output, which its options may give. */
+  Tensor run(Stream stream, String field) {
+    return output(field, out).run(stream)[0];
   }
 
   /** Returns the outputs in the order of their adding. */

@@ -44,7 +44,8 @@ public record Quantized(Tensor values, Tensor scale) implements AutoCloseable {
         .set("scale", scale)
         .set("column_scale", columnScale)
         .dtype(dtype)
-        .run(stream, "out", out);
+        .output("out", out)
+        .run(stream)[0];
   }
 
   /** Closes both tensors. */

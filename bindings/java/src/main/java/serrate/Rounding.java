@@ -21,7 +21,6 @@ public final class Rounding {
   /** The options of {@link Rounding#round}. */
   public static final class Options {
     final Fields<Options> fields = new Fields<>(this);
-    private Tensor out;
 
     /** Selects every default. */
     public Options() {}
@@ -38,8 +37,7 @@ public final class Rounding {
 
     /** Gives the tensor that receives the result, in place of a new one. It may be x. */
     public Options out(Tensor out) {
-      this.out = out;
-      return this;
+      return fields.out(out);
     }
   }
 
@@ -48,6 +46,6 @@ public final class Rounding {
    * nearest finite value.
    */
   public static Tensor round(Stream stream, Tensor x, Options options) {
-    return new Operation("round", options.fields).set("x", x).run(stream, "out", options.out);
+    return new Operation("round", options.fields).set("x", x).run(stream, "out");
   }
 }

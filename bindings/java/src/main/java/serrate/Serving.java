@@ -85,10 +85,7 @@ public final class Serving {
    * @return x's type and shape. A row that belongs to no sequence is zero.
    */
   public static Tensor rotary(Stream stream, Tensor x, Rotation rotation, RotaryOptions options) {
-    return new Operation("rotary", options.fields)
-        .set("x", x)
-        .setAll(rotation.fields())
-        .run(stream, "out", options.out);
+    return new Operation("rotary", options.fields).set("x", x).setAll(rotation.fields()).run(stream, "out");
   }
 
   /**
@@ -103,7 +100,7 @@ public final class Serving {
         .set("k", k)
         .set("v", v)
         .setAll(cache.fields(options.newLengths))
-        .run(stream, "q_out", options.out);
+        .run(stream, "q_out");
   }
 
   /** Joins two results for the same queries over different keys. A row whose log-sum-exp is -Infinity adds nothing. */

@@ -5,6 +5,8 @@ import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.ReadOnlyBufferException;
+import java.util.function.BiConsumer;
+import java.util.function.BiFunction;
 
 /**
  * An array on a device, with up to 8 axes. It either owns its memory or is a view of a tensor that does.
@@ -37,11 +39,7 @@ public final class Tensor implements AutoCloseable {
 
   /** Makes a row-major tensor whose elements are not set. */
   public static Tensor empty(Stream stream, DType dtype, long... shape) {
-    try (var call = new Call(stream)) {
-      Tensor tensor = call.empty(dtype, shape);
-      call.keepOutputs();
-      return tensor;
-    }
+    return filled(stream, dtype, shape, (call, tensor) -> {});
   }
 
   /**
@@ -59,12 +57,7 @@ public final class Tensor implements AutoCloseable {
 
   /** Makes a row-major tensor of zeros. */
   public static Tensor zeros(Stream stream, DType dtype, long... shape) {
-    try (var call = new Call(stream)) {
-      Tensor tensor = call.empty(dtype, shape);
-      tensor.clear(call);
-      call.keepOutputs();
-      return tensor;
-    }
+    return filled(stream, dtype, shape, (call, tensor) -> tensor.clear(call));
   }
 
   /** Makes a tensor for {@link CallOptions#status(Tensor)}, to be read by {@link #checkStatus()}. */
@@ -284,51 +277,37 @@ public final class Tensor implements AutoCloseable {
 
   /** Reads a tensor of any floating-point type. */
   public float[] toFloatArray() {
-    float[] data = new float[arrayLength()];
-    HostData.of(dtype(), data).download(this);
-    return data;
+    return readInto(new float[arrayLength()], HostData::of);
   }
 
   /** Reads a float64 tensor. */
   public double[] toDoubleArray() {
-    double[] data = new double[arrayLength()];
-    HostData.of(dtype(), data).download(this);
-    return data;
+    return readInto(new double[arrayLength()], HostData::of);
   }
 
   /** Reads an int32 tensor. */
   public int[] toIntArray() {
-    int[] data = new int[arrayLength()];
-    HostData.of(dtype(), data).download(this);
-    return data;
+    return readInto(new int[arrayLength()], HostData::of);
   }
 
   /** Reads an int64 tensor. */
   public long[] toLongArray() {
-    long[] data = new long[arrayLength()];
-    HostData.of(dtype(), data).download(this);
-    return data;
+    return readInto(new long[arrayLength()], HostData::of);
   }
 
   /** Reads a float16 or bfloat16 tensor, as bits. */
   public short[] toShortArray() {
-    short[] data = new short[arrayLength()];
-    HostData.of(dtype(), data).download(this);
-    return data;
+    return readInto(new short[arrayLength()], HostData::of);
   }
 
   /** Reads an int8 or uint8 tensor. */
   public byte[] toByteArray() {
-    byte[] data = new byte[arrayLength()];
-    HostData.of(dtype(), data).download(this);
-    return data;
+    return readInto(new byte[arrayLength()], HostData::of);
   }
 
   /** Reads a bool tensor. */
   public boolean[] toBooleanArray() {
-    boolean[] data = new boolean[arrayLength()];
-    HostData.of(dtype(), data).download(this);
-    return data;
+    return readInto(new boolean[arrayLength()], HostData::of);
   }
 
   /** Reads into the buffer's remaining bytes. */
@@ -378,9 +357,13 @@ public final class Tensor implements AutoCloseable {
   }
 
   private static Tensor of(Stream stream, HostData data, long[] shape) {
+    return filled(stream, data.dtype(), shapeOrLength(shape, data), data::upload);
+  }
+
+  private static Tensor filled(Stream stream, DType dtype, long[] shape, BiConsumer<Call, Tensor> fill) {
     try (var call = new Call(stream)) {
-      Tensor tensor = call.empty(data.dtype(), shapeOrLength(shape, data));
-      data.upload(call, tensor);
+      Tensor tensor = call.empty(dtype, shape);
+      fill.accept(call, tensor);
       call.keepOutputs();
       return tensor;
     }
@@ -403,6 +386,11 @@ public final class Tensor implements AutoCloseable {
     try (var call = new Call(stream)) {
       data.upload(call, this);
     }
+  }
+
+  private <A> A readInto(A array, BiFunction<DType, A, HostData> asHostData) {
+    asHostData.apply(dtype(), array).download(this);
+    return array;
   }
 
   private void clear(Call call) {
