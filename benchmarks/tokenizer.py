@@ -1,7 +1,7 @@
 """Times Tokenizer.encode on one thread, from a list of sentences to their ids, beside tokenizers 1.0.
 
-The sentences are those of Python's own documentation strings. Each round loads both tokenizers afresh, so no word is
-cached before it. The figure is the best round's millions of tokens a second.
+The sentences are those of Python's own documentation strings. Each round loads both tokenizers afresh, so neither has
+seen any text. The figure is the best round's millions of tokens for a second of processor time.
 """
 
 import ast
@@ -18,11 +18,13 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 
 ROUNDS = 7
-MODELS = {
-    "WordPiece": "sentence-transformers/all-MiniLM-L6-v2",
-    "Unigram": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-    "BPE": "answerdotai/ModernBERT-base",
-}
+MODELS = [
+    ("WordPiece", "sentence-transformers/all-MiniLM-L6-v2"),
+    ("Unigram", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
+    ("BPE", "answerdotai/ModernBERT-base"),
+    ("BPE", "FacebookAI/roberta-base"),
+    ("BPE", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+]
 
 
 def sentences() -> list[str]:
@@ -35,9 +37,9 @@ def sentences() -> list[str]:
 
 
 def seconds(encode: Callable[[list[str]], object], texts: list[str]) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     encode(texts)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def peer(path: str) -> Callable[[list[str]], list[Any]]:
@@ -48,8 +50,8 @@ def main() -> None:
     tokenizers.set_max_threads(1)
     texts = sentences()
     print(f"\n## tokenizers, {len(texts)} sentences\n")
-    print(f"| kind | serrate | tokenizers {tokenizers.__version__} | speed-up |\n|---|--:|--:|--:|")
-    for kind, model in MODELS.items():
+    print(f"| kind | file | serrate | tokenizers {tokenizers.__version__} | speed-up |\n|---|---|--:|--:|--:|")
+    for kind, model in MODELS:
         path = hf_hub_download(model, "tokenizer.json")
         ids = serrate.Tokenizer.load(path).encode(texts).ids.tolist()
         if ids != [each for row in peer(path)(texts) for each in row.ids]:
@@ -59,7 +61,7 @@ def main() -> None:
                 (seconds(serrate.Tokenizer.load(path).encode, texts), seconds(peer(path), texts)) for _ in range(ROUNDS)
             ]
         ours, theirs = (len(ids) / min(times) / 1e6 for times in zip(*rounds, strict=True))
-        print(f"| {kind} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |")
+        print(f"| {kind} | {model.split('/')[1]} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |")
 
 
 if __name__ == "__main__":

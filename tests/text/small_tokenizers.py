@@ -31,6 +31,8 @@ QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+# The first two have a splitter of their own, and PCRE2 runs the third.
+WORD_PATTERNS = [QWEN_WORDS, QWEN_WORDS.replace("{1,3}", ""), QWEN_WORDS.replace("{1,3}", "{1,2}")]
 BEHAVIORS = ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
 
 
@@ -76,7 +78,7 @@ SPLITTERS = [
     *(stage("Punctuation", behavior=behavior) for behavior in BEHAVIORS),
     *(stage("Digits", individual_digits=each) for each in (False, True)),
     *(split(" ", behavior, invert, "String") for behavior in BEHAVIORS for invert in (False, True)),
-    split(QWEN_WORDS),
+    *map(split, WORD_PATTERNS),
     split("(?=b)|c*", "MergedWithNext"),
 ]
 MARKERS = [
@@ -141,6 +143,12 @@ def wordpiece(tokens, longest=100):
 def transparent_model():
     """Its ids are a word's bytes and then two of 127, so they show all that the stages did."""
     return stage("BPE", vocab=numbered(BYTE_TOKENS), merges=[], byte_fallback=True, end_of_word_suffix="\x7f\x7f")
+
+
+def byte_model(tokens=(), merges=()):
+    """Each of ByteLevel's characters is a token."""
+    alphabet = map(chr, [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x144)])
+    return stage("BPE", vocab=numbered([*alphabet, *tokens]), merges=list(merges))
 
 
 def random_bpe(generator, base):

@@ -92,10 +92,8 @@ def test_public_files_on_every_code_point(public):
     [{"normalizer": small.bert()}, {"normalizer": small.character_map("a", "b")}]
     + [{"normalizer": small.stage(kind)} for kind in ("NFC", "NFKC", "NFKD", "Lowercase", "StripAccents")]
     + [{"pre_tokenizer": small.stage(kind)} for kind in ("BertPreTokenizer", "Whitespace")]
-    + [
-        {"pre_tokenizer": each}
-        for each in (small.split(small.QWEN_WORDS), small.stage("Digits", individual_digits=True))
-    ],
+    + [{"pre_tokenizer": small.split(pattern)} for pattern in small.WORD_PATTERNS[::2]]
+    + [{"pre_tokenizer": small.stage("Digits", individual_digits=True)}],
     ids=lambda stages: next(iter(stages.values()))["type"],
 )
 def test_stages_on_every_code_point(stages, tmp_path):
@@ -117,6 +115,57 @@ def test_stages_on_every_code_point(stages, tmp_path):
 def test_patterns_on_every_code_point(pattern, tmp_path):
     file = small.file_of(small.transparent_model(), pre_tokenizer=small.split(pattern))
     assert_same(both(small.write(file, tmp_path)), code_point_texts("a#."))
+
+
+@pytest.mark.parametrize(
+    "splitter",
+    [
+        small.byte_level(),
+        small.stage("Sequence", pretokenizers=[small.byte_level(), small.stage("WhitespaceSplit")]),
+        small.stage("Digits", individual_digits=False),
+        *map(small.split, small.WORD_PATTERNS),
+    ],
+)
+def test_words_and_added_tokens_at_every_place_in_a_vector(splitter, tmp_path):
+    generator = random.Random(0)
+    parts = [*small.PARTS, *" \n'" * 4, *"stmdrevlSE", "'re", "'ve", "'ll", "'T", "'\u017f", "\x85", "\v", "@", "{"]
+    counts = [1] * 30 + [2, 3, 15, 16, 21, 56, 61, 64, 130]
+    texts = [
+        "".join(generator.choice(parts) * generator.choice(counts) for _ in range(generator.randint(1, 60)))
+        for _ in range(10000 if IS_LONG else 600)
+    ]
+    tokens = [small.added("<m>"), small.added("</s>"), small.added("_", normalized=True)]
+    tokenizers = both(
+        small.write(small.file_of(small.transparent_model(), pre_tokenizer=splitter, added_tokens=tokens), tmp_path)
+    )
+    assert_same(tokenizers, texts)
+    assert_same(tokenizers, texts, max_tokens=400)
+
+
+def test_nfc_of_each_character_alone(tmp_path):
+    """Among others, one character that may change would hide a wrong guess that the text stays as it is."""
+    characters = [chr(point) for point in range(0x10000) if not 0xD800 <= point <= 0xDFFF]
+    ours, reference = both(
+        small.write(small.file_of(small.transparent_model(), normalizer=small.stage("NFC")), tmp_path)
+    )
+    texts = [f"a{character}{character} and sixteen more" for character in characters]
+    wanted = "".join(reference.normalizer.normalize_str(text) + "\x7f\x7f" for text in texts)
+    assert ours.encode(texts).ids.tolist() == list(wanted.encode())
+
+
+@pytest.mark.parametrize("ignore_merges", [False, True])
+def test_words_of_every_length_overflow_the_cache(ignore_merges, tmp_path):
+    generator = random.Random(0)
+    tokens, merges = [*"abĠ"], []
+    for _ in range(300):
+        merges.append([generator.choice(tokens[:40]), generator.choice(tokens[:40])])
+        tokens.append("".join(merges[-1]))
+    model = small.byte_model(tokens, merges) | {"ignore_merges": ignore_merges}
+    words = ["".join(generator.choices("ab", k=1 + index % 300)) for index in range(4500)]
+    texts = [" ".join(generator.choices(words, k=10)) for _ in range(900)]
+    file = small.file_of(model, pre_tokenizer=small.byte_level())
+    with serrate.options(threads=1):
+        assert_same(both(small.write(file, tmp_path)), [token.replace("Ġ", " ") for token in tokens] + texts)
 
 
 def test_a_group_that_repeats_often(tmp_path):

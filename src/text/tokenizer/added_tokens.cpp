@@ -12,7 +12,7 @@
 namespace serrate::text {
 namespace {
 
-size_t two_bytes(uint8_t first, uint8_t second) { return first | size_t{second} << 8; }
+size_t two_bytes(uint8_t first, uint8_t second) { return size_t{first} << 8 | second; }
 
 }  // namespace
 
@@ -44,8 +44,36 @@ AddedTokens::AddedTokens(const Setting& list, const Vocabulary& vocabulary, cons
     tokens_.push_back({id, token["single_word"].flag(), token["lstrip"].flag(), token["rstrip"].flag()});
   });
   places_ = Trie(std::move(entries));
+  find_openings();
   if (std::ranges::any_of(tokens_, &Token::is_whole_word))
     word_character_ = own_pattern(fmt::format("[{}]", word_characters()));
+}
+
+void AddedTokens::find_openings() {
+  constexpr size_t kMostOpenings = 8;
+  const auto lanes = [](int byte) { return Bytes{} + static_cast<uint8_t>(byte); };
+  for (int first = 0; first < 256; ++first) {
+    int least = 0, most = 255;
+    while (least <= most && !starts_token_[two_bytes(first, least)]) ++least;
+    while (least <= most && !starts_token_[two_bytes(first, most)]) --most;
+    if (least <= most) openings_.push_back({lanes(first), lanes(least), lanes(most - least)});
+  }
+  if (openings_.size() > kMostOpenings) openings_.clear();
+}
+
+size_t AddedTokens::next_candidate(std::string_view text, size_t at) const {
+  const auto opens = [this](const char* bytes) {
+    const auto first = load_as<Bytes>(bytes), second = load_as<Bytes>(bytes + 1);
+    ByteFlags flags{};
+    for (const Opening& opening : openings_)
+      flags |= (first == opening.first) & (second - opening.least <= opening.span);
+    return flags;
+  };
+  for (; at < text.size(); ++at) {
+    if (!openings_.empty()) at = skip_unflagged(text, at, 1, opens);
+    if (starts_token_[two_bytes(text[at], at + 1 < text.size() ? text[at + 1] : 0)]) break;
+  }
+  return at;
 }
 
 bool AddedTokens::is_within_word(std::string_view before, std::string_view after) const {
@@ -58,8 +86,7 @@ bool AddedTokens::is_within_word(std::string_view before, std::string_view after
 
 void AddedTokens::split(std::string_view text, Ids& ids, const std::function<void(std::string_view)>& on_part) const {
   size_t done = 0;
-  for (size_t at = tokens_.empty() ? text.size() : 0; at < text.size();) {
-    while (at + 1 < text.size() && !starts_token_[two_bytes(text[at], text[at + 1])]) ++at;
+  for (size_t at = tokens_.empty() ? text.size() : 0; (at = next_candidate(text, at)) < text.size();) {
     const Trie::Match match = places_.longest_prefix(text.substr(at));
     if (match.id == kNoToken) {
       ++at;

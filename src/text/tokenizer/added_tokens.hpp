@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "text/tokenizer/bytes.hpp"
 #include "text/tokenizer/normalizer.hpp"
 #include "text/tokenizer/pattern.hpp"
 #include "text/tokenizer/subword_model.hpp"
@@ -25,12 +26,21 @@ class AddedTokens {
     bool is_whole_word, strips_left, strips_right;
   };
 
+  // Tokens with this first byte have a second from `least` to `least + span`. Each is the same in all lanes.
+  struct Opening {
+    Bytes first, least, span;
+  };
+
+  void find_openings();
+  // The next place where a token may start, or the text's end.
+  size_t next_candidate(std::string_view text, size_t at) const;
   bool is_within_word(std::string_view before, std::string_view after) const;
 
   std::vector<Token> tokens_;
   Trie places_;  // In tokens_.
   // By the first two bytes. Tokens that are runs of spaces would make the first alone a poor guide.
   std::array<bool, 1 << 16> starts_token_{};
+  std::vector<Opening> openings_;  // Empty if there are too many to be quicker than that table.
   Pattern word_character_;
 };
 

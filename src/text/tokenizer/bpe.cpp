@@ -2,86 +2,83 @@
 #include <memory_resource>
 #include <queue>
 
+#include "text/tokenizer/merge_table.hpp"
+#include "text/tokenizer/pre_tokenizer.hpp"
 #include "text/tokenizer/subword_model.hpp"
 #include "text/tokenizer/unicode.hpp"
 
 namespace serrate::text {
 namespace {
 
-struct Merge {
-  static constexpr int32_t kNever = -1;
-
-  int32_t left = kNoToken, right = kNoToken;
-  int32_t rank = kNever;
-  int32_t id = kNoToken;
-};
-
-// Open addressing, at most half full.
-class MergeTable {
- public:
-  explicit MergeTable(size_t count)
-      : slots_(std::bit_ceil(2 * count + 2)), shift_(std::countl_zero(slots_.size()) + 1) {}
-
-  void add(const Merge& merge) { slots_[slot(merge.left, merge.right)] = merge; }
-  const Merge& find(int32_t left, int32_t right) const { return slots_[slot(left, right)]; }
-
- private:
-  size_t slot(int32_t left, int32_t right) const {
-    uint64_t hash = (static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right)) * 0x9E3779B97F4A7C15;
-    hash = (hash ^ hash >> 32) * 0x9E3779B97F4A7C15;
-    size_t at = hash >> shift_;
-    while (slots_[at].rank != Merge::kNever && (slots_[at].left != left || slots_[at].right != right))
-      at = (at + 1) & (slots_.size() - 1);
-    return at;
-  }
-
-  std::vector<Merge> slots_;
-  int shift_;
-};
-
 class BytePairEncoding : public SubwordModel {
  public:
-  explicit BytePairEncoding(const Setting& setting)
+  BytePairEncoding(const Setting& setting, bool takes_bytes)
       : SubwordModel(setting),
         prefix_(setting["continuing_subword_prefix"].text_or("")),
         suffix_(setting["end_of_word_suffix"].text_or("")),
+        takes_bytes_(takes_bytes),
         fuses_unknowns_(setting["fuse_unk"].flag_or(false)),
         has_byte_fallback_(setting["byte_fallback"].flag_or(false)),
         prefers_whole_words_(setting["ignore_merges"].flag_or(false)),
-        merges_(setting["merges"].size()) {
+        merges_(read_merges(setting["merges"])) {
     if (const Setting token = setting["unk_token"]) unknown_ = vocabulary.id_of(token.text(), token);
-    int32_t rank = 0;
-    setting["merges"].for_each_item([&](const Setting& merge) { add_merge(merge, rank++); });
-    if (!prefers_whole_words_) find_whole_words(setting["vocab"]);
+    of_bytes_.fill(kNoToken);
+    for (int byte = 0; byte < (takes_bytes ? 256 : 128) && prefix_.empty() && suffix_.empty(); ++byte)
+      of_bytes_[byte] = vocabulary.find(spelt(std::string(1, static_cast<char>(byte))));
+    find_whole_words(setting["vocab"]);
   }
 
+  bool takes_bytes() const override { return takes_bytes_; }
+
+  void prepare_for(size_t text_bytes) const override { merges_.prepare_for(text_bytes); }
+
   void encode(std::string_view word, Ids& ids) const override {
-    const int32_t id = vocabulary.find(word);
-    const bool is_whole = id != kNoToken && (prefers_whole_words_ || (id < std::ssize(is_whole_) && is_whole_[id]));
-    is_whole ? ids.push_back(id) : merge_word(word, ids);
+    const int32_t id = prefers_whole_words_ ? vocabulary.find(spelt(word)) : kNoToken;
+    id != kNoToken ? ids.push_back(id) : merge_word(word, ids);
   }
 
  private:
-  // Most words are one token, and merges are known to reach it.
+  // With an end on each side, a word of this many has a bit for each.
+  static constexpr int32_t kFewSymbols = 62;
+
+  std::string spelt(std::string_view word) const { return takes_bytes_ ? spell_bytes(word) : std::string(word); }
+
+  // Most words are one token. Training numbers tokens as it finds them, so the commonest come first.
   void find_whole_words(const Setting& tokens) {
-    is_whole_.assign(vocabulary.size(), true);
+    constexpr int32_t kMostWholeWords = 1 << 16;
     Ids ids;
-    tokens.for_each_member([&](const std::string& token, const Setting& number) {
-      const int32_t id = number.count();
+    tokens.for_each_member([&](const std::string& token, const Setting& id) {
+      if (id.count() >= kMostWholeWords) return;
+      const std::string word = takes_bytes_ ? unspell_bytes(token) : token;
+      if (word.empty() || word.size() > ShortWord::kMostBytes) return;
       ids.clear();
-      merge_word(token, ids);
-      if (id < vocabulary.size() && (ids.size() != 1 || ids[0] != id)) is_whole_[id] = false;
+      encode(word, ids);
+      if (ids.size() == 1) whole_words.push_back({ShortWord::of(word), ids[0]});
     });
+    std::ranges::sort(whole_words, {}, &WholeWord::id);
   }
 
   void merge_word(std::string_view word, Ids& ids) const {
     const auto first = std::ssize(ids);
-    append_characters(word, ids);
-    merge(ids.data() + first, static_cast<int32_t>(std::ssize(ids) - first));
+    if (std::ranges::all_of(word, [&](uint8_t byte) { return of_bytes_[byte] != kNoToken; })) {
+      for (const uint8_t byte : word) ids.push_back(of_bytes_[byte]);
+    } else {
+      append_characters(spelt(word), ids);
+    }
+    const auto count = static_cast<int32_t>(std::ssize(ids) - first);
+    if (count <= kFewSymbols) return ids.resize(first + merge_few(ids.data() + first, count));
+    merge_many(ids.data() + first, count);
     ids.erase(std::remove(ids.begin() + first, ids.end(), kNoToken), ids.end());
   }
 
-  void add_merge(const Setting& merge, int32_t rank) {
+  std::vector<Merge> read_merges(const Setting& list) const {
+    std::vector<Merge> merges;
+    merges.reserve(list.size());
+    list.for_each_item([&](const Setting& merge) { add_merge(merge, merges); });
+    return merges;
+  }
+
+  void add_merge(const Setting& merge, std::vector<Merge>& merges) const {
     std::string_view left, right;
     if (merge.is_text()) {
       const std::string_view line = merge.text();
@@ -95,7 +92,8 @@ class BytePairEncoding : public SubwordModel {
       right = merge.item(1).text();
     }
     const std::string merged = std::string(left).append(right.substr(std::min(prefix_.size(), right.size())));
-    merges_.add({vocabulary.id_of(left, merge), vocabulary.id_of(right, merge), rank, vocabulary.id_of(merged, merge)});
+    merges.push_back({vocabulary.id_of(left, merge), vocabulary.id_of(right, merge),
+                      static_cast<int32_t>(merges.size()), vocabulary.id_of(merged, merge)});
   }
 
   void append_characters(std::string_view word, Ids& ids) const {
@@ -117,13 +115,52 @@ class BytePairEncoding : public SubwordModel {
     if (owes_unknown) ids.push_back(unknown_);
   }
 
+  // Gives how many are left. For so few, a scan with no branches beats a heap.
+  int32_t merge_few(int32_t* ids, int32_t count) const {
+    constexpr uint32_t kNone = static_cast<uint32_t>(Merge::kNever) << 6;
+    // Of each symbol's merge with the next: the rank and then the place, and the result.
+    uint32_t order[kFewSymbols + 2 + 8];
+    int32_t merged[kFewSymbols + 2];
+    int32_t symbols[kFewSymbols + 2];
+    const auto consider = [&](int at, int next) {
+      const Merge merge = merges_.find(symbols[at], symbols[next]);
+      order[at] = static_cast<uint32_t>(merge.rank) << 6 | at;
+      merged[at] = merge.id;
+    };
+    std::copy_n(ids, count, symbols + 1);
+    symbols[0] = symbols[count + 1] = kNoToken;
+    for (int at = 1; at < count; ++at) consider(at, at + 1);
+    std::fill_n(order + count, 8, kNone);
+    uint64_t present = ~uint64_t{0} >> (kFewSymbols - count);
+    const auto after = [&](int at) { return at + 1 + std::countr_zero(present >> 1 >> at); };
+    while (true) {
+      uint32_t best = kNone;
+      for (const uint32_t* eight = order + 1; eight < order + count; eight += 8) {
+        const auto of_four = [](const uint32_t* four) {
+          return std::min(std::min(four[0], four[1]), std::min(four[2], four[3]));
+        };
+        best = std::min(best, std::min(of_four(eight), of_four(eight + 4)));
+      }
+      if (best == kNone) break;
+      const int at = static_cast<int>(best % 64), gone = after(at);
+      symbols[at] = merged[at];
+      order[gone] = kNone;
+      present ^= uint64_t{1} << gone;
+      consider(at - 1 - std::countl_zero(present << (64 - at)), at);
+      consider(at, after(at));
+    }
+    int32_t left = 0;
+    for (int at = after(0); at <= count; at = after(at)) ids[left++] = symbols[at];
+    return left;
+  }
+
   // A token that was merged into the one on its left becomes kNoToken.
-  void merge(int32_t* ids, int32_t count) const {
+  void merge_many(int32_t* ids, int32_t count) const {
     struct Symbol {
       int32_t previous, next;
       int32_t rank, merged;  // Of its merge with the next.
     };
-    std::array<std::byte, 4096> stack;  // Enough for a usual word.
+    std::array<std::byte, 8192> stack;  // Enough for most words.
     std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size(), std::pmr::new_delete_resource());
     std::pmr::vector<Symbol> symbols(count, &memory);
     // Each is a rank, then a place.
@@ -159,21 +196,21 @@ class BytePairEncoding : public SubwordModel {
   }
 
   std::string prefix_, suffix_;
-  bool fuses_unknowns_, has_byte_fallback_, prefers_whole_words_;
-  int32_t unknown_ = kNoToken;  // Without one, unknown characters are dropped.
+  bool takes_bytes_, fuses_unknowns_, has_byte_fallback_, prefers_whole_words_;
+  int32_t unknown_ = kNoToken;         // Without one, unknown characters are dropped.
+  std::array<int32_t, 256> of_bytes_;  // Of those that are a whole character, and the same token anywhere in a word.
   MergeTable merges_;
-  std::vector<bool> is_whole_;  // By id.
 };
 
 }  // namespace
 
-std::unique_ptr<SubwordModel> read_bpe(const Setting& setting) {
+std::unique_ptr<SubwordModel> read_bpe(const Setting& setting, bool are_bytes) {
   setting.allow_only({"type", "vocab", "merges", "dropout", "unk_token", "continuing_subword_prefix",
                       "end_of_word_suffix", "fuse_unk", "byte_fallback", "ignore_merges"});
   if (const Setting dropout = setting["dropout"]; dropout && dropout.number() != 0) {
     dropout.refuse("makes the ids random; set it to null");
   }
-  return std::make_unique<BytePairEncoding>(setting);
+  return std::make_unique<BytePairEncoding>(setting, are_bytes);
 }
 
 }  // namespace serrate::text

@@ -137,7 +137,10 @@ Normalizer::Stage read_normalizer(const Setting& setting) {
 }  // namespace
 
 Normalizer::Normalizer(const Setting& setting) {
-  for_each_stage(setting, "normalizers", [&](const Setting& stage) { stages_.push_back(read_normalizer(stage)); });
+  for_each_stage(setting, "normalizers", [&](const Setting& stage) {
+    stages_.push_back(read_normalizer(stage));
+    keeps_ascii_ = keeps_ascii_ && stage["type"].text().starts_with("NF");
+  });
 }
 
 void Normalizer::operator()(std::string& text) const {

@@ -16,10 +16,13 @@ class Normalizer {
   explicit Normalizer(const Setting& setting);
 
   bool is_empty() const { return stages_.empty(); }
+  // No stage changes a text that is all ASCII.
+  bool keeps_ascii() const { return keeps_ascii_; }
   void operator()(std::string& text) const;
 
  private:
   std::vector<Stage> stages_;
+  bool keeps_ascii_ = true;
 };
 
 // SentencePiece's table of replacements, in base 64.

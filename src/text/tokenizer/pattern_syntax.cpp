@@ -80,8 +80,8 @@ bool passes_outside_class(std::string_view part) {
 std::string translate_pattern(const Setting& setting) {
   const std::string_view pattern = setting.text();
   if (pattern.size() > kMostPatternBytes) setting.refuse(fmt::format("has over {} bytes", kMostPatternBytes));
-  const Pattern parts = own_pattern(fmt::format(R"({}|{}|\\?[\s\S])", kEscape, kOutsideClass));
-  const Pattern class_parts = own_pattern(fmt::format(R"({}|&&|\\?[\s\S])", kEscape));
+  static const Pattern parts = own_pattern(fmt::format(R"({}|{}|\\?[\s\S])", kEscape, kOutsideClass));
+  static const Pattern class_parts = own_pattern(fmt::format(R"({}|&&|\\?[\s\S])", kEscape));
   std::string result;
   const auto add = [&](std::string_view part, bool passes, bool is_in_class) {
     const std::string translated =

@@ -4,8 +4,10 @@
 
 #include <utility>
 
+#include "text/tokenizer/gpt2_words.hpp"
 #include "text/tokenizer/pattern.hpp"
 #include "text/tokenizer/pattern_syntax.hpp"
+#include "text/tokenizer/qwen_words.hpp"
 #include "text/tokenizer/stages.hpp"
 #include "text/tokenizer/unicode.hpp"
 
@@ -54,12 +56,20 @@ PreTokenizer::Stage split_by(Pattern pattern, Behavior behavior, bool is_inverte
   };
 }
 
-Pattern each_with(Property property) {
-  return [=](std::string_view text, const OnMatch& on_match) {
-    for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
-      if (has(next_point(text, end), property)) on_match(begin, end);
-    }
+void each_punctuation(std::string_view text, const OnMatch& on_match) {
+  for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+    if (has(next_point(text, end), kPunctuation)) on_match(begin, end);
+  }
+}
+
+void each_numeric(std::string_view text, const OnMatch& on_match) {
+  const auto may_be_numeric = [](const char* address) {
+    const auto bytes = load_as<Bytes>(address);
+    return is_between(bytes, '0', '9') | (bytes >= 0x80);
   };
+  for (size_t begin = 0, end = 0; (begin = end = skip_unflagged(text, end, 0, may_be_numeric)) < text.size();) {
+    if (has(next_point(text, end), kNumeric)) on_match(begin, end);
+  }
 }
 
 // Splits at whitespace, which goes, and around the characters that have a property of `isolated`.
@@ -108,57 +118,34 @@ PreTokenizer::Stage read_metaspace(const Setting& setting, bool knows_start) {
   };
 }
 
-// The end of GPT-2's word at `at`: '(s|t|m|d|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
-size_t gpt2_word_end(std::string_view text, size_t at) {
-  if (text[at] == '\'') {
-    for (const std::string_view ending : {"'s", "'t", "'m", "'d", "'re", "'ve", "'ll"}) {
-      if (text.substr(at).starts_with(ending)) return at + ending.size();
-    }
-  }
-  const auto next_kind = [&](size_t& place) {
-    return properties_of(next_point(text, place)) & (kLetter | kNumber | kWhitespace);
-  };
-  const size_t first = at;
-  size_t end = at + (text[at] == ' ' && at + 1 < text.size() ? 1 : 0);
-  size_t last = end;
-  const int kind = next_kind(end);
-  for (size_t next = end; next < text.size() && next_kind(next) == kind;) last = std::exchange(end, next);
-  // Whitespace leaves its last character to the next word.
-  return kind == kWhitespace && end < text.size() && last > first ? last : end;
-}
-
 void split_as_gpt2(std::string_view text, bool, const OnWord& on_word) {
-  for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
-    end = gpt2_word_end(text, begin);
-    on_word(text.substr(begin, end - begin));
-  }
+  for_each_gpt2_word(text, [&](std::string_view word, const char*) {
+    on_word(word);
+    return true;
+  });
 }
 
 void add_prefix_space(std::string_view text, bool, const OnWord& on_word) {
   text[0] == ' ' ? on_word(text) : on_word(std::string(1, ' ').append(text));
 }
 
-void add_byte_level(const Setting& setting, std::vector<PreTokenizer::Stage>& stages) {
-  setting.allow_only({"type", "add_prefix_space", "trim_offsets", "use_regex"});
-  if (setting["add_prefix_space"].flag()) stages.emplace_back(add_prefix_space);
-  if (setting["use_regex"].flag_or(true)) stages.emplace_back(split_as_gpt2);
-}
-
 PreTokenizer::Stage read_splitter(const Setting& setting) {
   const std::string& type = setting["type"].text();
   if (type == "Split") {
     setting.allow_only({"type", "pattern", "behavior", "invert"});
-    return split_by(read_pattern(setting["pattern"]), read_behavior(setting["behavior"]), setting["invert"].flag());
+    const Behavior behavior = read_behavior(setting["behavior"]);
+    // Reading it also checks the setting.
+    PreTokenizer::Stage general = split_by(read_pattern(setting["pattern"]), behavior, setting["invert"].flag());
+    PreTokenizer::Stage quick = split_as_qwen(setting["pattern"]["Regex"].text_or(""));
+    return quick && behavior == Behavior::kIsolated ? quick : general;
   }
   if (type == "Punctuation") {
     setting.allow_only({"type", "behavior"});
-    return split_by(each_with(kPunctuation),
-                    setting["behavior"] ? read_behavior(setting["behavior"]) : Behavior::kIsolated);
+    return split_by(each_punctuation, setting["behavior"] ? read_behavior(setting["behavior"]) : Behavior::kIsolated);
   }
   if (type == "Digits") {
     setting.allow_only({"type", "individual_digits"});
-    return split_by(each_with(kNumeric),
-                    setting["individual_digits"].flag() ? Behavior::kIsolated : Behavior::kContiguous);
+    return split_by(each_numeric, setting["individual_digits"].flag() ? Behavior::kIsolated : Behavior::kContiguous);
   }
   PreTokenizer::Stage stage;
   if (type == "BertPreTokenizer") stage = split_at_whitespace(kPunctuation);
@@ -184,30 +171,46 @@ struct Chain {
   }
 };
 
+// The 68 bytes that do not print take the characters from U+0100 on.
+constexpr char32_t spelling_of(uint8_t byte) {
+  const bool prints = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+  return prints ? byte : byte <= 0x20 ? 0x100 + byte : byte == 0xAD ? 0x143 : 0x121 + (byte - 0x7F);
+}
+
 }  // namespace
 
 std::string spell_bytes(std::string_view word) {
   std::string spelt;
-  for (const uint8_t byte : word) {
-    // The 68 that do not print take the characters from U+0100 on.
-    const bool prints = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    append(spelt, prints ? byte : byte <= 0x20 ? 0x100 + byte : byte == 0xAD ? 0x143 : 0x121 + (byte - 0x7F));
-  }
+  for (const uint8_t byte : word) append(spelt, spelling_of(byte));
   return spelt;
+}
+
+std::string unspell_bytes(std::string_view token) {
+  std::string word;
+  for (size_t at = 0; at < token.size();) {
+    const char32_t point = next_point(token, at);
+    const auto byte = static_cast<uint8_t>(point <= 0x120 ? point : point == 0x143 ? 0xAD : 0x7F + (point - 0x121));
+    if (spelling_of(byte) != point) return "";
+    word += static_cast<char>(byte);
+  }
+  return word;
 }
 
 PreTokenizer::PreTokenizer(const Setting& setting, bool has_normalizer) {
   bool changes_words = false;
   for_each_stage(setting, "pretokenizers", [&](const Setting& stage) {
     const std::string& type = stage["type"].text();
+    if (std::exchange(leaves_gpt2_split_, false)) stages_.emplace_back(split_as_gpt2);
     if (std::exchange(leaves_bytes_, type == "ByteLevel")) {
       stages_.emplace_back([](std::string_view text, bool, const OnWord& on_word) { on_word(spell_bytes(text)); });
     }
     if (type != "ByteLevel" && type != "Metaspace") return stages_.push_back(read_splitter(stage));
     // Each may make a text several times as long.
     if (std::exchange(changes_words, true)) stage.refuse("is a second ByteLevel or Metaspace stage");
-    if (type == "ByteLevel") return add_byte_level(stage, stages_);
-    stages_.push_back(read_metaspace(stage, !has_normalizer && stages_.empty()));
+    if (type == "Metaspace") return stages_.push_back(read_metaspace(stage, !has_normalizer && stages_.empty()));
+    stage.allow_only({"type", "add_prefix_space", "trim_offsets", "use_regex"});
+    if (stage["add_prefix_space"].flag()) stages_.emplace_back(add_prefix_space);
+    leaves_gpt2_split_ = stage["use_regex"].flag_or(true);
   });
 }
 

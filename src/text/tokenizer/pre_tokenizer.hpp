@@ -15,6 +15,8 @@ using OnWord = std::function<void(std::string_view)>;
 
 // A byte-level vocabulary has a printable character for each byte.
 std::string spell_bytes(std::string_view word);
+// The reverse. Empty for a token with any other character.
+std::string unspell_bytes(std::string_view token);
 
 class PreTokenizer {
  public:
@@ -27,9 +29,11 @@ class PreTokenizer {
 
   // The words still need spell_bytes(), which one that is cached can skip.
   bool leaves_bytes() const { return leaves_bytes_; }
+  // The words still need for_each_gpt2_word(), which is quicker in one loop with what reads them.
+  bool leaves_gpt2_split() const { return leaves_gpt2_split_; }
 
  private:
-  bool leaves_bytes_ = false;
+  bool leaves_bytes_ = false, leaves_gpt2_split_ = false;
   std::vector<Stage> stages_;
 };
 

@@ -41,12 +41,12 @@ bool Vocabulary::append_bytes(std::string_view text, Ids& ids) const {
   return true;
 }
 
-std::unique_ptr<SubwordModel> SubwordModel::read(const Setting& setting) {
+std::unique_ptr<SubwordModel> SubwordModel::read(const Setting& setting, bool are_bytes) {
   // Older files leave the type out.
   const char* const implied = setting["merges"] ? "BPE" : setting["vocab"].is_list() ? "Unigram" : "WordPiece";
   const std::string type = setting["type"].text_or(implied);
   if (type == "WordPiece") return read_wordpiece(setting);
-  if (type == "BPE") return read_bpe(setting);
+  if (type == "BPE") return read_bpe(setting, are_bytes);
   if (type == "Unigram") return read_unigram(setting);
   setting["type"].refuse_unknown();
 }

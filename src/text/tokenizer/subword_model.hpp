@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "text/settings.hpp"
+#include "text/tokenizer/short_word.hpp"
 #include "text/tokenizer/trie.hpp"
 
 namespace serrate::text {
@@ -34,21 +35,33 @@ class Vocabulary : public Trie {
   std::array<int32_t, 256> of_bytes_{};
 };
 
+struct WholeWord {
+  ShortWord word;
+  int32_t id;
+};
+
 class SubwordModel {
  public:
-  static std::unique_ptr<SubwordModel> read(const Setting& setting);
+  // `are_bytes`: its words are bytes, which the vocabulary spells as spell_bytes() does.
+  static std::unique_ptr<SubwordModel> read(const Setting& setting, bool are_bytes);
 
   explicit SubwordModel(const Setting& setting) : vocabulary(setting["vocab"]) {}
   virtual ~SubwordModel() = default;
 
   // Appends the ids of a word that is not empty.
   virtual void encode(std::string_view word, Ids& ids) const = 0;
+  // A hint that each thread is about to encode this much text.
+  virtual void prepare_for(size_t /*text_bytes*/) const {}
+  // encode() takes such bytes as they are.
+  virtual bool takes_bytes() const { return false; }
 
   const Vocabulary vocabulary;
+  // Some words that encode() turns into one token, the commonest first.
+  std::vector<WholeWord> whole_words;
 };
 
 std::unique_ptr<SubwordModel> read_wordpiece(const Setting& setting);
-std::unique_ptr<SubwordModel> read_bpe(const Setting& setting);
+std::unique_ptr<SubwordModel> read_bpe(const Setting& setting, bool are_bytes);
 std::unique_ptr<SubwordModel> read_unigram(const Setting& setting);
 
 }  // namespace serrate::text

@@ -7,6 +7,7 @@
 #include "core/utf8.hpp"
 #include "cpu/threads/parallel.hpp"
 #include "text/tokenizer/unicode.hpp"
+#include "text/tokenizer/word_encoder.hpp"
 
 namespace serrate::text {
 namespace {
@@ -40,19 +41,36 @@ void truncate(Ids& first, Ids& second, size_t room) {
   longer.resize(room - shorter.size());
 }
 
-// Where each chunk starts, and then the end.
-std::vector<size_t> cut_chunks(const TextBatch& batch) {
+size_t bytes_of(const TextBatch& batch, size_t begin, size_t end) {
   constexpr size_t kBytesForEachText = 16;
+  size_t bytes = 0;
+  for (size_t index = begin; index < end; ++index)
+    bytes += kBytesForEachText + batch.texts[index].size() + (batch.pairs.empty() ? 0 : batch.pairs[index].size());
+  return bytes;
+}
+
+// Where each chunk starts, and then the end. One thread takes one chunk, which needs no joining.
+std::vector<size_t> cut_chunks(const TextBatch& batch, int threads) {
+  if (threads == 1) return {0, batch.texts.size()};
   std::vector<size_t> starts;
   for (size_t index = 0, bytes = kChunkBytes; index < batch.texts.size(); ++index) {
     if (bytes >= kChunkBytes) {
       starts.push_back(index);
       bytes = 0;
     }
-    bytes += kBytesForEachText + batch.texts[index].size() + (batch.pairs.empty() ? 0 : batch.pairs[index].size());
+    bytes += bytes_of(batch, index, index + 1);
   }
   starts.push_back(batch.texts.size());
   return starts;
+}
+
+// Few texts have more than a token for two bytes, and pages that stay unused cost nothing.
+void reserve(Tokens& tokens, const TextBatch& batch, size_t begin, size_t end) {
+  size_t count = std::min(bytes_of(batch, begin, end) / 2, kMostTextBytes);
+  if (batch.max_tokens > 0) count = std::min(count, std::min<size_t>(batch.max_tokens, count) * (end - begin));
+  tokens.ids.reserve(count);
+  tokens.type_ids.reserve(count);
+  tokens.offsets.reserve(end - begin + 1);
 }
 
 Tokens join(std::vector<Tokens>& chunks) {
@@ -74,12 +92,14 @@ Tokens join(std::vector<Tokens>& chunks) {
 }  // namespace
 
 Tokenizer::Tokenizer(const Setting& file)
-    : model_(SubwordModel::read(checked_file(file)["model"])),
-      normalizer_(file["normalizer"]),
+    : normalizer_(checked_file(file)["normalizer"]),
       pre_tokenizer_(file["pre_tokenizer"], !normalizer_.is_empty()),
+      model_(SubwordModel::read(file["model"], pre_tokenizer_.leaves_bytes())),
       post_processor_(file["post_processor"]),
       raw_tokens_(file["added_tokens"], model_->vocabulary, normalizer_, false),
-      normalized_tokens_(file["added_tokens"], model_->vocabulary, normalizer_, true) {}
+      normalized_tokens_(file["added_tokens"], model_->vocabulary, normalizer_, true) {
+  idle_caches_.emplace_back(*model_);
+}
 
 Tokens Tokenizer::encode(const Context& context, const TextBatch& batch) const {
   const bool has_pairs = !batch.pairs.empty();
@@ -89,7 +109,8 @@ Tokens Tokenizer::encode(const Context& context, const TextBatch& batch) const {
           has_pairs ? "a pair" : "a text");
   require_sizes(batch.texts, "texts");
   require_sizes(batch.pairs, "pairs");
-  const std::vector<size_t> starts = cut_chunks(batch);
+  const std::vector<size_t> starts = cut_chunks(batch, context.processors());
+  model_->prepare_for(bytes_of(batch, 0, batch.texts.size()) / context.processors());
   std::vector<Tokens> chunks(starts.size() - 1);
   std::vector<std::exception_ptr> errors(chunks.size());
   std::atomic<int64_t> a_failed_chunk = INT64_MAX;
@@ -112,11 +133,12 @@ void Tokenizer::encode_range(const TextBatch& batch, size_t begin, size_t end, T
   std::list<WordCache> cache;
   if (const std::scoped_lock lock(mutex_); !idle_caches_.empty())
     cache.splice(cache.end(), idle_caches_, idle_caches_.begin());
-  if (cache.empty()) cache.emplace_back();
+  if (cache.empty()) cache.emplace_back(*model_);
 
   const bool has_pairs = !batch.pairs.empty();
   const Template& layout = has_pairs ? post_processor_.pair : post_processor_.single;
   const size_t room = batch.max_tokens == 0 ? SIZE_MAX : batch.max_tokens - layout.special_tokens();
+  reserve(tokens, batch, begin, end);
   Ids first, second;
   for (size_t index = begin; index < end; ++index) {
     const auto encode_one = [&](std::string_view text, const char* name, Ids& ids) {
@@ -144,22 +166,23 @@ void Tokenizer::encode_range(const TextBatch& batch, size_t begin, size_t end, T
 }
 
 void Tokenizer::encode_text(std::string_view text, size_t enough, WordCache& cache, Ids& ids) const {
-  const size_t valid = is_ascii(text) ? text.size() : utf8_prefix_bytes(text);
+  const bool is_all_ascii = is_ascii(text);
+  const size_t valid = is_all_ascii ? text.size() : utf8_prefix_bytes(text);
   require(valid == text.size(), "it is not UTF-8 from byte {} on", valid);
   ids.clear();
+  WordEncoder words(*model_, pre_tokenizer_.leaves_bytes() && !model_->takes_bytes(), cache, enough, ids);
   const auto on_word = [&](std::string_view word) {
-    if (ids.size() >= enough) return;
-    cache.encode(word, ids, [&] {
-      pre_tokenizer_.leaves_bytes() ? model_->encode(spell_bytes(word), ids) : model_->encode(word, ids);
-    });
+    pre_tokenizer_.leaves_gpt2_split() ? words.add_gpt2_words(word) : words.add(word);
   };
   const auto on_normalized = [&](std::string_view part) {
-    if (ids.size() < enough) pre_tokenizer_(part, part.data() == text.data(), std::ref(on_word));
+    if (ids.size() >= enough) return;
+    pre_tokenizer_(part, part.data() == text.data(), std::ref(on_word));
+    words.flush();
   };
   std::string normalized;
   const auto on_raw = [&](std::string_view part) {
     if (ids.size() >= enough) return;
-    if (!normalizer_.is_empty()) {
+    if (!normalizer_.is_empty() && !(is_all_ascii && normalizer_.keeps_ascii())) {
       normalizer_(normalized.assign(part));
       part = normalized;
     }

@@ -38,9 +38,9 @@ class Tokenizer {
   // It may leave out tokens beyond `enough`.
   void encode_text(std::string_view text, size_t enough, WordCache& cache, Ids& ids) const;
 
-  std::unique_ptr<SubwordModel> model_;
   Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;
+  std::unique_ptr<SubwordModel> model_;
   PostProcessor post_processor_;
   AddedTokens raw_tokens_, normalized_tokens_;
 

@@ -46,6 +46,25 @@ void flush(std::vector<int32_t>& points, bool composes, std::string& text) {
   points.clear();
 }
 
+// Most text is in NFC already. These are the usual characters with decompositions that NFC never changes, and that
+// never join the one before: Latin, Greek, Cyrillic, Arabic's alefs, kana and Hangul.
+bool is_surely_nfc(std::string_view text) {
+  constexpr char32_t kRanges[][2] = {{0, 0x2FF},       {0x388, 0x482},   {0x622, 0x64A},
+                                     {0x1E00, 0x1EFF}, {0x2010, 0x2026}, {0x3041, 0x3096},
+                                     {0x30A0, 0x30FF}, {0xAC00, 0xD7A3}, {0xFF01, 0xFF5E}};
+  // By their first bytes, Latin, Cyrillic and ideographs need no closer look.
+  const auto is_doubtful = [](const char* address) {
+    const auto bytes = load_as<Bytes>(address);
+    return (bytes >= 0xCC) & ~is_between(bytes, 0xD0, 0xD1) & ~is_between(bytes, 0xE4, 0xE9);
+  };
+  for (size_t at = 0; (at = skip_unflagged(text, at, 0, is_doubtful)) < text.size();) {
+    const char32_t point = next_point(text, at);
+    const auto holds = [=](const auto& range) { return point >= range[0] && point <= range[1]; };
+    if (has(point, kNormalizes) && std::ranges::none_of(kRanges, holds)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void require_normalized_size(size_t bytes) {
@@ -106,7 +125,7 @@ size_t trailing_whitespace(std::string_view text) {
 }
 
 void normalize_unicode(std::string& text, bool composes, bool is_compatible) {
-  if (is_ascii(text)) return;
+  if (is_ascii(text) || (composes && !is_compatible && is_surely_nfc(text))) return;
   constexpr int kLongestDecomposition = 18;
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (is_compatible ? UTF8PROC_COMPAT : 0));
   std::string result;

@@ -9,6 +9,9 @@
 #include <string>
 #include <string_view>
 
+#include "core/text.hpp"
+#include "text/tokenizer/bytes.hpp"
+
 namespace serrate::text {
 
 // A caller's text may have this many bytes, and normalising may make it 16 times as long.
@@ -44,9 +47,10 @@ inline bool has(char32_t point, Property property) { return (properties_of(point
 
 inline bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
 inline bool is_ascii(std::string_view text) {
-  char all = 0;
-  for (const char byte : text) all = static_cast<char>(all | byte);
-  return is_ascii(all);
+  if (text.size() < sizeof(Bytes)) return std::ranges::all_of(text, [](char byte) { return is_ascii(byte); });
+  auto all = load_as<Bytes>(text.data() + text.size() - sizeof(Bytes));
+  for (size_t at = 0; at + sizeof(Bytes) < text.size(); at += sizeof(Bytes)) all |= load_as<Bytes>(text.data() + at);
+  return bits_of(all >= 0x80) == 0;
 }
 
 inline bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
@@ -54,12 +58,10 @@ inline size_t character_bytes(char first) { return std::max(std::countl_one(stat
 
 // Reads the character at `at`, and moves past it.
 inline char32_t next_point(std::string_view text, size_t& at) {
-  const auto first = static_cast<uint8_t>(text[at++]);
-  if (first < 0x80) return first;
-  const int bytes = std::countl_one(first);
-  char32_t point = first & 0x7FU >> bytes;
-  for (int i = 1; i < bytes; ++i) point = point << 6 | (text[at++] & 0x3F);
-  return point;
+  if (is_ascii(text[at])) return text[at++];
+  const std::string_view character(text.data() + at, character_bytes(text[at]));
+  at += character.size();
+  return escaping::code_point(character);
 }
 
 // The last character of text that is not empty.
