@@ -15,8 +15,8 @@
 
 // Python and Java reach the operations through the table of operations.h. Go mirrors their structs.
 #ifndef SWIGGO
-%rename("$ignore", regexmatch$name="^serrate_(?!tune|tokenizer)\w+_args$") "";
-%rename("$ignore", %$isfunction, regexmatch$decl="serrate_(?!tune|tokenizer)\w+_args") "";
+%rename("$ignore", regexmatch$name="^serrate_(?!tune|tokenizer|text_model)\w+_args$") "";
+%rename("$ignore", %$isfunction, regexmatch$decl="serrate_(?!tune|tokenizer|text_model)\w+_args") "";
 #endif
 
 %include "serrate/core.h"
@@ -36,3 +36,4 @@
 %include "serrate/graph.h"
 %include "serrate/model.h"
 %include "serrate/tokenizer.h"
+%include "serrate/text_model.h"

@@ -19,19 +19,23 @@ if(SERRATE_WITH_CUDA)
   list(PREPEND sources ${cuda_sources})
 endif()
 
-# Many small files that parse the same headers, compiled in groups. The passes and rules run once, when a model loads,
-# and compile in half the time with -Os.
+# Many small files that parse the same headers, compiled in groups. The passes, rules and folder readers run once,
+# when a model loads, and compile in half the time with -Os.
 file(GLOB pass_sources CONFIGURE_DEPENDS src/graph/analysis/*.cpp src/graph/passes/*.cpp src/graph/rewrite/*.cpp)
 file(GLOB rule_sources CONFIGURE_DEPENDS src/graph/rules/*.cpp src/graph/optimize.cpp)
 set_source_files_properties(${pass_sources} PROPERTIES UNITY_GROUP passes)
 set_source_files_properties(${rule_sources} PROPERTIES UNITY_GROUP rules)
 file(GLOB executor_sources CONFIGURE_DEPENDS src/graph/executor/*.cpp src/graph/operators/*.cpp)
 set_source_files_properties(${executor_sources} PROPERTIES UNITY_GROUP executor)
+file(GLOB folder_sources CONFIGURE_DEPENDS src/graph/import/huggingface/*.cpp src/graph/import/folder.cpp)
+set_source_files_properties(${folder_sources} PROPERTIES UNITY_GROUP folders)
+file(GLOB text_sources CONFIGURE_DEPENDS src/text/*.cpp)
+set_source_files_properties(${text_sources} PROPERTIES UNITY_GROUP text)
 file(GLOB tokenizer_sources CONFIGURE_DEPENDS src/text/tokenizer/*.cpp)
 set_source_files_properties(${tokenizer_sources} PROPERTIES UNITY_GROUP tokenizer)
 set(unity_prefix ${PROJECT_BINARY_DIR}/CMakeFiles/serrate.dir/Unity/unity)
-set_source_files_properties(${unity_prefix}_passes_cxx.cxx ${unity_prefix}_rules_cxx.cxx PROPERTIES
-                            COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+set_source_files_properties(${unity_prefix}_passes_cxx.cxx ${unity_prefix}_rules_cxx.cxx
+                            ${unity_prefix}_folders_cxx.cxx PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # What it takes to compile against the library's inside; tests of index logic use it too.
 add_library(serrate_internal INTERFACE)

@@ -48,7 +48,8 @@ typedef struct serrate_model_options {
 SERRATE_API serrate_error* serrate_model_create(serrate_context* context, const serrate_graph* graph,
                                                 const serrate_model_options* options, serrate_model** model);
 
-/** serrate_graph_load() and serrate_model_create() in one. The file is not needed afterwards. @since 1.0 */
+/** serrate_graph_load() and serrate_model_create() in one. The file is not needed afterwards. From 1.1 on, `path` may
+ * be a Hugging Face model's folder, whose network is loaded without its tokenizer or its pooling. @since 1.0 */
 SERRATE_API serrate_error* serrate_model_load(serrate_context* context, const char* path,
                                               const serrate_model_options* options, serrate_model** model);
 
@@ -117,6 +118,21 @@ SERRATE_API serrate_error* serrate_model_run(const serrate_model* model, const s
 SERRATE_API serrate_error* serrate_model_run_cancellable(const serrate_model* model, const serrate_tensor* inputs,
                                                          int64_t input_count, const serrate_tensor* outputs,
                                                          int64_t output_count, const int32_t* cancel, void* stream);
+
+/** serrate_model_size_outputs() for serrate_model_run_packed(). @since 1.1 */
+SERRATE_API serrate_error* serrate_model_size_packed_outputs(const serrate_model* model, const serrate_tensor* inputs,
+                                                             int64_t input_count, const serrate_tensor* offsets,
+                                                             serrate_tensor* descriptions, int64_t description_count,
+                                                             void* stream);
+
+/** serrate_model_run_cancellable() on packed tokens. Each input and output that is [batch, length, ...] in the graph is
+ *  [tokens, ...] here, and int32 will do for int64 ids. The padding mask is absent: the input "attention_mask", or else
+ *  the only one of rank 2 with "mask" in its name. `offsets` is [batch + 1], int32 or int64, and rises from 0 to the
+ *  count of tokens; if it is on a GPU, the call waits for it. Optional inputs have their defaults. @since 1.1 */
+SERRATE_API serrate_error* serrate_model_run_packed(const serrate_model* model, const serrate_tensor* inputs,
+                                                    int64_t input_count, const serrate_tensor* offsets,
+                                                    const serrate_tensor* outputs, int64_t output_count,
+                                                    const int32_t* cancel, void* stream);
 
 /** Gives back the working memory that is kept between runs, and waits for the work that used it. Runs that are under
  *  way keep theirs, and later ones allocate again. @since 1.1 */

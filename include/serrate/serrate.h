@@ -22,6 +22,7 @@
 #include "serrate/operation.h"
 #include "serrate/round.h"
 #include "serrate/serving.h"
+#include "serrate/text_model.h"
 #include "serrate/tokenizer.h"
 #include "serrate/tuning.h"
 

@@ -46,7 +46,8 @@ SERRATE_API serrate_error* serrate_tokenizer_encode(serrate_context* context, co
 enum {
   SERRATE_TOKENS_IDS = 0,      /**< [tokens]; i32. */
   SERRATE_TOKENS_TYPE_IDS = 1, /**< [tokens]; i32. */
-  SERRATE_TOKENS_OFFSETS = 2   /**< [count + 1]; i64. Text i has the tokens from offsets[i] to offsets[i + 1]. */
+  SERRATE_TOKENS_OFFSETS = 2,  /**< [count + 1]; i64. Text i has the tokens from offsets[i] to offsets[i + 1]. */
+  SERRATE_TOKENS_VECTORS = 3   /**< [tokens, width]; f32. Only serrate_text_model_embed_tokens() gives it. */
 };
 
 /** Fills `description` with one of the arrays, whose memory lives as long as `tokens`. @since 1.1 */

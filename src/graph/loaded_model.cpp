@@ -1,8 +1,14 @@
 #include "graph/loaded_model.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "core/files.hpp"
 #include "core/require.hpp"
+#include "graph/executor/weights.hpp"
+#include "graph/optimize.hpp"
+#include "graph/packed_inputs.hpp"
+#include "graph/passes/take_packed.hpp"
 
 namespace serrate::graph {
 namespace {
@@ -15,6 +21,12 @@ LoadedModel::Shared if_made(const std::shared_future<LoadedModel::Shared>& model
   return model.wait_for(std::chrono::seconds(0)) == std::future_status::ready ? model.get() : nullptr;
 }
 
+uint64_t fnv1a(const std::string& text) {
+  uint64_t hash = 0xCBF29CE484222325;
+  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3;
+  return hash;
+}
+
 }  // namespace
 
 LoadedModel::LoadedModel(std::shared_ptr<const Context> context, Imported imported,
@@ -23,7 +35,52 @@ LoadedModel::LoadedModel(std::shared_ptr<const Context> context, Imported import
       options_(options),
       optional_inputs_(std::move(imported.optional_inputs)),
       with_inputs_(std::move(imported.with_inputs)),
-      usual_(std::make_shared<const Model>(context_, std::move(imported.graph), options_)) {}
+      mask_input_(find_mask_input(imported.graph)),
+      why_not_packed_("it has no input [batch, length] that is named as its padding mask, such as 'attention_mask'") {
+  check_options(options);
+  Graph &graph = imported.graph, unpadded;
+  texts_[SERRATE_TEXT_IMPORTED_DUMP] = dump(graph);
+  texts_[SERRATE_TEXT_REPORT] = optimize(graph, options, mask_input_ ? &unpadded : nullptr);
+  texts_[SERRATE_TEXT_DUMP] = dump(graph);
+  texts_[SERRATE_TEXT_GRAPHVIZ] = to_graphviz(graph);
+  for (const Node* node : graph.nodes()) ++operator_counts_[name_of(node->op)];
+  std::optional<Graph> packed;
+  try {
+    if (mask_input_) packed = take_packed(std::exchange(unpadded, {}), *mask_input_);
+  } catch (const Error& error) {
+    if (error.code() == SERRATE_ERROR_OUT_OF_MEMORY) throw;
+    why_not_packed_ = error.what();  // Only a packed run needs it.
+  }
+  WeightLoader loader(context_);
+  usual_ = std::make_shared<Model>(context_, std::move(graph), options, loader);
+  if (packed) packed_ = std::make_shared<Model>(context_, std::move(*packed), options, loader);
+  loader.finish();
+}
+
+void LoadedModel::write_dumps(const std::string& directory) const {
+  require(!directory.empty(), "directory is empty");
+  const std::string &before = texts_[SERRATE_TEXT_IMPORTED_DUMP], &after = texts_[SERRATE_TEXT_DUMP];
+  const std::string stem = fmt::format("{}/{:016x}", directory, fnv1a(before + after));
+  write_new_file(stem + ".before.txt", before);
+  write_new_file(stem + ".after.txt", after);
+}
+
+LoadedModel::Choice LoadedModel::choose_packed(Model::Tensors inputs, const serrate_tensor& offsets,
+                                               void* stream) const {
+  require_supported(packed_ != nullptr, "the model cannot take packed tokens: {}", why_not_packed_);
+  Choice choice{packed_, {inputs.begin(), inputs.end()}};
+  choice.made = complete_packed_inputs(*usual_, *mask_input_, {offsets, "offsets"}, choice.inputs, stream);
+  return choice;
+}
+
+LoadedModel::Shared LoadedModel::make_variant(const Given& given) const {
+  Graph graph = with_inputs_(given);
+  optimize(graph, options_);
+  WeightLoader loader(context_);
+  Shared model = std::make_shared<Model>(context_, std::move(graph), options_, loader);
+  loader.finish();
+  return model;
+}
 
 LoadedModel::Choice LoadedModel::choose(Model::Tensors inputs) const {
   const size_t required = usual_->inputs().size();
@@ -64,7 +121,7 @@ LoadedModel::Shared LoadedModel::variant(const Given& given) const {
     if (found.valid()) continue;
     dropped.clear();
     try {
-      Shared model = std::make_shared<const Model>(context_, with_inputs_(given), options_);
+      Shared model = make_variant(given);
       making.set_value(model);
       return model;
     } catch (...) {
@@ -81,6 +138,7 @@ LoadedModel::Shared LoadedModel::variant(const Given& given) const {
 
 std::vector<LoadedModel::Shared> LoadedModel::programs() const {
   std::vector<Shared> all{usual_};
+  if (packed_) all.push_back(packed_);
   const std::lock_guard lock(mutex_);
   for (const Variant& each : variants_) {
     if (Shared model = if_made(each.model)) all.push_back(std::move(model));

@@ -3,20 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/files.hpp"
 #include "core/require.hpp"
 #include "graph/ir/symbols.hpp"
-#include "graph/optimize.hpp"
 #include "runtime/memory.hpp"
 
 namespace serrate::graph {
 namespace {
-
-uint64_t fnv1a(const std::string& text) {
-  uint64_t hash = 0xCBF29CE484222325;
-  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3;
-  return hash;
-}
 
 void require_address(const Tensor& tensor) {
   require(tensor.elements() == 0 || tensor.data() != nullptr, "'{}' has a null address", tensor.name());
@@ -49,24 +41,16 @@ void require_apart(const std::vector<Tensor>& inputs, const std::vector<Tensor>&
 
 }  // namespace
 
-Model::Model(std::shared_ptr<const Context> context, Graph graph, const serrate_model_options& options)
+Model::Model(std::shared_ptr<const Context> context, Graph graph, const serrate_model_options& options,
+             WeightLoader& loader)
     : context_(std::move(context)) {
-  const auto dtype = static_cast<DType>(options.dtype);
-  require(dtype == DType::kNone || (is_float(dtype) && dtype != DType::kFloat64),
-          "dtype is {}; it must be float32, float16 or bfloat16", name_of(dtype));
-  require(options.int8_linears == 0 || (options.disabled_passes & SERRATE_PASS_LINEAR_FUSE) == 0,
-          "int8_linears needs the pass linear_fuse, which is disabled");
-  texts_[SERRATE_TEXT_IMPORTED_DUMP] = dump(graph);
-  texts_[SERRATE_TEXT_REPORT] = optimize(graph, options);
-  texts_[SERRATE_TEXT_DUMP] = dump(graph);
-  texts_[SERRATE_TEXT_GRAPHVIZ] = to_graphviz(graph);
-  for (const Node* node : graph.nodes()) ++operator_counts_[name_of(node->op)];
   for (const Value* input : graph.inputs()) inputs_.push_back({input->name, input->type});
   for (const Output& output : graph.outputs()) outputs_.push_back({output.name, output.value->type});
-  executor_ = std::make_unique<Executor>(
-      context_, graph,
-      ExecutorOptions{
-          .dtype = dtype, .int8_linears = options.int8_linears != 0, .allow_tf32 = options.allow_tf32 != 0});
+  executor_ = std::make_unique<Executor>(context_, graph,
+                                         ExecutorOptions{.dtype = static_cast<DType>(options.dtype),
+                                                         .int8_linears = options.int8_linears != 0,
+                                                         .allow_tf32 = options.allow_tf32 != 0},
+                                         loader);
 
   // With no output that needs them, the nodes and the weights go.
   Value* nothing = graph.add_constant(Constant(DType::kBool, {}));
@@ -119,9 +103,9 @@ void Model::size_outputs(Tensors inputs, std::span<const Port> outputs, serrate_
   }
 }
 
-void Model::run(Tensors inputs, Tensors outputs, const int32_t* cancel, void* stream) const {
+void Model::run(Tensors inputs, Tensors outputs, const RunOptions& options) const {
   const std::vector<Tensor> in = check(inputs, inputs_, "input"), out = check(outputs, outputs_, "output");
-  Integers symbols = bind(in, stream);
+  Integers symbols = bind(in, options.stream);
   for (const Tensor& input : in) require_address(input);
   for (size_t i = 0; i < out.size(); ++i) {
     const Integers shape = evaluate(outputs_[i].type.shape, symbols);
@@ -133,15 +117,22 @@ void Model::run(Tensors inputs, Tensors outputs, const int32_t* cancel, void* st
     require_address(out[i]);
   }
   require_apart(in, out);
-  executor_->run(in, out, std::move(symbols), cancel, stream);
+  executor_->run(in, out, std::move(symbols), options);
 }
 
-void Model::write_dumps(const std::string& directory) const {
-  require(!directory.empty(), "directory is empty");
-  const std::string &before = texts_[SERRATE_TEXT_IMPORTED_DUMP], &after = texts_[SERRATE_TEXT_DUMP];
-  const std::string stem = fmt::format("{}/{:016x}", directory, fnv1a(before + after));
-  write_new_file(stem + ".before.txt", before);
-  write_new_file(stem + ".after.txt", after);
+void check_options(const serrate_model_options& options) {
+  const auto dtype = static_cast<DType>(options.dtype);
+  require(dtype == DType::kNone || (is_float(dtype) && dtype != DType::kFloat64),
+          "dtype is {}; it must be float32, float16 or bfloat16", name_of(dtype));
+  require(options.int8_linears == 0 || (options.disabled_passes & SERRATE_PASS_LINEAR_FUSE) == 0,
+          "int8_linears needs the pass linear_fuse, which is disabled");
+}
+
+serrate_tensor on_host(const void* data, DType dtype, const Integers& shape) {
+  serrate_tensor tensor =
+      serrate_dense_tensor(data, static_cast<int32_t>(dtype), static_cast<int32_t>(shape.size()), shape.data());
+  tensor.device_type = SERRATE_DEVICE_CPU;
+  return tensor;
 }
 
 serrate_tensor describe(const Type& type) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/require.hpp"
+#include "graph/ir/copy.hpp"
 #include "graph/ir/excerpt.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/rules/rules.hpp"
@@ -28,7 +29,7 @@ struct Pass {
 };
 
 // Normalisation comes first, and again between the rounds of each later pass.
-std::vector<Pass> all_passes(bool zero_padding) {
+std::vector<Pass> all_passes(bool zero_padding, std::optional<Graph>* before_keys) {
   using namespace rules;
   return {
       {"normalize",
@@ -47,7 +48,7 @@ std::vector<Pass> all_passes(bool zero_padding) {
       {"remove_padding",
        SERRATE_PASS_REMOVE_PADDING,
        {},
-       [=](Graph& graph, PassReport& report) { remove_padding(graph, zero_padding, report); }},
+       [=](Graph& graph, PassReport& report) { remove_padding(graph, zero_padding, report, before_keys); }},
   };
 }
 
@@ -123,12 +124,10 @@ std::string count_of(const Graph& graph, Op op) {
   return std::to_string(std::count_if(nodes.begin(), nodes.end(), [=](const Node* node) { return node->op == op; }));
 }
 
-}  // namespace
-
-std::string optimize(Graph& graph, const serrate_model_options& options) {
+std::string run_and_report(Graph& graph, const serrate_model_options& options, std::optional<Graph>* before_keys) {
   const int32_t disabled = options.disabled_passes;
   if (disabled == SERRATE_PASS_ALL) return "No pass ran: the graph runs as it came.\n";
-  std::vector<Pass> passes = all_passes(options.zero_padding != 0);
+  std::vector<Pass> passes = all_passes(options.zero_padding != 0, before_keys);
   int32_t known = 0;
   for (Pass& pass : passes) {
     known |= pass.bit;
@@ -145,6 +144,22 @@ std::string optimize(Graph& graph, const serrate_model_options& options) {
                        ". Fused attentions: " + count_of(graph, Op::kAttention) +
                        ". Softmaxes left: " + count_of(graph, Op::kSoftmax) + ".\n";
   for (const Pass& pass : passes) report += text_of(pass);
+  return report;
+}
+
+}  // namespace
+
+std::string optimize(Graph& graph, const serrate_model_options& options, Graph* unpadded) {
+  std::optional<Graph> before_keys;
+  std::string report = run_and_report(graph, options, unpadded != nullptr ? &before_keys : nullptr);
+  if (unpadded == nullptr) return report;
+  *unpadded = before_keys ? std::move(*before_keys) : copy_of(graph);
+  if (options.zero_padding == 0) {
+    serrate_model_options rest = options;
+    rest.disabled_passes |= ~(SERRATE_PASS_NORMALIZE | SERRATE_PASS_REMOVE_PADDING);
+    rest.zero_padding = 1;
+    run_and_report(*unpadded, rest, nullptr);
+  }
   return report;
 }
 

@@ -8,6 +8,7 @@
 #include "cpu/device.hpp"
 #include "cpu/threads/cores.hpp"
 #include "cuda/runtime/runtime.hpp"
+#include "runtime/transfers.hpp"
 
 namespace serrate {
 namespace {
@@ -22,7 +23,11 @@ serrate_device_info choose_device(const serrate_context_options& options) {
   return cpu::describe_device();
 }
 
-void close_context(const Context* context) noexcept {
+struct OpenContext : Context {
+  Context host;
+};
+
+void close_context(const OpenContext* context) noexcept {
   if constexpr (cuda::kBuilt) {
     if (context->fault_record != nullptr) cuda::close_context(*context);
   }
@@ -51,11 +56,13 @@ serrate_device_info describe_device(int32_t device_type, int32_t device_index) {
 std::shared_ptr<const Context> open_context(const serrate_context_options& options) {
   require(options.threads >= 0 && options.threads <= cpu::kMaxThreads,
           "threads is {}; it must be 0 (the default) to {}", options.threads, cpu::kMaxThreads);
-  const std::shared_ptr<Context> context(new Context{.device = choose_device(options)}, close_context);
+  const std::shared_ptr<OpenContext> context(new OpenContext{{.device = choose_device(options)}, {}}, close_context);
   context->tuning = new TuningTable;
   serrate_device_info& device = context->device;
+  context->host.device = context->is_cuda() ? cpu::describe_device() : device;
+  if (options.threads > 0) context->host.device.processors = options.threads;
   if (!context->is_cuda()) {
-    if (options.threads > 0) device.processors = options.threads;
+    device = context->host.device;
     return context;
   }
   require_supported(device.path != SERRATE_PATH_NONE,
@@ -67,6 +74,10 @@ std::shared_ptr<const Context> open_context(const serrate_context_options& optio
     cuda::open_context(*context);
   }
   return context;
+}
+
+const Context& host_side(const std::shared_ptr<const Context>& context) {
+  return static_cast<const OpenContext&>(*context).host;
 }
 
 Fault take_fault(const Context& context) {

@@ -26,7 +26,7 @@ BELOW = {
 }
 ONNX = "graph/import/onnx/"
 # The entries that open or build an ONNX model.
-ONNX_ENTRIES = {"api/graph.cpp", "api/graph.hpp", "api/model.cpp"}
+ONNX_ENTRIES = {"api/graph.cpp", "api/graph.hpp", "api/model.cpp", "graph/import/huggingface/import.cpp"}
 
 
 def includes(path):

@@ -37,6 +37,18 @@ std::shared_ptr<void> allocate_mapped(int64_t bytes) {
   return {memory, release_mapped};
 }
 
+bool is_pinned(const void* address) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, address), "describe an address");
+  return attributes.type != cudaMemoryTypeUnregistered;
+}
+
+void enqueue_download(void* destination, const void* source, int64_t bytes, void* stream) {
+  check(cudaMemcpyAsync(destination, source, static_cast<size_t>(bytes), cudaMemcpyDeviceToHost,
+                        static_cast<cudaStream_t>(stream)),
+        "copy");
+}
+
 void wait_for_event(void* event) {
   const RelaxedCapture relaxed;
   check(cudaEventSynchronize(static_cast<cudaEvent_t>(event)), "wait for an event");

@@ -14,6 +14,10 @@ void launch_graph(void* graph, void* stream);
 
 // Host memory that the device sees at the same address. Wait for the work that uses it before letting it go.
 std::shared_ptr<void> allocate_mapped(int64_t bytes);
+// Whether a copy engine can reach this host memory. Otherwise the driver stages each copy, on one thread.
+bool is_pinned(const void* address);
+// Copies to the host, and waits only if that memory is not pinned.
+void enqueue_download(void* destination, const void* source, int64_t bytes, void* stream);
 
 void wait_for_event(void* event);
 

@@ -53,6 +53,7 @@ class Cases {
   bool is_hidden(Key key, bool real_key) { return hides(total(Key::kAt, true).least, total(key, real_key).most); }
 
   PaddingMask::Sight sight() {
+    if (has_window(node_)) return PaddingMask::Sight::kUnknown;
     double earlier = total(Key::kAt, true).least, later = kInfinity, padding = total(Key::kAt, false, false).most;
     for (const bool real_query : {true, false}) {
       earlier = std::min(earlier, total(Key::kBefore, true, real_query).least);
@@ -106,7 +107,7 @@ std::vector<Value*> mask_candidates(const Node& attention) {
 
 PaddingMask::Rest rest_of(const Node& attention, Cases& cases) {
   using Rest = PaddingMask::Rest;
-  if (attention.operands[operand::kRelativeBias] || !cases.bias(Key::kBefore).is(0) || !cases.bias(Key::kAt).is(0))
+  if (goes_by_distance(attention) || !cases.bias(Key::kBefore).is(0) || !cases.bias(Key::kAt).is(0))
     return Rest::kOther;
   if (cases.is_hidden(Key::kAfter, true)) return Rest::kCausal;
   return cases.bias(Key::kAfter).is(0) ? Rest::kNothing : Rest::kOther;

@@ -49,6 +49,7 @@ std::optional<OperandAxes> layer_axes(const Tokens& tokens, const Node& node, To
   for (size_t i = 0; i < result.size(); ++i) {
     const Role role = role_of(node, i);
     if (role == Role::kRows || role == Role::kScoredRows || role == Role::kResidual) result[i] = axes;
+    if (role == Role::kAngles) result[i] = axes;
     if (role == Role::kIds) result[i] = shifted(axes, node.operands[i]->rank() - last);
   }
   return result;

@@ -22,7 +22,8 @@ std::vector<Constant> evaluate(const Node& node) {
     Constant& result = results.emplace_back(output->dtype(), evaluate(output->shape(), no_symbols));
     frame.outputs.push_back(View::dense(result.mutable_data(), result.dtype(), result.shape()));
   }
-  const Program program(host_context(), graph, {});
+  WeightLoader unused(host_context());
+  const Program program(host_context(), graph, {}, unused);
   run_on_host(program, program.whole, frame);
   return results;
 }

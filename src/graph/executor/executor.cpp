@@ -35,15 +35,16 @@ View view_of(const Tensor& tensor) {
 class Run {
  public:
   Run(const Context& context, const Program& program, Workspace& workspace, std::span<const Tensor> inputs,
-      std::span<const Tensor> outputs, Integers symbols, const int32_t* cancel, void* stream)
+      std::span<const Tensor> outputs, Integers symbols, const RunOptions& options)
       : context_(context),
         program_(program),
         workspace_(workspace),
         inputs_(inputs),
         outputs_(outputs),
         symbols_(std::move(symbols)),
-        cancel_(cancel),
-        stream_(stream) {}
+        cancel_(options.cancel),
+        stream_(options.stream),
+        deferred_fault_(options.deferred_fault) {}
 
   void complete() {
     stop_if_cancelled(cancel_);
@@ -55,7 +56,7 @@ class Run {
       }
     }
     const bool waits = std::ranges::any_of(outputs_, [&](const Tensor& output) { return is_remote(output); });
-    compute({program_.whole, -1, is_small, waits});
+    compute({program_.whole, -1, is_small, waits && deferred_fault_ == nullptr});
   }
 
  private:
@@ -112,8 +113,10 @@ class Run {
   Integers key_of(const Job& job) const {
     Integers key = symbols_;
     key.insert(key.end(), {job.count, job.replays, job.waits});
+    const bool has_addresses = job.replays && deferred_fault_ != nullptr;
+    key.push_back(has_addresses ? reinterpret_cast<intptr_t>(deferred_fault_) : 0);
     for (const auto tensors : {inputs_, outputs_}) {
-      for (const Tensor& tensor : tensors) key.push_back(is_staged(job, tensor));
+      for (const Tensor& tensor : tensors) key.push_back(has_addresses ? tensor.raw().address : is_staged(job, tensor));
     }
     return key;
   }
@@ -144,35 +147,39 @@ class Run {
       plan.bytes = measuring.peak_bytes();
     }
     void* memory = workspace_.reserve(plan.bytes);
-    if constexpr (cuda::kBuilt) {
-      if (context_.is_cuda()) return compute_on_gpu(job, plan, memory);
-    }
+    SERRATE_IF_CUDA (context_) return compute_on_gpu(job, plan, memory);
     Dispatcher dispatcher(context_, memory, nullptr, nullptr);
     run_routine(dispatcher, program_, job.routine, make_frame(job, dispatcher));
   }
 
   void compute_on_gpu(const Job& job, Workspace::Plan& plan, void* memory) {
-    Fault* faults = job.waits ? &workspace_.mailbox().fault : context_.fault_record;
+    Fault* faults = job.waits ? &workspace_.mailbox().fault : deferred_fault_ ? deferred_fault_ : context_.fault_record;
+    // The graph of a deferred run holds its copies too, so that the run is one launch.
+    const bool graph_copies = deferred_fault_ != nullptr;
     if (job.replays && plan.graph == nullptr && workspace_.makes_room_for_graph(plan)) {
       plan.graph = cuda::capture_graph(workspace_.capture_stream(), [&] {
         Dispatcher capturing(context_, memory, workspace_.capture_stream(), faults);
-        run_routine(capturing, program_, job.routine, make_frame(job, capturing));
+        const Frame frame = make_frame(job, capturing);
+        if (graph_copies) copy_in(job, frame, capturing);
+        run_routine(capturing, program_, job.routine, frame);
+        if (graph_copies) copy_out(job, frame, capturing);
       });
       plan.failed_captures += plan.graph == nullptr;
     }
+    if (plan.graph != nullptr && graph_copies) return cuda::launch_graph(plan.graph.get(), stream_);
     Dispatcher dispatcher(context_, memory, stream_, faults);
     const Frame frame = make_frame(job, dispatcher);
     try {
-      const bool reads_host = copy_in(job, frame, dispatcher);
-      if (reads_host) cuda::record_event(workspace_.uploaded(), stream_);
+      // Host inputs may be read later, and the caller may change them on return.
+      const bool awaits_upload = copy_in(job, frame, dispatcher) && !job.waits && deferred_fault_ == nullptr;
+      if (awaits_upload) cuda::record_event(workspace_.uploaded(), stream_);
       if (plan.graph != nullptr) {
         cuda::launch_graph(plan.graph.get(), stream_);
       } else {
         run_routine(dispatcher, program_, job.routine, frame);
       }
       copy_out(job, frame, dispatcher);
-      // Host inputs may be read later, and the caller may change them on return.
-      if (reads_host) cuda::wait_for_event(workspace_.uploaded());
+      if (awaits_upload) cuda::wait_for_event(workspace_.uploaded());
     } catch (const std::exception&) {
       cuda::synchronize(stream_);
       workspace_.mailbox().fault = {};
@@ -183,14 +190,18 @@ class Run {
     if (const Fault fault = std::exchange(*faults, {})) throw_fault(fault);
   }
 
+  // A kernel can reach a deferred run's tensors, and starts sooner than a copy engine.
+  bool needs_transfer(const Job& job, const Tensor& tensor) const {
+    return is_remote(tensor) && !(job.replays && deferred_fault_ != nullptr);
+  }
+
   // Returns whether any came from the host.
   bool copy_in(const Job& job, const Frame& frame, Dispatcher& dispatcher) const {
     bool reads_host = false;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!frame.inputs[i] || !is_staged(job, inputs_[i])) continue;
-      if (is_remote(inputs_[i])) {
-        copy_bytes(context_, frame.inputs[i].data, inputs_[i].data(), inputs_[i].span_bytes(),
-                   cuda::Copy::kToDeviceLater, stream_);
+      if (needs_transfer(job, inputs_[i])) {
+        workspace_.transfers().upload(frame.inputs[i].data, inputs_[i].data(), inputs_[i].span_bytes(), stream_);
         reads_host = true;
       } else {
         dispatcher.copy(view_of(inputs_[i]), frame.inputs[i]);
@@ -201,9 +212,8 @@ class Run {
 
   void copy_out(const Job& job, const Frame& frame, Dispatcher& dispatcher) const {
     for (size_t i = 0; i < frame.outputs.size(); ++i) {
-      if (is_remote(outputs_[i])) {
-        copy_bytes(context_, outputs_[i].data(), frame.outputs[i].data, outputs_[i].span_bytes(), cuda::Copy::kToHost,
-                   stream_);
+      if (needs_transfer(job, outputs_[i])) {
+        workspace_.transfers().download(outputs_[i].data(), frame.outputs[i].data, outputs_[i].span_bytes(), stream_);
       } else if (job.replays) {
         dispatcher.copy(frame.outputs[i], view_of(outputs_[i]));
       }
@@ -217,6 +227,7 @@ class Run {
   Integers symbols_;
   const int32_t* cancel_;
   void* stream_;
+  Fault* deferred_fault_;
 };
 
 }  // namespace
@@ -227,16 +238,16 @@ struct Executor::State {
   WorkspacePool workspaces;  // Last, so that its work ends before the weights go.
 };
 
-Executor::Executor(std::shared_ptr<const Context> context, Graph& graph, const ExecutorOptions& options)
-    : state_(new State{context, {context, graph, options}, WorkspacePool(context)}) {}
+Executor::Executor(std::shared_ptr<const Context> context, const Graph& graph, const ExecutorOptions& options,
+                   WeightLoader& loader)
+    : state_(new State{context, {context, graph, options, loader}, WorkspacePool(context)}) {}
 
 Executor::~Executor() = default;
 
 void Executor::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Integers symbols,
-                   const int32_t* cancel, void* stream) const {
-  WorkspacePool::Lease lease(state_->workspaces, stream);
-  Run(*state_->context, state_->program, lease.workspace(), inputs, outputs, std::move(symbols), cancel, stream)
-      .complete();
+                   const RunOptions& options) const {
+  WorkspacePool::Lease lease(state_->workspaces, options.stream);
+  Run(*state_->context, state_->program, lease.workspace(), inputs, outputs, std::move(symbols), options).complete();
 }
 
 void Executor::trim() const { state_->workspaces.trim(); }

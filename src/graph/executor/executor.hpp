@@ -10,24 +10,35 @@
 
 namespace serrate::graph {
 
+class WeightLoader;
+
 struct ExecutorOptions {
   DType dtype = DType::kNone;  // The float type to compute in; kNone keeps the graph's. Inputs and outputs keep theirs.
   bool int8_linears = false;
   bool allow_tf32 = false;
 };
 
+struct RunOptions {
+  const int32_t* cancel = nullptr;  // As in serrate_model_run_cancellable().
+  void* stream = nullptr;
+  // If given, a run on a GPU only enqueues its work, and reports here. This and every tensor are then pinned host
+  // memory, which stays as it is until the work has ended, and whose addresses seldom change.
+  Fault* deferred_fault = nullptr;
+};
+
 // A graph made ready to run on one device, with any sizes. The context's device must be current in each call.
 class Executor {
  public:
-  // Takes a tidy graph, which is not kept. Its constants are emptied one by one, so that the weights never exist twice.
-  Executor(std::shared_ptr<const Context> context, Graph& graph, const ExecutorOptions& options);
+  // Takes a tidy graph, which is not kept. It can run once `loader` has finished.
+  Executor(std::shared_ptr<const Context> context, const Graph& graph, const ExecutorOptions& options,
+           WeightLoader& loader);
   ~Executor();
 
   // Inputs and outputs are in the graph's order, already checked against its types; `symbols` is from bind_symbols().
   // Each is contiguous, and on the context's device or, if its device_type says so, on the host. Host outputs are
-  // complete on return. Many threads may run at once. `cancel` is as in serrate_model_run_cancellable().
-  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Integers symbols, const int32_t* cancel,
-           void* stream) const;
+  // complete on return. Many threads may run at once.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Integers symbols,
+           const RunOptions& options) const;
   // Frees the memory that no run is working in.
   void trim() const;
 

@@ -25,7 +25,9 @@ constexpr double kLargestFloat16 = 65504;
 bool may_change(DType dtype) { return is_float(dtype) && dtype != DType::kFloat64; }
 
 bool moves_first_operand(Op op) { return is_view(op) || is_gather(op) || op == Op::kPack || op == Op::kUnpack; }
-bool is_score_term(const Node& node, size_t index) { return role_of(node, index) == Role::kScoreTerm; }
+bool goes_by_positions(const Node& node, size_t index) {
+  return role_of(node, index) == Role::kScoreTerm || role_of(node, index) == Role::kAngles;
+}
 bool is_product(Op op) { return layer_of(op).is_product; }
 bool reads_stream(const Node& node) { return takes(node.op, Role::kResidual); }
 
@@ -33,7 +35,7 @@ bool reads_stream(const Node& node) { return takes(node.op, Role::kResidual); }
 bool needs_exact_operand(const Node& node, size_t index) {
   const Op op = node.op;
   return op == Op::kSin || op == Op::kCos || op == Op::kFloor || op == Op::kCeil || op == Op::kRemainder ||
-         (op == Op::kDivide && index == 1) || !is_float(node.output()->dtype()) || is_score_term(node, index);
+         (op == Op::kDivide && index == 1) || !is_float(node.output()->dtype()) || goes_by_positions(node, index);
 }
 
 bool is_nonlinear(const Node& node) {
@@ -115,7 +117,7 @@ class Chooser {
       std::vector<Origin> read;
       for (size_t i = 0; i < node->operands.size(); ++i) {
         const Value* x = node->operands[i];
-        if (x && !x->constant && is_float(x->dtype()) && !is_score_term(*node, i)) read.push_back(origins[x->id]);
+        if (x && !x->constant && is_float(x->dtype()) && !goes_by_positions(*node, i)) read.push_back(origins[x->id]);
       }
       const bool reads_table = is_layer(node->op) || moves_first_operand(node->op);
       if (read.empty()) read = {reads_table ? as_source(result) : Origin::kExact};
@@ -185,7 +187,7 @@ class Chooser {
       const bool passes_on = is_view(node->op) && !found[result->id];
       for (size_t i = 0; i < node->operands.size(); ++i) {
         const bool is_wide_bias = is_product(node->op) && role_of(*node, i) == Role::kBias && stays_wide(result);
-        const bool converts = of(result).computed == chosen_ && !is_score_term(*node, i) && !is_wide_bias;
+        const bool converts = of(result).computed == chosen_ && !goes_by_positions(*node, i) && !is_wide_bias;
         if (node->operands[i] && !passes_on && !converts) found[node->operands[i]->id] = true;
       }
     }

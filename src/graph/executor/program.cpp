@@ -60,26 +60,27 @@ int64_t fault_site_of(const Node& node, const std::vector<const Value*>& sources
 class ProgramBuilder {
  public:
   ProgramBuilder(Program& program, const std::shared_ptr<const Context>& context, const Graph& graph,
-                 const ExecutorOptions& options)
+                 const ExecutorOptions& options, WeightLoader& loader)
       : program_(program),
+        graph_(graph),
         options_(options),
         is_cuda_(context->is_cuda()),
         precisions_(choose_precisions(graph, options.dtype)),
         sources_(find_sources(graph)),
-        uses_done_(graph.value_count()),
-        loader_(context) {}
+        loader_(loader) {}
 
-  int add_slot(Value* value) {
+  int add_slot(const Value* value) {
     if (value == nullptr) return kNoSlot;
     require_supported(value->dtype() != DType::kFloat8, "'{}' is {}, which a model cannot hold", value->name,
                       name_of(value->dtype()));
     Slot& slot = program_.slots[value->id];
+    if (slot.dtype != DType::kNone) return value->id;
     slot.dtype = precisions_[value->id].stored;
     slot.guarded_output = precisions_[value->id].guarded_output;
     slot.shape = value->shape();
-    if (value->constant && !slot.constant) {
-      if (is_cuda_ && value->constant->bytes() <= kMostHostConstantBytes) small_.emplace(value->id, *value->constant);
-      slot.constant = loader_.load(take_constant(*value), slot.dtype);
+    if (value->constant) {
+      constants_.emplace(value->id, &*value->constant);
+      loader_.request(*value->constant, slot.dtype, slot.constant);
     }
     return value->id;
   }
@@ -88,89 +89,73 @@ class ProgramBuilder {
     const bool has_kernel =
         node.output()->dtype() != DType::kFloat64 || !is_layer(node.op) || layer_of(node.op).has_float64;
     require_supported(has_kernel, "node '{}': {} has no float64 kernel", node.name, name_of(node.op));
-    Step step{node, {}, {}, find_weight(node), fault_site_of(node, sources_), precisions_[node.output()->id]};
+    Step& step = program_.steps.emplace_back(
+        Step{node, {}, {}, {}, fault_site_of(node, sources_), precisions_[node.output()->id]});
+    request_weight(node, step);
     for (size_t i = 0; i < node.operands.size(); ++i) {
       step.operands.push_back(step.weight && role_of(node, i) == Role::kWeight ? kNoSlot : add_slot(node.operands[i]));
     }
     for (Value* output : node.outputs) step.outputs.push_back(add_slot(output));
-    program_.steps.push_back(std::move(step));
     if (node.op == Op::kOffsets) add_count(node);
-    for (Value* operand : node.operands) {
-      if (operand == nullptr) continue;
-      if (is_last_use(*operand)) operand->constant.reset();
-      ++uses_done_[operand->id];
-    }
   }
 
-  void add_output(Value* value) {
+  void add_output(const Value* value) {
     const auto index = static_cast<int>(program_.outputs.size());
     program_.outputs.push_back(add_slot(value));
     while (value->producer && value->producer->op == Op::kReshape) value = value->producer->operands[0];
     program_.slots[value->id].output = index;
   }
 
-  void finish() const { loader_.finish(); }
-
  private:
-  bool is_last_use(const Value& value) const {
-    return uses_done_[value.id] + 1 == value.users.size() && value.output_places.empty();
-  }
-
-  Constant take_constant(Value& value) const {
-    return is_last_use(value) ? std::move(*value.constant) : *value.constant;
-  }
-
-  std::optional<Weight> find_weight(const Node& node) {
+  void request_weight(const Node& node, Step& step) {
     const auto form_of = layer_of(node.op).weight_form;
-    if (form_of == nullptr) return std::nullopt;
-    Value& value = *operand_of(node, Role::kWeight);
-    if (!value.constant || value.constant->elements() == 0) return std::nullopt;
-    const Precision& precision = precisions_[node.output()->id];
+    if (form_of == nullptr) return;
+    const Value& value = *operand_of(node, Role::kWeight);
+    if (!value.constant || value.constant->elements() == 0) return;
+    const Precision& precision = step.precision;
     const auto [transposed, dtype] = form_of(node, precision.computed, options_.int8_linears && precision.may_round);
-    Weight& weight = weights_[{value.id, transposed, dtype}];
-    if (!weight.values) weight = loader_.load_weight(take_constant(value), transposed, dtype);
-    return weight;
+    loader_.request(*value.constant, transposed, dtype, step.weight.emplace());
   }
 
   void add_count(const Node& node) {
-    Count count{find_routine(program_, {&node.output()->id, 1}), *node.dims("tokens")[0].symbol_index(),
-                node.operands[0]->shape()};
-    std::vector<int> constants;
-    for (int slot = 0; slot < std::ssize(program_.slots); ++slot) {
-      if (program_.slots[slot].constant && count.routine.reads[slot] > 0) constants.push_back(slot);
-    }
+    const int symbol = *node.dims("tokens")[0].symbol_index();
+    if (graph_.symbols()[symbol].source != Symbol::Source::kTokenCount) return;
+    Count count{find_routine(program_, {&node.output()->id, 1}), symbol, node.operands[0]->shape()};
+    std::map<int, const Constant*> read = constants_;
+    std::erase_if(read, [&](const auto& each) { return count.routine.reads[each.first] == 0; });
     count.suits_host =
         is_cuda_ && std::ranges::none_of(count.routine.steps, [&](int i) { return is_layer(program_.steps[i].op); }) &&
-        std::ranges::all_of(constants, [&](int slot) { return small_.contains(slot); });
+        std::ranges::all_of(read, [](const auto& each) { return each.second->bytes() <= kMostHostConstantBytes; });
     if (count.suits_host) {
       WeightLoader host(host_context());
-      for (const int slot : constants)
-        program_.slots[slot].host_constant = host.load(small_.at(slot), precisions_[slot].stored);
+      for (const auto& [slot, constant] : read) {
+        program_.slots[slot].host_constant = host.load(*constant, precisions_[slot].stored);
+      }
     }
     program_.counts.push_back(std::move(count));
   }
 
   Program& program_;
+  const Graph& graph_;
   const ExecutorOptions& options_;
   bool is_cuda_;
   std::vector<Precision> precisions_;
   std::vector<const Value*> sources_;
-  std::vector<size_t> uses_done_;
-  std::map<int, Constant> small_;                           // On a GPU, by slot: what a Count may need on the host.
-  std::map<std::tuple<int, bool, DType>, Weight> weights_;  // Layers may share one.
-  WeightLoader loader_;
+  std::map<int, const Constant*> constants_;  // By slot.
+  WeightLoader& loader_;
 };
 
 }  // namespace
 
-Program::Program(const std::shared_ptr<const Context>& context, Graph& graph, const ExecutorOptions& options)
+Program::Program(const std::shared_ptr<const Context>& context, const Graph& graph, const ExecutorOptions& options,
+                 WeightLoader& loader)
     : slots(graph.value_count()), allow_tf32(options.allow_tf32) {
-  ProgramBuilder builder(*this, context, graph, options);
+  steps.reserve(graph.nodes().size());  // The loader keeps the addresses of their weights.
+  ProgramBuilder builder(*this, context, graph, options, loader);
   for (Value* input : graph.inputs()) inputs.push_back(builder.add_slot(input));
   for (const Node* node : graph.nodes()) builder.add_step(*node);
   for (const Output& output : graph.outputs()) builder.add_output(output.value);
   whole = find_routine(*this, outputs);
-  builder.finish();
 }
 
 const std::shared_ptr<const Context>& host_context() {

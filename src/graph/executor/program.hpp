@@ -43,7 +43,9 @@ struct Count {
 };
 
 struct Program {
-  Program(const std::shared_ptr<const Context>& context, Graph& graph, const ExecutorOptions& options);
+  // It has its constants once `loader` has finished, and must not move until then.
+  Program(const std::shared_ptr<const Context>& context, const Graph& graph, const ExecutorOptions& options,
+          WeightLoader& loader);
 
   std::vector<Slot> slots;
   std::vector<Step> steps;

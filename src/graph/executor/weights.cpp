@@ -117,6 +117,33 @@ View WeightLoader::pack_panels(Constant& constant, const View& source, bool tran
   return panels;
 }
 
-void WeightLoader::finish() const { synchronize_stream(*context_, stream_); }
+WeightLoader::Requests& WeightLoader::requests_for(const Constant& constant) {
+  return requests_.try_emplace({constant.data(), constant.dtype(), constant.shape()}, Requests{constant}).first->second;
+}
+
+void WeightLoader::request(const Constant& constant, DType dtype, View& result) {
+  requests_for(constant).views[dtype].push_back(&result);
+}
+
+void WeightLoader::request(const Constant& constant, bool transposed, DType dtype, Weight& result) {
+  requests_for(constant).weights[{transposed, dtype}].push_back(&result);
+}
+
+void WeightLoader::finish() {
+  for (; !requests_.empty(); requests_.erase(requests_.begin())) {
+    Requests& wanted = requests_.begin()->second;
+    size_t forms = wanted.views.size() + wanted.weights.size();
+    const auto take = [&] { return --forms == 0 ? std::move(wanted.constant) : wanted.constant; };
+    for (const auto& [form, results] : wanted.weights) {
+      const Weight weight = load_weight(take(), form.first, form.second);
+      for (Weight* result : results) *result = weight;
+    }
+    for (const auto& [dtype, results] : wanted.views) {
+      const View view = load(take(), dtype);
+      for (View* result : results) *result = view;
+    }
+  }
+  synchronize_stream(*context_, stream_);
+}
 
 }  // namespace serrate::graph

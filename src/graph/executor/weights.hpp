@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "core/context.hpp"
 #include "core/problems/linear.hpp"
 #include "graph/executor/view.hpp"
@@ -23,15 +25,26 @@ class WeightLoader {
   WeightLoader(const WeightLoader&) = delete;
   WeightLoader& operator=(const WeightLoader&) = delete;
 
-  // If no copy shares the constant's memory, both of these give it back as they read it.
-  // On the CPU, a large constant that has the type already is kept rather than copied.
+  // If no copy shares the constant's memory, this gives it back as it reads it. On the CPU, a large constant that has
+  // the type already is kept rather than copied.
   View load(Constant constant, DType dtype);
+
+  // finish() fills `result`. Those who ask for one constant in one form share it, though they be different programs.
+  void request(const Constant& constant, DType dtype, View& result);
   // If `transposed`, the constant is [in, out]. A `dtype` of int8 quantises it.
-  Weight load_weight(Constant constant, bool transposed, DType dtype);
-  // Waits until everything has arrived.
-  void finish() const;
+  void request(const Constant& constant, bool transposed, DType dtype, Weight& result);
+  // Loads the constants one by one, lets go of each, and waits until all have arrived.
+  void finish();
 
  private:
+  struct Requests {
+    Constant constant;
+    std::map<DType, std::vector<View*>> views{};
+    std::map<std::pair<bool, DType>, std::vector<Weight*>> weights{};
+  };
+
+  Requests& requests_for(const Constant& constant);
+  Weight load_weight(Constant constant, bool transposed, DType dtype);
   View allocate(DType dtype, Integers shape) const;
   View borrow(Buffer& buffer, DType dtype, Integers shape) const;
   View upload(const Constant& constant);
@@ -42,6 +55,7 @@ class WeightLoader {
   std::shared_ptr<const Context> context_;
   void* stream_;
   Buffer uploaded_, transposed_;
+  std::map<std::tuple<const void*, DType, Integers>, Requests> requests_;
 };
 
 }  // namespace serrate::graph

@@ -22,15 +22,15 @@ constexpr size_t kMostBusy = 8;
 
 }  // namespace
 
-Workspace::Workspace(const Context& context, std::shared_ptr<Allocator> allocator)
-    : context_(context), allocator_(std::move(allocator)), mailbox_(std::make_shared<Mailbox>()) {
+Workspace::Workspace(const std::shared_ptr<const Context>& shared, std::shared_ptr<Allocator> allocator)
+    : context_(*shared), allocator_(std::move(allocator)), mailbox_(std::make_shared<Mailbox>()), transfers_(shared) {
   if constexpr (cuda::kBuilt) {
-    if (!context.is_cuda()) return;
-    const DeviceScope scope(context);  // These outlive any green context that the run is in.
+    if (!context_.is_cuda()) return;
+    const DeviceScope scope(context_);  // These outlive any green context that the run is in.
     mailbox_ = cuda::allocate_mapped(sizeof(Mailbox));
     new (mailbox_.get()) Mailbox;
     try {
-      own_stream_ = create_stream(context);
+      own_stream_ = create_stream(context_);
       uploaded_ = cuda::create_event();
       last_work_ = cuda::create_event();
     } catch (const std::exception&) {
@@ -86,9 +86,7 @@ bool Workspace::makes_room_for_graph(const Plan& plan) {
 
 void* Workspace::reserve(int64_t bytes) {
   if (bytes <= buffer_.bytes) return buffer_.memory.get();
-  if constexpr (cuda::kBuilt) {
-    if (context_.is_cuda()) cuda::wait_for_event(last_work_);
-  }
+  SERRATE_IF_CUDA (context_) cuda::wait_for_event(last_work_);
   for (auto& [key, plan] : plans_) plan.graph = nullptr;
   bytes = greater(bytes, buffer_.bytes + lesser(buffer_.bytes / 2, kMostSpareBytes));
   buffer_ = {};
@@ -117,12 +115,10 @@ std::list<Workspace> WorkspacePool::take(void* stream) {
     }
     if (found != idle_.end()) taken.splice(taken.begin(), idle_, found);
   }
-  Workspace& workspace = taken.empty() ? taken.emplace_back(*context_, allocator_) : taken.front();
+  Workspace& workspace = taken.empty() ? taken.emplace_back(context_, allocator_) : taken.front();
   workspace.last_stream_ = stream;
-  if constexpr (cuda::kBuilt) {
-    // Also for the same handle, which may stand for another stream by now, or on this thread.
-    if (context_->is_cuda()) cuda::wait_in_stream(stream, workspace.last_work_);
-  }
+  // Also for the same handle, which may stand for another stream by now, or on this thread.
+  SERRATE_IF_CUDA (*context_) cuda::wait_in_stream(stream, workspace.last_work_);
   return taken;
 }
 

@@ -6,6 +6,7 @@
 #include "core/fork.hpp"
 #include "graph/ir/dim.hpp"
 #include "runtime/allocator.hpp"
+#include "runtime/transfers.hpp"
 
 namespace serrate::graph {
 
@@ -25,7 +26,7 @@ class Workspace {
     int32_t count = 0;
   };
 
-  Workspace(const Context& context, std::shared_ptr<Allocator> allocator);
+  Workspace(const std::shared_ptr<const Context>& shared, std::shared_ptr<Allocator> allocator);
   ~Workspace();
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
@@ -42,6 +43,7 @@ class Workspace {
   void* capture_stream() const { return own_stream_; }
   // An event for the copies from the host.
   void* uploaded() const { return uploaded_; }
+  Transfers& transfers() { return transfers_; }
 
  private:
   friend class WorkspacePool;
@@ -51,6 +53,7 @@ class Workspace {
   std::shared_ptr<Allocator> allocator_;
   Buffer buffer_;
   std::shared_ptr<void> mailbox_;
+  Transfers transfers_;
   std::map<Integers, Plan> plans_;
   int64_t clock_ = 0;
   void* own_stream_ = nullptr;

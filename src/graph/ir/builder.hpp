@@ -39,6 +39,8 @@ class Builder {
   Value* stretch(Value* x, int axis, const Dim& size);
 
  protected:
+  void rename(std::string name) { name_ = std::move(name); }
+
   Graph& graph_;
 
  private:

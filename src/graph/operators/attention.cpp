@@ -1,8 +1,10 @@
-// attention(q, k, v, bias?, relative_bias?, mask?, offsets?) {scale, causal, align, softcap}: serrate_attention(), but
-// a scale of 0 means 0. {doubled_keys} tells the report that the attention rule gave each key twice.
+// attention(q, k, v, bias?, relative_bias?, mask?, offsets?, alibi_slopes?) {scale, causal, left_span, right_span,
+// align, softcap}: serrate_attention(), but a scale of 0 means 0. {doubled_keys} tells the report that the attention
+// rule gave each key twice.
 //
 // Padded  q, k, v and the output are [batch, length, heads, dim], with no mask or offsets.
-// Packed  All four, or k and v alone, are [tokens, heads, dim], packed by `mask` and `offsets`.
+// Packed  All four, or k and v alone, are [tokens, heads, dim], packed by `mask` and `offsets`. If all four
+//         are and there is no bias, the offsets will do alone.
 // Biases  bias [batch or 1, heads or 1, queries or 1, keys or 1] and relative_bias [heads or 1, 2R + 1] go by the place
 //         within the sequence.
 #include "graph/operators/attention.hpp"
@@ -25,7 +27,9 @@ Type infer_attention(const Checker& c) {
   c.check((q.rank() == rank || q.rank() == 4) && k.rank() == rank && v.rank() == rank && k.dtype() == q.dtype() &&
               v.dtype() == q.dtype(),
           "q, k and v must be of one type, and of rank 4, or 3 if packed");
-  const Value& queries = packed ? c.mask(operand::kAttentionMask) : q;
+  const Value* bias = c.node.operands[operand::kAttentionBias];
+  const bool needs_mask = packed && (bias != nullptr || q.rank() == 4);
+  const Value& queries = needs_mask ? c.mask(operand::kAttentionMask) : q;
   const bool has_same_rows =
       q.rank() == rank ? q.size(0) == k.size(0) : std::ranges::equal(leading(q, 2), queries.shape());
   c.check(has_same_rows && q.size(-1) == k.size(-1) && std::ranges::equal(leading(k, rank - 1), leading(v, rank - 1)),
@@ -34,7 +38,7 @@ Type infer_attention(const Checker& c) {
   c.check(heads / kv_heads * kv_heads == heads, "q's count of heads must be a multiple of k's");
   const Shape scores{queries.size(0), heads, queries.size(1), packed ? queries.size(1) : k.size(1)};
   const auto is_bias = [&](const Value& x) { return x.dtype() == q.dtype() || x.dtype() == DType::kFloat32; };
-  if (const Value* bias = c.node.operands[operand::kAttentionBias]) {
+  if (bias != nullptr) {
     c.check(
         (is_bias(*bias) || is_bool(bias->dtype())) && bias->rank() <= 4 && broadcast(scores, bias->shape()) == scores,
         "the bias must broadcast to [batch, heads, queries, keys], and be of q's type, float32 or bool");
@@ -42,6 +46,9 @@ Type infer_attention(const Checker& c) {
   if (const Value* table = c.node.operands[operand::kRelativeBias]) {
     c.check(is_bias(*table) && table->rank() == 2 && (table->size(0) == 1 || table->size(0) == heads),
             "the relative bias must be [heads or 1, 2R + 1], of q's type or float32");
+  }
+  if (const Value* slopes = c.node.operands[operand::kAlibiSlopes]) {
+    c.check(slopes->type == Type{DType::kFloat32, {heads}}, "ALiBi's slopes must be float32, one for each head");
   }
   return {q.dtype(), joined(leading(q, q.rank() - 1), trailing(v, rank - 1))};
 }
@@ -66,6 +73,9 @@ void launch_attention(const Call& call) {
   const View& bias = call.operands[operand::kAttentionBias];
   args.bias = score_term(bias && bias.rank() == 0 ? bias.broadcast({1}) : bias);
   args.relative_bias = score_term(call.operands[operand::kRelativeBias]);
+  args.alibi_slopes = score_term(call.operands[operand::kAlibiSlopes]);
+  args.left_span = call.step.integer("left_span");
+  args.right_span = call.step.integer("right_span");
   args.scale = not_default(call.step.number("scale"));
   args.softcap = call.step.number("softcap");
   args.causal = static_cast<int32_t>(call.step.integer("causal"));
@@ -76,6 +86,15 @@ void launch_attention(const Call& call) {
 
 }  // namespace
 
+bool has_window(const Node& attention) {
+  return attention.integer("left_span") != 0 || attention.integer("right_span") != 0;
+}
+
+bool goes_by_distance(const Node& attention) {
+  return has_window(attention) || attention.operands[operand::kRelativeBias] != nullptr ||
+         attention.operands[operand::kAlibiSlopes] != nullptr;
+}
+
 double bound_scores(const Node& attention) {
   if (const double cap = attention.number("softcap"); cap > 0) return cap;
   return bound_dot(*attention.operands[operand::kQuery], 3, *attention.operands[operand::kKey], 3) *
@@ -83,9 +102,9 @@ double bound_scores(const Node& attention) {
 }
 
 constinit const Layer kAttentionLayer{
-    .traits = {.name = "attention", .operands = 7, .infer = infer_attention},
+    .traits = {.name = "attention", .operands = 8, .infer = infer_attention},
     .roles = {Role::kScoredRows, Role::kScoredRows, Role::kRows, Role::kScoreTerm, Role::kScoreTerm, Role::kScoreTerm,
-              Role::kScoreTerm},
+              Role::kScoreTerm, Role::kScoreTerm},
     .is_token_wise = is_token_wise_attention,
     .launch = launch_attention,
 };

@@ -21,6 +21,7 @@ enum class Role : uint8_t {
   kResidual,    // Rows that are added to the first operand. The sum, a residual stream, is the second output.
   kIds,         // Integers that broadcast to the output's rows, and choose rows of the next operand.
   kScoreTerm,   // A mask, or a term that goes by positions: it is never rounded, and may be beyond float16's range.
+  kAngles,      // Sines or cosines, whose leading axes broadcast to the output's. They are never rounded.
   kWeight,
   kScale,
   kBias,
@@ -51,7 +52,8 @@ struct Layer {
   void (*launch)(const Call& call);
 };
 
-extern const Layer kMatMulLayer, kLinearLayer, kNormLayer, kEmbeddingNormLayer, kAttentionLayer;
+extern const Layer kMatMulLayer, kLinearLayer, kNormLayer, kEmbeddingNormLayer, kAttentionLayer, kRotaryLayer,
+    kPoolLayer;
 
 // For any other operator, a Layer that claims nothing.
 const Layer& layer_of(Op op);

@@ -1,5 +1,5 @@
 // linear(x [..., in], weight [out, in], bias? [out]) {activation, transposed}: serrate_linear(), or in int8
-// serrate_quantized_linear(). If transposed, weight is [in, out].
+// serrate_quantized_linear(). If transposed, weight is [in, out]. A constant weight may be of any float type.
 #include "graph/operators/linear.hpp"
 
 #include <cmath>
@@ -19,7 +19,8 @@ constexpr int64_t kMostGramRows = 256;
 Type infer_linear(const Checker& c) {
   const Value &x = c.operand(operand::kLinearX, is_float), &weight = c.operand(operand::kLinearWeight, is_float);
   const int in = c.node.integer("transposed") != 0 ? 0 : 1;
-  c.check(x.rank() >= 1 && weight.rank() == 2 && weight.size(in) == x.size(-1) && weight.dtype() == x.dtype(),
+  c.check(x.rank() >= 1 && weight.rank() == 2 && weight.size(in) == x.size(-1) &&
+              (weight.dtype() == x.dtype() || weight.constant),
           "the weight must be a matrix of x's type and width");
   c.parameter(operand::kLinearBias, x.dtype(), weight.size(1 - in));
   return {x.dtype(), joined(leading(x, x.rank() - 1), Shape{weight.size(1 - in)})};

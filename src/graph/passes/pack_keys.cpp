@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/ir/builder.hpp"
+#include "graph/ir/copy.hpp"
 #include "graph/operators/linear.hpp"
 #include "graph/passes/packer.hpp"
 #include "graph/passes/passes.hpp"
@@ -76,13 +77,13 @@ void split_projection(Graph& graph, const Node& layer, const ValueSet& key_value
 // The bias is one number for each key, and nothing else goes by positions, so any key may be left out.
 bool ignores_positions(const Node& attention, const PaddingMask& padding) {
   const Value& bias = *attention.operands[operand::kAttentionBias];
-  return padding.sight == PaddingMask::Sight::kEveryToken && !attention.operands[operand::kRelativeBias] &&
+  return padding.sight == PaddingMask::Sight::kEveryToken && !goes_by_distance(attention) &&
          bias.shape() == Shape{padding.mask->size(0), 1, 1, padding.mask->size(1)};
 }
 
 }  // namespace
 
-int pack_keys(Graph& graph, const PaddedAttentions& padded, bool checks_ids) {
+int pack_keys(Graph& graph, const PaddedAttentions& padded, bool checks_ids, std::optional<Graph>* before) {
   std::set<const Node*> attentions;
   bool cuts_ends = false, zero_or_one = false;
   for (const auto& [node, padding] : padded.attentions) {
@@ -98,6 +99,7 @@ int pack_keys(Graph& graph, const PaddedAttentions& padded, bool checks_ids) {
     if (node->op == Op::kLinear) split_projection(graph, *node, key_values);
   }
   graph.tidy();
+  if (before != nullptr && !*before) *before = copy_of(graph);
   key_values = find_key_values(graph, attentions);
 
   const Pattern covered = covered_rows(padded.mask, cuts_ends ? Needs::kFirstToken : Needs::kAnyToken, zero_or_one);

@@ -12,8 +12,8 @@ namespace serrate::graph {
 bool fold_and_merge(Graph& graph, PassReport& report);
 
 // Runs attention, and all around it that acts on each token alone, on real tokens only, where no output depends on the
-// others or `zero_padding` says that the caller does not read them. Elsewhere it calls pack_keys().
-void remove_padding(Graph& graph, bool zero_padding, PassReport& report);
+// others or `zero_padding` says that the caller does not read them. Elsewhere it calls pack_keys(), with `before_keys`.
+void remove_padding(Graph& graph, bool zero_padding, PassReport& report, std::optional<Graph>* before_keys);
 
 // The attentions that one mask pads.
 struct PaddedAttentions {
@@ -22,6 +22,7 @@ struct PaddedAttentions {
 };
 
 // Leaves out the keys and values of padding, and leaves the graph tidy. Returns for how many attentions it could.
-int pack_keys(Graph& graph, const PaddedAttentions& padded, bool checks_ids);
+// `before`, if given and empty, gets a copy that has the new graph's weights but all of its keys.
+int pack_keys(Graph& graph, const PaddedAttentions& padded, bool checks_ids, std::optional<Graph>* before);
 
 }  // namespace serrate::graph

@@ -236,7 +236,7 @@ class Plan {
 
 }  // namespace
 
-void remove_padding(Graph& graph, bool zero_padding, PassReport& report) {
+void remove_padding(Graph& graph, bool zero_padding, PassReport& report, std::optional<Graph>* before_keys) {
   // Each mask costs a search of the graph; models have one or two.
   constexpr int kMostMasks = 16;
   std::vector<std::string> unproved;
@@ -255,7 +255,7 @@ void remove_padding(Graph& graph, bool zero_padding, PassReport& report) {
     }
   }
   for (size_t i = 0; i < std::min(refused, groups.size()); ++i) {
-    report.count("attention without padded keys", pack_keys(graph, groups[i], !zero_padding));
+    report.count("attention without padded keys", pack_keys(graph, groups[i], !zero_padding, before_keys));
   }
   report.notes.insert(report.notes.end(), unproved.begin(), unproved.end());
 }

@@ -136,7 +136,8 @@ Normalizer::Stage read_normalizer(const Setting& setting) {
 
 }  // namespace
 
-Normalizer::Normalizer(const Setting& setting) {
+Normalizer::Normalizer(const Setting& setting, bool lowercases_first) : keeps_ascii_(!lowercases_first) {
+  if (lowercases_first) stages_.emplace_back(lowercase);
   for_each_stage(setting, "normalizers", [&](const Setting& stage) {
     stages_.push_back(read_normalizer(stage));
     keeps_ascii_ = keeps_ascii_ && stage["type"].text().starts_with("NF");

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "text/settings.hpp"
+#include "core/settings.hpp"
 
 namespace serrate::text {
 
@@ -13,7 +13,7 @@ class Normalizer {
  public:
   using Stage = std::function<void(std::string&)>;
 
-  explicit Normalizer(const Setting& setting);
+  Normalizer(const Setting& setting, bool lowercases_first);
 
   bool is_empty() const { return stages_.empty(); }
   // No stage changes a text that is all ASCII.
@@ -22,7 +22,7 @@ class Normalizer {
 
  private:
   std::vector<Stage> stages_;
-  bool keeps_ascii_ = true;
+  bool keeps_ascii_;
 };
 
 // SentencePiece's table of replacements, in base 64.

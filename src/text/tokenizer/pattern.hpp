@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include "text/settings.hpp"
+#include "core/settings.hpp"
 
 namespace serrate::text {
 

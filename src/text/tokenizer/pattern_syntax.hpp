@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "text/settings.hpp"
+#include "core/settings.hpp"
 
 namespace serrate::text {
 

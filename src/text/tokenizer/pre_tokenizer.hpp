@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/settings.hpp"
+#include "core/settings.hpp"
 
 namespace serrate::text {
 

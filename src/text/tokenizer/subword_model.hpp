@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/settings.hpp"
+#include "core/settings.hpp"
 #include "text/tokenizer/short_word.hpp"
 #include "text/tokenizer/trie.hpp"
 

@@ -25,10 +25,10 @@ const Setting& checked_file(const Setting& file) {
   return file;
 }
 
-void require_sizes(std::span<const std::string_view> texts, const char* name) {
+void require_sizes(std::span<const std::string_view> texts, const char* name, int64_t first_index) {
   for (size_t index = 0; index < texts.size(); ++index) {
     require_supported(texts[index].size() <= kMostTextBytes, "{}[{}] has {} bytes; a text may have at most {} MiB",
-                      name, index, texts[index].size(), kMostTextBytes >> 20);
+                      name, first_index + index, texts[index].size(), kMostTextBytes >> 20);
   }
 }
 
@@ -91,8 +91,8 @@ Tokens join(std::vector<Tokens>& chunks) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const Setting& file)
-    : normalizer_(checked_file(file)["normalizer"]),
+Tokenizer::Tokenizer(const Setting& file, bool lowercases_first)
+    : normalizer_(checked_file(file)["normalizer"], lowercases_first),
       pre_tokenizer_(file["pre_tokenizer"], !normalizer_.is_empty()),
       model_(SubwordModel::read(file["model"], pre_tokenizer_.leaves_bytes())),
       post_processor_(file["post_processor"]),
@@ -107,8 +107,8 @@ Tokens Tokenizer::encode(const Context& context, const TextBatch& batch) const {
   require(batch.max_tokens == 0 || batch.max_tokens > static_cast<int64_t>(special),
           "max_tokens is {}; it must be more than the {} special tokens of {}", batch.max_tokens, special,
           has_pairs ? "a pair" : "a text");
-  require_sizes(batch.texts, "texts");
-  require_sizes(batch.pairs, "pairs");
+  require_sizes(batch.texts, "texts", batch.first_index);
+  require_sizes(batch.pairs, "pairs", batch.first_index);
   const std::vector<size_t> starts = cut_chunks(batch, context.processors());
   model_->prepare_for(bytes_of(batch, 0, batch.texts.size()) / context.processors());
   std::vector<Tokens> chunks(starts.size() - 1);
@@ -146,7 +146,7 @@ void Tokenizer::encode_range(const TextBatch& batch, size_t begin, size_t end, T
         // How a pair is cut depends on which text is longer, so both are counted to their ends.
         encode_text(text, has_pairs ? SIZE_MAX : room, cache.front(), ids);
       } catch (const Error& error) {
-        fail(error.code(), "{}[{}] cannot be tokenized: {}", name, index, error.what());
+        fail(error.code(), "{}[{}] cannot be tokenized: {}", name, batch.first_index + index, error.what());
       }
     };
     encode_one(batch.texts[index], "texts", first);

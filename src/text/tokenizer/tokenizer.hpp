@@ -24,11 +24,15 @@ struct TextBatch {
   std::span<const std::string_view> texts;
   std::span<const std::string_view> pairs;  // Empty, or the second text of each.
   int64_t max_tokens = 0;                   // With the special tokens. 0 is no limit.
+  int64_t first_index = 0;                  // By which errors name the first text.
 };
 
 class Tokenizer {
  public:
-  explicit Tokenizer(const Setting& file);
+  explicit Tokenizer(const Setting& file, bool lowercases_first = false);
+
+  // Whether a special token follows a single text.
+  bool closes_texts() const { return post_processor_.single.items.back().id >= 0; }
 
   // On the threads of a CPU context. Many threads may call it. An error names the first text that is at fault.
   Tokens encode(const Context& context, const TextBatch& batch) const;

@@ -8,18 +8,22 @@
 #include <string>
 #include <string_view>
 
-namespace serrate::text {
+namespace serrate {
 
 // A view of one value. It must not outlive the view that it came from. A missing value counts as null.
 class Setting {
  public:
   static void read(const std::string& path, const std::function<void(const Setting&)>& use);
+  // A missing file counts as an empty object.
+  static void read_optional(const std::string& path, const std::function<void(const Setting&)>& use);
   // `name` stands for the text in errors.
   static void parse(std::string_view json, const std::string& name, const std::function<void(const Setting&)>& use);
 
   explicit operator bool() const;
   bool is_text() const;
   bool is_list() const;
+  // A number, text or flag as JSON spells it. A list or an object is "[]" or "{}", with "..." for any contents.
+  std::string brief() const;
 
   // Each of these fails for a value of another type.
   Setting operator[](std::string_view key) const;
@@ -30,9 +34,12 @@ class Setting {
   const std::string& text() const;
   double number() const;
   int32_t count() const;  // From 0 to INT32_MAX.
+  uint64_t wide_count() const;
   bool flag() const;
 
   std::string text_or(std::string_view absent) const { return *this ? text() : std::string(absent); }
+  double number_or(double absent) const { return *this ? number() : absent; }
+  int32_t count_or(int32_t absent) const { return *this ? count() : absent; }
   bool flag_or(bool absent) const { return *this ? flag() : absent; }
 
   // Refuses any other member, by its name.
@@ -57,4 +64,4 @@ class Setting {
   size_t index_;
 };
 
-}  // namespace serrate::text
+}  // namespace serrate

@@ -1,13 +1,14 @@
-#include "text/settings.hpp"
+#include "core/settings.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "core/files.hpp"
 #include "core/require.hpp"
 #include "core/text.hpp"
 
-namespace serrate::text {
+namespace serrate {
 namespace {
 
 constexpr size_t kShownBytes = 80;
@@ -34,6 +35,13 @@ void Setting::read(const std::string& path, const std::function<void(const Setti
   parse(json, path, use);
 }
 
+void Setting::read_optional(const std::string& path, const std::function<void(const Setting&)>& use) {
+  // A link that leads nowhere is a download that broke off, not a missing file.
+  std::error_code error;
+  const bool is_missing = std::filesystem::symlink_status(path, error).type() == std::filesystem::file_type::not_found;
+  is_missing ? parse("{}", path, use) : read(path, use);
+}
+
 void Setting::parse(std::string_view json, const std::string& name, const std::function<void(const Setting&)>& use) {
   require_size(json.size(), name);
   if (json.starts_with("version https://git-lfs")) {
@@ -53,6 +61,11 @@ void Setting::parse(std::string_view json, const std::string& name, const std::f
 Setting::operator bool() const { return !value_->is_null(); }
 bool Setting::is_text() const { return value_->is_string(); }
 bool Setting::is_list() const { return value_->is_array(); }
+
+std::string Setting::brief() const {
+  if (!value_->is_structured()) return value_->dump();
+  return fmt::format(fmt::runtime(is_list() ? "[{}]" : "{{{}}}"), value_->empty() ? "" : "...");
+}
 
 Setting Setting::operator[](std::string_view key) const {
   const auto found = checked(value_->is_object(), "an object").find(key);
@@ -80,6 +93,10 @@ bool Setting::flag() const { return checked(value_->is_boolean(), "true or false
 int32_t Setting::count() const {
   const bool fits = value_->is_number_unsigned() && value_->get<uint64_t>() <= INT32_MAX;
   return checked(fits, "a whole number from 0 to 2^31 - 1").get<int32_t>();
+}
+
+uint64_t Setting::wide_count() const {
+  return checked(value_->is_number_unsigned(), "a whole number, 0 or more").get<uint64_t>();
 }
 
 void Setting::allow_only(std::initializer_list<std::string_view> keys) const {
@@ -110,4 +127,4 @@ std::string Setting::place() const {
   return steps.empty() ? std::string(at->key_) : fmt::format("{}: {}", at->key_, steps.substr(steps[0] == '.' ? 1 : 0));
 }
 
-}  // namespace serrate::text
+}  // namespace serrate

@@ -1,0 +1,54 @@
+// rotary(x [..., heads, dim], cos [..., pairs], sin) {interleaved}: serrate_rotary(), with angles for each token. Their
+// leading axes are as many as x's, and broadcast to them.
+#include "graph/analysis/token_axes.hpp"
+#include "graph/ir/infer.hpp"
+#include "graph/operators/arguments.hpp"
+#include "ops/attention/serving.hpp"
+
+namespace serrate::graph {
+namespace {
+
+enum { kRotaryX, kCosines, kSines };
+
+Type infer_rotary(const Checker& c) {
+  const Value &x = c.operand(kRotaryX, is_float), &cos = c.operand(kCosines, is_float);
+  c.check(x.rank() >= 3 && cos.rank() == x.rank() - 1 && c.operand(kSines).type == cos.type,
+          "x must be [..., heads, dim], and cos and sin [..., pairs]");
+  const auto tokens = leading(x, x.rank() - 2);
+  c.check(std::ranges::equal(broadcast(tokens, leading(cos, cos.rank() - 1)), tokens),
+          "cos and sin must broadcast to x's tokens");
+  return x.type;
+}
+
+// All the tokens are one sequence, so that each one's position is its row of the tables.
+void launch_rotary(const Call& call) {
+  Arguments add(call);
+  const View& out = call.out();
+  Integers angles(out.shape.begin(), out.shape.end() - 2);
+  const Integers heads{count_elements(angles), out.shape.end()[-2], out.shape.back()};
+  angles.push_back(call.operands[kCosines].shape.back());
+  const auto table = [&](const View& x) {
+    return add(*call.dispatcher.dense(x.broadcast(angles), DType::kFloat32).reshaped({heads[0], angles.back()}));
+  };
+  const View x = with_dense_rows(call, call.operands[kRotaryX]);
+  const std::optional<View> in_place = x.reshaped(heads);
+  serrate_rotary_args args{};
+  args.x = add(in_place ? *in_place : *call.dispatcher.dense_copy(x, x.dtype).reshaped(heads));
+  args.out = add(*out.reshaped(heads));
+  args.cos = table(call.operands[kCosines]);
+  args.sin = table(call.operands[kSines]);
+  args.interleaved = static_cast<int32_t>(call.step.integer("interleaved"));
+  add.launch(args, check_rotary);
+}
+
+}  // namespace
+
+constinit const Layer kRotaryLayer{
+    .traits = {.name = "rotary", .operands = 3, .infer = infer_rotary},
+    .roles = {Role::kRows, Role::kAngles, Role::kAngles},
+    .is_token_wise = [](const Node& node, const Tokens&,
+                        TokenAxes axes) { return !axes.has(node.output()->rank() - 2); },
+    .launch = launch_rotary,
+};
+
+}  // namespace serrate::graph
