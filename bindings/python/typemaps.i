@@ -29,6 +29,15 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
   return all;
 }
 
+// Of bytes, or of an array with no gaps. NumPy's own way to it takes microseconds.
+static PyObject* address_of(PyObject* buffer) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(buffer, &view, PyBUF_SIMPLE) != 0) return NULL;
+  PyObject* address = PyLong_FromVoidPtr(view.buf);
+  PyBuffer_Release(&view);
+  return address;
+}
+
 // Getting the GIL back from a busy thread takes milliseconds, so the entries that return at once keep it.
 #define RETURNS_AT_ONCE(name) (strncmp(name, "serrate_", 8) != 0 || strstr(name, "_poll_") != NULL)
 %}
@@ -40,13 +49,20 @@ static PyObject* add_result(PyObject* results, PyObject* value) {
 }
 
 %typemap(in) const int32_t* cancel "$1 = $input == Py_True ? &interrupted : NULL;"
-%exception serrate_model_run_cancellable {
-  const int watches = arg6 != NULL && watch_interrupts();
+%define %cancellable(entry, flag)
+%exception entry {
+  const int watches = flag != NULL && watch_interrupts();
   PyThreadState* released = PyEval_SaveThread();
   $action
   PyEval_RestoreThread(released);
   if (watches) unwatch_interrupts();
 }
+%enddef
+%cancellable(serrate_model_run_cancellable, arg6)
+%cancellable(serrate_model_run_packed, arg7)
+%cancellable(serrate_text_model_embed, arg3)
+%cancellable(serrate_text_model_embed_tokens, arg3)
+%cancellable(serrate_text_model_score, arg3)
 
 %typemap(out) serrate_error* {
   if ($1 != NULL) {
@@ -125,3 +141,4 @@ PyObject* bind_operation(const char* name, PyObject* make_arrays, PyObject* hook
 PyObject* read_capsule(PyObject* capsule);
 PyObject* make_capsule(const serrate_tensor* tensor, PyObject* owner, int32_t versioned, int32_t is_copy);
 PyObject* view_of(const serrate_tensor* tensor);
+PyObject* address_of(PyObject* buffer);

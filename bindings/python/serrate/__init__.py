@@ -53,6 +53,7 @@ from ._model import Model, TensorInfo
 from ._norm import NormGradients, embedding_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from ._round import round
 from ._serving import KVCache, Rotation, append_to_cache, merge_attention, rotary
+from ._text_model import TextModel, TokenVectors
 from ._tokenizer import Tokenizer, Tokens
 from ._tuning import TuneResult, load_tuning, save_tuning, tune
 
@@ -78,6 +79,8 @@ __all__ = [
     "OutOfMemoryError",
     "Rotation",
     "TensorInfo",
+    "TextModel",
+    "TokenVectors",
     "Tokenizer",
     "Tokens",
     "TuneResult",

@@ -74,6 +74,11 @@ def parse_device(device: object) -> int:
     return CPU if match[0] == "cpu" else int(match[1] or 0)
 
 
+def default_device() -> int:
+    """The first GPU that serrate can use, or else the CPU."""
+    return next((parse_device(each.device) for each in devices() if each.path not in ("cpu", None)), CPU)
+
+
 def device_name(device: int) -> str:
     """The inverse of `parse_device`."""
     return "cpu" if device == CPU else f"cuda:{device}"

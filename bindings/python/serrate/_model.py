@@ -1,9 +1,7 @@
-"""Models: an ONNX file, optimised and ready to run."""
+"""Models: an ONNX file or a Hugging Face folder, optimised and ready to run."""
 
-import contextlib
 import dataclasses
 import itertools
-import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -15,8 +13,9 @@ from ._allocator import AllocatorStatistics, read_statistics
 from ._call import Array, is_out_of_memory
 from ._devices import CPU, current_context, device_name, parse_device, raise_faults
 from ._dtypes import NAMES, code_of, numpy_dtype
-from ._errors import REFUSALS, Cancelled, InvalidArgumentError, OutOfMemoryError, refuse
+from ._errors import REFUSALS, InvalidArgumentError, OutOfMemoryError, refuse
 from ._graph import Graph, Path
+from ._interrupts import interruptibly
 from ._kinds import Kind, kind_of
 from ._options import c_text, dtype_code
 
@@ -148,7 +147,7 @@ class Model:
     def load(
         cls, path: Path | bytes, device: object = "cpu", *, dtype: object = None, optimize: bool = True, **options: Any
     ) -> Self:
-        """Loads an ONNX file, or its contents as bytes. The keywords are those of `Model`."""
+        """Loads an ONNX file, its contents as bytes, or a Hugging Face folder. The keywords are those of `Model`."""
         graph = Graph.load(path) if isinstance(path, bytes | bytearray | memoryview) else _File(path)
         return cls(graph, device, dtype=dtype, optimize=optimize, **options)
 
@@ -162,11 +161,37 @@ class Model:
             inputs: An array or a list for each of the model's inputs, and for any of its optional ones, by name.
             out: Contiguous arrays to write some of the outputs to.
         """
-        given = {} if out is None else out
         if not hasattr(inputs, "keys") or not self.inputs.keys() <= inputs.keys() <= self._accepted.keys():
             found = _few(inputs) if hasattr(inputs, "keys") else f"a {type(inputs).__name__}"
             optional = f", and perhaps of {_few(self.optional_inputs)}" if self.optional_inputs else ""
             raise InvalidArgumentError(f"inputs is {found}; the model takes a mapping of {_few(self.inputs)}{optional}")
+        return self._run(inputs, self._accepted if len(inputs) > len(self.inputs) else self.inputs, out)
+
+    def run_packed(
+        self, inputs: Mapping[str, Array], offsets: Array, *, out: Mapping[str, Array] | None = None
+    ) -> dict[str, Any]:
+        """`run` on packed tokens, with no padding and no mask.
+
+        Each input and output that is [batch, length, ...] in the graph is [tokens, ...] here.
+
+        Args:
+            inputs: An array or a list for each of the model's inputs but its padding mask. int32 will do for int64 ids.
+            offsets: [batch + 1], from 0 to the count of tokens. On the host, they save a GPU a wait.
+            out: As for `run`.
+        """
+        if not hasattr(inputs, "keys") or not inputs.keys() <= self.inputs.keys():
+            found = _few(inputs) if hasattr(inputs, "keys") else f"a {type(inputs).__name__}"
+            raise InvalidArgumentError(
+                f"inputs is {found}; the model takes a mapping of {_few(self.inputs)} but the mask"
+            )
+        if offsets is None:
+            raise InvalidArgumentError("offsets is None; it must be [batch + 1]")
+        return self._run(inputs, self.inputs, out, offsets)
+
+    def _run(
+        self, inputs: Mapping[str, Array], names: Iterable[str], out: Mapping[str, Array] | None, offsets: Array = None
+    ) -> dict[str, Any]:
+        given = {} if out is None else out
         if not hasattr(given, "keys"):
             raise InvalidArgumentError(f"out is a {type(given).__name__}; it must map the names of outputs to arrays")
         if not given.keys() <= self.outputs.keys():
@@ -174,24 +199,22 @@ class Model:
         raise_faults()
         run = _Run(self._context)
         arrays = {name: run.add_input(name, array, self._accepted[name]) for name, array in inputs.items()}
-        taken = self._accepted if len(arrays) > len(self.inputs) else self.inputs
-        views = [arrays.get(name, _ABSENT) for name in taken]
+        leading = [self._handle, [arrays.get(name, _ABSENT) for name in names]]
+        size, launch = _native.serrate_model_size_outputs, _native.serrate_model_run_cancellable
+        if offsets is not None:
+            leading.append(run.add_input("offsets", offsets, TensorInfo("int64", (None,))))
+            size, launch = _native.serrate_model_size_packed_outputs, _native.serrate_model_run_packed
         results, targets = {}, []
         sized: list[Any] = []
         for index, name in enumerate(self.outputs):
             array = given.get(name)
             if array is None:
-                sized = sized or _native.serrate_model_size_outputs(self._handle, views, len(self.outputs), run.stream)
+                sized = sized or size(*leading, len(self.outputs), run.stream)
                 _, dtype, _, shape, _ = sized[index]
                 array = run.empty(shape, dtype)
             results[name] = array
             targets.append(run.add_output(name, array, is_given=name in given))
-        sees_signals = self.device == "cpu" and threading.current_thread() is threading.main_thread()
-        while True:
-            # SIGINT stops the run so that Python can call its handler. If that raises nothing, the run starts again.
-            with contextlib.suppress(Cancelled):
-                _native.serrate_model_run_cancellable(self._handle, views, targets, sees_signals, run.stream)
-                break
+        interruptibly(self.device, lambda cancel: launch(*leading, targets, cancel, run.stream))
         run.finish()
         return results
 
