@@ -1,9 +1,10 @@
-// Copies between a GPU and a caller's host memory. Large ones pass through two pinned blocks in turn: the host's
-// threads fill or empty one while the copy engine works on the other.
+// Copies between a GPU and a caller's host memory. For a large one, each of the host's threads moves a part at a time
+// through a pinned block of its own, and the call returns when all have arrived.
 #pragma once
 
-#include <array>
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "core/context.hpp"
 
@@ -15,23 +16,29 @@ const Context& host_side(const std::shared_ptr<const Context>& context);
 // For one thread at a time, with the device current. The work that it enqueued must end before it does.
 class Transfers {
  public:
-  explicit Transfers(const std::shared_ptr<const Context>& context) : host_(host_side(context)) {}
+  explicit Transfers(const std::shared_ptr<const Context>& context) : context_(*context), host_(host_side(context)) {}
 
   // The source must outlive the work.
   void upload(void* destination, const void* source, int64_t bytes, void* stream);
   // The destination is complete once the stream's work has ended.
   void download(void* destination, const void* source, int64_t bytes, void* stream);
+  void clear() {
+    blocks_.clear();
+    stream_ = nullptr;
+  }
 
  private:
   struct Block {
     std::shared_ptr<void> memory, copied;  // `copied` is an event after its last transfer.
   };
 
-  // The block for this part of a copy, once its last transfer has ended.
-  const Block& free_block(int64_t part);
+  // Calls `move` with a block whose last transfer has ended, and the start and size of each part of the host's memory.
+  void for_each_part(const void* host, int64_t bytes, void* stream,
+                     const std::function<void(const Block&, int64_t, int64_t)>& move);
 
-  const Context& host_;
-  std::array<Block, 2> blocks_;
+  const Context &context_, &host_;
+  std::vector<Block> blocks_;
+  std::shared_ptr<void> stream_;  // The caller's handle may mean another stream to another thread.
 };
 
 }  // namespace serrate

@@ -6,6 +6,7 @@
 
 #include "cpu/threads/parallel.hpp"
 #include "cuda/runtime/replay.hpp"
+#include "runtime/context.hpp"
 #include "runtime/transfers.hpp"
 #include "text/feeds.hpp"
 
@@ -39,6 +40,8 @@ void write_row(const float* row, const Wanted& wanted, float* to) {
 
 Lane::~Lane() {
   try {
+    const DeviceScope scope(*context_);
+    trim();
     destroy_stream(*context_, stream_);
   } catch (const std::exception&) {  // The device has failed, or the process is exiting.
   }

@@ -48,6 +48,7 @@ void Workspace::close() noexcept {
       const DeviceScope scope(context_);
       if (last_work_ != nullptr) cuda::wait_for_event(last_work_);
       plans_.clear();
+      transfers_.clear();
       mailbox_ = nullptr;
       for (void* event : {uploaded_, last_work_}) {
         if (event != nullptr) cuda::destroy_event(event);
