@@ -1,0 +1,1 @@
+from fixtures import backend, gpu  # noqa: F401
