@@ -1,21 +1,19 @@
 """Times Tokenizer.encode on one thread, from a list of sentences to their ids, beside tokenizers 1.0.
 
-The sentences are those of Python's own documentation strings. Each round loads both tokenizers afresh, so neither has
+Each round loads both tokenizers afresh, so neither has
 seen any text. The figure is the best round's millions of tokens for a second of processor time.
 """
 
-import ast
 import functools
-import re
-import sysconfig
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import serrate
 import tokenizers
 from huggingface_hub import hf_hub_download
+
+from .real_texts import sentences
 
 ROUNDS = 7
 MODELS = [
@@ -25,15 +23,6 @@ MODELS = [
     ("BPE", "FacebookAI/roberta-base"),
     ("BPE", "HuggingFaceTB/SmolLM2-135M-Instruct"),
 ]
-
-
-def sentences() -> list[str]:
-    found: list[str] = []
-    for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-                found += re.split(r"(?<=\.) ", " ".join((ast.get_docstring(node) or "").split()))
-    return [sentence for sentence in dict.fromkeys(found) if len(sentence) > 30]
 
 
 def seconds(encode: Callable[[list[str]], object], texts: list[str]) -> float:

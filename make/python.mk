@@ -23,3 +23,4 @@ bench: $(if $(BENCH_ARGS),,bench-python)
 
 bench-python: build setup-bench
 	$(PYTHON_ENV) "$(PYTHON)" benchmarks/python_host_time.py
+	$(PYTHON_ENV) "$(PYTHON)" -m benchmarks.host_calls
