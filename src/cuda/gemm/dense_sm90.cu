@@ -31,6 +31,7 @@ struct DenseTile {
 template <class C>
 struct DenseScheduler {
   static constexpr bool kHasEqualTiles = true;
+  static constexpr bool kProducesByWarp = false;
   struct Shared {};
 
   struct Tile {

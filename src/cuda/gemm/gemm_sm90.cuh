@@ -6,16 +6,15 @@
 //         The next warp     the producer: one thread issues every TMA load, running on from one tile into the next
 //         The one after     if there is one, loads what the epilogue needs
 // Cluster Two blocks that share an operand each load half of it for both.
-// Sync    full[s] passes stage s to the consumers; empty[s] returns it once those of the whole cluster have released
-// it.
+// Sync    full[s] passes stage s to the consumers; empty[s] returns it once the whole cluster's have released it.
 //
 // The policies are the kernel's arguments. Each has a `Shared` struct if it is shown with one.
 //
 // Scheduler  begin_grid(), which follows ptx/grid_order.cuh
-//            produce(shared, ring, cursor, cluster, load) calls load(tile, post) for each tile, by the producer warp;
-//              post(stage) runs before the tile's first stage is filled
-//            consume(shared, ring, cursor, cluster, multiply) calls multiply(tile) for the same tiles, by a consumer
-//            warp A tile has `steps`, and on the consumers' side has_rows(warpgroup).
+//            produce(shared, ring, cursor, cluster, load) calls load(tile, post) for each tile, on one lane or, with
+//              kProducesByWarp, on all of the producer's; post(stage) runs before the tile's first stage is filled
+//            consume(shared, ring, cursor, cluster, multiply) calls multiply(tile) for the same tiles, on a consumer
+//            A tile has `steps`, and on the consumers' side has_rows(warpgroup).
 // Loader     prefetch(); kADown and kBDown, which say whether the summed axis runs down the rows in shared memory
 //            load(tile, step, a, b, full, cluster) arrives on `full` and fills a stage
 // Epilogue   initialize(shared) by one thread; assist(shared, scheduler, cluster) by the warp after the producer
@@ -84,17 +83,20 @@ struct Gemm {
   __device__ __forceinline__ int cluster() const { return C::kShape.most_cluster_blocks == 1 ? 1 : cluster_blocks; }
 
   __device__ __forceinline__ void produce(Shared& shared) const {
+    // One lane alone fills the ring sooner, which a product of a few microseconds feels.
+    constexpr bool kByWarp = Scheduler::kProducesByWarp;
+    if (!kByWarp && !elect_one()) return;
     Cursor at;
     scheduler.produce(shared.scheduler, shared.ring, at, cluster(), [&](const auto& tile, const auto& post) {
 #pragma unroll 1
       for (int step = 0; step < tile.steps; ++step, at.advance()) {
         shared.ring.wait_empty(at);
-        if (elect_one()) {
+        if (!kByWarp || elect_one()) {
           if (step == 0) post(at.stage);
           loader.load(tile, step, shared_address(shared.a[at.stage]), shared_address(shared.b[at.stage]),
                       shared.ring.full[at.stage], cluster());
         }
-        __syncwarp();
+        if constexpr (kByWarp) __syncwarp();
       }
     });
     // A block must not exit while its partner may still arrive on its barriers.

@@ -76,6 +76,7 @@ template <class C, bool kSplitsSum>
 struct SegmentScheduler {
   using T = typename C::T;
   static constexpr bool kHasEqualTiles = false;
+  static constexpr bool kProducesByWarp = true;
 
   struct Shared {
     TileNote notes[C::kStages];
