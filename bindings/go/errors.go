@@ -29,7 +29,7 @@ const (
 	ErrFile Code = native.SERRATE_ERROR_FILE
 	// ErrInternal means a bug in the library.
 	ErrInternal Code = native.SERRATE_ERROR_INTERNAL
-	// ErrCancelled means that the context of [Model.RunContext] was done before the run was.
+	// ErrCancelled means that the context.Context of a model's call was done before the call was.
 	ErrCancelled Code = native.SERRATE_ERROR_CANCELLED
 )
 

@@ -3,7 +3,6 @@ package serrate
 import (
 	"context"
 	"runtime"
-	"sync/atomic"
 
 	"serrate/internal/native"
 )
@@ -54,7 +53,8 @@ type Model struct {
 	inputNames, outputNames map[string]bool
 }
 
-// LoadModel loads an ONNX file onto the context's device. nil selects every default.
+// LoadModel loads an ONNX file, or the network of a Hugging Face folder, onto the context's device. nil selects every
+// default.
 func (ctx *Context) LoadModel(path string, options *ModelOptions) (*Model, error) {
 	return ctx.makeModel(orZero(options), func(raw *native.ModelOptions, made **native.Model) error {
 		if err := requireText("\x00", path); err != nil {
@@ -101,26 +101,40 @@ func (m *Model) Run(s *Stream, inputs map[string]*Tensor) (map[string]*Tensor, e
 
 // RunInto is [Model.Run], but writes the outputs that out names to its tensors.
 func (m *Model) RunInto(s *Stream, inputs, out map[string]*Tensor) (map[string]*Tensor, error) {
-	return m.run(s, inputs, out, nil)
+	return m.run(s, inputs, nil, out, nil)
 }
 
 // RunContext is [Model.RunInto], but fails with [ErrCancelled] once until is done. The CPU stops at its next node; a
 // GPU finishes a run that has begun.
 func (m *Model) RunContext(until context.Context, s *Stream, inputs, out map[string]*Tensor) (map[string]*Tensor, error) {
-	cancel, finished := new(int32), make(chan struct{})
-	defer close(finished)
-	*cancel = flag(until.Err() != nil)
-	go func() {
-		select {
-		case <-until.Done():
-			atomic.StoreInt32(cancel, 1)
-		case <-finished:
-		}
-	}()
-	return m.run(s, inputs, out, cancel)
+	cancel, stop := watch(until)
+	defer stop()
+	return m.run(s, inputs, nil, out, cancel)
 }
 
-func (m *Model) run(s *Stream, inputs, out map[string]*Tensor, cancel *int32) (map[string]*Tensor, error) {
+// RunPacked is [Model.Run] on packed tokens, with no padding and no mask. Each input and output that is
+// [batch, length, ...] in the graph is [tokens, ...] here, and Int32 will do for Int64 ids. offsets is [batch + 1], and
+// rises from 0 to the count of tokens; on the CPU it saves a GPU a wait. Optional inputs have their defaults.
+func (m *Model) RunPacked(s *Stream, inputs map[string]*Tensor, offsets *Tensor) (map[string]*Tensor, error) {
+	return m.RunPackedContext(context.Background(), s, inputs, offsets, nil)
+}
+
+// RunPackedContext is [Model.RunPacked], with until and out as in [Model.RunContext].
+func (m *Model) RunPackedContext(
+	until context.Context, s *Stream, inputs map[string]*Tensor, offsets *Tensor, out map[string]*Tensor,
+) (map[string]*Tensor, error) {
+	if offsets == nil {
+		return nil, failure(ErrInvalidArgument, "offsets is nil; it must be [batch + 1]")
+	}
+	cancel, stop := watch(until)
+	defer stop()
+	return m.run(s, inputs, offsets, out, cancel)
+}
+
+// run is on packed tokens if there are offsets.
+func (m *Model) run(
+	s *Stream, inputs map[string]*Tensor, offsets *Tensor, out map[string]*Tensor, cancel *int32,
+) (map[string]*Tensor, error) {
 	c := s.begin()
 	defer c.end()
 	if c.err != nil || c.fail(m.acquire()) != nil {
@@ -133,8 +147,13 @@ func (m *Model) run(s *Stream, inputs, out map[string]*Tensor, cancel *int32) (m
 	c.fail(requireKnown("input", inputs, m.inputNames, m.inputs))
 	c.fail(requireKnown("output", out, m.outputNames, m.outputs))
 	ports := m.inputs
-	if len(inputs) <= m.required {
+	if len(inputs) <= m.required || offsets != nil {
 		ports = ports[:m.required]
+	}
+	for _, port := range m.inputs[len(ports):] {
+		if offsets != nil && inputs[port.Name] != nil {
+			c.fail(failure(ErrInvalidArgument, "the input %q is optional; a packed run takes only its default", port.Name))
+		}
 	}
 	// One spare element gives an empty list an address.
 	sources, targets := make([]native.Tensor, len(ports)+1), make([]native.Tensor, len(m.outputs)+1)
@@ -142,7 +161,11 @@ func (m *Model) run(s *Stream, inputs, out map[string]*Tensor, cancel *int32) (m
 	for i, port := range ports {
 		sources[i] = c.use(inputs[port.Name])
 	}
+	bounds := c.use(offsets)
 	c.do(func(_ *native.Context, stream uintptr) *native.Error {
+		if offsets != nil {
+			return native.ModelSizePackedOutputs(m.handle, &sources[0], inputCount, &bounds, &targets[0], outputCount, stream)
+		}
 		if outputCount == 1 {
 			return native.ModelSizeOutput(m.handle, &sources[0], inputCount, 0, &targets[0], stream)
 		}
@@ -157,6 +180,9 @@ func (m *Model) run(s *Stream, inputs, out map[string]*Tensor, cancel *int32) (m
 		targets[i] = c.use(results[port.Name])
 	}
 	if c.do(func(_ *native.Context, stream uintptr) *native.Error {
+		if offsets != nil {
+			return native.ModelRunPacked(m.handle, &sources[0], inputCount, &bounds, &targets[0], outputCount, cancel, stream)
+		}
 		if cancel == nil {
 			return native.ModelRun(m.handle, &sources[0], inputCount, &targets[0], outputCount, stream)
 		}

@@ -71,6 +71,8 @@ func TestModelOptionalInputs(t *testing.T) {
 		requireEqual(t, must(ToSlice[float32](given["weight"])), []float32{5, 6})
 		usual := must(model.Run(ctx.Stream, map[string]*Tensor{"x": x}))
 		requireEqual(t, must(ToSlice[float32](usual["y"])), []float32{4, 6})
+		requireError(t, errorOf(model.RunPacked(ctx.Stream, map[string]*Tensor{"weight": weight}, int32s(ctx.Stream, 0))),
+			ErrInvalidArgument, `"weight" is optional`)
 	})
 }
 

@@ -87,59 +87,39 @@ func (t *Tokenizer) Encode(texts []string, options *EncodeOptions) (*Tokens, err
 		return nil, failure(ErrClosed, "the tokenizer is closed")
 	}
 	o := orZero(options)
-	c := t.context.begin()
-	defer c.end()
+	var memory scratch
+	defer memory.free()
 	args := native.TokenizerEncodeArgs{MaxTokens: int64(o.MaxTokens)}
-	args.Texts, args.TextOffsets = c.packTexts(texts)
+	args.Texts, args.TextOffsets = memory.pack(texts)
 	if o.Pairs != nil {
-		args.Pairs, args.PairOffsets = c.packTexts(o.Pairs)
+		args.Pairs, args.PairOffsets = memory.pack(o.Pairs)
 	}
 	var made *native.Tokens
-	if err := c.do(func(context *native.Context, _ uintptr) *native.Error {
-		return native.TokenizerEncode(context, t.handle, &args, &made)
-	}); err != nil {
+	if err := check(native.TokenizerEncode(t.context.device.handle, t.handle, &args, &made)); err != nil {
 		return nil, err
 	}
 	defer native.TokensDestroy(made)
+	return readTokens(made)
+}
+
+func readTokens(made *native.Tokens) (*Tokens, error) {
+	var err error
 	tokens := &Tokens{
-		IDs:     readTokens[int32](c, made, native.SERRATE_TOKENS_IDS),
-		TypeIDs: readTokens[int32](c, made, native.SERRATE_TOKENS_TYPE_IDS),
-		Offsets: readTokens[int64](c, made, native.SERRATE_TOKENS_OFFSETS),
+		IDs:     readArray[int32](made, native.SERRATE_TOKENS_IDS, &err),
+		TypeIDs: readArray[int32](made, native.SERRATE_TOKENS_TYPE_IDS, &err),
+		Offsets: readArray[int64](made, native.SERRATE_TOKENS_OFFSETS, &err),
 	}
-	return result(tokens, c.err)
+	return result(tokens, err)
 }
 
-// packTexts lays the texts end to end, in memory that lasts as long as the call.
-func (c *call) packTexts(texts []string) (bytes, offsets native.Tensor) {
-	var joined []byte
-	ends := make([]int64, 1, len(texts)+1)
-	for _, text := range texts {
-		joined = append(joined, text...)
-		ends = append(ends, int64(len(joined)))
-	}
-	return copyForCall(c, joined), copyForCall(c, ends)
-}
-
-func copyForCall[T Element](c *call, values []T) native.Tensor {
-	tensor, err := FromSlice(c.stream, values)
-	if c.fail(err) != nil {
-		return native.Tensor{}
-	}
-	defer tensor.Close()
-	return c.use(tensor)
-}
-
-func readTokens[T Element](c *call, tokens *native.Tokens, array int32) []T {
+// readArray copies one of the tokens' arrays, unless there is an error already.
+func readArray[T Element](made *native.Tokens, array int32, err *error) []T {
 	var raw native.Tensor
-	if c.fail(check(native.TokensDescribe(tokens, array, &raw))) != nil {
+	if *err == nil {
+		*err = check(native.TokensDescribe(made, array, &raw))
+	}
+	if *err != nil {
 		return nil
 	}
-	view, err := c.stream.WrapMemory(uintptr(raw.Address), dtypeOf[T](), int(raw.Shape[0]))
-	if c.fail(err) != nil {
-		return nil
-	}
-	defer view.Close()
-	values, err := ToSlice[T](view)
-	c.fail(err)
-	return values
+	return append([]T{}, elementsOf[T](raw)...)
 }

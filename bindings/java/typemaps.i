@@ -127,8 +127,17 @@ static void write_tensor(JNIEnv* jenv, jlongArray array, jsize index, const serr
 
 %java_type(void* direct_buffer, "jobject", "java.nio.ByteBuffer")
 %typemap(in) void* direct_buffer "$1 = (*jenv)->GetDirectBufferAddress(jenv, $input);"
+%java_type(jobject, "jobject", "java.nio.ByteBuffer")
+%typemap(in, numinputs=0) JNIEnv* environment "$1 = jenv;"
 %inline %{
 static void* address_of(void* direct_buffer) { return direct_buffer; }
+
+// For Scratch.java: a direct buffer's own memory would be freed only by the collector.
+static void* allocate_host(int64_t bytes) { return malloc(bytes + 1); }
+static void free_host(void* address) { free(address); }
+static jobject buffer_at(JNIEnv* environment, void* address, int64_t bytes) {
+  return (*environment)->NewDirectByteBuffer(environment, address, bytes);
+}
 %}
 
 // An operation's struct crosses as its bytes. See Struct.java.

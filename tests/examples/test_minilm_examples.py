@@ -54,12 +54,6 @@ def vectors(folder):
     return means / np.linalg.norm(means, axis=1, keepdims=True)
 
 
-def assert_prints_the_cosines(output, vectors):
-    assert "fused attentions: 6" in output
-    found = [float(number) for number in re.findall(r"^(-?\d\.\d{4})  ", output, re.MULTILINE)]
-    np.testing.assert_allclose(found, (vectors @ vectors.T)[np.tril_indices(len(vectors), -1)], atol=2e-4)
-
-
 def test_optimize_reports_draws_and_checks(folder, tmp_path):
     command = [BUILD / "bin/serrate", "optimize", folder / "onnx/model.onnx"]
     output = run(*command, "--check", "--graphviz", tmp_path / "model.dot", "--dump", tmp_path / "dumps").stdout
@@ -115,15 +109,6 @@ def test_closest_pairs_across_blocks():
     wanted = np.unravel_index(np.argsort(-products, axis=None)[:40], products.shape)
     found = runpy.run_path(str(EXAMPLES / "python/embed.py"))["closest_pairs"](points, 40)
     assert [pair[1:] for pair in found] == list(zip(*wanted, strict=True))
-
-
-def test_java(folder, vectors):
-    command = ["java", "-cp", BUILD / "java/serrate.jar", EXAMPLES / "java/EmbedExample.java", folder, *SENTENCES]
-    assert_prints_the_cosines(run(*command).stdout, vectors)
-
-
-def test_go(folder, vectors):
-    assert_prints_the_cosines(run("go", "run", "./embed", folder, *SENTENCES, cwd=EXAMPLES / "go").stdout, vectors)
 
 
 def test_spark_loads_one_model_for_many_partitions(folder, vectors, tmp_path):

@@ -1,95 +1,50 @@
-// Compares sentences with all-MiniLM-L6-v2, on a GPU if there is one.
+// Compares sentences with an embedding model, on a GPU if there is one.
 //
-//	go run ./embed FOLDER SENTENCE SENTENCE...
+//	go run ./embed [--vectors] FOLDER SENTENCE...
 //
-// FOLDER holds onnx/model.onnx and tokenizer.json of Xenova/all-MiniLM-L6-v2.
+// FOLDER is a Hugging Face model's, such as a download of sentence-transformers/all-MiniLM-L6-v2.
 package main
 
 import (
+	"context"
+	"flag"
 	"fmt"
 	"log"
 	"math"
-	"os"
-	"path/filepath"
 
 	"serrate"
 )
 
-const maxTokens = 256 // The model's own limit.
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
-}
-
-// embed returns the sum of each sentence's token states.
-func embed(ctx *serrate.Context, model *serrate.Model, sentences [][]int32) [][]float64 {
-	batch, length := len(sentences), 0
-	for _, ids := range sentences {
-		if len(ids) > length {
-			length = len(ids)
-		}
-	}
-	ids, mask := make([]int64, batch*length), make([]int64, batch*length)
-	for row, sentence := range sentences {
-		for position, id := range sentence {
-			ids[row*length+position], mask[row*length+position] = int64(id), 1
-		}
-	}
-	inputs := map[string]*serrate.Tensor{
-		"input_ids":      must(serrate.FromSlice(ctx.Stream, ids, batch, length)),
-		"attention_mask": must(serrate.FromSlice(ctx.Stream, mask, batch, length)),
-		"token_type_ids": must(ctx.Zeros(serrate.Int64, batch, length)),
-	}
-	for _, input := range inputs {
-		defer input.Close()
-	}
-	output := must(model.Run(ctx.Stream, inputs))["last_hidden_state"]
-	defer output.Close()
-
-	states, width := must(serrate.ToSlice[float32](output)), output.Size(-1)
-	sums := make([][]float64, batch)
-	for row, sentence := range sentences {
-		sums[row] = make([]float64, width)
-		for i, value := range states[row*length*width:][:len(sentence)*width] {
-			sums[row][i%width] += float64(value)
-		}
-	}
-	return sums
-}
-
-func dot(a, b []float64) (sum float64) {
+func dot(a, b []float32) (sum float64) {
 	for i := range a {
-		sum += a[i] * b[i]
+		sum += float64(a[i] * b[i])
 	}
 	return sum
 }
 
 func main() {
 	log.SetFlags(0)
-	if len(os.Args) < 4 {
-		log.Fatal("usage: embed FOLDER SENTENCE SENTENCE...")
+	printsVectors := flag.Bool("vectors", false, "print each sentence's vector too")
+	if flag.Parse(); flag.NArg() < 2 {
+		log.Fatal("usage: embed [--vectors] FOLDER SENTENCE...")
 	}
-	folder, sentences := os.Args[1], os.Args[2:]
-	tokenizer := must(serrate.LoadTokenizer(filepath.Join(folder, "tokenizer.json"), nil))
-	defer tokenizer.Close()
-	packed := must(tokenizer.Encode(sentences, &serrate.EncodeOptions{MaxTokens: maxTokens}))
-	var tokens [][]int32
-	for i := range sentences {
-		tokens = append(tokens, packed.IDs[packed.Offsets[i]:packed.Offsets[i+1]])
+	model, err := serrate.LoadTextModel(flag.Arg(0), nil)
+	if err != nil {
+		log.Fatal(err)
 	}
-
-	ctx := must(serrate.Open(nil))
-	defer ctx.Close()
-	model := must(ctx.LoadModel(filepath.Join(folder, "onnx", "model.onnx"), &serrate.ModelOptions{ZeroPadding: true}))
 	defer model.Close()
-	fmt.Printf("device: %v; fused attentions: %d\n", ctx.Device(), model.OperatorCounts()["attention"])
+	sentences := flag.Args()[1:]
+	embedded, err := model.Embed(context.Background(), sentences, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
 
-	vectors := embed(ctx, model, tokens)
-	for i, a := range vectors {
-		for j, b := range vectors[:i] {
+	fmt.Println("device:", model.Info().Device)
+	for i, a := range embedded.Vectors {
+		if *printsVectors {
+			fmt.Println(a)
+		}
+		for j, b := range embedded.Vectors[:i] {
 			fmt.Printf("%.4f  %s | %s\n", dot(a, b)/math.Sqrt(dot(a, a)*dot(b, b)), sentences[j], sentences[i])
 		}
 	}

@@ -1752,6 +1752,50 @@ serrate_error *_wrap_C_serrate_model_run_cancellable_serrate(serrate_model *_swi
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_model_size_packed_outputs_serrate(serrate_model *_swig_go_0, serrate_tensor *_swig_go_1, long long _swig_go_2, serrate_tensor *_swig_go_3, serrate_tensor *_swig_go_4, long long _swig_go_5, void *_swig_go_6) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  serrate_tensor *arg2 = (serrate_tensor *) 0 ;
+  int64_t arg3 ;
+  serrate_tensor *arg4 = (serrate_tensor *) 0 ;
+  serrate_tensor *arg5 = (serrate_tensor *) 0 ;
+  int64_t arg6 ;
+  void *arg7 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (serrate_tensor *)_swig_go_1;
+  arg3 = (int64_t)_swig_go_2;
+  arg4 = (serrate_tensor *)_swig_go_3;
+  arg5 = (serrate_tensor *)_swig_go_4;
+  arg6 = (int64_t)_swig_go_5;
+  arg7 = (void *)_swig_go_6;
+  result = (serrate_error *)serrate_model_size_packed_outputs((struct serrate_model const *)arg1,(struct serrate_tensor const *)arg2,arg3,(struct serrate_tensor const *)arg4,arg5,arg6,arg7);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_model_run_packed_serrate(serrate_model *_swig_go_0, serrate_tensor *_swig_go_1, long long _swig_go_2, serrate_tensor *_swig_go_3, serrate_tensor *_swig_go_4, long long _swig_go_5, int *_swig_go_6, void *_swig_go_7) {
+  serrate_model *arg1 = (serrate_model *) 0 ;
+  serrate_tensor *arg2 = (serrate_tensor *) 0 ;
+  int64_t arg3 ;
+  serrate_tensor *arg4 = (serrate_tensor *) 0 ;
+  serrate_tensor *arg5 = (serrate_tensor *) 0 ;
+  int64_t arg6 ;
+  int32_t *arg7 = (int32_t *) 0 ;
+  void *arg8 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_model *)_swig_go_0;
+  arg2 = (serrate_tensor *)_swig_go_1;
+  arg3 = (int64_t)_swig_go_2;
+  arg4 = (serrate_tensor *)_swig_go_3;
+  arg5 = (serrate_tensor *)_swig_go_4;
+  arg6 = (int64_t)_swig_go_5;
+  arg7 = (int32_t *)_swig_go_6;
+  arg8 = (void *)_swig_go_7;
+  result = (serrate_error *)serrate_model_run_packed((struct serrate_model const *)arg1,(struct serrate_tensor const *)arg2,arg3,(struct serrate_tensor const *)arg4,(struct serrate_tensor const *)arg5,arg6,(int const *)arg7,arg8);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
 serrate_error *_wrap_C_serrate_model_trim_serrate(serrate_model *_swig_go_0) {
   serrate_model *arg1 = (serrate_model *) 0 ;
   serrate_error *result = 0 ;
@@ -1877,6 +1921,98 @@ void _wrap_C_serrate_tokens_destroy_serrate(serrate_tokens *_swig_go_0) {
   serrate_tokens *arg1 = (serrate_tokens *) 0 ;
   arg1 = (serrate_tokens *)_swig_go_0;
   serrate_tokens_destroy(arg1);
+}
+serrate_error *_wrap_C_serrate_text_model_load_serrate(serrate_context *_swig_go_0, char *_swig_go_1, serrate_text_model_options *_swig_go_2, serrate_text_model **_swig_go_3) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  char *arg2 = (char *) 0 ;
+  serrate_text_model_options *arg3 = (serrate_text_model_options *) 0 ;
+  serrate_text_model **arg4 = (serrate_text_model **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (char *)_swig_go_1;
+  arg3 = (serrate_text_model_options *)_swig_go_2;
+  arg4 = (serrate_text_model **)_swig_go_3;
+  result = (serrate_error *)serrate_text_model_load(arg1,(char const *)arg2,(struct serrate_text_model_options const *)arg3,arg4);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+void _wrap_C_serrate_text_model_destroy_serrate(serrate_text_model *_swig_go_0) {
+  serrate_text_model *arg1 = (serrate_text_model *) 0 ;
+  arg1 = (serrate_text_model *)_swig_go_0;
+  serrate_text_model_destroy(arg1);
+}
+serrate_error *_wrap_C_serrate_text_model_describe_serrate(serrate_text_model *_swig_go_0, serrate_text_model_info *_swig_go_1) {
+  serrate_text_model *arg1 = (serrate_text_model *) 0 ;
+  serrate_text_model_info *arg2 = (serrate_text_model_info *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_text_model *)_swig_go_0;
+  arg2 = (serrate_text_model_info *)_swig_go_1;
+  result = (serrate_error *)serrate_text_model_describe((struct serrate_text_model const *)arg1,arg2);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+char *_wrap_C_serrate_text_model_label_serrate(serrate_text_model *_swig_go_0, long long _swig_go_1) {
+  serrate_text_model *arg1 = (serrate_text_model *) 0 ;
+  int64_t arg2 ;
+  char *result = 0 ;
+  char *_swig_go_result;
+  arg1 = (serrate_text_model *)_swig_go_0;
+  arg2 = (int64_t)_swig_go_1;
+  result = (char *)serrate_text_model_label((struct serrate_text_model const *)arg1,arg2);
+  _swig_go_result = (void*)result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_text_model_embed_serrate(serrate_text_model *_swig_go_0, serrate_text_model_args *_swig_go_1, int *_swig_go_2) {
+  serrate_text_model *arg1 = (serrate_text_model *) 0 ;
+  serrate_text_model_args *arg2 = (serrate_text_model_args *) 0 ;
+  int32_t *arg3 = (int32_t *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_text_model *)_swig_go_0;
+  arg2 = (serrate_text_model_args *)_swig_go_1;
+  arg3 = (int32_t *)_swig_go_2;
+  result = (serrate_error *)serrate_text_model_embed((struct serrate_text_model const *)arg1,(struct serrate_text_model_args const *)arg2,(int const *)arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_text_model_score_serrate(serrate_text_model *_swig_go_0, serrate_text_model_args *_swig_go_1, int *_swig_go_2) {
+  serrate_text_model *arg1 = (serrate_text_model *) 0 ;
+  serrate_text_model_args *arg2 = (serrate_text_model_args *) 0 ;
+  int32_t *arg3 = (int32_t *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_text_model *)_swig_go_0;
+  arg2 = (serrate_text_model_args *)_swig_go_1;
+  arg3 = (int32_t *)_swig_go_2;
+  result = (serrate_error *)serrate_text_model_score((struct serrate_text_model const *)arg1,(struct serrate_text_model_args const *)arg2,(int const *)arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_text_model_embed_tokens_serrate(serrate_text_model *_swig_go_0, serrate_text_model_args *_swig_go_1, int *_swig_go_2, serrate_tokens **_swig_go_3) {
+  serrate_text_model *arg1 = (serrate_text_model *) 0 ;
+  serrate_text_model_args *arg2 = (serrate_text_model_args *) 0 ;
+  int32_t *arg3 = (int32_t *) 0 ;
+  serrate_tokens **arg4 = (serrate_tokens **) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_text_model *)_swig_go_0;
+  arg2 = (serrate_text_model_args *)_swig_go_1;
+  arg3 = (int32_t *)_swig_go_2;
+  arg4 = (serrate_tokens **)_swig_go_3;
+  result = (serrate_error *)serrate_text_model_embed_tokens((struct serrate_text_model const *)arg1,(struct serrate_text_model_args const *)arg2,(int const *)arg3,arg4);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_text_model_trim_serrate(serrate_text_model *_swig_go_0) {
+  serrate_text_model *arg1 = (serrate_text_model *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_text_model *)_swig_go_0;
+  result = (serrate_error *)serrate_text_model_trim((struct serrate_text_model const *)arg1);
+  _swig_go_result = result;
+  return _swig_go_result;
 }
 #ifdef __cplusplus
 }

@@ -85,6 +85,11 @@ typedef long long swig_type_63;
 typedef long long swig_type_64;
 typedef long long swig_type_65;
 typedef long long swig_type_66;
+typedef long long swig_type_67;
+typedef long long swig_type_68;
+typedef long long swig_type_69;
+typedef long long swig_type_70;
+typedef long long swig_type_71;
 extern void _wrap_Swig_free_serrate(uintptr_t arg1);
 extern uintptr_t _wrap_Swig_malloc_serrate(swig_intgo arg1);
 extern int _wrap_C_serrate_version_serrate(void);
@@ -213,18 +218,28 @@ extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swi
 extern swig_voidp _wrap_C_serrate_model_size_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_58 arg3, swig_voidp arg4, swig_type_59 arg5, uintptr_t arg6);
 extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_60 arg3, swig_voidp arg4, swig_type_61 arg5, uintptr_t arg6);
 extern swig_voidp _wrap_C_serrate_model_run_cancellable_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_62 arg3, swig_voidp arg4, swig_type_63 arg5, swig_voidp arg6, uintptr_t arg7);
+extern swig_voidp _wrap_C_serrate_model_size_packed_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_64 arg3, swig_voidp arg4, swig_voidp arg5, swig_type_65 arg6, uintptr_t arg7);
+extern swig_voidp _wrap_C_serrate_model_run_packed_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_66 arg3, swig_voidp arg4, swig_voidp arg5, swig_type_67 arg6, swig_voidp arg7, uintptr_t arg8);
 extern swig_voidp _wrap_C_serrate_model_trim_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_model_memory_statistics_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_model_text_serrate(swig_voidp arg1, int arg2);
 extern swig_voidp _wrap_C_serrate_model_write_dumps_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_64 arg2);
-extern swig_type_65 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_68 arg2);
+extern swig_type_69 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_tokenizer_load_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_tokenizer_parse_serrate(swig_voidp arg1, swig_type_66 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_tokenizer_parse_serrate(swig_voidp arg1, swig_type_70 arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_tokenizer_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_tokenizer_encode_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_tokens_describe_serrate(swig_voidp arg1, int arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_tokens_destroy_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_text_model_load_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
+extern void _wrap_C_serrate_text_model_destroy_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_text_model_describe_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_text_model_label_serrate(swig_voidp arg1, swig_type_71 arg2);
+extern swig_voidp _wrap_C_serrate_text_model_embed_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_text_model_score_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_text_model_embed_tokens_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
+extern swig_voidp _wrap_C_serrate_text_model_trim_serrate(swig_voidp arg1);
 #undef intgo
 */
 import "C"
@@ -1478,6 +1493,31 @@ func ModelRunCancellable(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, ar
 	swig_r = (*Error)(C._wrap_C_serrate_model_run_cancellable_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_62(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_63(_swig_i_4), C.swig_voidp(_swig_i_5), C.uintptr_t(_swig_i_6)))
 	return swig_r
 }
+func ModelSizePackedOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 *Tensor, arg6 int64, arg7 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	_swig_i_5 := arg6
+	_swig_i_6 := arg7
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_packed_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_64(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4), C.swig_type_65(_swig_i_5), C.uintptr_t(_swig_i_6)))
+	return swig_r
+}
+func ModelRunPacked(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 *Tensor, arg6 int64, arg7 *int32, arg8 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	_swig_i_5 := arg6
+	_swig_i_6 := arg7
+	_swig_i_7 := arg8
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_packed_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_66(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4), C.swig_type_67(_swig_i_5), C.swig_voidp(_swig_i_6), C.uintptr_t(_swig_i_7)))
+	return swig_r
+}
 func ModelTrim(arg1 *Model) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
@@ -1514,7 +1554,7 @@ func ModelOperatorName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_64(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_68(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1540,7 +1580,7 @@ func TokenizerParse(arg1 unsafe.Pointer, arg2 int64, arg3 **Tokenizer) (_swig_re
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_tokenizer_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_66(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_tokenizer_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_70(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func TokenizerDestroy(arg1 *Tokenizer) {
@@ -1569,4 +1609,75 @@ func TokensDescribe(arg1 *Tokens, arg2 int32, arg3 *Tensor) (_swig_ret *Error) {
 func TokensDestroy(arg1 *Tokens) {
 	_swig_i_0 := arg1
 	C._wrap_C_serrate_tokens_destroy_serrate(C.swig_voidp(_swig_i_0))
+}
+func TextModelLoad(arg1 *Context, arg2 string, arg3 *TextModelOptions, arg4 **TextModel) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 unsafe.Pointer
+	_swig_i_1 = unsafe.Pointer(&append([]byte(arg2), 0)[0])
+	var _swig_i_2 *TextModelOptions
+	arg3.StructSize = int64(unsafe.Sizeof(*arg3))
+	_swig_i_2 = arg3
+	_swig_i_3 := arg4
+	swig_r = (*Error)(C._wrap_C_serrate_text_model_load_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	return swig_r
+}
+func TextModelDestroy(arg1 *TextModel) {
+	_swig_i_0 := arg1
+	C._wrap_C_serrate_text_model_destroy_serrate(C.swig_voidp(_swig_i_0))
+}
+func TextModelDescribe(arg1 *TextModel, arg2 *TextModelInfo) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *TextModelInfo
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	swig_r = (*Error)(C._wrap_C_serrate_text_model_describe_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	return swig_r
+}
+func TextModelLabel(arg1 *TextModel, arg2 int64) (_swig_ret string) {
+	var swig_r unsafe.Pointer
+	_swig_i_0 := arg1
+	_swig_i_1 := arg2
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_text_model_label_serrate(C.swig_voidp(_swig_i_0), C.swig_type_71(_swig_i_1)))
+	var swig_r_1 string
+	swig_r_1 = C.GoString((*C.char)(swig_r))
+	return swig_r_1
+}
+func TextModelEmbed(arg1 *TextModel, arg2 *TextModelArgs, arg3 *int32) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *TextModelArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_text_model_embed_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func TextModelScore(arg1 *TextModel, arg2 *TextModelArgs, arg3 *int32) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *TextModelArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_text_model_score_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func TextModelEmbedTokens(arg1 *TextModel, arg2 *TextModelArgs, arg3 *int32, arg4 **Tokens) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *TextModelArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	swig_r = (*Error)(C._wrap_C_serrate_text_model_embed_tokens_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	return swig_r
+}
+func TextModelTrim(arg1 *TextModel) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	swig_r = (*Error)(C._wrap_C_serrate_text_model_trim_serrate(C.swig_voidp(_swig_i_0)))
+	return swig_r
 }

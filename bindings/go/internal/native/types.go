@@ -551,6 +551,38 @@ type MergeAttentionArgs struct {
 	Out        Tensor
 	Lse        Tensor
 }
+type TextModel struct{}
+type TextModelOptions struct {
+	StructSize  int64
+	Dtype       int32
+	Int8Linears int32
+	MaxTokens   int64
+	BatchTokens int64
+}
+type TextModelInfo struct {
+	StructSize      int64
+	Dimensions      int64
+	TokenDimensions int64
+	Labels          int64
+	MaxTokens       int64
+	Dtype           int32
+	Reserved        int32
+}
+type TextModelArgs struct {
+	StructSize      int64
+	Texts           Tensor
+	TextOffsets     Tensor
+	Pairs           Tensor
+	PairOffsets     Tensor
+	Prompt          Tensor
+	PromptName      Tensor
+	Out             Tensor
+	TokenCounts     Tensor
+	Dimensions      int64
+	FirstIndex      int64
+	RefuseLongTexts int32
+	Reserved        int32
+}
 type Tokenizer struct{}
 type Tokens struct{}
 type TokenizerEncodeArgs struct {
@@ -658,4 +690,5 @@ const (
 	SERRATE_TOKENS_IDS                     = 0x0
 	SERRATE_TOKENS_TYPE_IDS                = 0x1
 	SERRATE_TOKENS_OFFSETS                 = 0x2
+	SERRATE_TOKENS_VECTORS                 = 0x3
 )

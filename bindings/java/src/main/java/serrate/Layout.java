@@ -133,7 +133,11 @@ record Layout(long address, DType dtype, long[] shape, long[] strides) {
 
   /** The fields of serrate_tensor, as typemaps.i reads them. */
   long[] describe(DeviceInfo device) {
-    long[] head = {address, dtype.value, device.type().value, device.index(), shape.length};
+    return describe(device.type(), device.index());
+  }
+
+  long[] describe(DeviceInfo.Type deviceType, int deviceIndex) {
+    long[] head = {address, dtype.value, deviceType.value, deviceIndex, shape.length};
     long[] fields = Arrays.copyOf(head, FIELDS);
     System.arraycopy(shape, 0, fields, head.length, shape.length);
     System.arraycopy(strides, 0, fields, head.length + Native.SERRATE_MAX_RANK, shape.length);

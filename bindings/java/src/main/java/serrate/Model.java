@@ -117,6 +117,11 @@ public final class Model implements AutoCloseable {
     public void cancel() {
       flag.putInt(0, 1);
     }
+
+    // It is 0 for null, and otherwise valid while the cancellation is reachable.
+    static long addressOf(Cancellation cancellation) {
+      return cancellation == null ? 0 : Native.addressOf(cancellation.flag);
+    }
   }
 
   /**
@@ -160,12 +165,12 @@ public final class Model implements AutoCloseable {
     cleanable = handle.closeWith(this);
   }
 
-  /** Loads an ONNX file onto the context's device, with every pass. */
+  /** Loads an ONNX file, or the network of a Hugging Face folder, onto the context's device, with every pass. */
   public static Model load(Context context, Path file) {
     return load(context, file, new Options());
   }
 
-  /** Loads an ONNX file onto the context's device. The file is not needed afterwards. */
+  /** The same, with options. The file is not needed afterwards. */
   public static Model load(Context context, Path file, Options options) {
     try (var call = new Call(context)) {
       return make(call, options, (raw, made) -> Native.serrateModelLoad(call.context(), file.toString(), raw, made));
@@ -208,20 +213,44 @@ public final class Model implements AutoCloseable {
 
   /** The same, but writes the outputs that {@code out} names to its tensors. */
   public Map<String, Tensor> run(Stream stream, Map<String, Tensor> given, Map<String, Tensor> out) {
-    return run(stream, given, out, 0);
+    return run(stream, given, null, out, null);
   }
 
   /** The same, and stops once it is cancelled. */
   public Map<String, Tensor> run(
       Stream stream, Map<String, Tensor> given, Map<String, Tensor> out, Cancellation cancellation) {
-    try {
-      return run(stream, given, out, Native.addressOf(cancellation.flag));
-    } finally {
-      Reference.reachabilityFence(cancellation);
-    }
+    return run(stream, given, null, out, cancellation);
   }
 
-  private Map<String, Tensor> run(Stream stream, Map<String, Tensor> given, Map<String, Tensor> out, long cancel) {
+  /**
+   * Is {@link #run} on packed tokens, with no padding and no mask. Each input and output that is [batch, length, ...]
+   * in the graph is [tokens, ...] here, and int32 will do for int64 ids. Optional inputs have their defaults.
+   *
+   * @param offsets [batch + 1], which rises from 0 to the count of tokens. On the CPU it saves a GPU a wait.
+   */
+  public Map<String, Tensor> runPacked(Stream stream, Map<String, Tensor> given, Tensor offsets) {
+    return runPacked(stream, given, offsets, Map.of(), null);
+  }
+
+  /** The same, with {@code out} and {@code cancellation}, which may be null, as in {@link #run}. */
+  public Map<String, Tensor> runPacked(
+      Stream stream, Map<String, Tensor> given, Tensor offsets, Map<String, Tensor> out, Cancellation cancellation) {
+    if (offsets == null) {
+      throw SerrateException.invalid("offsets is null; it must be [batch + 1]");
+    }
+    for (TensorInfo port : optionalInputs) {
+      if (given.containsKey(port.name())) {
+        throw SerrateException.invalid(
+            "the input %s is optional; a packed run takes only its default", few(Set.of(port.name())));
+      }
+    }
+    return run(stream, given, offsets, out, cancellation);
+  }
+
+  // It is on packed tokens if there are offsets.
+  private Map<String, Tensor> run(
+      Stream stream, Map<String, Tensor> given, Tensor offsets, Map<String, Tensor> out, Cancellation cancellation) {
+    long cancel = Cancellation.addressOf(cancellation);
     requireKnown("input", given, inputNames);
     requireKnown("output", out, outputNames);
     try (var call = new Call(stream)) {
@@ -231,7 +260,10 @@ public final class Model implements AutoCloseable {
       return use(model -> {
         long[] sources = joined(call, given.size() > inputs.size() ? allInputs : inputs, given);
         long[] sizes = new long[outputs.size() * Layout.FIELDS];
-        if (outputs.size() == 1) {
+        long[] bounds = call.use(offsets);
+        if (offsets != null) {
+          Native.serrateModelSizePackedOutputs(model, sources, bounds, sizes, call.stream());
+        } else if (outputs.size() == 1) {
           Native.serrateModelSizeOutput(model, sources, 0, sizes, call.stream());
         } else {
           Native.serrateModelSizeOutputs(model, sources, sizes, call.stream());
@@ -244,7 +276,9 @@ public final class Model implements AutoCloseable {
           results.put(port.name(), target != null ? target : call.empty(port.dtype(), Layout.shapeIn(sized)));
         }
         long[] targets = joined(call, outputs, results);
-        if (cancel == 0) {
+        if (offsets != null) {
+          Native.serrateModelRunPacked(model, sources, bounds, targets, cancel, call.stream());
+        } else if (cancel == 0) {
           Native.serrateModelRun(model, sources, targets, call.stream());
         } else {
           Native.serrateModelRunCancellable(model, sources, targets, cancel, call.stream());
@@ -252,6 +286,8 @@ public final class Model implements AutoCloseable {
         call.keepOutputs();
         return results;
       });
+    } finally {
+      Reference.reachabilityFence(cancellation);
     }
   }
 

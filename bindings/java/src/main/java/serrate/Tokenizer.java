@@ -1,17 +1,11 @@
 package serrate;
 
-import java.io.ByteArrayOutputStream;
 import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
-import java.nio.CharBuffer;
-import java.nio.charset.CharacterCodingException;
-import java.nio.charset.CharsetEncoder;
-import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.function.Consumer;
-import java.util.function.Function;
 
 /** A WordPiece, Unigram or BPE tokenizer, whose ids are those of Hugging Face's tokenizers. Threads may share it. */
 public final class Tokenizer implements AutoCloseable {
@@ -23,19 +17,6 @@ public final class Tokenizer implements AutoCloseable {
    * @param offsets text i has the tokens from offsets[i] to offsets[i + 1]
    */
   public record Tokens(int[] ids, int[] typeIds, long[] offsets) {}
-
-  // Texts as the library takes them. Both tensors are null for absent ones.
-  private record Packed(Tensor bytes, Tensor offsets) implements AutoCloseable {
-    @Override
-    public void close() {
-      if (bytes != null) {
-        bytes.close();
-        offsets.close();
-      }
-    }
-  }
-
-  private static final long MOST_BYTES = 1 << 30;
 
   private final NativeHandle handle;
   private final Cleaner.Cleanable cleanable;
@@ -85,19 +66,18 @@ public final class Tokenizer implements AutoCloseable {
   public Tokens encode(List<String> texts, List<String> pairs, long maxTokens) {
     return handle.use(tokenizer -> {
       long[] made = {0};
-      try (var call = new Call(context); var args = new SerrateTokenizerEncodeArgs(); var first = pack("texts", texts);
-           var second = pairs == null ? new Packed(null, null) : pack("pairs", pairs)) {
-        args.setTexts(first.bytes.descriptor);
-        args.setTextOffsets(first.offsets.descriptor);
+      try (var call = new Call(context); var args = new SerrateTokenizerEncodeArgs(); var scratch = new Scratch()) {
+        Scratch.Packed first = scratch.pack("texts", arrayOf(texts), 0, texts.size());
+        args.setTexts(first.bytes());
+        args.setTextOffsets(first.offsets());
         if (pairs != null) {
-          args.setPairs(second.bytes.descriptor);
-          args.setPairOffsets(second.offsets.descriptor);
+          Scratch.Packed second = scratch.pack("pairs", arrayOf(pairs), 0, pairs.size());
+          args.setPairs(second.bytes());
+          args.setPairOffsets(second.offsets());
         }
         args.setMaxTokens(maxTokens);
         Native.serrateTokenizerEncode(call.context(), tokenizer, args, made);
-        return new Tokens(read(made[0], Native.SERRATE_TOKENS_IDS, Tensor::toIntArray),
-            read(made[0], Native.SERRATE_TOKENS_TYPE_IDS, Tensor::toIntArray),
-            read(made[0], Native.SERRATE_TOKENS_OFFSETS, Tensor::toLongArray));
+        return read(made[0]);
       } finally {
         Native.serrateTokensDestroy(made[0]);
       }
@@ -111,36 +91,19 @@ public final class Tokenizer implements AutoCloseable {
     context.close();
   }
 
-  private Packed pack(String name, List<String> texts) {
-    // Unlike String.getBytes(), an encoder does not turn half of a surrogate pair into a question mark.
-    CharsetEncoder encoder = StandardCharsets.UTF_8.newEncoder();
-    var bytes = new ByteArrayOutputStream();
-    long[] offsets = new long[texts.size() + 1];
-    int index = 0;
-    for (String text : texts) {
-      if (text == null) {
-        throw SerrateException.invalid("%s[%d] is null", name, index);
-      }
-      try {
-        ByteBuffer encoded = encoder.encode(CharBuffer.wrap(text.toCharArray()));
-        offsets[index + 1] = offsets[index] + encoded.limit();
-        if (offsets[index + 1] > MOST_BYTES) {
-          throw SerrateException.unsupported("the %s have over 1 GiB; encode them in parts", name);
-        }
-        bytes.write(encoded.array(), 0, encoded.limit());
-      } catch (CharacterCodingException e) {
-        throw SerrateException.invalid("%s[%d] holds half of a surrogate pair", name, index);
-      }
-      ++index;
-    }
-    return new Packed(Tensor.of(context, DType.UINT8, bytes.toByteArray()), Tensor.of(context, offsets));
+  static String[] arrayOf(List<String> texts) {
+    return texts.toArray(new String[0]);
   }
 
-  private <T> T read(long tokens, int array, Function<Tensor, T> copy) {
+  static Tokens read(long tokens) {
+    return new Tokens(Scratch.toInts(describe(tokens, Native.SERRATE_TOKENS_IDS)),
+        Scratch.toInts(describe(tokens, Native.SERRATE_TOKENS_TYPE_IDS)),
+        Scratch.toLongs(describe(tokens, Native.SERRATE_TOKENS_OFFSETS)));
+  }
+
+  static long[] describe(long tokens, int array) {
     long[] fields = new long[Layout.FIELDS];
     Native.serrateTokensDescribe(tokens, array, fields);
-    try (Tensor view = Tensor.wrapMemory(context, Layout.dtypeIn(fields), fields[0], Layout.shapeIn(fields))) {
-      return copy.apply(view);
-    }
+    return fields;
   }
 }

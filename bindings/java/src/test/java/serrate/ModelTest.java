@@ -73,6 +73,8 @@ class ModelTest {
       assertArrayEquals(new float[] {4, 6}, model.run(stream, Map.of("x", x)).get("y").toFloatArray());
       String message = assertThrows(SerrateException.class, () -> model.run(stream, Map.of("a\nb", x))).getMessage();
       assertEquals("the inputs given are [a\\u000ab]; the model has [x, weight]", message);
+      Support.assertInvalid(
+          "[weight] is optional", () -> model.runPacked(stream, Map.of("weight", weight), Support.ints(stream, 0)));
     }
   }
 

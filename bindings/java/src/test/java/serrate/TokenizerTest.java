@@ -15,8 +15,8 @@ import org.junit.jupiter.api.function.Executable;
 import org.junit.jupiter.api.io.TempDir;
 
 class TokenizerTest {
-  private static final String SMILE = "\uD83D\uDE00";
-  private static final String JSON = "{'normalizer':{'type':'Lowercase'},'pre_tokenizer':{'type':'BertPreTokenizer'},"
+  static final String SMILE = "\uD83D\uDE00";
+  static final String JSON = "{'normalizer':{'type':'Lowercase'},'pre_tokenizer':{'type':'BertPreTokenizer'},"
       + "'post_processor':{'type':'BertProcessing','cls':['<s>',1],'sep':['</s>',2]},"
       + "'model':{'unk_token':'?','continuing_subword_prefix':'##','max_input_chars_per_word':100,"
       + "'vocab':{'?':0,'<s>':1,'</s>':2,'cat':3,'##s':4,'" + SMILE + "':5}}}";
