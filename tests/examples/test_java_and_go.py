@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ["SERRATE_BUILD"])
 TEXTS = [
     "How do I keep bread fresh?",
-    "What's the best way to store a sourdough loaf?",
+    "Bread stays fresh for days in a paper bag.",
     "今天天气很好",
     "東京の電車は新しい",
     "Thanks 😀 for the 𠮷野家 crème brûlée",
@@ -201,6 +202,23 @@ def test_rerank_refuses(port, body, status, kind, words):
     found, reply = send(port, "/rerank", {"query": SECRET} | body)
     assert (found, reply["error_type"]) == (status, kind)
     assert words in reply["error"]
+
+
+def test_a_full_server_says_so_and_recovers(embed, port):
+    head = b"POST /rerank HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: 2\r\n"
+    with contextlib.ExitStack() as stack:
+        waiting = [stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(512)]
+        for each in waiting:
+            each.sendall(head + b"Expect: 100-continue\r\n\r\n")
+        assert all(b"100 Continue" in each.recv(1000) for each in waiting)
+        with pytest.raises(openai.RateLimitError, match="the server is full"):
+            embed(SECRET)
+        waiting[0].sendall(b"{}")
+        assert b"400 Bad Request" in waiting[0].recv(1000)
+        assert len(embed(SECRET).data) == 1
+        for each in waiting[1:]:
+            each.sendall(b"{}")
+        assert all(b"400 Bad Request" in each.recv(1000) for each in waiting[1:])
 
 
 def test_limits_on_a_request(port):

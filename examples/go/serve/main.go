@@ -86,12 +86,6 @@ var places = make(chan struct{}, maxRequests)
 // route serves JSON. errorBody gives a refusal the shape that the route's clients expect.
 func route[Request any](path string, answer func(context.Context, *Request) (any, error), errorBody func(*refusal) any) {
 	run := func(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-		select {
-		case places <- struct{}{}:
-			defer func() { <-places }()
-		default:
-			return nil, &refusal{http.StatusTooManyRequests, "", "the server is full; try again"}
-		}
 		var request Request
 		if err := decode(w, r, &request); err != nil {
 			return nil, err
@@ -106,13 +100,21 @@ func route[Request any](path string, answer func(context.Context, *Request) (any
 	}
 	http.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		if body, err := run(w, r); err == nil {
-			w.Write(body)
-		} else {
+		var body []byte
+		var err error
+		select {
+		case places <- struct{}{}:
+			defer func() { <-places }() // Only once the reply is written, since it takes memory until then.
+			body, err = run(w, r)
+		default:
+			err = &refusal{http.StatusTooManyRequests, "", "the server is full; try again"}
+		}
+		if err != nil {
 			refused := refusalOf(err)
 			w.WriteHeader(refused.status)
-			json.NewEncoder(w).Encode(errorBody(refused))
+			body, _ = json.Marshal(errorBody(refused))
 		}
+		w.Write(body)
 	})
 }
 
