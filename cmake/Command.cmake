@@ -8,7 +8,7 @@ target_include_directories(serrate_command SYSTEM PRIVATE ${SERRATE_CLI11_INCLUD
 target_compile_definitions(serrate_command PRIVATE FMT_HEADER_ONLY)
 # Optimising CLI11 only lengthens the build.
 target_compile_options(serrate_command PRIVATE -Wall -Wextra -Wshadow -O0)
-set_source_files_properties(src/cli/shape_table.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(src/cli/line_reader.cpp src/cli/shape_table.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(serrate_command PRIVATE serrate)
 set_target_properties(serrate_command PROPERTIES OUTPUT_NAME serrate RUNTIME_OUTPUT_DIRECTORY bin)
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <CLI/App.hpp>
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -10,6 +11,7 @@
 namespace serrate::cli {
 
 // Each subcommand has a file of its own. Its callback prints to standard output, and throws to fail.
+void add_embed_command(CLI::App& app);
 void add_info_command(CLI::App& app);
 void add_optimize_command(CLI::App& app);
 void add_tune_command(CLI::App& app);
@@ -28,6 +30,19 @@ inline OwnedContext open_context(int32_t device_type, int32_t device_index, bool
   check(serrate_context_create(&options, &context));
   return {context, serrate_context_destroy};
 }
+
+inline OwnedContext open_device(const std::string& device) {
+  if (device == "cpu") return open_context(SERRATE_DEVICE_CPU, 0);
+  if (device == "cuda") return open_context(SERRATE_DEVICE_CUDA, 0);
+  if (device.starts_with("cuda:") && device.size() > 5 && device.size() < 10 &&
+      device.find_first_not_of("0123456789", 5) == std::string::npos) {
+    return open_context(SERRATE_DEVICE_CUDA, std::stoi(device.substr(5)));
+  }
+  throw CLI::ValidationError("--device", device + " is not cpu, cuda or cuda:N");
+}
+
+inline const std::map<std::string, int32_t> kComputeTypes = {
+    {"float32", SERRATE_DTYPE_FLOAT32}, {"float16", SERRATE_DTYPE_FLOAT16}, {"bfloat16", SERRATE_DTYPE_BFLOAT16}};
 
 // "serrate 1.0.0", for the library that is loaded.
 inline std::string version_line() {

@@ -17,6 +17,7 @@ int run(int argc, char** argv) {
     return serrate::cli::escaped(error.what()) + "\nRun with --help for more information.\n";
   });
   serrate::cli::add_info_command(app);
+  serrate::cli::add_embed_command(app);
   serrate::cli::add_optimize_command(app);
   serrate::cli::add_tune_command(app);
   try {

@@ -19,8 +19,6 @@ const std::map<std::string, int32_t> kPasses = {{"all", SERRATE_PASS_ALL},
                                                 {"embedding_norm_fuse", SERRATE_PASS_EMBEDDING_NORM_FUSE},
                                                 {"residual_norm_fuse", SERRATE_PASS_RESIDUAL_NORM_FUSE},
                                                 {"remove_padding", SERRATE_PASS_REMOVE_PADDING}};
-const std::map<std::string, int32_t> kComputeTypes = {
-    {"float32", SERRATE_DTYPE_FLOAT32}, {"float16", SERRATE_DTYPE_FLOAT16}, {"bfloat16", SERRATE_DTYPE_BFLOAT16}};
 
 struct Options {
   std::string path, graphviz, dump_directory, dtype;
@@ -32,16 +30,6 @@ struct Options {
   bool check = false;
   CheckOptions checks;
 };
-
-OwnedContext open_device(const std::string& device) {
-  if (device == "cpu") return open_context(SERRATE_DEVICE_CPU, 0);
-  if (device == "cuda") return open_context(SERRATE_DEVICE_CUDA, 0);
-  if (device.starts_with("cuda:") && device.size() > 5 && device.size() < 10 &&
-      device.find_first_not_of("0123456789", 5) == std::string::npos) {
-    return open_context(SERRATE_DEVICE_CUDA, std::stoi(device.substr(5)));
-  }
-  throw CLI::ValidationError("--device", device + " is not cpu, cuda or cuda:N");
-}
 
 void write_text(const std::string& path, const char* text) {
   FILE* file = std::fopen(path.c_str(), "w");
