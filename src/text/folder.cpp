@@ -115,7 +115,8 @@ void read_stage(const Setting& stage, size_t index, const std::string& root, Fol
     type.refuse("is out of place: a Transformer must come first, and Pooling second");
   }
   const std::string &name = stage["path"].text(), path = name.empty() ? root : root + "/" + name;
-  if (!name.empty() && graph::is_present(path))
+  // Normalize has no files, so Git drops its folder.
+  if (!name.empty() && (kind != "Normalize" || graph::is_present(path)))
     graph::find_beside(root + "/modules.json", name, "modules.json: the path");
   if (kind == "Transformer") folder.network = path;
   if (kind == "Pooling") Setting::read(path + "/config.json", [&](const Setting& file) { read_pooling(file, folder); });

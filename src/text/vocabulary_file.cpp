@@ -22,6 +22,9 @@ Json read_vocabulary(const std::string& path) {
   std::string text(file.size(), 0);
   file.read(0, text.size(), text.data());
   file.require_unchanged();
+  if (text.starts_with("version https://git-lfs")) {
+    fail(SERRATE_ERROR_FILE, "{} is a Git LFS pointer; fetch the file with `git lfs pull`", path);
+  }
   if (utf8_prefix_bytes(text) != text.size()) fail(SERRATE_ERROR_FILE, "{} is not UTF-8", path);
   Json ids = Json::object();
   std::istringstream lines(text);

@@ -63,7 +63,9 @@ Safetensors::Safetensors(std::string folder) : folder_(std::move(folder)) {
     map.for_each_member([&](const std::string&, const Setting& shard) { shards.insert(shard.text()); });
     if (shards.size() > kMostShards) map.refuse(fmt::format("names over {} shards, the limit", kMostShards));
   });
-  for (const std::string& shard : shards) add_file(find_beside(index, shard, index + ": the shard"));
+  std::set<std::string> paths;  // A file is read once, however its name is spelt.
+  for (const std::string& shard : shards) paths.insert(find_beside(index, shard, index + ": the shard"));
+  for (const std::string& path : paths) add_file(path);
 }
 
 void Safetensors::add_file(const std::string& path) {
