@@ -18,6 +18,7 @@ target_link_libraries(fuzz_support PRIVATE serrate_internal)
 
 serrate_add_fuzzer(arguments other_entries.cpp
   operations/attention.cpp operations/blocks.cpp operations/jagged.cpp operations/linear.cpp operations/norm.cpp)
+serrate_add_fuzzer(folder)
 serrate_add_fuzzer(onnx)
 serrate_add_fuzzer(tokenizer)
 target_link_libraries(fuzz_arguments PRIVATE fuzz_support serrate)

@@ -69,6 +69,11 @@ def tokenizer_files():
         yield f"{file}\0{parts['random_text'](generator)}".encode()
 
 
+def folders():
+    sys.path.append(str(HERE.parent / "text"))
+    return runpy.run_path(str(HERE / "folder_seeds.py"))["seeds"]()
+
+
 # For each fuzzer, its longest input and its seeds. record_models.py writes those of onnx.
 FUZZERS = {
     "shape_table": (
@@ -79,6 +84,7 @@ FUZZERS = {
     "arguments": (512, calls),
     "onnx": (16384, list),
     "tokenizer": (8192, tokenizer_files),
+    "folder": (16384, folders),
 }
 # A larger allocation fails, as on a full machine. The library may report that, but not for a small file.
 SANITIZER_OPTIONS = "allocator_may_return_null=1:max_allocation_size_mb=64:quarantine_size_mb=64:malloc_context_size=4"
