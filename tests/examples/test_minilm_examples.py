@@ -91,7 +91,7 @@ def test_embed_prints_the_closest_pairs(vectors, tmp_path):
     assert "two different lines" in run(sys.executable, EXAMPLES / "python/embed.py", text, status=1).stderr
 
 
-@pytest.mark.parametrize("example", ["embed.py", "minilm.py", "finetune.py"])
+@pytest.mark.parametrize("example", ["embed.py", "finetune.py"])
 @pytest.mark.parametrize(
     "content", ["a b\nc d\n".encode("utf-16"), "a b\nc d\n".encode("utf-16-le"), "café\nthé\n".encode("cp1252")]
 )
@@ -111,7 +111,7 @@ def test_closest_pairs_across_blocks():
     assert [pair[1:] for pair in found] == list(zip(*wanted, strict=True))
 
 
-def test_spark_loads_one_model_for_many_partitions(folder, vectors, tmp_path):
+def test_spark_loads_one_model_for_many_partitions(vectors, tmp_path):
     (tmp_path / "texts").mkdir()
     parts = [[0, 1, None, 2], [None], [3, 4]]
     for index, part in enumerate(parts):
@@ -122,7 +122,7 @@ def test_spark_loads_one_model_for_many_partitions(folder, vectors, tmp_path):
     submit += ["--driver-java-options", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"]  # For a quicker start.
     submit += [word for setting in settings for word in ("--conf", f"spark.{setting}")]
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    arguments = ["texts", "embedded", "--column", "body", "--model", folder]
+    arguments = ["texts", "embedded", "--column", "body"]
     output = run(*submit, EXAMPLES / "python/embed_spark.py", *arguments, cwd=tmp_path, env=environment).stdout
     assert "3 partitions, 1 model loads" in output
     rows = pq.read_table(tmp_path / "embedded").to_pylist()

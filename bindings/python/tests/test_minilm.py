@@ -1,8 +1,4 @@
-"""A real model, with serrate doing its attention."""
-
-import runpy
-import sys
-from pathlib import Path
+"""Attention on a real model's activations."""
 
 import attention_reference as reference
 import ml_dtypes
@@ -12,44 +8,35 @@ import serrate
 
 pytestmark = pytest.mark.frameworks
 
-EXAMPLE = Path(__file__).parents[3] / "examples/python/minilm.py"
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+SENTENCES = [
+    "How do I keep bread fresh?",
+    "A loaf stays soft for days if it is wrapped in cloth and kept out of the refrigerator.",
+    "The ferry to the island was cancelled because of high winds.",
+    "No boats sailed during the storm.",
+    "Thanks!",
+    "Padding a batch to its longest sentence wastes most of the work when one sentence is much longer than the others, "
+    "as this one is, because every short sentence is then filled up with tokens whose results are thrown away.",
+    "Packing the tokens end to end avoids that waste.",
+]
+# The last two need more than one tile of keys.
+TEXTS = [*SENTENCES, " ".join(SENTENCES + SENTENCES[:4]), " ".join(SENTENCES[::-1] * 3)]
 
 
 @pytest.fixture(scope="module")
-def example():
-    pytest.importorskip("transformers")
-    return runpy.run_path(str(EXAMPLE))
-
-
-def texts(example):
-    """The example's sentences, and two passages that need more than one tile of keys."""
-    sentences = example["SENTENCES"]
-    return [*sentences, " ".join(sentences + sentences[:4]), " ".join(sentences[::-1] * 3)]
-
-
-@pytest.fixture(scope="module")
-def activations(example):
+def activations():
     """Offsets, and each layer's q, k and v."""
-    tokenizer = example["AutoTokenizer"].from_pretrained(example["MODEL"])
-    model = example["AutoModel"].from_pretrained(example["MODEL"]).requires_grad_(False)
-    outputs = []
+    transformers = pytest.importorskip("transformers")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    model = transformers.AutoModel.from_pretrained(MODEL).requires_grad_(False)
+    inputs = tokenizer(TEXTS, truncation=True, max_length=256, padding=True, return_tensors="pt")
+    is_real, outputs = inputs["attention_mask"].bool(), []
     for name, module in model.named_modules():
         if name.endswith(("query", "key", "value")):
-            module.register_forward_hook(lambda _module, _inputs, output: outputs.append(output.numpy()))
-    token_ids = tokenizer(texts(example), truncation=True, max_length=example["MAX_TOKENS"])["input_ids"]
-    example["embed_packed"](model, token_ids)
-    offsets = reference.offsets_of(map(len, token_ids))
+            module.register_forward_hook(lambda _module, _inputs, output: outputs.append(output[is_real].numpy()))
+    model(**inputs)
+    offsets = reference.offsets_of(is_real.sum(1).tolist())
     return offsets, np.reshape(outputs, (-1, 3, offsets[-1], model.config.num_attention_heads, 32))
-
-
-def test_the_example_matches_the_stock_model(example, tmp_path, monkeypatch, capsys):
-    text = tmp_path / "sentences.txt"
-    text.write_text("\r\n\r\n".join(texts(example)[:7] + texts(example)[8:]), encoding="utf-8-sig")
-    monkeypatch.setattr(sys, "argv", ["minilm.py", str(text)])
-    example["main"]()
-    output = capsys.readouterr().out
-    assert "nearest to 'How do I keep bread fresh?': 'A loaf stays soft" in output
-    assert float(output.split()[-1]) < 1e-5
 
 
 def plain_attention(q, k, v):
