@@ -14,7 +14,7 @@ constexpr size_t kMaxOutputs = 4096;
 
 const Lowering* find_lowering(const SourceNode& node) {
   if (!node.domain.empty() && node.domain != "ai.onnx") return nullptr;
-  for (const auto table : {arithmetic_lowerings(), layout_lowerings(), network_lowerings()}) {
+  for (const auto table : {arithmetic_lowerings(), layout_lowerings(), network_lowerings(), search_lowerings()}) {
     for (const Lowering& lowering : table) {
       if (node.type == lowering.type) return &lowering;
     }

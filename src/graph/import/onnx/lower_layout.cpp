@@ -313,10 +313,8 @@ Values gather_nd(Call& call) {
   Shape column = indices->shape();
   column.back() = 1;
   for (int axis = 0; axis < batch_axes; ++axis) {
-    Shape upright(column.size(), 1);
-    upright[axis] = column[axis];
-    coordinates.push_back(
-        call.cast(call.expand(call.reshape(call.range(column[axis]), upright), column), indices->dtype()));
+    Value* own = call.expand(call.positions(column[axis], axis, indices->rank()), column);
+    coordinates.push_back(call.cast(own, indices->dtype()));
   }
   coordinates.push_back(indices);
   if (batch_axes > 0) indices = call.add(Op::kConcat, coordinates, {{"axis", indices->rank() - 1}});

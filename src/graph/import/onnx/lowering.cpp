@@ -89,6 +89,12 @@ bool Call::is_given(const Dim& size) const {
   return index && graph_.symbols()[*index].source == Symbol::Source::kInputElement;
 }
 
+Value* Call::positions(const Dim& count, int axis, int rank) {
+  Shape shape(rank, 1);
+  shape[axis] = count;
+  return reshape(range(count), shape);
+}
+
 int64_t Call::integer(const char* name) {
   const auto* value = attribute<int64_t>(name);
   require(value != nullptr, "the attribute '{}' is missing", name);

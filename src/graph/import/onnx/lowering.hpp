@@ -66,6 +66,8 @@ class Call : public Builder {
   std::optional<Constant> compute(Value* x, int depth = 0);
   // Whether a run gives this size as an input's element, so that it may be anything.
   bool is_given(const Dim& size) const;
+  // 0, 1, ... count - 1 along one of `rank` axes. The others are 1.
+  Value* positions(const Dim& count, int axis, int rank);
 
  private:
   std::optional<Shape> trace(Value* x, std::map<const Value*, Shape>& traced, int depth);
@@ -94,6 +96,7 @@ inline constexpr int64_t kBeyondAnySize = int64_t{1} << 56;
 std::span<const Lowering> arithmetic_lowerings();
 std::span<const Lowering> layout_lowerings();
 std::span<const Lowering> network_lowerings();
+std::span<const Lowering> search_lowerings();
 
 // 1 for each of `rank` axes that the list names, else 0.
 Shape axis_flags(Builder& builder, const Shape& axes, int rank);
