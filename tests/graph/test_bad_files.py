@@ -277,11 +277,15 @@ def test_the_limit_on_outputs():
     assert len(load(model).outputs) == 4096
 
 
-def test_nested_subgraphs_are_not_followed():
+@pytest.mark.parametrize(
+    ("operator", "cause"), [(b"Loop", "operator Loop, at node 'outer'"), (b"If", "nested more than 16 deep")]
+)
+def test_nested_subgraphs_are_not_followed_far(operator, cause):
     graph = b""
     for _ in range(5000):
-        graph = field(1, field(3, b"branch") + field(4, b"If") + field(5, field(1, b"then_branch") + field(6, graph)))
-    refuses(field(7, graph) + field(8, b"\x10\x17"), "operator If, at node 'branch'", serrate.UnsupportedError)
+        body = field(5, field(1, b"body") + field(6, graph))
+        graph = field(1, field(1, b"x") + field(3, b"outer") + field(4, operator) + body)
+    refuses(field(7, graph) + field(8, b"\x10\x17"), cause, serrate.UnsupportedError)
 
 
 def test_sizes_cannot_grow_without_bound():

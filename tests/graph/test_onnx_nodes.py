@@ -24,9 +24,12 @@ SPELLED_OUT = "spelled-out functions"
 # The forms that the manual's table leaves out, by the name of the case. They must be refused.
 REFUSED = {
     r"test_training_dropout": "training mode is not supported",
+    r"test_resize_tf_crop": "tf_crop_and_resize is not supported",
 }
 REFUSED_UNLESS_CONSTANT = {
     r"test_range_b?float": "a range of floats must be constant",
+    r"test_resize_.*_scales_": "its scales must be constant",
+    r"test_affine_grid_3d_align_corners_expanded": "its condition must follow from constants and shapes",
 }
 
 
@@ -136,7 +139,8 @@ def retyped(case, schema, dtype):
 @pytest.mark.parametrize("operator", sorted(set(listed_operators()) - {"Constant", "ConstantOfShape", "Range"}))
 def test_each_type_that_onnx_allows(cases, backend, operator):
     """Most node cases are in float32 alone. The three operators left out take no data."""
-    case = min(cases[operator], key=lambda each: sum(as_array(value).size or 1000 for value in each.data_sets[0][0]))
+    taken = [each for each in cases[operator] if not re.match("|".join(REFUSED | REFUSED_UNLESS_CONSTANT), each.name)]
+    case = min(taken, key=lambda each: sum(as_array(value).size or 1000 for value in each.data_sets[0][0]))
     schema = onnx.defs.get_schema(operator, case.model.opset_import[0].version)
     for dtype in map(onnx.helper.tensor_dtype_to_np_dtype, allowed_types(schema)):
         model, inputs = retyped(case, schema, dtype)
@@ -145,6 +149,8 @@ def test_each_type_that_onnx_allows(cases, backend, operator):
             with pytest.raises(serrate.UnsupportedError, match="a product of integers"):
                 load(model)
             continue
+        if (operator, dtype.kind) == ("Resize", "b"):
+            continue  # The reference cannot.
         exact_model, exact_inputs = retyped(case, schema, dtype if is_integer else np.float64)
         wanted = ReferenceEvaluator(exact_model).run(None, exact_inputs)[0]
         found = next(iter(load(model, device=backend.device).run(inputs).values()))

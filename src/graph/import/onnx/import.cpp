@@ -14,7 +14,8 @@ constexpr size_t kMaxOutputs = 4096;
 
 const Lowering* find_lowering(const SourceNode& node) {
   if (!node.domain.empty() && node.domain != "ai.onnx") return nullptr;
-  for (const auto table : {arithmetic_lowerings(), layout_lowerings(), network_lowerings(), search_lowerings()}) {
+  for (const auto table : {arithmetic_lowerings(), layout_lowerings(), network_lowerings(), search_lowerings(),
+                           convolution_lowerings(), resize_lowerings(), if_lowerings()}) {
     for (const Lowering& lowering : table) {
       if (node.type == lowering.type) return &lowering;
     }
@@ -36,23 +37,14 @@ struct Unsupported : std::runtime_error {
 
 class Importer {
  public:
-  explicit Importer(const Source& source) : source_(source) {}
+  Importer(const Source& source, bool may_take_both) : source_(source), may_take_both_(may_take_both) {}
 
   Graph run() {
-    for (const SourceNode& node : source_.nodes) {
-      const Lowering* lowering = find_lowering(node);
-      if (lowering == nullptr) {
-        refuse(node, fmt::format("operator {}{}{}", node.domain, node.domain.empty() ? "" : ".", node.type));
-      } else {
-        require_supported(source_.opset >= lowering->first_opset,
-                          "its opset is {}, and the oldest supported is {}; onnx.version_converter can raise it",
-                          source_.opset, kFirstOpset);
-      }
-    }
+    check_operators(source_);
     if (!source_.unsupported.empty()) report_unsupported();
-    for (const auto& [name, constant] : source_.constants) define(name, graph_.add_constant(constant, excerpt(name)));
+    add_constants(source_, values_);
     add_inputs();
-    for (const size_t index : sorted_nodes()) lower(source_.nodes[index]);
+    for (const size_t index : sorted_nodes(source_.nodes, values_)) lower(source_.nodes[index], values_);
     if (!refused_.empty()) report_unsupported();
     add_outputs();
     graph_.tidy();
@@ -62,9 +54,30 @@ class Importer {
   }
 
  private:
-  void define(const std::string& name, Value* value) {
+  // The values of the graph, or of one branch.
+  using Scope = std::pmr::unordered_map<std::string_view, Value*>;
+
+  void check_operators(const Source& graph) {
+    for (const SourceNode& node : graph.nodes) {
+      const Lowering* lowering = find_lowering(node);
+      if (lowering == nullptr) {
+        refuse(node, fmt::format("operator {}{}{}", node.domain, node.domain.empty() ? "" : ".", node.type));
+      } else {
+        require_supported(source_.opset >= lowering->first_opset,
+                          "its opset is {}, and the oldest supported is {}; onnx.version_converter can raise it",
+                          source_.opset, kFirstOpset);
+      }
+    }
+  }
+
+  void add_constants(const Source& graph, Scope& values) {
+    for (const auto& [name, constant] : graph.constants)
+      define(values, name, graph_.add_constant(constant, excerpt(name)));
+  }
+
+  static void define(Scope& values, const std::string& name, Value* value) {
     require(!name.empty(), "an input or a constant has no name");
-    require(values_.emplace(name, value).second, "the value '{}' is defined twice", name);
+    require(values.emplace(name, value).second, "the value '{}' is defined twice", name);
   }
 
   void add_inputs() {
@@ -89,18 +102,17 @@ class Importer {
       } catch (const Error& error) {
         fail(error.code(), "input '{}': {}", port.name, error.what());
       }
-      define(port.name, graph_.add_input(port.name, type));
+      define(values_, port.name, graph_.add_input(port.name, type));
     }
   }
 
   // Producers first. Also refuses cycles, names with no source, and chains beyond the limit.
-  std::vector<size_t> sorted_nodes() const {
-    const std::vector<SourceNode>& nodes = source_.nodes;
+  static std::vector<size_t> sorted_nodes(const std::vector<SourceNode>& nodes, const Scope& values) {
     std::pmr::monotonic_buffer_resource memory;
     std::pmr::unordered_map<std::string_view, size_t> producers(nodes.size(), &memory);
     for (size_t index = 0; index < nodes.size(); ++index) {
       for (const std::string& name : nodes[index].outputs) {
-        require(name.empty() || (!values_.contains(name) && producers.emplace(name, index).second),
+        require(name.empty() || (!values.contains(name) && producers.emplace(name, index).second),
                 "the value '{}' is defined twice", name);
       }
     }
@@ -128,7 +140,7 @@ class Importer {
         const std::string& name = node.inputs[visit.next_input];
         const auto producer = producers.find(name);
         if (producer == producers.end()) {
-          if (!name.empty() && !values_.contains(name)) {
+          if (!name.empty() && !values.contains(name)) {
             fail(SERRATE_ERROR_INVALID_ARGUMENT, "{} reads '{}', which nothing defines", label_of(node), name);
           }
           ++visit.next_input;
@@ -147,13 +159,13 @@ class Importer {
   }
 
   // What follows a refused node is skipped, so that the rest can still be looked at.
-  void lower(const SourceNode& node) {
+  void lower(const SourceNode& node, Scope& values) {
     const Lowering* lowering = find_lowering(node);
     if (lowering == nullptr) return;
     Values inputs;
     for (const std::string& name : node.inputs) {
-      const auto found = values_.find(name);
-      if (!name.empty() && found == values_.end()) return;
+      const auto found = values.find(name);
+      if (!name.empty() && found == values.end()) return;
       inputs.push_back(name.empty() ? nullptr : found->second);
     }
     const std::string label = label_of(node);
@@ -161,13 +173,14 @@ class Importer {
       require(inputs.size() <= lowering->most_inputs, "it has {} inputs, but takes at most {}", inputs.size(),
               lowering->most_inputs);
       Call call({graph_, name_of(node), label}, input_elements_, node, std::move(inputs), source_.opset);
+      call.branches = {[&](const Source& branch) { return lower_branch(branch, node, values); }, may_take_both_};
       const Values results = lowering->lower(call);
       call.refuse_unread_attributes();
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         if (node.outputs[i].empty()) continue;
         require(i < results.size(), "it has {} outputs, but gives at most {}", node.outputs.size(), results.size());
         if (results[i]->name.empty()) results[i]->name = excerpt(node.outputs[i]);
-        values_[node.outputs[i]] = results[i];
+        values[node.outputs[i]] = results[i];
       }
     } catch (const Error& error) {
       // A fault here comes from the graph's own constants.
@@ -175,6 +188,21 @@ class Importer {
       if (code != SERRATE_ERROR_UNSUPPORTED) fail(code, "{}: {}", label, error.what());
       refuse(node, fmt::format("{} ({})", node.type, error.what()));
     }
+  }
+
+  Values lower_branch(const Source& branch, const SourceNode& node, const Scope& outer) {
+    Scope values;
+    for (const std::string& name : std::span(node.inputs).subspan(1)) values[name] = outer.at(name);
+    check_operators(branch);
+    add_constants(branch, values);
+    for (const size_t index : sorted_nodes(branch.nodes, values)) lower(branch.nodes[index], values);
+    Values results;
+    for (const SourcePort& port : branch.outputs) {
+      require(!port.name.empty(), "an output of a branch has no name");
+      require_supported(values.contains(port.name), "a node of its branch is refused");
+      results.push_back(values[port.name]);
+    }
+    return results;
   }
 
   void add_outputs() {
@@ -220,19 +248,28 @@ class Importer {
   }
 
   const Source& source_;
+  bool may_take_both_;
   Graph graph_;
   std::pmr::monotonic_buffer_resource memory_;
-  std::pmr::unordered_map<std::string_view, Value*> values_{source_.nodes.size() + source_.constants.size(), &memory_};
+  Scope values_{source_.nodes.size() + source_.constants.size(), &memory_};
   Call::InputElements input_elements_;
   std::map<std::string, std::vector<const SourceNode*>> refused_;  // From what is wrong to the nodes that have it.
 };
+
+Graph import_branching(const Source& source) {
+  try {
+    return Importer(source, true).run();
+  } catch (const Branches::Differ&) {
+    return Importer(source, false).run();
+  }
+}
 
 }  // namespace
 
 Graph import_graph(const Source& source) {
   const std::string origin = source.origin.empty() ? "the graph" : source.origin;
   try {
-    return Importer(source).run();
+    return import_branching(source);
   } catch (const Unsupported& found) {
     throw Error(SERRATE_ERROR_UNSUPPORTED,
                 fmt::format("{}: it uses what is not supported:\n{}", escaped(origin), found.what()));

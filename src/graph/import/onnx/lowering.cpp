@@ -95,6 +95,20 @@ Value* Call::positions(const Dim& count, int axis, int rank) {
   return reshape(range(count), shape);
 }
 
+Value* Call::is_within(Value* places, const Dim& size) {
+  return add(Op::kAnd, {add(Op::kLessOrEqual, {this->size(0), places}), add(Op::kLess, {places, this->size(size)})});
+}
+
+Value* Call::clamped(Value* places, const Dim& size) {
+  return add(Op::kMax, {add(Op::kMin, {places, this->size(size - 1)}), this->size(0)});
+}
+
+Value* Call::append(Value* x, int axis, Value* scalar) {
+  Shape edge = x->shape();
+  edge[axis] = 1;
+  return add(Op::kConcat, {x, expand(scalar, edge)}, {{"axis", axis}});
+}
+
 int64_t Call::integer(const char* name) {
   const auto* value = attribute<int64_t>(name);
   require(value != nullptr, "the attribute '{}' is missing", name);

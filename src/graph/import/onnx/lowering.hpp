@@ -1,6 +1,7 @@
 // What the lowering of one ONNX node works with.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 
@@ -9,6 +10,15 @@
 #include "graph/ir/builder.hpp"
 
 namespace serrate::graph::onnx {
+
+// How an If has its branches lowered.
+struct Branches {
+  // Thrown where two branches cannot both run. The import then starts again, and takes one of each pair.
+  struct Differ : std::exception {};
+
+  std::function<std::vector<Value*>(const Source&)> lower;  // Gives the branch's outputs.
+  bool may_take_both = false;
+};
 
 // One node: its operands and attributes. An attribute that its lowering never asks for is refused, not ignored.
 class Call : public Builder {
@@ -68,6 +78,14 @@ class Call : public Builder {
   bool is_given(const Dim& size) const;
   // 0, 1, ... count - 1 along one of `rank` axes. The others are 1.
   Value* positions(const Dim& count, int axis, int rank);
+  // Whether each int64 place is in [0, size), and the nearest that is.
+  Value* is_within(Value* places, const Dim& size);
+  Value* clamped(Value* places, const Dim& size);
+  // x with one more place at the end of an axis, which holds the scalar.
+  Value* append(Value* x, int axis, Value* scalar);
+
+  const Graph& graph() const { return graph_; }
+  Branches branches;
 
  private:
   std::optional<Shape> trace(Value* x, std::map<const Value*, Shape>& traced, int depth);
@@ -97,6 +115,9 @@ std::span<const Lowering> arithmetic_lowerings();
 std::span<const Lowering> layout_lowerings();
 std::span<const Lowering> network_lowerings();
 std::span<const Lowering> search_lowerings();
+std::span<const Lowering> convolution_lowerings();
+std::span<const Lowering> resize_lowerings();
+std::span<const Lowering> if_lowerings();
 
 // 1 for each of `rank` axes that the list names, else 0.
 Shape axis_flags(Builder& builder, const Shape& axes, int rank);

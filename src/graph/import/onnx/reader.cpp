@@ -1,7 +1,8 @@
-// From protobuf to a Source. The numbers are the fields' tags in onnx.proto. Subgraphs and nested types are skipped
-// unread, so nothing here recurses, however deep the file.
+// From protobuf to a Source. The numbers are the fields' tags in onnx.proto. Only the branches of an If recurse, to
+// a fixed depth. Other subgraphs and nested types are skipped unread, however deep the file.
 #include <charconv>
 #include <cstring>
+#include <set>
 #include <tuple>
 
 #include "graph/import/onnx/files.hpp"
@@ -13,6 +14,7 @@ namespace {
 
 constexpr size_t kMaxFileBytes = (size_t{1} << 31) - 1;  // Protobuf's own limit.
 constexpr size_t kMaxNodePorts = 1 << 16;
+constexpr int kMaxBranchDepth = 16;
 // Weights may share external bytes, but a model may keep a copy for each.
 constexpr size_t kMaxExternalRepeats = 64;
 
@@ -112,6 +114,18 @@ size_t external_number(const TensorFields& tensor, const char* key, size_t absen
   return value;
 }
 
+// Adds the names that a branch reads but does not define.
+void add_outer_names(const Source& branch, std::set<std::string>& names) {
+  std::set<std::string_view> own = {""};
+  for (const auto& constant : branch.constants) own.insert(constant.first);
+  for (const SourceNode& node : branch.nodes) own.insert(node.outputs.begin(), node.outputs.end());
+  const auto read = [&](const std::string& name) {
+    if (!own.contains(name)) names.insert(name);
+  };
+  for (const SourceNode& node : branch.nodes) std::ranges::for_each(node.inputs, read);
+  for (const SourcePort& port : branch.outputs) read(port.name);
+}
+
 class Reader {
  public:
   Reader(ModelBytes& bytes, ExternalFiles& external) : bytes_(bytes), external_(external) {}
@@ -165,7 +179,7 @@ class Reader {
 
   void read_graph(Message graph) {
     while (graph.next()) {
-      if (graph.tag() == 1) read_node(graph.message(), add_entry(source_.nodes, kMaxNodes, "nodes"));
+      if (graph.tag() == 1) read_node(graph.message(), source_, 0);
       if (graph.tag() == 5) graph.bytes();  // It has the wrong encoding, or it would have been left.
       if (graph.tag() == 11) read_port(graph.message(), add_entry(source_.inputs, kMaxNodePorts, "inputs"), true);
       if (graph.tag() == 12) read_port(graph.message(), add_entry(source_.outputs, kMaxNodePorts, "outputs"), false);
@@ -173,8 +187,45 @@ class Reader {
     }
   }
 
-  void read_node(Message message, SourceNode& node) {
+  Subgraph read_branch(Message graph, int depth) {
+    require_supported(depth <= kMaxBranchDepth, "its If nodes are nested more than {} deep, the limit",
+                      kMaxBranchDepth);
+    Source branch;
+    while (graph.next()) {
+      require(graph.tag() != 11, "a branch of an If has an input");
+      if (graph.tag() == 1) read_node(graph.message(), branch, depth);
+      if (graph.tag() == 5) {
+        const TensorFields tensor = read_tensor_fields(graph.bytes());
+        if (auto constant = to_constant(tensor)) branch.constants.emplace_back(tensor.name, std::move(*constant));
+      }
+      if (graph.tag() == 12) read_port(graph.message(), add_entry(branch.outputs, kMaxNodePorts, "outputs"), false);
+      if (graph.tag() == 15) leave_out("a sparse initializer");
+    }
+    return std::make_shared<const Source>(std::move(branch));
+  }
+
+  void read_branches(Message message, SourceNode& node, int depth) {
+    require(node.inputs.size() == 1, "an If has {} inputs, not 1", node.inputs.size());
+    std::set<std::string> outer_names;
     while (message.next()) {
+      if (message.tag() != 5) continue;
+      std::string name;
+      Subgraph branch;
+      for (Message attribute = message.message(); attribute.next();) {
+        if (attribute.tag() == 1) name = attribute.text();
+        if (attribute.tag() == 6) branch = read_branch(attribute.message(), depth + 1);
+      }
+      if (branch == nullptr) continue;
+      add_outer_names(*branch, outer_names);
+      node.attributes[name] = branch;
+    }
+    node.inputs.insert(node.inputs.end(), outer_names.begin(), outer_names.end());
+  }
+
+  void read_node(const Message& fields, Source& graph, int depth) {
+    require_supported(++nodes_ <= kMaxNodes, "it has more than {} nodes, the limit", kMaxNodes);
+    SourceNode& node = graph.nodes.emplace_back();
+    for (Message message = fields; message.next();) {
       if (message.tag() == 1) add_entry(node.inputs, kMaxNodePorts, "inputs to one node") = message.text();
       if (message.tag() == 2) add_entry(node.outputs, kMaxNodePorts, "outputs of one node") = message.text();
       if (message.tag() == 3) node.name = message.text();
@@ -182,6 +233,7 @@ class Reader {
       if (message.tag() == 5) read_attribute(message.message(), node);
       if (message.tag() == 7) node.domain = message.text();
     }
+    if (node.type == "If" && (node.domain.empty() || node.domain == "ai.onnx")) read_branches(fields, node, depth);
   }
 
   void read_attribute(Message message, SourceNode& node) {
@@ -311,6 +363,7 @@ class Reader {
   std::map<std::tuple<std::string, size_t, size_t>, Constant>
       read_;  // By file, offset and length: tied weights are one.
   Source source_;
+  size_t nodes_ = 0;  // With those in branches.
 };
 
 Source read(ModelBytes bytes, ExternalFiles& external, const std::string& origin) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -11,9 +12,12 @@
 
 namespace serrate::graph::onnx {
 
-// std::monostate stands for a kind that no supported operator takes, such as a subgraph.
+// A branch of an If. It has no inputs: the outer values that it reads follow the condition in the node's inputs.
+using Subgraph = std::shared_ptr<const struct Source>;
+
+// std::monostate stands for a kind that no supported operator takes, such as the body of a Loop.
 using SourceAttribute =
-    std::variant<std::monostate, int64_t, double, std::string, Integers, std::vector<double>, Constant>;
+    std::variant<std::monostate, int64_t, double, std::string, Integers, std::vector<double>, Constant, Subgraph>;
 
 struct SourceNode {
   std::string type, domain, name;
