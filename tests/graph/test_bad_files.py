@@ -204,7 +204,7 @@ def test_every_unsupported_operator_and_node_is_named():
     model = parse("""(float[2, 3] x) => (y) {
         [first] a = Det(x)
         [second] b = Det(a)
-        [fused] c = com.microsoft.FastGelu(b)
+        [fused] c = com.microsoft.MoE(b)
         [odd] d = Relu<leak = 1>(x)
         [narrow] e = Cast<to = 5>(x)
         y = Add(c, d)
@@ -215,7 +215,7 @@ def test_every_unsupported_operator_and_node_is_named():
         "  Cast (the type int16 is not supported), at node 'narrow'",
         "  Relu (the attribute 'leak' is not supported), at node 'odd'",
         "  operator Det, at node 'first', 'second'",
-        "  operator com.microsoft.FastGelu, at node 'fused'",
+        "  operator com.microsoft.MoE, at node 'fused'",
     ]
 
 

@@ -84,7 +84,7 @@ Interval rounded(const Interval& x, DType dtype) {
   if (is_float(dtype)) {
     ends = {Constant::scalar(dtype, x.least).number(0), Constant::scalar(dtype, x.most).number(0)};
   } else {
-    const double most = size_of(dtype) == 1 ? 127 : kMostExact;
+    const double most = dtype == DType::kUInt8 ? 255 : size_of(dtype) == 1 ? 127 : kMostExact;
     if (x.least < (dtype == DType::kUInt8 ? 0 : -most) || x.most > most) return {};
     ends = {std::trunc(x.least), std::trunc(x.most)};
   }

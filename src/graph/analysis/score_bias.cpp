@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/analysis/counted_mask.hpp"
 #include "graph/analysis/elements.hpp"
 
 namespace serrate::graph {
@@ -152,6 +153,11 @@ std::optional<PaddingMask> find_padding_mask(const Node& attention, bool trusts_
     if (!cases.is_square() || !cases.is_hidden(Key::kBefore, false) || !cases.is_hidden(Key::kAfter, false)) continue;
     const PaddingMask::Rest rest = rest_of(attention, cases);
     const PaddingMask::Sight sight = cases.sight();
+    // The caller reads the tokens of the mask that was counted, wherever they are. Only the keys after the last of
+    // them are sure to be hidden, so the bias must stay.
+    if (Value* counted = counted_mask(*mask)) {
+      return PaddingMask{counted, PaddingMask::Rest::kOther, std::min(sight, PaddingMask::Sight::kEarlierTokens), true};
+    }
     if (!cases.took_zero_or_one()) return PaddingMask{mask, rest, sight, false};
     if (!best) best = {mask, rest, sight, true};
   }

@@ -187,7 +187,8 @@ class Chooser {
       const bool passes_on = is_view(node->op) && !found[result->id];
       for (size_t i = 0; i < node->operands.size(); ++i) {
         const bool is_wide_bias = is_product(node->op) && role_of(*node, i) == Role::kBias && stays_wide(result);
-        const bool converts = of(result).computed == chosen_ && !goes_by_positions(*node, i) && !is_wide_bias;
+        const bool converts = of(result).computed == chosen_ && !goes_by_positions(*node, i) && !is_wide_bias &&
+                              role_of(*node, i) != Role::kWeightScale;
         if (node->operands[i] && !passes_on && !converts) found[node->operands[i]->id] = true;
       }
     }

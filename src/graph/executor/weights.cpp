@@ -70,6 +70,7 @@ View WeightLoader::load(Constant constant, DType dtype) {
 
 Weight WeightLoader::load_weight(Constant constant, bool transposed, DType dtype) {
   const View source = upload(constant).transposed(transposed ? Integers{1, 0} : Integers{0, 1});
+  if (source.dtype == DType::kInt8) return {copy(source, allocate(dtype, source.shape)), {}};
   if (dtype == DType::kInt8) return quantize(source, transposed);
   // A weight of very few columns would be mostly padding.
   const bool suits_panels =

@@ -23,6 +23,7 @@ enum class Role : uint8_t {
   kScoreTerm,   // A mask, or a term that goes by positions: it is never rounded, and may be beyond float16's range.
   kAngles,      // Sines or cosines, whose leading axes broadcast to the output's. They are never rounded.
   kWeight,
+  kWeightScale,  // Of an int8 weight. It is never rounded.
   kScale,
   kBias,
 };

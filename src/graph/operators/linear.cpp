@@ -1,5 +1,6 @@
-// linear(x [..., in], weight [out, in], bias? [out]) {activation, transposed}: serrate_linear(), or in int8
-// serrate_quantized_linear(). If transposed, weight is [in, out]. A constant weight may be of any float type.
+// linear(x [..., in], weight [out, in], bias? [out], scales? [out]) {activation, transposed}: serrate_linear(), or in
+// int8 serrate_quantized_linear(). If transposed, weight is [in, out]. A constant weight may be of any float type. With
+// scales it is an int8 constant, and each row of x is quantised.
 #include "graph/operators/linear.hpp"
 
 #include <cmath>
@@ -17,11 +18,14 @@ namespace {
 constexpr int64_t kMostGramRows = 256;
 
 Type infer_linear(const Checker& c) {
-  const Value &x = c.operand(operand::kLinearX, is_float), &weight = c.operand(operand::kLinearWeight, is_float);
+  const Value &x = c.operand(operand::kLinearX, is_float), &weight = c.operand(operand::kLinearWeight);
   const int in = c.node.integer("transposed") != 0 ? 0 : 1;
   c.check(x.rank() >= 1 && weight.rank() == 2 && weight.size(in) == x.size(-1) &&
               (weight.dtype() == x.dtype() || weight.constant),
           "the weight must be a matrix of x's type and width");
+  c.check(c.node.operands[operand::kLinearScales] ? weight.dtype() == DType::kInt8 : is_float(weight.dtype()),
+          "the weight must be floats, or int8 with scales");
+  c.parameter(operand::kLinearScales, DType::kFloat32, weight.size(1 - in));
   c.parameter(operand::kLinearBias, x.dtype(), weight.size(1 - in));
   return {x.dtype(), joined(leading(x, x.rank() - 1), Shape{weight.size(1 - in)})};
 }
@@ -50,6 +54,8 @@ double entry(const Value* vector, int64_t index, double otherwise) {
 double bound_linear(Magnitudes& known, const Node& node, int64_t first, const Dim& count, int64_t width) {
   const Value &x = *node.operands[operand::kLinearX], *bias = node.operands[operand::kLinearBias];
   const std::optional<Constant>& weight = node.operands[operand::kLinearWeight]->constant;
+  const Value* scales = node.operands[operand::kLinearScales];
+  if (scales && !scales->constant) return kInfinity;
   if (!weight || weight->elements() == 0 || (bias && !bias->constant) || !count.is_constant()) return kInfinity;
   const int64_t depth = x.size(-1).constant(), columns = weight->elements() / depth;
   const std::optional<Ball> normed = ball_of_norm(&x);
@@ -58,7 +64,8 @@ double bound_linear(Magnitudes& known, const Node& node, int64_t first, const Di
   if (width == 1) {
     const double length =
         ball.radius * (ball.scale ? known.each(ball.scale) : 1) + std::sqrt(depth) * known.each(ball.bias);
-    return length * std::sqrt(depth) * known.each(node.operands[operand::kLinearWeight]) + known.each(bias);
+    const double greatest = known.each(node.operands[operand::kLinearWeight]) * (scales ? known.each(scales) : 1);
+    return length * std::sqrt(depth) * greatest + known.each(bias);
   }
   const bool transposed = node.integer("transposed") != 0;
   double most = 0;
@@ -68,7 +75,7 @@ double bound_linear(Magnitudes& known, const Node& node, int64_t first, const Di
     for (int64_t i = 0; i < depth; ++i) {
       const double scale = entry(ball.scale, i, 1), shift = entry(ball.bias, i, 0);
       for (int64_t j = 0; j < width; ++j) {
-        const double factor = weight->number(transposed ? i * columns + start + j : (start + j) * depth + i);
+        const double factor = weight->number(transposed ? i * columns + start + j : (start + j) * depth + i) * entry(scales, start + j, 1);
         static_cast<float*>(block.mutable_data())[j * depth + i] = static_cast<float>(factor * scale);
         centre[j] += factor * shift;
       }
@@ -82,7 +89,8 @@ double bound_linear(Magnitudes& known, const Node& node, int64_t first, const Di
 
 WeightForm linear_weight_form(const Node& node, DType computed, bool may_quantize) {
   const bool fits_int32 = node.operands[operand::kLinearX]->size(-1).constant() <= kMaxExactDepth;
-  return {node.integer("transposed") != 0, may_quantize && fits_int32 ? DType::kInt8 : computed};
+  const bool is_int8 = node.operands[operand::kLinearScales] != nullptr || (may_quantize && fits_int32);
+  return {node.integer("transposed") != 0, is_int8 ? DType::kInt8 : computed};
 }
 
 void launch_linear(const Call& call) {
@@ -120,13 +128,14 @@ void launch_product(const Call& call, const View& weight, const View& given_bias
   call.dispatcher.launch(QuantizeProblem{x.dtype, rows, depth, problem.x, {quantized.data, depth}, {scales.data, 1}});
   problem.x = {quantized.data, depth};
   problem.row_scale = {scales.data, DType::kFloat32};
-  problem.column_scale = {own->scales.data, DType::kFloat32};
+  const View column_scales = own->scales ? own->scales : call.dispatcher.dense(call.operands[operand::kLinearScales], DType::kFloat32);
+  problem.column_scale = {column_scales.data, DType::kFloat32};
   call.dispatcher.launch(problem);
 }
 
 constinit const Layer kLinearLayer{
-    .traits = {.name = "linear", .operands = 3, .infer = infer_linear},
-    .roles = {Role::kRows, Role::kWeight, Role::kBias},
+    .traits = {.name = "linear", .operands = 4, .infer = infer_linear},
+    .roles = {Role::kRows, Role::kWeight, Role::kBias, Role::kWeightScale},
     .is_product = true,
     .bound_columns = bound_linear,
     .weight_form = linear_weight_form,

@@ -7,7 +7,7 @@ namespace serrate::graph {
 struct View;
 
 namespace operand {
-enum Linear { kLinearX, kLinearWeight, kLinearBias };
+enum Linear { kLinearX, kLinearWeight, kLinearBias, kLinearScales };
 }
 
 // Multiplies the call's first operand by `weight` [out, in], or by the step's own if it has one.

@@ -61,9 +61,12 @@ void split_projection(Graph& graph, const Node& layer, const ValueSet& key_value
   if (std::max(parts[0].first, parts[1].first) < std::min(parts[0].end, parts[1].end)) return;
   for (const Columns& part : parts) {
     std::vector<Value*> operands = layer.operands;
-    Value *&weight = operands[operand::kLinearWeight], *&bias = operands[operand::kLinearBias];
+    Value*& weight = operands[operand::kLinearWeight];
     weight = slice_axis(graph, weight, layer.integer("transposed") != 0, part.first, part.end - part.first, layer.name);
-    if (bias) bias = slice_axis(graph, bias, 0, part.first, part.end - part.first, layer.name);
+    for (const int index : {operand::kLinearBias, operand::kLinearScales}) {
+      Value*& vector = operands[index];
+      if (vector) vector = slice_axis(graph, vector, 0, part.first, part.end - part.first, layer.name);
+    }
     Value* narrow = graph.add(Op::kLinear, operands, layer.attributes, layer.name);
     for (Node* slice : part.slices) {
       Attributes attributes = slice->attributes;

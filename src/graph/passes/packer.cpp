@@ -91,7 +91,9 @@ Value* Packer::twin(Value* value, TokenAxes axes, int depth) {
   const std::tuple key{value, axes.batch, axes.length};
   if (const auto found = twins_.find(key); found != twins_.end()) return found->second;
   const Node* node = value->producer;
-  if (node && node->op != Op::kAttention && depth < kMostHoisted && is_float(value->dtype()) &&
+  // Ids and masks are packed as they are. Rows of bytes are quantised floats.
+  const bool holds_rows = is_float(value->dtype()) || (value->rank() > 2 && (value->dtype() == DType::kInt8 || value->dtype() == DType::kUInt8));
+  if (node && node->op != Op::kAttention && depth < kMostHoisted && holds_rows &&
       (!options_.hoistable || options_.hoistable->contains(value)) && tokens_.fill(*value, axes) &&
       tokens_.operand_axes(*node, axes)) {
     add_twin(*node, axes, depth + 1);

@@ -8,25 +8,27 @@ namespace {
 
 struct Projection {
   explicit Projection(const Pattern& x)
-      : layer(op(Op::kLinear, {x, weight, bias}).with("activation", int64_t{SERRATE_ACTIVATION_NONE})) {}
+      : layer(op(Op::kLinear, {x, weight, bias, scales}).with("activation", int64_t{SERRATE_ACTIVATION_NONE})) {}
   Dim width(const Match& m) const { return m[layer]->size(-1); }
 
-  Pattern weight = constant(), bias = or_absent(constant()), layer;
+  Pattern weight = constant(), bias = or_absent(constant()), scales = or_absent(constant()), layer;
 };
 
 Pattern merged_layer(const Match& m, const Pattern& x, const std::vector<Projection>& parts) {
   const int64_t transposed = m.node(parts[0].layer).integer("transposed") != 0;
-  std::vector<Pattern> weights, biases;
+  std::vector<Pattern> weights, biases, scales;
   bool has_bias = false;
   for (const Projection& part : parts) {
     const bool alike = (m.node(part.layer).integer("transposed") != 0) == transposed;
     weights.push_back(alike ? part.weight : transpose(part.weight, {1, 0}));
+    if (m.has(part.scales)) scales.push_back(part.scales);
     has_bias |= m.has(part.bias);
     const Pattern zeros = literal(Constant(m[x]->dtype(), {part.width(m).constant()}));
     biases.push_back(m.has(part.bias) ? cast(part.bias, m[x]->dtype()) : zeros);
   }
+  const auto join = [](const std::vector<Pattern>& vectors) { return op(Op::kConcat, vectors).with("axis", Attribute(int64_t{0})); };
   return like(parts[0].layer, {x, op(Op::kConcat, weights).with("axis", transposed),
-                               has_bias ? op(Op::kConcat, biases).with("axis", Attribute(int64_t{0})) : Pattern()});
+                               has_bias ? join(biases) : Pattern(), scales.empty() ? Pattern() : join(scales)});
 }
 
 Pattern columns(const Pattern& merged, const std::vector<Projection>& parts, size_t index) {

@@ -94,6 +94,21 @@ Rule norm_bias() {
       .replace(like(norm, {x, scale, as_row(bias)}));
 }
 
+// A norm of each head may be taken on [batch, length * heads, size]. The reshape that parts those two goes before it,
+// so that the tokens keep their axes.
+Rule unflatten_norm() {
+  const Pattern x = any(), scale = or_absent(any()), bias = or_absent(any());
+  const Pattern norm = op(Op::kNorm, {reshape(x), scale, bias}), y = reshape(norm);
+  const auto splits_rows = [=](const Match& m) {
+    return m[y]->rank() > m[norm]->rank() && m[y]->size(-1) == m[norm]->size(-1);
+  };
+  return Rule("unflatten_norm")
+      .match(y)
+      .when(y, splits_rows, "the reshape does not just split the rows")
+      .replace(like(norm, {like(y, {x}), scale, bias}))
+      .quietly();
+}
+
 // norm(x + residual). The sum is a second output, for the next residual of a pre-norm model.
 Rule residual_norm() {
   // Constant parameters cannot depend on the sum, which would make a cycle.

@@ -20,6 +20,7 @@ Rule rms_norm();
 Rule norm_casts();
 Rule norm_scale();
 Rule norm_bias();
+Rule unflatten_norm();
 
 Rule gelu();
 Rule gelu_tanh();
@@ -29,6 +30,10 @@ Rule linear();
 Rule unflatten_linear();
 Rule linear_bias();
 Rule linear_activation();
+
+Rule quantized_linear();
+Rule quantized_matmul();
+Rule quantized_scores();
 
 // With `trusts_masks`, a score that is overwritten with a mask's number is hidden without proof.
 Rule attention(bool trusts_masks);

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "graph/import/onnx/lowering.hpp"
+#include "graph/import/onnx/microsoft.hpp"
 #include "graph/ir/excerpt.hpp"
 #include "graph/ir/infer.hpp"
 
@@ -12,15 +13,21 @@ namespace {
 
 constexpr size_t kMaxOutputs = 4096;
 
-const Lowering* find_lowering(const SourceNode& node) {
-  if (!node.domain.empty() && node.domain != "ai.onnx") return nullptr;
-  for (const auto table : {arithmetic_lowerings(), layout_lowerings(), network_lowerings(), search_lowerings(),
-                           convolution_lowerings(), resize_lowerings(), if_lowerings()}) {
+const Lowering* find_in(std::initializer_list<std::span<const Lowering>> tables, const SourceNode& node) {
+  for (const auto table : tables) {
     for (const Lowering& lowering : table) {
       if (node.type == lowering.type) return &lowering;
     }
   }
   return nullptr;
+}
+
+const Lowering* find_lowering(const SourceNode& node) {
+  if (node.domain == "com.microsoft") {
+    return find_in({microsoft_lowerings(), microsoft_attention_lowerings(), microsoft_quantized_lowerings()}, node);
+  }
+  if (!node.domain.empty() && node.domain != "ai.onnx") return nullptr;
+  return find_in({arithmetic_lowerings(), layout_lowerings(), network_lowerings(), search_lowerings(), convolution_lowerings(), resize_lowerings(), if_lowerings(), quantized_lowerings()}, node);
 }
 
 // A node with no name goes by its first output's.

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/import/onnx/lowering.hpp"
+#include "graph/import/onnx/microsoft.hpp"
 #include "graph/operators/attention.hpp"
 #include "serrate/attention.h"
 #include "serrate/norm.h"
@@ -20,16 +20,9 @@ Value* multiply_matrices(Call& call, Value* a, Value* b) {
   return call.add(Op::kMatMul, {a, b});
 }
 
-// The same, where a vector stands for a row on the left and a column on the right.
-Value* multiply(Call& call, Value* a, Value* b) {
-  require(a->rank() > 0 && b->rank() > 0, "its inputs must not be scalars");
-  require_supported(is_float(a->dtype()) || a->dtype() != b->dtype(), "a product of integers is not supported");
-  Value* result = multiply_matrices(call, a->rank() == 1 ? call.reshape(a, {1, a->size(0)}) : a,
-                                    b->rank() == 1 ? call.reshape(b, {b->size(0), 1}) : b);
-  Shape shape = result->shape();
-  if (a->rank() == 1) shape.erase(shape.end() - 2);
-  if (b->rank() == 1) shape.pop_back();
-  return call.reshape(result, shape);
+Value* multiply_floats(Call& call, Value* a, Value* b) {
+  require_supported(is_float(a->dtype()) || is_float(b->dtype()), "a product of integers is not supported");
+  return multiply(call, a, b);
 }
 
 Values gemm(Call& call) {
@@ -42,7 +35,7 @@ Values gemm(Call& call) {
   };
   Value *a = matrix(0, "transA"), *b = matrix(1, "transB"), *c = call.optional(2);
   require(b->rank() == 2, "input 1 is {}, not a matrix", b->type.text());
-  Value* result = scaled(call, multiply(call, a, b), call.number("alpha", 1));
+  Value* result = scaled(call, multiply_floats(call, a, b), call.number("alpha", 1));
   const double beta = call.number("beta", 1);
   return {c == nullptr || beta == 0 ? result : call.add(Op::kAdd, {result, scaled(call, c, beta)})};
 }
@@ -314,13 +307,25 @@ constexpr Lowering kLowerings[] = {
     {"Gemm", gemm, 3},
     {"LayerNormalization", [](Call& call) { return norm(call, SERRATE_NORM_LAYER); }, 3},
     {"LogSoftmax", log_softmax, 1},
-    {"MatMul", [](Call& call) -> Values { return {multiply(call, call.input(0), call.input(1))}; }, 2},
+    {"MatMul", [](Call& call) -> Values { return {multiply_floats(call, call.input(0), call.input(1))}; }, 2},
     {"RMSNormalization", [](Call& call) { return norm(call, SERRATE_NORM_RMS); }, 2},
     {"RotaryEmbedding", rotary_embedding, 4},
+    // ONNX Runtime's name for RMSNormalization, which it puts in ONNX's domain.
+    {"SimplifiedLayerNormalization", [](Call& call) { return norm(call, SERRATE_NORM_RMS); }, 2},
     {"Softmax", softmax, 1},
 };
 
 }  // namespace
+
+Value* multiply(Call& call, Value* a, Value* b) {
+  require(a->rank() > 0 && b->rank() > 0, "its inputs must not be scalars");
+  Value* result = multiply_matrices(call, a->rank() == 1 ? call.reshape(a, {1, a->size(0)}) : a,
+                                    b->rank() == 1 ? call.reshape(b, {b->size(0), 1}) : b);
+  Shape shape = result->shape();
+  if (a->rank() == 1) shape.erase(shape.end() - 2);
+  if (b->rank() == 1) shape.pop_back();
+  return call.reshape(result, shape);
+}
 
 std::span<const Lowering> network_lowerings() { return kLowerings; }
 
