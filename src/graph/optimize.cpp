@@ -38,7 +38,7 @@ std::vector<Pass> all_passes(bool zero_padding, std::optional<Graph>* before_key
         unflatten_stack, flatten_last, move_scale}},
       {"norm_fuse", SERRATE_PASS_NORM_FUSE, {layer_norm, rms_norm, norm_casts, norm_scale, norm_bias, unflatten_norm}},
       {"activation_fuse", SERRATE_PASS_ACTIVATION_FUSE, {gelu, gelu_tanh, silu}},
-      {"linear_fuse", SERRATE_PASS_LINEAR_FUSE, {linear, linear_bias, unflatten_linear, linear_activation, quantized_linear, quantized_matmul, quantized_scores}},
+      {"linear_fuse", SERRATE_PASS_LINEAR_FUSE, {linear, linear_bias, unflatten_linear, linear_activation, quantized_linear, quantized_matmul, quantized_scores, integer_matmul}},
       {"attention_fuse",
        SERRATE_PASS_ATTENTION_FUSE,
        {[=] { return attention(zero_padding); }, unstack_heads, grouped_heads, drop_zero_bias, relative_bias,

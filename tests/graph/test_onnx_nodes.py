@@ -128,7 +128,8 @@ def retyped(case, schema, dtype):
     generator = np.random.default_rng(0)
     for port, value in zip(model.graph.input, map(as_array, case.data_sets[0][0]), strict=True):
         formal = schema.inputs[min(list(node.input).index(port.name), len(schema.inputs) - 1)]
-        is_shared = formal.type_str == schema.inputs[0].type_str or value.dtype.kind == "f"
+        follows = value.dtype.kind == "f" and schema.name != "DequantizeLinear"  # Its scale is always a float.
+        is_shared = formal.type_str == schema.inputs[0].type_str or follows
         inputs[port.name] = np.asarray(generator.integers(1, 4, value.shape)).astype(dtype) if is_shared else value
         port.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(inputs[port.name].dtype)
     for port in model.graph.output:

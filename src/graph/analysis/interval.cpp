@@ -84,8 +84,8 @@ Interval rounded(const Interval& x, DType dtype) {
   if (is_float(dtype)) {
     ends = {Constant::scalar(dtype, x.least).number(0), Constant::scalar(dtype, x.most).number(0)};
   } else {
-    const double most = dtype == DType::kUInt8 ? 255 : size_of(dtype) == 1 ? 127 : kMostExact;
-    if (x.least < (dtype == DType::kUInt8 ? 0 : -most) || x.most > most) return {};
+    const double most = dtype == DType::kUInt8 ? UINT8_MAX : size_of(dtype) == 1 ? INT8_MAX : kMostExact;
+    if (x.least < (size_of(dtype) == 1 ? most - UINT8_MAX : -most) || x.most > most) return {};
     ends = {std::trunc(x.least), std::trunc(x.most)};
   }
   return ends.is_single() ? Interval::of(ends.least) : ends;

@@ -18,7 +18,7 @@ Rule linear() {
   return Rule("linear")
       .match(product)
       .when(weight, is_matrix, "the weight is not one matrix with some elements")
-      .when(is_floating(product), "it multiplies integers that no rule traces back to floats")
+      .when(is_floating(product), "it multiplies integers")
       .when(has_kernel_type(product), "there is no kernel for float64")
       .replace(op(Op::kLinear, {x, weight}).with("transposed", is_in_by_out))
       .allow_sharing()

@@ -1,5 +1,5 @@
-// The formulas that quantised files are lowered to. These rules alone change more than the last digits of a result:
-// each drops a rounding of activations to 8 bits, or puts a finer one in its place.
+// The formulas that quantised files are lowered to. The `quantized_` rules alone change more than a result's last
+// digits: each drops a rounding of activations to 8 bits, or puts a finer one in its place.
 #include "core/problems/linear.hpp"
 #include "graph/rules/rules.hpp"
 
@@ -105,6 +105,20 @@ Rule quantized_matmul() {
       .replace(matmul(a.rounded.x, b.rounded.x))
       .allow_sharing()
       .priority(3);
+}
+
+// Any other product of integers that becomes floats is taken in floats, which have the fast kernels.
+Rule integer_matmul() {
+  const Pattern a = any(), b = any(), sums = matmul(a, b), y = cast(sums);
+  const auto becomes_floats = [=](const Match& m) {
+    return m[sums]->dtype() == DType::kInt32 && m[y]->dtype() == DType::kFloat32;
+  };
+  return Rule("integer_matmul")
+      .match(y)
+      .when(y, becomes_floats, "the cast is not from int32 to float32")
+      .replace(matmul(like(y, {a}), like(y, {b})))
+      .priority(2)
+      .quietly();
 }
 
 // A fused attention never holds its scores or weights, so it cannot quantise and dequantise them.

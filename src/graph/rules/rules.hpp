@@ -34,6 +34,7 @@ Rule linear_activation();
 Rule quantized_linear();
 Rule quantized_matmul();
 Rule quantized_scores();
+Rule integer_matmul();
 
 // With `trusts_masks`, a score that is overwritten with a mask's number is hidden without proof.
 Rule attention(bool trusts_masks);

@@ -27,7 +27,6 @@ void require_empty_past(Call& call, size_t index, int rank) {
   require(past->rank() == rank, "the past is {}; its rank must be {}", past->type.text(), rank);
   require_supported(past->size(-2).least() <= 0, "the past is {}, and only an empty one is supported",
                     past->type.text());
-  call.check(is_equal(past->size(-2), 0), "the past must be empty");
   call.assume_equal(past->size(-2), 0);
 }
 
@@ -265,9 +264,14 @@ Values group_query_attention(Call& call) {
   call.match(parts.q, 1, parts.k, 1);
   const bool interleaved = call.integer("rotary_interleaved", 0) != 0;
   if (call.integer("do_rotary", 0) != 0) {
-    Value* positions = call.optional(9);
-    require(positions == nullptr || positions->rank() == 2, "position_ids must be [batch, length]");
-    if (positions == nullptr) positions = count_from(call, nullptr, parts.q->size(1));
+    // With no past, every sequence counts on from the very first of the position_ids.
+    Value* first = call.optional(9);
+    require(first == nullptr || first->rank() == 2, "position_ids must be [batch, length]");
+    if (first != nullptr) {
+      call.check(is_less(0, product(first->shape())), "position_ids must not be empty");
+      first = call.slice(call.slice(first, 0, 0, 1), 1, 0, 1);
+    }
+    Value* positions = count_from(call, first, parts.q->size(1));
     for (Value** x : {&parts.q, &parts.k}) *x = rotate(call, *x, positions, call.input(7), call.input(8), interleaved);
   }
   parts.hide(parts.compare_places(Op::kLessOrEqual, call.input(5)), -INFINITY);

@@ -75,6 +75,7 @@ Values quantize_linear(Call& call) {
   const int64_t wanted = call.integer("output_dtype", 0), precision = call.integer("precision", 0);
   const DType dtype = wanted != 0 ? to_dtype(wanted) : x.zero_point ? x.zero_point->dtype() : DType::kUInt8;
   require(x.zero_point == nullptr || x.zero_point->dtype() == dtype, "the zero point must be of output_dtype");
+  if (x.scale->dtype() == DType::kInt32) x.scale = call.cast(x.scale, DType::kFloat32);
   if (precision != 0) x.scale = call.cast(x.scale, to_dtype(precision));
   return {call.reshape(quantize(call, x, dtype), call.input(0)->shape())};
 }
@@ -233,7 +234,7 @@ Values gather_block_quantized(Call& call) {
 constexpr Lowering kLowerings[] = {
     {"DequantizeLinear", dequantize_linear, 3},
     {"DynamicQuantizeLinear", dynamic_quantize_linear, 1},
-    {"MatMulInteger", matmul_integer, 4},
+    {"MatMulInteger", matmul_integer, 4, 10},
     {"QuantizeLinear", quantize_linear, 3},
 };
 
