@@ -6,6 +6,9 @@ LAYERS = 2
 VOCABULARY = 100
 PAD_ID = 1
 _ENCODER = {"hidden_size": 48, "num_attention_heads": 3, "num_hidden_layers": LAYERS, "intermediate_size": 80}
+_DECODER = {**_ENCODER, "num_key_value_heads": 1, "head_dim": 16, "use_cache": False}
+_WINDOWS = {"layer_types": ["sliding_attention", "full_attention"]}
+_MARKS = dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0)
 CONFIGURATIONS = {
     "bert": _ENCODER,
     "distilbert": {"dim": 48, "n_heads": 3, "n_layers": LAYERS, "hidden_dim": 80},
@@ -14,6 +17,9 @@ CONFIGURATIONS = {
     "gpt2": {"n_embd": 48, "n_head": 3, "n_layer": LAYERS, "use_cache": False, "bos_token_id": 0, "eos_token_id": 0},
     "llama": {**_ENCODER, "num_key_value_heads": 1, "use_cache": False},
     "t5": {"d_model": 48, "num_heads": 3, "d_kv": 16, "num_layers": LAYERS, "d_ff": 80, "use_cache": False},
+    "modernbert": {**_ENCODER, **_WINDOWS, **_MARKS, "local_attention": 8, "max_position_embeddings": 8192},
+    "gemma3_text": {**_DECODER, **_WINDOWS, "sliding_window": 4, "query_pre_attn_scalar": 16},
+    "qwen3": _DECODER,
 }
 
 

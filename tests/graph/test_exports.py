@@ -1,6 +1,7 @@
 """Real exports have every attention fused and their padding removed, and match ONNX Runtime."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -94,9 +95,43 @@ def check_every_position(path, model, layers=LAYERS):
 @pytest.mark.parametrize(("family", "attention", "exporter", "opset"), EXPORTS)
 def test_fresh_exports(backend, exported, family, attention, exporter, opset):
     path = exported(family, attention, exporter, opset)
-    # One product for q, k and v, one after attention, and two or three in the feed-forward block.
-    assert check_packed(path, load(path, backend))["linear"] == LAYERS * (5 if family == "llama" else 4)
+    counts = check_packed(path, load(path, backend))
+    # One product for q, k and v, one after attention, and two in the feed-forward block.
+    assert counts["linear"] + counts.get("gated_linear", 0) == LAYERS * 4
     check_every_position(path, load(path, backend, zero_padding=False))
+
+
+# Opset 23 has Attention and RotaryEmbedding operators. The newer exporter is slow, so it takes each family once a form.
+ROTARY_EXPORTS = [
+    (family, *form)
+    for family in ("modernbert", "gemma3_text", "qwen3")
+    for form in [("eager", "torchscript", None), ("sdpa", "torchscript", None), ("sdpa", "dynamo", None)]
+]
+ROTARY_EXPORTS += [("modernbert", "eager", "dynamo", None), ("gemma3_text", "sdpa", "dynamo", 23)]
+
+
+@pytest.mark.parametrize(("family", "attention", "exporter", "opset"), ROTARY_EXPORTS)
+def test_windows_rotations_and_gates(backend, exported, family, attention, exporter, opset):
+    path = exported(family, attention, exporter, opset)
+    packed, whole = load(path, backend), load(path, backend, zero_padding=False)
+    counts = check_packed(path, packed)
+    # Queries and keys are rotated in one call, unless a norm comes between.
+    rotations = LAYERS * (1 if family == "modernbert" else 2)
+    assert (counts["linear"], counts["gated_linear"], counts["rotary"]) == (LAYERS * 3, LAYERS, rotations)
+    assert not {"concat", "negate", "activation"} & counts.keys()
+    assert not re.search(r"transpose\(.*, 16\]  # (?!.*(Softmax|Attention))", packed.dump())
+    for model in (packed, whole):
+        assert "sequence, sequence" not in model.dump()
+        assert len(re.findall("left_span=[45]", model.dump())) == (family != "qwen3")
+    for _, found, wanted in results(path, whole):
+        assert_close(found, wanted)
+
+
+@pytest.mark.parametrize("zero_padding", [False, True])
+def test_a_long_text_takes_no_square_of_memory(backend, exported, zero_padding):
+    model = load(exported("modernbert", "eager", "torchscript"), backend, zero_padding=zero_padding)
+    model.run(dict.fromkeys(model.inputs, np.ones((1, 8192), np.int64)))
+    assert model.memory_statistics().peak_used_bytes < 32 << 20
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])

@@ -58,7 +58,7 @@ enum class Op : uint8_t {
   kUnpack,         // (x [tokens, ...], mask, offsets) -> [batch, length, ...], with zeros where the mask is 0.
 
   // The layers, which lower to the library's public operations. Each is described by its file in graph/operators/.
-  kMatMul, kLinear, kNorm, kEmbeddingNorm, kAttention, kRotary, kPool,
+  kMatMul, kLinear, kNorm, kEmbeddingNorm, kAttention, kRotary, kPool, kGatedLinear,
 };
 // clang-format on
 

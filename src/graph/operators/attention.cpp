@@ -1,6 +1,6 @@
 // attention(q, k, v, bias?, relative_bias?, mask?, offsets?, alibi_slopes?) {scale, causal, left_span, right_span,
 // align, softcap}: serrate_attention(), but a scale of 0 means 0. {doubled_keys} tells the report that the attention
-// rule gave each key twice.
+// rule gave each key twice. For {averages_keyless}, see keyless.hpp.
 //
 // Padded  q, k, v and the output are [batch, length, heads, dim], with no mask or offsets.
 // Packed  All four, or k and v alone, are [tokens, heads, dim], packed by `mask` and `offsets`. If all four
@@ -15,6 +15,7 @@
 #include "graph/analysis/token_axes.hpp"
 #include "graph/ir/infer.hpp"
 #include "graph/operators/arguments.hpp"
+#include "graph/operators/keyless.hpp"
 #include "ops/attention/forward.hpp"
 
 namespace serrate::graph {
@@ -81,6 +82,7 @@ void launch_attention(const Call& call) {
   args.causal = static_cast<int32_t>(call.step.integer("causal"));
   args.align = static_cast<int32_t>(call.step.integer("align"));
   args.allow_tf32 = call.allow_tf32;
+  if (bias && call.step.integer("averages_keyless") != 0) return attend_or_average(call, args);
   add.launch(args, check_attention, kAttentionTag);
 }
 

@@ -7,7 +7,7 @@ namespace serrate::graph {
 const Layer& layer_of(Op op) {
   // In the order of Op.
   static constexpr std::array kLayers{&kMatMulLayer,    &kLinearLayer, &kNormLayer, &kEmbeddingNormLayer,
-                                      &kAttentionLayer, &kRotaryLayer, &kPoolLayer};
+                                      &kAttentionLayer, &kRotaryLayer, &kPoolLayer, &kGatedLinearLayer};
   static constexpr Layer kNoLayer{};
   return is_layer(op) ? *kLayers.at(static_cast<size_t>(op) - static_cast<size_t>(Op::kMatMul)) : kNoLayer;
 }

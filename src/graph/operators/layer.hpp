@@ -54,7 +54,7 @@ struct Layer {
 };
 
 extern const Layer kMatMulLayer, kLinearLayer, kNormLayer, kEmbeddingNormLayer, kAttentionLayer, kRotaryLayer,
-    kPoolLayer;
+    kPoolLayer, kGatedLinearLayer;
 
 // For any other operator, a Layer that claims nothing.
 const Layer& layer_of(Op op);

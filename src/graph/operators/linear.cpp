@@ -93,18 +93,17 @@ WeightForm linear_weight_form(const Node& node, DType computed, bool may_quantiz
   return {node.integer("transposed") != 0, is_int8 ? DType::kInt8 : computed};
 }
 
-void launch_linear(const Call& call) {
-  const View& weight = call.operands[operand::kLinearWeight];
-  launch_product(call, weight && call.step.integer("transposed") != 0 ? weight.transposed({1, 0}) : weight,
-                 call.operands[operand::kLinearBias]);
-}
-
 }  // namespace
 
-void launch_product(const Call& call, const View& weight, const View& given_bias) {
+void launch_linear(const Call& call, Activation activation) {
+  const View& weight = call.operands[operand::kLinearWeight];
+  launch_product(call, weight && call.step.integer("transposed") != 0 ? weight.transposed({1, 0}) : weight,
+                 call.operands[operand::kLinearBias], activation);
+}
+
+void launch_product(const Call& call, const View& weight, const View& given_bias, Activation activation) {
   const View& out = call.out();
   const View x = as_matrix(call, call.operands[0]), bias = as_parameter(call, given_bias, out.dtype);
-  const auto activation = static_cast<Activation>(call.step.integer("activation"));
   const int64_t rows = x.shape[0], depth = x.shape[1], columns = out.shape.back();
   const std::optional<Weight>& own = call.step.weight;
   const View values = own ? own->values : readable(call, weight, call.dtype());
@@ -139,7 +138,7 @@ constinit const Layer kLinearLayer{
     .is_product = true,
     .bound_columns = bound_linear,
     .weight_form = linear_weight_form,
-    .launch = launch_linear,
+    .launch = [](const Call& call) { launch_linear(call, static_cast<Activation>(call.step.integer("activation"))); },
 };
 
 }  // namespace serrate::graph

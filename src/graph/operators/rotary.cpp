@@ -1,5 +1,8 @@
 // rotary(x [..., heads, dim], cos [..., pairs], sin) {interleaved}: serrate_rotary(), with angles for each token. Their
 // leading axes are as many as x's, and broadcast to them.
+#include <cmath>
+
+#include "graph/analysis/magnitude.hpp"
 #include "graph/analysis/token_axes.hpp"
 #include "graph/ir/infer.hpp"
 #include "graph/operators/arguments.hpp"
@@ -18,6 +21,15 @@ Type infer_rotary(const Checker& c) {
   c.check(std::ranges::equal(broadcast(tokens, leading(cos, cos.rank() - 1)), tokens),
           "cos and sin must broadcast to x's tokens");
   return x.type;
+}
+
+// A pair is stretched by the length of its cosine and sine, and no part of a head is longer than the whole.
+double bound_rotary(Magnitudes& known, const Node& node, int64_t /*first*/, const Dim& /*count*/, int64_t width) {
+  const Value& x = *node.operands[kRotaryX];
+  const double stretch = std::hypot(known.each(node.operands[kCosines]), known.each(node.operands[kSines]));
+  if (width > 1 && !x.size(-1).is_constant()) return kInfinity;
+  return greater_or_unknown(stretch, 1) *
+         (width == 1 ? std::sqrt(2) * known.each(&x) : known.of(x, x.rank() - 1, x.size(-1).constant()));
 }
 
 // All the tokens are one sequence, so that each one's position is its row of the tables.
@@ -48,6 +60,7 @@ constinit const Layer kRotaryLayer{
     .roles = {Role::kRows, Role::kAngles, Role::kAngles},
     .is_token_wise = [](const Node& node, const Tokens&,
                         TokenAxes axes) { return !axes.has(node.output()->rank() - 2); },
+    .bound_columns = bound_rotary,
     .launch = launch_rotary,
 };
 

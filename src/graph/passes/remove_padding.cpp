@@ -96,6 +96,7 @@ class Plan {
                   {.must_be_zero_or_one = zero_or_one, .checks_ids = !zero_padding_});
     for (const Node* node : packed_) {
       Node* twin = packer.add_twin(*node, changed_.at(node->output()));
+      if (first_token_readers_.empty()) twin->attributes.erase("averages_keyless");  // A real token sees itself.
       if (node->op != Op::kAttention || cuts_ends) continue;
       graph_.set_operand(twin, operand::kAttentionBias, nullptr);
       twin->attributes["causal"] = int64_t{group_.attentions.at(node).rest == PaddingMask::Rest::kCausal};

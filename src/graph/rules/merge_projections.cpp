@@ -1,20 +1,10 @@
 // Three linear layers on one input, as for queries, keys and values, become one whose columns they share.
-// A missing bias counts as zeros.
+#include "graph/rules/projections.hpp"
 #include "graph/rules/rules.hpp"
-#include "serrate/linear.h"
 
 namespace serrate::graph::rules {
-namespace {
 
-struct Projection {
-  explicit Projection(const Pattern& x)
-      : layer(op(Op::kLinear, {x, weight, bias, scales}).with("activation", int64_t{SERRATE_ACTIVATION_NONE})) {}
-  Dim width(const Match& m) const { return m[layer]->size(-1); }
-
-  Pattern weight = constant(), bias = or_absent(constant()), scales = or_absent(constant()), layer;
-};
-
-Pattern merged_layer(const Match& m, const Pattern& x, const std::vector<Projection>& parts) {
+std::vector<Pattern> side_by_side(const Match& m, const Pattern& x, const std::vector<Projection>& parts) {
   const int64_t transposed = m.node(parts[0].layer).integer("transposed") != 0;
   std::vector<Pattern> weights, biases, scales;
   bool has_bias = false;
@@ -27,9 +17,10 @@ Pattern merged_layer(const Match& m, const Pattern& x, const std::vector<Project
     biases.push_back(m.has(part.bias) ? cast(part.bias, m[x]->dtype()) : zeros);
   }
   const auto join = [](const std::vector<Pattern>& vectors) { return op(Op::kConcat, vectors).with("axis", Attribute(int64_t{0})); };
-  return like(parts[0].layer, {x, op(Op::kConcat, weights).with("axis", transposed),
-                               has_bias ? join(biases) : Pattern(), scales.empty() ? Pattern() : join(scales)});
+  return {x, op(Op::kConcat, weights).with("axis", transposed), has_bias ? join(biases) : Pattern(), scales.empty() ? Pattern() : join(scales)};
 }
+
+namespace {
 
 Pattern columns(const Pattern& merged, const std::vector<Projection>& parts, size_t index) {
   return computed([=](const Match& m) {
@@ -45,7 +36,7 @@ Pattern columns(const Pattern& merged, const std::vector<Projection>& parts, siz
 Rule merge_projections() {
   const Pattern x = any();
   const std::vector<Projection> parts{Projection(x), Projection(x), Projection(x)};
-  const Pattern merged = computed([=](const Match& m) { return merged_layer(m, x, parts); });
+  const Pattern merged = computed([=](const Match& m) { return like(parts[0].layer, side_by_side(m, x, parts)); });
   return Rule("merge_projections")
       .match({parts[0].layer, parts[1].layer, parts[2].layer})
       .replace({columns(merged, parts, 0), columns(merged, parts, 1), columns(merged, parts, 2)});

@@ -30,6 +30,8 @@ Rule linear();
 Rule unflatten_linear();
 Rule linear_bias();
 Rule linear_activation();
+Rule gated_linear();
+Rule split_gated_linear();
 
 Rule quantized_linear();
 Rule quantized_matmul();
@@ -45,6 +47,14 @@ Rule causal_mask();
 Rule key_mask();
 Rule relative_bias();
 Rule merge_projections();
+Rule window_mask(bool trusts_masks);
+
+Rule rotary();
+Rule rotary_pairs();
+Rule partial_rotary();
+Rule rotary_casts();
+Rule norm_transposes();
+Rule merge_rotaries();
 
 Rule embedding_norm();
 Rule residual_norm();

@@ -116,21 +116,20 @@ class Recipe : Builder {
   }
   Value* table(Name module, int64_t rows) { return weight(module, "weight", {rows, a_.width}); }
 
-  // `columns` of a module that has `total` of them.
   struct Projection {
     Name module;
-    int64_t columns, total = columns, first = 0;
+    int64_t columns;
   };
 
   // One product, whose result has the projections side by side.
-  Value* linear(Value* x, std::initializer_list<Projection> projections, bool has_bias) {
+  Value* linear(Value* x, std::initializer_list<Projection> projections, bool has_bias, Op op = Op::kLinear, int32_t activation = SERRATE_ACTIVATION_NONE) {
     std::vector<Safetensors::Part> matrices, biases;
     for (const Projection& p : projections) {
-      matrices.push_back({name_of_weight(p.module, "weight"), {p.total, x->size(-1).constant()}, p.first, p.columns});
-      biases.push_back({name_of_weight(p.module, "bias"), {p.total}, p.first, p.columns});
+      matrices.push_back({name_of_weight(p.module, "weight"), {p.columns, x->size(-1).constant()}});
+      biases.push_back({name_of_weight(p.module, "bias"), {p.columns}});
     }
-    return add(Op::kLinear, {x, read(matrices), has_bias ? widened(read(biases)) : nullptr},
-               {{"activation", int64_t{SERRATE_ACTIVATION_NONE}}});
+    return add(op, {x, read(matrices), has_bias ? widened(read(biases)) : nullptr},
+               {{"activation", int64_t{activation}}});
   }
 
   Value* activate(Value* x, int32_t activation) {
@@ -224,17 +223,16 @@ class Recipe : Builder {
                   a_.has_out_bias);
   }
 
-  // The gate has a product of its own, whose epilogue is the activation.
   Value* feed_forward(Value* x) {
     const int64_t inner = a_.inner_width;
-    const auto project = [&](Name module, int64_t half) {
-      const Projection shared{m_.gate_and_up, inner, 2 * inner, half * inner};
-      return linear(x, {m_.gate_and_up.empty() ? Projection{module, inner} : shared}, a_.has_feed_forward_bias);
+    const bool has_bias = a_.has_feed_forward_bias;
+    const auto gated = [&](std::initializer_list<Projection> halves) {
+      return linear(x, halves, has_bias, Op::kGatedLinear, a_.activation);
     };
-    const bool is_gated = !m_.gate.empty() || !m_.gate_and_up.empty();
-    Value* hidden = activate(project(is_gated ? m_.gate : m_.up, 0), a_.activation);
-    if (is_gated) hidden = add(Op::kMultiply, {hidden, project(m_.up, 1)});
-    return linear(hidden, {{m_.down, a_.width}}, a_.has_feed_forward_bias);
+    Value* hidden = !m_.gate_and_up.empty() ? gated({{m_.gate_and_up, 2 * inner}})
+                    : !m_.gate.empty()      ? gated({{m_.gate, inner}, {m_.up, inner}})
+                                            : activate(linear(x, {{m_.up, inner}}, has_bias), a_.activation);
+    return linear(hidden, {{m_.down, a_.width}}, has_bias);
   }
 
   Value* pool_packed(Value* x) {

@@ -116,15 +116,15 @@ Constant Safetensors::read(const std::vector<Part>& parts) const {
   for (const Part& part : parts) {
     require_supported(find(part).dtype == dtype, "{}: the weights '{}' and '{}' must be of one type", folder_,
                       parts[0].name, part.name);
-    shape[0] += part.rows;
+    shape[0] += part.shape[0];
   }
   Constant stacked(stored_type(dtype), shape);
   const int64_t row_bytes = stacked.bytes() / shape[0];
   auto* to = static_cast<char*>(stacked.mutable_data());
   for (const Part& part : parts) {
     const Entry& entry = find(part);
-    entry.file->read(entry.offset + part.first_row * row_bytes, part.rows * row_bytes, to);
-    to += part.rows * row_bytes;
+    entry.file->read(entry.offset, part.shape[0] * row_bytes, to);
+    to += part.shape[0] * row_bytes;
   }
   return stacked;
 }

@@ -20,7 +20,6 @@ class Safetensors {
   struct Part {
     std::string name;
     Integers shape;
-    int64_t first_row = 0, rows = shape.front();
   };
 
   bool contains(const std::string& name) const { return entries_.contains(name); }
