@@ -29,7 +29,7 @@ struct Pass {
 };
 
 // Normalisation comes first, and again between the rounds of each later pass.
-std::vector<Pass> all_passes(bool zero_padding, std::optional<Graph>* before_keys) {
+std::vector<Pass> all_passes(const PaddingOptions& padding, std::optional<Graph>* before_packing) {
   using namespace rules;
   return {
       {"normalize",
@@ -41,14 +41,14 @@ std::vector<Pass> all_passes(bool zero_padding, std::optional<Graph>* before_key
       {"linear_fuse", SERRATE_PASS_LINEAR_FUSE, {linear, linear_bias, unflatten_linear, linear_activation, quantized_linear, quantized_matmul, quantized_scores, integer_matmul, gated_linear, split_gated_linear}},
       {"attention_fuse",
        SERRATE_PASS_ATTENTION_FUSE,
-       {[=] { return attention(zero_padding); }, unstack_heads, grouped_heads, drop_zero_bias, relative_bias,
-        causal_mask, key_mask, [=] { return window_mask(zero_padding); }, merge_projections, rotary, rotary_pairs, partial_rotary, rotary_casts, norm_transposes, merge_rotaries}},
+       {[=] { return attention(padding.zero_padding); }, unstack_heads, grouped_heads, drop_zero_bias, relative_bias,
+        causal_mask, key_mask, [=] { return window_mask(padding.zero_padding); }, merge_projections, rotary, rotary_pairs, partial_rotary, rotary_casts, norm_transposes, merge_rotaries}},
       {"embedding_norm_fuse", SERRATE_PASS_EMBEDDING_NORM_FUSE, {embedding_norm}},
       {"residual_norm_fuse", SERRATE_PASS_RESIDUAL_NORM_FUSE, {residual_norm}},
       {"remove_padding",
        SERRATE_PASS_REMOVE_PADDING,
        {},
-       [=](Graph& graph, PassReport& report) { remove_padding(graph, zero_padding, report, before_keys); }},
+       [=](Graph& graph, PassReport& report) { remove_padding(graph, padding, report, before_packing); }},
   };
 }
 
@@ -124,10 +124,10 @@ std::string count_of(const Graph& graph, Op op) {
   return std::to_string(std::count_if(nodes.begin(), nodes.end(), [=](const Node* node) { return node->op == op; }));
 }
 
-std::string run_and_report(Graph& graph, const serrate_model_options& options, std::optional<Graph>* before_keys) {
+std::string run_and_report(Graph& graph, const serrate_model_options& options, bool right_padded, std::optional<Graph>* before_packing) {
   const int32_t disabled = options.disabled_passes;
   if (disabled == SERRATE_PASS_ALL) return "No pass ran: the graph runs as it came.\n";
-  std::vector<Pass> passes = all_passes(options.zero_padding != 0, before_keys);
+  std::vector<Pass> passes = all_passes({options.zero_padding != 0, right_padded}, before_packing);
   int32_t known = 0;
   for (Pass& pass : passes) {
     known |= pass.bit;
@@ -150,15 +150,15 @@ std::string run_and_report(Graph& graph, const serrate_model_options& options, s
 }  // namespace
 
 std::string optimize(Graph& graph, const serrate_model_options& options, Graph* unpadded) {
-  std::optional<Graph> before_keys;
-  std::string report = run_and_report(graph, options, unpadded != nullptr ? &before_keys : nullptr);
+  std::optional<Graph> before_packing;
+  std::string report = run_and_report(graph, options, false, unpadded != nullptr ? &before_packing : nullptr);
   if (unpadded == nullptr) return report;
-  *unpadded = before_keys ? std::move(*before_keys) : copy_of(graph);
-  if (options.zero_padding == 0) {
+  *unpadded = before_packing ? std::move(*before_packing) : copy_of(graph);
+  if (options.zero_padding == 0 || before_packing) {
     serrate_model_options rest = options;
     rest.disabled_passes |= ~(SERRATE_PASS_NORMALIZE | SERRATE_PASS_REMOVE_PADDING);
     rest.zero_padding = 1;
-    run_and_report(*unpadded, rest, nullptr);
+    run_and_report(*unpadded, rest, true, nullptr);
   }
   return report;
 }

@@ -71,9 +71,11 @@ def test_left_padding_holes_and_empty_rows(backend, s, form):
     mask = s.mask()
     outcome = s.check(backend, encoder(s, lambda ids: (PROVED | BY_POSITION)[form](mask, ids)), real=MASK)
     assert "remove_padding: attention 2" in outcome.report
-    assert ("only padding at the ends" in outcome.report) == (form in BY_POSITION)
-    assert (outcome.operators["offsets"], outcome.operators["unpack"]) == (1, 1)
+    assert ("only padding at the ends" in outcome.report) == (form in ("window", "absolute"))
+    assert ("holes between a row's tokens stay" in outcome.report) == form.startswith("relative")
+    assert outcome.operators["unpack"] == 1
     if form in PROVED:
+        assert outcome.operators["offsets"] == 1
         # The ids and the positions; nothing is left of the mask's expression.
         assert outcome.operators["pack"] == 2
         assert not {"where", "cast", "multiply", "transpose"} & outcome.operators.keys()
@@ -185,7 +187,7 @@ READERS = {
     "softmax": lambda s, x: softmax(x, 1),
     "cumulative_sum": lambda s, x: x.op("CumSum", 1),
     "slice": lambda s, x: x.op("Slice", [-1], [-99], [1], [-1]),
-    "gather": lambda s, x: x + x.op("Gather", [-1], axis=1),
+    "gather": lambda s, x: x + x.op("Gather", [0, -1], axis=1).mean(1),
     "reshape": lambda s, x: x.reshape(0, 8, -1).transpose(0, 2, 1),
     "matmul": lambda s, x: s.input("length", "length") @ x,
     "add": lambda s, x: ((column := x.mean(2)) + column.transpose(0, 2, 1)).mean(2) + x,

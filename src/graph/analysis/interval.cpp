@@ -52,6 +52,8 @@ Interval unrounded(Op op, const Interval& a, const Interval& b) {
       return spanning({std::log(a.least), std::log(a.most)});
     case Op::kTanh:
       return {-1, 1};
+    case Op::kActivation:
+      return a.is(0) ? a : Interval{};
     case Op::kAdd:
       return a.exact && b.exact ? Interval::of(*a.exact + *b.exact) : spanning({a.least + b.least, a.most + b.most});
     case Op::kSubtract:
@@ -59,6 +61,7 @@ Interval unrounded(Op op, const Interval& a, const Interval& b) {
     case Op::kMultiply:
       return product(a, b);
     case Op::kDivide:
+      if (a.is(0) && (b.least > 0 || b.most < 0)) return a;
       return b.is_single() && b.least != 0 ? spanning({a.least / b.least, a.most / b.least}) : Interval{};
     case Op::kMin:
     case Op::kAnd:

@@ -51,7 +51,7 @@ class Cases {
   }
 
   // A query always sees itself, so that is the score to be far below.
-  bool is_hidden(Key key, bool real_key) { return hides(total(Key::kAt, true).least, total(key, real_key).most); }
+  bool is_hidden(Key key, bool real_key, bool real_query = true) { return hides(total(Key::kAt, true).least, total(key, real_key, real_query).most); }
 
   PaddingMask::Sight sight() {
     if (has_window(node_)) return PaddingMask::Sight::kUnknown;
@@ -106,12 +106,11 @@ std::vector<Value*> mask_candidates(const Node& attention) {
   return found;
 }
 
-PaddingMask::Rest rest_of(const Node& attention, Cases& cases) {
+PaddingMask::Rest rest_of(Cases& cases, bool real_query = true) {
   using Rest = PaddingMask::Rest;
-  if (goes_by_distance(attention) || !cases.bias(Key::kBefore).is(0) || !cases.bias(Key::kAt).is(0))
-    return Rest::kOther;
-  if (cases.is_hidden(Key::kAfter, true)) return Rest::kCausal;
-  return cases.bias(Key::kAfter).is(0) ? Rest::kNothing : Rest::kOther;
+  if (!cases.bias(Key::kBefore, true, real_query).is(0) || !cases.bias(Key::kAt).is(0)) return Rest::kOther;
+  if (cases.is_hidden(Key::kAfter, true, real_query)) return Rest::kCausal;
+  return cases.bias(Key::kAfter, true, real_query).is(0) ? Rest::kNothing : Rest::kOther;
 }
 
 }  // namespace
@@ -151,15 +150,16 @@ std::optional<PaddingMask> find_padding_mask(const Node& attention, bool trusts_
   for (Value* mask : mask_candidates(attention)) {
     Cases cases(attention, mask, trusts_masks);
     if (!cases.is_square() || !cases.is_hidden(Key::kBefore, false) || !cases.is_hidden(Key::kAfter, false)) continue;
-    const PaddingMask::Rest rest = rest_of(attention, cases);
+    const PaddingMask::Rest rest = rest_of(cases);
+    const bool is_alike = rest_of(cases, false) == rest;
     const PaddingMask::Sight sight = cases.sight();
     // The caller reads the tokens of the mask that was counted, wherever they are. Only the keys after the last of
     // them are sure to be hidden, so the bias must stay.
     if (Value* counted = counted_mask(*mask)) {
       return PaddingMask{counted, PaddingMask::Rest::kOther, std::min(sight, PaddingMask::Sight::kEarlierTokens), true};
     }
-    if (!cases.took_zero_or_one()) return PaddingMask{mask, rest, sight, false};
-    if (!best) best = {mask, rest, sight, true};
+    if (!cases.took_zero_or_one()) return PaddingMask{mask, rest, sight, false, is_alike};
+    if (!best) best = {mask, rest, sight, true, is_alike};
   }
   return best;
 }

@@ -29,7 +29,7 @@ std::optional<KeyMask> find_key_mask(const Node& attention);
 
 // No real query sees a key at which `mask` [batch, length] is 0.
 struct PaddingMask {
-  // What else the biases do to real queries and real keys.
+  // What else the `bias` operand and the causal option do to real queries and real keys.
   enum class Rest { kNothing, kCausal, kOther };
   // The real keys that every query is proved to see, padded ones too. A query that sees one sees no padding.
   enum class Sight { kUnknown, kEarlierTokens, kEveryToken };
@@ -37,6 +37,7 @@ struct PaddingMask {
   Rest rest;
   Sight sight;
   bool must_be_zero_or_one;
+  bool rest_holds_for_padding = false;  // For padded queries too.
 };
 // With `trusts_masks`, a gap of kLeastMaskGap hides a key without proof.
 std::optional<PaddingMask> find_padding_mask(const Node& attention, bool trusts_masks);

@@ -7,6 +7,7 @@
 
 #include "graph/analysis/magnitude.hpp"
 #include "graph/operators/layer.hpp"
+#include "serrate/jagged.h"
 #include "serrate/linear.h"
 
 namespace serrate::graph {
@@ -29,6 +30,10 @@ bool goes_by_positions(const Node& node, size_t index) {
   return role_of(node, index) == Role::kScoreTerm || role_of(node, index) == Role::kAngles;
 }
 bool is_product(Op op) { return layer_of(op).is_product; }
+// A sum or a maximum of packed rows stands for a reduction, and like one keeps the graph's type and may give -inf.
+bool is_packed_reduction(const Node& node) {
+  return node.op == Op::kPool && node.integer("reduction") != SERRATE_REDUCE_MEAN;
+}
 bool reads_stream(const Node& node) { return takes(node.op, Role::kResidual); }
 
 // Whether a small error in the operand can make a large one in the result.
@@ -66,6 +71,7 @@ Watch hidden_by(const Node& node, size_t index) {
   constexpr Op kSaturating[] = {Op::kExp, Op::kErf,   Op::kTanh,      Op::kSigmoid,   Op::kSign,   Op::kMin,
                                 Op::kMax, Op::kPower, Op::kReduceMax, Op::kReduceMin, Op::kSoftmax};
   const bool hides = std::ranges::count(kSaturating, node.op) > 0 ||
+ (node.op == Op::kPool && node.integer("reduction") == SERRATE_REDUCE_MAX) ||
                      ((node.op == Op::kDivide || node.op == Op::kRemainder) && index == 1) ||
                      role_of(node, index) == Role::kScoredRows;
   return hides ? Watch::kInf : Watch::kNothing;
@@ -123,7 +129,7 @@ class Chooser {
       if (read.empty()) read = {reads_table ? as_source(result) : Origin::kExact};
       auto [least, origin] = std::ranges::minmax(read);
       of(result).may_round =
-          is_layer(node->op) && (least == Origin::kActivation || (least == Origin::kData && !needs_exact[result->id]));
+          is_layer(node->op) && !is_packed_reduction(*node) && (least == Origin::kActivation || (least == Origin::kData && !needs_exact[result->id]));
       if (is_nonlinear(*node)) origin = origin == Origin::kExact ? Origin::kData : Origin::kActivation;
       if (of(result).may_round) origin = Origin::kActivation;
       if (node->op == Op::kCumulativeSum && origin == Origin::kData) origin = Origin::kExact;
@@ -249,7 +255,7 @@ class Chooser {
       for (const Value* value : node->outputs) {
         const Watch watch = may_overflow[value->id] ? watches[value->id] : Watch::kNothing;
         output = std::max(output, reached[value->id]);
-        const bool is_checked = watch == Watch::kInfAndNan ? is_layer(node->op)
+        const bool is_checked = watch == Watch::kInfAndNan ? is_layer(node->op) && !is_packed_reduction(*node)
                                 : watch == Watch::kInf ? narrows(value) && !(bound_each(*value) <= kLargestFloat16 / 2)
                                                        : false;
         if (is_checked) of(value).guarded_output = reached[value->id];

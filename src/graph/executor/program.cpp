@@ -13,14 +13,18 @@ constexpr int64_t kMostHostConstantBytes = 1 << 20;
 
 // The steps that the slots need.
 Routine find_routine(const Program& program, std::span<const int> wanted) {
-  Routine routine{{}, std::vector<int>(program.slots.size())};
+  Routine routine{{}, std::vector<int>(program.slots.size()), std::vector<int>(program.steps.size(), kAlways)};
+  std::vector<int> conditions(program.slots.size(), kAlways);
   for (const int slot : wanted) ++routine.reads[slot];
   for (int index = static_cast<int>(program.steps.size()) - 1; index >= 0; --index) {
     const Step& step = program.steps[index];
     if (std::ranges::none_of(step.outputs, [&](int slot) { return routine.reads[slot] > 0; })) continue;
     routine.steps.push_back(index);
+    const int own = step.outputs.size() == 1 ? conditions[step.outputs[0]] : kAlways;
+    const int condition = routine.conditions[index] = step.condition != kAlways ? step.condition : own;
     for (const int slot : step.operands) {
-      if (slot != kNoSlot) ++routine.reads[slot];
+      if (slot == kNoSlot) continue;
+      conditions[slot] = routine.reads[slot]++ == 0 || conditions[slot] == condition ? condition : kAlways;
     }
   }
   std::ranges::reverse(routine.steps);
@@ -97,6 +101,7 @@ class ProgramBuilder {
     }
     for (Value* output : node.outputs) step.outputs.push_back(add_slot(output));
     if (node.op == Op::kOffsets) add_count(node);
+    if (node.op == Op::kIfAny) step.condition = *node.operands[1]->producer->dims("tokens")[0].symbol_index();
   }
 
   void add_output(const Value* value) {

@@ -9,7 +9,7 @@
 
 namespace serrate::graph {
 
-inline constexpr int kNoSlot = -1;
+inline constexpr int kNoSlot = -1, kAlways = -1;
 
 // Numbered as the graph's values are.
 struct Slot {
@@ -26,12 +26,15 @@ struct Step : Operation {
   std::optional<Weight> weight;    // In place of the layer's operand.
   int64_t fault_site = kModelTag;  // The operation under which a look-up reports a bad index.
   Precision precision;
+  int condition = kAlways;  // For Op::kIfAny, the symbol of its count.
 };
 
 // Some of the steps, in order.
 struct Routine {
   std::vector<int> steps;
   std::vector<int> reads;  // Of each slot. Being an output counts as one.
+  // For each step of the program, the symbol without which nothing reads it, or kAlways. See Op::kIfAny.
+  std::vector<int> conditions;
 };
 
 // The steps that lead to a mask, and last the one that counts its tokens.

@@ -18,6 +18,8 @@ class Pass {
     for (const int slot : step.operands) call.operands.push_back(read(slot));
     if (is_view(step.op)) {
       call.outputs.push_back(view_of(call));
+    } else if (step.op == Op::kIfAny) {
+      call.outputs.push_back(call.operands[0]);
     } else if (step.op == Op::kOffsets) {
       call.outputs.push_back(run_offsets(call, is_last ? frame_.count : nullptr));
     } else {
@@ -30,6 +32,11 @@ class Pass {
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       if (reads_[step.outputs[i]] > 0) values_[step.outputs[i]] = std::move(call.outputs[i]);
     }
+  }
+
+  // Its results stay absent.
+  void skip(const Step& step) {
+    for (const int slot : step.operands) read(slot);
   }
 
   void write_outputs() {
@@ -97,6 +104,10 @@ void run_routine(Dispatcher& dispatcher, const Program& program, const Routine& 
   for (const int index : routine.steps) {
     const Step& step = program.steps[index];
     stop_if_cancelled(frame.cancel);
+    if (const int symbol = routine.conditions[index]; symbol != kAlways && frame.symbols[symbol] == 0) {
+      pass.skip(step);
+      continue;
+    }
     try {
       pass.run(step, index == routine.steps.back());
     } catch (const Error& error) {

@@ -158,6 +158,11 @@ Type pack(const Checker& c) {
   return {x.dtype(), joined(tokens, trailing(x, 2))};
 }
 
+Type if_any(const Checker& c) {
+  c.check(c.operand(1).producer && c.operand(1).producer->op == Op::kOffsets, "the offsets must be a mask's");
+  return c.operand(0).type;
+}
+
 constexpr bool kElementwise = true, kCommutative = true;
 
 constexpr std::pair<Op, OpTraits> kTable[] = {
@@ -211,6 +216,7 @@ constexpr std::pair<Op, OpTraits> kTable[] = {
     {Op::kOffsets, {"offsets", 1, offsets}},
     {Op::kPack, {"pack", 3, pack}},
     {Op::kUnpack, {"unpack", 3, pack}},
+    {Op::kIfAny, {"if_any", 2, if_any}},
 };
 
 constexpr bool is_in_order() {

@@ -56,6 +56,9 @@ enum class Op : uint8_t {
   kOffsets,
   kPack,           // (x [batch or 1, length or 1, ...], mask, offsets) -> [tokens, ...]. Any type.
   kUnpack,         // (x [tokens, ...], mask, offsets) -> [batch, length, ...], with zeros where the mask is 0.
+  // (x, offsets) -> x, for an optional operand of a layer. In a run whose offsets count no token it is absent, and
+  // nothing is computed that only it needs.
+  kIfAny,
 
   // The layers, which lower to the library's public operations. Each is described by its file in graph/operators/.
   kMatMul, kLinear, kNorm, kEmbeddingNorm, kAttention, kRotary, kPool, kGatedLinear,
@@ -65,7 +68,8 @@ enum class Op : uint8_t {
 // Whether the operator's result is its operand with other strides.
 constexpr bool is_view(Op op) { return op >= Op::kReshape && op <= Op::kSlice; }
 constexpr bool is_gather(Op op) { return op >= Op::kGather && op <= Op::kGatherNd; }
-constexpr bool is_packing(Op op) { return op >= Op::kOffsets && op <= Op::kUnpack; }
+constexpr bool is_reduction(Op op) { return op >= Op::kReduceSum && op <= Op::kReduceMin; }
+constexpr bool is_packing(Op op) { return op >= Op::kOffsets && op <= Op::kIfAny; }
 constexpr bool is_layer(Op op) { return op >= Op::kMatMul; }
 constexpr bool is_fused(Op op) { return op > Op::kMatMul; }
 

@@ -1,12 +1,12 @@
-// attention(q, k, v, bias?, relative_bias?, mask?, offsets?, alibi_slopes?) {scale, causal, left_span, right_span,
-// align, softcap}: serrate_attention(), but a scale of 0 means 0. {doubled_keys} tells the report that the attention
-// rule gave each key twice. For {averages_keyless}, see keyless.hpp.
+// attention(q, k, v, bias?, relative_bias?, mask?, offsets?, alibi_slopes?, fallback_bias?) {scale, causal, left_span,
+// right_span, align, softcap, fallback_causal}: serrate_attention(), but a scale of 0 means 0. {doubled_keys} tells the
+// report that the attention rule gave each key twice. For {averages_keyless}, see keyless.hpp.
 //
 // Padded  q, k, v and the output are [batch, length, heads, dim], with no mask or offsets.
 // Packed  All four, or k and v alone, are [tokens, heads, dim], packed by `mask` and `offsets`. If all four
 //         are and there is no bias, the offsets will do alone.
 // Biases  bias [batch or 1, heads or 1, queries or 1, keys or 1] and relative_bias [heads or 1, 2R + 1] go by the place
-//         within the sequence.
+//         within the sequence. In a run that has the fallback bias, it and its `causal` take the usual ones' place.
 #include "graph/operators/attention.hpp"
 
 #include <cmath>
@@ -39,9 +39,9 @@ Type infer_attention(const Checker& c) {
   c.check(heads / kv_heads * kv_heads == heads, "q's count of heads must be a multiple of k's");
   const Shape scores{queries.size(0), heads, queries.size(1), packed ? queries.size(1) : k.size(1)};
   const auto is_bias = [&](const Value& x) { return x.dtype() == q.dtype() || x.dtype() == DType::kFloat32; };
-  if (bias != nullptr) {
+  for (const Value* x : {c.node.operands[operand::kAttentionBias], c.node.operands[operand::kFallbackBias]}) {
     c.check(
-        (is_bias(*bias) || is_bool(bias->dtype())) && bias->rank() <= 4 && broadcast(scores, bias->shape()) == scores,
+        !x || ((is_bias(*x) || is_bool(x->dtype())) && x->rank() <= 4 && broadcast(scores, x->shape()) == scores),
         "the bias must broadcast to [batch, heads, queries, keys], and be of q's type, float32 or bool");
   }
   if (const Value* table = c.node.operands[operand::kRelativeBias]) {
@@ -71,7 +71,8 @@ void launch_attention(const Call& call) {
   args.out = call.out().tensor();
   args.kv_offsets = call.operands[operand::kAttentionOffsets].tensor();
   if (call.out().rank() == 3) std::swap(args.q_offsets, args.kv_offsets);
-  const View& bias = call.operands[operand::kAttentionBias];
+  const bool falls_back = static_cast<bool>(call.operands[operand::kFallbackBias]);
+  const View& bias = call.operands[falls_back ? operand::kFallbackBias : operand::kAttentionBias];
   args.bias = score_term(bias && bias.rank() == 0 ? bias.broadcast({1}) : bias);
   args.relative_bias = score_term(call.operands[operand::kRelativeBias]);
   args.alibi_slopes = score_term(call.operands[operand::kAlibiSlopes]);
@@ -79,7 +80,7 @@ void launch_attention(const Call& call) {
   args.right_span = call.step.integer("right_span");
   args.scale = not_default(call.step.number("scale"));
   args.softcap = call.step.number("softcap");
-  args.causal = static_cast<int32_t>(call.step.integer("causal"));
+  args.causal = static_cast<int32_t>(call.step.integer(falls_back ? "fallback_causal" : "causal"));
   args.align = static_cast<int32_t>(call.step.integer("align"));
   args.allow_tf32 = call.allow_tf32;
   if (bias && call.step.integer("averages_keyless") != 0) return attend_or_average(call, args);
@@ -104,9 +105,9 @@ double bound_scores(const Node& attention) {
 }
 
 constinit const Layer kAttentionLayer{
-    .traits = {.name = "attention", .operands = 8, .infer = infer_attention},
+    .traits = {.name = "attention", .operands = 9, .infer = infer_attention},
     .roles = {Role::kScoredRows, Role::kScoredRows, Role::kRows, Role::kScoreTerm, Role::kScoreTerm, Role::kScoreTerm,
-              Role::kScoreTerm, Role::kScoreTerm},
+              Role::kScoreTerm, Role::kScoreTerm, Role::kScoreTerm},
     .is_token_wise = is_token_wise_attention,
     .launch = launch_attention,
 };

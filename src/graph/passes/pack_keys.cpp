@@ -7,6 +7,7 @@
 #include "graph/ir/builder.hpp"
 #include "graph/ir/copy.hpp"
 #include "graph/operators/linear.hpp"
+#include "graph/passes/kept_tokens.hpp"
 #include "graph/passes/packer.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -106,8 +107,8 @@ int pack_keys(Graph& graph, const PaddedAttentions& padded, bool checks_ids, std
   key_values = find_key_values(graph, attentions);
 
   const Pattern covered = covered_rows(padded.mask, cuts_ends ? Needs::kFirstToken : Needs::kAnyToken, zero_or_one);
-  const Pattern kept = cuts_ends ? up_to_last_token(padded.mask, covered)
-                                 : op(Op::kOr, {cast(existing(padded.mask), DType::kBool), op(Op::kNot, {covered})});
+  const Keeping keeping{.layout = cuts_ends ? Keeping::Layout::kPositions : Keeping::Layout::kOrder};
+  const Pattern kept = kept_tokens(padded.mask, keeping, op(Op::kNot, {covered}));
   Packer packer(graph, build(graph, kept, kPackingName), {.checks_ids = checks_ids, .hoistable = &key_values});
   for (Node* node : graph.nodes()) {
     if (!attentions.contains(node)) continue;

@@ -1,9 +1,11 @@
 #include "graph/passes/packer.hpp"
 
+#include "graph/analysis/interval.hpp"
 #include "graph/operators/attention.hpp"
 #include "graph/operators/layer.hpp"
 #include "graph/rewrite/rewriter.hpp"
 #include "serrate/attention.h"
+#include "serrate/jagged.h"
 
 namespace serrate::graph {
 namespace {
@@ -42,35 +44,22 @@ struct Separated {
     }
   }
 
+  // From that order to the padded value's.
+  Pattern restore(const Pattern& tokens_first, const Value& padded) const {
+    Shape ordered;
+    Integers back(order.size());
+    for (int axis = 0; axis < std::ssize(back); ++axis) {
+      ordered.push_back(shape[order[axis]]);
+      back[order[axis]] = axis;
+    }
+    return reshape(transpose(reshape(tokens_first, ordered), back), padded.shape());
+  }
+
   Shape shape;
   Integers order;
 };
 
 }  // namespace
-
-Pattern covered_rows(Value* mask, Needs needs, bool zero_or_one) {
-  const Pattern real = cast(existing(mask), DType::kBool);
-  const auto in_rows = [&](Op reduction, const Pattern& x) {
-    return op(reduction, {x}).with("shape", Shape{mask->size(0), 1});
-  };
-  const Shape first{mask->size(0), min(mask->size(1), 1)};
-  const Pattern searched =
-      needs == Needs::kFirstToken
-          ? op(Op::kSlice, {real}).with("starts", Shape{0, 0}).with("steps", Shape{1, 1}).with("shape", first)
-          : real;
-  const Pattern has_token = needs == Needs::kNothing ? Pattern() : in_rows(Op::kReduceMax, searched);
-  if (!zero_or_one) return has_token;
-  const Pattern is_plain = in_rows(Op::kReduceMin, op(Op::kEqual, {cast(real, mask->dtype()), existing(mask)}));
-  return has_token.get() ? op(Op::kAnd, {has_token, is_plain}) : is_plain;
-}
-
-Pattern up_to_last_token(Value* mask, const Pattern& covered) {
-  const Pattern positions = op(Op::kRange, {}).with("shape", Shape{mask->size(1)});
-  const Pattern tokens = where(cast(existing(mask), DType::kBool), positions, number(DType::kInt64, -1));
-  const Pattern last = op(Op::kReduceMax, {tokens}).with("shape", Shape{mask->size(0), 1});
-  return op(Op::kLessOrEqual,
-            {positions, covered.get() ? where(covered, last, number(DType::kInt64, INT32_MAX)) : last});
-}
 
 const Value* table_of_ids(const Node& node, size_t operand) {
   if (node.op == Op::kGather) return operand == 1 && node.integer("axis") == 0 ? node.operands[0] : nullptr;
@@ -114,20 +103,61 @@ Value* Packer::pack(Value* value, TokenAxes axes) {
 }
 
 Value* Packer::unpack(Value* packed, const Value& padded, TokenAxes axes) {
-  const Separated apart(padded.shape(), axes, tokens_);
-  Integers back(apart.order.size());
-  for (int axis = 0; axis < std::ssize(back); ++axis) back[apart.order[axis]] = axis;
   const Pattern unpacked = op(Op::kUnpack, {existing(packed), existing(mask_), existing(offsets_)});
-  return build(graph_, reshape(transpose(unpacked, back), padded.shape()), kPackingName);
+  return build(graph_, Separated(padded.shape(), axes, tokens_).restore(unpacked, padded), kPackingName);
 }
 
-Value* Packer::starts(const Dim& count) {
-  return graph_.add(Op::kSlice, {offsets_}, {{"starts", Shape{0}}, {"steps", Shape{1}}, {"shape", Shape{count}}},
-                    kPackingName);
+// [batch, 1]: where each sequence starts, or with 1 where it ends.
+Pattern Packer::offset_column(int first) const {
+  const Pattern slice = op(Op::kSlice, {existing(offsets_)}).with("starts", Shape{first}).with("steps", Shape{1});
+  return reshape(slice.with("shape", Shape{tokens_.batch}), {tokens_.batch, 1});
 }
 
-Value* Packer::first_tokens(Value* packed, const Dim& count) {
-  return graph_.add(Op::kGather, {packed, starts(count)}, {{"axis", int64_t{0}}}, kPackingName);
+Pattern Packer::pool(const Pattern& rows, int64_t reduction) const {
+  return op(Op::kPool, {rows, existing(offsets_)}).with("reduction", reduction);
+}
+
+Value* Packer::look_up(const TokenRead& read, std::optional<double> fill) {
+  Value* packed = twin(read.node->operands[0], read.axes);
+  Pattern rows = existing(packed), numbers = cast(op(Op::kRange, {}).with("shape", Shape{count_}), DType::kInt32);
+  if (fill) {
+    // Unpacking gives the other tokens the number 0, so that is the fill's row.
+    Shape one_row = packed->shape();
+    one_row[0] = 1;
+    const Pattern filled = op(Op::kExpand, {number(packed->dtype(), *fill)}).with("shape", one_row);
+    rows = op(Op::kConcat, {filled, rows}).with("axis", Attribute(int64_t{0}));
+    numbers = numbers + number(DType::kInt32, 1);
+  }
+  const Pattern chosen = read.in(op(Op::kUnpack, {numbers, existing(mask_), existing(offsets_)}));
+  const Pattern found = op(Op::kGather, {rows, chosen}).with("axis", Attribute(int64_t{0}));
+  return build(graph_, reshape(found, read.node->output()->shape()), read.node->name);
+}
+
+Value* Packer::reduce(const Node& node, TokenAxes axes, double fill) {
+  Value* packed = twin(node.operands[0], axes);
+  const DType dtype = packed->dtype();
+  const Pattern rows = reshape(existing(packed), {count_, product(std::span(packed->shape()).subspan(1))});
+  Pattern result = pool(rows, node.op == Op::kReduceMax ? SERRATE_REDUCE_MAX : SERRATE_REDUCE_SUM);
+  if (node.op == Op::kReduceMean) {
+    // The sum may pass a 16-bit type's range where the mean does not.
+    const Pattern sums = pool(cast(rows, DType::kFloat32), SERRATE_REDUCE_SUM);
+    result = cast(sums / cast(size_tensor(tokens_.length), DType::kFloat32), dtype);
+  } else if (node.op == Op::kReduceMax) {
+    // The fill takes part in each row that lost a token. The pool gives zeros for a row that lost all.
+    const Pattern kept = offset_column(1) - offset_column(0), lowest = number(dtype, -kInfinity);
+    const Pattern is_cut = op(Op::kLess, {kept, cast(size_tensor(tokens_.length), DType::kInt32)});
+    result = op(Op::kMax, {where(cast(kept, DType::kBool), result, lowest), where(is_cut, number(dtype, fill), lowest)});
+  }
+  const Value& y = *node.output();
+  return build(graph_, Separated(y.shape(), axes, tokens_).restore(result, y), node.name);
+}
+
+Value* Packer::weighted_sum(const Node& node) {
+  const auto wide = [&](int index, TokenAxes axes) {
+    return cast(existing(twin(node.operands[index], axes)), DType::kFloat32);
+  };
+  const Pattern sums = pool(wide(0, {0, 2}) * wide(1, {}), SERRATE_REDUCE_SUM);
+  return build(graph_, reshape(cast(sums, node.output()->dtype()), node.output()->shape()), node.name);
 }
 
 void Packer::pack_keys(Node& attention) {
@@ -141,11 +171,29 @@ void Packer::pack_keys(Node& attention) {
 
 Value* Packer::to_row_starts(Value* value, TokenAxes axes) {
   // What follows a row's last token is never read, and only has to be in range.
-  const Pattern rows = cast(reshape(existing(starts(tokens_.batch)), {tokens_.batch, 1}), DType::kInt64) +
+  const Pattern rows = cast(offset_column(0), DType::kInt64) +
                        op(Op::kRange, {}).with("shape", Shape{tokens_.length});
   const Pattern packed = reshape(existing(twin(value, axes)), {count_});
   const Pattern moved = op(Op::kGather, {packed, op(Op::kMin, {rows, size_tensor(count_ - 1)})});
   return build(graph_, reshape(moved.with("axis", Attribute(int64_t{0})), value->shape()), kPackingName);
+}
+
+Value* Packer::bias_at_row_starts(Value* bias) {
+  Shape shape = bias->shape();
+  shape.insert(shape.begin(), 4 - shape.size(), 1);
+  Pattern moved = reshape(existing(bias), shape);
+  shape[0] = tokens_.batch;
+  const auto expand = [](const Pattern& x, const Shape& to) { return op(Op::kExpand, {x}).with("shape", to); };
+  const Pattern range = op(Op::kRange, {}).with("shape", Shape{tokens_.length});
+  Value* positions = to_row_starts(build(graph_, expand(range, mask_->shape()), kPackingName), {});
+  for (const int64_t axis : {2, 3}) {
+    if (shape[axis] == 1) continue;
+    Shape along{tokens_.batch, 1, 1, 1};
+    along[axis] = tokens_.length;
+    const Pattern indices = expand(reshape(existing(positions), along), shape);
+    moved = op(Op::kGatherElements, {expand(moved, shape), indices}).with("axis", axis);
+  }
+  return build(graph_, moved, kPackingName);
 }
 
 // The ids plus a look-up of zeros, which faults where the table's would.

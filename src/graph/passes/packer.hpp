@@ -4,20 +4,12 @@
 #include <map>
 #include <memory_resource>
 
-#include "graph/analysis/token_axes.hpp"
-#include "graph/rewrite/pattern.hpp"
+#include "graph/passes/token_read.hpp"
 
 namespace serrate::graph {
 
 // The name of the nodes that packing adds.
 inline constexpr const char* kPackingName = "remove_padding";
-
-// [batch, 1], true for the rows of a mask that a proof covers: those with the token that it `needs` and, if it took
-// `zero_or_one`, with no other value. Absent if that is every row.
-enum class Needs { kNothing, kAnyToken, kFirstToken };
-Pattern covered_rows(Value* mask, Needs needs, bool zero_or_one);
-// [batch, length], false only after the last token of a covered row.
-Pattern up_to_last_token(Value* mask, const Pattern& covered);
 
 // The table whose rows an operand chooses, or null if it holds no ids.
 const Value* table_of_ids(const Node& node, size_t operand);
@@ -54,15 +46,24 @@ class Packer {
   void pack_keys(Node& attention);
   // A value with one element for each token, in which the kept ones have moved to the start of their row.
   Value* to_row_starts(Value* value, TokenAxes axes);
+  // Any bias of an attention, with the kept queries and keys moved so.
+  Value* bias_at_row_starts(Value* bias);
   // The inverse of packing, with zeros for the tokens that were not kept.
   Value* unpack(Value* packed, const Value& padded, TokenAxes axes);
-  // Of packed [tokens, ...], the row of the first token of each of `count` sequences.
-  Value* first_tokens(Value* packed, const Dim& count);
+
+  // In these two, `fill` is what the first operand holds at each token that is not kept.
+  // The result of a look-up. It needs no fill if the tokens that it reads are kept.
+  Value* look_up(const TokenRead& read, std::optional<double> fill);
+  // The result of a maximum along the length, or of a sum or a mean if the fill is 0.
+  Value* reduce(const Node& node, TokenAxes axes, double fill);
+  // The result of weights [batch, 1, length] @ x [batch, length, width], whose weights are 0 at those tokens.
+  Value* weighted_sum(const Node& node);
 
  private:
   Value* pack(Value* value, TokenAxes axes);
   Value* checked(Value* ids, const Value& table);
-  Value* starts(const Dim& count);
+  Pattern offset_column(int first) const;
+  Pattern pool(const Pattern& rows, int64_t reduction) const;
   Attributes packed_attributes(const Node& node, TokenAxes axes, const OperandAxes& operands) const;
 
   Graph& graph_;

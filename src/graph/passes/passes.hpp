@@ -11,9 +11,20 @@ namespace serrate::graph {
 // Folds constants and merges equal nodes, in one sweep over a tidy graph. Returns whether anything changed.
 bool fold_and_merge(Graph& graph, PassReport& report);
 
+// Moves each broadcast after the arithmetic and the reductions that read it. Leaves the graph tidy.
+void sink_expands(Graph& graph);
+// What a value is a broadcast of, or else the value.
+Value* unexpanded(Value* value);
+
+struct PaddingOptions {
+  bool zero_padding = false;  // The caller reads no padded position.
+  bool right_padded = false;  // Each row of the mask input is ones and then zeros.
+};
+
 // Runs attention, and all around it that acts on each token alone, on real tokens only, where no output depends on the
-// others or `zero_padding` says that the caller does not read them. Elsewhere it calls pack_keys(), with `before_keys`.
-void remove_padding(Graph& graph, bool zero_padding, PassReport& report, std::optional<Graph>* before_keys);
+// others. Elsewhere it calls pack_keys(). If it changes the graph, `before`, if given, gets a copy with the same
+// weights that can be packed anew.
+void remove_padding(Graph& graph, const PaddingOptions& options, PassReport& report, std::optional<Graph>* before);
 
 // The attentions that one mask pads.
 struct PaddedAttentions {
