@@ -124,7 +124,8 @@ std::string count_of(const Graph& graph, Op op) {
   return std::to_string(std::count_if(nodes.begin(), nodes.end(), [=](const Node* node) { return node->op == op; }));
 }
 
-std::string run_and_report(Graph& graph, const serrate_model_options& options, bool right_padded, std::optional<Graph>* before_packing) {
+std::string run_and_report(Graph& graph, const serrate_model_options& options, bool right_padded,
+                           std::optional<Graph>* before_packing) {
   const int32_t disabled = options.disabled_passes;
   if (disabled == SERRATE_PASS_ALL) return "No pass ran: the graph runs as it came.\n";
   std::vector<Pass> passes = all_passes({options.zero_padding != 0, right_padded}, before_packing);

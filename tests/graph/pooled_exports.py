@@ -17,13 +17,43 @@ def _stock(kind, family, configuration):
     return getattr(transformers, kind).from_config(made)
 
 
+def save_classifier(folder, family):
+    """A Hugging Face folder."""
+    import torch
+
+    encoder = exports.CONFIGURATIONS["bert"]
+    marks = dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0)
+    windows = {"layer_types": ["sliding_attention", "full_attention"], **marks}
+    configuration = {
+        "modernbert": {**encoder, **windows, "local_attention": 8},
+        "mpnet": encoder,
+        "gemma3_text": {**DECODER, **windows, "sliding_window": 4},
+        "bloom": {"hidden_size": 48, "n_head": 3, "n_layer": exports.LAYERS},
+    }[family]
+    torch.manual_seed(0)
+    _shaken(_stock("AutoModelForSequenceClassification", family, configuration)).save_pretrained(folder)
+
+
+def _shaken(model):
+    """As it is made, a model's attention is almost even, which would hide faults."""
+    import torch
+
+    for parameter in model.requires_grad_(False).parameters():
+        parameter += 0.15 * torch.randn_like(parameter)
+    return model
+
+
 def _parts(name):
     """The network, a module that follows it, and a function of that, the network's output and the mask."""
     import torch
 
     bert = exports.CONFIGURATIONS["bert"]
     if name == "splade":
-        return _stock("AutoModelForMaskedLM", "bert", bert), None, lambda _, x, m: (x.relu().log1p() * m[..., None]).amax(1)
+        return (
+            _stock("AutoModelForMaskedLM", "bert", bert),
+            None,
+            lambda _, x, m: (x.relu().log1p() * m[..., None]).amax(1),
+        )
     if name == "colbert":
         normalize = torch.nn.functional.normalize
         head = torch.nn.Linear(48, 16, bias=False)
@@ -56,7 +86,5 @@ def export(path, name, exporter):
     torch.manual_seed(0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = Pooled().requires_grad_(False)
-    for parameter in model.parameters():
-        parameter += 0.15 * torch.randn_like(parameter)
+        model = _shaken(Pooled())
     return exports.export_module(path, model, exporter, head=None if name == "colbert" else "classifier")

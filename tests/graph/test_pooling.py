@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import serrate
 from exports import LAYERS, PAD_ID
-from pooled_exports import NAMES, export
-from sketch import BOOL, FLOAT, INT64, LOWEST, MASK, Sketch, bucket_bias, distances, softmax
+from pooled_exports import NAMES, export, save_classifier
+from sketch import BOOL, FLOAT, INT64, MASK, Sketch, bucket_bias, distances, softmax
 from test_exports import assert_close, results
 from test_remove_padding import BY_POSITION, PROVED, encoder
 
@@ -196,7 +196,7 @@ def test_float16_does_not_narrow_a_pooling(backend, s, pooling):
     np.testing.assert_allclose(*found.values(), *plain.run(s.inputs).values(), atol=0.1)
 
 
-@pytest.mark.parametrize("pooling", ["mean", "first", "sum, flat"])
+@pytest.mark.parametrize("pooling", ["mean", "last", "sum, flat"])
 @pytest.mark.parametrize("form", ["causal", "relative", "window"])
 def test_packed_runs(backend, s, form, pooling):
     model = s.check(backend, POOLINGS[pooling](*states(s, form))).model
@@ -206,13 +206,23 @@ def test_packed_runs(backend, s, form, pooling):
         np.testing.assert_allclose(*found.values(), *model.run({"mask": mask, "input1": ids}).values(), atol=2e-3)
 
 
+@pytest.mark.parametrize("form", ["additive", "causal", "relative", "window"])
+def test_the_first_token_in_a_packed_run(backend, s, form):
+    model = s.check(backend, LOOK_UPS["first"](*states(s, form))).model
+    for mask in (RIGHT, MASK[[0, 1, 4, 1, 0]], MASK * 0):
+        ids = s.inputs["input1"]
+        found = model.run_packed({"input1": ids[mask == 1]}, np.r_[0, mask.sum(1).cumsum()])
+        (wanted,) = model.run({"mask": mask, "input1": ids}).values()
+        np.testing.assert_allclose(*found.values(), wanted * mask[:, :1], atol=1e-4)
+
+
 def working_bytes(model, lengths, side):
     mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
     mask = mask if side == "right" else mask[:, ::-1].copy()
     ids = np.where(mask, PAD_ID + 1, PAD_ID)
+    model.trim()
     outputs = model.run({name: mask if "mask" in name else ids for name in model.inputs})
     used = model.memory_statistics().reserved_bytes
-    model.trim()
     return used, sum(x.nbytes for x in outputs.values()) + 2 * ids.nbytes
 
 
@@ -240,6 +250,23 @@ def wide_states(s, form):
 )
 def test_memory_grows_with_real_tokens(backend, s, pooling, form, side):
     check_memory(backend, s.check(backend, POOLINGS[pooling](*wide_states(s, form))).model, side)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("family", ["modernbert", "mpnet", "gemma3_text", "bloom"])
+def test_folders_that_go_by_distance(backend, tmp_path, family):
+    pytest.importorskip("transformers")
+    save_classifier(tmp_path, family)
+    model, plain = serrate.Model.load(tmp_path, backend.device), serrate.Model.load(tmp_path, optimize=False)
+    assert f"remove_padding: attention {LAYERS}," in model.report()
+    for mask in MASKS:
+        mask = mask.repeat(3, axis=1)
+        ids = np.where(mask, np.arange(2, 20), PAD_ID)
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        assert_close(model.run(inputs)["logits"], plain.run(inputs)["logits"], 1e-4)
+    # The first two read the first token, which is no use with padding on the left.
+    for side in ["right"] if family in ("modernbert", "mpnet") else ["left", "right"]:
+        check_memory(backend, model, side)
 
 
 @pytest.mark.frameworks

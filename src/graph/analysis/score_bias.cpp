@@ -51,7 +51,9 @@ class Cases {
   }
 
   // A query always sees itself, so that is the score to be far below.
-  bool is_hidden(Key key, bool real_key, bool real_query = true) { return hides(total(Key::kAt, true).least, total(key, real_key, real_query).most); }
+  bool is_hidden(Key key, bool real_key, bool real_query = true) {
+    return hides(total(Key::kAt, true).least, total(key, real_key, real_query).most);
+  }
 
   PaddingMask::Sight sight() {
     if (has_window(node_)) return PaddingMask::Sight::kUnknown;

@@ -71,7 +71,7 @@ Watch hidden_by(const Node& node, size_t index) {
   constexpr Op kSaturating[] = {Op::kExp, Op::kErf,   Op::kTanh,      Op::kSigmoid,   Op::kSign,   Op::kMin,
                                 Op::kMax, Op::kPower, Op::kReduceMax, Op::kReduceMin, Op::kSoftmax};
   const bool hides = std::ranges::count(kSaturating, node.op) > 0 ||
- (node.op == Op::kPool && node.integer("reduction") == SERRATE_REDUCE_MAX) ||
+                     (node.op == Op::kPool && node.integer("reduction") == SERRATE_REDUCE_MAX) ||
                      ((node.op == Op::kDivide || node.op == Op::kRemainder) && index == 1) ||
                      role_of(node, index) == Role::kScoredRows;
   return hides ? Watch::kInf : Watch::kNothing;
@@ -128,8 +128,8 @@ class Chooser {
       const bool reads_table = is_layer(node->op) || moves_first_operand(node->op);
       if (read.empty()) read = {reads_table ? as_source(result) : Origin::kExact};
       auto [least, origin] = std::ranges::minmax(read);
-      of(result).may_round =
-          is_layer(node->op) && !is_packed_reduction(*node) && (least == Origin::kActivation || (least == Origin::kData && !needs_exact[result->id]));
+      of(result).may_round = is_layer(node->op) && !is_packed_reduction(*node) &&
+                             (least == Origin::kActivation || (least == Origin::kData && !needs_exact[result->id]));
       if (is_nonlinear(*node)) origin = origin == Origin::kExact ? Origin::kData : Origin::kActivation;
       if (of(result).may_round) origin = Origin::kActivation;
       if (node->op == Op::kCumulativeSum && origin == Origin::kData) origin = Origin::kExact;

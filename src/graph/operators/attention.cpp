@@ -40,9 +40,8 @@ Type infer_attention(const Checker& c) {
   const Shape scores{queries.size(0), heads, queries.size(1), packed ? queries.size(1) : k.size(1)};
   const auto is_bias = [&](const Value& x) { return x.dtype() == q.dtype() || x.dtype() == DType::kFloat32; };
   for (const Value* x : {c.node.operands[operand::kAttentionBias], c.node.operands[operand::kFallbackBias]}) {
-    c.check(
-        !x || ((is_bias(*x) || is_bool(x->dtype())) && x->rank() <= 4 && broadcast(scores, x->shape()) == scores),
-        "the bias must broadcast to [batch, heads, queries, keys], and be of q's type, float32 or bool");
+    c.check(!x || ((is_bias(*x) || is_bool(x->dtype())) && x->rank() <= 4 && broadcast(scores, x->shape()) == scores),
+            "the bias must broadcast to [batch, heads, queries, keys], and be of q's type, float32 or bool");
   }
   if (const Value* table = c.node.operands[operand::kRelativeBias]) {
     c.check(is_bias(*table) && table->rank() == 2 && (table->size(0) == 1 || table->size(0) == heads),

@@ -5,7 +5,17 @@
 namespace serrate::graph {
 
 namespace operand {
-enum Attention { kQuery, kKey, kValue, kAttentionBias, kRelativeBias, kAttentionMask, kAttentionOffsets, kAlibiSlopes, kFallbackBias };
+enum Attention {
+  kQuery,
+  kKey,
+  kValue,
+  kAttentionBias,
+  kRelativeBias,
+  kAttentionMask,
+  kAttentionOffsets,
+  kAlibiSlopes,
+  kFallbackBias
+};
 }
 
 // The kernels take no wider head.

@@ -146,7 +146,8 @@ Value* Packer::reduce(const Node& node, TokenAxes axes, double fill) {
     // The fill takes part in each row that lost a token. The pool gives zeros for a row that lost all.
     const Pattern kept = offset_column(1) - offset_column(0), lowest = number(dtype, -kInfinity);
     const Pattern is_cut = op(Op::kLess, {kept, cast(size_tensor(tokens_.length), DType::kInt32)});
-    result = op(Op::kMax, {where(cast(kept, DType::kBool), result, lowest), where(is_cut, number(dtype, fill), lowest)});
+    result =
+        op(Op::kMax, {where(cast(kept, DType::kBool), result, lowest), where(is_cut, number(dtype, fill), lowest)});
   }
   const Value& y = *node.output();
   return build(graph_, Separated(y.shape(), axes, tokens_).restore(result, y), node.name);
@@ -171,8 +172,7 @@ void Packer::pack_keys(Node& attention) {
 
 Value* Packer::to_row_starts(Value* value, TokenAxes axes) {
   // What follows a row's last token is never read, and only has to be in range.
-  const Pattern rows = cast(offset_column(0), DType::kInt64) +
-                       op(Op::kRange, {}).with("shape", Shape{tokens_.length});
+  const Pattern rows = cast(offset_column(0), DType::kInt64) + op(Op::kRange, {}).with("shape", Shape{tokens_.length});
   const Pattern packed = reshape(existing(twin(value, axes)), {count_});
   const Pattern moved = op(Op::kGather, {packed, op(Op::kMin, {rows, size_tensor(count_ - 1)})});
   return build(graph_, reshape(moved.with("axis", Attribute(int64_t{0})), value->shape()), kPackingName);

@@ -95,7 +95,10 @@ class Biases {
 class Plan {
  public:
   Plan(Graph& graph, const Group& group, const PaddingOptions& options)
-      : graph_(graph), group_(group), zero_padding_(options.zero_padding), tokens_{group.mask->size(0), group.mask->size(1)} {
+      : graph_(graph),
+        group_(group),
+        zero_padding_(options.zero_padding),
+        tokens_{group.mask->size(0), group.mask->size(1)} {
     const std::optional<size_t> input = options.right_padded ? find_mask_input(graph) : std::nullopt;
     is_right_padded_ = input && graph.inputs()[*input] == group.mask;
   }
@@ -114,7 +117,7 @@ class Plan {
         if (reads_any(masked_)) follow_masked(*node);
       } else if (const std::optional<TokenRead> read = as_token_read(*node, changed_);
                  read && (node->operands.size() == 1 || !later_.contains(node->operands[1]))) {
-        reads_.push_back(*read);
+        (is_right_padded_ && read->reads_first() ? real_reads_ : reads_).push_back(*read);
       } else if (ignores_padding(*node)) {
         masked_readers_.push_back(node);
         follow_masked(*node);
@@ -122,7 +125,8 @@ class Plan {
         return describe(*node) + " would read padded rows";
       } else {
         packed_.push_back(node);
-        if (!visible && computes_indices(*node)) visible = describe(*node) + " checks indices that come from padded rows";
+        if (!visible && computes_indices(*node))
+          visible = describe(*node) + " checks indices that come from padded rows";
       }
     }
     // A caller tells the padded positions by the shape. Where fixed sizes are equal, they could be the wrong ones.
@@ -256,7 +260,10 @@ class Plan {
   Interval at_padding(const Value* value, int rank, TokenAxes axes) const {
     Elements elements;
     Index index;
-    for (int axis = 0; axis < rank; ++axis) index.push_back(elements.variable());
+    for (int axis = 0; axis < rank; ++axis) {
+      index.push_back(elements.variable());
+      if (!axes.has(axis) && rank == value->rank()) elements.declare(index.back(), value->size(axis));
+    }
     const Dim sequence = elements.variable(), position = elements.variable();
     index[axes.batch] = sequence;
     index[axes.length] = axes.is_merged() ? sequence * tokens_.length + position : position;
@@ -299,6 +306,7 @@ class Plan {
     // Replacing comes last, for the proofs know the values as they were.
     std::vector<std::pair<Value*, Value*>> results;
     for (const TokenRead& read : reads_) results.emplace_back(read.node->output(), packer.look_up(read, std::nullopt));
+    for (const TokenRead& read : real_reads_) results.emplace_back(read.node->output(), packer.look_up(read, 0));
     for (const Node* node : poolings_) {
       if (Value* result = pooled(*node, packer)) results.emplace_back(node->output(), result);
     }
@@ -357,7 +365,8 @@ class Plan {
   Nodes packed_;
   std::vector<Node*> masked_readers_;
   std::vector<const Node*> poolings_;  // What may be one: each reader of masked values that mixes tokens.
-  std::vector<TokenRead> reads_;
+  // The tokens that the first read are kept. The second read a real token, or zeros for an empty sequence.
+  std::vector<TokenRead> reads_, real_reads_;
 };
 
 }  // namespace

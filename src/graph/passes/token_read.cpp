@@ -49,6 +49,12 @@ bool TokenRead::holds() const {
   return taken == 1 && node->integer("axis") == axes.length && is_same_for_each_channel(*node->operands[1], axes);
 }
 
+bool TokenRead::reads_first() const {
+  if (node->op == Op::kSlice) return node->dims("starts")[axes.length] == 0;
+  const std::optional<Constant>& index = node->operands[1]->constant;
+  return node->op == Op::kGather && stays_in_sequence() && index && index->integer(0) == 0;
+}
+
 Dim TokenRead::count() const { return tokens.batch * (node->op == Op::kSlice ? node->output()->size(axes.length) : 1); }
 
 Pattern TokenRead::in(const Pattern& table) const {

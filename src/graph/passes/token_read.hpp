@@ -15,6 +15,8 @@ struct TokenRead {
   bool holds() const;
   // Whether its form alone shows that look-up b reads from sequence b.
   bool stays_in_sequence() const { return !axes.is_merged() && node->op != Op::kGatherNd; }
+  // Whether it is proved to read position 0.
+  bool reads_first() const;
   // The batch size, or 0 for a slice of no tokens.
   Dim count() const;
   // [count]: the same look-up in a table that broadcasts to [batch, length]. So every form of index keeps its meaning,
