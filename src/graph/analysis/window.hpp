@@ -1,4 +1,5 @@
-// Proves that the bias of a padded attention hides every key beyond some distance, and is one number for each nearer key.
+// Proves that the bias of a padded attention hides every key beyond some distance, and is one number for each nearer
+// key.
 #pragma once
 
 #include "graph/rewrite/pattern.hpp"

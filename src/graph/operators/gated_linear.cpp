@@ -1,5 +1,5 @@
-// gated_linear(x [..., in], weight [2 * out, in], bias? [2 * out], scales? [2 * out]) {activation, transposed} -> [..., out]: the
-// activation of the first half of linear()'s columns, times the second half.
+// gated_linear(x [..., in], weight [2 * out, in], bias? [2 * out], scales? [2 * out]) {activation, transposed} -> [...,
+// out]: the activation of the first half of linear()'s columns, times the second half.
 #include "graph/executor/steps.hpp"
 #include "graph/ir/infer.hpp"
 #include "graph/operators/linear.hpp"

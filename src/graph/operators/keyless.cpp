@@ -64,8 +64,8 @@ void attend_or_average(const Call& call, serrate_attention_args args) {
   call.dispatcher.map(problem, std::array{log_sums, device_number(call, kLeastLogSum)}, is_keyless);
   const View mean = mean_values(call, args);
   problem.function = Function::kWhere;
-  call.dispatcher.map(problem,
-                      std::array{is_keyless.transposed(order), is_packed ? for_each_token(call, mean) : mean, out}, out);
+  call.dispatcher.map(
+      problem, std::array{is_keyless.transposed(order), is_packed ? for_each_token(call, mean) : mean, out}, out);
 }
 
 }  // namespace serrate::graph

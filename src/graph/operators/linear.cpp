@@ -75,7 +75,8 @@ double bound_linear(Magnitudes& known, const Node& node, int64_t first, const Di
     for (int64_t i = 0; i < depth; ++i) {
       const double scale = entry(ball.scale, i, 1), shift = entry(ball.bias, i, 0);
       for (int64_t j = 0; j < width; ++j) {
-        const double factor = weight->number(transposed ? i * columns + start + j : (start + j) * depth + i) * entry(scales, start + j, 1);
+        const double factor = weight->number(transposed ? i * columns + start + j : (start + j) * depth + i) *
+                              entry(scales, start + j, 1);
         static_cast<float*>(block.mutable_data())[j * depth + i] = static_cast<float>(factor * scale);
         centre[j] += factor * shift;
       }
@@ -127,7 +128,8 @@ void launch_product(const Call& call, const View& weight, const View& given_bias
   call.dispatcher.launch(QuantizeProblem{x.dtype, rows, depth, problem.x, {quantized.data, depth}, {scales.data, 1}});
   problem.x = {quantized.data, depth};
   problem.row_scale = {scales.data, DType::kFloat32};
-  const View column_scales = own->scales ? own->scales : call.dispatcher.dense(call.operands[operand::kLinearScales], DType::kFloat32);
+  const View column_scales =
+      own->scales ? own->scales : call.dispatcher.dense(call.operands[operand::kLinearScales], DType::kFloat32);
   problem.column_scale = {column_scales.data, DType::kFloat32};
   call.dispatcher.launch(problem);
 }

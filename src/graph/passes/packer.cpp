@@ -81,7 +81,8 @@ Value* Packer::twin(Value* value, TokenAxes axes, int depth) {
   if (const auto found = twins_.find(key); found != twins_.end()) return found->second;
   const Node* node = value->producer;
   // Ids and masks are packed as they are. Rows of bytes are quantised floats.
-  const bool holds_rows = is_float(value->dtype()) || (value->rank() > 2 && (value->dtype() == DType::kInt8 || value->dtype() == DType::kUInt8));
+  const bool holds_rows = is_float(value->dtype()) ||
+                          (value->rank() > 2 && (value->dtype() == DType::kInt8 || value->dtype() == DType::kUInt8));
   if (node && node->op != Op::kAttention && depth < kMostHoisted && holds_rows &&
       (!options_.hoistable || options_.hoistable->contains(value)) && tokens_.fill(*value, axes) &&
       tokens_.operand_axes(*node, axes)) {

@@ -60,8 +60,10 @@ Rule split_gated_linear() {
       return op(Op::kConcat, {part(gate), part(up)}).with("axis", Attribute(int64_t{axis}));
     };
     const Node& layer = m.node(both.layer);
-    return gated(layer, {x, in_order(both.weight, layer.integer("transposed") != 0), in_order(both.bias, 0), in_order(both.scales, 0)},
-                 m.node(activated));
+    return gated(
+        layer,
+        {x, in_order(both.weight, layer.integer("transposed") != 0), in_order(both.bias, 0), in_order(both.scales, 0)},
+        m.node(activated));
   });
   return Rule("split_gated_linear")
       .match(activated * up)

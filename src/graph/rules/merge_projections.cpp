@@ -16,8 +16,11 @@ std::vector<Pattern> side_by_side(const Match& m, const Pattern& x, const std::v
     const Pattern zeros = literal(Constant(m[x]->dtype(), {part.width(m).constant()}));
     biases.push_back(m.has(part.bias) ? cast(part.bias, m[x]->dtype()) : zeros);
   }
-  const auto join = [](const std::vector<Pattern>& vectors) { return op(Op::kConcat, vectors).with("axis", Attribute(int64_t{0})); };
-  return {x, op(Op::kConcat, weights).with("axis", transposed), has_bias ? join(biases) : Pattern(), scales.empty() ? Pattern() : join(scales)};
+  const auto join = [](const std::vector<Pattern>& vectors) {
+    return op(Op::kConcat, vectors).with("axis", Attribute(int64_t{0}));
+  };
+  return {x, op(Op::kConcat, weights).with("axis", transposed), has_bias ? join(biases) : Pattern(),
+          scales.empty() ? Pattern() : join(scales)};
 }
 
 namespace {

@@ -21,7 +21,8 @@ inline Pattern as_row(const Pattern& parameter) {
 }
 
 // `count` places along one axis of x, whose shape is given. A negative axis counts from the end.
-inline Pattern sliced(const Pattern& x, Shape shape, int axis, const Dim& start, const Dim& count, const Dim& step = 1) {
+inline Pattern sliced(const Pattern& x, Shape shape, int axis, const Dim& start, const Dim& count,
+                      const Dim& step = 1) {
   Shape starts(shape.size(), 0), steps(shape.size(), 1);
   const size_t at = axis < 0 ? shape.size() + axis : axis;
   starts[at] = start;

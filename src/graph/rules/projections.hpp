@@ -7,7 +7,8 @@
 namespace serrate::graph::rules {
 
 struct Projection {
-  explicit Projection(const Pattern& x, bool may_be_activated = false) : layer(op(Op::kLinear, {x, weight, bias, scales})) {
+  explicit Projection(const Pattern& x, bool may_be_activated = false)
+      : layer(op(Op::kLinear, {x, weight, bias, scales})) {
     if (!may_be_activated) layer = layer.with("activation", Attribute(int64_t{SERRATE_ACTIVATION_NONE}));
   }
   Dim width(const Match& m) const { return m[layer]->size(-1); }

@@ -248,7 +248,9 @@ Rule merge_rotaries() {
     const auto starts_at = [&](const Node& slice, const Dim& first) {
       return slices_only(slice, 2) && slice.dims("starts")[2] == first && slice.dims("steps")[2] == 1;
     };
-    const auto has_tokens = [&](const Pattern& x) { return std::ranges::equal(leading(*m[x], 2), leading(*m[all], 2)); };
+    const auto has_tokens = [&](const Pattern& x) {
+      return std::ranges::equal(leading(*m[x], 2), leading(*m[all], 2));
+    };
     return m[all]->rank() >= 3 && has_tokens(q) && has_tokens(k) && starts_at(m.node(q_slice), 0) &&
            starts_at(m.node(k_slice), m[q_slice]->size(2)) && product(every_head(m)) == product(m[all]->shape());
   };
@@ -260,7 +262,8 @@ Rule merge_rotaries() {
     const Dim &heads = m[q]->size(2), &key_heads = m[k]->size(2);
     const Pattern both = like(q, {sliced(reshape(all, shape), shape, 2, 0, heads + key_heads), cos, sin});
     shape[2] = heads + key_heads;
-    return like(attend, {sliced(both, shape, 2, 0, heads), sliced(both, shape, 2, heads, key_heads), v, bias, relative});
+    return like(attend,
+                {sliced(both, shape, 2, 0, heads), sliced(both, shape, 2, heads, key_heads), v, bias, relative});
   });
   return Rule("merge_rotaries")
       .match(attend)

@@ -122,7 +122,8 @@ class Recipe : Builder {
   };
 
   // One product, whose result has the projections side by side.
-  Value* linear(Value* x, std::initializer_list<Projection> projections, bool has_bias, Op op = Op::kLinear, int32_t activation = SERRATE_ACTIVATION_NONE) {
+  Value* linear(Value* x, std::initializer_list<Projection> projections, bool has_bias, Op op = Op::kLinear,
+                int32_t activation = SERRATE_ACTIVATION_NONE) {
     std::vector<Safetensors::Part> matrices, biases;
     for (const Projection& p : projections) {
       matrices.push_back({name_of_weight(p.module, "weight"), {p.columns, x->size(-1).constant()}});

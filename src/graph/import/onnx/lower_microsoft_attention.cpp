@@ -66,7 +66,8 @@ Value* rotate(Call& call, Value* x, Value* positions, Value* cos, Value* sin, bo
 // [1, length], from the one element of `first` on.
 Value* count_from(Call& call, Value* first, const Dim& length) {
   Value* positions = call.reshape(call.range(length), {1, length});
-  return first == nullptr ? positions : call.add(Op::kAdd, {positions, call.cast(call.reshape(first, {}), DType::kInt64)});
+  return first == nullptr ? positions
+                          : call.add(Op::kAdd, {positions, call.cast(call.reshape(first, {}), DType::kInt64)});
 }
 
 Values rotary_embedding(Call& call) {
@@ -223,7 +224,8 @@ Values multi_head_attention(Call& call) {
     Value* x = call.input(index);
     // Keys and values that are split already have their bias too.
     if (index > 0 && x->rank() == 4) return swap_heads(call, x);
-    if (bias != nullptr) x = add_bias(call, x, call.slice(bias, 0, index * width, index < 2 ? width : bias->size(0) - 2 * width));
+    if (bias != nullptr)
+      x = add_bias(call, x, call.slice(bias, 0, index * width, index < 2 ? width : bias->size(0) - 2 * width));
     return split_heads(call, x, heads);
   };
   Heads parts{call, part(0), part(1), part(2)};
@@ -280,8 +282,8 @@ Values group_query_attention(Call& call) {
   const bool causal = call.integer("causal", 1) != 0;
   require(window == -1 || window > 0, "local_window_size is {}; it must be -1, for no window, or a count", window);
   require_supported(causal || window == -1, "local_window_size without causal is not supported");
-  return parts.attend(causal, {{"softcap", std::max(call.number("softcap", 0), 0.0)},
-                               {"left_span", std::max<int64_t>(window, 0)}});
+  return parts.attend(
+      causal, {{"softcap", std::max(call.number("softcap", 0), 0.0)}, {"left_span", std::max<int64_t>(window, 0)}});
 }
 
 constexpr Lowering kLowerings[] = {

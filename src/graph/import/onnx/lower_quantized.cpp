@@ -178,7 +178,8 @@ class Blocks {
     require(is_float(scales.dtype()), "the scales are {}, not floats", name_of(scales.dtype()));
     const Value* given = call_.optional(3);
     const bool are_packed = given != nullptr && given->dtype() == DType::kUInt8;
-    const Constant* zeros = given ? &stored(call_, 3, "zero_points", rows * (are_packed ? zero_bytes : blocks)) : nullptr;
+    const Constant* zeros =
+        given ? &stored(call_, 3, "zero_points", rows * (are_packed ? zero_bytes : blocks)) : nullptr;
     Constant result(scales.dtype(), {rows, width});
     auto* floats = result.dtype() == DType::kFloat32 ? static_cast<float*>(result.mutable_data()) : nullptr;
     for (int64_t index_of_block = 0; index_of_block < rows * blocks; ++index_of_block) {
@@ -261,8 +262,8 @@ Value* dequantize(Call& call, const Quantized& x) {
 Value* multiply_quantized(Call& call, const Quantized& a, const Quantized& b) {
   require(is_float(a.scale->dtype()), "the scale is {}, not floats", a.scale->type.text());
   Value* sums = call.cast(multiply_integers(call, a, b), DType::kFloat32);
-  Value* scale = call.add(Op::kMultiply, {call.cast(by_rows(call, a.scale), DType::kFloat32),
-                                          call.cast(b.scale, DType::kFloat32)});
+  Value* scale = call.add(Op::kMultiply,
+                          {call.cast(by_rows(call, a.scale), DType::kFloat32), call.cast(b.scale, DType::kFloat32)});
   return call.cast(call.add(Op::kMultiply, {sums, scale}), a.scale->dtype());
 }
 

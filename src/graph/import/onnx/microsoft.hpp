@@ -1,4 +1,5 @@
-// What the lowerings of ONNX Runtime's own operators, in the domain com.microsoft, share with each other and with ONNX's.
+// What the lowerings of ONNX Runtime's own operators, in the domain com.microsoft, share with each other and with
+// ONNX's.
 #pragma once
 
 #include "graph/import/onnx/lowering.hpp"
