@@ -2,10 +2,10 @@
 
 BENCH_ARGS ?=
 
-.PHONY: bench-peers bench-host-time bench-tokenizer test-models-bench
+.PHONY: bench-peers bench-host-time bench-tokenizer bench-modernbert test-models-bench
 
 test-models: test-models-bench
-bench: bench-peers $(if $(BENCH_ARGS),,bench-host-time bench-tokenizer)
+bench: bench-peers $(if $(BENCH_ARGS),,bench-host-time bench-tokenizer bench-modernbert)
 
 bench-peers: build setup-bench
 	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m benchmarks --chart build/chart.svg --json build/figures.json $(BENCH_ARGS)
@@ -20,6 +20,9 @@ build/peers/tokenizers: | setup-bench
 
 bench-tokenizer: build build/peers/tokenizers
 	PYTHONPATH="$(BUILD)/python:build/peers" "$(PYTHON)" -m benchmarks.tokenizer
+
+bench-modernbert: build setup-bench
+	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m benchmarks.modernbert
 
 test-models-bench: build setup-bench
 	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m pytest -q benchmarks/tests
