@@ -9,6 +9,13 @@ _ENCODER = {"hidden_size": 48, "num_attention_heads": 3, "num_hidden_layers": LA
 _DECODER = {**_ENCODER, "num_key_value_heads": 1, "head_dim": 16, "use_cache": False}
 _WINDOWS = {"layer_types": ["sliding_attention", "full_attention"]}
 _MARKS = dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0)
+_DEBERTA_V3 = {
+    "relative_attention": True,
+    "pos_att_type": ["p2c", "c2p"],
+    "share_att_key": True,
+    "norm_rel_ebd": "layer_norm",
+    "position_biased_input": False,
+}
 CONFIGURATIONS = {
     "bert": _ENCODER,
     "distilbert": {"dim": 48, "n_heads": 3, "n_layers": LAYERS, "hidden_dim": 80},
@@ -20,6 +27,7 @@ CONFIGURATIONS = {
     "modernbert": {**_ENCODER, **_WINDOWS, **_MARKS, "local_attention": 8, "max_position_embeddings": 8192},
     "gemma3_text": {**_DECODER, **_WINDOWS, "sliding_window": 4, "query_pre_attn_scalar": 16},
     "qwen3": _DECODER,
+    "deberta-v2": {**_ENCODER, **_DEBERTA_V3, "position_buckets": 16, "max_position_embeddings": 128},
 }
 
 

@@ -59,6 +59,20 @@ struct ScoreTerm {
   SERRATE_HOST_DEVICE explicit operator bool() const { return dtype != DType::kNone; }
 };
 
+// DeBERTa's terms of the scores. Each query, or each key, has a row of them, and the distance chooses the column.
+// Only the graph layer gives them, and only the CPU's and the portable kernel's forward passes read them.
+struct DisentangledTerms {
+  HeadRows by_query, by_key;  // Of the problem's type. Either may be absent.
+  // [2][2 * radius + 1], for by_query and for by_key: the column at radius + the clamped j - p.
+  const int32_t* columns = nullptr;
+  int32_t radius = 0;
+
+  SERRATE_HOST_DEVICE explicit operator bool() const { return columns != nullptr; }
+  SERRATE_HOST_DEVICE int32_t entry(bool is_by_key, int32_t distance) const {
+    return (is_by_key ? 3 * radius + 1 : radius) + lesser(greater(distance, -radius), radius);
+  }
+};
+
 struct Sequence {
   int64_t first_query = 0;  // Rows within the packed tensor; 0 when padded.
   int64_t first_key = 0;
@@ -97,6 +111,7 @@ struct AttentionProblem {
   ScoreTerm sinks;         // Indexed by head.
   Dropout dropout;         // Of the weights, by core/math/attention_dropout.hpp. The log-sum-exp ignores it.
   CacheFormat cache;       // If it is paged, the batch stride of k and v is that of their pages.
+  DisentangledTerms disentangled;
 
   SERRATE_HOST_DEVICE DType key_dtype() const { return cache.is_float8 ? DType::kFloat8 : dtype; }
   SERRATE_HOST_DEVICE int32_t group_size() const { return heads / kv_heads; }

@@ -33,6 +33,25 @@ void add_distance_terms(const AttentionProblem& problem, const AttentionTile& ti
   add_to_scores(scores, {line + scores.keys - 1, -1}, /*is_mask=*/false);
 }
 
+template <class T>
+void add_disentangled_terms(const AttentionProblem& problem, const AttentionTile& tile, int32_t head, int32_t key,
+                            const Scores& scores) {
+  const DisentangledTerms& terms = problem.disentangled;
+  const int32_t first_position = tile.first_query + problem.diagonal(tile.sequence.queries, tile.sequence.keys);
+  for (const bool is_by_key : {false, true}) {
+    const HeadRows& term = is_by_key ? terms.by_key : terms.by_query;
+    if (term.data == nullptr) continue;
+    const int64_t first_row = is_by_key ? tile.sequence.first_key + key : tile.sequence.first_query + tile.first_query;
+    const T* start = static_cast<const T*>(term.data) + term.offset(tile.batch, first_row, head);
+    for (int32_t j = 0; j < scores.keys; ++j) {
+      for (int32_t i = 0; i < scores.queries; ++i) {
+        const int32_t column = terms.columns[terms.entry(is_by_key, key + j - first_position - i)];
+        scores.data[j * kScoreStride + i] += static_cast<float>(start[(is_by_key ? j : i) * term.row_stride + column]);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 float element_of(const ScoreTerm& term, int64_t batch, int64_t head, int64_t column) {
@@ -51,6 +70,11 @@ void add_score_terms(const AttentionProblem& problem, const AttentionTile& tile,
     pack_floats(rows.transposed(), scores.keys, scores.queries, staging, kScoreStride);
     add_to_scores(scores, {staging, kScoreStride}, bias.dtype == DType::kBool);
   };
+  if (problem.disentangled) {
+    if (problem.dtype == DType::kFloat32) add_disentangled_terms<float>(problem, tile, head, key, scores);
+    if (problem.dtype == DType::kFloat16) add_disentangled_terms<Half>(problem, tile, head, key, scores);
+    if (problem.dtype == DType::kBFloat16) add_disentangled_terms<BFloat16>(problem, tile, head, key, scores);
+  }
   if (const ScoreTerm& bias = problem.bias) add_bias(bias, 0, bias.row_stride);
   if (const ScoreTerm& blocks = problem.block_bias) {
     add_bias(blocks, tile.block_start, tile.sequence.keys * blocks.column_stride);

@@ -3,7 +3,6 @@
 #include "graph/analysis/distance_table.hpp"
 
 #include "core/error.hpp"
-#include "graph/analysis/elements.hpp"
 #include "graph/operators/attention.hpp"
 
 namespace serrate::graph {
@@ -20,12 +19,23 @@ struct Table {
 
 class Rewriter {
  public:
-  explicit Rewriter(const Value& q) : heads_(q.size(2)), reach_(max(q.size(1), 1) - 1) {}
+  Rewriter(const Value& q, Elements& elements, const ScoreIndex& place)
+      : heads_(q.size(2)),
+        reach_(max(q.size(1), 1) - 1),
+        elements_(elements),
+        head_(place.head),
+        query_(place.query),
+        key_(place.key) {}
 
   Pattern table_of(const Value& term) {
     const std::optional<Table> table = rewrite(broadcast_from(&term, {elements_.variable(), head_, query_, key_}));
     if (!table || !table->by_distance || !reads_weights_ || !is_float(term.dtype())) return {};
     return reshape(table->pattern, {table->by_head ? heads_ : 1, reach_ * 2 + 1});
+  }
+
+  Pattern indices_of(const Element& element) {
+    const std::optional<Table> table = rewrite(element);
+    return table && table->by_distance && !table->by_head ? reshape(table->pattern, {1, reach_ * 2 + 1}) : Pattern();
   }
 
  private:
@@ -88,8 +98,8 @@ class Rewriter {
   }
 
   Dim heads_, reach_;
-  Elements elements_;
-  Dim head_ = elements_.variable(), query_ = elements_.variable(), key_ = elements_.variable();
+  Elements& elements_;
+  Dim head_, query_, key_;
   int steps_ = 0;
   bool reads_weights_ = false;
 };
@@ -98,10 +108,16 @@ class Rewriter {
 
 Pattern distance_table(const Node& attention, const Value& term) {
   try {
-    return Rewriter(*attention.operands[operand::kQuery]).table_of(term);
+    Elements elements;
+    const ScoreIndex place{elements.variable(), elements.variable(), elements.variable()};
+    return Rewriter(*attention.operands[operand::kQuery], elements, place).table_of(term);
   } catch (const Error&) {
     return {};  // An index grew beyond what a Dim holds.
   }
+}
+
+Pattern index_table(const Value& q, Elements& elements, const ScoreIndex& place, const Element& element) {
+  return Rewriter(q, elements, place).indices_of(element);
 }
 
 }  // namespace serrate::graph

@@ -115,7 +115,8 @@ Interval apply(Op op, DType dtype, std::span<const Interval> operands) {
   if (op == Op::kWhere) return a.is(1) ? operands[1] : a.is(0) ? operands[2] : hull(operands[1], operands[2]);
   const Interval result = unrounded(op, a, operands.back());
   if (dtype == DType::kBool) return truth(result.least > 0 || result.most < 0, result.is(0));
-  return rounded(result, dtype);
+  const bool chooses = (op == Op::kMin || op == Op::kMax) && !is_float(dtype) && !result.is_single();
+  return chooses ? result : rounded(result, dtype);
 }
 
 }  // namespace serrate::graph

@@ -13,9 +13,9 @@ class Halver {
   Halver(int64_t pairs, bool interleaved) : pairs_(pairs), interleaved_(interleaved) {}
 
   std::optional<Pattern> halve(Value* x) {
-    constexpr int kMostSteps = 64;
+    constexpr int kMostHalvings = 64;
     if (x->rank() == 0 || x->size(-1) == 1) return existing(x);
-    if (++steps_ > kMostSteps || x->size(-1) != 2 * pairs_) return std::nullopt;
+    if (++steps_ > kMostHalvings || x->size(-1) != 2 * pairs_) return std::nullopt;
     if (x->constant) return of_constant(x, *x->constant);
     if (!x->producer) return std::nullopt;
     const Node& node = *x->producer;

@@ -95,8 +95,8 @@ class KeyBias {
   }
 
   std::optional<Pattern> rewrite(const Both& x, int depth) {
-    constexpr int kMostSteps = 128, kDeepest = 32;
-    if (++steps_ > kMostSteps || depth > kDeepest) return std::nullopt;
+    constexpr int kMostParts = 128, kDeepest = 32;
+    if (++steps_ > kMostParts || depth > kDeepest) return std::nullopt;
     if (const std::optional<double> same = single(x)) return number(x.left.value->dtype(), *same);
     const Both origin{left_.elements.origin(x.left), right_.elements.origin(x.right)};
     for (const Both* each : {&origin, &x}) {

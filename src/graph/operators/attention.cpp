@@ -1,4 +1,5 @@
-// attention(q, k, v, bias?, relative_bias?, mask?, offsets?, alibi_slopes?, fallback_bias?) {scale, causal, left_span,
+// attention(q, k, v, bias?, relative_bias?, mask?, offsets?, alibi_slopes?, fallback_bias?, position_keys?,
+// position_queries?, position_indices?) {scale, causal, left_span,
 // right_span, align, softcap, fallback_causal}: serrate_attention(), but a scale of 0 means 0. {doubled_keys} tells the
 // report that the attention rule gave each key twice. For {averages_keyless}, see keyless.hpp.
 //
@@ -7,6 +8,8 @@
 //         are and there is no bias, the offsets will do alone.
 // Biases  bias [batch or 1, heads or 1, queries or 1, keys or 1] and relative_bias [heads or 1, 2R + 1] go by the place
 //         within the sequence. In a run that has the fallback bias, it and its `causal` take the usual ones' place.
+// DeBERTa A query's product with a row of position_keys [heads, rows, dim] is added to its scores, and a key's with a
+//         row of position_queries. position_indices [2, 2R + 1] has the two rows for each distance; all are in range.
 #include "graph/operators/attention.hpp"
 
 #include <cmath>
@@ -15,6 +18,7 @@
 #include "graph/analysis/token_axes.hpp"
 #include "graph/ir/infer.hpp"
 #include "graph/operators/arguments.hpp"
+#include "graph/operators/disentangled.hpp"
 #include "graph/operators/keyless.hpp"
 #include "ops/attention/forward.hpp"
 
@@ -50,6 +54,14 @@ Type infer_attention(const Checker& c) {
   if (const Value* slopes = c.node.operands[operand::kAlibiSlopes]) {
     c.check(slopes->type == Type{DType::kFloat32, {heads}}, "ALiBi's slopes must be float32, one for each head");
   }
+  if (const Value* indices = c.node.operands[operand::kPositionIndices]) {
+    c.check(indices->dtype() == DType::kInt32 && indices->rank() == 2 && indices->size(0) == 2 && heads == kv_heads,
+            "position_indices must be int32 [2, 2R + 1], and each head must have keys of its own");
+    for (const Value* x : {c.node.operands[operand::kPositionKeys], c.node.operands[operand::kPositionQueries]}) {
+      c.check(!x || (x->rank() == 3 && x->type == Type{q.dtype(), {heads, x->size(1), q.size(-1)}}),
+              "a table of positions must be [heads, rows, dim], of q's type");
+    }
+  }
   return {q.dtype(), joined(leading(q, q.rank() - 1), trailing(v, rank - 1))};
 }
 
@@ -82,6 +94,7 @@ void launch_attention(const Call& call) {
   args.causal = static_cast<int32_t>(call.step.integer(falls_back ? "fallback_causal" : "causal"));
   args.align = static_cast<int32_t>(call.step.integer("align"));
   args.allow_tf32 = call.allow_tf32;
+  if (call.operands[operand::kPositionIndices]) return attend_disentangled(call, args);
   if (bias && call.step.integer("averages_keyless") != 0) return attend_or_average(call, args);
   add.launch(args, check_attention, kAttentionTag);
 }
@@ -94,19 +107,21 @@ bool has_window(const Node& attention) {
 
 bool goes_by_distance(const Node& attention) {
   return has_window(attention) || attention.operands[operand::kRelativeBias] != nullptr ||
-         attention.operands[operand::kAlibiSlopes] != nullptr;
+         attention.operands[operand::kAlibiSlopes] != nullptr ||
+         attention.operands[operand::kPositionIndices] != nullptr;
 }
 
 double bound_scores(const Node& attention) {
+  if (attention.operands[operand::kPositionIndices]) return kInfinity;
   if (const double cap = attention.number("softcap"); cap > 0) return cap;
   return bound_dot(*attention.operands[operand::kQuery], 3, *attention.operands[operand::kKey], 3) *
          std::abs(attention.number("scale"));
 }
 
 constinit const Layer kAttentionLayer{
-    .traits = {.name = "attention", .operands = 9, .infer = infer_attention},
+    .traits = {.name = "attention", .operands = 12, .infer = infer_attention},
     .roles = {Role::kScoredRows, Role::kScoredRows, Role::kRows, Role::kScoreTerm, Role::kScoreTerm, Role::kScoreTerm,
-              Role::kScoreTerm, Role::kScoreTerm, Role::kScoreTerm},
+              Role::kScoreTerm, Role::kScoreTerm, Role::kScoreTerm, Role::kOther, Role::kOther, Role::kScoreTerm},
     .is_token_wise = is_token_wise_attention,
     .launch = launch_attention,
 };

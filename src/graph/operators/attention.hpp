@@ -14,7 +14,10 @@ enum Attention {
   kAttentionMask,
   kAttentionOffsets,
   kAlibiSlopes,
-  kFallbackBias
+  kFallbackBias,
+  kPositionKeys,
+  kPositionQueries,
+  kPositionIndices
 };
 }
 

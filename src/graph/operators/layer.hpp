@@ -36,7 +36,7 @@ struct WeightForm {
 
 struct Layer {
   OpTraits traits;
-  std::array<Role, 10> roles;
+  std::array<Role, 12> roles;
 
   // Whether it acts alone on each token of these axes, neither of which is the last. Null if it always does.
   bool (*is_token_wise)(const Node& node, const Tokens& tokens, TokenAxes axes) = nullptr;

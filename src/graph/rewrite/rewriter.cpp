@@ -197,7 +197,10 @@ Value* build(Graph& graph, const Pattern& result, const std::string& name) {
 
 Value* fold(Graph& graph, const Node& node) {
   const auto is_known = [](const Value* operand) { return !operand || operand->constant; };
-  if (node.outputs.size() != 1 || !std::all_of(node.operands.begin(), node.operands.end(), is_known)) return nullptr;
+  const auto is_read = [&](const Value* output) { return !output->users.empty() || graph.is_output(output); };
+  if (std::any_of(node.outputs.begin() + 1, node.outputs.end(), is_read) ||
+      !std::ranges::all_of(node.operands, is_known))
+    return nullptr;
   for (const auto& [key, attribute] : node.attributes) {
     if (is_symbolic(attribute)) return nullptr;
   }

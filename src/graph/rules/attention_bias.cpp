@@ -1,4 +1,5 @@
 // Makes a fused attention's bias smaller, or an option of the kernel.
+#include "graph/analysis/disentangled.hpp"
 #include "graph/analysis/distance_table.hpp"
 #include "graph/analysis/score_bias.hpp"
 #include "graph/rules/rules.hpp"
@@ -71,6 +72,27 @@ Rule relative_bias() {
       .when(term, has_table, "the term depends on more than the distance")
       .replace(like(attend, {q, k, v, rest, computed(table)}))
       .allow_sharing()
+      .priority(1)
+      .quietly();
+}
+
+// DeBERTa's terms are computed once for each token and relative position, and the kernel looks them up.
+Rule disentangled_bias() {
+  const Biased a;
+  const auto has_terms = [=](const Match& m) {
+    return m.node(a.attend).integer("doubled_keys") == 0 && find_disentangled_bias(m.node(a.attend));
+  };
+  const Pattern fused = computed([=](const Match& m) {
+    const DisentangledBias found = *find_disentangled_bias(m.node(a.attend));
+    std::vector<Pattern> operands{a.q, a.k, a.v, found.bias, a.relative};
+    operands.resize(operand::kPositionKeys);
+    operands.insert(operands.end(), {found.position_keys, found.position_queries, found.position_indices});
+    return like(a.attend, operands);
+  });
+  return Rule("disentangled_bias")
+      .match(a.attend)
+      .when(a.attend, has_terms, "the bias has no product of a token and a relative position")
+      .replace(fused)
       .priority(1)
       .quietly();
 }

@@ -46,6 +46,7 @@ Rule drop_zero_bias();
 Rule causal_mask();
 Rule key_mask();
 Rule relative_bias();
+Rule disentangled_bias();
 Rule merge_projections();
 Rule window_mask(bool trusts_masks);
 

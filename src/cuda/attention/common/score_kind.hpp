@@ -26,7 +26,7 @@ SERRATE_HOST_DEVICE float score_unit(const AttentionProblem& problem) {
 // Whether scores take more than a positive scale and a mask, or weights take dropout.
 inline bool shapes_scores(const AttentionProblem& problem) {
   return has_soft_cap(problem) || !(problem.scale > 0) || problem.alibi_slopes || problem.bias || problem.block_bias ||
-         problem.relative_bias || problem.dropout;
+         problem.relative_bias || problem.disentangled || problem.dropout;
 }
 
 // A soft cap for small dot products s, as a power of two: s * (linear + cubic * s^2 + quintic * s^4). Within `reach` it
@@ -61,6 +61,7 @@ inline ScoreKind choose_score_kind(const AttentionProblem& problem, bool bias_is
   using enum ScoreKind;
   if (!shapes_scores(problem)) return kPlain;
   if (!(problem.scale > 0) || problem.block_bias || problem.relative_bias || problem.dropout) return kGeneral;
+  if (problem.disentangled) return kGeneral;
   if (int{has_soft_cap(problem)} + int{bool{problem.alibi_slopes}} + int{bool{problem.bias}} > 1) return kGeneral;
   if (has_soft_cap(problem)) {
     return is_moderate(problem.softcap) && is_moderate(problem.scale / problem.softcap) ? kSoftCap : kGeneral;

@@ -135,4 +135,25 @@ __device__ __forceinline__ void shape_scores(float (&scores)[kCount], const Atte
   }
 }
 
+template <class T, int kCount>
+__device__ __forceinline__ void add_disentangled_terms(float (&scores)[kCount], const AttentionProblem& problem,
+                                                       const WorkEntry& entry, const LaneRows& rows, int first_key) {
+  const DisentangledTerms& terms = problem.disentangled;
+  const int diagonal = problem.diagonal(rows.queries, rows.keys);
+#pragma unroll 1
+  for (int is_by_key = 0; is_by_key < 2; ++is_by_key) {
+    const HeadRows& term = is_by_key ? terms.by_key : terms.by_query;
+    if (term.data == nullptr) continue;
+    const T* start = static_cast<const T*>(term.data) +
+                     term.offset(rows.sequence, is_by_key ? entry.first_key : entry.first_query, rows.head);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int query = lesser(rows.query[row_of(i)], rows.queries - 1);
+      const int key = lesser(first_key + lane_column() + column_of(i), rows.keys - 1);
+      const int column = __ldg(terms.columns + terms.entry(is_by_key, key - query - diagonal));
+      scores[i] += static_cast<float>(__ldg(start + (is_by_key ? key : query) * term.row_stride + column));
+    }
+  }
+}
+
 }  // namespace serrate::cuda

@@ -39,7 +39,8 @@ AttentionCall describe_call(const Launch& launch, const AttentionProblem& proble
 }
 
 bool has_fast_layout(const AttentionCall& call) {
-  return call.problem.dtype != DType::kFloat32 && call.inputs_aligned && call.output_aligned;
+  return call.problem.dtype != DType::kFloat32 && call.inputs_aligned && call.output_aligned &&
+         !call.problem.disentangled;
 }
 
 enum class LongKernel { kPortable, kHopper, kHopperFloat };

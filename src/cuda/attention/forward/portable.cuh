@@ -176,6 +176,12 @@ class PortableWarp {
       if (call_.problem.cache.is_float8) scale_by(call_.problem.cache.k_scales, scores);
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) shape_scores<T>(scores[strip], call_, rows(strip), key);
+      if (call_.problem.disentangled) {
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip) {
+          add_disentangled_terms<T>(scores[strip], call_.problem, item_.entry, rows(strip), key);
+        }
+      }
     }
     if (key < visible_.to_all.begin || key + Config::kKeys > visible_.to_all.end) {
 #pragma unroll
