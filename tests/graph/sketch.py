@@ -25,7 +25,7 @@ class Term:
     __mul__, __rmul__ = _operator("Mul"), _operator("Mul", True)
     __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", True)
     __matmul__, __pow__, __and__ = _operator("MatMul"), _operator("Pow"), _operator("And")
-    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __lt__, __le__, __gt__ = _operator("Less"), _operator("LessOrEqual"), _operator("Greater")
 
     def __init__(self, sketch, name):
         self.sketch, self.name = sketch, name

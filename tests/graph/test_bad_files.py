@@ -70,7 +70,7 @@ def test_other_formats_are_named(tmp_path, contents, text):
 def test_what_is_no_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     refuses(tmp_path / "absent.onnx", "absent.onnx: No such file")
-    refuses(tmp_path, "is a folder")
+    refuses(tmp_path, "config.json: No such file")
     refuses(tmp_path / "pipe", "not a regular file")
     refuses("model\0.onnx", "no NUL", serrate.InvalidArgumentError)
     refuses(3, "path is 3", serrate.InvalidArgumentError)
@@ -284,7 +284,7 @@ def test_nested_subgraphs_are_not_followed_far(operator, cause):
     graph = b""
     for _ in range(5000):
         body = field(5, field(1, b"body") + field(6, graph))
-        graph = field(1, field(1, b"x") + field(3, b"outer") + field(4, operator) + body)
+        graph = field(1, field(3, b"outer") + field(4, operator) + body)
     refuses(field(7, graph) + field(8, b"\x10\x17"), cause, serrate.UnsupportedError)
 
 

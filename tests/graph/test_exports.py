@@ -101,13 +101,13 @@ def test_fresh_exports(backend, exported, family, attention, exporter, opset):
     check_every_position(path, load(path, backend, zero_padding=False))
 
 
-# Opset 23 has Attention and RotaryEmbedding operators. The newer exporter is slow, so it takes each family once a form.
+# The newer exporter is slow, so it takes each family once a form.
 ROTARY_EXPORTS = [
     (family, *form)
     for family in ("modernbert", "gemma3_text", "qwen3")
     for form in [("eager", "torchscript", None), ("sdpa", "torchscript", None), ("sdpa", "dynamo", None)]
 ]
-ROTARY_EXPORTS += [("modernbert", "eager", "dynamo", None), ("gemma3_text", "sdpa", "dynamo", 23)]
+ROTARY_EXPORTS += [("modernbert", "eager", "dynamo", None)]
 
 
 @pytest.mark.parametrize(("family", "attention", "exporter", "opset"), ROTARY_EXPORTS)

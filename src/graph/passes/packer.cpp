@@ -118,7 +118,7 @@ Pattern Packer::pool(const Pattern& rows, int64_t reduction) const {
   return op(Op::kPool, {rows, existing(offsets_)}).with("reduction", reduction);
 }
 
-Value* Packer::look_up(const TokenRead& read, std::optional<double> fill) {
+Value* Packer::look_up(const TokenRead& read, std::optional<double> fill, bool is_at_start) {
   Value* packed = twin(read.node->operands[0], read.axes);
   Pattern rows = existing(packed), numbers = cast(op(Op::kRange, {}).with("shape", Shape{count_}), DType::kInt32);
   if (fill) {
@@ -129,7 +129,9 @@ Value* Packer::look_up(const TokenRead& read, std::optional<double> fill) {
     rows = op(Op::kConcat, {filled, rows}).with("axis", Attribute(int64_t{0}));
     numbers = numbers + number(DType::kInt32, 1);
   }
-  const Pattern chosen = read.in(op(Op::kUnpack, {numbers, existing(mask_), existing(offsets_)}));
+  const Pattern first = where(op(Op::kLess, {offset_column(0), offset_column(1)}),
+                              offset_column(0) + number(DType::kInt32, 1), number(DType::kInt32, 0));
+  const Pattern chosen = is_at_start ? first : read.in(op(Op::kUnpack, {numbers, existing(mask_), existing(offsets_)}));
   const Pattern found = op(Op::kGather, {rows, chosen}).with("axis", Attribute(int64_t{0}));
   return build(graph_, reshape(found, read.node->output()->shape()), read.node->name);
 }

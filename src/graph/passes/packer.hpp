@@ -52,8 +52,9 @@ class Packer {
   Value* unpack(Value* packed, const Value& padded, TokenAxes axes);
 
   // In these two, `fill` is what the first operand holds at each token that is not kept.
-  // The result of a look-up. It needs no fill if the tokens that it reads are kept.
-  Value* look_up(const TokenRead& read, std::optional<double> fill);
+  // The result of a look-up. It needs no fill if the tokens that it reads are kept. One that `is_at_start` reads
+  // each sequence's first kept token, or the fill, even in a batch of no length.
+  Value* look_up(const TokenRead& read, std::optional<double> fill, bool is_at_start = false);
   // The result of a maximum along the length, or of a sum or a mean if the fill is 0.
   Value* reduce(const Node& node, TokenAxes axes, double fill);
   // The result of weights [batch, 1, length] @ x [batch, length, width], whose weights are 0 at those tokens.

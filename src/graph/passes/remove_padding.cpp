@@ -306,7 +306,10 @@ class Plan {
     // Replacing comes last, for the proofs know the values as they were.
     std::vector<std::pair<Value*, Value*>> results;
     for (const TokenRead& read : reads_) results.emplace_back(read.node->output(), packer.look_up(read, std::nullopt));
-    for (const TokenRead& read : real_reads_) results.emplace_back(read.node->output(), packer.look_up(read, 0));
+    for (const TokenRead& read : real_reads_) {
+      const bool is_at_start = reads_.empty() && read.node->op == Op::kGather;
+      results.emplace_back(read.node->output(), packer.look_up(read, 0, is_at_start));
+    }
     for (const Node* node : poolings_) {
       if (Value* result = pooled(*node, packer)) results.emplace_back(node->output(), result);
     }
