@@ -284,7 +284,7 @@ def test_nested_subgraphs_are_not_followed_far(operator, cause):
     graph = b""
     for _ in range(5000):
         body = field(5, field(1, b"body") + field(6, graph))
-        graph = field(1, field(3, b"outer") + field(4, operator) + body)
+        graph = field(1, field(1, b"x" if operator == b"If" else b"") + field(3, b"outer") + field(4, operator) + body)
     refuses(field(7, graph) + field(8, b"\x10\x17"), cause, serrate.UnsupportedError)
 
 

@@ -72,7 +72,7 @@ def test_left_padding_holes_and_empty_rows(backend, s, form):
     outcome = s.check(backend, encoder(s, lambda ids: (PROVED | BY_POSITION)[form](mask, ids)), real=MASK)
     assert "remove_padding: attention 2" in outcome.report
     assert ("only padding at the ends" in outcome.report) == (form == "absolute")
-    assert ("holes between a row's tokens stay" in outcome.report) == form.startswith("relative")
+    assert ("holes between a row's tokens stay" in outcome.report) == form.startswith(("relative", "window"))
     assert outcome.operators["unpack"] == 1
     if form in PROVED:
         assert outcome.operators["offsets"] == 1

@@ -176,5 +176,5 @@ def test_the_manual_lists_every_operator():
     tables = "".join(path.read_text() for path in ROOT.glob("src/graph/import/onnx/lower_*.cpp"))
     rows = (ROOT / "docs/onnx-runtime-files.md").read_text().partition("|---|---|\n")[2].partition("\n\n")[0]
     contributed = re.findall(r"\w+", " ".join(row.split("|")[1] for row in rows.splitlines()))
-    found = re.findall(r'^    \{"([A-Z]\w+)",', tables, re.MULTILINE)
+    found = re.findall(r'(?:^    |= \{)\{"([A-Z]\w+)",', tables, re.MULTILINE)
     assert {*listed_operators(), *contributed, "ReduceProd"} == set(found)
