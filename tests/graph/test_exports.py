@@ -130,8 +130,12 @@ def test_windows_rotations_and_gates(backend, exported, family, attention, expor
 @pytest.mark.parametrize("zero_padding", [False, True])
 def test_a_long_text_takes_no_square_of_memory(backend, exported, zero_padding):
     model = load(exported("modernbert", "eager", "torchscript"), backend, zero_padding=zero_padding)
-    model.run(dict.fromkeys(model.inputs, np.ones((1, 8192), np.int64)))
-    assert model.memory_statistics().peak_used_bytes < 32 << 20
+    peaks = []
+    for length in (1024, 8192):
+        model.run(dict.fromkeys(model.inputs, np.ones((1, length), np.int64)))
+        peaks.append(model.memory_statistics().peak_used_bytes)
+    # A square of bytes would be 64 MB. The difference leaves out a GPU's fixed workspace.
+    assert peaks[1] - peaks[0] < 32 << 20
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])

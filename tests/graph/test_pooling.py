@@ -34,8 +34,10 @@ def check_masks(backend, s, output, masks=MASKS):
     for mask in masks:
         # The copies take the batch beyond the size at which a GPU keeps every position.
         inputs = {name: np.concatenate([x] * 3) for name, x in (s.inputs | {"mask": mask}).items()}
+        # With no token, each score is added to -10,000, beside which it keeps three decimals.
+        atol = 1e-4 if mask.any() else 2e-3
         np.testing.assert_allclose(
-            *outcome.model.run(inputs).values(), *plain.run(inputs).values(), atol=1e-4, rtol=1e-4, err_msg=str(mask)
+            *outcome.model.run(inputs).values(), *plain.run(inputs).values(), atol=atol, rtol=1e-4, err_msg=str(mask)
         )
     return outcome
 

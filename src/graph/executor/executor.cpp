@@ -21,6 +21,8 @@ constexpr int64_t kMostSmallTokens = 4096;
 constexpr int64_t kMostSmallBytes = int64_t{8} << 20;
 // Computing this many padded rows takes less time than waiting for the count.
 constexpr int64_t kMostUncountedRows = 64;
+// One host thread computes this many elements in a few hundred microseconds. Beyond that, waiting for a GPU is faster.
+constexpr int64_t kMostHostElements = 1 << 16;
 
 // Rounds up by at most an eighth, so that a few graphs serve every count.
 int64_t bucket_of(int64_t tokens) {
@@ -92,7 +94,9 @@ class Run {
   int64_t count_rows(size_t index) {
     const Count& count = program_.counts[index];
     if (context_.is_cuda() && padded_rows(count) <= kMostUncountedRows) return padded_rows(count);
-    bool is_on_host = count.suits_host;
+    const auto computes = [&](int step) { return !is_view(program_.steps[step].op); };
+    const int64_t passes = std::ranges::count_if(count.routine.steps, computes) - 1;  // Counting itself is quick.
+    bool is_on_host = count.suits_host && passes * padded_rows(count) <= kMostHostElements;
     for (size_t i = 0; i < inputs_.size(); ++i) is_on_host &= !reads(count.routine, i) || is_remote(inputs_[i]);
     if (is_on_host) return count_on_host(count);
     compute({count.routine, static_cast<int64_t>(index), false, true});
