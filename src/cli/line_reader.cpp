@@ -60,6 +60,9 @@ bool LineReader::append_line(Lines& lines) {
   if (lines_ == 0 && texts.starts_with(kByteOrderMark)) texts.erase(0, kByteOrderMark.size());
   if (texts.size() == start) return has_ended;
   if (texts.back() == '\r') texts.pop_back();
+  if (lines_ == 0 && !has_ended && texts.find('\r') != std::string::npos) {
+    refuse_line("is the only one, and holds a CR; save the file with LF or CRLF at the ends of its lines");
+  }
   return true;
 }
 

@@ -26,13 +26,13 @@ const nlohmann::json& null_value() {
 
 }  // namespace
 
-void Setting::read(const std::string& path, const std::function<void(const Setting&)>& use) {
+void Setting::read(const std::string& path, const std::function<void(const Setting&)>& use, const Edit& edit) {
   const InputFile file(path);
   require_size(file.size(), path);
   std::string json(file.size(), 0);
   file.read(0, json.size(), json.data());
   file.require_unchanged();
-  parse(json, path, use);
+  parse(json, path, use, edit);
 }
 
 void Setting::read_optional(const std::string& path, const std::function<void(const Setting&)>& use) {
@@ -42,7 +42,8 @@ void Setting::read_optional(const std::string& path, const std::function<void(co
   is_missing ? parse("{}", path, use) : read(path, use);
 }
 
-void Setting::parse(std::string_view json, const std::string& name, const std::function<void(const Setting&)>& use) {
+void Setting::parse(std::string_view json, const std::string& name, const std::function<void(const Setting&)>& use,
+                    const Edit& edit) {
   require_size(json.size(), name);
   if (json.starts_with("version https://git-lfs")) {
     fail(SERRATE_ERROR_FILE, "{} is a Git LFS pointer; fetch the file with `git lfs pull`", name);
@@ -55,6 +56,7 @@ void Setting::parse(std::string_view json, const std::string& name, const std::f
     fail(SERRATE_ERROR_FILE, "{} is not JSON in UTF-8: {}", name,
          shortened(reason.substr(reason.find(' ') + 1), 3 * kShownBytes));
   }
+  if (edit) edit(root);
   use({&root, nullptr, name});
 }
 

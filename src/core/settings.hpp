@@ -13,11 +13,13 @@ namespace serrate {
 // A view of one value. It must not outlive the view that it came from. A missing value counts as null.
 class Setting {
  public:
-  static void read(const std::string& path, const std::function<void(const Setting&)>& use);
+  using Edit = std::function<void(nlohmann::json&)>;  // Changes the contents before they are used.
+  static void read(const std::string& path, const std::function<void(const Setting&)>& use, const Edit& edit = {});
   // A missing file counts as an empty object.
   static void read_optional(const std::string& path, const std::function<void(const Setting&)>& use);
   // `name` stands for the text in errors.
-  static void parse(std::string_view json, const std::string& name, const std::function<void(const Setting&)>& use);
+  static void parse(std::string_view json, const std::string& name, const std::function<void(const Setting&)>& use,
+                    const Edit& edit = {});
 
   explicit operator bool() const;
   bool is_text() const;

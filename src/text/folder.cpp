@@ -7,6 +7,7 @@
 #include "core/require.hpp"
 #include "graph/import/folder.hpp"
 #include "serrate/linear.h"
+#include "text/tokenizer_class.hpp"
 #include "text/vocabulary_file.hpp"
 
 namespace serrate::text {
@@ -46,6 +47,7 @@ void read_transformer(const Setting& config, Folder& folder) {
   config.for_each_member([](const std::string& key, const Setting& value) {
     constexpr std::string_view kRead[] = {"max_seq_length",  "do_lower_case",      "transformer_task",
                                           "modality_config", "module_output_name", "unpad_inputs"};
+    if (value && (key == "model_args" || key == "model_kwargs")) return value.allow_only({"add_pooling_layer"});
     if (value && value.brief() != "{}" && std::ranges::count(kRead, key) == 0) {
       value.refuse("is a setting that serrate does not know");
     }
@@ -143,7 +145,7 @@ void read_prompts(const Setting& config, Folder& folder) {
   folder.dimensions = config["truncate_dim"].count_or(0);
 }
 
-// Its other settings repeat what tokenizer.json holds, or are for padding and decoding.
+// Its other settings are for apply_tokenizer_config(), or for padding and decoding.
 void read_tokenizer_config(const Setting& config, Folder& folder) {
   expect(config["truncation_side"], {"right"});
   if (config["split_special_tokens"].flag_or(false)) config["split_special_tokens"].refuse("must be false");
@@ -169,8 +171,13 @@ Folder::Folder(const std::string& path) : network(path) {
       for (size_t index = 0; index < stages.size(); ++index) read_stage(stages.item(index), index, path, *this);
     });
   }
-  Setting::read_optional(network + "/sentence_bert_config.json",
-                         [&](const Setting& file) { read_transformer(file, *this); });
+  // The first releases of sentence-transformers named this file after the family.
+  for (const char* family : {"bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"}) {
+    const std::string file = fmt::format("{}/sentence_{}_config.json", network, family);
+    if (!graph::is_present(file)) continue;
+    Setting::read(file, [&](const Setting& config) { read_transformer(config, *this); });
+    break;
+  }
   Setting::read_optional(network + "/tokenizer_config.json",
                          [&](const Setting& file) { read_tokenizer_config(file, *this); });
 }
@@ -179,7 +186,13 @@ std::unique_ptr<Tokenizer> Folder::load_tokenizer() const {
   std::unique_ptr<Tokenizer> tokenizer;
   const auto make = [&](const Setting& file) { tokenizer = std::make_unique<Tokenizer>(file, lowercases); };
   if (graph::is_present(network + "/tokenizer.json") || !graph::is_present(network + "/vocab.txt")) {
-    Setting::read(network + "/tokenizer.json", make);
+    std::string model_type;
+    Setting::read_optional(network + "/config.json",
+                           [&](const Setting& file) { model_type = file["model_type"].text_or(""); });
+    Setting::read_optional(network + "/tokenizer_config.json", [&](const Setting& config) {
+      Setting::read(network + "/tokenizer.json", make,
+                    [&](nlohmann::json& file) { apply_tokenizer_config(config, model_type, file); });
+    });
   } else {
     Setting::parse(describe_bert_tokenizer(network), network + "/vocab.txt", make);
   }

@@ -273,3 +273,11 @@ def test_memory_does_not_grow_with_the_text(command):
         assert peak_after(400_000) - early < 6e6  # Their text is 80 MB, and their vectors 10 MB.
         process.communicate()
     assert np.load("out.npy", mmap_mode="r").shape == (420_000, 6)
+
+
+def test_lines_that_end_in_cr_are_refused(command, tmp_path):
+    (tmp_path / "lines.txt").write_bytes(b"a\rb\rc\r")
+    done = subprocess.run([*command, "lines.txt"], capture_output=True, text=True, check=False)
+    assert done.returncode != 0
+    assert "save the file with LF or CRLF" in done.stderr
+    assert os.listdir() == ["lines.txt"]

@@ -78,7 +78,9 @@ bool passes_outside_class(std::string_view part) {
 }  // namespace
 
 std::string translate_pattern(const Setting& setting) {
-  const std::string_view pattern = setting.text();
+  // BLOOM's has a class within a class, which Oniguruma reads as their union.
+  const bool is_blooms = setting.text() == R"( ?[^(\s|[.,!?…。，、।۔،])]+)";
+  const std::string_view pattern = is_blooms ? R"( ?[^(\s|.,!?…。，、।۔،)]+)" : std::string_view(setting.text());
   if (pattern.size() > kMostPatternBytes) setting.refuse(fmt::format("has over {} bytes", kMostPatternBytes));
   static const Pattern parts = own_pattern(fmt::format(R"({}|{}|\\?[\s\S])", kEscape, kOutsideClass));
   static const Pattern class_parts = own_pattern(fmt::format(R"({}|&&|\\?[\s\S])", kEscape));

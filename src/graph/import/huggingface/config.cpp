@@ -17,16 +17,16 @@ namespace {
 constexpr std::string_view kHarmless =
     // Where the file comes from, and how to load it.
     "_* *_version transformers.js_config unsloth_* model_type architectures *dtype name model_name language* "
-    "tokenizer_class "
+    "tokenizer_class xla_device *matryoshka* "
     "tokenizer_type use_bfloat16 torchscript return_dict output_* *attn_implementation use_flash_attn* use_cache "
     "cache_implementation chunk_size_feed_forward tie_* vocab_size sentence_transformers sbert_ce_* "
     // Training.
     "*dropout* *_pdrop initializer_* gradient_checkpointing pretraining_tp finetuning_task problem_type tf_legacy_loss "
-    "id2label label2id num_labels *_token_id *_token_ids eos_ids directionality pooler_* "
+    "id2label label2id num_labels *_token_id *_token_ids eos_ids directionality pooler_* total_flos "
     // Generating text.
     "task_specific_params do_sample early_stopping max_length min_length num_beam* num_return_sequences temperature "
-    "top_k "
-    "top_p typical_p *_penalty *no_repeat_ngram_size remove_invalid_values return_dict_in_generate *suppress_tokens "
+    "top_k top_p typical_p *_penalty *no_repeat_ngram_size remove_invalid_values return_dict_in_generate "
+    "*suppress_tokens "
     // Other features, while they are off.
     "is_decoder=false is_encoder_decoder=false add_cross_attention=false pruned_heads={} "
     "position_embedding_type=\"absolute\" partial_rotary_factor=1 partial_rotary_factor=1.0 ";
@@ -50,6 +50,12 @@ float blend(const Setting& parameters, float frequency) {
 Setting Config::get(std::string_view key, std::string_view older_key) {
   read_.insert({key, older_key});
   return file_[older_key.empty() || file_[key] || !file_[older_key] ? key : older_key];
+}
+
+bool Config::is_null(std::string_view key) const {
+  bool found = false;
+  file_.for_each_member([&](const std::string& name, const Setting& value) { found |= name == key && !value; });
+  return found;
 }
 
 int64_t Config::size(std::string_view key, std::string_view older_key, int64_t absent) {

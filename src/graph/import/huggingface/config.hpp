@@ -14,6 +14,8 @@ class Config {
 
   // The first of these that the file has. The names must outlive the result.
   Setting get(std::string_view key, std::string_view older_key = {});
+  // Whether it is there, and null.
+  bool is_null(std::string_view key) const;
   // A count above 0. Without `absent` it must be there.
   int64_t size(std::string_view key, std::string_view older_key = {}, int64_t absent = 0);
   // A number above 0.

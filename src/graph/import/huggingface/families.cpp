@@ -215,11 +215,11 @@ void read_span(Config& c, Architecture& a) { a.span = c.size("sliding_window", {
 void mistral(Config& c, Architecture& a) {
   llama(c, a);
   read_span(c, a);
-  a.has_window.assign(a.layers, static_cast<bool>(c.get("sliding_window")));
+  a.has_window.assign(a.layers, !c.is_null("sliding_window"));
 }
 
 void read_qwen_windows(Config& c, Architecture& a) {
-  const bool slides = c.flag("use_sliding_window", false) && c.get("sliding_window");
+  const bool slides = c.flag("use_sliding_window", false) && !c.is_null("sliding_window");
   if (slides) read_span(c, a);
   read_windows(
       c, a, [&, first = c.get("max_window_layers").count_or(28)](int64_t layer) { return slides && layer >= first; });
@@ -290,27 +290,25 @@ struct Family {
 constexpr std::string_view kQwenHarmless = "sliding_window use_mrope=false";
 
 constexpr Family kFamilies[] = {
-    {"bert", bert, "embedding_size"},
+    {"bert", bert, "embedding_size emb_size cell structure pre_trained"},
     {"bloom", bloom,
      "apply_residual_connection_post_layernorm=false slow_but_exact=false *_fusion attention_softmax_in_fp32 "
-     "offset_alibi "
-     "skip_bias_add*"},
+     "offset_alibi skip_bias_add*"},
     {"camembert", roberta},
-    {"distilbert", distilbert, "sinusoidal_pos_embds"},
+    {"distilbert", distilbert, "sinusoidal_pos_embds hidden_act"},
     {"gemma3_text", gemma3, "final_logit_softcapping hidden_act"},
     {"llama", llama, "is_llama_config rope_interleaved=false"},
     {"mistral", mistral},
     {"modernbert", modernbert,
      "position_embedding_type layer_norm_eps decoder_bias deterministic_flash_attn reference_compile sparse_pred* "
-     "repad_logits_with_grad"},
+     "repad_logits_with_grad is_causal=false causal_mask=false"},
     {"mpnet", mpnet, "relative_attention_num_buckets=32"},
     // Its first release had code of its own, with more options than were ever used.
     {"nomic_bert", nomic_bert,
      "auto_map activation_function=\"swiglu\" causal=false prenorm=false parallel_block*=false use_rms_norm=false "
      "qkv_proj_bias=false mlp_fc?_bias=false rotary_emb_fraction=1.0 rotary_emb_interleaved=false "
-     "scale_attn_weights=true "
-     "scale_attn_by_inverse_layer_idx=false reorder_and_upcast_attn max_trained_positions pad_vocab_size_multiple "
-     "dense_seq_output fused_* use_xentropy summary_*"},
+     "scale_attn_weights=true scale_attn_by_inverse_layer_idx=false reorder_and_upcast_attn max_trained_positions "
+     "pad_vocab_size_multiple dense_seq_output fused_* use_xentropy summary_*"},
     {"qwen2", qwen2, kQwenHarmless},
     {"qwen3", qwen3, kQwenHarmless},
     {"roberta", roberta},

@@ -81,7 +81,7 @@ void read_network(const std::string& folder, const Setting& config, PackedNetwor
   if (const std::optional<std::string> path = find_onnx(folder, config)) {
     network.graph = read_packed_onnx(*path);
     network.pads_inside = true;
-    const Setting positions = config["max_position_embeddings"];
+    const Setting positions = config[config["max_position_embeddings"] ? "max_position_embeddings" : "n_positions"];
     if (positions && positions.number() > 0) network.trained_tokens = positions.count();
     return;
   }
