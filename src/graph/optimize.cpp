@@ -8,6 +8,7 @@
 #include "graph/ir/copy.hpp"
 #include "graph/ir/excerpt.hpp"
 #include "graph/passes/passes.hpp"
+#include "graph/passes/take_packed.hpp"
 #include "graph/rules/rules.hpp"
 
 namespace serrate::graph {
@@ -35,7 +36,7 @@ std::vector<Pass> all_passes(const PaddingOptions& padding, std::optional<Graph>
       {"normalize",
        SERRATE_PASS_NORMALIZE,
        {drop_identity, drop_neutral_operand, merge_reshapes, merge_transposes, merge_casts, unflatten_transpose,
-        unflatten_stack, flatten_last, move_scale}},
+        unflatten_stack, unflatten_weights, flatten_last, move_scale}},
       {"norm_fuse", SERRATE_PASS_NORM_FUSE, {layer_norm, rms_norm, norm_casts, norm_scale, norm_bias, unflatten_norm}},
       {"activation_fuse", SERRATE_PASS_ACTIVATION_FUSE, {gelu, gelu_tanh, silu}},
       {"linear_fuse",
@@ -159,6 +160,8 @@ std::string optimize(Graph& graph, const serrate_model_options& options, Graph* 
   std::string report = run_and_report(graph, options, false, unpadded != nullptr ? &before_packing : nullptr);
   if (unpadded == nullptr) return report;
   *unpadded = before_packing ? std::move(*before_packing) : copy_of(graph);
+  if (const std::optional<size_t> mask = find_mask_input(*unpadded))
+    read_real_tokens(*unpadded, unpadded->inputs()[*mask]);
   if (options.zero_padding == 0 || before_packing) {
     serrate_model_options rest = options;
     rest.disabled_passes |= ~(SERRATE_PASS_NORMALIZE | SERRATE_PASS_REMOVE_PADDING);

@@ -261,3 +261,17 @@ def test_biases_are_proved_not_guessed(backend, s, rule, fires, bias):
     outcome = check(s, backend, self_attention(x, lambda products: softmax(products * 0.5 + bias(s, x))))
     assert outcome.fired("attention") == 1
     assert outcome.fired(rule) == fires
+
+
+def test_weights_that_are_stacked_for_their_product(backend, s):
+    q, k, v = (s.input("batch", 2, "length", 4) for _ in range(3))
+    stacked = lambda x: x.op("Reshape", s.op("Concat", [-1], x.op("Shape", start=2), axis=0))  # noqa: E731
+    outcome = s.check(backend, (stacked(softmax(q @ k.transpose(0, 1, 3, 2))) @ stacked(v)).op("Tanh"))
+    assert (outcome.fired("unflatten_weights"), outcome.fired("attention")) == (1, 1)
+
+
+@pytest.mark.parametrize(("fill", "fires"), [(LOWEST, 1), (-20.0, 0)])
+def test_a_mask_that_overwrites_a_relative_bias(backend, s, fill, fires):
+    x, is_real = s.rows(), s.mask().unsqueeze(1, 2).cast(BOOL)
+    output = self_attention(x, lambda scores: softmax(scores * 0.1 + is_real.where(bucket_bias(x), fill)))
+    assert s.check(backend, output).fired("relative_bias") == fires

@@ -25,6 +25,7 @@ EXPORTS = [
     (*form, "torchscript", opset) for form in [*FORMS, ("llama", "sdpa"), ("t5", "eager")] for opset in (14, None)
 ]
 EXPORTS += [(*form, "dynamo", None) for form in FORMS]
+EXPORTS += [("t5", "sdpa", "torchscript", None)]
 EXPORTS += [("bert", "sdpa", "dynamo", 23), ("gpt2", "sdpa", "dynamo", 23)]
 
 
@@ -98,6 +99,7 @@ def test_fresh_exports(backend, exported, family, attention, exporter, opset):
     counts = check_packed(path, load(path, backend))
     # One product for q, k and v, one after attention, and two in the feed-forward block.
     assert counts["linear"] + counts.get("gated_linear", 0) == LAYERS * 4
+    assert "sequence, sequence" not in load(path, backend).dump() or family == "gpt2"
     check_every_position(path, load(path, backend, zero_padding=False))
 
 
@@ -181,9 +183,9 @@ def test_float16_keeps_the_masks_meaning(backend, exported, family):
     check_packed(path, load(path, backend, dtype="float16"), tolerance=5e-2)
 
 
-@pytest.mark.parametrize("family", ["bert", "mpnet"])
-def test_float16_files(backend, exported, family):
-    path = exported(family, "eager", "torchscript", None, "float16")
+@pytest.mark.parametrize(("family", "attention"), [("bert", "eager"), ("mpnet", "eager"), ("qwen3", "sdpa")])
+def test_float16_files(backend, exported, family, attention):
+    path = exported(family, attention, "torchscript", None, "float16")
     model = load(path, backend)
     assert model.outputs["last_hidden_state"].dtype == "float16"
     check_packed(path, model, tolerance=5e-2)

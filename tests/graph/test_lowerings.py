@@ -135,9 +135,46 @@ def test_scatter_by_constant_indices(backend, indices):
         loaded.run({"x": whole(1, 2)})
 
 
+def test_scatter_to_one_place_in_each_row(backend):
+    body = """
+        size = Shape<end=1>(x) n = Squeeze(size) rows = Range(zero, n, one) r = Unsqueeze(rows, last)
+        c = Unsqueeze(places, last) indices = Concat<axis=-1>(r, c) y = ScatterND(x, indices, new)"""
+    text = f"(float[n, m, 2] x, int64[n] places, float[n, 2] new) => (y) {{ {body} }}"
+    inputs = {"x": whole(70, 5, 2), "places": np.arange(70) % 10 - 5, "new": -whole(70, 2)}
+    model = assert_matches_reference(parse(text, zero=0, one=1, last=[-1]), inputs, device=backend.device)
+    with pytest.raises(serrate.Error, match="out of range"):
+        model.run(inputs | {"places": inputs["places"] + 1})
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bsh,bs->bh", [(2, 3, 4), (2, 3)]),
+        ("bthd,bshd->bhts", [(2, 3, 4, 5), (2, 6, 4, 5)]),
+        ("...ij,...jk", [(2, 1, 3, 4), (5, 4, 2)]),
+        ("ab,bc,cd->da", [(2, 3), (3, 4), (4, 5)]),
+        ("i,j->ji", [(2,), (3,)]),
+        ("ij,k->", [(2, 3), (4,)]),
+    ],
+)
+def test_einsum(backend, equation, shapes):
+    inputs = {f"x{i}": whole(*shape) for i, shape in enumerate(shapes)}
+    ports = ", ".join(f"float{list(x.shape)} {name}" for name, x in inputs.items())
+    model = parse(f'({ports}) => (y) {{ y = Einsum<equation="{equation}">({", ".join(inputs)}) }}')
+    assert_matches_reference(model, inputs, device=backend.device)
+
+
+@pytest.mark.parametrize("equation", ["ij", "ij,j->k", "ij,j->ii", "i,j", "i1,j", "i.j,j", ""])
+def test_a_bad_equation_is_named(equation):
+    with pytest.raises(serrate.Error, match=r"equation|label|term"):
+        load(parse(f'(float[2, 3] a, float[3] b) => (y) {{ y = Einsum<equation="{equation}">(a, b) }}'))
+
+
 def test_scatter_by_many_indices_from_data_is_refused():
     model = parse("(float[i] x, int64[n, 1] indices, float[n] new) => (y) { y = ScatterND(x, indices, new) }")
-    with pytest.raises(serrate.UnsupportedError, match="must name a slice, or be a fixed count of at most 64"):
+    with pytest.raises(
+        serrate.UnsupportedError, match="must name a slice or one place in each row, or be a fixed count of at most 64"
+    ):
         load(model)
 
 

@@ -3,7 +3,18 @@
 import numpy as np
 import pytest
 import serrate
-from runtime_files import HEADS, MASKS, RIGHT, VOCABULARY, WIDTH, File, check_encoder, load_packed, session_of, tokens_for
+from runtime_files import (
+    HEADS,
+    MASKS,
+    RIGHT,
+    VOCABULARY,
+    WIDTH,
+    File,
+    check_encoder,
+    load_packed,
+    session_of,
+    tokens_for,
+)
 
 pytestmark = pytest.mark.frameworks
 
@@ -95,7 +106,9 @@ def test_rotary_embedding(backend, shape, pairs, attributes, has_offset, interle
     f = File()
     positions = f.given(np.int64([3]) if has_offset else f.random.integers(20, size=(2, 5)))
     x = f.given(f.normal(*shape))
-    model = f.check(backend, f.op(".RotaryEmbedding", x, positions, *angles(pairs), interleaved=interleaved, **attributes))
+    model = f.check(
+        backend, f.op(".RotaryEmbedding", x, positions, *angles(pairs), interleaved=interleaved, **attributes)
+    )
     assert model.operator_counts()["rotary"] == 1
 
 
@@ -140,7 +153,13 @@ def test_cross_attention(backend, mask, is_split):
 @pytest.mark.parametrize("is_packed", [False, True])
 @pytest.mark.parametrize(
     "attributes",
-    [{}, {"local_window_size": 3}, {"softcap": 1.5, "scale": 0.4}, {"do_rotary": 1, "rotary_interleaved": 1}, {"causal": 0}],
+    [
+        {},
+        {"local_window_size": 3},
+        {"softcap": 1.5, "scale": 0.4},
+        {"do_rotary": 1, "rotary_interleaved": 1},
+        {"causal": 0},
+    ],
     ids=str,
 )
 def test_group_query_attention(backend, attributes, is_packed):

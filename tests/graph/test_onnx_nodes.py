@@ -24,6 +24,7 @@ SPELLED_OUT = "spelled-out functions"
 # The forms that the manual's table leaves out, by the name of the case. They must be refused.
 REFUSED = {
     r"test_training_dropout": "training mode is not supported",
+    r"test_einsum_batch_diagonal": "a diagonal is not supported",
     r"test_resize_tf_crop": "tf_crop_and_resize is not supported",
 }
 REFUSED_UNLESS_CONSTANT = {
@@ -146,7 +147,7 @@ def test_each_type_that_onnx_allows(cases, backend, operator):
     for dtype in map(onnx.helper.tensor_dtype_to_np_dtype, allowed_types(schema)):
         model, inputs = retyped(case, schema, dtype)
         is_integer = dtype.kind in "iub"
-        if is_integer and operator in ("Gemm", "MatMul"):
+        if is_integer and operator in ("Einsum", "Gemm", "MatMul"):
             with pytest.raises(serrate.UnsupportedError, match="a product of integers"):
                 load(model)
             continue

@@ -198,14 +198,16 @@ def test_float16_does_not_narrow_a_pooling(backend, s, pooling):
     np.testing.assert_allclose(*found.values(), *plain.run(s.inputs).values(), atol=0.1)
 
 
-@pytest.mark.parametrize("pooling", ["mean", "last", "sum, flat"])
+@pytest.mark.parametrize("options", [{}, {"zero_padding": True}, {"optimize": False}], ids=str)
+@pytest.mark.parametrize("pooling", ["mean", "last", "last slice", "length first", "sum, flat", "sum, by pairs"])
 @pytest.mark.parametrize("form", ["causal", "relative", "window"])
-def test_packed_runs(backend, s, form, pooling):
-    model = s.check(backend, POOLINGS[pooling](*states(s, form))).model
-    for mask in (RIGHT, MASK[[0, 1, 4, 1, 0]]):
-        ids = s.inputs["input1"] * mask
-        found = model.run_packed({"input1": ids[mask == 1]}, np.r_[0, mask.sum(1).cumsum()])
-        np.testing.assert_allclose(*found.values(), *model.run({"mask": mask, "input1": ids}).values(), atol=2e-3)
+def test_a_packed_sequence_gives_what_it_would_alone(backend, s, form, pooling, options):
+    s.check(backend, POOLINGS[pooling](*states(s, form)))
+    model, plain = serrate.Model(s.graph, backend.device, **options), serrate.Model(s.graph, optimize=False)
+    texts = [ids[:length] for ids, length in zip(s.inputs["input1"], [3, 6, 2, 4, 2], strict=True)]
+    (found,) = model.run_packed({"input1": np.concatenate(texts)}, np.r_[0, np.cumsum([*map(len, texts)])]).values()
+    alone = [plain.run({"mask": ids[None] * 0 + 1, "input1": ids[None]}).popitem()[1] for ids in texts]
+    np.testing.assert_allclose(found.reshape(5, -1), np.reshape(alone, (5, -1)), atol=1e-4)
 
 
 @pytest.mark.parametrize("form", ["additive", "causal", "relative", "window"])
@@ -285,5 +287,10 @@ def test_pooled_exports(backend, tmp_path, name, exporter):
     assert unpacks_states(model) == (name == "colbert")
     for _, found, wanted in results(path, model):
         assert_close(found, wanted)
+    if name != "colbert":
+        short = [[11, 12], [11, PAD_ID]]
+        (together,) = model.run_packed({"input_ids": [5, 6, 7, 8, 9, *short[0], *short[1]]}, [0, 5, 7, 9]).values()
+        (alone,) = model.run({"input_ids": short, "attention_mask": [[1, 1], [1, 1]]}).values()
+        assert_close(together[1:], alone, 1e-4)
     for side in ["right"] if name == "qwen3_last" else ["left", "right"]:
         check_memory(backend, model, side)

@@ -160,7 +160,13 @@ def plain_encoder(f, x, mask):
 
 def fused_encoder(f, ids, mask):
     mask = f.int32(mask)
-    operands = f.int32(ids), f.int32(f.op("Mul", ids, 0)), f.normal(VOCABULARY, WIDTH), f.weight(40, WIDTH), f.weight(2, WIDTH)
+    operands = (
+        f.int32(ids),
+        f.int32(f.op("Mul", ids, 0)),
+        f.normal(VOCABULARY, WIDTH),
+        f.weight(40, WIDTH),
+        f.weight(2, WIDTH),
+    )
     x, _ = f.op(".EmbedLayerNormalization", *operands, *f.normal(2, WIDTH), mask, outputs=(1, 1))
     for _ in range(LAYERS):
         y = f.op(".Attention", x, f.weight(WIDTH, 3 * WIDTH) / 2, f.weight(3 * WIDTH), mask, num_heads=HEADS)
@@ -205,7 +211,9 @@ def test_dynamically_quantised_encoders(backend, tmp_path, layers, weight_type, 
     exact, quantized = tmp_path / "exact.onnx", tmp_path / "quantized.onnx"
     write_encoder(exact, layers)
     kind = getattr(tool.QuantType, weight_type)
-    tool.quantize_dynamic(exact, quantized, per_channel=True, reduce_range=True, weight_type=kind, extra_options=options)
+    tool.quantize_dynamic(
+        exact, quantized, per_channel=True, reduce_range=True, weight_type=kind, extra_options=options
+    )
     model = load_packed(quantized, backend, LAYERS)
     assert "matmul" not in model.operator_counts()
     batches = long_batches(model.inputs)

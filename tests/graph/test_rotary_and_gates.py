@@ -205,3 +205,13 @@ def test_near_misses_of_gates(backend, s, rule, formula, reason):
 def test_other_products_are_no_gates(backend, s, up):
     x = s.rows()
     assert "gated_linear" not in s.check(backend, silu(s.linear(x, 8, 5)) * up(s, x)).operators
+
+
+@pytest.mark.parametrize("fires", [1, 0])
+def test_tables_with_their_channels_first(backend, s, fires):
+    """As ONNX Runtime's optimiser leaves them."""
+    rows = s.rows(16)
+    x, a = heads(rows), angles(rows).transpose(0, 1, 3, 2)
+    both = join(a, a if fires else a * 2.0, 2)
+    cos, sin = (both.op(name).transpose(0, 1, 3, 2) for name in ("Cos", "Sin"))
+    assert s.check(backend, x * cos + join(cut(x, 4).op("Neg"), cut(x, 0, 4)) * sin).fired("rotary") == fires

@@ -32,14 +32,16 @@ def by_value(mask):
 def options_of(outcome):
     """The first attention's left span, right span and causal flag."""
     line = re.search(r"attention\(.*", outcome.model.dump())[0]
-    return tuple(int((re.search(rf"{name}=(\d+)", line) or [0, 0])[1]) for name in ("left_span", "right_span", "causal"))
+    return tuple(
+        int((re.search(rf"{name}=(\d+)", line) or [0, 0])[1]) for name in ("left_span", "right_span", "causal")
+    )
 
 
 WINDOWS = {
     "both sides": (lambda m, x: (keys_of(m) & near(x)).where(0.0, LOWEST), (2, 2, 0)),
     "looked up": (lambda m, x: (near(x, 2) & looked_up(m)).where(0.0, LOWEST), (3, 3, 0)),
-    "uneven": (lambda m, x: (keys_of(m) & (distances(x) < 3) & (-2 < distances(x))).where(0.0, LOWEST), (2, 3, 0)),
-    "left only": (lambda m, x: (keys_of(m) & (-2 < distances(x))).where(0.0, LOWEST), (2, 0, 0)),
+    "uneven": (lambda m, x: (keys_of(m) & (distances(x) < 3) & (distances(x) > -2)).where(0.0, LOWEST), (2, 3, 0)),
+    "left only": (lambda m, x: (keys_of(m) & (distances(x) > -2)).where(0.0, LOWEST), (2, 0, 0)),
     "causal": (lambda m, x: (keys_of(m) & behind(x)).where(0.0, LOWEST), (2, 0, 1)),
     "causal and endless": (lambda m, x: (keys_of(m) & (distances(x) <= 0)).where(0.0, LOWEST), (0, 0, 1)),
     "itself": (lambda m, x: (keys_of(m) & near(x, 0)).where(0.0, LOWEST), (1, 0, 1)),

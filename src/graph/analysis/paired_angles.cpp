@@ -8,12 +8,13 @@
 namespace serrate::graph {
 namespace {
 
+constexpr int kMostHalvings = 64;
+
 class Halver {
  public:
   Halver(int64_t pairs, bool interleaved) : pairs_(pairs), interleaved_(interleaved) {}
 
   std::optional<Pattern> halve(Value* x) {
-    constexpr int kMostHalvings = 64;
     if (x->rank() == 0 || x->size(-1) == 1) return existing(x);
     if (++steps_ > kMostHalvings || x->size(-1) != 2 * pairs_) return std::nullopt;
     if (x->constant) return of_constant(x, *x->constant);
@@ -30,7 +31,7 @@ class Halver {
       case Op::kExpand:
         return copy(node, 0, 1);
       case Op::kTranspose:
-        return node.integers("permutation").back() == last ? copy(node, 0, 1) : std::nullopt;
+        return node.integers("permutation").back() == last ? copy(node, 0, 1) : halve_axis(x, last);
       case Op::kSlice:
         return node.dims("starts").back() == 0 && node.dims("steps").back() == 1 ? of_rows(x) : std::nullopt;
       case Op::kGather:
@@ -44,6 +45,34 @@ class Halver {
  private:
   static bool is_twice(const Node& concat, int axis) {
     return concat.integer("axis") == axis && concat.operands.size() == 2 && concat.operands[0] == concat.operands[1];
+  }
+
+  // For a table that is computed with its channels on another axis, as ONNX Runtime's optimiser leaves it.
+  std::optional<Pattern> halve_axis(Value* x, int axis) {
+    if (axis < 0 || x->size(axis) == 1) return existing(x);
+    if (++steps_ > kMostHalvings || !x->producer || interleaved_) return std::nullopt;
+    const Node& node = *x->producer;
+    if (node.op == Op::kConcat) return is_twice(node, axis) ? std::optional(existing(node.operands[0])) : std::nullopt;
+    PatternNode made{.kind = PatternNode::Kind::kOperator, .op = node.op, .attributes = node.attributes};
+    if (made.attributes.contains("shape")) std::get<Shape>(made.attributes["shape"])[axis] = pairs_;
+    for (Value* operand : node.operands) {
+      const std::optional<int> own = operand ? axis_before(node, *operand, axis) : std::nullopt;
+      const std::optional<Pattern> part = own ? halve_axis(operand, *own) : std::nullopt;
+      if (!part) return std::nullopt;
+      made.operands.push_back(*part);
+    }
+    return Pattern(std::move(made));
+  }
+
+  // Where an axis of the node's result lies in an operand. It is negative if the operand lacks it.
+  static std::optional<int> axis_before(const Node& node, const Value& x, int axis) {
+    const Value& y = *node.output();
+    if (traits_of(node.op).elementwise || node.op == Op::kExpand) return axis - y.rank() + x.rank();
+    if (node.op == Op::kTranspose) return static_cast<int>(node.integers("permutation")[axis]);
+    for (int own = 0; node.op == Op::kReshape && own < x.rank(); ++own) {
+      if (x.size(own) == y.size(axis) && product(leading(x, own)) == product(leading(y, axis))) return own;
+    }
+    return std::nullopt;
   }
 
   Shape halved(const Value& x) const { return joined(leading(x, x.rank() - 1), Shape{pairs_}); }

@@ -26,6 +26,10 @@ struct PaddingOptions {
 // weights that can be packed anew.
 void remove_padding(Graph& graph, const PaddingOptions& options, PassReport& report, std::optional<Graph>* before);
 
+// Makes each look-up of one token for each sequence stop at the sequence's last real token, for a mask that is padded
+// on the right. Leaves the graph tidy.
+void read_real_tokens(Graph& graph, Value* mask);
+
 // The attentions that one mask pads.
 struct PaddedAttentions {
   Value* mask;

@@ -47,7 +47,7 @@ class PackedForm : Builder {
     copy_nodes(padded_, graph_, twins);
     for (const Output& output : padded_.outputs()) {
       Value* twin = twins[output.value->id];
-      const bool has_positions = twin->rank() >= 2 && twin->size(0) == batch_ && twin->size(1) == length_;
+      const bool has_positions = twin->rank() >= 2 && twin->size(0) == batch_ && is_length(twin->size(1));
       graph_.add_output(output.name, has_positions ? unpad(twin, twins[mask_.id]) : twin);
     }
     graph_.tidy();
@@ -58,6 +58,12 @@ class PackedForm : Builder {
   bool has_tokens(const Value& input) const {
     const auto is_like = [](const Dim& a, const Dim& b) { return a == b || (!a.is_constant() && !b.is_constant()); };
     return input.rank() >= 2 && is_like(input.size(0), batch_) && is_like(input.size(1), length_);
+  }
+
+  // Slices can spell the length in ways that are not simplified. A run checks the size, as it reshapes the output.
+  bool is_length(const Dim& size) const {
+    const auto agrees = [&](int64_t length) { return size.substitute(length_, length) == length; };
+    return size == length_ || (length_.symbol_index() && std::ranges::all_of(Integers{1, 2, 3, 7, 16}, agrees));
   }
 
   Shape packed_shape(const Value& input) const {

@@ -47,7 +47,8 @@ struct Attention {
   // Rows that see no key become zeros, as they do in the kernel.
   Pattern zero = scalar();
   Pattern guarded = either({where(op(Op::kIsNan, {softmax}), zero, softmax), softmax});
-  Pattern result = matmul(maybe(cast(guarded)), v);
+  Pattern widened_values = cast(v);
+  Pattern result = matmul(maybe(cast(guarded)), either({v, widened_values}));
 
   double scale(const Match& m) const {
     return scaled_q.factor(m) * scaled_k.factor(m) * scaled.factor(m) * rescaled.factor(m) * m.number(cap, 1);
@@ -135,7 +136,8 @@ struct Attention {
     const Pattern node = op(Op::kAttention, {queries, keys, values, doubles ? doubled_bias(m) : bias(m)})
                              .with("scale", scale(m))
                              .with("softcap", m.number(cap, 0));
-    return shaped_like(transpose(doubles ? node.with("doubled_keys", int64_t{1}) : node, {0, 2, 1, 3}), result);
+    const Pattern heads_first = transpose(doubles ? node.with("doubled_keys", int64_t{1}) : node, {0, 2, 1, 3});
+    return shaped_like(cast(heads_first, m[result]->dtype()), result);
   }
 };
 
@@ -157,7 +159,9 @@ Rule attention(bool trusts_masks) {
   const auto ranks_fit = [=](const Match& m) {
     return m[a->product]->rank() <= 4 && m[a->v]->rank() <= m[a->product]->rank();
   };
-  const auto types_agree = [=](const Match& m) { return m[a->v]->dtype() == m[a->q]->dtype(); };
+  const auto types_agree = [=](const Match& m) {
+    return m[a->v]->dtype() == m[a->q]->dtype() && m[a->result]->dtype() != DType::kFloat64;
+  };
   const auto batches_agree = [=](const Match& m) {
     const Dim batch = a->four_axes(m, a->q)[0];
     return a->four_axes(m, a->k)[0] == batch && a->four_axes(m, a->v)[0] == batch;
@@ -184,6 +188,7 @@ Rule attention(bool trusts_masks) {
       .when(has_kernel_type(a->product), "there is no kernel for float64")
       .when(keeps_precision(a->widened_product), "a cast rounds the scores")
       .when(keeps_precision(a->widened), "a cast rounds the scores")
+      .when(keeps_precision(a->widened_values), "a cast rounds the values")
       .when(a->result, types_agree, "the values and the queries differ in type")
       .when(a->product, batches_agree, "the queries, keys and values differ in batch size")
       .when(a->product, heads_agree, "the heads of the queries, keys and values do not pair up")

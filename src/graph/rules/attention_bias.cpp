@@ -62,15 +62,24 @@ Rule key_mask() {
 // for each distance instead of once for each pair.
 Rule relative_bias() {
   const Pattern q = any(), k = any(), v = any(), term = any(), rest = any();
-  const Pattern attend = op(Op::kAttention, {q, k, v, maybe(term + rest)});
+  const Pattern keeps = any(), hides = any(), fill = scalar();
+  const Pattern chosen = either({where(keeps, term, fill), where(hides, fill, term)});
+  const Pattern attend = op(Op::kAttention, {q, k, v, either({term + rest, chosen, term})});
+  const auto swallows_term = [=](const Match& m) { return m.number(fill) <= -1e30; };
+  const Pattern mask = computed([=](const Match& m) {
+    if (!m.has(fill)) return rest;
+    const Pattern zero = number(m[fill]->dtype(), 0);
+    return m.has(keeps) ? where(keeps, zero, fill) : where(hides, fill, zero);
+  });
   const auto table = [=](const Match& m) { return distance_table(m.node(attend), *m[term]); };
   const auto is_square = [=](const Match& m) { return m[q]->size(1) == m[k]->size(1); };
   const auto has_table = [=](const Match& m) { return table(m).get() != nullptr; };
   return Rule("relative_bias")
       .match(attend)
       .when(attend, is_square, "there are not as many queries as keys")
+      .when(fill, swallows_term, "the mask's number is too small to swallow the term")
       .when(term, has_table, "the term depends on more than the distance")
-      .replace(like(attend, {q, k, v, rest, computed(table)}))
+      .replace(like(attend, {q, k, v, mask, computed(table)}))
       .allow_sharing()
       .priority(1)
       .quietly();

@@ -35,15 +35,16 @@ struct DynamicSteps {
 
 constexpr int kMostScoreSteps = 128;
 
-// The node of this operator whose first operand a value becomes, through elementwise nodes and by no other way than
-// the test of a guard against NaN.
+// The node of this operator whose first operand a value becomes, through elementwise nodes and reshapes, and by no
+// other way than the test of a guard against NaN.
 const Node* sole_destination(const Value* x, Op op) {
   for (int step = 0; step < kMostScoreSteps && x->users.size() <= 2 && x->output_places.empty(); ++step) {
     std::vector<Node*> users = x->users;
     std::erase_if(users, [](const Node* user) { return user->op == Op::kIsNan; });
     if (users.size() != 1) break;
     if (users[0]->op == op) return users[0]->operands[0] == x ? users[0] : nullptr;
-    if (!traits_of(users[0]->op).elementwise || users[0]->output()->shape() != x->shape()) break;
+    const bool is_in_place = traits_of(users[0]->op).elementwise && users[0]->output()->shape() == x->shape();
+    if (!is_in_place && users[0]->op != Op::kReshape) break;
     x = users[0]->output();
   }
   return nullptr;
@@ -52,7 +53,7 @@ const Node* sole_destination(const Value* x, Op op) {
 bool comes_from_softmax(const Value* x) {
   for (int step = 0; step < kMostScoreSteps && x->producer; ++step) {
     const Node& node = *x->producer;
-    if (!traits_of(node.op).elementwise) return node.op == Op::kSoftmax;
+    if (!traits_of(node.op).elementwise && node.op != Op::kReshape) return node.op == Op::kSoftmax;
     x = node.operands[node.op == Op::kWhere ? 2 : 0];
   }
   return false;

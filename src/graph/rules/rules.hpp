@@ -12,6 +12,7 @@ Rule merge_transposes();
 Rule merge_casts();
 Rule unflatten_transpose();
 Rule unflatten_stack();
+Rule unflatten_weights();
 Rule flatten_last();
 Rule move_scale();
 

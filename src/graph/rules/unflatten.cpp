@@ -73,7 +73,9 @@ Rule flatten_last() {
 // and the arithmetic of attention, until it meets the reshapes that merged the two axes.
 Rule unflatten_stack() {
   const Pattern a = any(), b = any(), softmax = op(Op::kSoftmax, {a}).with("axis", int64_t{2});
-  const Pattern stack = either({matmul(a, b), a + b, a * b, a / b, cast(a), softmax}), y = reshape(stack);
+  const Pattern stack = either({matmul(a, b), a + b, a - b, a * b, a / b, op(Op::kMin, {a, b}), op(Op::kMax, {a, b}),
+                                cast(a), softmax}),
+                y = reshape(stack);
   const auto splits_first_axis = [=](const Match& m) {
     return m[stack]->rank() == 3 && m[y]->rank() == 4 && m[y]->size(0) != 1 && m[y]->size(1) != 1 &&
            m[y]->size(2) == m[stack]->size(1) && m[y]->size(3) == m[stack]->size(2);
@@ -90,6 +92,25 @@ Rule unflatten_stack() {
       .match(y)
       .when(y, splits_first_axis, "the reshape does not just split the first of three axes")
       .replace(split_first)
+      .quietly();
+}
+
+// The opposite reshape of a softmax moves after its product with the values, where no later one would come to meet it.
+Rule unflatten_weights() {
+  const Pattern softmax = op(Op::kSoftmax, {any()}), stack = reshape(softmax), values = any();
+  const Pattern y = matmul(stack, values);
+  const auto merges_first_axes = [=](const Match& m) {
+    if (m[softmax]->rank() != 4 || m[values]->rank() != 3) return false;
+    const Shape& s = m[softmax]->shape();
+    return m[stack]->shape() == Shape{s[0] * s[1], s[2], s[3]} && m[values]->size(0) == s[0] * s[1];
+  };
+  const auto unstacked = [=](const Match& m) {
+    return Shape{m[softmax]->size(0), m[softmax]->size(1), m[values]->size(1), m[values]->size(2)};
+  };
+  return Rule("unflatten_weights")
+      .match(y)
+      .when(stack, merges_first_axes, "the reshape does not just merge the first two of four axes")
+      .replace(shaped_like(matmul(softmax, reshape(values).with("shape", unstacked)), y))
       .quietly();
 }
 

@@ -73,8 +73,9 @@ Graph read_packed_onnx(const std::string& path) {
   }
   serrate_model_options options{};
   options.zero_padding = 1;
-  optimize(graph, options);
-  return take_packed(graph, *mask);
+  Graph unpadded;
+  optimize(graph, options, &unpadded);
+  return take_packed(unpadded, *mask);
 }
 
 void read_network(const std::string& folder, const Setting& config, PackedNetwork& network) {

@@ -27,9 +27,10 @@ const Lowering* find_lowering(const SourceNode& node) {
     return find_in({microsoft_lowerings(), microsoft_attention_lowerings(), microsoft_quantized_lowerings()}, node);
   }
   if (!node.domain.empty() && node.domain != "ai.onnx") return nullptr;
-  return find_in({arithmetic_lowerings(), layout_lowerings(), network_lowerings(), search_lowerings(),
-                  convolution_lowerings(), resize_lowerings(), if_lowerings(), quantized_lowerings()},
-                 node);
+  return find_in(
+      {arithmetic_lowerings(), layout_lowerings(), network_lowerings(), search_lowerings(), convolution_lowerings(),
+       resize_lowerings(), if_lowerings(), einsum_lowerings(), quantized_lowerings()},
+      node);
 }
 
 // A node with no name goes by its first output's.

@@ -1,7 +1,7 @@
 // ONNX's Conv, as products of the input's windows with the weights, and the operators that go with it.
 #include <algorithm>
 
-#include "graph/import/onnx/lowering.hpp"
+#include "graph/import/onnx/microsoft.hpp"
 #include "serrate/norm.h"
 
 namespace serrate::graph::onnx {
@@ -128,8 +128,7 @@ Value* convolve(Call& call, Value* x, Value* weight, int64_t groups, const std::
   return call.cast(call.reshape(sum, {batch, count, filters}), dtype);
 }
 
-Values conv(Call& call) {
-  Value *x = call.input(0), *weight = call.input(1), *bias = call.optional(2);
+Value* convolution(Call& call, Value* x, Value* weight, Value* bias) {
   require(is_float(x->dtype()) && weight->dtype() == x->dtype() && x->rank() >= 3 && weight->rank() == x->rank(),
           "its input is {} and its weight {}; they must be floats of one type and one rank, at least 3", x->type.text(),
           weight->type.text());
@@ -159,7 +158,32 @@ Values conv(Call& call) {
   // A patch embedding goes on to undo both of these, and so they cancel.
   Shape shape = {y->size(0), filters};
   for (const Windows& along : windows) shape.push_back(along.count);
-  return {call.reshape(call.transpose(y, {0, 2, 1}), shape)};
+  return call.reshape(call.transpose(y, {0, 2, 1}), shape);
+}
+
+Values conv(Call& call) { return {convolution(call, call.input(0), call.input(1), call.optional(2))}; }
+
+// In float32, which holds sums of up to 2^24 exactly.
+Values conv_integer(Call& call) {
+  const auto centred = [&](int index) {
+    Value *x = call.input(index), *zero_point = call.optional(index + 2);
+    require(x->dtype() == DType::kInt8 || x->dtype() == DType::kUInt8, "its inputs must be int8 or uint8");
+    if (zero_point != nullptr && zero_point->rank() == 1 && x->rank() > 0) {
+      Shape by_filter(x->rank(), 1);
+      by_filter[0] = zero_point->size(0);
+      zero_point = call.reshape(zero_point, by_filter);
+    }
+    return dequantize(call, {x, call.scalar(DType::kFloat32, 1), zero_point});
+  };
+  return {call.cast(convolution(call, centred(0), centred(1), nullptr), DType::kInt32)};
+}
+
+Values global_average_pool(Call& call) {
+  Value* x = call.input(0);
+  require(is_float(x->dtype()) && x->rank() >= 2, "it takes floats, [batch, channels, sizes...]");
+  Shape shape = x->shape();
+  std::fill(shape.begin() + 2, shape.end(), 1);
+  return {call.add(Op::kReduceMean, {x}, {{"shape", shape}})};
 }
 
 Values instance_norm(Call& call) {
@@ -178,6 +202,8 @@ Values instance_norm(Call& call) {
 
 constexpr Lowering kLowerings[] = {
     {"Conv", conv, 3},
+    {"ConvInteger", conv_integer, 4, 10},
+    {"GlobalAveragePool", global_average_pool, 1, 1},
     {"InstanceNormalization", instance_norm, 3},
 };
 

@@ -160,16 +160,33 @@ Value* assign_slices(Call& call, Value* x, Value* updates, std::span<const Span>
   return call.add(Op::kGather, {call.add(Op::kConcat, {x, changed}, {{"axis", axis}}), places}, {{"axis", axis}});
 }
 
-// A pass over x for each index, which may then repeat.
+// As in x[arange(batch), places] = updates.
+bool names_one_in_each_row(const Value& x, const Value& indices) {
+  if (indices.rank() != 2 || indices.size(1) == 0 || indices.size(0) != x.size(0)) return false;
+  const std::optional<Ramp> ramp = coordinate_of(indices, 0);
+  return ramp && ramp->first == 0 && ramp->steps == Shape{1};
+}
+
+// A pass over x for each index, which may then repeat; or one for all, if each has a row of its own.
 Value* assign_each(Call& call, Value* x, Value* indices, Value* updates, const Combine& combine) {
   constexpr int64_t kMostIndices = 64;
   const Dim count = flattened(indices->shape(), indices->rank() - 1)[0];
-  require_supported(count.is_constant() && count.constant() <= kMostIndices,
-                    "its indices must name a slice, or be a fixed count of at most {}", kMostIndices);
+  const bool is_by_rows = names_one_in_each_row(*x, *indices);
+  require_supported(is_by_rows || (count.is_constant() && count.constant() <= kMostIndices),
+                    "its indices must name a slice or one place in each row, or be a fixed count of at most {}",
+                    kMostIndices);
   const Shape shape = x->shape(), leading(shape.begin(), shape.begin() + indices->size(-1).constant());
   const Shape matrix = flattened(shape, static_cast<int>(leading.size()));
   Value* rows = call.positions(matrix[0], 0, 2);
   Value* named = call.reshape(call.add(Op::kGatherNd, {call.reshape(rows, leading), indices}), {count});
+  if (is_by_rows) {
+    const Dim places = product(std::span(leading).subspan(1));
+    Value* is_named =
+        call.add(Op::kEqual, {call.reshape(rows, {count, places, 1}), call.reshape(named, {count, 1, 1})});
+    x = call.reshape(x, {count, places, matrix[1]});
+    return call.reshape(call.add(Op::kWhere, {is_named, combine(x, call.reshape(updates, {count, 1, matrix[1]})), x}),
+                        shape);
+  }
   x = call.reshape(x, matrix);
   updates = call.reshape(updates, {count, matrix[1]});
   for (int64_t i = 0; i < count.constant(); ++i) {

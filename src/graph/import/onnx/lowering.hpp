@@ -118,6 +118,7 @@ std::span<const Lowering> search_lowerings();
 std::span<const Lowering> convolution_lowerings();
 std::span<const Lowering> resize_lowerings();
 std::span<const Lowering> if_lowerings();
+std::span<const Lowering> einsum_lowerings();
 
 // 1 for each of `rank` axes that the list names, else 0.
 Shape axis_flags(Builder& builder, const Shape& axes, int rank);
