@@ -47,9 +47,8 @@ def padded_batch(folder: str, texts: list[str]) -> None:
     calls = kernels_and_copies, lambda: model.run(inputs)
     least, found = map(statistics.median, zip(*([*map(microseconds, calls)] for _ in range(ROUNDS)), strict=True))
     print(f"\n## Model.run on NumPy arrays, {pinned_output.nbytes / 1e6:.0f} MB of results\n")
-    print(
-        f"| kernels and pinned copies | Model.run | over them |\n|--:|--:|--:|\n| {least:.0f} | {found:.0f} | {found / least:.2f} |"
-    )
+    print("| kernels and pinned copies | Model.run | over them |\n|--:|--:|--:|")
+    print(f"| {least:.0f} | {found:.0f} | {found / least:.2f} |")
 
 
 def main() -> None:

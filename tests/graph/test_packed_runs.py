@@ -76,7 +76,7 @@ def test_a_model_with_no_mask_is_refused():
     graph = serrate.Graph()
     graph.add_input("x", "float32", ("batch", "length"))
     graph.add_output("x")
-    with pytest.raises(serrate.UnsupportedError, match="no input .* padding mask"):
+    with pytest.raises(serrate.UnsupportedError, match=r"no input .* padding mask"):
         serrate.Model(graph).run_packed({"x": [1.0]}, [0, 1])
 
 

@@ -38,7 +38,7 @@ class Band {
 
   Interval bias(const Value* mask, Token key) {
     if (mask && key != Token::kAny) elements.suppose({mask, {index[0], index[3]}}, key == Token::kPadding);
-    const Interval found = elements.bound(element());
+    Interval found = elements.bound(element());
     if (bias_->dtype() != DType::kBool) return found;
     return {found.is(1) ? 0 : -kInfinity, found.is(0) ? -kInfinity : 0};
   }
@@ -167,7 +167,7 @@ class WindowProof {
 
   Interval inside(Token key) {
     Band left = within(Side::kLeft), right = within(Side::kRight);
-    const Interval found = hull(left.bias(mask_, key), right.bias(mask_, key));
+    Interval found = hull(left.bias(mask_, key), right.bias(mask_, key));
     took_zero_or_one_ |= left.elements.took_zero_or_one();
     return found;
   }

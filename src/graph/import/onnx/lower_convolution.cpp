@@ -21,7 +21,7 @@ struct Windows {
 };
 
 Integers counts_of(Call& call, const char* name, size_t count, int64_t least) {
-  const Integers values = call.attribute(name, Integers(count, least));
+  Integers values = call.attribute(name, Integers(count, least));
   require(values.size() == count && std::ranges::min(values) >= least, "its {} are {}; it needs {}, each at least {}",
           name, text_of(to_shape(values)), count, least);
   return values;
