@@ -18,6 +18,7 @@ from ._graph import Graph, Path
 from ._interrupts import interruptibly
 from ._kinds import Kind, kind_of
 from ._options import c_text, dtype_code
+from ._result_pool import ResultPool
 
 _PASSES: dict[str, int] = {
     name.removeprefix("SERRATE_PASS_").lower(): bit
@@ -140,6 +141,7 @@ class Model:
         self.inputs, self.outputs = _ports(self._handle, "input"), _ports(self._handle, "output")
         self.optional_inputs = _ports(self._handle, "optional_input")
         self._accepted = {**self.inputs, **self.optional_inputs}
+        self._results = ResultPool()
         if dump_directory is not None:
             _native.serrate_model_write_dumps(self._handle, c_text("dump_directory", dump_directory))
 
@@ -211,7 +213,7 @@ class Model:
             if array is None:
                 sized = sized or size(*leading, len(self.outputs), run.stream)
                 _, dtype, _, shape, _ = sized[index]
-                array = run.empty(shape, dtype)
+                array = run.empty(shape, dtype, self._results)
             results[name] = array
             targets.append(run.add_output(name, array, is_given=name in given))
         interruptibly(self.device, lambda cancel: launch(*leading, targets, cancel, run.stream))
@@ -225,6 +227,7 @@ class Model:
     def trim(self) -> None:
         """Gives back the working memory that is kept between runs. Runs that are under way keep theirs."""
         _native.serrate_model_trim(self._handle)
+        self._results.trim()
 
     def report(self) -> str:
         """What was fused, and why each softmax that is left was not."""
@@ -278,10 +281,12 @@ class _Run:
         except REFUSALS as error:
             refuse(f"run: input {name!r}", error)
 
-    def empty(self, shape: tuple[int, ...], dtype: int) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: int, pool: ResultPool) -> Any:
         """A new result."""
         like = np.empty(0) if self._first is None else self._first
         try:
+            if isinstance(like, np.ndarray):
+                return pool.empty(shape, numpy_dtype(dtype))
             return kind_of(like).empty(like, shape, dtype)
         except (MemoryError, RuntimeError) as error:
             if is_out_of_memory(error):

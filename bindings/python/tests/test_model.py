@@ -3,6 +3,7 @@
 import concurrent.futures
 import pickle
 import re
+import weakref
 
 import numpy as np
 import pytest
@@ -178,3 +179,20 @@ def test_the_manual_lists_every_operator():
     contributed = re.findall(r"\w+", " ".join(row.split("|")[1] for row in rows.splitlines()))
     found = re.findall(r'(?:^    |= \{)\{"([A-Z]\w+)",', tables, re.MULTILINE)
     assert {*listed_operators(), *contributed, "ReduceProd"} == set(found)
+
+
+def test_a_large_result_is_reused_once_no_view_of_it_is_left(backend):
+    graph = serrate.Graph()
+    graph.add_input("x", "float32", ("rows", 1024))
+    graph.add_node("Neg", "x", "y")
+    graph.add_output("y")
+    model, ones = serrate.Model(graph, backend.device), np.ones((8192, 1024), np.float32)
+    view = model.run({"x": ones})["y"].reshape(-1)[:5]
+    other = model.run({"x": ones * 2})["y"]
+    assert (view.tolist(), other.min(), other.max(), other.flags.writeable) == ([-1] * 5, -2, -2, True)
+    address, block = view.ctypes.data, weakref.ref(view.base.base.block)
+    del view
+    assert model.run({"x": ones})["y"].ctypes.data == address
+    assert block() is not None
+    model.trim()
+    assert block() is None
