@@ -108,8 +108,8 @@ class Includes(unittest.TestCase):
                 self.assertEqual(wrong_graph_parts(source), [f"{file} {found}"])
 
     def test_the_only_lock_is_the_one_that_a_fork_waits_for(self):
-        # CUDA does not survive a fork in any case.
-        paths = [path for path in SOURCE.rglob("*.[ch]*") if not path.is_relative_to(SOURCE / "cuda")]
+        # CUDA does not survive a fork in any case, and the command never forks.
+        paths = [path for path in SOURCE.rglob("*.[ch]*") if path.relative_to(SOURCE).parts[0] not in ("cuda", "cli")]
         locking = {path for path in paths if re.search(r"std::\w*mutex|pthread_(mutex|rwlock)", path.read_text())}
         self.assertEqual(locking, {SOURCE / "core/fork.hpp", SOURCE / "core/fork.cpp"})
 
