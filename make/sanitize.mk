@@ -29,9 +29,10 @@ sanitize-thread: tsan test-program
 	$(TSAN) $(TEST_PROGRAM)
 
 # The graph layer is mostly tested from Python. Its tests' graphs seed the ONNX fuzzer, which also looks for leaks.
+# AddressSanitizer holds freed memory back, so the test of flat memory is left out.
 sanitize-graphs: asan
 	OMP_NUM_THREADS=1 ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/asan/python:tests/fuzz SERRATE_FUZZ_SEEDS=build/asan/fuzz/seeds/onnx \
-	  $(ASAN) "$(PYTHON)" -m pytest -q --capture=sys -p record_models -m "not frameworks" \
+	  $(ASAN) "$(PYTHON)" -m pytest -q --capture=sys -p record_models -m "not frameworks" -k "not memory_stays_flat" \
 	  $(GRAPH_TESTS:%=tests/graph/test_%.py) bindings/python/tests/test_model.py tests/text
 
 fuzz: sanitize-graphs
