@@ -7,6 +7,7 @@
 #include "cpu/device.hpp"
 #include "cpu/elementwise/activation.hpp"
 #include "cpu/gemm/dot_products.hpp"
+#include "cpu/gemm/int8_steps.hpp"
 #include "cpu/gemm/matmul.hpp"
 
 namespace serrate::cpu {
@@ -57,10 +58,14 @@ void write_finished(const LinearProblem& problem, const Block& block, const Sum*
   if (problem.bias) load_floats(as_row(problem.bias).from(0, block.column), 1, block.columns, bias, 0);
   const Matrix out = Matrix(problem.out.data, problem.out_dtype, problem.out.row_stride).from(block.row, block.column);
   for (int64_t i = 0; i < block.rows; ++i, sums += kBlockColumns) {
-    const float row_scale = problem.row_scale ? *as_row(problem.row_scale).from(0, block.row + i).as<float>() : 1;
+    [[maybe_unused]] const float row_scale =
+        problem.row_scale ? *as_row(problem.row_scale).from(0, block.row + i).as<float>() : 1;
     float values[kBlockColumns];
-    for (int64_t j = 0; j < kBlockColumns; ++j)
-      values[j] = static_cast<float>(sums[j]) * row_scale * scales[j] + bias[j];
+    if constexpr (std::is_same_v<Sum, float>) {
+      for (int64_t j = 0; j < kBlockColumns; ++j) values[j] = sums[j] + bias[j];
+    } else {
+      scale_sums(sums, kBlockColumns, row_scale, scales, bias, values);
+    }
     activate(problem.activation, values, block.columns);
     store_floats(values, 0, 1, block.columns, out.from(i));
   }

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "cpu/gemm/int8_steps.hpp"
 #include "cpu/gemm/linear.hpp"
 #include "cpu/gemm/matrix.hpp"
 
@@ -30,13 +31,10 @@ void read_chunks(const Matrix& row, int64_t width, const Body& body) {
   }
 }
 
-// Magnitudes are ordered like their bits, with NaN above all.
 float largest_magnitude(const Matrix& row, int64_t width) {
   int32_t largest = 0;
   read_chunks(row, width, [&](const float* values, int64_t, int64_t count) {
-    int32_t of_chunk = 0;
-    for (int64_t i = 0; i < count; ++i) of_chunk = greater(of_chunk, std::bit_cast<int32_t>(values[i]) & INT32_MAX);
-    largest = greater(largest, of_chunk);
+    largest = greater(largest, largest_magnitude_bits(values, count));
   });
   return std::bit_cast<float>(largest);
 }
@@ -66,11 +64,9 @@ void quantize_rows(const Launch& launch, const QuantizeProblem& problem) {
     float& kept_scale = static_cast<float*>(problem.scale.data)[row * problem.scale.row_stride];
     if (!problem.fixed_scale) kept_scale = quantize_scale(largest_magnitude(x, problem.width));
     int8_t* out = static_cast<int8_t*>(problem.out.data) + row * problem.out.row_stride;
-    read_chunks(x, problem.width,
-                [out, scale = kept_scale](const float* __restrict values, int64_t first, int64_t count) {
-                  int8_t* __restrict to = out + first;
-                  for (int64_t i = 0; i < count; ++i) to[i] = quantize(values[i], scale);
-                });
+    read_chunks(x, problem.width, [&](const float* values, int64_t first, int64_t count) {
+      quantize_values(values, count, kept_scale, out + first);
+    });
   });
 }
 
