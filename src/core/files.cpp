@@ -174,6 +174,18 @@ void InputFile::require_unchanged() const {
   if (!has_same_bytes(version_of(status), version_)) fail_as_changed(path_);
 }
 
+std::string InputFile::read_all() const {
+  std::string contents(size(), 0);
+  read(0, contents.size(), contents.data());
+  require_unchanged();
+  return contents;
+}
+
+void refuse_lfs_pointer(std::string_view contents, const std::string& name) {
+  if (!contents.starts_with(kLfsSignature)) return;
+  fail(SERRATE_ERROR_FILE, "{} is a Git LFS pointer; fetch the file with `git lfs pull`", name);
+}
+
 std::optional<std::string> read_file(const std::string& path) {
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);
   if (!file.is_open() && errno == ENOENT) return {};

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace serrate {
 
@@ -36,12 +37,18 @@ class InputFile {
   void read(size_t offset, size_t bytes, void* to) const;
   // Call it after the last read. Throws if the file was written meanwhile; it may have been renamed or deleted.
   void require_unchanged() const;
+  // Both of those, for the whole file.
+  std::string read_all() const;
 
  private:
   std::string path_;
   int descriptor_ = -1;
   FileVersion version_;
 };
+
+inline constexpr std::string_view kLfsSignature = "version https://git-lfs";
+// Throws if these are the contents of a Git LFS pointer, and not of the file that it stands for.
+void refuse_lfs_pointer(std::string_view contents, const std::string& name);
 
 // Nothing if there is no such file.
 std::optional<std::string> read_file(const std::string& path);

@@ -29,10 +29,7 @@ const nlohmann::json& null_value() {
 void Setting::read(const std::string& path, const std::function<void(const Setting&)>& use, const Edit& edit) {
   const InputFile file(path);
   require_size(file.size(), path);
-  std::string json(file.size(), 0);
-  file.read(0, json.size(), json.data());
-  file.require_unchanged();
-  parse(json, path, use, edit);
+  parse(file.read_all(), path, use, edit);
 }
 
 void Setting::read_optional(const std::string& path, const std::function<void(const Setting&)>& use) {
@@ -45,9 +42,7 @@ void Setting::read_optional(const std::string& path, const std::function<void(co
 void Setting::parse(std::string_view json, const std::string& name, const std::function<void(const Setting&)>& use,
                     const Edit& edit) {
   require_size(json.size(), name);
-  if (json.starts_with("version https://git-lfs")) {
-    fail(SERRATE_ERROR_FILE, "{} is a Git LFS pointer; fetch the file with `git lfs pull`", name);
-  }
+  refuse_lfs_pointer(json, name);
   nlohmann::json root;
   try {
     root = nlohmann::json::parse(json);

@@ -19,12 +19,8 @@ Json read_vocabulary(const std::string& path) {
   const InputFile file(path);
   require_supported(file.size() <= kMostBytes, "{} has {} bytes; the limit is {} MiB", path, file.size(),
                     kMostBytes >> 20);
-  std::string text(file.size(), 0);
-  file.read(0, text.size(), text.data());
-  file.require_unchanged();
-  if (text.starts_with("version https://git-lfs")) {
-    fail(SERRATE_ERROR_FILE, "{} is a Git LFS pointer; fetch the file with `git lfs pull`", path);
-  }
+  const std::string text = file.read_all();
+  refuse_lfs_pointer(text, path);
   if (utf8_prefix_bytes(text) != text.size()) fail(SERRATE_ERROR_FILE, "{} is not UTF-8", path);
   Json ids = Json::object();
   std::istringstream lines(text);

@@ -1,5 +1,6 @@
 #include "graph/analysis/counted_mask.hpp"
 
+#include "graph/analysis/elements.hpp"
 #include "graph/ir/infer.hpp"
 
 namespace serrate::graph {
@@ -8,9 +9,7 @@ namespace {
 constexpr int kMostCountingSteps = 16;
 
 std::optional<double> second_number(const Node& node) {
-  if (node.operands.size() != 2 || !node.operands[1]->constant) return std::nullopt;
-  const Constant& constant = *node.operands[1]->constant;
-  return constant.elements() == 1 ? constant.uniform() : std::nullopt;
+  return node.operands.size() == 2 ? scalar_of(*node.operands[1]) : std::nullopt;
 }
 
 // What a mask of zeros and ones is a copy of.

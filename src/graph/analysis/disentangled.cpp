@@ -14,10 +14,6 @@ namespace {
 
 constexpr int kMostTerms = 32;
 
-std::optional<double> scalar_of(const Value& value) {
-  return value.constant && value.constant->elements() == 1 ? std::optional(value.constant->number(0)) : std::nullopt;
-}
-
 class Finder {
  public:
   explicit Finder(const Node& attention) : node_(attention), q_(*attention.operands[operand::kQuery]) {

@@ -45,6 +45,10 @@ std::optional<Element> concat_source(const Node& node, Index index) {
 
 }  // namespace
 
+std::optional<double> scalar_of(const Value& value) {
+  return value.constant && value.constant->elements() == 1 ? std::optional(value.constant->number(0)) : std::nullopt;
+}
+
 Element broadcast_from(const Value* value, const Index& index) {
   Element element{value, Index(index.end() - value->rank(), index.end())};
   for (int axis = 0; axis < value->rank(); ++axis) {
@@ -204,9 +208,7 @@ Interval Elements::bound_origin(const Element& element) {
 
 Interval Elements::bound_elementwise(const Node& node, const Index& index) {
   // A test against zero gives the same for every other number, so it needs no mask of zeros and ones.
-  const auto is_zero = [](const Value* x) {
-    return x->constant && x->constant->elements() == 1 && x->constant->number(0) == 0;
-  };
+  const auto is_zero = [](const Value* x) { return scalar_of(*x) == 0; };
   const bool tests_zero = (node.op == Op::kCast && node.output()->dtype() == DType::kBool) ||
                           (node.op == Op::kEqual && (is_zero(node.operands[0]) || is_zero(node.operands[1])));
   std::vector<Interval> operands;

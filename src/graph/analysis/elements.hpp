@@ -13,6 +13,9 @@ struct Element {
   Index index;
 };
 
+// The number that a constant of one element holds.
+std::optional<double> scalar_of(const Value& value);
+
 // The element that a broadcast to `index` reads.
 Element broadcast_from(const Value* value, const Index& index);
 

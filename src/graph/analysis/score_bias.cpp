@@ -119,7 +119,7 @@ PaddingMask::Rest rest_of(Cases& cases, bool real_query = true) {
 
 bool outweighs_scores(double gap, const std::function<double()>& greatest_score) {
   // exp(-104) is 0 in float32. The factor is two scores, and room for 16-bit rounding.
-  constexpr double kBeyondAnyScore = 1e30, kUnderflow = 104, kSpread = 2.1;
+  constexpr double kUnderflow = 104, kSpread = 2.1;
   return gap >= kBeyondAnyScore || (gap > kUnderflow && gap >= kUnderflow + kSpread * greatest_score());
 }
 

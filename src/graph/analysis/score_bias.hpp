@@ -10,6 +10,8 @@ namespace serrate::graph {
 
 // The least by which exporters lower a hidden key's score. The mildest mask in use is -10,000.
 inline constexpr double kLeastMaskGap = 9000;
+// A bias of this size swallows whatever is added to it.
+inline constexpr double kBeyondAnyScore = 1e30;
 
 // Whether a bias that is `gap` below another key's leaves its key no weight, whatever the scores are. Unless it is near
 // float32's limit, that takes a bound on the scores, which `greatest_score` gives.

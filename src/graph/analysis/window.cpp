@@ -189,13 +189,12 @@ class WindowProof {
   }
 
   bool hides_the_rest() {
-    constexpr double kSwallowsScores = -1e30;
     const Interval far = trusts_masks_ ? hull(outside(Token::kReal), outside(Token::kPadding)) : outside(Token::kAny);
     if (far.most == -kInfinity || outweighs(inside(Token::kAny).least, far.most)) return true;
     const double real = inside(Token::kReal).least;
     if (!mask_ || !outweighs(real, far.most)) return false;
-    window_.averages_keyless =
-        far.is_single() && far.most <= kSwallowsScores && real > -kLeastMaskGap && inside(Token::kPadding).is(far.most);
+    window_.averages_keyless = far.is_single() && far.most <= -kBeyondAnyScore && real > -kLeastMaskGap &&
+                               inside(Token::kPadding).is(far.most);
     // Otherwise a query that sees only padding gets another mean. That is worth it for a window, whose time is linear.
     return window_.averages_keyless || trusts_masks_ || window_.left_span != 0;
   }

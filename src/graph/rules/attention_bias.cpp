@@ -65,7 +65,7 @@ Rule relative_bias() {
   const Pattern keeps = any(), hides = any(), fill = scalar();
   const Pattern chosen = either({where(keeps, term, fill), where(hides, fill, term)});
   const Pattern attend = op(Op::kAttention, {q, k, v, either({term + rest, chosen, term})});
-  const auto swallows_term = [=](const Match& m) { return m.number(fill) <= -1e30; };
+  const auto swallows_term = [=](const Match& m) { return m.number(fill) <= -kBeyondAnyScore; };
   const Pattern mask = computed([=](const Match& m) {
     if (!m.has(fill)) return rest;
     const Pattern zero = number(m[fill]->dtype(), 0);

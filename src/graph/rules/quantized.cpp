@@ -1,13 +1,11 @@
 // The formulas that quantised files are lowered to. The `quantized_` rules alone change more than a result's last
 // digits: each drops a rounding of activations to 8 bits, or puts a finer one in its place.
 #include "core/problems/linear.hpp"
+#include "graph/ir/rounding.hpp"
 #include "graph/rules/rules.hpp"
 
 namespace serrate::graph::rules {
 namespace {
-
-// The number whose sum with a float32 rounds that to an integer.
-constexpr double kRounder = 3 << 22;
 
 // The bytes that x / scale is rounded to.
 struct Rounded {

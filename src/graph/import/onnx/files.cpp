@@ -13,7 +13,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view kLfsSignature = "version https://git-lfs";
 constexpr const char* kLfsPointer = "a Git LFS pointer that stands for the real file; run `git lfs pull` to fetch that";
 
 struct Signature {

@@ -2,12 +2,10 @@
 #include <algorithm>
 
 #include "graph/import/onnx/microsoft.hpp"
+#include "graph/ir/rounding.hpp"
 
 namespace serrate::graph::onnx {
 namespace {
-
-// A float32 sum with this has no fraction, so adding it and taking it away rounds to even.
-constexpr double kRounder = 3 << 22;
 
 bool is_byte(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kUInt8; }
 
