@@ -27,6 +27,10 @@ CONFIGURATIONS = {
     "modernbert": {**_ENCODER, **_WINDOWS, **_MARKS, "local_attention": 8, "max_position_embeddings": 8192},
     "gemma3_text": {**_DECODER, **_WINDOWS, "sliding_window": 4, "query_pre_attn_scalar": 16},
     "qwen3": _DECODER,
+    "bloom": {"hidden_size": 48, "n_head": 3, "n_layer": LAYERS, "use_cache": False},
+    "xlm": {"emb_dim": 48, "n_heads": 3, "n_layers": LAYERS},
+    # Its own norm does not normalise, so the noise on its weights would make it diverge.
+    "mobilebert": {**_ENCODER, "embedding_size": 16, "intra_bottleneck_size": 24, "normalization_type": "layer_norm"},
     "deberta-v2": {**_ENCODER, **_DEBERTA_V3, "position_buckets": 16, "max_position_embeddings": 128},
 }
 

@@ -103,6 +103,15 @@ def test_fresh_exports(backend, exported, family, attention, exporter, opset):
     check_every_position(path, load(path, backend, zero_padding=False))
 
 
+# ALiBi from the mask's sums, slices from the end, and embeddings that read their neighbours.
+@pytest.mark.parametrize("family", ["bloom", "xlm", "mobilebert"])
+def test_unusual_families_lose_their_padding(backend, exported, family):
+    path = exported(family, "eager", "torchscript")
+    check_packed(path, load(path, backend))
+    for _, found, wanted in results(path, load(path, backend, zero_padding=False)):
+        assert_close(found, wanted)
+
+
 # The newer exporter is slow, so it takes each family once a form.
 ROTARY_EXPORTS = [
     (family, *form)

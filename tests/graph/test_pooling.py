@@ -10,7 +10,7 @@ from exports import LAYERS, PAD_ID
 from pooled_exports import NAMES, export, save_classifier
 from sketch import BOOL, FLOAT, INT64, MASK, Sketch, bucket_bias, distances, softmax
 from test_exports import assert_close, results
-from test_remove_padding import BY_POSITION, PROVED, encoder
+from test_remove_padding import BY_POSITION, PROVED, encoder, keys_of
 
 BIASES = PROVED | BY_POSITION
 RIGHT = (np.arange(6) < np.array([[6], [3], [1], [2], [5]])).astype(np.int64)
@@ -254,6 +254,16 @@ def wide_states(s, form):
 )
 def test_memory_grows_with_real_tokens(backend, s, pooling, form, side):
     check_memory(backend, s.check(backend, POOLINGS[pooling](*wide_states(s, form))).model, side)
+
+
+@pytest.mark.parametrize("pooling", ["first", "sum, by pairs"])
+def test_a_padded_token_that_sees_no_key_needs_no_row_under_an_infinite_mask(backend, s, pooling):
+    mask, ids = s.mask(), s.ids(9)
+    x = s.weight(9, 64).op("Gather", ids).op("LayerNormalization", 1.0 + s.weight(64))
+    q, k, v = (s.linear(x, 64, 64).reshape(0, 0, 2, -1).transpose(0, 2, 1, 3) for _ in range(3))
+    shares = softmax(q @ k.transpose(0, 1, 3, 2) * 0.05 + (keys_of(mask) & (distances(ids) <= 0)).where(0.0, -np.inf))
+    x = x + (shares.op("IsNaN").where(0.0, shares) @ v).transpose(0, 2, 1, 3).reshape(0, 0, 64)
+    check_memory(backend, check_masks(backend, s, POOLINGS[pooling](s.linear(x, 64, 256), mask)).model, "left")
 
 
 @pytest.mark.frameworks

@@ -217,6 +217,11 @@ Interval Elements::bound_elementwise(const Node& node, const Index& index) {
     const std::optional<bool> zero = tests_zero && steps_ <= kMostSteps ? supposed_zero(origin(element)) : std::nullopt;
     operands.push_back(zero ? Interval::of(*zero ? 0.0 : 1.0) : bound(element));
   }
+  // An integer is finite, and so a term such as BLOOM's ALiBi cannot undo a mask.
+  if (node.op == Op::kCast && is_float(node.output()->dtype()) && !is_float(node.operands[0]->dtype())) {
+    operands[0].least = std::max(operands[0].least, -0x1p63);
+    operands[0].most = std::min(operands[0].most, 0x1p63);
+  }
   return apply(node.op, node.output()->dtype(), operands);
 }
 

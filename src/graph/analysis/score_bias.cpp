@@ -67,6 +67,12 @@ class Cases {
     return hides(later, padding) ? PaddingMask::Sight::kEveryToken : PaddingMask::Sight::kEarlierTokens;
   }
 
+  bool never_sees_padding() {
+    return std::ranges::all_of(kEverywhere, [&](Key key) {
+      return total(key, false, false).is(-kInfinity) && (key == Key::kAt || total(key, false, true).is(-kInfinity));
+    });
+  }
+
  private:
   const Value& q() const { return *node_.operands[operand::kQuery]; }
 
@@ -155,13 +161,14 @@ std::optional<PaddingMask> find_padding_mask(const Node& attention, bool trusts_
     const PaddingMask::Rest rest = rest_of(cases);
     const bool is_alike = rest_of(cases, false) == rest;
     const PaddingMask::Sight sight = cases.sight();
+    const bool is_never_seen = cases.never_sees_padding();
     // The caller reads the tokens of the mask that was counted, wherever they are. Only the keys after the last of
     // them are sure to be hidden, so the bias must stay.
     if (Value* counted = counted_mask(*mask)) {
       return PaddingMask{counted, PaddingMask::Rest::kOther, std::min(sight, PaddingMask::Sight::kEarlierTokens), true};
     }
-    if (!cases.took_zero_or_one()) return PaddingMask{mask, rest, sight, false, is_alike};
-    if (!best) best = {mask, rest, sight, true, is_alike};
+    if (!cases.took_zero_or_one()) return PaddingMask{mask, rest, sight, false, is_alike, is_never_seen};
+    if (!best) best = {mask, rest, sight, true, is_alike, is_never_seen};
   }
   return best;
 }

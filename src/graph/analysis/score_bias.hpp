@@ -40,6 +40,7 @@ struct PaddingMask {
   Sight sight;
   bool must_be_zero_or_one;
   bool rest_holds_for_padding = false;  // For padded queries too.
+  bool is_never_seen = false;           // The bias of padding is -inf, so even a query with no real key sees none.
 };
 // With `trusts_masks`, a gap of kLeastMaskGap hides a key without proof.
 std::optional<PaddingMask> find_padding_mask(const Node& attention, bool trusts_masks);

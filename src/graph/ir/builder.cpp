@@ -78,8 +78,8 @@ void Builder::match(Value*& x, int x_axis, Value*& y, int y_axis) {
   if (is_equal(x->size(x_axis), y->size(y_axis)).is_constant()) return;
   assume_equal(x->size(x_axis), y->size(y_axis));
   if (x->size(x_axis) == y->size(y_axis)) return;
-  // No substitution joins the two expressions. A slice of the whole gives one of them the other's.
-  if (y->size(y_axis).is_constant()) {
+  // No substitution joins the two expressions. A slice of the whole gives both the plainer one.
+  if (y->size(y_axis).is_constant() || (y->size(y_axis).symbol_index() && !x->size(x_axis).is_constant())) {
     x = slice(x, x_axis, 0, y->size(y_axis));
   } else {
     y = slice(y, y_axis, 0, x->size(x_axis));

@@ -133,6 +133,13 @@ Dim select(const Dim& condition, const Dim& if_not_zero, const Dim& if_zero) {
   // Choosing between two things where they are equal, as in "x == 1 ? 1 : x", is no choice.
   const Atom* test = Polynomial::atom(condition);
   if (test != nullptr && test->kind == Kind::kEqual && test->operands == sorted(if_not_zero, if_zero)) return if_zero;
+  // Nor is it where "-n < 0" fails, at n = 0, as for the start of x[-n:].
+  if (test != nullptr && test->kind == Kind::kLess && test->operands[1] == 0 && is_moderate(test->operands[0])) {
+    const Dim gap = 0 - test->operands[0];
+    if (gap.symbol_index() && gap.least() == 0 && if_not_zero.substitute(gap, 0) == if_zero.substitute(gap, 0)) {
+      return if_not_zero;
+    }
+  }
   return Polynomial::call(
       Kind::kSelect, {condition, if_not_zero, if_zero},
       {std::min(if_not_zero.least(), if_zero.least()), std::max(if_not_zero.most(), if_zero.most())});

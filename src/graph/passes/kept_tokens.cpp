@@ -46,7 +46,7 @@ Pattern covered_rows(Value* mask, Needs needs, bool zero_or_one) {
 Pattern uncovered_rows(Value* mask, const Keeping& keeping) {
   Pattern rows = keeping.zero_or_one ? op(Op::kNot, {covered_rows(mask, Needs::kNothing, true)}) : Pattern();
   for (const TokenRead& read : keeping.reads) {
-    rows = any_of(rows, op(Op::kNot, {sees_a_token(read, keeping.sight, mask)}));
+    if (keeping.sight) rows = any_of(rows, op(Op::kNot, {sees_a_token(read, *keeping.sight, mask)}));
     if (read.stays_in_sequence()) continue;
     // Marking a token of another sequence would take a scatter, so such a look-up keeps every row whole.
     const Pattern sequences = reshape(indices_below(mask->size(0)), {mask->size(0), 1});

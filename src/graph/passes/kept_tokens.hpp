@@ -16,9 +16,9 @@ struct Keeping {
   enum class Layout { kOrder, kDistances, kPositions };
   Layout layout = Layout::kOrder;
   bool zero_or_one = false;  // A row with any other value is not covered.
-  // The tokens that these read are kept, padding or not. Their row is not covered unless they see a real key.
+  // The tokens that these read are kept, padding or not. Their row is not covered if they may see padding.
   std::vector<TokenRead> reads{};
-  PaddingMask::Sight sight = PaddingMask::Sight::kEveryToken;
+  std::optional<PaddingMask::Sight> sight{};  // Absent if no query ever does.
 
   bool keeps_padding() const { return layout != Layout::kOrder || zero_or_one || !reads.empty(); }
 };

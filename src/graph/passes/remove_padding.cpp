@@ -188,7 +188,9 @@ class Plan {
       if (goes_by_distance(*node)) keeping.layout = std::max(keeping.layout, Keeping::Layout::kDistances);
       if (keeps_bias) keeping.layout = Keeping::Layout::kPositions;
       const bool serves_padding = keeps_bias || padding.rest_holds_for_padding;
-      keeping.sight = std::min(keeping.sight, serves_padding ? padding.sight : PaddingMask::Sight::kUnknown);
+      if (serves_padding && padding.is_never_seen) continue;
+      const PaddingMask::Sight sight = serves_padding ? padding.sight : PaddingMask::Sight::kUnknown;
+      keeping.sight = std::min(keeping.sight.value_or(sight), sight);
     }
     keeping.zero_or_one = took_zero_or_one() && keeping.keeps_padding();
     return keeping;
