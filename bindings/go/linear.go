@@ -36,7 +36,8 @@ func (s *Stream) MatmulInt8(a, b *Tensor, options *MatmulInt8Options) (*Tensor, 
 	return prepare(c, native.MatmulInt8Operation, args).result("out", &args.Out, o.Out)
 }
 
-// Quantized is an Int8 tensor with a Float32 scale for each row, or one for all. The rows of a weight are its channels.
+// Quantized is an Int8 or Float8E4M3 tensor with a Float32 scale for each row, or one for all.
+// The rows of a weight are its channels.
 type Quantized struct {
 	Values *Tensor // [..., width].
 	Scale  *Tensor // [...], or one element.
@@ -50,7 +51,7 @@ type QuantizedLinearOptions struct {
 	Out        *Tensor // Receives the result, in place of a new tensor.
 }
 
-// QuantizedLinear is [Stream.Linear] on Int8 operands: their exact product is multiplied by both scales.
+// QuantizedLinear is [Stream.Linear] on 8-bit operands of one type: their product is multiplied by both scales.
 func (s *Stream) QuantizedLinear(x, weight Quantized, options *QuantizedLinearOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
@@ -63,17 +64,18 @@ func (s *Stream) QuantizedLinear(x, weight Quantized, options *QuantizedLinearOp
 
 // QuantizeOptions are the options of [Stream.Quantize]. The zero value of each field is its default.
 type QuantizeOptions struct {
-	// FixedScale is used, and returned, in place of each row's largest magnitude / 127.
+	// FixedScale is used, and returned, in place of each row's largest magnitude over the type's limit.
 	FixedScale *Tensor
+	DType      DType   // Int8, the default, whose limit is 127; or Float8E4M3, whose limit is 448.
 	Out        *Tensor // Receives the values, in place of a new tensor.
 }
 
-// Quantize rounds x / scale to Int8 within [-127, 127], with ties to even. A row of zeros gets the scale 1.
+// Quantize rounds x / scale to 8 bits within the limit, with ties to even. A row of zeros gets the scale 1.
 func (s *Stream) Quantize(x *Tensor, options *QuantizeOptions) (Quantized, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
 	args := &native.QuantizeArgs{X: c.use(x), FixedScale: flag(o.FixedScale != nil)}
-	p := prepare(c, native.QuantizeOperation, args)
+	p := prepare(c, native.QuantizeOperation, args).typed(o.DType)
 	q := Quantized{p.output("out", &args.Out, o.Out), p.output("scale", &args.Scale, o.FixedScale)}
 	return result(q, p.run())
 }

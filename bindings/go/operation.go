@@ -25,7 +25,7 @@ func (p *operation[Args]) sized(size int) *operation[Args] {
 	return p
 }
 
-// typed gives new outputs a type, if it is set, in place of the library's choice.
+// typed gives a new "out" a type, if it is set, in place of the library's choice.
 func (p *operation[Args]) typed(dtype DType) *operation[Args] {
 	p.dtype = dtype
 	return p
@@ -52,7 +52,7 @@ func (p *operation[Args]) newOutput(name string) *Tensor {
 	if p.fail(check(p.entries.Describe(p.args, name, int64(size), &described.raw))) != nil || described.DType() == noDType {
 		return nil
 	}
-	if p.dtype != noDType {
+	if p.dtype != noDType && name == "out" {
 		return p.empty(p.dtype, described.Shape())
 	}
 	return p.empty(described.DType(), described.Shape())

@@ -160,7 +160,7 @@ static bool set_arguments(Call* call) {
   return true;
 }
 
-// `dtype` is 0, or replaces the type that the library gives a new array.
+// `dtype` is 0, or replaces the type that the library gives a new `out`.
 static PyObject* set_output(Call* call, PyObject* name, PyObject* given, int64_t open_size, int32_t dtype) {
   const Field* field = find_field(call, name);
   if (field == NULL) return NULL;
@@ -175,7 +175,7 @@ static PyObject* set_output(Call* call, PyObject* name, PyObject* given, int64_t
       raise_error(error);
       return NULL;
     }
-    if (dtype != SERRATE_DTYPE_NONE) description.dtype = dtype;
+    if (dtype != SERRATE_DTYPE_NONE && PyUnicode_CompareWithASCIIString(name, "out") == 0) description.dtype = dtype;
     array = set_new_output(call, name, &description, tensor_in(call, field));
   }
   if (array == NULL) refuse_argument(call->operation->name, name, NULL);

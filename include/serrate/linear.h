@@ -1,4 +1,4 @@
-/** Dense products in floating point and INT8, and the conversions between the two.
+/** Dense products in floating point, INT8 and FP8 (e4m3), and the conversions between them.
  *
  *  "[..., n]" stands for any number of leading axes, which the tensors of a call share; each index into them is a row.
  *  No output may overlap another tensor. Any size may be 0. */
@@ -66,9 +66,9 @@ SERRATE_API serrate_error* serrate_matmul_int8(serrate_context* context, const s
 /** Arguments of serrate_quantized_linear(). Quantisation is symmetric: there are no zero points. */
 typedef struct serrate_quantized_linear_args {
   int64_t struct_size;
-  serrate_tensor x;            /**< [..., in]; int8, with any strides. `in` is at most 131,071. */
+  serrate_tensor x;            /**< [..., in]; int8 or FP8, with any strides. In int8, `in` is at most 131,071. */
   serrate_tensor x_scale;      /**< [...] or one element; float32. */
-  serrate_tensor weight;       /**< [out, in]; int8, with any strides. Fastest when `in` is contiguous. */
+  serrate_tensor weight;       /**< [out, in], of x's type, with any strides. Fastest when `in` is contiguous. */
   serrate_tensor weight_scale; /**< [out] or one element; float32. */
   serrate_tensor bias;         /**< Optional [out], of out's type or float32. */
   serrate_tensor out;          /**< Output: [..., out]; float32, float16 or bfloat16. The last axis is contiguous. */
@@ -81,8 +81,8 @@ SERRATE_API serrate_error* serrate_quantized_linear_workspace_size(serrate_conte
                                                                    const serrate_quantized_linear_args* args,
                                                                    int64_t* bytes);
 
-/** Computes activation((x * transpose(weight)) * x_scale * weight_scale + bias). The product is exact, and the rest
- *  is done in float32. @since 1.0 */
+/** Computes activation((x * transpose(weight)) * x_scale * weight_scale + bias). In int8 the product is exact.
+ *  In FP8, Hopper's tensor cores keep about 14 bits of each 128 terms' sum. The rest is done in float32. @since 1.0 */
 SERRATE_API serrate_error* serrate_quantized_linear(serrate_context* context, const serrate_quantized_linear_args* args,
                                                     void* workspace, int64_t workspace_bytes, void* stream);
 
@@ -90,9 +90,9 @@ SERRATE_API serrate_error* serrate_quantized_linear(serrate_context* context, co
 typedef struct serrate_quantize_args {
   int64_t struct_size;
   serrate_tensor x;   /**< [..., width]; float32, float16 or bfloat16. The last axis is contiguous. */
-  serrate_tensor out; /**< Output: int8, of x's shape. The last axis is contiguous. */
-  /** Output: [...]; float32. A row's largest magnitude / 127, but at least 2^-126, and 1 for a row of zeros. It is not
-   *  finite if the row is not. With `fixed_scale` it is an input, and may be one element. */
+  serrate_tensor out; /**< Output: int8 or FP8, of x's shape. The last axis is contiguous. */
+  /** Output: [...]; float32. A row's largest magnitude / 127, or / 448 for FP8, but at least 2^-126, and 1 for a row of
+   *  zeros. It is not finite if the row is not. With `fixed_scale` it is an input, and may be one element. */
   serrate_tensor scale;
   int32_t fixed_scale; /**< Not 0: `scale` is given, as after calibration. */
   int32_t reserved;    /**< Must be 0. */
@@ -102,15 +102,15 @@ typedef struct serrate_quantize_args {
 SERRATE_API serrate_error* serrate_quantize_workspace_size(serrate_context* context, const serrate_quantize_args* args,
                                                            int64_t* bytes);
 
-/** Computes x / scale in float32, rounded to the nearest integer with ties to even, and clamped to [-127, 127].
- *  A quotient that is NaN gives 0. @since 1.0 */
+/** Computes x / scale in float32, rounded to nearest with ties to even, and clamped to [-127, 127] in int8 and to
+ *  [-448, 448] in FP8. A quotient that is NaN gives 0 in int8, and NaN in FP8. @since 1.0 */
 SERRATE_API serrate_error* serrate_quantize(serrate_context* context, const serrate_quantize_args* args,
                                             void* workspace, int64_t workspace_bytes, void* stream);
 
 /** Arguments of serrate_dequantize(). */
 typedef struct serrate_dequantize_args {
   int64_t struct_size;
-  serrate_tensor x;            /**< [..., width]; int8 or int32. The last axis is contiguous. */
+  serrate_tensor x;            /**< [..., width]; int8, FP8 or int32. The last axis is contiguous. */
   serrate_tensor scale;        /**< [...] or one element; float32. */
   serrate_tensor column_scale; /**< Optional [width] or one element; float32. */
   serrate_tensor out;          /**< Output of x's shape; float32, float16 or bfloat16. The last axis is contiguous. */

@@ -40,7 +40,7 @@ typedef struct serrate_model_options {
   /** Not 0: the caller reads no padded position of an output, so padding may be dropped unread, and is then zeros in
    *  the outputs. By default every position is what the graph says. @since 1.1 */
   int32_t zero_padding;
-  int32_t reserved;
+  int32_t fp8_linears; /**< Not 0: as int8_linears, but to FP8 (e4m3). At most one of the two is set. @since 1.1 */
 } serrate_model_options;
 
 /** Checks and optimises a graph, and copies its weights to the context's device; it waits for that. NULL `options`

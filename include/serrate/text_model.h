@@ -25,6 +25,8 @@ typedef struct serrate_text_model_options {
   int32_t int8_linears; /**< As in serrate_model_options. */
   int64_t max_tokens;   /**< The most tokens of a text or a pair; by default, the folder's limit. */
   int64_t batch_tokens; /**< The most tokens of a batch, unless one text has more. The default suits the device. */
+  int32_t fp8_linears;  /**< As in serrate_model_options. */
+  int32_t reserved;     /**< Must be 0. */
 } serrate_text_model_options;
 
 /** Reads a folder, which is not needed afterwards, and copies its weights to the context's device. NULL `options`

@@ -20,8 +20,9 @@ typedef struct serrate_tune_args {
   int64_t m;     /**< The choice serves every row count that rounds up to the same power of two. */
   int64_t k;     /**< Input features. */
   int64_t n;     /**< Output features. */
-  int32_t dtype; /**< Of both operands: int8, float32, float16 or bfloat16. */
-  /** 0 means dtype, or int32 for int8. int8 with a float type here is serrate_quantized_linear(). */
+  int32_t dtype; /**< Of both operands: int8, FP8, float32, float16 or bfloat16. */
+  /** 0 means dtype, but int32 for int8 and bfloat16 for FP8. Either of those with a float type here is
+   *  serrate_quantized_linear(). */
   int32_t out_dtype;
   int32_t bias_dtype;    /**< 0 if there is no bias. */
   int32_t activation;    /**< A SERRATE_ACTIVATION_ value. */

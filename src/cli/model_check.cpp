@@ -271,7 +271,7 @@ class Difference {
 
 double default_tolerance(const serrate_model_options& options, int32_t output_dtype) {
   const auto uses = [&](int32_t dtype) { return options.dtype == dtype || output_dtype == dtype; };
-  if (options.int8_linears != 0 || uses(SERRATE_DTYPE_BFLOAT16)) return 1e-1;
+  if (options.int8_linears != 0 || options.fp8_linears != 0 || uses(SERRATE_DTYPE_BFLOAT16)) return 1e-1;
   return uses(SERRATE_DTYPE_FLOAT16) ? 2e-2 : 1e-3;
 }
 

@@ -25,6 +25,7 @@ struct Options {
   std::string device = "cpu";
   std::vector<std::string> disabled;
   bool int8 = false;
+  bool fp8 = false;
   bool zero_padding = false;
   bool print = false;
   bool check = false;
@@ -54,6 +55,7 @@ void optimize(const Options& options) {
   }
   serrate_model_options chosen = without_passes(0);
   chosen.int8_linears = options.int8 ? 1 : 0;
+  chosen.fp8_linears = options.fp8 ? 1 : 0;
   chosen.zero_padding = options.zero_padding ? 1 : 0;
   if (!options.dtype.empty()) chosen.dtype = kComputeTypes.at(options.dtype);
   for (const std::string& pass : options.disabled) chosen.disabled_passes |= kPasses.at(pass);
@@ -84,6 +86,7 @@ void add_optimize_command(CLI::App& app) {
   command->add_option("--device", options->device, "cpu, cuda or cuda:N")->capture_default_str();
   command->add_option("--dtype", options->dtype, "The type to compute in")->check(CLI::IsMember(kComputeTypes));
   command->add_flag("--int8", options->int8, "Quantise the products with weights; --check shows the cost");
+  command->add_flag("--fp8", options->fp8, "The same, to FP8");
   command->add_flag("--zero-padding", options->zero_padding, "No padded position of an output is read");
   command->add_option("--disable", options->disabled, "Passes to leave out")
       ->delimiter(',')

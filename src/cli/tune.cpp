@@ -18,7 +18,7 @@ namespace {
 
 const std::map<std::string, int32_t> kTypes = {{"int8", SERRATE_DTYPE_INT8},         {"int32", SERRATE_DTYPE_INT32},
                                                {"float32", SERRATE_DTYPE_FLOAT32},   {"float16", SERRATE_DTYPE_FLOAT16},
-                                               {"bfloat16", SERRATE_DTYPE_BFLOAT16}, {"none", SERRATE_DTYPE_NONE}};
+                                               {"bfloat16", SERRATE_DTYPE_BFLOAT16}, {"none", SERRATE_DTYPE_NONE}, {"float8_e4m3", SERRATE_DTYPE_FLOAT8_E4M3}};
 const std::map<std::string, int32_t> kActivations = {{"none", SERRATE_ACTIVATION_NONE},
                                                      {"relu", SERRATE_ACTIVATION_RELU},
                                                      {"silu", SERRATE_ACTIVATION_SILU},
@@ -180,7 +180,7 @@ void add_tune_command(CLI::App& app) {
       ->type_name("FILE")
       ->allow_extra_args(false);
   command.add_option("--type", options->type, "The operands' type")
-      ->transform(one_of({"int8", "bfloat16", "float16", "float32"}))
+      ->transform(one_of({"int8", "float8_e4m3", "bfloat16", "float16", "float32"}))
       ->capture_default_str();
   command.add_option("--out-type", options->out_type, "With int8, a float type here tunes the quantised linear")
       ->transform(one_of({"int32", "bfloat16", "float16", "float32"}));

@@ -39,6 +39,10 @@ void require_apart(const std::vector<Tensor>& inputs, const std::vector<Tensor>&
   }
 }
 
+DType quantized_type(const serrate_model_options& options) {
+  return options.int8_linears != 0 ? DType::kInt8 : options.fp8_linears != 0 ? DType::kFloat8 : DType::kNone;
+}
+
 }  // namespace
 
 Model::Model(std::shared_ptr<const Context> context, Graph graph, const serrate_model_options& options,
@@ -48,7 +52,7 @@ Model::Model(std::shared_ptr<const Context> context, Graph graph, const serrate_
   for (const Output& output : graph.outputs()) outputs_.push_back({output.name, output.value->type});
   executor_ = std::make_unique<Executor>(context_, graph,
                                          ExecutorOptions{.dtype = static_cast<DType>(options.dtype),
-                                                         .int8_linears = options.int8_linears != 0,
+                                                         .quantized = quantized_type(options),
                                                          .allow_tf32 = options.allow_tf32 != 0},
                                          loader);
 
@@ -124,8 +128,9 @@ void check_options(const serrate_model_options& options) {
   const auto dtype = static_cast<DType>(options.dtype);
   require(dtype == DType::kNone || (is_float(dtype) && dtype != DType::kFloat64),
           "dtype is {}; it must be float32, float16 or bfloat16", name_of(dtype));
-  require(options.int8_linears == 0 || (options.disabled_passes & SERRATE_PASS_LINEAR_FUSE) == 0,
-          "int8_linears needs the pass linear_fuse, which is disabled");
+  require(options.int8_linears == 0 || options.fp8_linears == 0, "int8_linears and fp8_linears are both set; choose one");
+  require(quantized_type(options) == DType::kNone || (options.disabled_passes & SERRATE_PASS_LINEAR_FUSE) == 0,
+          "{}_linears needs the pass linear_fuse, which is disabled", options.int8_linears != 0 ? "int8" : "fp8");
 }
 
 serrate_tensor on_host(const void* data, DType dtype, const Integers& shape) {

@@ -58,6 +58,7 @@ TextModel::TextModel(std::shared_ptr<const Context> context, const std::string& 
   serrate_model_options settings{};
   settings.dtype = options.dtype;
   settings.int8_linears = options.int8_linears;
+  settings.fp8_linears = options.fp8_linears;
   graph::check_options(settings);
   PackedNetwork packed = graph::huggingface::import_packed(folder_.network);
   tokenizer_ = folder_.load_tokenizer();

@@ -1,4 +1,4 @@
-"""Dense products in floating point and INT8, and the conversions between the two."""
+"""Dense products in floating point, INT8 and FP8, and the conversions between them."""
 
 from typing import Any, Literal
 
@@ -33,11 +33,11 @@ def _scale(scale: Array | float | None) -> Array | None:
     return [float(scale)] if isinstance(scale, int | float | np.integer | np.floating) else scale
 
 
-def _run_to_float(run: Operation, x: ArrayT, others: dict[str, Any], out: Array | None, dtype: Any) -> ArrayT:
+def _run_to_type(run: Operation, inputs: dict[str, Any], outputs: dict[str, Array | None], dtype: Any) -> Any:
     code = dtype_code("dtype", dtype)
-    if code and out is not None and code != peek(run, "out", out).dtype:
+    if code and outputs["out"] is not None and code != peek(run, "out", outputs["out"]).dtype:
         raise InvalidArgumentError("dtype differs from the type of out; give only one of them")
-    return run({"x": x} | others, {"out": out}, None, code)
+    return run(inputs, outputs, None, code)
 
 
 def linear(
@@ -95,9 +95,9 @@ def quantized_linear(
     """activation((x @ weight.T) * x_scale * weight_scale + bias), from the pairs that `quantize` returns.
 
     Args:
-        x: [..., in]; int8.
+        x: [..., in]; int8 or float8_e4m3fn.
         x_scale: [...] in float32, or one number.
-        weight: [out, in]; int8.
+        weight: [out, in], of x's type.
         weight_scale: [out] in float32, or one number.
         bias: [out], of the result's type or float32.
         activation: As in `linear`.
@@ -108,23 +108,28 @@ def quantized_linear(
         [..., out].
     """
     inputs = {"x_scale": _scale(x_scale), "weight": weight, "weight_scale": _scale(weight_scale), "bias": bias}
-    return _run_to_float(_QUANTIZED_LINEAR, x, inputs | {"activation": activation_code(activation)}, out, dtype)
+    inputs = {"x": x, **inputs, "activation": activation_code(activation)}
+    result: ArrayT = _run_to_type(_QUANTIZED_LINEAR, inputs, {"out": out}, dtype)
+    return result
 
 
-def quantize(x: ArrayT, scale: Array | float | None = None, *, out: Array | None = None) -> tuple[ArrayT, Any]:
-    """Rounds x / scale to int8 within [-127, 127], with ties to even. The rows of a weight are its channels.
+def quantize(x: ArrayT, scale: Array | float | None = None, *, dtype: Any = None, out: Array | None = None) -> tuple[ArrayT, Any]:
+    """Rounds x / scale to 8 bits, with ties to even. The rows of a weight are its channels.
 
     Args:
         x: [..., width]; float32, float16 or bfloat16.
-        scale: [...] in float32, or one number. By default each row's largest magnitude / 127, or 1 for a row of zeros.
-        out: Where to write the int8 values.
+        scale: [...] in float32, or one number. By default each row's largest magnitude over the type's limit, or 1 for
+            a row of zeros.
+        dtype: "int8", the default, whose limit is 127; or "float8_e4m3fn", whose limit is 448. Values beyond are clamped.
+        out: Where to write the values.
 
     Returns:
-        The int8 values, and the scale.
+        The values, and the scale.
     """
     if scale is not None:
-        return _QUANTIZE({"x": x, "scale": _scale(scale), "fixed_scale": True}, {"out": out}), scale
-    return _QUANTIZE({"x": x}, {"out": out, "scale": None})
+        return _run_to_type(_QUANTIZE, {"x": x, "scale": _scale(scale), "fixed_scale": True}, {"out": out}, dtype), scale
+    results: tuple[ArrayT, Any] = _run_to_type(_QUANTIZE, {"x": x}, {"out": out, "scale": None}, dtype)
+    return results
 
 
 def dequantize(
@@ -138,11 +143,12 @@ def dequantize(
     """x * scale * column_scale.
 
     Args:
-        x: [..., width]; int8, or int32 from `matmul_int8`.
+        x: [..., width]; int8, float8_e4m3fn, or int32 from `matmul_int8`.
         scale: [...] in float32, or one number.
         column_scale: [width] in float32, or one number.
         dtype: The result's float type, or its name. By default float32.
         out: Where to write the result.
     """
-    inputs = {"scale": _scale(scale), "column_scale": _scale(column_scale)}
-    return _run_to_float(_DEQUANTIZE, x, inputs, out, dtype)
+    inputs = {"x": x, "scale": _scale(scale), "column_scale": _scale(column_scale)}
+    result: ArrayT = _run_to_type(_DEQUANTIZE, inputs, {"out": out}, dtype)
+    return result

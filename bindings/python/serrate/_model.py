@@ -97,6 +97,7 @@ class Model:
         zero_padding: Says that no padded position of an output is read. Padding is then dropped unread, costs
             nothing and is zeros in the outputs. By default every position is what the graph says.
         int8_linears: Quantise the products with weights to INT8, which costs accuracy.
+        fp8_linears: The same to FP8, which gains only on Hopper.
         allow_tf32: Let a GPU round float32 operands to TF32, which is faster.
         dump_directory: Where to write the program as text, before and after the passes, once for each program.
     """
@@ -118,6 +119,7 @@ class Model:
         disabled_passes: Iterable[str] = (),
         zero_padding: bool = False,
         int8_linears: bool = False,
+        fp8_linears: bool = False,
         allow_tf32: bool = False,
         dump_directory: Path | None = None,
     ) -> None:
@@ -127,7 +129,7 @@ class Model:
         options.disabled_passes = _pass_bits(disabled_passes) | (0 if optimize else _native.SERRATE_PASS_ALL)
         options.dtype = dtype_code("dtype", dtype)
         options.int8_linears, options.allow_tf32 = bool(int8_linears), bool(allow_tf32)
-        options.zero_padding = bool(zero_padding)
+        options.zero_padding, options.fp8_linears = bool(zero_padding), bool(fp8_linears)
         number = parse_device(device)
         self._context = current_context(number)
         if isinstance(graph, _File):

@@ -81,6 +81,7 @@ class TextModel:
         max_tokens: int | None = None,
         batch_tokens: int | None = None,
         int8_linears: bool = False,
+        fp8_linears: bool = False,
         revision: str | None = None,
     ) -> Self:
         """Reads a model's folder, which is not needed afterwards. The `options` in force now apply to every call.
@@ -93,11 +94,13 @@ class TextModel:
             max_tokens: In place of the folder's limit.
             batch_tokens: The most tokens of a batch. Fewer take less memory.
             int8_linears: As for `Model`.
+            fp8_linears: As for `Model`.
             revision: A branch, tag or commit on the hub.
         """
         name = c_text("folder_or_hub_name", folder_or_hub_name)
         options = _structs.serrate_text_model_options()
-        options.dtype, options.int8_linears = dtype_code("dtype", dtype), bool(int8_linears)
+        options.dtype = dtype_code("dtype", dtype)
+        options.int8_linears, options.fp8_linears = bool(int8_linears), bool(fp8_linears)
         options.max_tokens = 0 if max_tokens is None else count("max_tokens", max_tokens, 1)
         options.batch_tokens = 0 if batch_tokens is None else count("batch_tokens", batch_tokens, 1)
         number = default_device() if device is None else parse_device(device)

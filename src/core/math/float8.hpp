@@ -1,4 +1,4 @@
-// The e4m3 type of FP8 caches, one value at a time.
+// The e4m3 type of FP8, one value at a time.
 #pragma once
 
 #include <bit>

@@ -1,4 +1,4 @@
-// Validated dense products and INT8 conversions, each over one run of evenly spaced rows.
+// Validated dense products and 8-bit conversions, each over one run of evenly spaced rows.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,7 @@
 #include "core/dtype.hpp"
 #include "core/fault.hpp"
 #include "core/math/activation.hpp"
+#include "core/math/quantize.hpp"
 
 namespace serrate {
 
@@ -39,14 +40,15 @@ struct StridedVector {
 
 enum class WeightLayout : uint8_t {
   kStrided,
-  // Prepacked by cpu::pack_panels(), for a float product on the CPU. It is float32 whatever x is, and has no strides.
+  // Prepacked for the CPU, with no strides: int8 by cpu::pack_int8_panels(), and the rest as float32 by
+  // cpu::pack_panels().
   kPanels
 };
 
 // out = activation((x * transpose(weight)) * row_scale * column_scale + bias). It is one of:
 //   a float product     out_dtype is dtype, or in a model float32, and there are no scales
 //   an exact product    int8 into int32, with nothing else
-//   a quantised product int8 into a float type, with both scales
+//   a quantised product int8 or FP8 into a float type, with both scales
 // A plan depends on the types, sizes and strides, and serves any problem that shares them.
 struct LinearProblem {
   DType dtype = DType::kNone;  // Of x and weight.
@@ -62,9 +64,11 @@ struct LinearProblem {
   Activation activation = Activation::kNone;
   bool allow_tf32 = false;
   WeightLayout weight_layout = WeightLayout::kStrided;
+  bool has_constant_weight = false;  // No work on the stream writes it, so a kernel may read it before that has ended.
 
   SERRATE_HOST_DEVICE bool is_empty() const { return rows == 0 || columns == 0; }
   SERRATE_HOST_DEVICE bool is_int8() const { return dtype == DType::kInt8; }
+  SERRATE_HOST_DEVICE bool is_quantized() const { return is_int8() || dtype == DType::kFloat8; }
   SERRATE_HOST_DEVICE bool is_exact() const { return out_dtype == DType::kInt32; }
   // Such a product is summed in int64, from slices of the depth.
   bool may_overflow() const { return is_exact() && depth > kMaxExactDepth; }
@@ -78,10 +82,11 @@ struct QuantizeProblem {
   OutputRows out;
   OutputRows scale;  // One float a row, which is only read if `fixed_scale`.
   bool fixed_scale = false;
+  Quantization form{DType::kInt8};
 };
 
 struct DequantizeProblem {
-  DType dtype = DType::kNone;  // Of x: int8 or int32.
+  DType dtype = DType::kNone;  // Of x: int8, FP8 or int32.
   DType out_dtype = DType::kNone;
   int64_t rows = 0;
   int64_t width = 0;

@@ -5,6 +5,8 @@
 
 namespace serrate::cpu {
 
+// hadamard() on each block of kMixedChannels.
+void mix_channels(float* values, int64_t count);
 // The bits of the largest magnitude. Magnitudes are ordered like their bits, with NaN above all.
 int32_t largest_magnitude_bits(const float* values, int64_t count);
 

@@ -58,11 +58,11 @@ void write_finished(const LinearProblem& problem, const Block& block, const Sum*
   if (problem.bias) load_floats(as_row(problem.bias).from(0, block.column), 1, block.columns, bias, 0);
   const Matrix out = Matrix(problem.out.data, problem.out_dtype, problem.out.row_stride).from(block.row, block.column);
   for (int64_t i = 0; i < block.rows; ++i, sums += kBlockColumns) {
-    [[maybe_unused]] const float row_scale =
+    const float row_scale =
         problem.row_scale ? *as_row(problem.row_scale).from(0, block.row + i).as<float>() : 1;
     float values[kBlockColumns];
     if constexpr (std::is_same_v<Sum, float>) {
-      for (int64_t j = 0; j < kBlockColumns; ++j) values[j] = sums[j] + bias[j];
+      for (int64_t j = 0; j < kBlockColumns; ++j) values[j] = sums[j] * row_scale * scales[j] + bias[j];
     } else {
       scale_sums(sums, kBlockColumns, row_scale, scales, bias, values);
     }
@@ -80,6 +80,19 @@ void multiply_few_floats(const LinearProblem& problem, const Block& block) {
   multiply_few_rows({problem.x.data, problem.dtype, problem.x.row_stride}, problem.rows,
                     Matrix(problem.weight.data, problem.dtype, problem.weight.row_stride).from(block.column),
                     block.columns, problem.depth, sums, kBlockColumns);
+  write_finished(problem, block, sums);
+}
+
+void multiply_float8(const LinearProblem& problem, const Block& block, float* scratch) {
+  float sums[kBlockRows * kBlockColumns] = {};
+  const InputMatrix &x = problem.x, &weight = problem.weight;
+  matmul({.rows = block.rows,
+          .columns = block.columns,
+          .depth = problem.depth,
+          .left = Matrix(x.data, problem.dtype, x.row_stride, x.column_stride).from(block.row),
+          .right = Matrix(weight.data, problem.dtype, weight.column_stride, weight.row_stride).from(0, block.column),
+          .out = {sums, kBlockColumns}},
+         scratch);
   write_finished(problem, block, sums);
 }
 
@@ -167,6 +180,10 @@ void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan
   if (problem.is_int8()) {
     return for_each_block(launch.context, problem,
                           [&](const Block& block, int thread) { multiply_int8(problem, block, plan.packed[thread]); });
+  }
+  if (problem.dtype == DType::kFloat8) {
+    return for_each_block(launch.context, problem,
+                          [&](const Block& block, int thread) { multiply_float8(problem, block, plan.floats[thread]); });
   }
   const bool in_panels = problem.weight_layout == WeightLayout::kPanels;
   if (!in_panels && has_few_rows(problem)) {

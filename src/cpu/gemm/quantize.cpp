@@ -1,7 +1,9 @@
 #include "core/math/quantize.hpp"
 
 #include <bit>
+#include <utility>
 
+#include "core/math/float8.hpp"
 #include "cpu/gemm/int8_steps.hpp"
 #include "cpu/gemm/linear.hpp"
 #include "cpu/gemm/matrix.hpp"
@@ -20,28 +22,38 @@ void for_each_row(const Context& context, int64_t rows, int64_t width, const Bod
   });
 }
 
-// Calls body(values, first, count) for each chunk of a row.
-template <class Body>
-void read_chunks(const Matrix& row, int64_t width, const Body& body) {
-  float values[kChunk];
-  for (int64_t first = 0; first < width; first += kChunk) {
-    const int64_t count = std::min(width - first, kChunk);
-    load_floats(row.from(0, first), 1, count, values, 0);
-    body(values, first, count);
-  }
-}
-
-float largest_magnitude(const Matrix& row, int64_t width) {
+void quantize_row(const QuantizeProblem& problem, int64_t row) {
+  const Matrix x = Matrix(problem.x.data, problem.dtype, problem.x.row_stride).from(row);
+  alignas(64) float values[kChunk];
+  int64_t held = -1;
+  // Calls body(first, count) with each chunk in `values`. A row of one chunk is read once.
+  const auto read_chunks = [&](const auto& body) {
+    for (int64_t first = 0; first < problem.width; first += kChunk) {
+      const int64_t count = std::min(problem.width - first, kChunk);
+      if (std::exchange(held, first) != first) {
+        load_floats(x.from(0, first), 1, count, values, 0);
+        if (problem.form.is_mixed) mix_channels(values, count);
+      }
+      body(first, count);
+    }
+  };
+  float& kept_scale = static_cast<float*>(problem.scale.data)[row * problem.scale.row_stride];
   int32_t largest = 0;
-  read_chunks(row, width, [&](const float* values, int64_t, int64_t count) {
-    largest = greater(largest, largest_magnitude_bits(values, count));
+  if (!problem.fixed_scale) {
+    read_chunks([&](int64_t, int64_t count) { largest = greater(largest, largest_magnitude_bits(values, count)); });
+  }
+  const float scale = problem.fixed_scale ? kept_scale : quantize_scale(std::bit_cast<float>(largest), problem.form.limit());
+  if (!problem.fixed_scale) kept_scale = problem.form.stored(scale);
+  int8_t* out = static_cast<int8_t*>(problem.out.data) + row * problem.out.row_stride;
+  read_chunks([&](int64_t first, int64_t count) {
+    if (problem.form.dtype == DType::kInt8) return quantize_values(values, count, scale, out + first);
+    for (int64_t i = 0; i < count; ++i) out[first + i] = static_cast<int8_t>(Float8(values[i] / scale).bits);
   });
-  return std::bit_cast<float>(largest);
 }
 
-template <class Integer>
+template <class Element>
 void dequantize_row(const DequantizeProblem& problem, int64_t row) {
-  const Integer* x = static_cast<const Integer*>(problem.x.data) + row * problem.x.row_stride;
+  const Element* x = static_cast<const Element*>(problem.x.data) + row * problem.x.row_stride;
   const float scale = static_cast<const float*>(problem.row_scale.data)[row * problem.row_scale.stride];
   const auto* column_scales = static_cast<const float*>(problem.column_scale.data);
   const Matrix out = Matrix(problem.out.data, problem.out_dtype, problem.out.row_stride).from(row);
@@ -59,19 +71,11 @@ void dequantize_row(const DequantizeProblem& problem, int64_t row) {
 }  // namespace
 
 void quantize_rows(const Launch& launch, const QuantizeProblem& problem) {
-  for_each_row(launch.context, problem.rows, problem.width, [&](int64_t row) {
-    const Matrix x = Matrix(problem.x.data, problem.dtype, problem.x.row_stride).from(row);
-    float& kept_scale = static_cast<float*>(problem.scale.data)[row * problem.scale.row_stride];
-    if (!problem.fixed_scale) kept_scale = quantize_scale(largest_magnitude(x, problem.width));
-    int8_t* out = static_cast<int8_t*>(problem.out.data) + row * problem.out.row_stride;
-    read_chunks(x, problem.width, [&](const float* values, int64_t first, int64_t count) {
-      quantize_values(values, count, kept_scale, out + first);
-    });
-  });
+  for_each_row(launch.context, problem.rows, problem.width, [&](int64_t row) { quantize_row(problem, row); });
 }
 
 void dequantize_rows(const Launch& launch, const DequantizeProblem& problem) {
-  const auto convert = problem.dtype == DType::kInt8 ? dequantize_row<int8_t> : dequantize_row<int32_t>;
+  const auto convert = problem.dtype == DType::kInt8 ? dequantize_row<int8_t> : problem.dtype == DType::kFloat8 ? dequantize_row<Float8> : dequantize_row<int32_t>;
   for_each_row(launch.context, problem.rows, problem.width, [&](int64_t row) { convert(problem, row); });
 }
 

@@ -1,5 +1,7 @@
 #include "cuda/gemm/choice.hpp"
 
+#include "cuda/gemm/chain/chain.hpp"
+#include "cuda/gemm/knob.hpp"
 #include "cuda/gemm/cublaslt/product.hpp"
 #include "cuda/gemm/layout.hpp"
 
@@ -10,9 +12,13 @@ constexpr int64_t kAlwaysFewRows = 16;
 constexpr int64_t kMostFewRows = 128;
 
 bool suits_fast_kernels(const LinearProblem& problem) {
-  const bool widens = !problem.is_int8() && problem.out_dtype != problem.dtype;
+  const bool widens = !problem.is_quantized() && problem.out_dtype != problem.dtype;
   return problem.dtype != DType::kFloat32 && !widens && is_in_packets(problem, problem.x) &&
          is_in_packets(problem, problem.weight) && starts_on_packets(problem);
+}
+
+int32_t most_columns(const LinearProblem& problem) {
+  return problem.dtype == DType::kFloat8 ? kMostFloat8Columns : INT32_MAX;
 }
 
 // Tiles of 64 columns or more would leave most of the device idle.
@@ -24,21 +30,23 @@ bool has_few_rows(const Context& context, const LinearProblem& problem) {
 // Such a product takes a few microseconds, of which this library's kernels hide more under the kernel before.
 bool is_bound_by_latency(const Context& context, const LinearProblem& problem) {
   constexpr int64_t kMostRows = 512, kMostDepth = 3072, kMostWeights = int64_t{4} << 20;
-  return context.is_hopper() && !problem.is_int8() && problem.rows <= kMostRows && problem.depth <= kMostDepth &&
+  return context.is_hopper() && !problem.is_quantized() && problem.rows <= kMostRows && problem.depth <= kMostDepth &&
          problem.depth * problem.columns <= kMostWeights;
 }
 
 }  // namespace
 
 Choice untuned_choice(const Context& context, const LinearProblem& problem) {
-  const Choice general{problem.is_int8() ? Kernel::kMma : Kernel::kCublasLtFirst};
+  const Choice general{problem.is_quantized() ? Kernel::kMma : Kernel::kCublasLtFirst};
   if (!suits_fast_kernels(problem)) return general;
+  if (knob("K_TURNS", 0) && may_run(context, problem, {Kernel::kPingPong})) return {Kernel::kPingPong};
+  if (context.is_hopper() && problem.has_constant_weight && suits_few_rows(context, problem)) return {Kernel::kFewRows};
   const bool is_small = is_bound_by_latency(context, problem);
-  if (!is_small && !problem.is_int8() && cublaslt_does_all(problem)) return general;
+  if (!is_small && !problem.is_quantized() && cublaslt_does_all(problem)) return general;
   if (is_small ? problem.rows <= kAlwaysFewRows : has_few_rows(context, problem)) return {Kernel::kFewRows};
   if (!context.is_hopper()) return general;
   return {Kernel::kWgmma,
-          estimate_tiling(problem.rows, problem.columns, problem.depth * size_of(problem.dtype), context.processors())};
+          estimate_tiling(problem.rows, problem.columns, problem.depth * size_of(problem.dtype), context.processors(), most_columns(problem))};
 }
 
 bool may_run(const Context& context, const LinearProblem& problem, const Choice& choice) {
@@ -48,9 +56,12 @@ bool may_run(const Context& context, const LinearProblem& problem, const Choice&
     case Kernel::kFewRows:
       return suits_fast_kernels(problem) && problem.rows <= kMostFewRows;
     case Kernel::kMma:
-      return problem.is_int8();
+      return problem.is_quantized();
     case Kernel::kWgmma:
-      return context.is_hopper() && suits_fast_kernels(problem) && is_built(choice.tiling);
+      return context.is_hopper() && suits_fast_kernels(problem) && is_built(choice.tiling) &&
+             choice.tiling.columns <= most_columns(problem);
+    case Kernel::kPingPong:
+      return context.is_hopper() && suits_fast_kernels(problem) && is_whole_in_packets(problem);
     default:
       return cublaslt_may_run(problem);
   }

@@ -16,6 +16,7 @@ enum class Kernel {
   kWgmma,
   kCublasLtFirst,  // cuBLASLt's first pick for the call at hand.
   kCublasLt,
+  kPingPong,  // The kernel of chains, on one product.
 };
 
 // In the order of cublasLtMatmulAlgoConfigAttributes_t.

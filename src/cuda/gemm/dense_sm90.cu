@@ -22,8 +22,8 @@ struct DenseTile {
                                     .stages = kRoom / ((kRows + kColumns) * kWgmmaStepBytes),
                                     .most_cluster_blocks = 2,
                                     .producer_warps = 4,
-                                    .producer_registers = kRows == 128 ? 56 : 0,
-                                    .consumer_registers = kRows == 128 ? 224 : 0};
+                                    .producer_registers = kRows == 128 ? 40 : 0,
+                                    .consumer_registers = kRows == 128 ? 232 : 0};
   static_assert(kShape.stages > kMaxLead);
 };
 
@@ -102,12 +102,6 @@ struct DenseLoader {
   }
 };
 
-CUtensorMap map_rows(const void* data, int element_bytes, int64_t rows, int64_t row_stride, int64_t width,
-                     int box_rows) {
-  const MapAxis axes[] = {{width, 0, kWgmmaStepBytes / element_bytes}, {rows, row_stride * element_bytes, box_rows}};
-  return encode_tensor_map(data, element_bytes, axes);
-}
-
 template <class C>
 void launch_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling) {
   constexpr int kElementBytes = sizeof(typename C::T);
@@ -144,15 +138,13 @@ void launch_typed(const Launch& launch, const LinearProblem& problem, const Wgmm
     if (tiling.rows != C::kRows || tiling.columns != C::kColumns)
       return launch_typed<T, kTile + 1>(launch, problem, tiling);
   }
-  launch_tiles<C>(launch, problem, tiling);
+  if constexpr (!std::is_same_v<T, Float8> || C::kColumns <= kMostFloat8Columns) launch_tiles<C>(launch, problem, tiling);
 }
 
 }  // namespace
 
 void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling) {
-  if (problem.is_int8()) return launch_typed<int8_t>(launch, problem, tiling);
-  if (problem.dtype == DType::kFloat16) return launch_typed<Half>(launch, problem, tiling);
-  launch_typed<BFloat16>(launch, problem, tiling);
+  with_operand_type(problem.dtype, [&]<class T>(T) { launch_typed<T>(launch, problem, tiling); });
 }
 
 }  // namespace serrate::cuda

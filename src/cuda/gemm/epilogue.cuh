@@ -2,10 +2,28 @@
 // are run-time values: a branch for each run costs little, and saves a kernel for each combination.
 #pragma once
 
+#include "core/math/float8.hpp"
 #include "core/problems/linear.hpp"
 #include "cuda/ptx/vector.cuh"
 
 namespace serrate::cuda {
+
+// Calls body(T{}) with the type of a product's operands, which is not float32.
+template <class Body>
+void with_operand_type(DType dtype, Body&& body) {
+  if (dtype == DType::kInt8) return body(int8_t{});
+  if (dtype == DType::kFloat8) return body(Float8{});
+  if (dtype == DType::kFloat16) return body(Half{});
+  body(BFloat16{});
+}
+
+// activations::gelu() with a quartic for log2(Q). Up to |x| = 4 it is within 0.14% of the result, 0.35 of bfloat16's
+// spacing at most, and beyond that within 2e-7. The tensor cores wait for the epilogue, so its instructions count.
+__device__ __forceinline__ float gelu_for_bfloat16(float x) {
+  const float a = fminf(fabsf(x), 16.0F);
+  const float log2_tail = (((0.00250098704F * a - 0.0364583297F) * a - 0.480341832F) * a - 1.14245831F) * a - 1.0F;
+  return activations::relu(x) - a * activations::power_of_two(log2_tail);
+}
 
 template <class T, int kCount>
 __device__ __forceinline__ void store_as(const float (&values)[kCount], void* data, int64_t index, int64_t count) {
@@ -13,6 +31,14 @@ __device__ __forceinline__ void store_as(const float (&values)[kCount], void* da
 #pragma unroll
   for (int i = 0; i < kCount; ++i) run.values[i] = static_cast<T>(values[i]);
   run.store(static_cast<T*>(data) + index, count);
+}
+
+template <int kCount>
+__device__ __forceinline__ void store_values(const LinearProblem& problem, const float (&values)[kCount], int64_t index,
+                                             int64_t count) {
+  if (problem.out_dtype == DType::kBFloat16) return store_as<BFloat16>(values, problem.out.data, index, count);
+  if (problem.out_dtype == DType::kFloat16) return store_as<Half>(values, problem.out.data, index, count);
+  store_as<float>(values, problem.out.data, index, count);
 }
 
 __device__ __forceinline__ float scale_at(const StridedVector& scales, int64_t index) {
@@ -70,9 +96,7 @@ __device__ __forceinline__ void finish_run(const LinearProblem& problem, const C
 #pragma unroll
   for (int i = 0; i < kCount; ++i) values[i] = terms.apply(sums.values[i], row_scale, i);
   activate(problem.activation, values);
-  if (problem.out_dtype == DType::kBFloat16) return store_as<BFloat16>(values, problem.out.data, index, count);
-  if (problem.out_dtype == DType::kFloat16) return store_as<Half>(values, problem.out.data, index, count);
-  store_as<float>(values, problem.out.data, index, count);
+  store_values(problem, values, index, count);
 }
 
 }  // namespace serrate::cuda

@@ -8,14 +8,6 @@ namespace serrate::cuda {
 
 struct alignas(16) PairTerms : ColumnTerms<2> {};
 
-// activations::gelu() with a quartic for log2(Q). Up to |x| = 4 it is within 0.14% of the result, 0.35 of bfloat16's
-// spacing at most, and beyond that within 2e-7. The tensor cores wait for the epilogue, so its instructions count.
-__device__ __forceinline__ float gelu_for_bfloat16(float x) {
-  const float a = fminf(fabsf(x), 16.0F);
-  const float log2_tail = (((0.00250098704F * a - 0.0364583297F) * a - 0.480341832F) * a - 1.14245831F) * a - 1.0F;
-  return activations::relu(x) - a * activations::power_of_two(log2_tail);
-}
-
 template <class C>
 struct LinearEpilogue {
   struct Shared {
@@ -64,7 +56,7 @@ class LinearEpilogue<C>::Warp {
   template <class Tile>
   __device__ __forceinline__ void begin(const Tile& tile) {
     row_ = tile.row + first_row_;
-    if constexpr (std::is_same_v<typename C::T, int8_t>) {
+    if constexpr (kIsQuantized) {
       row_scales_[0] = row_scale_of(problem_, row_ + lane_index() / 4);
       row_scales_[1] = row_scale_of(problem_, row_ + lane_index() / 4 + 8);
     }
@@ -80,6 +72,8 @@ class LinearEpilogue<C>::Warp {
   }
 
  private:
+  static constexpr bool kIsQuantized = sizeof(typename C::T) == 1;
+
   template <class Sum, int kCount>
   __device__ __forceinline__ void write_rows(const Sum (&sums)[kCount], int column) {
     // Not unrolled: one copy of the activations and the stores stays within the instruction cache.
@@ -98,7 +92,7 @@ class LinearEpilogue<C>::Warp {
         send<uint16_t>(store_.stage_halves<BFloat16>(values), column);
       } else if (problem_.out_dtype == DType::kFloat16) {
         send<uint16_t>(store_.stage_halves<Half>(values), column);
-      } else if constexpr (std::is_same_v<Sum, int32_t>) {
+      } else if constexpr (kIsQuantized) {
         send<uint32_t>(store_.stage_words(values), column);
         const int middle = column + kSubtileColumns / 2;
         if (middle < problem_.columns) send<uint32_t>(store_.stage_words(values + kSubtileValues / 2), middle);
@@ -131,6 +125,8 @@ class LinearEpilogue<C>::Warp {
         if constexpr (std::is_same_v<Sum, int32_t>) {
           asm volatile("cvt.rn.f32.s32 %0, %1;" : "=f"(values[i + j]) : "r"(sums[kFirst + i + j]));
           values[i + j] = pair.apply(values[i + j], row_scales_[j / 2], j % 2);
+        } else if constexpr (kIsQuantized) {
+          values[i + j] = pair.apply(sums[kFirst + i + j], row_scales_[j / 2], j % 2);
         } else {
           values[i + j] = sums[kFirst + i + j] + pair.bias[j % 2];
         }

@@ -85,6 +85,8 @@ void finish_sums(const Launch& launch, const LinearProblem& problem, DType dtype
       return launch_finish<BFloat16>(launch, problem, sums);
     case DType::kInt8:
       return launch_finish<int8_t>(launch, problem, sums);
+    case DType::kFloat8:
+      return launch_finish<Float8>(launch, problem, sums);
     default:
       return launch_finish<int32_t>(launch, problem, sums);
   }

@@ -1,7 +1,6 @@
-// The one Hopper GEMM: sm_90a; int8, float16 and bfloat16. Counted in bytes, the three types have the same tiles.
+// The Hopper GEMM whose warpgroups share each tile: sm_90a; int8, FP8, float16 and bfloat16.
 //
 // Work    Persistent blocks. The scheduler says which tiles of the output each takes.
-// Tiles   128 bytes of depth a stage, 128-byte swizzle.
 // Roles   First warpgroups  consumers, 64 rows each: the main loop, then the epilogue
 //         The next warp     the producer: one thread issues every TMA load, running on from one tile into the next
 //         The one after     if there is one, loads what the epilogue needs
@@ -21,16 +20,11 @@
 //            Warp(epilogue, shared, store, first row) with begin(tile) before the main loop and write(sums, tile) after
 #pragma once
 
-#include "cuda/gemm/tiling.hpp"
+#include "cuda/gemm/main_loop_sm90.cuh"
 #include "cuda/gemm/warp_store_sm90.cuh"
-#include "cuda/ptx/cluster_sm90.cuh"
-#include "cuda/ptx/mma_int8.cuh"
-#include "cuda/ptx/wgmma_int8_sm90.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace serrate::cuda {
-
-inline constexpr int kMostSharedBytes = 232448;
 
 struct GemmShape {
   int rows;
@@ -62,8 +56,7 @@ struct Gemm {
   using Cursor = RingCursor<C::kStages>;
 
   struct Shared {
-    uint8_t a[C::kStages][C::kRows * kWgmmaStepBytes];
-    uint8_t b[C::kStages][C::kColumns * kWgmmaStepBytes];
+    Stages<C::kRows, C::kColumns, C::kStages> stages;
     uint8_t boxes[C::kConsumerWarps][WarpStore::kSharedBytes];
     typename Epilogue::Shared epilogue;
     typename Scheduler::Shared scheduler;
@@ -93,7 +86,7 @@ struct Gemm {
         shared.ring.wait_empty(at);
         if (!kByWarp || elect_one()) {
           if (step == 0) post(at.stage);
-          loader.load(tile, step, shared_address(shared.a[at.stage]), shared_address(shared.b[at.stage]),
+          loader.load(tile, step, shared_address(shared.stages.a[at.stage]), shared_address(shared.stages.b[at.stage]),
                       shared.ring.full[at.stage], cluster());
         }
         if constexpr (kByWarp) __syncwarp();
@@ -122,42 +115,21 @@ struct Gemm {
   }
 
  private:
-  template <bool kDown, int kExtent>
-  using Operand = std::conditional_t<kDown, TileOperand<SharedTile<kWgmmaStepBytes / 2, 2 * kExtent>, Sum::kDownRows>,
-                                     TileOperand<SharedTile<kExtent, kWgmmaStepBytes>, Sum::kAlongRows>>;
-
   template <class Sums>
   __device__ __forceinline__ void main_loop(Shared& shared, Cursor& at, int warpgroup, int steps, Sums& sums) const {
+    using Loop = MainLoop<typename C::T, C::kColumns, Loader::kADown, Loader::kBDown>;
     constexpr int kLeadBarrier = 1;
-    // The high bits of an address hold the block's rank in its cluster, which a descriptor has no room for.
-    constexpr uint32_t kWithinBlock = (1 << 18) - 1;
-    const uint32_t first_a = (shared_address(shared.a) & kWithinBlock) + warpgroup * kWgmmaRows * kWgmmaStepBytes;
-    const uint32_t first_b = shared_address(shared.b) & kWithinBlock;
     const int signal_step = warpgroup == 0 ? lead - 1 : -1;
     if (Scheduler::kHasEqualTiles && warpgroup == 1 && lead > 0) named_sync(kLeadBarrier, 2 * kWarpgroupThreads);
-    uint32_t previous = 0;
-    pin(sums);
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step, at.advance()) {
-      const Operand<Loader::kADown, kWgmmaRows> a(first_a + at.stage * sizeof shared.a[0]);
-      const Operand<Loader::kBDown, C::kColumns> b(first_b + at.stage * sizeof shared.b[0]);
-      // Wait for this step's loads, and issue its products. The first one overwrites the accumulator.
-      shared.ring.wait_full(at);
-      wgmma_begin();
-#pragma unroll
-      for (int part = 0; part < kWgmmaStepBytes / 32; ++part) {
-        wgmma<typename C::T, Loader::kADown, Loader::kBDown>(sums, a.step(part), b.step(part), step > 0 || part > 0);
-      }
-      wgmma_commit();
-      // They stay in flight while those of the step before retire, which frees that step's stage.
-      wgmma_wait<1>();
-      if (step > 0) release(shared, previous);
+    const auto issued = [&](int step) {
       if (Scheduler::kHasEqualTiles && step == signal_step) named_arrive(kLeadBarrier, 2 * kWarpgroupThreads);
-      previous = at.stage;
+    };
+    const auto free = [&](uint32_t stage) { release(shared, stage); };
+    if constexpr (std::is_same_v<typename C::T, Float8>) {
+      Loop::run_promoting(shared.stages, shared.ring, at, warpgroup * kWgmmaRows, steps, issued, free, sums);
+    } else {
+      Loop::run(shared.stages, shared.ring, at, warpgroup * kWgmmaRows, steps, issued, free, sums);
     }
-    wgmma_wait<0>();
-    pin(sums);
-    release(shared, previous);
   }
 
   // Leaves the accumulator as it was.

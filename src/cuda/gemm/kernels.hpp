@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/context.hpp"
-#include "core/problems/linear.hpp"
+#include "core/problems/fused_product.hpp"
 #include "cuda/gemm/tiling.hpp"
 #include "cuda/ptx/packet.hpp"
 
@@ -16,11 +16,15 @@ inline bool starts_on_packets(const LinearProblem& problem) {
          0;
 }
 
-// These two also need starts_on_packets(). They take int8, float16 and bfloat16.
-void multiply_few_rows(const Launch& launch, const LinearProblem& problem);
+// These two also need starts_on_packets(). They take every type but float32.
+void multiply_few_rows(const Launch& launch, const FusedProduct& fused);
 void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling);
 
-// Takes int8 at any address.
+// Whether multiply_few_rows() is the fastest on Hopper, and whether it can then take in a norm.
+bool suits_few_rows(const Context& context, const LinearProblem& problem);
+bool few_rows_may_normalize(const LinearProblem& problem);
+
+// Takes int8 and FP8 at any address.
 void multiply_mma_tiles(const Launch& launch, const LinearProblem& problem);
 
 // Copies a matrix with any strides to rows that are padded with zeros to whole packets.

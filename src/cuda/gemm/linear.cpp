@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "core/require.hpp"
+#include "cuda/gemm/chain/chain.hpp"
 #include "cuda/gemm/cublaslt/product.hpp"
 #include "cuda/gemm/layout.hpp"
 #include "cuda/gemm/tuning/entry.hpp"
@@ -26,7 +27,7 @@ int64_t rows_per_launch(const LinearProblem& problem) {
 // Each launch reads `rows` of the matrix, but the last, which reads `last_rows`.
 void* take_packed(const LinearProblem& problem, const InputMatrix& matrix, int64_t rows, int64_t last_rows,
                   Arena& arena) {
-  const bool is_readable = problem.is_int8() ? is_in_packets(problem, matrix)
+  const bool is_readable = problem.is_quantized() ? is_in_packets(problem, matrix)
                                              : layout_of(matrix, rows, problem.depth) != Layout::kScattered &&
                                                    !ends_within_a_word(problem, matrix, last_rows);
   if (is_readable) return nullptr;
@@ -63,7 +64,7 @@ bool multiply(const Launch& launch, const LinearProblem& packed, const LinearPla
     case Kernel::kCublasLt:
       return CublasLtProduct(launch.context, packed).run(launch, choice.algorithm, plan.cublaslt_workspace);
     case Kernel::kFewRows:
-      multiply_few_rows(launch, packed);
+      multiply_few_rows(launch, {packed});
       break;
     case Kernel::kMma:
       multiply_mma_tiles(launch, packed);
@@ -71,11 +72,14 @@ bool multiply(const Launch& launch, const LinearProblem& packed, const LinearPla
     case Kernel::kWgmma:
       multiply_wgmma_tiles(launch, packed, choice.tiling);
       break;
+    case Kernel::kPingPong:
+      multiply_in_turns(launch, packed);
+      break;
   }
   return true;
 }
 
-// An int8 product needs no cuBLASLt until something was tuned, and without it just stays untuned.
+// An 8-bit product needs no cuBLASLt until something was tuned, and without it just stays untuned.
 std::optional<int64_t> cublaslt_version(const Context& context) {
   static std::atomic<bool> is_missing = false;  // Searching again would slow every call.
   if (is_missing) return {};
@@ -123,15 +127,15 @@ LinearProblem after_packing(const LinearProblem& problem, const LinearPlan& plan
   LinearProblem packed = problem;
   if (plan.packed_x != nullptr) packed.x = {plan.packed_x, padded_depth(problem)};
   if (plan.packed_weight != nullptr) packed.weight = {plan.packed_weight, padded_depth(problem)};
-  // An int8 depth that is not whole packets means that both operands were packed, and padded with zeros.
-  if (problem.is_int8()) packed.depth = padded_depth(problem);
+  // An 8-bit depth that is not whole packets means that both operands were packed, and padded with zeros.
+  if (problem.is_quantized()) packed.depth = padded_depth(problem);
   return packed;
 }
 
 LinearPlan plan_linear(const Context& context, const LinearProblem& problem, Arena& arena) {
   if (problem.depth == 0) return {};
   context.tuning->load_default();
-  if (!problem.is_int8()) open_cublaslt(context);
+  if (!problem.is_quantized()) open_cublaslt(context);
   const LinearProblem first = rows_from(problem, 0, rows_per_launch(problem));
   LinearPlan plan;
   if (cublaslt_may_run(problem)) plan.cublaslt_workspace = arena.take<char>(kCublasLtWorkspaceBytes);

@@ -46,6 +46,8 @@ inline constexpr WgmmaTiling kWgmmaTiles[] = {
     {.rows = 128, .columns = 256}, {.rows = 128, .columns = 192}, {.rows = 128, .columns = 128},
     {.rows = 64, .columns = 128},  {.rows = 64, .columns = 64},
 };
+// FP8 needs a second accumulator.
+inline constexpr int32_t kMostFloat8Columns = 192;
 inline constexpr int32_t kMaxLead = 3;
 // Of the depth, in one step of its pipeline.
 inline constexpr int kWgmmaStepBytes = 128;
@@ -59,7 +61,8 @@ inline bool is_built(const WgmmaTiling& tiling) {
 }
 
 // The tiling that a rough count of cycles favours.
-inline WgmmaTiling estimate_tiling(int64_t rows, int64_t columns, int64_t depth_bytes, int64_t processors) {
+inline WgmmaTiling estimate_tiling(int64_t rows, int64_t columns, int64_t depth_bytes, int64_t processors,
+                                   int32_t most_columns = INT32_MAX) {
   constexpr int64_t kOutputsPerStepCycle = 32;
   constexpr int64_t kLoadedBytesPerCycle = 48;
   constexpr int64_t kOutputsPerEpilogueCycle = 24;
@@ -67,6 +70,7 @@ inline WgmmaTiling estimate_tiling(int64_t rows, int64_t columns, int64_t depth_
   WgmmaTiling best;
   int64_t least = INT64_MAX;
   for (WgmmaTiling tiling : kWgmmaTiles) {
+    if (tiling.columns > most_columns) continue;
     const TileOrder order = order_tiles(rows, columns, tiling.rows, tiling.columns);
     const int64_t waves = ceil_div(int64_t{order.rows} * order.columns, processors);
     const int64_t paired_waves = ceil_div(round_up<int64_t>(order.rows, 2) * order.columns, processors);

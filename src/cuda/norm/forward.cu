@@ -1,4 +1,7 @@
+#include <bit>
+
 #include "core/error.hpp"
+#include "cuda/gemm/knob.hpp"
 #include "cuda/norm/forward.cuh"
 #include "cuda/norm/norm.hpp"
 #include "cuda/runtime/launch.cuh"
@@ -22,7 +25,7 @@ RowSplit split_of(const Context& context, int64_t width, bool has_edges, int pac
 // How the kernels for wide rows divide one.
 RowSplit wide_split(const Context& context, const NormProblem& problem, bool is_large) {
   return split_of(context, problem.width, false, kPacketBytes / size_of(problem.dtype), kMostPackets,
-                  most_threads(is_large));
+                  is_large ? NormConfig<float, kMostPackets, Edges::kAny, Options::kAll>::kMostThreads : NormConfig<float, kMostPackets, Edges::kNone, Options::kPlain>::kMostThreads);
 }
 
 bool any_edges(const NormProblem& problem) {
@@ -46,11 +49,11 @@ Options options_for(const Context& context, const NormProblem& problem, bool has
   return is_long ? Options::kPasses : is_int8 ? Options::kInt8 : Options::kPlain;
 }
 
-template <class T, int kPackets, Edges kEdges, Options kOptions, class Source = TensorSource>
+template <class T, int kPackets, Edges kEdges, Options kOptions, class Source = TensorSource, int kLanes = 0>
 void launch_passes(const Launch& launch, const NormProblem& problem, const NormPlan& plan) {
-  using Config = NormConfig<T, kPackets, kEdges, kOptions>;
+  using Config = NormConfig<T, kPackets, kEdges, kOptions, kLanes>;
   const RowSplit split = split_of(launch.context, problem.width, Config::kEdges && any_edges(problem), Config::kPack,
-                                  kPackets, most_threads(Config::kGeneral || Config::kEdges));
+                                  kPackets, Config::kMostThreads);
   const int64_t blocks = ceil_div(problem.rows, int64_t{1} << split.log2_groups) * split.chunks;
   if (blocks > INT32_MAX) throw Error(SERRATE_ERROR_UNSUPPORTED, "a GPU norm takes rows for at most 2^31 - 1 blocks");
   const int64_t block_bytes =
@@ -82,11 +85,30 @@ void launch_passes(const Launch& launch, const NormProblem& problem, const NormP
   run_pass(NormPass::kResult);
 }
 
+// Whether the lanes of a warp that a row needs anyway can hold it in three. A fourth would cost as if it were full.
+template <class T>
+bool fills_three_packets(int64_t width) {
+  const int64_t packets = ceil_div<int64_t>(width, kPackOf<T>);
+  const int64_t lanes = packets > kMostPackets * kWarpSize ? round_up<int64_t>(ceil_div<int64_t>(packets, kMostPackets), kWarpSize)
+                                                           : std::bit_ceil<uint64_t>(ceil_div<int64_t>(packets, kMostPackets));
+  return packets <= 3 * lanes;
+}
+
+// The heads of a projection's columns are rows with one fold.
+bool suits_head_kernels(const NormProblem& problem) {
+  return !problem.dropout && !problem.x_bias && !problem.out_scales && problem.rows <= INT32_MAX && problem.x.fold_count <= 1 &&
+         !has_folds(problem.residual, problem.sum, problem.out, problem.mean, problem.variance);
+}
+
 template <class T>
 auto choose_plain_kernel(int64_t width, bool has_edges) {
   constexpr Options kPlain = Options::kPlain;
   if (!has_edges) {
     if (width * sizeof(T) <= kNarrowRowBytes) return launch_passes<T, 2, Edges::kNone, kPlain>;
+    if constexpr (sizeof(T) == 2) {
+      if (width > knob("K_EIGHT", 8192) && width <= 16384) return launch_passes<T, 8, Edges::kNone, kPlain>;
+      if (fills_three_packets<T>(width)) return launch_passes<T, 3, Edges::kNone, kPlain>;
+    }
     return launch_passes<T, kMostPackets, Edges::kNone, kPlain>;
   }
   if (width <= kLooseElements * kWarpSize) return launch_passes<T, kLooseElements, Edges::kElementwise, kPlain>;
@@ -98,6 +120,18 @@ auto choose_plain_kernel(int64_t width, bool has_edges) {
 
 template <class T>
 auto choose_kernel(const Context& context, const NormProblem& problem) {
+  constexpr Options kPlain = Options::kPlain;
+  if constexpr (sizeof(T) == 2) {
+    const bool is_lean = !any_edges(problem);
+    if (is_lean && problem.lookup_count == 0 && suits_head_kernels(problem)) {
+      if (problem.width == 64) return launch_passes<T, 2, Edges::kNone, kPlain, TensorSource, 4>;
+      if (problem.width == 128) return launch_passes<T, 2, Edges::kNone, kPlain, TensorSource, 8>;
+      if (problem.width == 256) return launch_passes<T, 2, Edges::kNone, kPlain, TensorSource, 16>;
+    }
+    if (is_lean && problem.lookup_count > 0 && problem.width <= 3 * kPackOf<T> * 512 && options_for(context, problem, false) == kPlain) {
+      return launch_passes<T, 3, Edges::kNone, kPlain, LookupSource>;
+    }
+  }
   if (problem.lookup_count > 0) return launch_passes<T, kMostPackets, Edges::kAny, Options::kAll, LookupSource>;
   if constexpr (!std::is_same_v<T, double>) {
     const bool edges = any_edges(problem);

@@ -87,10 +87,13 @@ struct LookupSource {
   template <class Config>
   __device__ __forceinline__ static void load(const NormCall& call, const Fragment<Config>& fragment, bool is_leader,
                                               Values<Config>& values) {
+    // Each id is read while the row before is on its way.
+    int64_t next = call.problem.lookups[0].id(fragment.row);
 #pragma unroll 1
     for (int i = 0; i < call.problem.lookup_count; ++i) {
       const Lookup& lookup = call.problem.lookups[i];
-      const int64_t id = lookup.id(fragment.row);
+      const int64_t id = next;
+      if (i + 1 < call.problem.lookup_count) next = call.problem.lookups[i + 1].id(fragment.row);
       if (lookup.holds(id)) {
         const auto* entry = static_cast<const typename Config::Element*>(lookup.table) + id * lookup.entry_stride;
         fragment.combine(values, fragment.template load<Reuse::kExpected>(entry + fragment.start), Plus());
@@ -122,7 +125,7 @@ struct RowNorm {
 
   __device__ __forceinline__ static void shrink(Values<Config>& values, Moments<Real>& moments) {
 #pragma unroll
-    for (Real& value : values) value *= kUnit;
+    for (int i = 0; i < Config::kValues; ++i) values[i] *= kUnit;
     moments.pivot *= kUnit;
     moments.unit = kUnit;
   }
@@ -145,9 +148,9 @@ struct RowNorm {
     const auto sum_differences = [&](int buffer) {
       Real sums[2] = {};
 #pragma unroll
-      for (const Real value : values) {
-        sums[0] += value;
-        sums[1] += value * value;
+      for (int i = 0; i < Config::kValues; ++i) {
+        sums[0] += values[i];
+        sums[1] += values[i] * values[i];
       }
       group.sum(sums, buffer);
       moments.sum = sums[0];
@@ -217,7 +220,7 @@ struct RowNorm {
     }
     if (moments.squares < 0) moments.squares = 0;
 #pragma unroll
-    for (Real& value : values) value *= moments.unit;
+    for (int i = 0; i < Config::kValues; ++i) values[i] *= moments.unit;
     fragment.subtract(values, moments.pivot);
     return moments;
   }
@@ -245,9 +248,8 @@ struct RowNorm {
           refined_root(factor, moments.squares, static_cast<Real>(problem.width), inverse_width, epsilon - rest * rest);
     }
 #pragma unroll
-    for (Real& value : values) value = value * factor - rest * factor;
-    fragment.combine(values, problem.scale, Times());
-    fragment.combine(values, problem.bias, Plus());
+    for (int i = 0; i < Config::kValues; ++i) values[i] = values[i] * factor - rest * factor;
+    fragment.scale_and_shift(values, problem.scale, problem.bias);
   }
 
   __device__ __forceinline__ void store_quantized(const Values<Config>& values) const {
@@ -295,41 +297,40 @@ struct RowNorm {
   };
 };
 
-// A kernel with edges or all options needs 80 registers a thread, and the others 64.
-SERRATE_HOST_DEVICE constexpr int most_threads(bool is_large) { return is_large ? 768 : 1024; }
-
 struct RowPlace {
   int64_t row;
   uint32_t chunk;
 };
 
-__device__ __forceinline__ RowPlace place_of(const NormCall& call, NormPass pass, const Group& group, uint32_t block) {
+__device__ __forceinline__ RowPlace place_of(const NormCall& call, const RowSplit& split, NormPass pass, const Group& group, uint32_t block) {
   const uint32_t index = call.runs_backwards ? gridDim.x - 1 - block : block;
   if (pass != NormPass::kWhole) {
     // Neighbouring blocks share a chunk of the parameters.
     const auto rows = static_cast<uint32_t>(call.problem.rows);
     return {index % rows, index / rows};
   }
-  if (call.split.is_cluster) return {block / call.split.chunks, block % call.split.chunks};
-  return {(int64_t{index} << call.split.log2_groups) + group.index, 0};
+  if (split.is_cluster) return {block / split.chunks, block % split.chunks};
+  return {(int64_t{index} << split.log2_groups) + group.index, 0};
 }
 
 template <class Config, class Source>
-__global__ void __launch_bounds__(most_threads(Config::kGeneral || Config::kEdges), 1)
+__global__ void __launch_bounds__(Config::kMostThreads, 1)
     norm_kernel(const __grid_constant__ NormCall call) {
   const NormProblem& problem = call.problem;
-  const Group group(call.split);
+  constexpr RowSplit kHeadSplit = split_head(Config::kLanes, Config::kEdge);
+  const RowSplit split = Config::kLanes > 0 ? kHeadSplit : call.split;
+  const Group group(split);
   const NormPass pass = Config::kPasses ? call.pass : NormPass::kWhole;
-  const auto [row, chunk] = place_of(call, pass, group, blockIdx.x);
-  Fragment<Config> fragment(call.split, group, row, chunk, problem.out ? problem.out : problem.sum);
+  const auto [row, chunk] = place_of(call, split, pass, group, blockIdx.x);
+  Fragment<Config> fragment(split, group, row, chunk, problem.out ? problem.out : problem.sum);
   fragment.eviction = call.eviction;
   if (row >= problem.rows) fragment.hold_nothing(0);
   const RowNorm<Config> norm{call, group, fragment, chunk, group.lane == 0 && row < problem.rows};
   wait_for_prior_grid();
   let_next_grid_start();
 
-  if (!Config::kPasses && call.blocks_ahead > 0 && blockIdx.x + call.blocks_ahead + 1 < gridDim.x) {
-    const RowPlace place = place_of(call, pass, group, blockIdx.x + call.blocks_ahead);
+  if (!Config::kPasses && Config::kLanes == 0 && call.blocks_ahead > 0 && blockIdx.x + call.blocks_ahead + 1 < gridDim.x) {
+    const RowPlace place = place_of(call, split, pass, group, blockIdx.x + call.blocks_ahead);
     Fragment<Config> later = fragment;
     later.row = place.row;
     later.start = int64_t{place.chunk} * call.split.chunk_columns;

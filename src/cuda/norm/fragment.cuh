@@ -16,7 +16,7 @@ enum class Edges { kNone, kAny, kElementwise };
 // dropout, x_bias and unevenly spaced rows.
 enum class Options { kPlain, kPasses, kInt8, kAll };
 
-template <class ElementType, int kPacketCount, Edges kEdgeKind, Options kOptions>
+template <class ElementType, int kPacketCount, Edges kEdgeKind, Options kOptions, int kHeadLanes = 0>
 struct NormConfig {
   using Element = ElementType;
   using Real = Wide<Element>;
@@ -28,6 +28,10 @@ struct NormConfig {
   static constexpr int kPackets = kPacketCount;
   static constexpr int kEdge = kPack * kPackets;  // The edge element's place among the values.
   static constexpr int kValues = kEdge + (kEdges ? 1 : 0);
+  // If not 0, so many lanes hold a row exactly. Rows as short as a head are mostly overhead unless that is a constant.
+  static constexpr int kLanes = kHeadLanes;
+  // A kernel with edges or all options needs 80 registers a thread, one with many packets 128, and the others 64.
+  static constexpr int kMostThreads = kGeneral || kEdges ? 768 : kPack > 1 && kPackets > 4 ? 512 : 1024;
 };
 
 template <class Config>
@@ -85,6 +89,10 @@ struct Fragment {
   }
 
   __device__ __forceinline__ int64_t offset(const StridedRows& rows) const {
+    if (Config::kLanes > 0 && rows.fold_count > 0) {
+      const auto index = static_cast<uint32_t>(row), size = static_cast<uint32_t>(rows.folds[0].size);
+      return index / size * rows.stride + index % size * rows.folds[0].stride;
+    }
     return Config::kGeneral && rows.fold_count > 0 ? folded_offset(rows, row) : row * rows.stride;
   }
   // The row's one value in a tensor of statistics.
@@ -136,6 +144,30 @@ struct Fragment {
         return combine_wide(values, static_cast<const float*>(parameter.data) + start, operation);
     }
     combine(values, load<Reuse::kExpected>(static_cast<const Element*>(parameter.data) + start), operation);
+  }
+
+  // With the usual parameters, that is one instruction for each value. Four packets leave no registers for it.
+  __device__ __forceinline__ void scale_and_shift(Values<Config>& values, const NormParameter& scale,
+                                                  const NormParameter& bias) const {
+    if constexpr (!Config::kEdges && !Config::kGeneral && kPack > 1 && sizeof(Element) == 2 && kPackets != 4) {
+      if (scale && bias && scale.dtype != DType::kFloat32 && bias.dtype != DType::kFloat32) {
+        const Element* const factors = static_cast<const Element*>(scale.data) + start + share.first;
+        const Element* const terms = static_cast<const Element*>(bias.data) + start + share.first;
+#pragma unroll
+        for (int p = 0; p < kPackets; ++p) {
+          const int offset = share.has_packet(p) ? p * share.step : -share.first;
+          const auto a = *reinterpret_cast<const uint4*>(factors + offset), b = *reinterpret_cast<const uint4*>(terms + offset);
+#pragma unroll
+          for (int i = 0; i < kPack; ++i) {
+            Real& value = values[p * kPack + i];
+            value = fmaf(value, element_of<Element>(Packet::from_word(a), i), element_of<Element>(Packet::from_word(b), i));
+          }
+        }
+        return;
+      }
+    }
+    combine(values, scale, Times());
+    combine(values, bias, Plus());
   }
 
   __device__ __forceinline__ void store(Element* chunk, const Values<Config>& values) const {

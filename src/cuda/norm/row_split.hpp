@@ -58,8 +58,16 @@ struct SplitLimits {
   int good_threads;  // A row that needs more is shared by a cluster, if there are any.
 };
 
+inline constexpr int kSharedBlockThreads = 128;
+
+// What split_row() gives for a row that `lanes` hold exactly, with `elements` each.
+constexpr RowSplit split_head(int lanes, int elements) {
+  RowSplit split{.chunk_columns = lanes * elements, .last_columns = lanes * elements, .threads = lanes};
+  while (lanes > 0 && lanes << split.log2_groups < kSharedBlockThreads) ++split.log2_groups;
+  return split;
+}
+
 inline RowSplit split_row(int64_t width, bool has_edges, const SplitLimits& limits) {
-  constexpr int kSharedBlockThreads = 128;
   constexpr int kChunkThreads = 256;
   const int64_t per_thread = int64_t{limits.pack} * limits.packets;
   const int64_t all_threads = ceil_div(width, per_thread);

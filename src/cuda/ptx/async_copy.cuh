@@ -31,4 +31,11 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// Whole packets. The L2 cache is coherent, so this is safe while the kernel before may still be writing.
+__device__ __forceinline__ void prefetch_bytes_to_l2(const void* address, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
 }  // namespace serrate::cuda

@@ -94,6 +94,9 @@ __device__ __forceinline__ void publish_barriers() {
 // Orders this thread's ordinary accesses to shared memory before later ones by TMA or wgmma.
 __device__ __forceinline__ void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// The same for the writes to global memory that this thread has seen.
+__device__ __forceinline__ void fence_async_proxy_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
 // Hardware barriers 1 to 15; 0 is __syncthreads().
 __device__ __forceinline__ void named_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");

@@ -20,4 +20,14 @@ __device__ __forceinline__ void arrive_in_block(Barrier& barrier, int rank) {
       : "memory");
 }
 
+// Stores `words` at the same place in that block, whose barrier then counts their bytes as it would TMA's.
+__device__ __forceinline__ void send_to_block(uint2& place, uint2 words, Barrier& barrier, int rank) {
+  asm volatile(
+      "{ .reg .b32 place, barrier; mapa.shared::cluster.u32 place, %0, %3; mapa.shared::cluster.u32 barrier, %2, %3;"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [place], {%1, %4}, [barrier]; }"
+      :
+      : "r"(shared_address(&place)), "r"(words.x), "r"(shared_address(&barrier)), "r"(rank), "r"(words.y)
+      : "memory");
+}
+
 }  // namespace serrate::cuda

@@ -1,6 +1,7 @@
-// Widening e4m3 values to float16, which holds each of them exactly.
+// Conversions of e4m3 values. float16 holds each of them exactly.
 #pragma once
 
+#include "core/math/float8.hpp"
 #include "cuda/ptx/element.cuh"
 
 namespace serrate::cuda {
@@ -23,6 +24,17 @@ __device__ __forceinline__ uint2 widen_float8(uint32_t bytes) {
   pairs = {widen(__byte_perm(bytes, 0, 0x1404)), widen(__byte_perm(bytes, 0, 0x3424))};
 #endif
   return pairs;
+}
+
+// Two bytes, as Float8 rounds them.
+__device__ __forceinline__ uint32_t narrow_to_float8(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return Float8(low).bits | Float8(high).bits << 8;
+#endif
 }
 
 }  // namespace serrate::cuda

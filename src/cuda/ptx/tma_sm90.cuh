@@ -31,6 +31,17 @@ __device__ __forceinline__ void multicast_matrix_box(uint32_t destination, const
       : "memory");
 }
 
+// To both blocks of a cluster, from a map of five axes whose box spans the three in the middle.
+__device__ __forceinline__ void multicast_group_box(uint32_t destination, const CUtensorMap& map, Barrier& barrier,
+                                                    int group, int column) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%3, 0, 0, 0, %4}], [%2], %5;"
+      :
+      : "r"(destination), "l"(&map), "r"(shared_address(&barrier)), "r"(column), "r"(group), "h"(uint16_t{0b11})
+      : "memory");
+}
+
 __device__ __forceinline__ void load_batch_box(uint32_t destination, const CUtensorMap& map, Barrier& barrier,
                                                int matrix, int row, int column, Eviction eviction = Eviction::kNormal) {
   asm volatile(

@@ -23,6 +23,13 @@ struct TileOperand {
   __device__ __forceinline__ explicit TileOperand(uint32_t address)
       : low(address >> 4 | (kTransposed ? Tile::kPanelBytes >> 4 : 1) << 16) {}
 
+  // The same from `rows` further on, a multiple of 64, in a tile of one panel.
+  __device__ __forceinline__ TileOperand below(int rows) const {
+    TileOperand lower = *this;
+    lower.low += rows * Tile::kSwizzleBytes >> 4;
+    return lower;
+  }
+
   // The descriptor of one step of the sum: 32 bytes along the rows, or 16 rows down.
   __device__ __forceinline__ uint64_t step(int index) const {
     constexpr int kPanelSteps = Tile::kSwizzleBytes / 32;
@@ -101,6 +108,7 @@ __device__ __forceinline__ void pin(Word (&words)[kCount]) {
 // d = a * b, plus d if `accumulate`. A is a descriptor or four registers; i0 to i6 number the operands after d.
 #define SERRATE_WGMMA(n, i0, i1, i2, i3, i4, i5, i6)                                                        \
   template <class T, int kTransposeA, int kTransposeB>                                                      \
+    requires(sizeof(T) == 2)                                                                                \
   __device__ __forceinline__ void wgmma(float (&d)[n / 2], uint64_t a, uint64_t b, bool accumulate) {       \
     SERRATE_WGMMA_TYPED(n, "%" #i0, "%" #i1 ", %" #i2 ", keep, 1, 1, %" #i3 ", %" #i4,                      \
                         "l"(a), "l"(b), "n"(kTransposeA), "n"(kTransposeB));                                \

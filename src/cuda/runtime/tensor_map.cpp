@@ -35,6 +35,12 @@ CUtensorMap encode_tensor_map(const void* data, int element_bytes, std::span<con
   return CUtensorMap(map);  // A copy: GCC may not align the caller's temporary as the driver needs.
 }
 
+CUtensorMap map_rows(const void* data, int element_bytes, int64_t rows, int64_t row_stride, int64_t width,
+                     int box_rows) {
+  const MapAxis axes[] = {{width, 0, 128 / element_bytes}, {rows, row_stride * element_bytes, box_rows}};
+  return encode_tensor_map(data, element_bytes, axes);
+}
+
 CUtensorMap encode_ragged_map(const void* data, MapAxis columns, MapAxis heads, int64_t row_stride_bytes,
                               int box_rows) {
   constexpr int64_t kAnyCoordinate = int64_t{1} << 31;

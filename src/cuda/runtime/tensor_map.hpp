@@ -17,6 +17,10 @@ struct MapAxis {
 // Axes run from innermost to outermost. The first one's box spans 32, 64 or 128 bytes, which sets the swizzle.
 CUtensorMap encode_tensor_map(const void* data, int element_bytes, std::span<const MapAxis> axes);
 
+// A matrix, in boxes of 128 bytes a row. Its stride is in elements.
+CUtensorMap map_rows(const void* data, int element_bytes, int64_t rows, int64_t row_stride, int64_t width,
+                     int box_rows);
+
 // A ragged map bounds each load by the sequence that it belongs to, so that a neighbour's rows are never read.
 // It declares this many rows, and a load places its sequence at their very end; two more axes, whose strides sum
 // to 2^34, move the address back, as 2^30 * 2^34 wraps to zero. See load_ragged_box().

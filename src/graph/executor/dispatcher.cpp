@@ -1,6 +1,7 @@
 #include "graph/executor/dispatcher.hpp"
 
 #include "core/require.hpp"
+#include "ops/linear/fused.hpp"
 
 namespace serrate::graph {
 namespace {
@@ -9,10 +10,10 @@ constexpr int64_t kMostBytes = int64_t{1} << 56;
 
 }  // namespace
 
-Dispatcher::Dispatcher(const Context& context) : context_(context), memory_(nullptr), only_measures_(true) {}
+Dispatcher::Dispatcher(const Context& context, bool may_chain) : context_(context), memory_(nullptr), only_measures_(true), may_chain_(may_chain) {}
 
-Dispatcher::Dispatcher(const Context& context, void* memory, void* stream, Fault* faults)
-    : context_(context), memory_(static_cast<char*>(memory)), stream_(stream), faults_(faults) {}
+Dispatcher::Dispatcher(const Context& context, void* memory, void* stream, Fault* faults, int64_t bytes, bool may_chain)
+    : context_(context), memory_(static_cast<char*>(memory)), stream_(stream), faults_(faults), may_chain_(may_chain), bytes_(bytes) {}
 
 View Dispatcher::allocate(DType dtype, Integers shape) {
   View view = View::dense(memory_, dtype, std::move(shape));
@@ -63,7 +64,31 @@ void Dispatcher::give_back(Blocks::iterator block) noexcept {
   gaps_.insert(std::move(gap));
 }
 
+Fusion Dispatcher::fusion_for(const LinearProblem& problem) const {
+  const Fusion fusion = serrate::fusion_for(context_, problem);
+  return fusion == Fusion::kChain && !may_chain_ ? Fusion::kNone : fusion;
+}
+
+void Dispatcher::chain(const FusedProduct& product) {
+  while (!try_append(context_, chain_, product)) launch_chain();
+}
+
+bool Dispatcher::try_rotate_last(const FusedRotation& rotation) { return serrate::try_rotate_last(context_, chain_, rotation); }
+
+void Dispatcher::launch_chain() {
+  Arena counting;
+  plan(context_, chain_, counting);
+  const int64_t bytes = counting.bytes_needed();
+  chain_bytes_ = greater(chain_bytes_, bytes);
+  if (!only_measures_) {
+    Arena arena(memory_ + bytes_ - bytes, bytes);
+    run(Launch{context_, stream_, {faults_, kModelTag}}, chain_, plan(context_, chain_, arena));
+  }
+  chain_.count = 0;
+}
+
 void Dispatcher::map(MapProblem problem, std::span<const View> operands, const View& out) {
+  flush();
   if (only_measures_ || out.elements() == 0) return;
   problem.operands = static_cast<int32_t>(operands.size());
   problem.arrays[0] = out.array();

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "core/problems/fused_product.hpp"
 #include "graph/executor/view.hpp"
 #include "ops/elementwise/generic.hpp"
 
@@ -13,14 +14,15 @@ namespace serrate::graph {
 class Dispatcher {
  public:
   // Measures.
-  explicit Dispatcher(const Context& context);
-  // `memory` is aligned like an Arena, and may be null if nothing is allocated.
-  Dispatcher(const Context& context, void* memory, void* stream, Fault* faults);
+  explicit Dispatcher(const Context& context, bool may_chain = false);
+  // `memory` is aligned like an Arena, and may be null if nothing is allocated. Chains need its `bytes`, and a
+  // stream that has the whole device.
+  Dispatcher(const Context& context, void* memory, void* stream, Fault* faults, int64_t bytes = 0, bool may_chain = false);
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
 
   const Context& context() const { return context_; }
-  int64_t peak_bytes() const { return peak_bytes_; }
+  int64_t peak_bytes() const { return peak_bytes_ + chain_bytes_; }
 
   // A dense view, in the smallest gap that is large enough.
   View allocate(DType dtype, Integers shape);
@@ -28,6 +30,7 @@ class Dispatcher {
   // `operation` names the problem in its faults.
   template <class Problem>
   void launch(const Problem& problem, int64_t operation = kModelTag) {
+    flush();
     Arena counting;
     auto carved = plan(context_, problem, counting);
     const View scratch = counting.bytes_needed() == 0 ? View() : allocate(DType::kUInt8, {counting.bytes_needed()});
@@ -37,6 +40,16 @@ class Dispatcher {
       carved = plan(context_, problem, arena);
     }
     run(Launch{context_, stream_, {faults_, operation}}, problem, carved);
+  }
+
+  // Fused products wait, so that those that follow each other go in one launch. Their views need not be kept.
+  Fusion fusion_for(const LinearProblem& problem) const;
+  void chain(const FusedProduct& product);
+  // Null unless one is waiting.
+  const LinearProblem* last_product() const { return chain_.count == 0 ? nullptr : &chain_.steps[chain_.count - 1].product; }
+  bool try_rotate_last(const FusedRotation& rotation);
+  void flush() {
+    if (chain_.count > 0) launch_chain();
   }
 
   // Completes `problem` with its arrays, and launches it. The operands broadcast to `out`.
@@ -57,6 +70,7 @@ class Dispatcher {
   };
   using Blocks = std::map<int64_t, Block>;
 
+  void launch_chain();
   Blocks::iterator take(int64_t bytes);
   void give_back(Blocks::iterator block) noexcept;
 
@@ -68,6 +82,10 @@ class Dispatcher {
   Blocks blocks_;  // By their starts. They touch, no two gaps do, and the last is in use.
   Gaps gaps_;
   int64_t peak_bytes_ = 0;
+  bool may_chain_;
+  ChainProblem chain_;
+  // A chain's scratch is the end of the buffer, since any other place may hold what an earlier step still reads.
+  int64_t bytes_ = 0, chain_bytes_ = 0;
 };
 
 }  // namespace serrate::graph

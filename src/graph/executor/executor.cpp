@@ -46,12 +46,13 @@ class Run {
         symbols_(std::move(symbols)),
         cancel_(options.cancel),
         stream_(options.stream),
-        deferred_fault_(options.deferred_fault) {}
+        deferred_fault_(options.deferred_fault),
+        has_whole_gpu_(has_whole_gpu()) {}
 
   void complete() {
     stop_if_cancelled(cancel_);
     for (size_t i = 0; i < program_.counts.size(); ++i) symbols_[program_.counts[i].symbol] = count_rows(i);
-    const bool is_small = may_replay() && has_small_sizes();
+    const bool is_small = has_whole_gpu_ && has_small_sizes();
     if (is_small) {
       for (const Count& count : program_.counts) {
         symbols_[count.symbol] = lesser(bucket_of(symbols_[count.symbol]), padded_rows(count));
@@ -75,8 +76,9 @@ class Run {
   bool reads(const Routine& routine, size_t input) const { return routine.reads[program_.inputs[input]] > 0; }
   int64_t padded_rows(const Count& count) const { return count_elements(evaluate(count.mask_shape, symbols_)); }
 
-  // A graph's kernels run in the context that they were captured in, and so would leave a green one.
-  bool may_replay() const {
+  // A graph's kernels run in the context that they were captured in, and so would leave a green one. Nor could a
+  // chain count on enough multiprocessors there.
+  bool has_whole_gpu() const {
     if constexpr (cuda::kBuilt) return context_.is_cuda() && !cuda::is_green(stream_);
     return false;
   }
@@ -116,7 +118,7 @@ class Run {
   // Everything that the buffer's layout and a graph depend on.
   Integers key_of(const Job& job) const {
     Integers key = symbols_;
-    key.insert(key.end(), {job.count, job.replays, job.waits});
+    key.insert(key.end(), {job.count, job.replays, job.waits, has_whole_gpu_});
     const bool has_addresses = job.replays && deferred_fault_ != nullptr;
     key.push_back(has_addresses ? reinterpret_cast<intptr_t>(deferred_fault_) : 0);
     for (const auto tensors : {inputs_, outputs_}) {
@@ -146,7 +148,7 @@ class Run {
   void compute(const Job& job) {
     Workspace::Plan& plan = workspace_.plan_for(key_of(job));
     if (plan.bytes < 0) {
-      Dispatcher measuring(context_);
+      Dispatcher measuring(context_, has_whole_gpu_);
       run_routine(measuring, program_, job.routine, make_frame(job, measuring));
       plan.bytes = measuring.peak_bytes();
     }
@@ -162,7 +164,7 @@ class Run {
     const bool graph_copies = deferred_fault_ != nullptr;
     if (job.replays && plan.graph == nullptr && workspace_.makes_room_for_graph(plan)) {
       plan.graph = cuda::capture_graph(workspace_.capture_stream(), [&] {
-        Dispatcher capturing(context_, memory, workspace_.capture_stream(), faults);
+        Dispatcher capturing(context_, memory, workspace_.capture_stream(), faults, plan.bytes, has_whole_gpu_);
         const Frame frame = make_frame(job, capturing);
         if (graph_copies) copy_in(job, frame, capturing);
         run_routine(capturing, program_, job.routine, frame);
@@ -171,7 +173,7 @@ class Run {
       plan.failed_captures += plan.graph == nullptr;
     }
     if (plan.graph != nullptr && graph_copies) return cuda::launch_graph(plan.graph.get(), stream_);
-    Dispatcher dispatcher(context_, memory, stream_, faults);
+    Dispatcher dispatcher(context_, memory, stream_, faults, plan.bytes, has_whole_gpu_);
     const Frame frame = make_frame(job, dispatcher);
     try {
       // Host inputs may be read later, and the caller may change them on return.
@@ -232,6 +234,7 @@ class Run {
   const int32_t* cancel_;
   void* stream_;
   Fault* deferred_fault_;
+  bool has_whole_gpu_;
 };
 
 }  // namespace

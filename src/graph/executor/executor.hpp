@@ -14,7 +14,7 @@ class WeightLoader;
 
 struct ExecutorOptions {
   DType dtype = DType::kNone;  // The float type to compute in; kNone keeps the graph's. Inputs and outputs keep theirs.
-  bool int8_linears = false;
+  DType quantized = DType::kNone;  // int8 or FP8, for the products with weights.
   bool allow_tf32 = false;
 };
 

@@ -13,13 +13,15 @@ constexpr int64_t kMostHostConstantBytes = 1 << 20;
 
 // The steps that the slots need.
 Routine find_routine(const Program& program, std::span<const int> wanted) {
-  Routine routine{{}, std::vector<int>(program.slots.size()), std::vector<int>(program.steps.size(), kAlways)};
+  const std::vector<int> zeros(program.slots.size());
+  Routine routine{{}, zeros, zeros, std::vector<int>(program.steps.size(), kAlways)};
   std::vector<int> conditions(program.slots.size(), kAlways);
   for (const int slot : wanted) ++routine.reads[slot];
   for (int index = static_cast<int>(program.steps.size()) - 1; index >= 0; --index) {
     const Step& step = program.steps[index];
     if (std::ranges::none_of(step.outputs, [&](int slot) { return routine.reads[slot] > 0; })) continue;
     routine.steps.push_back(index);
+    if (program.reads_quantized(step)) ++routine.quantized_reads[step.operands[0]];
     const int own = step.outputs.size() == 1 ? conditions[step.outputs[0]] : kAlways;
     const int condition = routine.conditions[index] = step.condition != kAlways ? step.condition : own;
     for (const int slot : step.operands) {
@@ -61,6 +63,27 @@ int64_t fault_site_of(const Node& node, const std::vector<const Value*>& sources
   return origins.empty() ? kModelTag : add_fault_site(origins);
 }
 
+// The views of a linear layer's result follow it at once, so a later step can tell which columns are still to be read.
+std::vector<const Node*> in_running_order(const Graph& graph) {
+  std::vector<const Node*> order;
+  std::vector<bool> is_early(graph.value_count());
+  std::vector<std::vector<const Node*>> views(graph.value_count());
+  for (const Node* node : graph.nodes()) {
+    if (is_view(node->op)) views[node->operands[0]->id].push_back(node);
+  }
+  for (const Node* node : graph.nodes()) {
+    if (is_early[node->output()->id]) continue;
+    order.push_back(node);
+    for (size_t i = order.size() - 1; node->op == Op::kLinear && i < order.size(); ++i) {
+      for (const Node* view : views[order[i]->output()->id]) {
+        order.push_back(view);
+        is_early[view->output()->id] = true;
+      }
+    }
+  }
+  return order;
+}
+
 class ProgramBuilder {
  public:
   ProgramBuilder(Program& program, const std::shared_ptr<const Context>& context, const Graph& graph,
@@ -69,6 +92,7 @@ class ProgramBuilder {
         graph_(graph),
         options_(options),
         is_cuda_(context->is_cuda()),
+        is_hopper_(context->is_hopper()),
         precisions_(choose_precisions(graph, options.dtype)),
         sources_(find_sources(graph)),
         loader_(loader) {}
@@ -94,7 +118,7 @@ class ProgramBuilder {
         node.output()->dtype() != DType::kFloat64 || !is_layer(node.op) || layer_of(node.op).has_float64;
     require_supported(has_kernel, "node '{}': {} has no float64 kernel", node.name, name_of(node.op));
     Step& step = program_.steps.emplace_back(
-        Step{node, {}, {}, {}, fault_site_of(node, sources_), precisions_[node.output()->id]});
+        Step{node, {}, {}, {}, false, fault_site_of(node, sources_), precisions_[node.output()->id]});
     request_weight(node, step);
     for (size_t i = 0; i < node.operands.size(); ++i) {
       step.operands.push_back(step.weight && role_of(node, i) == Role::kWeight ? kNoSlot : add_slot(node.operands[i]));
@@ -118,8 +142,15 @@ class ProgramBuilder {
     const Value& value = *operand_of(node, Role::kWeight);
     if (!value.constant || value.constant->elements() == 0) return;
     const Precision& precision = step.precision;
-    const auto [transposed, dtype] = form_of(node, precision.computed, options_.int8_linears && precision.may_round);
-    loader_.request(*value.constant, transposed, dtype, step.weight.emplace());
+    const Value* x = node.operands[0];
+    while (x->producer && is_view(x->producer->op)) x = x->producer->operands[0];
+    // There, the product before quantises its own result. Attention's would take a pass, which costs what it saves.
+    const bool needs_pass = is_hopper_ && size_of(precision.computed) == 2 && x->producer && x->producer->op == Op::kAttention;
+    const DType quantized = precision.may_round && !needs_pass ? options_.quantized : DType::kNone;
+    loader_.request(*value.constant, form_of(node, precision.computed, quantized), step.weight.emplace());
+    step.has_constant_parameters = std::all_of(node.operands.begin() + 1, node.operands.end(), [](const Value* each) { return each == nullptr || each->constant; });
+    Quantization& wanted = program_.slots[node.operands[0]->id].quantization;
+    if (wanted.dtype == DType::kNone) wanted = step.weight->form;
   }
 
   void add_count(const Node& node) {
@@ -143,7 +174,7 @@ class ProgramBuilder {
   Program& program_;
   const Graph& graph_;
   const ExecutorOptions& options_;
-  bool is_cuda_;
+  bool is_cuda_, is_hopper_;
   std::vector<Precision> precisions_;
   std::vector<const Value*> sources_;
   std::map<int, const Constant*> constants_;  // By slot.
@@ -158,7 +189,7 @@ Program::Program(const std::shared_ptr<const Context>& context, const Graph& gra
   steps.reserve(graph.nodes().size());  // The loader keeps the addresses of their weights.
   ProgramBuilder builder(*this, context, graph, options, loader);
   for (Value* input : graph.inputs()) inputs.push_back(builder.add_slot(input));
-  for (const Node* node : graph.nodes()) builder.add_step(*node);
+  for (const Node* node : in_running_order(graph)) builder.add_step(*node);
   for (const Output& output : graph.outputs()) builder.add_output(output.value);
   whole = find_routine(*this, outputs);
 }

@@ -1,6 +1,8 @@
 #include "graph/executor/steps.hpp"
 
 #include "core/require.hpp"
+#include "graph/operators/operands.hpp"
+#include "graph/operators/product.hpp"
 
 namespace serrate::graph {
 namespace {
@@ -8,27 +10,38 @@ namespace {
 class Pass {
  public:
   Pass(Dispatcher& dispatcher, const Program& program, const Routine& routine, const Frame& frame)
-      : dispatcher_(dispatcher), program_(program), frame_(frame), reads_(routine.reads), values_(reads_.size()) {
+      : dispatcher_(dispatcher), program_(program), routine_(routine), frame_(frame), reads_(routine.reads), values_(reads_.size()) {
     for (size_t i = 0; i < frame.inputs.size(); ++i) values_[program.inputs[i]] = frame.inputs[i];
   }
 
-  void run(const Step& step, bool is_last) {
+  // `next` is the step after, if that runs.
+  void run(const Step& step, const Step* next, bool is_last) {
+    const std::unique_ptr<Call> earlier = std::move(waiting_);
     Call call{dispatcher_, step, frame_.symbols, {}, {}, program_.allow_tf32 && step.precision.may_round};
     call.operands.reserve(step.operands.size());
     for (const int slot : step.operands) call.operands.push_back(read(slot));
+    call.earlier = earlier.get();
+    call.quantized_x = read_quantized(step);
     if (is_view(step.op)) {
       call.outputs.push_back(view_of(call));
     } else if (step.op == Op::kIfAny) {
       call.outputs.push_back(call.operands[0]);
     } else if (step.op == Op::kOffsets) {
       call.outputs.push_back(run_offsets(call, is_last ? frame_.count : nullptr));
+    } else if (step.op == Op::kRotary && is_only_reader_of_columns(call) && try_rotating_product(call)) {
+      call.outputs.push_back(call.operands[0]);
+    } else if (next != nullptr && is_layer(step.op) && leaves_work_to(program_, call, *next, reads_[step.outputs[0]])) {
+      // A product's result is then never stored.
+      step.op == Op::kNorm ? place_outputs(call) : call.outputs.resize(1);
+      waiting_ = std::make_unique<Call>(call);
     } else {
-      for (const int slot : step.outputs) {
-        call.outputs.push_back(call.outputs.empty() || reads_[slot] > 0 ? place(program_.slots[slot]) : View());
-      }
+      place_outputs(call);
+      call.quantized_result = ask_for_quantized(step.outputs[0]);
       if (call.out().elements() > 0) is_layer(step.op) ? layer_of(step.op).launch(call) : run_generic(call);
       for (size_t i = 0; i < step.outputs.size(); ++i) guard(program_.slots[step.outputs[i]], call.outputs[i]);
     }
+    if (step.op == Op::kLinear) views_of_product_.clear();
+    if (step.op == Op::kLinear || is_view(step.op)) views_of_product_.push_back(step.outputs[0]);
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       if (reads_[step.outputs[i]] > 0) values_[step.outputs[i]] = std::move(call.outputs[i]);
     }
@@ -37,9 +50,11 @@ class Pass {
   // Its results stay absent.
   void skip(const Step& step) {
     for (const int slot : step.operands) read(slot);
+    read_quantized(step);
   }
 
   void write_outputs() {
+    dispatcher_.flush();
     for (size_t i = 0; i < frame_.outputs.size(); ++i) {
       const View value = read(program_.outputs[i]);
       if (value.data != frame_.outputs[i].data) dispatcher_.copy(value, frame_.outputs[i]);
@@ -59,6 +74,54 @@ class Pass {
     if (slot.constant) return frame_.is_host_copy ? slot.host_constant : slot.constant;
     if (--reads_[index] > 0) return values_[index];
     return std::move(values_[index]);
+  }
+
+  Quantized read_quantized(const Step& step) {
+    if (!program_.reads_quantized(step)) return {};
+    const auto found = quantized_.find(step.operands[0]);
+    if (found == quantized_.end()) return {};
+    return --found->second.reads > 0 ? found->second.made : quantized_.extract(found).mapped().made;
+  }
+
+  QuantizedResult* ask_for_quantized(int index) {
+    const int reads = routine_.quantized_reads[index];
+    if (reads == 0) return nullptr;
+    const Slot& slot = program_.slots[index];
+    return &(quantized_[index] = {slot.quantization, reads == reads_[index] && slot.guarded_output < 0, reads});
+  }
+
+  // Whether x is the first columns of the waiting product, and all its other views that are still to be read lie beyond.
+  bool is_only_reader_of_columns(const Call& call) const {
+    const View& x = call.operands[operand::kRotaryX];
+    const LinearProblem* product = dispatcher_.last_product();
+    if (product == nullptr || product->out.row_stride == 0 || program_.slots[call.step.outputs[0]].guarded_output >= 0) return false;
+    const int64_t width = product->out.row_stride;
+    return std::ranges::all_of(views_of_product_, [&](int slot) {
+      const View& other = values_[slot];
+      if (!other || other.hold != x.hold || other.elements() == 0) return true;
+      const int64_t first = (other.data - x.data) / size_of(x.dtype) % width;
+      int64_t last = first;
+      for (int axis = 0; axis < other.rank(); ++axis) {
+        if (other.strides[axis] < 0) return false;
+        if (other.strides[axis] % width != 0) last += other.strides[axis] * (other.shape[axis] - 1);
+      }
+      return first >= x.shape.end()[-2] * x.shape.back() && last < width;
+    });
+  }
+
+  void place_outputs(Call& call) const {
+    for (const int slot : call.step.outputs) {
+      const bool is_wanted = call.outputs.empty() || reads_[slot] > 0;
+      const View* term = call.earlier != nullptr && !call.outputs.empty() ? spent_term(call) : nullptr;
+      call.outputs.push_back(!is_wanted ? View() : term != nullptr ? *term : place(program_.slots[slot]));
+    }
+  }
+
+  // A norm in a product's epilogue may write its sum over a term that nothing else reads.
+  static const View* spent_term(const Call& norm) {
+    const View& term = norm.operands[norm.operands[operand::kNormX] ? operand::kNormX : operand::kNormResidual];
+    const bool is_aligned = reinterpret_cast<intptr_t>(term.data) % Arena::kAlignment == 0;
+    return term.hold.use_count() == 1 && term.dtype == norm.dtype() && term.is_dense() && is_aligned ? &term : nullptr;
   }
 
   // An output of the graph is written where the caller wants it.
@@ -86,9 +149,13 @@ class Pass {
 
   Dispatcher& dispatcher_;
   const Program& program_;
+  const Routine& routine_;
   const Frame& frame_;
   std::vector<int> reads_;  // Those still to come.
   std::vector<View> values_;
+  std::map<int, QuantizedResult> quantized_;  // By slot.
+  std::unique_ptr<Call> waiting_;             // For the next step to do its work.
+  std::vector<int> views_of_product_;         // The last linear layer's slot, and every view since.
 };
 
 }  // namespace
@@ -101,15 +168,20 @@ void stop_if_cancelled(const int32_t* cancel) {
 
 void run_routine(Dispatcher& dispatcher, const Program& program, const Routine& routine, const Frame& frame) {
   Pass pass(dispatcher, program, routine, frame);
-  for (const int index : routine.steps) {
-    const Step& step = program.steps[index];
+  const auto runs = [&](int index) {
+    const int symbol = routine.conditions[index];
+    return symbol == kAlways || frame.symbols[symbol] != 0;
+  };
+  for (size_t i = 0; i < routine.steps.size(); ++i) {
+    const Step& step = program.steps[routine.steps[i]];
     stop_if_cancelled(frame.cancel);
-    if (const int symbol = routine.conditions[index]; symbol != kAlways && frame.symbols[symbol] == 0) {
+    if (!runs(routine.steps[i])) {
       pass.skip(step);
       continue;
     }
+    const bool is_last = i + 1 == routine.steps.size();
     try {
-      pass.run(step, index == routine.steps.back());
+      pass.run(step, is_last || !runs(routine.steps[i + 1]) ? nullptr : &program.steps[routine.steps[i + 1]], is_last);
     } catch (const Error& error) {
       fail(error.code(), "{} '{}': {}", name_of(step.op), step.name, error.what());
     }

@@ -23,6 +23,19 @@ void run_routine(Dispatcher& dispatcher, const Program& program, const Routine& 
 // The same on the calling thread, with memory that lasts for the call.
 void run_on_host(const Program& program, const Routine& routine, const Frame& frame);
 
+// Rows as an 8-bit product reads them.
+struct Quantized {
+  View values, scales;
+};
+
+// A step may make its result in this form too.
+struct QuantizedResult {
+  Quantization form;
+  bool is_all_that_is_read = false;  // The result itself may then be left unwritten.
+  int reads = 0;                     // Those still to come.
+  Quantized made{};
+};
+
 // A step with its values. The outputs are dense and allocated; the first is not empty, and others may be absent.
 struct Call {
   Dispatcher& dispatcher;
@@ -30,6 +43,9 @@ struct Call {
   const Integers& symbols;
   std::vector<View> operands, outputs;
   bool allow_tf32 = false;
+  const Call* earlier = nullptr;  // The step before, if it left its work to this one.
+  Quantized quantized_x{};        // The first operand, if it was made so.
+  QuantizedResult* quantized_result = nullptr;
 
   const View& out() const { return outputs.front(); }
   // What a layer computes in.

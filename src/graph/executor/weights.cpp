@@ -68,10 +68,11 @@ View WeightLoader::load(Constant constant, DType dtype) {
   return result;
 }
 
-Weight WeightLoader::load_weight(Constant constant, bool transposed, DType dtype) {
+Weight WeightLoader::load_weight(Constant constant, WeightForm form) {
+  const auto [transposed, dtype, is_mixed] = form;
   const View source = upload(constant).transposed(transposed ? Integers{1, 0} : Integers{0, 1});
   if (source.dtype == DType::kInt8) return {copy(source, allocate(dtype, source.shape)), {}};
-  if (dtype == DType::kInt8) return quantize(source, transposed);
+  if (size_of(dtype) == 1) return quantize(source, form);
   // A weight of very few columns would be mostly padding.
   const bool suits_panels =
       cpu::panel_floats(source.shape[1], source.shape[0]) <= 2 * source.elements() + kSliceElements;
@@ -79,21 +80,21 @@ Weight WeightLoader::load_weight(Constant constant, bool transposed, DType dtype
   return {pack_panels(constant, source, transposed), {}, WeightLayout::kPanels};
 }
 
-Weight WeightLoader::quantize(const View& source, bool transposed) {
+Weight WeightLoader::quantize(const View& source, WeightForm form) {
   const int64_t columns = source.shape[0], depth = source.shape[1];
-  Weight weight{allocate(DType::kInt8, source.shape), allocate(DType::kFloat32, {columns})};
+  Weight weight{allocate(form.dtype, source.shape), allocate(DType::kFloat32, {columns})};
   const int64_t step = ceil_div(kSliceElements, depth);
   for (int64_t first = 0; first < columns; first += step) {
     const int64_t count = lesser(step, columns - first);
     View rows = source.sliced({first, 0}, {1, 1}, {count, depth});
-    if (transposed) rows = copy(rows, borrow(transposed_, rows.dtype, rows.shape));
+    if (form.transposed) rows = copy(rows, borrow(transposed_, rows.dtype, rows.shape));
     Dispatcher(*context_, nullptr, stream_, nullptr)
         .launch(QuantizeProblem{rows.dtype,
                                 count,
                                 depth,
                                 {rows.data, depth},
                                 {weight.values.data + first * depth, depth},
-                                {weight.scales.data + first * sizeof(float), 1}});
+                                {weight.scales.data + first * sizeof(float), 1}, false, {form.dtype, form.is_mixed}});
   }
   return weight;
 }
@@ -126,8 +127,9 @@ void WeightLoader::request(const Constant& constant, DType dtype, View& result) 
   requests_for(constant).views[dtype].push_back(&result);
 }
 
-void WeightLoader::request(const Constant& constant, bool transposed, DType dtype, Weight& result) {
-  requests_for(constant).weights[{transposed, dtype}].push_back(&result);
+void WeightLoader::request(const Constant& constant, WeightForm form, Weight& result) {
+  if (size_of(form.dtype) == 1) result.form = {form.dtype, form.is_mixed};
+  requests_for(constant).weights[form].push_back(&result);
 }
 
 void WeightLoader::finish() {
@@ -136,7 +138,8 @@ void WeightLoader::finish() {
     size_t forms = wanted.views.size() + wanted.weights.size();
     const auto take = [&] { return --forms == 0 ? std::move(wanted.constant) : wanted.constant; };
     for (const auto& [form, results] : wanted.weights) {
-      const Weight weight = load_weight(take(), form.first, form.second);
+      Weight weight = load_weight(take(), form);
+      weight.form = results.front()->form;
       for (Weight* result : results) *result = weight;
     }
     for (const auto& [dtype, results] : wanted.views) {

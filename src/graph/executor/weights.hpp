@@ -6,6 +6,7 @@
 #include "core/problems/linear.hpp"
 #include "graph/executor/view.hpp"
 #include "graph/ir/constant.hpp"
+#include "graph/operators/layer.hpp"
 #include "runtime/memory.hpp"
 
 namespace serrate::graph {
@@ -13,8 +14,9 @@ namespace serrate::graph {
 // A linear layer's weight, in the form that its product reads fastest.
 struct Weight {
   View values;  // [out, in], or a flat array of panels.
-  View scales;  // [out], with int8 values.
+  View scales;  // [out], with 8-bit values.
   WeightLayout layout = WeightLayout::kStrided;
+  Quantization form{};  // What its input needs too. It is known from the request on.
 };
 
 // Copies constants to a device, converting them there. The views own their memory.
@@ -31,8 +33,7 @@ class WeightLoader {
 
   // finish() fills `result`. Those who ask for one constant in one form share it, though they be different programs.
   void request(const Constant& constant, DType dtype, View& result);
-  // If `transposed`, the constant is [in, out]. A `dtype` of int8 quantises it.
-  void request(const Constant& constant, bool transposed, DType dtype, Weight& result);
+  void request(const Constant& constant, WeightForm form, Weight& result);
   // Loads the constants one by one, lets go of each, and waits until all have arrived.
   void finish();
 
@@ -40,16 +41,16 @@ class WeightLoader {
   struct Requests {
     Constant constant;
     std::map<DType, std::vector<View*>> views{};
-    std::map<std::pair<bool, DType>, std::vector<Weight*>> weights{};
+    std::map<WeightForm, std::vector<Weight*>> weights{};
   };
 
   Requests& requests_for(const Constant& constant);
-  Weight load_weight(Constant constant, bool transposed, DType dtype);
+  Weight load_weight(Constant constant, WeightForm form);
   View allocate(DType dtype, Integers shape) const;
   View borrow(Buffer& buffer, DType dtype, Integers shape) const;
   View upload(const Constant& constant);
   View copy(const View& from, View to) const;
-  Weight quantize(const View& source, bool transposed);
+  Weight quantize(const View& source, WeightForm form);
   View pack_panels(Constant& constant, const View& source, bool transposed) const;
 
   std::shared_ptr<const Context> context_;

@@ -2,7 +2,7 @@
 
 #include "graph/operators/arguments.hpp"
 #include "graph/operators/attention.hpp"
-#include "graph/operators/linear.hpp"
+#include "graph/operators/operands.hpp"
 #include "ops/attention/forward.hpp"
 
 namespace serrate::graph {

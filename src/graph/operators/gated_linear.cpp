@@ -1,8 +1,7 @@
 // gated_linear(x [..., in], weight [2 * out, in], bias? [2 * out], scales? [2 * out]) {activation, transposed} -> [...,
 // out]: the activation of the first half of linear()'s columns, times the second half.
-#include "graph/executor/steps.hpp"
 #include "graph/ir/infer.hpp"
-#include "graph/operators/linear.hpp"
+#include "graph/operators/product.hpp"
 
 namespace serrate::graph {
 namespace {
@@ -16,6 +15,7 @@ Type infer_gated_linear(const Checker& c) {
 }
 
 void launch_gated_linear(const Call& call) {
+  if (try_fused_product(call)) return;
   const View& out = call.out();
   const int64_t width = out.shape.back(), rows = out.elements() / width;
   Call product = call;
@@ -41,7 +41,7 @@ constinit const Layer kGatedLinearLayer{
     .roles = {Role::kRows, Role::kWeight, Role::kBias, Role::kWeightScale},
     .is_product = true,
     .weight_form = [](const Node& node, DType computed,
-                      bool may_quantize) { return kLinearLayer.weight_form(node, computed, may_quantize); },
+                      DType quantized) { return kLinearLayer.weight_form(node, computed, quantized); },
     .launch = launch_gated_linear,
 };
 

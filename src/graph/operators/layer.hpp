@@ -31,7 +31,10 @@ enum class Role : uint8_t {
 // How a constant weight is prepared at load.
 struct WeightForm {
   bool transposed;  // The constant is [in, out].
-  DType dtype;      // int8 quantises it.
+  DType dtype;      // int8 and FP8 quantise it.
+  bool is_mixed = false;  // As in Quantization.
+
+  auto operator<=>(const WeightForm&) const = default;
 };
 
 struct Layer {
@@ -49,7 +52,8 @@ struct Layer {
                           int64_t width) = nullptr;
 
   // For a constant kWeight operand, which the launch then finds in Step::weight. Null to leave it as it is.
-  WeightForm (*weight_form)(const Node& node, DType computed, bool may_quantize) = nullptr;
+  // `quantized` is the 8-bit type that it may take, if any.
+  WeightForm (*weight_form)(const Node& node, DType computed, DType quantized) = nullptr;
   void (*launch)(const Call& call);
 };
 

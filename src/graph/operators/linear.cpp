@@ -1,15 +1,13 @@
 // linear(x [..., in], weight [out, in], bias? [out], scales? [out]) {activation, transposed}: serrate_linear(), or in
 // int8 serrate_quantized_linear(). If transposed, weight is [in, out]. A constant weight may be of any float type. With
 // scales it is an int8 constant, and each row of x is quantised.
-#include "graph/operators/linear.hpp"
-
 #include <cmath>
 
 #include "graph/analysis/magnitude.hpp"
 #include "graph/executor/evaluate.hpp"
 #include "graph/ir/infer.hpp"
-#include "graph/operators/arguments.hpp"
-#include "ops/linear/linear.hpp"
+#include "graph/operators/operands.hpp"
+#include "graph/operators/product.hpp"
 
 namespace serrate::graph {
 namespace {
@@ -88,51 +86,17 @@ double bound_linear(Magnitudes& known, const Node& node, int64_t first, const Di
   return most;
 }
 
-WeightForm linear_weight_form(const Node& node, DType computed, bool may_quantize) {
-  const bool fits_int32 = node.operands[operand::kLinearX]->size(-1).constant() <= kMaxExactDepth;
-  const bool is_int8 = node.operands[operand::kLinearScales] != nullptr || (may_quantize && fits_int32);
-  return {node.integer("transposed") != 0, is_int8 ? DType::kInt8 : computed};
+WeightForm linear_weight_form(const Node& node, DType computed, DType quantized) {
+  // Narrow models lose the most to FP8, and a product this shallow gains the least.
+  constexpr int64_t kLeastFloat8Depth = 512;
+  const int64_t depth = node.operands[operand::kLinearX]->size(-1).constant();
+  const bool transposed = node.integer("transposed") != 0;
+  if (node.operands[operand::kLinearScales] != nullptr) return {transposed, DType::kInt8};
+  if (quantized == DType::kInt8 && depth <= kMaxExactDepth) return {transposed, quantized, depth % kMixedChannels == 0};
+  return {transposed, quantized == DType::kFloat8 && depth >= kLeastFloat8Depth ? quantized : computed};
 }
 
 }  // namespace
-
-void launch_linear(const Call& call, Activation activation) {
-  const View& weight = call.operands[operand::kLinearWeight];
-  launch_product(call, weight && call.step.integer("transposed") != 0 ? weight.transposed({1, 0}) : weight,
-                 call.operands[operand::kLinearBias], activation);
-}
-
-void launch_product(const Call& call, const View& weight, const View& given_bias, Activation activation) {
-  const View& out = call.out();
-  const View x = as_matrix(call, call.operands[0]), bias = as_parameter(call, given_bias, out.dtype);
-  const int64_t rows = x.shape[0], depth = x.shape[1], columns = out.shape.back();
-  const std::optional<Weight>& own = call.step.weight;
-  const View values = own ? own->values : readable(call, weight, call.dtype());
-  LinearProblem problem;
-  problem.dtype = values.dtype == DType::kInt8 ? DType::kInt8 : x.dtype;
-  problem.out_dtype = out.dtype;
-  problem.rows = rows;
-  problem.depth = depth;
-  problem.columns = columns;
-  problem.x = {x.data, x.strides[0]};
-  problem.weight = {values.data, values.strides.front(), values.strides.back()};
-  if (own) problem.weight_layout = own->layout;
-  problem.out = {out.data, columns};
-  problem.bias = {bias.data, bias.dtype};
-  problem.activation = activation;
-  problem.allow_tf32 = call.allow_tf32 && problem.dtype == DType::kFloat32;
-  if (!problem.is_int8()) return call.dispatcher.launch(problem);
-
-  const View quantized = call.dispatcher.allocate(DType::kInt8, x.shape);
-  const View scales = call.dispatcher.allocate(DType::kFloat32, {rows});
-  call.dispatcher.launch(QuantizeProblem{x.dtype, rows, depth, problem.x, {quantized.data, depth}, {scales.data, 1}});
-  problem.x = {quantized.data, depth};
-  problem.row_scale = {scales.data, DType::kFloat32};
-  const View column_scales =
-      own->scales ? own->scales : call.dispatcher.dense(call.operands[operand::kLinearScales], DType::kFloat32);
-  problem.column_scale = {column_scales.data, DType::kFloat32};
-  call.dispatcher.launch(problem);
-}
 
 constinit const Layer kLinearLayer{
     .traits = {.name = "linear", .operands = 4, .infer = infer_linear},
@@ -140,7 +104,8 @@ constinit const Layer kLinearLayer{
     .is_product = true,
     .bound_columns = bound_linear,
     .weight_form = linear_weight_form,
-    .launch = [](const Call& call) { launch_linear(call, static_cast<Activation>(call.step.integer("activation"))); },
+    .launch = [](const Call& call) {
+ if (!try_fused_product(call)) launch_linear(call, static_cast<Activation>(call.step.integer("activation"))); },
 };
 
 }  // namespace serrate::graph

@@ -3,7 +3,7 @@
 #include "graph/analysis/token_axes.hpp"
 #include "graph/ir/infer.hpp"
 #include "graph/operators/arguments.hpp"
-#include "graph/operators/linear.hpp"
+#include "graph/operators/product.hpp"
 
 namespace serrate::graph {
 namespace {

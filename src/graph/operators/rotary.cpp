@@ -6,16 +6,15 @@
 #include "graph/analysis/token_axes.hpp"
 #include "graph/ir/infer.hpp"
 #include "graph/operators/arguments.hpp"
+#include "graph/operators/operands.hpp"
 #include "ops/attention/serving.hpp"
 
 namespace serrate::graph {
 namespace {
 
-enum { kRotaryX, kCosines, kSines };
-
 Type infer_rotary(const Checker& c) {
-  const Value &x = c.operand(kRotaryX, is_float), &cos = c.operand(kCosines, is_float);
-  c.check(x.rank() >= 3 && cos.rank() == x.rank() - 1 && c.operand(kSines).type == cos.type,
+  const Value &x = c.operand(operand::kRotaryX, is_float), &cos = c.operand(operand::kCosines, is_float);
+  c.check(x.rank() >= 3 && cos.rank() == x.rank() - 1 && c.operand(operand::kSines).type == cos.type,
           "x must be [..., heads, dim], and cos and sin [..., pairs]");
   const auto tokens = leading(x, x.rank() - 2);
   c.check(std::ranges::equal(broadcast(tokens, leading(cos, cos.rank() - 1)), tokens),
@@ -25,8 +24,8 @@ Type infer_rotary(const Checker& c) {
 
 // A pair is stretched by the length of its cosine and sine, and no part of a head is longer than the whole.
 double bound_rotary(Magnitudes& known, const Node& node, int64_t /*first*/, const Dim& /*count*/, int64_t width) {
-  const Value& x = *node.operands[kRotaryX];
-  const double stretch = std::hypot(known.each(node.operands[kCosines]), known.each(node.operands[kSines]));
+  const Value& x = *node.operands[operand::kRotaryX];
+  const double stretch = std::hypot(known.each(node.operands[operand::kCosines]), known.each(node.operands[operand::kSines]));
   if (width > 1 && !x.size(-1).is_constant()) return kInfinity;
   return greater_or_unknown(stretch, 1) *
          (width == 1 ? std::sqrt(2) * known.each(&x) : known.of(x, x.rank() - 1, x.size(-1).constant()));
@@ -38,17 +37,17 @@ void launch_rotary(const Call& call) {
   const View& out = call.out();
   Integers angles(out.shape.begin(), out.shape.end() - 2);
   const Integers heads{count_elements(angles), out.shape.end()[-2], out.shape.back()};
-  angles.push_back(call.operands[kCosines].shape.back());
+  angles.push_back(call.operands[operand::kCosines].shape.back());
   const auto table = [&](const View& x) {
     return add(*call.dispatcher.dense(x.broadcast(angles), DType::kFloat32).reshaped({heads[0], angles.back()}));
   };
-  const View x = with_dense_rows(call, call.operands[kRotaryX]);
+  const View x = with_dense_rows(call, call.operands[operand::kRotaryX]);
   const std::optional<View> in_place = x.reshaped(heads);
   serrate_rotary_args args{};
   args.x = add(in_place ? *in_place : *call.dispatcher.dense_copy(x, x.dtype).reshaped(heads));
   args.out = add(*out.reshaped(heads));
-  args.cos = table(call.operands[kCosines]);
-  args.sin = table(call.operands[kSines]);
+  args.cos = table(call.operands[operand::kCosines]);
+  args.sin = table(call.operands[operand::kSines]);
   args.interleaved = static_cast<int32_t>(call.step.integer("interleaved"));
   add.launch(args, check_rotary);
 }

@@ -6,7 +6,7 @@
 
 #include "graph/ir/builder.hpp"
 #include "graph/ir/copy.hpp"
-#include "graph/operators/linear.hpp"
+#include "graph/operators/operands.hpp"
 #include "graph/passes/kept_tokens.hpp"
 #include "graph/passes/packer.hpp"
 #include "graph/passes/passes.hpp"

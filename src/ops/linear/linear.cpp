@@ -10,10 +10,10 @@ const Tensor& require_float(const Tensor& tensor) {
   return tensor.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16});
 }
 
-const Tensor& require_int8(const Tensor& tensor) {
+const Tensor& require_bytes(const Tensor& tensor, std::initializer_list<DType> types = {DType::kInt8, DType::kFloat8}) {
   require_supported(tensor.dtype() != DType::kUInt8,
                     "{} is uint8, which implies a zero point; subtract it and pass int8", tensor.name());
-  return tensor.require_dtype({DType::kInt8});
+  return tensor.require_dtype(types);
 }
 
 const Tensor& require_rows(const Tensor& x) { return x.require_rank(1, SERRATE_MAX_RANK, "[..., width]"); }
@@ -111,19 +111,19 @@ InRuns<LinearProblem> check_linear(Operands& operands, const serrate_linear_args
 
 InRuns<LinearProblem> check_matmul_int8(Operands& operands, const serrate_matmul_int8_args& args) {
   operands.report_to(kMatmulInt8Tag, {});
-  const Tensor& a = require_int8(operands.input(args.a, "a"));
-  const Tensor& b = require_int8(operands.input(args.b, "b"));
+  const Tensor& a = require_bytes(operands.input(args.a, "a"), {DType::kInt8});
+  const Tensor& b = require_bytes(operands.input(args.b, "b"), {DType::kInt8});
   return check_product(a, b, 0, operands.output(args.out, "out").require_dtype({DType::kInt32}), {});
 }
 
 InRuns<LinearProblem> check_quantized_linear(Operands& operands, const serrate_quantized_linear_args& args) {
-  const Tensor& x = require_int8(operands.input(args.x, "x"));
-  const Tensor& weight = require_int8(operands.input(args.weight, "weight"));
+  const Tensor& x = require_bytes(operands.input(args.x, "x"));
+  const Tensor& weight = require_bytes(operands.input(args.weight, "weight"), {x.dtype()});
   const Tensor& out = require_float(operands.output(args.out, "out"));
   InRuns<LinearProblem> checked =
       check_product(x, weight, 1, out, operands.input(args.x_scale, "x_scale").require_present());
   LinearProblem& problem = checked.first;
-  require_supported(problem.depth <= kMaxExactDepth, "x has {} features; beyond {} their sum could overflow int32",
+  require_supported(!problem.is_int8() || problem.depth <= kMaxExactDepth, "x has {} features; beyond {} their sum could overflow int32",
                     problem.depth, kMaxExactDepth);
   problem.column_scale = check_column_scale(operands.input(args.weight_scale, "weight_scale"), problem.columns);
   problem.bias = check_bias(operands.input(args.bias, "bias"), out.dtype(), problem.columns);
@@ -134,7 +134,7 @@ InRuns<LinearProblem> check_quantized_linear(Operands& operands, const serrate_q
 InRuns<QuantizeProblem> check_quantize(Operands& operands, const serrate_quantize_args& args) {
   const bool fixed = args.fixed_scale != 0;
   const Tensor& x = require_float(operands.input(args.x, "x"));
-  const Tensor& out = require_int8(operands.output(args.out, "out"));
+  const Tensor& out = require_bytes(operands.output(args.out, "out"));
   const Tensor& scale = fixed ? operands.input(args.scale, "scale") : operands.output(args.scale, "scale");
   require_rows(x).require_contiguous_rows();
   require_output(out, x, OutputShape(x));
@@ -146,12 +146,13 @@ InRuns<QuantizeProblem> check_quantize(Operands& operands, const serrate_quantiz
            .x = {x.data(), runs.row_stride(0)},
            .out = {out.data(), runs.row_stride(1)},
            .scale = {scale.data(), runs.row_stride(2)},
-           .fixed_scale = fixed},
+           .fixed_scale = fixed,
+           .form = {out.dtype()}},
           runs};
 }
 
 InRuns<DequantizeProblem> check_dequantize(Operands& operands, const serrate_dequantize_args& args) {
-  const Tensor& x = operands.input(args.x, "x").require_dtype({DType::kInt8, DType::kInt32});
+  const Tensor& x = operands.input(args.x, "x").require_dtype({DType::kInt8, DType::kFloat8, DType::kInt32});
   const Tensor& out = require_float(operands.output(args.out, "out"));
   const Tensor& scale = operands.input(args.scale, "scale");
   const Tensor& column_scale = operands.input(args.column_scale, "column_scale");

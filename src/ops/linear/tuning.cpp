@@ -26,11 +26,13 @@ serrate_tensor transposed(serrate_tensor matrix) {
 LinearProblem check_shape(const Context& context, const serrate_tune_args& args) {
   require(args.m > 0 && args.k > 0 && args.n > 0, "m, k and n are {}, {} and {}; each must be at least 1", args.m,
           args.k, args.n);
-  require(args.dtype != SERRATE_DTYPE_NONE, "dtype is 0; it must be int8, float32, float16 or bfloat16");
+  require(args.dtype != SERRATE_DTYPE_NONE, "dtype is 0; it must be int8, float8_e4m3, float32, float16 or bfloat16");
   require(args.weight_layout == SERRATE_WEIGHTS_OUT_IN || args.weight_layout == SERRATE_WEIGHTS_IN_OUT,
           "weight_layout is {}, which is no SERRATE_WEIGHTS_ value", args.weight_layout);
   const bool is_int8 = args.dtype == SERRATE_DTYPE_INT8;
-  const int32_t out_dtype = args.out_dtype != 0 ? args.out_dtype : is_int8 ? SERRATE_DTYPE_INT32 : args.dtype;
+  const bool is_float8 = args.dtype == SERRATE_DTYPE_FLOAT8_E4M3;
+  const int32_t usual = is_int8 ? SERRATE_DTYPE_INT32 : is_float8 ? SERRATE_DTYPE_BFLOAT16 : args.dtype;
+  const int32_t out_dtype = args.out_dtype != 0 ? args.out_dtype : usual;
   const int64_t rows = lesser(args.m, kMostRows);
   const serrate_tensor x = unplaced(args.dtype, {rows, args.k});
   const serrate_tensor weight = args.weight_layout == SERRATE_WEIGHTS_OUT_IN
@@ -39,8 +41,8 @@ LinearProblem check_shape(const Context& context, const serrate_tune_args& args)
   const serrate_tensor bias = unplaced(args.bias_dtype, {args.n});
   const serrate_tensor out = unplaced(out_dtype, {rows, args.n});
   Operands operands(context);
-  if (!is_int8) return check_linear(operands, {0, x, weight, bias, out, args.activation, args.allow_tf32}).first;
-  if (out_dtype == SERRATE_DTYPE_INT32) {
+  if (!is_int8 && !is_float8) return check_linear(operands, {0, x, weight, bias, out, args.activation, args.allow_tf32}).first;
+  if (is_int8 && out_dtype == SERRATE_DTYPE_INT32) {
     require(args.bias_dtype == 0 && args.activation == 0,
             "an int8 product into int32 has no bias and no activation; for a quantised linear, set out_dtype to a "
             "float type");

@@ -10,7 +10,7 @@ namespace serrate::cuda {
 
 // It has no epilogue for scales, and need not wrap a sum that overflows as this library does.
 inline bool cublaslt_may_run(const LinearProblem& problem) {
-  return !problem.is_int8() || (problem.is_exact() && problem.depth <= kMaxExactDepth);
+  return !problem.is_quantized() || (problem.is_exact() && problem.depth <= kMaxExactDepth);
 }
 
 // Whether its own epilogue covers the bias and the activation, so that no second pass is needed.

@@ -20,7 +20,7 @@ std::shared_ptr<void> timing_event() {
 // How far two right results may be apart, as a share of the largest.
 float tolerance(const LinearProblem& problem) {
   if (problem.out_dtype == DType::kBFloat16) return 0x1p-6F;
-  if (problem.out_dtype == DType::kFloat16 || problem.allow_tf32) return 0x1p-9F;
+  if (problem.out_dtype == DType::kFloat16 || problem.allow_tf32 || problem.dtype == DType::kFloat8) return 0x1p-9F;
   return problem.is_exact() ? 0 : 0x1p-15F;
 }
 

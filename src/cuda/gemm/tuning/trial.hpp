@@ -45,7 +45,7 @@ class Trial {
   void* comparison_ = nullptr;
 };
 
-// Fills with values up to `magnitude` of either sign; int8 gets its whole range.
+// Fills with values up to `magnitude` of either sign; the 8-bit types get the range of int8.
 void fill_random(const Launch& launch, void* data, DType dtype, int64_t count, float magnitude, uint32_t seed);
 
 // The bits of two floats; NaN is above all.

@@ -17,6 +17,7 @@ __global__ void fill_random_kernel(void* data, DType dtype, int64_t count, float
     bits = (bits ^ bits >> 31) * 0xD6E8FEB86659FD93 >> 32;
     const float value = static_cast<float>(static_cast<int32_t>(bits)) * 0x1p-31F * magnitude;
     if (dtype == DType::kInt8) static_cast<int8_t*>(data)[i] = static_cast<int8_t>(bits >> 24);
+    if (dtype == DType::kFloat8) static_cast<Float8*>(data)[i] = Float8(static_cast<int8_t>(bits >> 24));
     if (dtype == DType::kFloat32) static_cast<float*>(data)[i] = value;
     if (dtype == DType::kFloat16) static_cast<Half*>(data)[i] = value;
     if (dtype == DType::kBFloat16) static_cast<BFloat16*>(data)[i] = value;

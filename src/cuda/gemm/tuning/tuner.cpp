@@ -31,7 +31,7 @@ struct Timed {
 };
 
 std::vector<Choice> own_kernels(const LinearProblem& problem) {
-  std::vector<Choice> choices = {{Kernel::kFewRows}, {Kernel::kMma}};
+  std::vector<Choice> choices = {{Kernel::kFewRows}, {Kernel::kMma}, {Kernel::kPingPong}};
   for (WgmmaTiling tiling : kWgmmaTiles) {
     for (tiling.cluster = 1; tiling.cluster <= (problem.rows > tiling.rows ? 2 : 1); ++tiling.cluster) {
       for (tiling.lead = 0; tiling.lead <= (tiling.rows > 64 ? kMaxLead : 0); ++tiling.lead) {

@@ -1,6 +1,6 @@
 package serrate;
 
-/** Dense products in floating point and INT8. */
+/** Dense products in floating point, INT8 and FP8. */
 public final class Linear {
   /** The options of a linear layer. They are read during a call and not kept, so they can be reused. */
   public static final class Options {
@@ -43,7 +43,7 @@ public final class Linear {
   }
 
   /**
-   * Is {@link #forward} on int8 operands: their exact product is multiplied by both scales.
+   * Is {@link #forward} on int8 or FP8 operands: their product is multiplied by both scales.
    *
    * @param dtype the floating-point type of a new result
    */

@@ -54,6 +54,7 @@ public final class Model implements AutoCloseable {
     private DType dtype;
     private boolean zeroPadding;
     private boolean int8Linears;
+    private boolean fp8Linears;
     private boolean allowTf32;
     private Path dumpDirectory;
 
@@ -90,6 +91,12 @@ public final class Model implements AutoCloseable {
     /** Quantises the products with weights to INT8, which costs accuracy. */
     public Options int8Linears(boolean int8Linears) {
       this.int8Linears = int8Linears;
+      return this;
+    }
+
+    /** Quantises them to FP8 instead, which gains only on Hopper. */
+    public Options fp8Linears(boolean fp8Linears) {
+      this.fp8Linears = fp8Linears;
       return this;
     }
 
@@ -347,6 +354,7 @@ public final class Model implements AutoCloseable {
       raw.setDtype(options.dtype == null ? Native.SERRATE_DTYPE_NONE : options.dtype.value);
       raw.setZeroPadding(Call.flag(options.zeroPadding));
       raw.setInt8Linears(Call.flag(options.int8Linears));
+      raw.setFp8Linears(Call.flag(options.fp8Linears));
       raw.setAllowTf32(Call.flag(options.allowTf32));
       long[] made = {0};
       entry.accept(raw, made);

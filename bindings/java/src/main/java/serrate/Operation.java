@@ -47,7 +47,7 @@ final class Operation {
     return this;
   }
 
-  /** Gives new outputs this type in place of the library's choice. */
+  /** Gives a new {@code out} this type in place of the library's choice. */
   Operation dtype(DType type) {
     dtype = type;
     return this;
@@ -109,6 +109,7 @@ final class Operation {
     if (Layout.isAbsent(description)) {
       return null;
     }
-    return call.empty(dtype != null ? dtype : Layout.dtypeIn(description), Layout.shapeIn(description));
+    DType type = dtype != null && field.equals("out") ? dtype : Layout.dtypeIn(description);
+    return call.empty(type, Layout.shapeIn(description));
   }
 }

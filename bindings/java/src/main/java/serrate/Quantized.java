@@ -1,9 +1,9 @@
 package serrate;
 
 /**
- * An int8 tensor with its scales. The rows of a weight are its channels.
+ * An int8 or FP8 tensor with its scales. The rows of a weight are its channels.
  *
- * @param values [..., width]; int8, or for {@link #dequantize} the int32 sums of {@link Linear#matmulInt8}
+ * @param values [..., width]; int8 or FP8, or for {@link #dequantize} the int32 sums of {@link Linear#matmulInt8}
  * @param scale [...] or one element; float32
  */
 public record Quantized(Tensor values, Tensor scale) implements AutoCloseable {
@@ -15,11 +15,18 @@ public record Quantized(Tensor values, Tensor scale) implements AutoCloseable {
     return of(stream, x, null, null);
   }
 
+  /** The same to int8, or to FP8, whose limit is 448. */
+  public static Quantized of(Stream stream, Tensor x, DType dtype) {
+    var operation = new Operation("quantize").set("x", x).dtype(dtype);
+    Tensor[] results = operation.output("out", null).output("scale", null).run(stream);
+    return new Quantized(results[0], results[1]);
+  }
+
   /**
    * Quantises like {@link #of(Stream, Tensor)}.
    *
    * @param fixedScale if not null, the scale to use, which the result then holds
-   * @param out if not null, receives the values in place of a new tensor
+   * @param out if not null, receives the values in its own type, in place of a new tensor
    */
   public static Quantized of(Stream stream, Tensor x, Tensor fixedScale, Tensor out) {
     var operation = new Operation("quantize").set("x", x).set("fixed_scale", fixedScale != null);

@@ -18,6 +18,7 @@ public final class TextModel implements AutoCloseable {
     private long maxTokens;
     private long batchTokens;
     private boolean int8Linears;
+    private boolean fp8Linears;
 
     /** Selects every default. */
     public Options() {}
@@ -43,6 +44,12 @@ public final class TextModel implements AutoCloseable {
     /** Quantises the products with weights to INT8, which costs accuracy. */
     public Options int8Linears(boolean int8Linears) {
       this.int8Linears = int8Linears;
+      return this;
+    }
+
+    /** Quantises them to FP8 instead, which gains only on Hopper. */
+    public Options fp8Linears(boolean fp8Linears) {
+      this.fp8Linears = fp8Linears;
       return this;
     }
   }
@@ -166,6 +173,7 @@ public final class TextModel implements AutoCloseable {
     try (var call = new Call(context); var raw = new SerrateTextModelOptions()) {
       raw.setDtype(options.dtype == null ? Native.SERRATE_DTYPE_NONE : options.dtype.value);
       raw.setInt8Linears(Call.flag(options.int8Linears));
+      raw.setFp8Linears(Call.flag(options.fp8Linears));
       raw.setMaxTokens(options.maxTokens);
       raw.setBatchTokens(options.batchTokens);
       long[] made = {0};

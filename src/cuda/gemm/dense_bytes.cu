@@ -1,4 +1,4 @@
-// The int8 product for sm_80 and later, and for operands at odd addresses.
+// The 8-bit products for sm_80 and later, and for operands at odd addresses.
 //
 // Work    A block takes a 128x128 tile of the output; each of its eight warps holds 64x32 of the sums.
 // Tiles   Four stages of 64 bytes of depth, filled by cp.async, or byte by byte if the operand is misaligned.
@@ -8,7 +8,7 @@
 #include "cuda/gemm/kernels.hpp"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/grid_order.cuh"
-#include "cuda/ptx/mma_int8.cuh"
+#include "cuda/ptx/mma_bytes.cuh"
 #include "cuda/ptx/shared_tile.cuh"
 #include "cuda/ptx/warp.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -56,10 +56,11 @@ struct Loader {
 };
 
 // The sums of one warp, whose corner within the tile is (`row`, `column`).
+template <class T>
 struct WarpSums {
   int row;
   int column;
-  int32_t sums[4][4][4] = {};
+  SumOf<T> sums[4][4][4] = {};
 
   __device__ __forceinline__ void add_stage(uint32_t stage) {
     const int lane = lane_index();
@@ -75,25 +76,25 @@ struct WarpSums {
         uint32_t x[4];
         load_matrices(x, stage + Tile::advance(x_start, 16 * i, part));
 #pragma unroll
-        for (int j = 0; j < 4; ++j) mma<int8_t>(sums[i][j], x, weights[2 * j], weights[2 * j + 1]);
+        for (int j = 0; j < 4; ++j) mma<T>(sums[i][j], x, weights[2 * j], weights[2 * j + 1]);
       }
     }
   }
 
-  __device__ __forceinline__ void store(int32_t* tile) const {
-    int32_t* corner = tile + (row + lane_index() / 4) * kSumsPitch + column + lane_index() % 4 * 2;
+  __device__ __forceinline__ void store(SumOf<T>* tile) const {
+    SumOf<T>* corner = tile + (row + lane_index() / 4) * kSumsPitch + column + lane_index() % 4 * 2;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        const int32_t* pair = sums[i / 2][j] + i % 2 * 2;
-        *reinterpret_cast<int2*>(corner + 8 * i * kSumsPitch + 8 * j) = {pair[0], pair[1]};
+        const SumOf<T>* pair = sums[i / 2][j] + i % 2 * 2;
+        *reinterpret_cast<Vector<SumOf<T>, 2>*>(corner + 8 * i * kSumsPitch + 8 * j) = {{pair[0], pair[1]}};
       }
     }
   }
 };
 
-template <bool kAligned>
+template <class T, bool kAligned>
 __global__ __launch_bounds__(kThreads, 2) void mma_tiles_kernel(const __grid_constant__ LinearProblem problem,
                                                                 TileOrder order) {
   extern __shared__ __align__(1024) uint8_t shared[];
@@ -114,7 +115,7 @@ __global__ __launch_bounds__(kThreads, 2) void mma_tiles_kernel(const __grid_con
   wait_for_prior_grid();
 
   const int warp = warp_index();
-  WarpSums sums{warp / 4 * 64, warp % 4 * 32};
+  WarpSums<T> sums{warp / 4 * 64, warp % 4 * 32};
 #pragma unroll 1
   for (int step = 0; step < kStages - 1; ++step) load(step);
 #pragma unroll 1
@@ -126,7 +127,7 @@ __global__ __launch_bounds__(kThreads, 2) void mma_tiles_kernel(const __grid_con
   }
   let_next_grid_start();
   __syncthreads();
-  auto* tile = reinterpret_cast<int32_t*>(shared);
+  auto* tile = reinterpret_cast<SumOf<T>*>(shared);
   sums.store(tile);
 
   const int column = 4 * lane_index();
@@ -135,23 +136,25 @@ __global__ __launch_bounds__(kThreads, 2) void mma_tiles_kernel(const __grid_con
   __syncthreads();
 #pragma unroll 1
   for (int row = warp; row < kSide && first_row + row < problem.rows; row += kThreads / kWarpSize) {
-    const auto run = *reinterpret_cast<const Vector<int32_t, 4>*>(tile + row * kSumsPitch + column);
+    const auto run = *reinterpret_cast<const Vector<SumOf<T>, 4>*>(tile + row * kSumsPitch + column);
     finish_run(problem, terms, run, first_row + row, first_column + column);
   }
 }
 
-template <bool kAligned>
+template <class T, bool kAligned>
 void launch_tiles(const Launch& launch, const LinearProblem& problem) {
   const TileOrder order = order_tiles(problem.rows, problem.columns, kSide, kSide);
-  resident_blocks<mma_tiles_kernel<kAligned>>(launch.context, kThreads, kSharedBytes);
-  launch_kernel<mma_tiles_kernel<kAligned>>(launch, {dim3(order.count()), kThreads, kSharedBytes}, problem, order);
+  resident_blocks<mma_tiles_kernel<T, kAligned>>(launch.context, kThreads, kSharedBytes);
+  launch_kernel<mma_tiles_kernel<T, kAligned>>(launch, {dim3(order.count()), kThreads, kSharedBytes}, problem, order);
 }
 
 }  // namespace
 
 void multiply_mma_tiles(const Launch& launch, const LinearProblem& problem) {
-  if (starts_on_packets(problem)) return launch_tiles<true>(launch, problem);
-  launch_tiles<false>(launch, problem);
+  const auto launch_typed = [&]<class T>(T) {
+    starts_on_packets(problem) ? launch_tiles<T, true>(launch, problem) : launch_tiles<T, false>(launch, problem);
+  };
+  problem.is_int8() ? launch_typed(int8_t{}) : launch_typed(Float8{});
 }
 
 }  // namespace serrate::cuda

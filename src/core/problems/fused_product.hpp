@@ -1,0 +1,70 @@
+// A model's products, with the steps on each row that come before or after them. Only the Hopper path runs these.
+#pragma once
+
+#include "core/problems/linear.hpp"
+
+namespace serrate {
+
+// How the products of some size take in their neighbours.
+enum class Fusion : uint8_t {
+  kNone,
+  kFewRows,  // One at a time. The norm comes before, with constant parameters, and no result is quantised.
+  kChain,    // Several in one launch. The norm comes after.
+};
+
+// In elements. Within a tile, the kernels count in 32 bits.
+inline constexpr int64_t kMostFusedStride = 1 << 24;
+
+// The norm of a sum. Its first term is `x` if it comes before the product, which then reads the result; or else the
+// product's own.
+struct FusedNorm {
+  DType dtype = DType::kNone;  // Of the terms and the sum.
+  bool is_rms = false;
+  float epsilon = 0;
+  InputMatrix x, residual;
+  OutputRows sum;  // It may be the residual's own rows, if the norm comes after.
+  StridedVector scale, bias;
+
+  SERRATE_HOST_DEVICE explicit operator bool() const { return dtype != DType::kNone; }
+};
+
+// Rotary embedding of the first columns, in heads of 2 * pairs. Row r takes row r % positions of the dense tables.
+struct FusedRotation {
+  const float* cos = nullptr;
+  const float* sin = nullptr;
+  int32_t positions = 0;
+  int32_t pairs = 0;
+  int32_t columns = 0;
+
+  SERRATE_HOST_DEVICE explicit operator bool() const { return columns != 0; }
+};
+
+// The result once more, as the next product reads it.
+struct QuantizedRows {
+  Quantization form;
+  void* values = nullptr;  // Dense, like the scales.
+  float* scales = nullptr;
+
+  SERRATE_HOST_DEVICE explicit operator bool() const { return form.dtype != DType::kNone; }
+};
+
+// Every matrix has contiguous rows that start on 16 bytes. Apart from 8-bit operands, the types are float32 and one of
+// 16 bits. A row stride of 0 stands for a matrix that is absent; so may `out` be, beside quantised rows.
+struct FusedProduct {
+  LinearProblem product;
+  bool is_gated = false;  // The result is the first half of the columns, activated, times the second half.
+  FusedNorm norm{};
+  FusedRotation rotation{};
+  QuantizedRows quantized{};
+
+  SERRATE_HOST_DEVICE int64_t width() const { return is_gated ? product.columns / 2 : product.columns; }
+};
+
+// As if they ran one after another.
+struct ChainProblem {
+  static constexpr int kMostSteps = 4;
+  FusedProduct steps[kMostSteps];
+  int32_t count = 0;
+};
+
+}  // namespace serrate

@@ -1,0 +1,224 @@
+#include "cuda/gemm/chain/chain.hpp"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "cuda/gemm/knob.hpp"
+#include "cuda/gemm/layout.hpp"
+
+namespace serrate::cuda {
+namespace {
+
+// Conflicts count packets in 32 bits, and the kernel rows and tickets.
+constexpr int64_t kMostMatrixBytes = int64_t{1} << 33;
+// FP8 sums stay on the tensor cores, at about 14 bits. Up to here that is far less than rounding the operands costs.
+constexpr int64_t kMostFloat8Depth = 4096;
+// Larger weights would not stay in the L2 cache from one block of rows to the next.
+constexpr int64_t kMostCachedWeightBytes = 16 << 20;
+
+int64_t tiles_across(int64_t columns) { return ceil_div<int64_t>(columns, kChainColumns); }
+
+// All the tiles of a row must be held at once, by a part of the device that other work is sure to leave.
+bool may_exchange(const Context& context, int64_t columns) { return 4 * tiles_across(columns) <= context.processors(); }
+
+// The memory of an operand. A stride of 0 stands for one that every tile reads.
+struct Span {
+  intptr_t start = 0;
+  int64_t bytes = 0;
+  int64_t row_bytes = 0;
+  bool is_written = false;
+
+  bool conflicts_with(const Span& other) const {
+    return (is_written || other.is_written) && bytes > 0 && other.bytes > 0 && start < other.start + other.bytes &&
+           other.start < start + bytes;
+  }
+};
+
+auto spans_of(const FusedProduct& fused) {
+  const LinearProblem& p = fused.product;
+  const auto rows = [&](const void* data, int64_t stride, DType dtype, bool is_written) {
+    const int64_t row_bytes = stride * size_of(dtype);
+    return Span{reinterpret_cast<intptr_t>(data), p.rows * row_bytes, row_bytes, is_written};
+  };
+  const auto whole = [](const StridedVector& vector, int64_t count) {
+    return Span{reinterpret_cast<intptr_t>(vector.data), count * size_of(vector.dtype)};
+  };
+  const FusedNorm& norm = fused.norm;
+  const QuantizedRows& quantized = fused.quantized;
+  const int64_t angles = int64_t{fused.rotation.positions} * fused.rotation.pairs;
+  return std::array{rows(p.x.data, p.x.row_stride, p.dtype, false),
+                    rows(p.row_scale.data, 1, p.row_scale.dtype, false),
+                    rows(norm.residual.data, norm.residual.row_stride, norm.dtype, false),
+                    rows(norm.sum.data, norm.sum.row_stride, norm.dtype, true),
+                    rows(p.out.data, p.out.row_stride, p.out_dtype, true),
+                    rows(quantized.values, fused.width(), quantized.form.dtype, true),
+                    rows(quantized.scales, quantized ? 1 : 0, DType::kFloat32, true),
+                    whole(p.bias, p.columns),
+                    whole(p.column_scale, p.columns),
+                    whole(norm.scale, p.columns),
+                    whole(norm.bias, p.columns),
+                    whole({fused.rotation.cos, DType::kFloat32}, angles),
+                    whole({fused.rotation.sin, DType::kFloat32}, angles)};
+}
+
+std::optional<Conflict> conflict_of(const Span& own, const Span& other, int32_t step) {
+  const auto packets = [](int64_t bytes) { return static_cast<int32_t>(bytes / kPacketBytes); };
+  if (own.row_bytes == 0 || other.row_bytes == 0 || greater(own.bytes, other.bytes) > kMostMatrixBytes) return {};
+  if (own.start == other.start && own.row_bytes == other.row_bytes) return Conflict{step};
+  return Conflict{step, packets(own.start - other.start), packets(own.row_bytes * kChainRows),
+                  packets(other.row_bytes * kChainRows)};
+}
+
+// Of `step` with the chain's first `count`. Returns false if they cannot be told by rows, or are too many.
+bool find_conflicts(const ChainProblem& chain, int32_t count, ChainStep& step) {
+  const auto is_plain = [](const Conflict& conflict) { return conflict.offset == 0 && conflict.own_block == 1; };
+  const auto own_spans = spans_of(step.fused);
+  for (int32_t earlier = 0; earlier < count; ++earlier) {
+    bool has_plain = false;
+    for (const Span& other : spans_of(chain.steps[earlier])) {
+      for (const Span& own : own_spans) {
+        if (!own.conflicts_with(other)) continue;
+        const std::optional<Conflict> conflict = conflict_of(own, other, earlier);
+        if (conflict && is_plain(*conflict) && std::exchange(has_plain, true)) continue;
+        if (!conflict || step.conflict_count == ChainStep::kMostConflicts) return false;
+        step.conflicts[step.conflict_count++] = *conflict;
+      }
+    }
+  }
+  return true;
+}
+
+bool may_follow(const ChainProblem& chain, int32_t count, const FusedProduct& fused) {
+  ChainStep step{fused};
+  return find_conflicts(chain, count, step);
+}
+
+ChainStep cut_into_tiles(const FusedProduct& fused) {
+  const LinearProblem& problem = fused.product;
+  const int64_t depth_bytes = problem.depth * size_of(problem.dtype);
+  ChainStep step{fused};
+  step.order = order_tiles(problem.rows, problem.columns, int64_t{kChainCluster} * kChainRows, kChainColumns);
+  // Rows that are done in order let the next step start sooner.
+  if (step.exchanges() || depth_bytes * problem.columns <= kMostCachedWeightBytes) step.order.band = 1;
+  step.row_blocks = static_cast<int32_t>(ceil_div<int64_t>(problem.rows, kChainRows));
+  step.units = static_cast<int32_t>(problem.columns / kUnitColumns);
+  step.depth_steps = static_cast<int32_t>(ceil_div<int64_t>(depth_bytes, kWgmmaStepBytes));
+  step.distance = fused.is_gated ? step.units : fused.rotation ? fused.rotation.pairs / kGroupColumns : 1;
+  if (fused.rotation) step.positions = fused.rotation.positions;
+  return step;
+}
+
+bool is_beyond_32_bits(const LinearProblem& problem) {
+  return problem.rows > INT32_MAX / 2 || problem.rows * problem.columns > int64_t{1} << 40 ||
+         greater(problem.columns, problem.out.row_stride) > kMostFusedStride;
+}
+
+bool suits_tiles(const LinearProblem& problem) {
+  return problem.dtype != DType::kFloat32 && !problem.is_exact() && problem.depth > 0 &&
+         problem.depth * size_of(problem.dtype) % kPacketBytes == 0 && problem.columns % kUnitColumns == 0;
+}
+
+}  // namespace
+
+Fusion fusion_for(const Context& context, const LinearProblem& problem) {
+  if (!context.is_hopper() || problem.is_empty() || !suits_tiles(problem)) return Fusion::kNone;
+  if (suits_few_rows(context, problem)) return Fusion::kFewRows;
+  const bool is_too_deep = problem.dtype == DType::kFloat8 && problem.depth > kMostFloat8Depth;
+  const bool is_too_large = is_beyond_32_bits(problem);
+  return problem.rows < knob("K_CHAIN", 1536) || is_too_deep || is_too_large ? Fusion::kNone : Fusion::kChain;
+}
+
+bool may_fuse_norm(const Context& context, const LinearProblem& problem) {
+  const Fusion fusion = fusion_for(context, problem);
+  if (fusion == Fusion::kFewRows) return few_rows_may_normalize(problem);
+  return fusion == Fusion::kChain && may_exchange(context, problem.columns) && knob("K_NORM", 1);
+}
+
+bool may_fuse_quantizing(const Context& context, const FusedProduct& fused) {
+  return fusion_for(context, fused.product) == Fusion::kChain && may_exchange(context, fused.product.columns) &&
+         knob("K_QUANT", 1);
+}
+
+bool has_bfloat16(const FusedProduct& fused) {
+  return std::ranges::count(std::array{fused.product.dtype, fused.product.out_dtype, fused.norm.dtype},
+                            DType::kBFloat16) > 0;
+}
+
+bool try_append(const Context& context, ChainProblem& chain, const FusedProduct& step) {
+  if (chain.count > 0) {
+    const FusedProduct& first = chain.steps[0];
+    const bool joins = chain.count < knob("K_STEPS", ChainProblem::kMostSteps) && has_bfloat16(step) == has_bfloat16(first) &&
+                       fusion_for(context, first.product) == Fusion::kChain &&
+                       fusion_for(context, step.product) == Fusion::kChain && may_follow(chain, chain.count, step);
+    if (!joins) return false;
+  }
+  chain.steps[chain.count++] = step;
+  return true;
+}
+
+bool try_rotate_last(ChainProblem& chain, const FusedRotation& rotation) {
+  FusedProduct rotated = chain.steps[chain.count - 1];
+  const bool is_plain = !rotated.is_gated && rotated.product.activation == Activation::kNone && !rotated.quantized && !rotated.rotation &&
+                        (!rotated.norm || rotated.norm.x.row_stride != 0);
+  if (!is_plain || rotation.pairs % kGroupColumns != 0 || rotated.product.columns % (2 * rotation.pairs) != 0) {
+    return false;
+  }
+  rotated.rotation = rotation;
+  // The tables must not be results of the chain, its last step included.
+  const auto spans = spans_of(rotated);
+  for (const Span& table : std::span(spans).last(2)) {
+    if (std::ranges::any_of(spans, [&](const Span& span) { return table.conflicts_with(span); })) return false;
+  }
+  if (!may_follow(chain, chain.count - 1, rotated)) return false;
+  chain.steps[chain.count - 1] = rotated;
+  return true;
+}
+
+ChainPlan plan_chain(const Context& context, const ChainProblem& chain, Arena& arena) {
+  ChainPlan plan;
+  ChainSchedule& schedule = plan.schedule;
+  for (; schedule.count < chain.count; ++schedule.count) {
+    ChainStep& step = schedule.steps[schedule.count] = cut_into_tiles(chain.steps[schedule.count]);
+    step.first_ticket = schedule.count == 0 ? 0 : schedule.tickets();
+    find_conflicts(chain, schedule.count, step);
+  }
+  const bool has_few_rows = fusion_for(context, chain.steps[0].product) == Fusion::kFewRows;
+  if (has_few_rows || (chain.count == 1 && !schedule.steps[0].exchanges())) return plan;
+  const auto take = [&](int64_t words) {
+    words = round_up<int64_t>(words, Arena::kAlignment / sizeof(uint32_t));
+    plan.scratch_words += words;
+    return arena.take<uint32_t>(words);
+  };
+  schedule.counter = take(1);
+  for (int32_t i = 0; i < chain.count; ++i) {
+    ChainStep& step = schedule.steps[i];
+    const int64_t rows = int64_t{step.row_blocks} * kChainRows;
+    if (i + 1 < chain.count) step.done = take(step.row_blocks);
+    if (step.fused.norm) step.moments = take(rows * step.words_for(2));
+    if (step.fused.quantized) step.largest = take(rows * step.words_for(1));
+  }
+  return plan;
+}
+
+void run_chain(const Launch& launch, const ChainPlan& plan) {
+  const FusedProduct& first = plan.schedule.steps[0].fused;
+  if (fusion_for(launch.context, first.product) == Fusion::kFewRows) return multiply_few_rows(launch, first);
+  launch_chain_kernel(launch, plan);
+}
+
+bool is_whole_in_packets(const LinearProblem& problem) {
+  const uint64_t out_bits =
+      reinterpret_cast<uintptr_t>(problem.out.data) | problem.out.row_stride * size_of(problem.out_dtype);
+  return suits_tiles(problem) && !is_beyond_32_bits(problem) && problem.dtype != DType::kFloat8 && out_bits % kPacketBytes == 0;
+}
+
+void multiply_in_turns(const Launch& launch, const LinearProblem& problem) {
+  ChainPlan plan;
+  plan.schedule.steps[plan.schedule.count++] = cut_into_tiles({problem});
+  launch_chain_kernel(launch, plan);
+}
+
+}  // namespace serrate::cuda

@@ -1,0 +1,36 @@
+// Runs a model's fused products.
+#pragma once
+
+#include "core/arena.hpp"
+#include "core/context.hpp"
+#include "cuda/gemm/chain/schedule.hpp"
+#include "cuda/ptx/packet.hpp"
+
+namespace serrate::cuda {
+
+// These go by types and sizes alone.
+Fusion fusion_for(const Context& context, const LinearProblem& problem);
+bool may_fuse_norm(const Context& context, const LinearProblem& problem);
+bool may_fuse_quantizing(const Context& context, const FusedProduct& fused);
+
+// Each returns false, and changes nothing, if the chain must run first.
+bool try_append(const Context& context, ChainProblem& chain, const FusedProduct& step);
+bool try_rotate_last(ChainProblem& chain, const FusedRotation& rotation);
+
+struct ChainPlan {
+  ChainSchedule schedule;
+  int64_t scratch_words = 0;  // From the counter on.
+};
+
+ChainPlan plan_chain(const Context& context, const ChainProblem& chain, Arena& arena);
+void run_chain(const Launch& launch, const ChainPlan& plan);
+
+// Whether one product can be a chain, which needs no scratch.
+bool is_whole_in_packets(const LinearProblem& problem);
+void multiply_in_turns(const Launch& launch, const LinearProblem& problem);
+
+// Whether the 16-bit type of a step is bfloat16.
+bool has_bfloat16(const FusedProduct& fused);
+void launch_chain_kernel(const Launch& launch, const ChainPlan& plan);
+
+}  // namespace serrate::cuda

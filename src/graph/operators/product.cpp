@@ -1,0 +1,224 @@
+#include "graph/operators/product.hpp"
+
+#include "graph/operators/arguments.hpp"
+#include "graph/operators/operands.hpp"
+#include "ops/linear/fused.hpp"
+#include "ops/linear/linear.hpp"
+#include "serrate/norm.h"
+
+namespace serrate::graph {
+namespace {
+
+bool has_own_weight(const Step& step) { return (step.op == Op::kLinear || step.op == Op::kGatedLinear) && step.weight; }
+
+// The types and sizes of a step's product on x.
+LinearProblem sizes_of(const Step& step, const View& x) {
+  const View& weight = step.weight->values;
+  LinearProblem sizes;
+  sizes.dtype = weight.dtype;
+  sizes.out_dtype = step.precision.stored;
+  sizes.depth = x.shape.back();
+  sizes.rows = x.elements() / sizes.depth;
+  sizes.columns = weight.shape.front();
+  sizes.has_constant_weight = true;
+  return sizes;
+}
+
+// Keeps the copies that a product reads until it is launched.
+class Product {
+ public:
+  Product(const Call& call, const View& weight, const View& given_bias, Activation activation, bool is_fused)
+      : dispatcher_(call.dispatcher) {
+    const std::optional<Weight>& own = call.step.weight;
+    const View values = keep(own ? own->values : readable(call, weight, call.dtype()));
+    LinearProblem& problem = fused_.product;
+    problem.dtype = own && own->form.dtype != DType::kNone ? own->form.dtype : call.dtype();
+    problem.out_dtype = call.step.precision.stored;
+    problem.depth = call.operands[0].shape.back();
+    problem.rows = count_elements(std::span(call.operands[0].shape).first(call.operands[0].rank() - 1));
+    problem.weight = {values.data, values.strides.front(), values.strides.back()};
+    if (own) problem.weight_layout = own->layout;
+    const View bias = keep(as_parameter(call, given_bias, problem.out_dtype));
+    problem.bias = {bias.data, bias.dtype};
+    problem.has_constant_weight = own && call.step.has_constant_parameters && bias.data == given_bias.data;
+    problem.activation = activation;
+    problem.allow_tf32 = call.allow_tf32 && problem.dtype == DType::kFloat32;
+    if (problem.is_quantized()) {
+      read_quantized(call);
+    } else {
+      problem.x = rows_of(call, call.operands[0], is_fused);
+    }
+  }
+
+  // Of a step that has_own_weight().
+  explicit Product(const Call& call)
+      : Product(call, {}, call.operands[operand::kLinearBias], static_cast<Activation>(call.step.integer("activation")),
+                true) {
+    fused_.product.columns = call.step.weight->values.shape.front();
+    fused_.is_gated = call.step.op == Op::kGatedLinear;
+  }
+
+  void launch_alone(const View& out) {
+    fused_.product.out_dtype = out.dtype;
+    fused_.product.columns = out.shape.back();
+    fused_.product.out = {out.data, out.shape.back()};
+    dispatcher_.launch(fused_.product);
+  }
+
+  // After the product, the term that is its result is absent.
+  void take_in_norm(const Call& norm) {
+    FusedNorm& fused = fused_.norm;
+    fused.dtype = norm.dtype();
+    fused.is_rms = norm.step.integer("kind") == SERRATE_NORM_RMS;
+    fused.epsilon = static_cast<float>(norm.step.number("epsilon"));
+    const View &x = norm.operands[operand::kNormX], &residual = norm.operands[operand::kNormResidual];
+    if (norm.earlier == nullptr) fused.x = rows_of(norm, x, true);
+    if (const View& other = norm.earlier == nullptr || !x ? residual : x) fused.residual = rows_of(norm, other, true);
+    if (const View& sum = norm.outputs[1]) fused.sum = {sum.data, sum.shape.back()};
+    const auto vector = [](const View& v) { return v ? StridedVector{v.data, v.dtype, v.strides[0]} : StridedVector{}; };
+    fused.scale = vector(norm.operands[operand::kNormScale]);
+    fused.bias = vector(norm.operands[operand::kNormBias]);
+  }
+
+  // `last` is the call whose result this gives.
+  void launch_fused(const Call& last) {
+    const View& out = last.out();
+    fused_.product.out_dtype = out.dtype;
+    fused_.product.out = {out.data, out.shape.back()};
+    if (QuantizedResult* wanted = last.quantized_result; wanted && may_fuse_quantizing(dispatcher_.context(), fused_)) {
+      wanted->made = allocate_quantized(wanted->form, out.shape.back());
+      fused_.quantized = {wanted->form, wanted->made.values.data, reinterpret_cast<float*>(wanted->made.scales.data)};
+      if (wanted->is_all_that_is_read) fused_.product.out = {};
+    }
+    dispatcher_.chain(fused_);
+  }
+
+ private:
+  const View& keep(View view) { return kept_.emplace_back(std::move(view)); }
+
+  // A caller's tensor may lie elsewhere in each run, and one measure of the buffer must serve them all.
+  InputMatrix rows_of(const Call& call, const View& x, bool in_packets) {
+    View matrix = as_matrix(call, x);
+    const int64_t bits = reinterpret_cast<intptr_t>(matrix.data) | matrix.strides[0] * size_of(matrix.dtype);
+    if (in_packets && (!matrix.hold || bits % cuda::kPacketBytes != 0 || matrix.strides[0] > kMostFusedStride)) {
+      matrix = dispatcher_.dense_copy(matrix, matrix.dtype);
+    }
+    return {keep(matrix).data, matrix.strides[0]};
+  }
+
+  Quantized allocate_quantized(Quantization form, int64_t width) const {
+    return {dispatcher_.allocate(form.dtype, {fused_.product.rows, width}),
+            dispatcher_.allocate(DType::kFloat32, {fused_.product.rows})};
+  }
+
+  void read_quantized(const Call& call) {
+    LinearProblem& problem = fused_.product;
+    const Weight& weight = *call.step.weight;
+    Quantized x = call.quantized_x;
+    if (!x.values) {
+      const InputMatrix rows = rows_of(call, call.operands[0], false);
+      x = allocate_quantized(weight.form, problem.depth);
+      dispatcher_.launch(QuantizeProblem{.dtype = call.dtype(),
+                                         .rows = problem.rows,
+                                         .width = problem.depth,
+                                         .x = rows,
+                                         .out = {x.values.data, problem.depth},
+                                         .scale = {x.scales.data, 1},
+                                         .form = weight.form});
+    }
+    problem.x = {keep(x.values).data, problem.depth};
+    problem.row_scale = {keep(x.scales).data, DType::kFloat32};
+    const View scales =
+        weight.scales ? weight.scales : dispatcher_.dense(call.operands[operand::kLinearScales], DType::kFloat32);
+    problem.column_scale = {keep(scales).data, DType::kFloat32};
+    problem.has_constant_weight &= weight.scales || scales.data == call.operands[operand::kLinearScales].data;
+  }
+
+  Dispatcher& dispatcher_;
+  FusedProduct fused_;
+  std::vector<View> kept_;
+};
+
+bool may_take_norm(const Dispatcher& dispatcher, const Step& product, const View& x, Fusion wanted) {
+  if (!has_own_weight(product)) return false;
+  const LinearProblem sizes = sizes_of(product, x);
+  return dispatcher.fusion_for(sizes) == wanted && may_fuse_norm(dispatcher.context(), sizes);
+}
+
+}  // namespace
+
+void launch_product(const Call& call, const View& weight, const View& given_bias, Activation activation) {
+  Product(call, weight, given_bias, activation, false).launch_alone(call.out());
+}
+
+void launch_linear(const Call& call, Activation activation) {
+  const View& weight = call.operands[operand::kLinearWeight];
+  launch_product(call, weight && call.step.integer("transposed") != 0 ? weight.transposed({1, 0}) : weight,
+                 call.operands[operand::kLinearBias], activation);
+}
+
+bool try_fused_product(const Call& call) {
+  if (!call.step.weight) return false;
+  const Fusion fusion = call.dispatcher.fusion_for(sizes_of(call.step, call.operands[0]));
+  if (fusion == Fusion::kNone || !call.operands[0].hold || (fusion == Fusion::kChain && !call.out().hold)) return false;
+  Product product(call);
+  if (call.earlier != nullptr) product.take_in_norm(*call.earlier);
+  product.launch_fused(call);
+  return true;
+}
+
+bool leaves_work_to(const Program& program, const Call& call, const Step& next, int reads_of_result) {
+  const bool is_norm_first = call.step.op == Op::kNorm;
+  const Step &norm = is_norm_first ? call.step : next, &product = is_norm_first ? next : call.step;
+  if (norm.op != Op::kNorm || !has_own_weight(product) || call.operands[0].elements() == 0) return false;
+  const auto slot = [&](int index) -> const Slot& { return program.slots[index]; };
+  const auto is_constant = [&](int index) { return norm.operands[index] == kNoSlot || slot(norm.operands[index]).constant; };
+  const auto is_output = [&](int index) { return slot(index).output >= 0; };
+  const auto is_guarded = [&](int index) { return slot(index).guarded_output >= 0; };
+  const auto suits = [&](DType dtype) { return dtype == product.precision.computed || dtype == DType::kFloat32; };
+  if (!is_constant(operand::kNormScale) || !is_constant(operand::kNormBias) || !suits(norm.precision.computed) ||
+      !suits(norm.precision.stored) || std::ranges::any_of(norm.outputs, is_output) ||
+      std::ranges::any_of(call.step.outputs, is_guarded)) {
+    return false;
+  }
+  const int result = call.step.outputs[0];
+  if (is_norm_first) {
+    return call.earlier == nullptr && product.operands[0] == result && slot(result).dtype == product.precision.computed &&
+           may_take_norm(call.dispatcher, product, call.operands[0], Fusion::kFewRows);
+  }
+  const bool is_term = norm.operands[operand::kNormX] == result || norm.operands[operand::kNormResidual] == result;
+  return is_term && reads_of_result == 1 && product.op == Op::kLinear &&
+         may_take_norm(call.dispatcher, product, call.operands[0], Fusion::kChain);
+}
+
+void launch_product_and_norm(const Call& call) {
+  Product product(*call.earlier);
+  product.take_in_norm(call);
+  product.launch_fused(call);
+}
+
+bool try_rotating_product(const Call& call) {
+  const View &x = call.operands[operand::kRotaryX], &cos = call.operands[operand::kCosines];
+  const View& sin = call.operands[operand::kSines];
+  const LinearProblem* product = call.dispatcher.last_product();
+  const auto is_table = [](const View& table) {
+    return table.dtype == DType::kFloat32 && table.is_dense() && table.hold && table.elements() <= INT32_MAX &&
+           reinterpret_cast<intptr_t>(table.data) % cuda::kPacketBytes == 0;
+  };
+  if (product == nullptr || call.step.integer("interleaved") != 0 || !is_table(cos) || !is_table(sin)) return false;
+  const int64_t heads = x.shape.end()[-2], size = x.shape.back(), pairs = cos.shape.back();
+  if (x.data != product->out.data || x.dtype != call.dtype() || size != 2 * pairs || x.elements() == 0 ||
+      x.elements() != product->rows * heads * size || heads * size > product->columns) {
+    return false;
+  }
+  const std::optional<View> rows = x.reshaped({product->rows, heads * size});
+  if (!rows || rows->strides[1] != 1 || (product->rows > 1 && rows->strides[0] != product->out.row_stride)) return false;
+  // The tables may repeat, but only along the first axes.
+  const auto varying = std::ranges::find_if(cos.shape, [](int64_t each) { return each != 1; });
+  if (!std::equal(varying, std::max(varying, cos.shape.end() - 1), x.shape.begin() + (varying - cos.shape.begin()))) return false;
+  return call.dispatcher.try_rotate_last({reinterpret_cast<const float*>(cos.data), reinterpret_cast<const float*>(sin.data),
+                                          static_cast<int32_t>(cos.elements() / pairs), static_cast<int32_t>(pairs),
+                                          static_cast<int32_t>(heads * size)});
+}
+
+}  // namespace serrate::graph

@@ -1,0 +1,24 @@
+// Launches a layer's product, and with it the steps around it that the device can take in.
+#pragma once
+
+#include "graph/executor/steps.hpp"
+
+namespace serrate::graph {
+
+// Multiplies the call's first operand by `weight` [out, in], or by the step's own if it has one.
+void launch_product(const Call& call, const View& weight, const View& given_bias,
+                    Activation activation = Activation::kNone);
+
+// The rest is for linear and gated_linear. The first returns false, and does nothing, if the device has no fused form.
+bool try_fused_product(const Call& call);
+void launch_linear(const Call& call, Activation activation);
+
+// Whether a product should leave its work to the norm that alone reads it, or a norm to the product that follows.
+bool leaves_work_to(const Program& program, const Call& call, const Step& next, int reads_of_result);
+// For such a norm.
+void launch_product_and_norm(const Call& call);
+
+// Has the last product rotate its own columns, if x is those. Nothing else may read them.
+bool try_rotating_product(const Call& call);
+
+}  // namespace serrate::graph
