@@ -8,21 +8,21 @@ namespace serrate {
 // How the products of some size take in their neighbours.
 enum class Fusion : uint8_t {
   kNone,
-  kFewRows,  // One at a time. The norm comes before, with constant parameters, and no result is quantised.
-  kChain,    // Several in one launch. The norm comes after.
+  kFewRows,  // One at a time, and no result is quantised.
+  kParts,    // Only with a norm, which then adds up the parts of the depth.
+  kChain,    // Several in one launch.
 };
 
 // In elements. Within a tile, the kernels count in 32 bits.
 inline constexpr int64_t kMostFusedStride = 1 << 24;
 
-// The norm of a sum. Its first term is `x` if it comes before the product, which then reads the result; or else the
-// product's own.
+// The norm of the product, or of its sum with a residual. The parameters are constants.
 struct FusedNorm {
   DType dtype = DType::kNone;  // Of the terms and the sum.
   bool is_rms = false;
   float epsilon = 0;
-  InputMatrix x, residual;
-  OutputRows sum;  // It may be the residual's own rows, if the norm comes after.
+  InputMatrix residual;
+  OutputRows sum;  // It may be the residual's own rows.
   StridedVector scale, bias;
 
   SERRATE_HOST_DEVICE explicit operator bool() const { return dtype != DType::kNone; }

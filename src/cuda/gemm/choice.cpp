@@ -1,7 +1,6 @@
 #include "cuda/gemm/choice.hpp"
 
 #include "cuda/gemm/chain/chain.hpp"
-#include "cuda/gemm/knob.hpp"
 #include "cuda/gemm/cublaslt/product.hpp"
 #include "cuda/gemm/layout.hpp"
 
@@ -39,8 +38,7 @@ bool is_bound_by_latency(const Context& context, const LinearProblem& problem) {
 Choice untuned_choice(const Context& context, const LinearProblem& problem) {
   const Choice general{problem.is_quantized() ? Kernel::kMma : Kernel::kCublasLtFirst};
   if (!suits_fast_kernels(problem)) return general;
-  if (knob("K_TURNS", 0) && may_run(context, problem, {Kernel::kPingPong})) return {Kernel::kPingPong};
-  if (context.is_hopper() && problem.has_constant_weight && suits_few_rows(context, problem)) return {Kernel::kFewRows};
+  if (may_run(context, problem, {Kernel::kPingPong}) && gains_by_turns(context, problem)) return {Kernel::kPingPong};
   const bool is_small = is_bound_by_latency(context, problem);
   if (!is_small && !problem.is_quantized() && cublaslt_does_all(problem)) return general;
   if (is_small ? problem.rows <= kAlwaysFewRows : has_few_rows(context, problem)) return {Kernel::kFewRows};

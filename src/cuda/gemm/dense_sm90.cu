@@ -4,6 +4,8 @@
 //         and share the weights.
 // Tails   TMA loads zeros past the operands' ends. With few rows, the rest of x's tile is never written: it holds
 //         anything, but reaches only rows that are not stored.
+#include <bit>
+
 #include "cuda/gemm/epilogue_sm90.cuh"
 #include "cuda/gemm/gemm_sm90.cuh"
 #include "cuda/gemm/kernels.hpp"
@@ -38,26 +40,32 @@ struct DenseScheduler {
     int row;
     int column;
     int steps;
+    int x_row;  // `row` is the output's, which holds each part of the depth below the one before.
+    int first_step;
 
     __device__ __forceinline__ static bool has_rows(int) { return true; }
   };
 
   TileOrder order;  // Of whole clusters' tiles.
-  int32_t steps;
+  int32_t steps;    // Of a part.
+  int32_t log2_parts;
+  int32_t part_rows;
 
   __device__ __forceinline__ static void begin_grid() {
     wait_for_prior_grid();
     let_next_grid_start();
   }
 
+  __device__ __forceinline__ Tile tile_at(int index, int shift) const {
+    const TileOrder::Place place = order[index >> log2_parts];
+    const int row = ((place.row << shift) + (blockIdx.x & shift)) * C::kRows, part = index & (1 << log2_parts) - 1;
+    return {row + part * part_rows, place.column * C::kColumns, steps, row, part * steps};
+  }
+
   template <class Body>
   __device__ __forceinline__ void for_each_tile(int cluster, const Body& body) const {
     const int shift = cluster - 1;
-    for (int index = blockIdx.x >> shift; index < order.count(); index += gridDim.x >> shift) {
-      const TileOrder::Place place = order[index];
-      const int row = (place.row << shift) + (blockIdx.x & shift);
-      body(Tile{row * C::kRows, place.column * C::kColumns, steps});
-    }
+    for (int index = blockIdx.x >> shift; index < order.count() << log2_parts; index += gridDim.x >> shift) body(tile_at(index, shift));
   }
 
   template <class Load>
@@ -90,7 +98,7 @@ struct DenseLoader {
   template <class Tile>
   __device__ __forceinline__ void load(const Tile& tile, int step, uint32_t a, uint32_t b, Barrier& full,
                                        int cluster) const {
-    const int depth = step * kStepElements;
+    const int depth = (tile.first_step + step) * kStepElements;
     full.arrive_expecting(stage_bytes);
     if (cluster == 1) {
       load_matrix_box(b, weight, full, tile.column, depth);
@@ -98,17 +106,20 @@ struct DenseLoader {
       const int half = blockIdx.x % 2 * C::kColumns / 2;
       multicast_matrix_box(b + half * kWgmmaStepBytes, weight, full, tile.column + half, depth, 0b11);
     }
-    load_matrix_box(a, x, full, tile.row, depth);
+    load_matrix_box(a, x, full, tile.x_row, depth);
   }
 };
 
 template <class C>
-void launch_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling) {
+void launch_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling, const ProductParts& parts) {
   constexpr int kElementBytes = sizeof(typename C::T);
   Gemm<C, DenseScheduler<C>, DenseLoader<C>, LinearEpilogue<C>> gemm{};
   auto& [loader, epilogue, scheduler, cluster_blocks, lead] = gemm;
   scheduler.order = order_tiles(problem.rows, problem.columns, C::kRows * tiling.cluster, C::kColumns);
-  scheduler.steps = static_cast<int32_t>(ceil_div<int64_t>(problem.depth, loader.kStepElements));
+  scheduler.steps = static_cast<int32_t>(ceil_div<int64_t>(problem.depth, loader.kStepElements * parts.count));
+  scheduler.log2_parts = std::countr_zero<uint32_t>(parts.count);
+  scheduler.part_rows = parts.rows;
+  const int tiles = scheduler.order.count() * parts.count;
   cluster_blocks = tiling.cluster;
   lead = C::kRows > kWgmmaRows && scheduler.steps >= C::kStages ? tiling.lead : 0;
 
@@ -122,29 +133,30 @@ void launch_tiles(const Launch& launch, const LinearProblem& problem, const Wgmm
   const uint64_t out_bits =
       reinterpret_cast<uintptr_t>(problem.out.data) | (problem.out.row_stride | problem.columns) * out_bytes;
   epilogue.problem = problem;
+  epilogue.problem.rows += (parts.count - 1) * parts.rows;
   epilogue.has_map = out_bits % kPacketBytes == 0;
   if (epilogue.has_map) {
     epilogue.map =
-        map_rows(problem.out.data, out_bytes, problem.rows, problem.out.row_stride, problem.columns, OutputBox::kRows);
+        map_rows(problem.out.data, out_bytes, epilogue.problem.rows, problem.out.row_stride, problem.columns, OutputBox::kRows);
   }
-  const int clusters = lesser(scheduler.order.count(), launch.context.processors() / tiling.cluster);
+  const int clusters = lesser(tiles, launch.context.processors() / tiling.cluster);
   launch_gemm(launch, gemm, clusters * tiling.cluster);
 }
 
 template <class T, int kTile = 0>
-void launch_typed(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling) {
+void launch_typed(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling, const ProductParts& parts) {
   using C = GemmConfig<T, DenseTile<kWgmmaTiles[kTile].rows, kWgmmaTiles[kTile].columns>>;
   if constexpr (kTile + 1 < std::size(kWgmmaTiles)) {
     if (tiling.rows != C::kRows || tiling.columns != C::kColumns)
-      return launch_typed<T, kTile + 1>(launch, problem, tiling);
+      return launch_typed<T, kTile + 1>(launch, problem, tiling, parts);
   }
-  if constexpr (!std::is_same_v<T, Float8> || C::kColumns <= kMostFloat8Columns) launch_tiles<C>(launch, problem, tiling);
+  if constexpr (!std::is_same_v<T, Float8> || C::kColumns <= kMostFloat8Columns) launch_tiles<C>(launch, problem, tiling, parts);
 }
 
 }  // namespace
 
-void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling) {
-  with_operand_type(problem.dtype, [&]<class T>(T) { launch_typed<T>(launch, problem, tiling); });
+void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling, const ProductParts& parts) {
+  with_operand_type(problem.dtype, [&]<class T>(T) { launch_typed<T>(launch, problem, tiling, parts); });
 }
 
 }  // namespace serrate::cuda

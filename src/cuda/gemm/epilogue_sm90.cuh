@@ -3,6 +3,7 @@
 
 #include "cuda/gemm/epilogue.cuh"
 #include "cuda/gemm/warp_store_sm90.cuh"
+#include "cuda/ptx/wgmma_sm90.cuh"
 
 namespace serrate::cuda {
 
@@ -92,7 +93,7 @@ class LinearEpilogue<C>::Warp {
         send<uint16_t>(store_.stage_halves<BFloat16>(values), column);
       } else if (problem_.out_dtype == DType::kFloat16) {
         send<uint16_t>(store_.stage_halves<Half>(values), column);
-      } else if constexpr (kIsQuantized) {
+      } else if constexpr (kIsQuantized || C::kRows == kWgmmaRows) {  // Only small products are left in parts.
         send<uint32_t>(store_.stage_words(values), column);
         const int middle = column + kSubtileColumns / 2;
         if (middle < problem_.columns) send<uint32_t>(store_.stage_words(values + kSubtileValues / 2), middle);

@@ -16,13 +16,22 @@ inline bool starts_on_packets(const LinearProblem& problem) {
          0;
 }
 
-// These two also need starts_on_packets(). They take every type but float32.
-void multiply_few_rows(const Launch& launch, const FusedProduct& fused);
-void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling);
+// A product may be left as float32 terms, one for each part of the depth, for the next kernel to add up. The problem's
+// output is then the first of them, and it has no bias or activation.
+struct ProductParts {
+  static constexpr int32_t kMost = 4;
+  int32_t count = 1;  // A power of two.
+  int32_t rows = 0;   // From one to the next: whole tiles.
+  float* data = nullptr;
+};
 
-// Whether multiply_few_rows() is the fastest on Hopper, and whether it can then take in a norm.
-bool suits_few_rows(const Context& context, const LinearProblem& problem);
-bool few_rows_may_normalize(const LinearProblem& problem);
+// These two also need starts_on_packets(). They take every type but float32.
+void multiply_few_rows(const Launch& launch, const FusedProduct& fused, const ProductParts& parts = {});
+void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling, const ProductParts& parts = {});
+
+// Adds up the parts, the bias and the residual, and takes the norm.
+inline constexpr int kMostFewRowsNormWidth = 2048;
+void normalize_few_rows(const Launch& launch, const FusedProduct& fused, const ProductParts& parts);
 
 // Takes int8 and FP8 at any address.
 void multiply_mma_tiles(const Launch& launch, const LinearProblem& problem);

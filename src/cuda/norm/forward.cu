@@ -1,7 +1,6 @@
 #include <bit>
 
 #include "core/error.hpp"
-#include "cuda/gemm/knob.hpp"
 #include "cuda/norm/forward.cuh"
 #include "cuda/norm/norm.hpp"
 #include "cuda/runtime/launch.cuh"
@@ -25,7 +24,7 @@ RowSplit split_of(const Context& context, int64_t width, bool has_edges, int pac
 // How the kernels for wide rows divide one.
 RowSplit wide_split(const Context& context, const NormProblem& problem, bool is_large) {
   return split_of(context, problem.width, false, kPacketBytes / size_of(problem.dtype), kMostPackets,
-                  is_large ? NormConfig<float, kMostPackets, Edges::kAny, Options::kAll>::kMostThreads : NormConfig<float, kMostPackets, Edges::kNone, Options::kPlain>::kMostThreads);
+                  most_threads(is_large));
 }
 
 bool any_edges(const NormProblem& problem) {
@@ -53,7 +52,7 @@ template <class T, int kPackets, Edges kEdges, Options kOptions, class Source = 
 void launch_passes(const Launch& launch, const NormProblem& problem, const NormPlan& plan) {
   using Config = NormConfig<T, kPackets, kEdges, kOptions, kLanes>;
   const RowSplit split = split_of(launch.context, problem.width, Config::kEdges && any_edges(problem), Config::kPack,
-                                  kPackets, Config::kMostThreads);
+                                  kPackets, most_threads(Config::kGeneral || Config::kEdges));
   const int64_t blocks = ceil_div(problem.rows, int64_t{1} << split.log2_groups) * split.chunks;
   if (blocks > INT32_MAX) throw Error(SERRATE_ERROR_UNSUPPORTED, "a GPU norm takes rows for at most 2^31 - 1 blocks");
   const int64_t block_bytes =
@@ -106,7 +105,6 @@ auto choose_plain_kernel(int64_t width, bool has_edges) {
   if (!has_edges) {
     if (width * sizeof(T) <= kNarrowRowBytes) return launch_passes<T, 2, Edges::kNone, kPlain>;
     if constexpr (sizeof(T) == 2) {
-      if (width > knob("K_EIGHT", 8192) && width <= 16384) return launch_passes<T, 8, Edges::kNone, kPlain>;
       if (fills_three_packets<T>(width)) return launch_passes<T, 3, Edges::kNone, kPlain>;
     }
     return launch_passes<T, kMostPackets, Edges::kNone, kPlain>;

@@ -297,6 +297,9 @@ struct RowNorm {
   };
 };
 
+// A kernel with edges or all options needs 80 registers a thread, and the others 64.
+SERRATE_HOST_DEVICE constexpr int most_threads(bool is_large) { return is_large ? 768 : 1024; }
+
 struct RowPlace {
   int64_t row;
   uint32_t chunk;
@@ -314,7 +317,7 @@ __device__ __forceinline__ RowPlace place_of(const NormCall& call, const RowSpli
 }
 
 template <class Config, class Source>
-__global__ void __launch_bounds__(Config::kMostThreads, 1)
+__global__ void __launch_bounds__(most_threads(Config::kGeneral || Config::kEdges), 1)
     norm_kernel(const __grid_constant__ NormCall call) {
   const NormProblem& problem = call.problem;
   constexpr RowSplit kHeadSplit = split_head(Config::kLanes, Config::kEdge);

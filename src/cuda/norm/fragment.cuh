@@ -30,8 +30,6 @@ struct NormConfig {
   static constexpr int kValues = kEdge + (kEdges ? 1 : 0);
   // If not 0, so many lanes hold a row exactly. Rows as short as a head are mostly overhead unless that is a constant.
   static constexpr int kLanes = kHeadLanes;
-  // A kernel with edges or all options needs 80 registers a thread, one with many packets 128, and the others 64.
-  static constexpr int kMostThreads = kGeneral || kEdges ? 768 : kPack > 1 && kPackets > 4 ? 512 : 1024;
 };
 
 template <class Config>

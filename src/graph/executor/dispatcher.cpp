@@ -64,8 +64,8 @@ void Dispatcher::give_back(Blocks::iterator block) noexcept {
   gaps_.insert(std::move(gap));
 }
 
-Fusion Dispatcher::fusion_for(const LinearProblem& problem) const {
-  const Fusion fusion = serrate::fusion_for(context_, problem);
+Fusion Dispatcher::fusion_for(const FusedProduct& product) const {
+  const Fusion fusion = serrate::fusion_for(context_, product);
   return fusion == Fusion::kChain && !may_chain_ ? Fusion::kNone : fusion;
 }
 

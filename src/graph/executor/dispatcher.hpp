@@ -43,7 +43,7 @@ class Dispatcher {
   }
 
   // Fused products wait, so that those that follow each other go in one launch. Their views need not be kept.
-  Fusion fusion_for(const LinearProblem& problem) const;
+  Fusion fusion_for(const FusedProduct& product) const;
   void chain(const FusedProduct& product);
   // Null unless one is waiting.
   const LinearProblem* last_product() const { return chain_.count == 0 ? nullptr : &chain_.steps[chain_.count - 1].product; }

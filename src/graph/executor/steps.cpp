@@ -30,10 +30,9 @@ class Pass {
       call.outputs.push_back(run_offsets(call, is_last ? frame_.count : nullptr));
     } else if (step.op == Op::kRotary && is_only_reader_of_columns(call) && try_rotating_product(call)) {
       call.outputs.push_back(call.operands[0]);
-    } else if (next != nullptr && is_layer(step.op) && leaves_work_to(program_, call, *next, reads_[step.outputs[0]])) {
-      // A product's result is then never stored.
-      step.op == Op::kNorm ? place_outputs(call) : call.outputs.resize(1);
-      waiting_ = std::make_unique<Call>(call);
+    } else if (next != nullptr && reads_[step.outputs[0]] == 1 && leaves_work_to(program_, call, *next)) {
+      waiting_ = std::make_unique<Call>(std::move(call));
+      return;
     } else {
       place_outputs(call);
       call.quantized_result = ask_for_quantized(step.outputs[0]);

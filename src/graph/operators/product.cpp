@@ -9,10 +9,8 @@
 namespace serrate::graph {
 namespace {
 
-bool has_own_weight(const Step& step) { return (step.op == Op::kLinear || step.op == Op::kGatedLinear) && step.weight; }
-
 // The types and sizes of a step's product on x.
-LinearProblem sizes_of(const Step& step, const View& x) {
+FusedProduct sizes_of(const Step& step, const View& x) {
   const View& weight = step.weight->values;
   LinearProblem sizes;
   sizes.dtype = weight.dtype;
@@ -20,8 +18,8 @@ LinearProblem sizes_of(const Step& step, const View& x) {
   sizes.depth = x.shape.back();
   sizes.rows = x.elements() / sizes.depth;
   sizes.columns = weight.shape.front();
-  sizes.has_constant_weight = true;
-  return sizes;
+  sizes.activation = static_cast<Activation>(step.integer("activation"));
+  return {sizes, step.op == Op::kGatedLinear};
 }
 
 // Keeps the copies that a product reads until it is launched.
@@ -50,7 +48,7 @@ class Product {
     }
   }
 
-  // Of a step that has_own_weight().
+  // Of a linear or gated_linear step that has its own weight.
   explicit Product(const Call& call)
       : Product(call, {}, call.operands[operand::kLinearBias], static_cast<Activation>(call.step.integer("activation")),
                 true) {
@@ -65,15 +63,14 @@ class Product {
     dispatcher_.launch(fused_.product);
   }
 
-  // After the product, the term that is its result is absent.
+  // The term that is the product's result is absent.
   void take_in_norm(const Call& norm) {
     FusedNorm& fused = fused_.norm;
     fused.dtype = norm.dtype();
     fused.is_rms = norm.step.integer("kind") == SERRATE_NORM_RMS;
     fused.epsilon = static_cast<float>(norm.step.number("epsilon"));
     const View &x = norm.operands[operand::kNormX], &residual = norm.operands[operand::kNormResidual];
-    if (norm.earlier == nullptr) fused.x = rows_of(norm, x, true);
-    if (const View& other = norm.earlier == nullptr || !x ? residual : x) fused.residual = rows_of(norm, other, true);
+    if (const View& other = x ? x : residual) fused.residual = rows_of(norm, other, true);
     if (const View& sum = norm.outputs[1]) fused.sum = {sum.data, sum.shape.back()};
     const auto vector = [](const View& v) { return v ? StridedVector{v.data, v.dtype, v.strides[0]} : StridedVector{}; };
     fused.scale = vector(norm.operands[operand::kNormScale]);
@@ -139,12 +136,6 @@ class Product {
   std::vector<View> kept_;
 };
 
-bool may_take_norm(const Dispatcher& dispatcher, const Step& product, const View& x, Fusion wanted) {
-  if (!has_own_weight(product)) return false;
-  const LinearProblem sizes = sizes_of(product, x);
-  return dispatcher.fusion_for(sizes) == wanted && may_fuse_norm(dispatcher.context(), sizes);
-}
-
 }  // namespace
 
 void launch_product(const Call& call, const View& weight, const View& given_bias, Activation activation) {
@@ -160,35 +151,28 @@ void launch_linear(const Call& call, Activation activation) {
 bool try_fused_product(const Call& call) {
   if (!call.step.weight) return false;
   const Fusion fusion = call.dispatcher.fusion_for(sizes_of(call.step, call.operands[0]));
-  if (fusion == Fusion::kNone || !call.operands[0].hold || (fusion == Fusion::kChain && !call.out().hold)) return false;
-  Product product(call);
-  if (call.earlier != nullptr) product.take_in_norm(*call.earlier);
-  product.launch_fused(call);
+  const bool suits = fusion == Fusion::kFewRows || (fusion == Fusion::kChain && call.out().hold);
+  if (!suits || !call.operands[0].hold) return false;
+  Product(call).launch_fused(call);
   return true;
 }
 
-bool leaves_work_to(const Program& program, const Call& call, const Step& next, int reads_of_result) {
-  const bool is_norm_first = call.step.op == Op::kNorm;
-  const Step &norm = is_norm_first ? call.step : next, &product = is_norm_first ? next : call.step;
-  if (norm.op != Op::kNorm || !has_own_weight(product) || call.operands[0].elements() == 0) return false;
+bool leaves_work_to(const Program& program, const Call& call, const Step& norm) {
+  const Step& product = call.step;
+  if (product.op != Op::kLinear || !product.weight || norm.op != Op::kNorm) return false;
   const auto slot = [&](int index) -> const Slot& { return program.slots[index]; };
   const auto is_constant = [&](int index) { return norm.operands[index] == kNoSlot || slot(norm.operands[index]).constant; };
   const auto is_output = [&](int index) { return slot(index).output >= 0; };
-  const auto is_guarded = [&](int index) { return slot(index).guarded_output >= 0; };
-  const auto suits = [&](DType dtype) { return dtype == product.precision.computed || dtype == DType::kFloat32; };
-  if (!is_constant(operand::kNormScale) || !is_constant(operand::kNormBias) || !suits(norm.precision.computed) ||
-      !suits(norm.precision.stored) || std::ranges::any_of(norm.outputs, is_output) ||
-      std::ranges::any_of(call.step.outputs, is_guarded)) {
+  const int result = product.outputs[0];
+  const DType terms = norm.precision.computed, out = norm.precision.stored, own = product.precision.computed;
+  const bool has_one_type = (out == own || out == DType::kFloat32) && (terms == out || terms == DType::kFloat32);
+  const bool is_term = norm.operands[operand::kNormX] == result || norm.operands[operand::kNormResidual] == result;
+  if (!is_term || !has_one_type || !is_constant(operand::kNormScale) || !is_constant(operand::kNormBias) ||
+      std::ranges::any_of(norm.outputs, is_output) || slot(result).guarded_output >= 0) {
     return false;
   }
-  const int result = call.step.outputs[0];
-  if (is_norm_first) {
-    return call.earlier == nullptr && product.operands[0] == result && slot(result).dtype == product.precision.computed &&
-           may_take_norm(call.dispatcher, product, call.operands[0], Fusion::kFewRows);
-  }
-  const bool is_term = norm.operands[operand::kNormX] == result || norm.operands[operand::kNormResidual] == result;
-  return is_term && reads_of_result == 1 && product.op == Op::kLinear &&
-         may_take_norm(call.dispatcher, product, call.operands[0], Fusion::kChain);
+  const FusedProduct sizes = sizes_of(product, call.operands[0]);
+  return call.dispatcher.fusion_for(sizes) != Fusion::kNone && may_fuse_norm(call.dispatcher.context(), sizes);
 }
 
 void launch_product_and_norm(const Call& call) {

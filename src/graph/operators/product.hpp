@@ -13,8 +13,8 @@ void launch_product(const Call& call, const View& weight, const View& given_bias
 bool try_fused_product(const Call& call);
 void launch_linear(const Call& call, Activation activation);
 
-// Whether a product should leave its work to the norm that alone reads it, or a norm to the product that follows.
-bool leaves_work_to(const Program& program, const Call& call, const Step& next, int reads_of_result);
+// Whether a product should leave its work to the next step, which alone reads it.
+bool leaves_work_to(const Program& program, const Call& call, const Step& norm);
 // For such a norm.
 void launch_product_and_norm(const Call& call);
 

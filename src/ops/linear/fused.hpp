@@ -6,14 +6,13 @@
 
 namespace serrate {
 
-inline Fusion fusion_for(const Context& context, const LinearProblem& problem) {
-  SERRATE_IF_CUDA (context) return cuda::fusion_for(context, problem);
+inline Fusion fusion_for(const Context& context, const FusedProduct& fused) {
+  SERRATE_IF_CUDA (context) return cuda::fusion_for(context, fused);
   return Fusion::kNone;
 }
 
-// Before the product or after it, as its Fusion says.
-inline bool may_fuse_norm(const Context& context, const LinearProblem& problem) {
-  SERRATE_IF_CUDA (context) return cuda::may_fuse_norm(context, problem);
+inline bool may_fuse_norm(const Context& context, const FusedProduct& fused) {
+  SERRATE_IF_CUDA (context) return cuda::may_fuse_norm(context, fused);
   return false;
 }
 

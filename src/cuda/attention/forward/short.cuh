@@ -194,6 +194,8 @@ template <class T, int kWidth, ScoreKind kKind>
 __global__ void __launch_bounds__(kScheduleThreads,
                                   lesser(short_tiles(kWidth).blocks, kKind == ScoreKind::kGeneral ? 3 : 8))
     attention_short(const __grid_constant__ AttentionCall call, uint32_t margin_blocks) {
+  // With no list, the next kernel is another call's, and may as well start on what it can do alone.
+  if (call.list == nullptr) let_next_grid_start();
   prepare_and<short_tiles(kWidth).warps>(call, margin_blocks, [&](int index, const Sequence& sequence, int head) {
     attend_short<T, kWidth, kKind>(call, index, sequence, head);
   });

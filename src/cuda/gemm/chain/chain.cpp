@@ -6,12 +6,14 @@
 #include <span>
 #include <utility>
 
-#include "cuda/gemm/knob.hpp"
 #include "cuda/gemm/layout.hpp"
 
 namespace serrate::cuda {
 namespace {
 
+constexpr int64_t kMostFewRows = 16, kMostRowsInParts = 256;
+// With fewer, a step's tiles do not fill the device, and each step waits for the one before. A gate saves two passes.
+constexpr int64_t kLeastChainRows = 4097, kLeastGatedRows = 512;
 // Conflicts count packets in 32 bits, and the kernel rows and tickets.
 constexpr int64_t kMostMatrixBytes = int64_t{1} << 33;
 // FP8 sums stay on the tensor cores, at about 14 bits. Up to here that is far less than rounding the operands costs.
@@ -96,10 +98,22 @@ bool may_follow(const ChainProblem& chain, int32_t count, const FusedProduct& fu
   return find_conflicts(chain, count, step);
 }
 
+ChainStep::Form form_of(const FusedProduct& fused) {
+  using Form = ChainStep::Form;
+  const LinearProblem& problem = fused.product;
+  const Activation activation = problem.activation;
+  if (fused.rotation) return Form::kRotated;
+  if (fused.norm || fused.quantized || problem.out_dtype == DType::kFloat32) return Form::kAny;
+  if (activation == Activation::kNone && !fused.is_gated) return problem.is_quantized() ? Form::kScaled : Form::kPlain;
+  if (problem.is_quantized()) return Form::kAny;
+  if (activation == Activation::kGelu) return fused.is_gated ? Form::kGatedGelu : Form::kGelu;
+  return activation == Activation::kSilu && fused.is_gated ? Form::kGatedSilu : Form::kAny;
+}
+
 ChainStep cut_into_tiles(const FusedProduct& fused) {
   const LinearProblem& problem = fused.product;
   const int64_t depth_bytes = problem.depth * size_of(problem.dtype);
-  ChainStep step{fused};
+  ChainStep step{fused, form_of(fused)};
   step.order = order_tiles(problem.rows, problem.columns, int64_t{kChainCluster} * kChainRows, kChainColumns);
   // Rows that are done in order let the next step start sooner.
   if (step.exchanges() || depth_bytes * problem.columns <= kMostCachedWeightBytes) step.order.band = 1;
@@ -121,25 +135,47 @@ bool suits_tiles(const LinearProblem& problem) {
          problem.depth * size_of(problem.dtype) % kPacketBytes == 0 && problem.columns % kUnitColumns == 0;
 }
 
-}  // namespace
-
-Fusion fusion_for(const Context& context, const LinearProblem& problem) {
-  if (!context.is_hopper() || problem.is_empty() || !suits_tiles(problem)) return Fusion::kNone;
-  if (suits_few_rows(context, problem)) return Fusion::kFewRows;
-  const bool is_too_deep = problem.dtype == DType::kFloat8 && problem.depth > kMostFloat8Depth;
-  const bool is_too_large = is_beyond_32_bits(problem);
-  return problem.rows < knob("K_CHAIN", 1536) || is_too_deep || is_too_large ? Fusion::kNone : Fusion::kChain;
+WgmmaTiling tiling_of_parts(const Context& context, const LinearProblem& problem) {
+  const int64_t tiles = order_tiles(problem.rows, problem.columns, 64, 64).count();
+  return {.rows = 64, .columns = tiles <= context.processors() ? 64 : 128};
 }
 
-bool may_fuse_norm(const Context& context, const LinearProblem& problem) {
-  const Fusion fusion = fusion_for(context, problem);
-  if (fusion == Fusion::kFewRows) return few_rows_may_normalize(problem);
-  return fusion == Fusion::kChain && may_exchange(context, problem.columns) && knob("K_NORM", 1);
+// As many as keep the device busy, and leave each a depth that is worth a block.
+ProductParts plan_parts(const Context& context, const LinearProblem& problem, Fusion fusion, Arena& arena) {
+  const WgmmaTiling tiling = fusion == Fusion::kFewRows ? WgmmaTiling{16, 16} : tiling_of_parts(context, problem);
+  const int64_t tiles = order_tiles(problem.rows, problem.columns, tiling.rows, tiling.columns).count();
+  const int64_t room = (fusion == Fusion::kFewRows ? 3 : 1) * int64_t{context.processors()};
+  const int64_t least_bytes = fusion == Fusion::kFewRows ? 1024 : 768;
+  ProductParts parts{.rows = static_cast<int32_t>(round_up<int64_t>(problem.rows, tiling.rows))};
+  while (parts.count < ProductParts::kMost && 2 * parts.count * tiles <= room &&
+         2 * least_bytes * parts.count <= problem.depth * size_of(problem.dtype)) {
+    parts.count *= 2;
+  }
+  parts.data = arena.take<float>(parts.count * problem.columns * parts.rows);
+  return parts;
+}
+
+}  // namespace
+
+Fusion fusion_for(const Context& context, const FusedProduct& fused) {
+  const LinearProblem& problem = fused.product;
+  if (!context.is_hopper() || problem.is_empty() || !suits_tiles(problem)) return Fusion::kNone;
+  if (problem.rows <= kMostFewRows) return Fusion::kFewRows;
+  if (problem.rows <= kMostRowsInParts && !problem.is_quantized()) return Fusion::kParts;
+  const bool is_too_deep = problem.dtype == DType::kFloat8 && problem.depth > kMostFloat8Depth;
+  const bool is_too_large = is_beyond_32_bits(problem);
+  return problem.rows < (fused.is_gated ? kLeastGatedRows : kLeastChainRows) || is_too_deep || is_too_large ? Fusion::kNone : Fusion::kChain;
+}
+
+bool may_fuse_norm(const Context& context, const FusedProduct& fused) {
+  const LinearProblem& problem = fused.product;
+  const Fusion fusion = fusion_for(context, fused);
+  if (fusion == Fusion::kChain) return may_exchange(context, problem.columns);
+  return fusion != Fusion::kNone && problem.columns <= kMostFewRowsNormWidth && problem.activation == Activation::kNone;
 }
 
 bool may_fuse_quantizing(const Context& context, const FusedProduct& fused) {
-  return fusion_for(context, fused.product) == Fusion::kChain && may_exchange(context, fused.product.columns) &&
-         knob("K_QUANT", 1);
+  return fusion_for(context, fused) == Fusion::kChain && may_exchange(context, fused.product.columns);
 }
 
 bool has_bfloat16(const FusedProduct& fused) {
@@ -150,9 +186,9 @@ bool has_bfloat16(const FusedProduct& fused) {
 bool try_append(const Context& context, ChainProblem& chain, const FusedProduct& step) {
   if (chain.count > 0) {
     const FusedProduct& first = chain.steps[0];
-    const bool joins = chain.count < knob("K_STEPS", ChainProblem::kMostSteps) && has_bfloat16(step) == has_bfloat16(first) &&
-                       fusion_for(context, first.product) == Fusion::kChain &&
-                       fusion_for(context, step.product) == Fusion::kChain && may_follow(chain, chain.count, step);
+    const bool joins = chain.count < ChainProblem::kMostSteps && has_bfloat16(step) == has_bfloat16(first) &&
+                       fusion_for(context, first) == Fusion::kChain &&
+                       fusion_for(context, step) == Fusion::kChain && may_follow(chain, chain.count, step);
     if (!joins) return false;
   }
   chain.steps[chain.count++] = step;
@@ -161,8 +197,8 @@ bool try_append(const Context& context, ChainProblem& chain, const FusedProduct&
 
 bool try_rotate_last(ChainProblem& chain, const FusedRotation& rotation) {
   FusedProduct rotated = chain.steps[chain.count - 1];
-  const bool is_plain = !rotated.is_gated && rotated.product.activation == Activation::kNone && !rotated.quantized && !rotated.rotation &&
-                        (!rotated.norm || rotated.norm.x.row_stride != 0);
+  const bool is_plain = !rotated.is_gated && rotated.product.out_dtype != DType::kFloat32 && rotated.product.activation == Activation::kNone && !rotated.quantized && !rotated.rotation &&
+                        !rotated.norm;
   if (!is_plain || rotation.pairs % kGroupColumns != 0 || rotated.product.columns % (2 * rotation.pairs) != 0) {
     return false;
   }
@@ -185,8 +221,12 @@ ChainPlan plan_chain(const Context& context, const ChainProblem& chain, Arena& a
     step.first_ticket = schedule.count == 0 ? 0 : schedule.tickets();
     find_conflicts(chain, schedule.count, step);
   }
-  const bool has_few_rows = fusion_for(context, chain.steps[0].product) == Fusion::kFewRows;
-  if (has_few_rows || (chain.count == 1 && !schedule.steps[0].exchanges())) return plan;
+  const FusedProduct& first = chain.steps[0];
+  if (const Fusion fusion = fusion_for(context, first); fusion != Fusion::kChain) {
+    if (first.norm) plan.parts = plan_parts(context, first.product, fusion, arena);
+    return plan;
+  }
+  if (chain.count == 1 && !schedule.steps[0].exchanges()) return plan;
   const auto take = [&](int64_t words) {
     words = round_up<int64_t>(words, Arena::kAlignment / sizeof(uint32_t));
     plan.scratch_words += words;
@@ -205,14 +245,38 @@ ChainPlan plan_chain(const Context& context, const ChainProblem& chain, Arena& a
 
 void run_chain(const Launch& launch, const ChainPlan& plan) {
   const FusedProduct& first = plan.schedule.steps[0].fused;
-  if (fusion_for(launch.context, first.product) == Fusion::kFewRows) return multiply_few_rows(launch, first);
-  launch_chain_kernel(launch, plan);
+  const Fusion fusion = fusion_for(launch.context, first);
+  if (fusion == Fusion::kChain) return launch_chain_kernel(launch, plan);
+  if (!first.norm) return multiply_few_rows(launch, first);
+  LinearProblem terms = first.product;
+  terms.bias = {};
+  terms.out_dtype = DType::kFloat32;
+  terms.out = {plan.parts.data, terms.columns};
+  if (fusion == Fusion::kFewRows) {
+    multiply_few_rows(launch, {terms}, plan.parts);
+  } else {
+    multiply_wgmma_tiles(launch, terms, tiling_of_parts(launch.context, terms), plan.parts);
+  }
+  normalize_few_rows(launch, first, plan.parts);
 }
 
 bool is_whole_in_packets(const LinearProblem& problem) {
   const uint64_t out_bits =
       reinterpret_cast<uintptr_t>(problem.out.data) | problem.out.row_stride * size_of(problem.out_dtype);
   return suits_tiles(problem) && !is_beyond_32_bits(problem) && problem.dtype != DType::kFloat8 && out_bits % kPacketBytes == 0;
+}
+
+bool gains_by_turns(const Context& context, const LinearProblem& problem) {
+  // Beyond this depth an epilogue counts for little, and the widest tiles load less.
+  constexpr int64_t kMostDepthBytes = 3072;
+  constexpr int64_t kLeastWaves = 3;
+  constexpr double kLeastUse = 0.87;
+  const int64_t clusters = context.processors() / kChainCluster;
+  const ChainStep step = cut_into_tiles({problem});
+  const int64_t waves = ceil_div<int64_t>(step.order.count(), clusters);
+  const auto computed = static_cast<double>(waves * clusters * kChainCluster * kChainRows * kChainColumns);
+  return step.form != ChainStep::Form::kAny && problem.depth * size_of(problem.dtype) <= kMostDepthBytes && waves >= kLeastWaves &&
+         static_cast<double>(problem.rows * problem.columns) >= kLeastUse * computed;
 }
 
 void multiply_in_turns(const Launch& launch, const LinearProblem& problem) {

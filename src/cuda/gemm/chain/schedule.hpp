@@ -44,7 +44,11 @@ struct Conflict {
 struct ChainStep {
   static constexpr int kMostConflicts = 8;
 
+  // The cases that have an epilogue of their own.
+  enum class Form : int32_t { kAny, kPlain, kScaled, kGelu, kGatedGelu, kGatedSilu, kRotated };
+
   FusedProduct fused;
+  Form form = Form::kAny;
   TileOrder order{};  // Of its tickets.
   int32_t first_ticket = 0;
   int32_t row_blocks = 0;
@@ -73,6 +77,9 @@ struct ChainStep {
     return unit + static_cast<int32_t>(distance.divide(unit)) * distance;
   }
 };
+
+// Beyond the rows of any step.
+inline constexpr int32_t kNoRowBlock = (INT32_MAX / 2 + 1) / kChainRows;
 
 struct alignas(16) ChainTile {
   int32_t step = -1;  // Negative after the last ticket.
