@@ -150,8 +150,8 @@ void multiply_few_rows(const Matrix& x, int64_t rows, const Matrix& weight, int6
 }
 
 void add_int8_products(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* sums, int64_t stride) {
-  if (!try_vnni_products(left, right, depth, sums, stride))
-    SERRATE_SIMD(add_int8_products)(left, right, depth, sums, stride);
+  if (has_vnni()) return add_vnni_products(left, right, depth, sums, stride);
+  SERRATE_SIMD(add_int8_products)(left, right, depth, sums, stride);
 }
 
 }  // namespace serrate::cpu

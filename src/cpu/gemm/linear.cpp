@@ -9,6 +9,7 @@
 #include "cpu/gemm/dot_products.hpp"
 #include "cpu/gemm/int8_steps.hpp"
 #include "cpu/gemm/matmul.hpp"
+#include "cpu/gemm/vnni_products.hpp"
 
 namespace serrate::cpu {
 namespace {
@@ -177,6 +178,8 @@ LinearPlan plan_linear(const Context& context, const LinearProblem& problem, Are
 
 void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan& plan) {
   if (problem.may_overflow()) return multiply_or_report(launch, problem, plan);
+  const bool in_panels = problem.weight_layout == WeightLayout::kPanels;
+  if (problem.is_int8() && in_panels) return multiply_int8_panels(launch.context, problem);
   if (problem.is_int8()) {
     return for_each_block(launch.context, problem,
                           [&](const Block& block, int thread) { multiply_int8(problem, block, plan.packed[thread]); });
@@ -185,7 +188,6 @@ void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan
     return for_each_block(launch.context, problem,
                           [&](const Block& block, int thread) { multiply_float8(problem, block, plan.floats[thread]); });
   }
-  const bool in_panels = problem.weight_layout == WeightLayout::kPanels;
   if (!in_panels && has_few_rows(problem)) {
     return for_each_block(launch.context, problem,
                           [&](const Block& block, int) { multiply_few_floats(problem, block); });

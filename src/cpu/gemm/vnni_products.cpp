@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/elementwise/activation.hpp"
 #include "cpu/simd/instruction_set.hpp"
+#include "cpu/threads/parallel.hpp"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -18,12 +20,11 @@ namespace {
 
 constexpr int kLanes = 16, kQuad = 4, kVectorBytes = 64;
 constexpr int kBlockRows = 6, kBlockVectors = 4;
-constexpr int64_t kPanelDepth = 512;  // A panel then fits the first cache.
+static_assert(kBlockVectors * kLanes == kInt8PanelColumns);
 
-// A step is four places of the depth.
-struct Panel {
-  alignas(kVectorBytes) __m512i steps[kPanelDepth / kQuad][kBlockVectors];
-  int64_t columns, depth;
+// Four places of the depth, for each of a panel's columns.
+struct Step {
+  __m512i vectors[kBlockVectors];
 };
 
 __mmask64 first_bits(int64_t count) {
@@ -46,19 +47,19 @@ SERRATE_VNNI inline void transpose(__m512i (&rows)[kLanes]) {
 }
 
 // Past the last column, that one is repeated.
-SERRATE_VNNI void pack(const int8_t* right, int64_t stride, Panel& panel) {
+SERRATE_VNNI void pack(Int8Rows right, int64_t depth, Step* panel) {
   for (int vector = 0; vector < kBlockVectors; ++vector) {
-    for (int64_t done = 0; done < panel.depth; done += kVectorBytes) {
+    for (int64_t done = 0; done < depth; done += kVectorBytes) {
       __m512i rows[kLanes];
 #pragma GCC unroll 16
       for (int i = 0; i < kLanes; ++i) {
-        const int8_t* column = right + std::min<int64_t>(vector * kLanes + i, panel.columns - 1) * stride;
-        rows[i] = _mm512_maskz_loadu_epi8(first_bits(panel.depth - done), column + done);
+        const int8_t* column = right.data + std::min<int64_t>(vector * kLanes + i, right.count - 1) * right.stride;
+        rows[i] = _mm512_maskz_loadu_epi8(first_bits(depth - done), column + done);
       }
       transpose(rows);
 #pragma GCC unroll 16
       for (int i = 0; i < kLanes; ++i) {
-        panel.steps[done / kQuad + i][vector] = _mm512_xor_si512(rows[i], _mm512_set1_epi8(INT8_MIN));
+        if (done + i * kQuad < depth) panel[done / kQuad + i].vectors[vector] = _mm512_xor_si512(rows[i], _mm512_set1_epi8(INT8_MIN));
       }
     }
   }
@@ -70,8 +71,8 @@ SERRATE_VNNI inline __m512i accumulate(__m512i sums, __m512i raised, __m512i byt
   return sums;
 }
 
-// In every lane, minus what raising adds to this row's products.
-SERRATE_VNNI inline __m512i correction_of(const int8_t* row, int64_t depth) {
+// Minus what raising adds to this row's products.
+SERRATE_VNNI inline int32_t correction_of(const int8_t* row, int64_t depth) {
   __m512i sum = _mm512_setzero_si512();
   for (int64_t done = 0; done < depth; done += kVectorBytes) {
     sum = accumulate(sum, _mm512_set1_epi8(INT8_MIN), _mm512_maskz_loadu_epi8(first_bits(depth - done), row + done));
@@ -81,68 +82,173 @@ SERRATE_VNNI inline __m512i correction_of(const int8_t* row, int64_t depth) {
   for (int apart = 1; apart < kLanes; apart *= 2) {
     sum = _mm512_add_epi32(sum, _mm512_permutex2var_epi32(sum, _mm512_xor_si512(lanes, _mm512_set1_epi32(apart)), sum));
   }
-  return _mm512_sub_epi32(_mm512_setzero_si512(), sum);
+  return _mm512_cvtsi512_si32(_mm512_sub_epi32(_mm512_setzero_si512(), sum));
 }
 
-template <int kRows>
-SERRATE_VNNI void add_rows(Int8Rows left, const Panel& panel, uint32_t* sums, int64_t stride) {
+// Rows of the left-hand side against one panel, of which `columns` exist.
+struct Strip {
+  Int8Rows left;
+  const int32_t* corrections;
+  const Step* panel;
+  int64_t depth, columns;
+};
+
+// Calls finish(row, column, which lanes exist, sums) for each vector of sums of kRows rows from `first` on.
+template <int kRows, class Finish>
+SERRATE_VNNI void multiply_rows(const Strip& strip, int64_t first, const Finish& finish) {
+  const int8_t* const left = strip.left.data + first * strip.left.stride;
+  const int64_t stride = strip.left.stride, whole = strip.depth / kQuad;
+  const Step* const panel = strip.panel;
   __m512i lanes[kRows][kBlockVectors];
-#pragma GCC unroll 6
-  for (int r = 0; r < kRows; ++r) {
-    const __m512i correction = correction_of(left.data + r * left.stride, panel.depth);
-#pragma GCC unroll 4
-    for (int i = 0; i < kBlockVectors; ++i) lanes[r][i] = correction;
-  }
-  const int64_t whole = panel.depth / kQuad;
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kBlockVectors; ++i) lanes[i % kRows][i / kRows] = _mm512_set1_epi32(strip.corrections[first + i % kRows]);
   for (int64_t step = 0; step < whole; ++step) {
+    const Step right = {{panel[step].vectors[0], panel[step].vectors[1], panel[step].vectors[2], panel[step].vectors[3]}};
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
       int32_t quad = 0;
-      std::memcpy(&quad, left.data + r * left.stride + step * kQuad, kQuad);
+      std::memcpy(&quad, left + r * stride + step * kQuad, kQuad);
 #pragma GCC unroll 4
-      for (int i = 0; i < kBlockVectors; ++i)
-        lanes[r][i] = accumulate(lanes[r][i], panel.steps[step][i], _mm512_set1_epi32(quad));
+      for (int i = 0; i < kBlockVectors; ++i) lanes[r][i] = accumulate(lanes[r][i], right.vectors[i], _mm512_set1_epi32(quad));
     }
   }
-  const auto rest = static_cast<__mmask16>(first_bits(panel.depth % kQuad));
+  const auto rest = static_cast<__mmask16>(first_bits(strip.depth % kQuad));
+  const __mmask64 present = first_bits(strip.columns);
+  const Finish own = finish;  // A copy, which its stores cannot change.
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r) {
-    const int8_t* end = left.data + r * left.stride + whole * kQuad;
-    const int32_t quad = rest == 0 ? 0 : _mm_cvtsi128_si32(_mm_maskz_loadu_epi8(rest, end));
+    const int32_t quad = rest == 0 ? 0 : _mm_cvtsi128_si32(_mm_maskz_loadu_epi8(rest, left + r * stride + whole * kQuad));
 #pragma GCC unroll 4
     for (int i = 0; i < kBlockVectors; ++i) {
-      if (rest != 0) lanes[r][i] = accumulate(lanes[r][i], panel.steps[whole][i], _mm512_set1_epi32(quad));
-      const auto present = static_cast<__mmask16>(first_bits(panel.columns - i * kLanes));
-      uint32_t* to = sums + r * stride + i * kLanes;
-      _mm512_mask_storeu_epi32(to, present, _mm512_add_epi32(_mm512_maskz_loadu_epi32(present, to), lanes[r][i]));
+      if (rest != 0) lanes[r][i] = accumulate(lanes[r][i], panel[whole].vectors[i], _mm512_set1_epi32(quad));
+      own(first + r, i * kLanes, static_cast<__mmask16>(present >> i * kLanes), lanes[r][i]);
     }
+  }
+}
+
+template <class Finish>
+void multiply_strip(const Strip& strip, const Finish& finish) {
+  static constexpr decltype(&multiply_rows<1, Finish>) kBlocks[kBlockRows] = {
+      multiply_rows<1, Finish>, multiply_rows<2, Finish>, multiply_rows<3, Finish>,
+      multiply_rows<4, Finish>, multiply_rows<5, Finish>, multiply_rows<6, Finish>};
+  for (int64_t row = 0; row < strip.left.count;) {
+    // The last two blocks share their rows evenly: a thin one has too few sums to hide a product's latency.
+    const int64_t rest = strip.left.count - row;
+    const int64_t rows = rest <= kBlockRows ? rest : std::min<int64_t>((rest + 1) / 2, kBlockRows);
+    kBlocks[rows - 1](strip, row, finish);
+    row += rows;
+  }
+}
+
+SERRATE_VNNI void find_corrections(Int8Rows left, int64_t depth, int32_t* corrections) {
+  for (int64_t row = 0; row < left.count; ++row) corrections[row] = correction_of(left.data + row * left.stride, depth);
+}
+
+struct AddTo {
+  uint32_t* sums;
+  int64_t stride;
+
+  SERRATE_VNNI void operator()(int64_t row, int column, __mmask16 present, __m512i lanes) const {
+    uint32_t* to = sums + row * stride + column;
+    _mm512_mask_storeu_epi32(to, present, _mm512_add_epi32(_mm512_maskz_loadu_epi32(present, to), lanes));
+  }
+};
+
+struct ScaleTo {
+  float* out;
+  int64_t stride;
+  const float *row_scales, *scales, *bias;
+
+  SERRATE_VNNI void operator()(int64_t row, int column, __mmask16 present, __m512i lanes) const {
+    const __m512 scaled = _mm512_maskz_cvtepi32_ps(present, lanes) * _mm512_set1_ps(row_scales[row]);
+    _mm512_mask_storeu_ps(out + row * stride + column, present,
+                          _mm512_fmadd_ps(scaled, _mm512_loadu_ps(scales + column), _mm512_loadu_ps(bias + column)));
+  }
+};
+
+constexpr int64_t kPartRows = 48, kPartColumns = 6 * kInt8PanelColumns;
+
+// One thread's part of the output.
+void multiply_part(const LinearProblem& problem, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  const auto load = [](const StridedVector& vector, int64_t first, int64_t count, float* to) {
+    if (vector) load_floats(Matrix(vector.data, vector.dtype, 0, vector.stride).from(0, first), 1, count, to, 0);
+  };
+  float row_scales[kPartRows], scales[kPartColumns] = {}, bias[kPartColumns] = {};
+  load(problem.row_scale, row, rows, row_scales);
+  load(problem.column_scale, column, columns, scales);
+  load(problem.bias, column, columns, bias);
+  const Int8Rows left{static_cast<const int8_t*>(problem.x.data) + row * problem.x.row_stride, rows, problem.x.row_stride};
+  int32_t corrections[kPartRows];
+  find_corrections(left, problem.depth, corrections);
+  const Matrix out = Matrix(problem.out.data, problem.out_dtype, problem.out.row_stride).from(row, column);
+  const auto multiply = [&](int64_t first, const Matrix& to) {
+    const auto* panel = static_cast<const Step*>(problem.weight.data) + int8_panel_bytes(problem.depth, column + first) / sizeof(Step);
+    multiply_strip({left, corrections, panel, problem.depth, columns - first},
+                   ScaleTo{to.as<float>(), to.row_stride, row_scales, scales + first, bias + first});
+  };
+  for (int64_t first = 0; first < columns; first += kInt8PanelColumns) {
+    if (out.has_float_rows() && problem.activation == Activation::kNone) {
+      multiply(first, out.from(0, first));
+      continue;
+    }
+    alignas(kVectorBytes) float values[kPartRows * kInt8PanelColumns];
+    const int64_t count = std::min(columns - first, kInt8PanelColumns);
+    multiply(first, {values, count});
+    activate(problem.activation, values, rows * count);
+    store_floats(values, count, rows, count, out.from(0, first));
   }
 }
 
 }  // namespace
 
-bool try_vnni_products(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* sums, int64_t stride) {
-  if (instruction_set() != InstructionSet::kAvx512 || !__builtin_cpu_supports("avx512vnni")) return false;
-  constexpr decltype(&add_rows<1>) kBlocks[kBlockRows] = {add_rows<1>, add_rows<2>, add_rows<3>,
-                                                          add_rows<4>, add_rows<5>, add_rows<6>};
-  Panel panel;
-  for (int64_t column = 0; column < right.count; column += int64_t{kBlockVectors} * kLanes) {
-    for (int64_t done = 0; done < depth; done += kPanelDepth) {
-      panel.columns = right.count - column;
-      panel.depth = std::min(depth - done, kPanelDepth);
-      pack(right.data + column * right.stride + done, right.stride, panel);
-      for (int64_t row = 0; row < left.count; row += kBlockRows) {
-        const Int8Rows rows{left.data + row * left.stride + done, std::min<int64_t>(left.count - row, kBlockRows),
-                            left.stride};
-        kBlocks[rows.count - 1](rows, panel, sums + row * stride + column, stride);
+bool has_vnni() { return instruction_set() == InstructionSet::kAvx512 && __builtin_cpu_supports("avx512vnni"); }
+
+void add_vnni_products(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* sums, int64_t stride) {
+  constexpr int64_t kSliceDepth = 512;  // A panel then fits the first cache.
+  constexpr int64_t kSliceRows = 128;
+  Step panel[kSliceDepth / kQuad];
+  int32_t corrections[kSliceRows];
+  for (int64_t column = 0; column < right.count; column += kInt8PanelColumns) {
+    for (int64_t done = 0; done < depth; done += kSliceDepth) {
+      const int64_t slice = std::min(depth - done, kSliceDepth);
+      pack({right.data + column * right.stride + done, right.count - column, right.stride}, slice, panel);
+      for (int64_t row = 0; row < left.count; row += kSliceRows) {
+        const Int8Rows rows{left.data + row * left.stride + done, std::min(left.count - row, kSliceRows), left.stride};
+        find_corrections(rows, slice, corrections);
+        multiply_strip({rows, corrections, panel, slice, right.count - column}, AddTo{sums + row * stride + column, stride});
       }
     }
   }
-  return true;
+}
+
+void pack_int8_panels(Int8Rows weight, int64_t depth, void* to) {
+  for (int64_t column = 0; column < weight.count; column += kInt8PanelColumns) {
+    pack({weight.data + column * weight.stride, weight.count - column, weight.stride}, depth,
+         static_cast<Step*>(to) + int8_panel_bytes(depth, column) / sizeof(Step));
+  }
+}
+
+void multiply_int8_panels(const Context& context, const LinearProblem& problem) {
+  const int64_t down = ceil_div(problem.rows, kPartRows), rows = ceil_div(problem.rows, down);
+  // Each thread should get several parts.
+  const int64_t wanted = context.processors() == 1 ? 1 : ceil_div<int64_t>(int64_t{3} * context.processors(), down);
+  const int64_t columns = std::min(round_up(ceil_div(problem.columns, wanted), kInt8PanelColumns), kPartColumns);
+  // A thread's parts mostly share their weights.
+  parallel_for(context, down * ceil_div(problem.columns, columns), [&](int64_t part, int) {
+    const int64_t row = part % down * rows, column = part / down * columns;
+    multiply_part(problem, row, std::min(problem.rows - row, rows), column, std::min(problem.columns - column, columns));
+  });
 }
 
 }  // namespace serrate::cpu
 // NOLINTEND(portability-simd-intrinsics)
 #else
-bool serrate::cpu::try_vnni_products(Int8Rows, Int8Rows, int64_t, uint32_t*, int64_t) { return false; }
+namespace serrate::cpu {
+
+bool has_vnni() { return false; }
+void add_vnni_products(Int8Rows, Int8Rows, int64_t, uint32_t*, int64_t) { __builtin_trap(); }
+void pack_int8_panels(Int8Rows, int64_t, void*) { __builtin_trap(); }
+void multiply_int8_panels(const Context&, const LinearProblem&) { __builtin_trap(); }
+
+}  // namespace serrate::cpu
 #endif

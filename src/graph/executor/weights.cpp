@@ -2,6 +2,7 @@
 
 #include "cpu/gemm/matmul.hpp"
 #include "cpu/gemm/tile_product.hpp"
+#include "cpu/gemm/vnni_products.hpp"
 #include "graph/executor/dispatcher.hpp"
 #include "ops/linear/linear.hpp"
 
@@ -71,7 +72,6 @@ View WeightLoader::load(Constant constant, DType dtype) {
 Weight WeightLoader::load_weight(Constant constant, WeightForm form) {
   const auto [transposed, dtype, is_mixed] = form;
   const View source = upload(constant).transposed(transposed ? Integers{1, 0} : Integers{0, 1});
-  if (source.dtype == DType::kInt8) return {copy(source, allocate(dtype, source.shape)), {}};
   if (size_of(dtype) == 1) return quantize(source, form);
   // A weight of very few columns would be mostly padding.
   const bool suits_panels =
@@ -80,21 +80,35 @@ Weight WeightLoader::load_weight(Constant constant, WeightForm form) {
   return {pack_panels(constant, source, transposed), {}, WeightLayout::kPanels};
 }
 
+// The source may be int8 already.
 Weight WeightLoader::quantize(const View& source, WeightForm form) {
-  const int64_t columns = source.shape[0], depth = source.shape[1];
-  Weight weight{allocate(form.dtype, source.shape), allocate(DType::kFloat32, {columns})};
-  const int64_t step = ceil_div(kSliceElements, depth);
+  const int64_t columns = source.shape[0], depth = source.shape[1], panel_bytes = cpu::int8_panel_bytes(depth, columns);
+  const bool packs = !context_->is_cuda() && form.dtype == DType::kInt8 && cpu::has_vnni() &&
+                     panel_bytes <= 2 * source.elements() + kSliceElements;
+  Weight weight{allocate(form.dtype, packs ? Integers{panel_bytes} : source.shape), {}};
+  if (packs) weight.layout = WeightLayout::kPanels;
+  if (source.dtype != form.dtype) weight.scales = allocate(DType::kFloat32, {columns});
+  const int64_t step = round_up(ceil_div(kSliceElements, depth), packs ? cpu::kInt8PanelColumns : 1);
   for (int64_t first = 0; first < columns; first += step) {
     const int64_t count = lesser(step, columns - first);
     View rows = source.sliced({first, 0}, {1, 1}, {count, depth});
-    if (form.transposed) rows = copy(rows, borrow(transposed_, rows.dtype, rows.shape));
-    Dispatcher(*context_, nullptr, stream_, nullptr)
-        .launch(QuantizeProblem{rows.dtype,
-                                count,
-                                depth,
-                                {rows.data, depth},
-                                {weight.values.data + first * depth, depth},
-                                {weight.scales.data + first * sizeof(float), 1}, false, {form.dtype, form.is_mixed}});
+    const View bytes = packs ? borrow(unpacked_, form.dtype, rows.shape) : weight.values.sliced({first, 0}, {1, 1}, rows.shape);
+    if (!weight.scales) {
+      copy(rows, bytes);
+    } else {
+      if (form.transposed) rows = copy(rows, borrow(transposed_, rows.dtype, rows.shape));
+      Dispatcher(*context_, nullptr, stream_, nullptr)
+          .launch(QuantizeProblem{.dtype = rows.dtype,
+                                  .rows = count,
+                                  .width = depth,
+                                  .x = {rows.data, depth},
+                                  .out = {bytes.data, depth},
+                                  .scale = {weight.scales.data + first * sizeof(float), 1},
+                                  .form = {form.dtype, form.is_mixed}});
+    }
+    if (!packs) continue;
+    cpu::pack_int8_panels({reinterpret_cast<const int8_t*>(bytes.data), count, depth}, depth,
+                          weight.values.data + cpu::int8_panel_bytes(depth, first));
   }
   return weight;
 }

@@ -55,7 +55,7 @@ class WeightLoader {
 
   std::shared_ptr<const Context> context_;
   void* stream_;
-  Buffer uploaded_, transposed_;
+  Buffer uploaded_, transposed_, unpacked_;
   std::map<std::tuple<const void*, DType, Integers>, Requests> requests_;
 };
 
