@@ -2,10 +2,10 @@
 
 BENCH_ARGS ?=
 
-.PHONY: bench-peers bench-host-time bench-tokenizer bench-modernbert test-models-bench
+.PHONY: bench-peers bench-host-time bench-tokenizer bench-modernbert bench-one-query test-models-bench
 
 test-models: test-models-bench
-bench: bench-peers $(if $(BENCH_ARGS),,bench-host-time bench-tokenizer bench-modernbert)
+bench: bench-peers $(if $(BENCH_ARGS),,bench-host-time bench-tokenizer bench-modernbert bench-one-query)
 
 bench-peers: build setup-bench
 	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m benchmarks --chart build/chart.svg --json build/figures.json $(BENCH_ARGS)
@@ -23,6 +23,9 @@ bench-tokenizer: build build/peers/tokenizers
 
 bench-modernbert: build setup-bench
 	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m benchmarks.modernbert
+
+bench-one-query: build setup-bench
+	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m benchmarks.one_query
 
 test-models-bench: build setup-bench
 	PYTHONPATH="$(BUILD)/python" "$(PYTHON)" -m pytest -q benchmarks/tests

@@ -60,7 +60,7 @@ def _packed(case: Case, device: Device, nbytes: int, operations: int) -> Compari
         operations,
         inputs=rotation(lambda: [device.randn(total, count, dim) for count in heads], nbytes),
         serrate=packed_call(case, offsets),
-        peers=packed_peers(case, offsets) if device.is_gpu else {"torch_padded": padded_peer(case["lengths"])},
+        peers=packed_peers(case, offsets) if device.is_gpu else _cpu_peers(case["lengths"]),
     )
 
 
@@ -149,6 +149,14 @@ def _packed_flex(lengths: list[int], causal: bool, left: int | None, right: int 
     blocks = BlockMask.from_kv_blocks(*lists, BLOCK_SIZE=_FLEX_BLOCK, mask_mod=visible, seq_lengths=(total, total))
     flex = torch.compile(flex_attention, dynamic=False)
     return lambda *qkv: flex(*(t.transpose(0, 1)[None] for t in qkv), block_mask=blocks)[0].transpose(0, 1)
+
+
+def _cpu_peers(lengths: list[int]) -> dict[str, Peer]:
+    def loop(*qkv: Tensor) -> Tensor:
+        sequences = zip(*(t[None].transpose(1, 2).split(lengths, 2) for t in qkv), strict=True)
+        return torch.cat([F.scaled_dot_product_attention(*each)[0].transpose(0, 1) for each in sequences])
+
+    return {"torch_padded": padded_peer(lengths), "torch_loop": Peer(loop)}
 
 
 def padded_peer(lengths: list[int]) -> Peer:

@@ -1,14 +1,16 @@
-"""Whole encoders from an ONNX file, timed by the wall clock around `Model.run`.
+"""Whole encoders, timed by the wall clock around `Model.run`.
 
-On a GPU the model is a BERT with random weights. Its peers are charged for the layers alone, in a CUDA graph, while
-serrate also looks up the embeddings, counts and packs the tokens, and writes a padded float32 result.
-On the CPU the model is the public MiniLM, beside ONNX Runtime. serrate's own column is with `zero_padding`.
+On a GPU the model has random weights: a BERT from its ONNX file, or another kind from its folder. Its peers are charged
+for the layers alone, while serrate also looks up the embeddings, counts and packs the tokens, and writes a padded
+float32 result. On the CPU the model is the public MiniLM, beside ONNX Runtime. serrate's own column is with
+`zero_padding`.
 """
 
 import functools
 import importlib
 import os
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,6 +22,8 @@ import torch
 import torch.nn.functional as F
 
 from ..frame import Arguments, Call, Case, Comparison, Device, Peer, Tensor, workloads
+from ..stacks import Stack, attention_case, head_size, product_shapes
+from .attention import visible_pairs
 
 COMPILES = True
 
@@ -27,43 +31,45 @@ _EXPORTS = Path(__file__).parents[2] / "build/benchmarks"
 _PUBLIC_MODEL = "Xenova/all-MiniLM-L6-v2"
 _MINILM = {"layers": 6, "hidden": 384, "heads": 12, "feed_forward": 1536}
 _VOCABULARY = 30522
-_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _OUTPUT = "last_hidden_state"
 _CPU_BATCH = 32
 _CPU_BATCHES = 2
-# Each of up to twelve layers rounds its results to bfloat16.
+_CPU_CASES = ("minilm-real-sentences", "minilm-sorted-batches", "minilm-equal-lengths", "minilm-one-query")
+_SORTED_BATCHES = 8
+_QUERIES = 100
+# Each layer rounds its results to bfloat16.
 _GPU_TOLERANCE = 0.03
+_INT8_TOLERANCE = 0.1
 
 
 def cases(device: Device) -> list[Case]:
     if device.is_gpu:
         return workloads("encoder")
-    return [{"name": name, **_MINILM} for name in ("minilm-real-sentences", "minilm-equal-lengths")]
+    return [{"name": name, **_MINILM} for name in _CPU_CASES]
 
 
 def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
-    yield _on_gpu(case, device) if device.is_gpu else _on_cpu(case, device)
+    yield from _on_gpu(case, device) if device.is_gpu else _on_cpu(case, device)
 
 
 def _work(case: Case, lengths: list[int], device: Device) -> tuple[float, float]:
     """The bytes and operations of the layers."""
-    hidden, layers = case["hidden"], case["layers"]
-    weights = layers * (4 * hidden * hidden + 2 * hidden * case["feed_forward"])
-    return weights * device.element_bytes, 2 * sum(lengths) * weights + 4 * layers * hidden * sum(
-        n * n for n in lengths
-    )
+    weights = case["layers"] * sum(outputs * inputs for outputs, inputs in product_shapes(case))
+    pairs = sum(visible_pairs(attention_case(case | {"lengths": lengths}, layer)) for layer in range(case["layers"]))
+    return weights * device.element_bytes, 2 * sum(lengths) * weights + 4 * pairs * case["heads"] * head_size(case)
 
 
 def _runner(load: Callable[[], serrate.Model]) -> Call:
     model = functools.cache(load)
 
     def run(*inputs: Tensor) -> Tensor:
-        return model().run(dict(zip(_INPUTS, inputs, strict=True)))[_OUTPUT]
+        return model().run(dict(zip(INPUTS, inputs, strict=False)))[_OUTPUT]
 
     return run
 
 
-def _int8_peer(load: Callable[[], serrate.Model], reference: Call, inputs: Arguments) -> Peer:
+def _quantized_peer(name: str, load: Callable[[], serrate.Model], reference: Call, inputs: Arguments) -> Peer:
     """Its accuracy is reported, not checked."""
     run = _runner(load)
 
@@ -73,7 +79,7 @@ def _int8_peer(load: Callable[[], serrate.Model], reference: Call, inputs: Argum
         found, wanted = (torch.as_tensor(call(*inputs))[real] for call in (run, reference))
         cosines = F.cosine_similarity(found, wanted)
         print(
-            f"serrate_int8: relative error {(found - wanted).norm() / wanted.norm():.3f}; "
+            f"{name}: relative error {(found - wanted).norm() / wanted.norm():.3f}; "
             f"cosine of a token's state: mean {cosines.mean():.4f}, least {cosines.min():.4f}",
             file=sys.stderr,
         )
@@ -87,39 +93,50 @@ def _padded_peers(load: Callable[..., serrate.Model]) -> dict[str, Peer]:
     return {name: Peer(_runner(each), same_result=False, ranked=False) for name, each in loads.items()}
 
 
-def _on_cpu(case: Case, device: Device) -> Comparison:
-    download = functools.partial(importlib.import_module("huggingface_hub").hf_hub_download, _PUBLIC_MODEL)
-    path = download("onnx/model.onnx")
-    if case["name"] == "minilm-equal-lengths":
-        ids = np.random.default_rng(0).integers(1000, _VOCABULARY, (_CPU_BATCHES, _CPU_BATCH, 32))
-        inputs: list[Arguments] = [(each, np.ones_like(each), np.zeros_like(each)) for each in ids]
-    else:
-        inputs = _real_sentences(download("tokenizer.json"))
-
+def _onnxruntime(path: str) -> Call:
     onnxruntime = importlib.import_module("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = serrate.device_info("cpu").processors
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda *arrays: session.run([_OUTPUT], dict(zip(INPUTS, arrays, strict=True)))[0]
 
-    def peer(*arrays: Tensor) -> Tensor:
-        return session.run([_OUTPUT], dict(zip(_INPUTS, arrays, strict=True)))[0]
 
-    load = functools.partial(serrate.Model.load, path)
+def _cpu_inputs(name: str, tokenizer_file: str) -> list[Arguments]:
+    generator = np.random.default_rng(0)
+    if name == "minilm-equal-lengths":
+        ids = generator.integers(1000, _VOCABULARY, (_CPU_BATCHES, _CPU_BATCH, 32))
+        return [(each, np.ones_like(each), np.zeros_like(each)) for each in ids]
+    shapes = {"minilm-sorted-batches": (_SORTED_BATCHES, _CPU_BATCH), "minilm-one-query": (_QUERIES, 1)}
+    return _real_sentences(
+        tokenizer_file, shapes.get(name, (_CPU_BATCHES, _CPU_BATCH)), name == "minilm-sorted-batches"
+    )
+
+
+def _on_cpu(case: Case, device: Device) -> Iterator[Comparison]:
+    download = functools.partial(importlib.import_module("huggingface_hub").hf_hub_download, _PUBLIC_MODEL)
+    path, inputs = download("onnx/model.onnx"), _cpu_inputs(case["name"], download("tokenizer.json"))
+    load, peer = functools.partial(serrate.Model.load, path), _onnxruntime(path)
 
     def real_rows(states: Tensor) -> Tensor:
         return states * inputs[0][1][..., None].astype(np.float32)
 
     nbytes, operations = _work(case, [int(length) for each in inputs for length in each[1].sum(1)], device)
-    peers = {
-        "onnxruntime": Peer(peer, restore=real_rows),
-        "serrate_int8": _int8_peer(lambda: load(zero_padding=True, int8_linears=True), peer, inputs[0]),
-        **_padded_peers(load),
-    }
+    peers = {"onnxruntime": Peer(peer, restore=real_rows), **_padded_peers(load)}
     own = _runner(lambda: load(zero_padding=True))
-    return Comparison("encoder", nbytes, operations / len(inputs), inputs, own, peers, tolerance=1e-4)
+    yield Comparison("encoder", nbytes, operations / len(inputs), inputs, own, peers, tolerance=1e-4)
+    yield Comparison(
+        "encoder in INT8",
+        nbytes / device.element_bytes,
+        operations / len(inputs) / device.element_bytes,
+        inputs,
+        _runner(lambda: load(zero_padding=True, int8_linears=True)),
+        {"onnxruntime_int8": Peer(_onnxruntime(download("onnx/model_quantized.onnx")), same_result=False)},
+        lambda *arrays: real_rows(peer(*arrays)),
+        _INT8_TOLERANCE,
+    )
 
 
-def _real_sentences(tokenizer_file: str) -> list[Arguments]:
+def _real_sentences(tokenizer_file: str, shape: tuple[int, int], by_length: bool) -> list[Arguments]:
     """Batches of the sentences of Python's language reference, which every Python has, each padded to its longest."""
     topics = importlib.import_module("pydoc_data.topics").topics
     paragraphs = (part for name in sorted(topics) for part in topics[name].split("\n\n") if part[:1].isupper())
@@ -128,7 +145,10 @@ def _real_sentences(tokenizer_file: str) -> list[Arguments]:
     tokenizer.enable_padding()
     tokenizer.enable_truncation(256)
     batches: list[Arguments] = []
-    for chosen in np.random.default_rng(0).choice(sentences, (_CPU_BATCHES, _CPU_BATCH), replace=False):
+    drawn = np.random.default_rng(0).choice(sentences, shape[0] * shape[1], replace=False).tolist()
+    if by_length:
+        drawn.sort(key=lambda sentence: len(tokenizer.encode(sentence)))
+    for chosen in np.reshape(drawn, shape):
         encoded = tokenizer.encode_batch(chosen.tolist())
         batches.append(
             [np.array([getattr(each, part) for each in encoded]) for part in ("ids", "attention_mask", "type_ids")]
@@ -151,7 +171,7 @@ class _Bert(torch.nn.Module):  # type: ignore[misc]
         self.eval().requires_grad_(False)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return self.model(**dict(zip(_INPUTS, inputs, strict=True))).last_hidden_state
+        return self.model(**dict(zip(INPUTS, inputs, strict=True))).last_hidden_state
 
 
 def exported(case: Case) -> Path:
@@ -166,9 +186,9 @@ def exported(case: Case) -> Path:
                 _Bert(case),
                 padded_inputs([7, 4], "cpu"),
                 unfinished,
-                input_names=list(_INPUTS),
+                input_names=list(INPUTS),
                 output_names=[_OUTPUT],
-                dynamic_axes={name: {0: "batch", 1: "sequence"} for name in (*_INPUTS, _OUTPUT)},
+                dynamic_axes={name: {0: "batch", 1: "sequence"} for name in (*INPUTS, _OUTPUT)},
                 dynamo=False,
             )
         unfinished.rename(path)
@@ -181,83 +201,57 @@ def padded_inputs(lengths: list[int], device: str) -> tuple[Tensor, Tensor, Tens
     return torch.randint_like(mask, 1, _VOCABULARY) * mask, mask, torch.zeros_like(mask)
 
 
-def _on_gpu(case: Case, device: Device) -> Comparison:
-    path, lengths = exported(case), case["lengths"]
-    inputs = [padded_inputs(lengths, "cuda") for _ in range(200 if sum(lengths) < 1000 else 16)]
+def _other_kind(case: Case) -> Any:
+    transformers = importlib.import_module("transformers")
+    sizes = {"num_key_value_heads": case["kv_heads"], "head_dim": case["head_dim"]} if "kv_heads" in case else {}
+    configuration = transformers.AutoConfig.for_model(
+        case["kind"],
+        vocab_size=_VOCABULARY,
+        pad_token_id=0,
+        hidden_size=case["hidden"],
+        num_hidden_layers=case["layers"],
+        num_attention_heads=case["heads"],
+        intermediate_size=case["feed_forward"],
+        **sizes,
+    )
+    with torch.device("cuda"):
+        return transformers.AutoModel.from_config(configuration).eval().requires_grad_(False)
+
+
+def _on_gpu(case: Case, device: Device) -> Iterator[Comparison]:
+    lengths, is_bert = case["lengths"], "kind" not in case
+    # Only BERT takes token types.
+    inputs = [padded_inputs(lengths, "cuda")[: 3 if is_bert else 2] for _ in range(200 if sum(lengths) < 1000 else 16)]
+    folder = tempfile.TemporaryDirectory()
+    stock = functools.cache(lambda: _Bert(case).model.cuda() if is_bert else _other_kind(case))
 
     @functools.cache
     def reference(*arguments: Tensor) -> Tensor:
-        return _Bert(case).cuda()(*arguments) * arguments[1][..., None]
+        return stock()(**dict(zip(INPUTS, arguments, strict=False))).last_hidden_state * arguments[1][..., None]
 
-    load = functools.partial(serrate.Model.load, path, "cuda", dtype="bfloat16")
-    stack = _Stack(case, device)
-    peers = {
-        "padded": Peer(stack.replayed(packed=False, compiled=False), same_result=False),
-        "unpadded_fa2": Peer(stack.replayed(packed=True, compiled=False), same_result=False),
-        "unpadded_fa2_compiled": Peer(build=lambda: stack.replayed(packed=True, compiled=True), same_result=False),
-        "serrate_int8": _int8_peer(lambda: load(zero_padding=True, int8_linears=True), reference, inputs[0]),
-        **_padded_peers(load),
-    }
-    return Comparison(
-        "encoder",
-        *_work(case, lengths, device),
-        inputs,
-        _runner(lambda: load(zero_padding=True)),
-        peers,
-        reference,
-        _GPU_TOLERANCE,
-        has_portable=False,
-        by_wall_clock=True,
-    )
+    @functools.cache
+    def path() -> Path:
+        if is_bert:
+            return exported(case)
+        stock().save_pretrained(folder.name)
+        return Path(folder.name)
 
+    def load(**options: Any) -> serrate.Model:
+        return serrate.Model.load(path(), "cuda", dtype="bfloat16", **options)
 
-class _Stack:
-    """The layers in PyTorch: padded as they are exported, or unpadded by hand around FlashAttention-2."""
-
-    def __init__(self, case: Case, device: Device) -> None:
-        self._device, self._lengths, self._heads, self._hidden = device, case["lengths"], case["heads"], case["hidden"]
-        hidden, inner = self._hidden, case["feed_forward"]
-        shapes = (3 * hidden, hidden), (hidden, hidden), (inner, hidden), (hidden, inner)
-        self._layers = [
-            [(device.randn(outputs, inputs) * inputs**-0.5, device.randn(outputs)) for outputs, inputs in shapes]
-            for _ in range(case["layers"])
-        ]
-        self._norm = (hidden,), device.randn(hidden), device.randn(hidden)
-        self._offsets = device.offsets(self._lengths)
-        self._mask = padded_inputs(self._lengths, device.name)[1].bool()
-
-    def _attend_padded(self, qkv: Tensor) -> Tensor:
-        q, k, v = qkv.view(*self._mask.shape, 3, self._heads, -1).permute(2, 0, 3, 1, 4)
-        return F.scaled_dot_product_attention(q, k, v, self._mask[:, None, None]).transpose(1, 2)
-
-    def _attend_packed(self, qkv: Tensor) -> Tensor:
-        q, k, v = qkv.view(len(qkv), 3, self._heads, -1).unbind(1)
-        offsets, longest = self._offsets, self._mask.shape[1]
-        return torch.ops.aten._flash_attention_forward(q, k, v, offsets, offsets, longest, longest, 0, False, False)[0]
-
-    def _after_attention(self, x: Tensor, mixed: Tensor, weights: list[Any]) -> Tensor:
-        x = F.layer_norm(x + F.linear(mixed, *weights[1]), *self._norm)
-        return F.layer_norm(x + F.linear(F.gelu(F.linear(x, *weights[2])), *weights[3]), *self._norm)
-
-    def replayed(self, *, packed: bool, compiled: bool) -> Call:
-        """A call that replays the layers as a CUDA graph, which its first use captures. It does not wait."""
-        attend = self._attend_packed if packed else self._attend_padded
-        rest = torch.compile(self._after_attention, dynamic=False) if compiled else self._after_attention
-
-        def layers(x: Tensor) -> Tensor:
-            for weights in self._layers:
-                x = rest(x, attend(F.linear(x, *weights[0])).reshape(x.shape), weights)
-            return x
-
-        @functools.cache
-        def capture() -> tuple[Any, Tensor]:
-            x = self._device.randn(sum(self._lengths) if packed else self._mask.numel(), self._hidden)
-            graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-            torch.cuda.synchronize()
-            with torch.cuda.stream(side):
-                layers(x)
-            with torch.cuda.graph(graph, stream=side):
-                layers(x)
-            return graph, x
-
-        return lambda *_: capture()[0].replay()
+    peers = Stack(case, device).peers()
+    for name in ("int8", "fp8"):
+        quantized = functools.partial(load, zero_padding=True, **{f"{name}_linears": True})
+        peers[f"serrate_{name}"] = _quantized_peer(f"serrate_{name}", quantized, reference, inputs[0])
+    with folder:
+        yield Comparison(
+            "encoder",
+            *_work(case, lengths, device),
+            inputs,
+            _runner(lambda: load(zero_padding=True)),
+            peers | (_padded_peers(load) if is_bert else {}),
+            reference,
+            _GPU_TOLERANCE,
+            has_portable=False,
+            by_wall_clock=True,
+        )

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ..frame import Arguments, Case, Comparison, Device, Peer, Tensor, rotation, workloads
 
-COMPILES = False
+COMPILES = True
 
 _CPU_CASES = [{"name": f"{m}x{k}x{n}", "m": m, "k": k, "n": n} for m, k, n in ((512, 768, 3072), (1, 768, 3072))]
 _TUNING_SECONDS = 0.25
@@ -28,7 +28,8 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
     m, k, n = case["m"], case["k"], case["n"]
     if device.is_gpu:
         yield _int8(m, k, n)
-        yield _quantized(m, k, n, device)
+        yield _quantized("quantized_linear", "int8", (m, k, n), device)
+        yield _quantized("quantized_linear in FP8", "float8_e4m3fn", (m, k, n), device)
         yield _gelu(m, k, n, device)
         if m >= _FEWEST_QUANTIZE_ROWS:
             yield _quantize(m, k, device)
@@ -70,16 +71,18 @@ def _layer(m: int, k: int, n: int, device: Device) -> Arguments:
     return device.randn(m, k), device.randn(n, k) * k**-0.5, device.randn(n)
 
 
-def _quantized(m: int, k: int, n: int, device: Device) -> Comparison:
+def _quantized(table: str, dtype: str, shape: tuple[int, int, int], device: Device) -> Comparison:
+    m, k, n = shape
+
     def make() -> Arguments:
         x, weight, bias = _layer(m, k, n, device)
-        return *serrate.quantize(x), *serrate.quantize(weight), bias
+        return *serrate.quantize(x, dtype=dtype), *serrate.quantize(weight, dtype=dtype), bias
 
     def in_bfloat16(x: Tensor, x_scale: Tensor, weight: Tensor, weight_scale: Tensor, bias: Tensor) -> Arguments:
-        return (x * x_scale[:, None]).bfloat16(), (weight * weight_scale[:, None]).bfloat16(), bias
+        return (x.float() * x_scale[:, None]).bfloat16(), (weight.float() * weight_scale[:, None]).bfloat16(), bias
 
     return Comparison(
-        table="quantized_linear",
+        table=table,
         nbytes=k * (m + n) + 2 * m * n,
         operations=m * k * n,
         inputs=rotation(make, k * (m + n)),
@@ -105,12 +108,15 @@ def _float_comparison(table: str, shape: tuple[int, int, int], device: Device, *
 
 
 def _gelu(m: int, k: int, n: int, device: Device) -> Comparison:
+    def peer(*layer: Tensor) -> Tensor:
+        return functional.gelu(functional.linear(*layer))
+
     return _float_comparison(
         "linear_gelu",
         (m, k, n),
         device,
         serrate=lambda *layer: serrate.linear(*layer, activation="gelu"),
-        peers={"torch": Peer(lambda *layer: functional.gelu(functional.linear(*layer)))},
+        peers={"torch": Peer(peer), "torch_compile": Peer(build=lambda: torch.compile(peer, dynamic=False))},
     )
 
 

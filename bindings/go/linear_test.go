@@ -63,6 +63,18 @@ func TestInt8Products(t *testing.T) {
 	})
 }
 
+func TestFp8Products(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		values := must(FromSlice(ctx.Stream, []float32{896, 34, -3}, 1, 3))
+		x := must(ctx.Quantize(values, &QuantizeOptions{DType: Float8E4M3}))
+		requireEqual(t, x.Values.DType(), Float8E4M3)
+		requireEqual(t, valuesOf(must(ctx.Dequantize(x, nil))), []float64{896, 32, -3})
+		small := must(ctx.Quantize(must(FromSlice(ctx.Stream, []float32{0, 1, 2}, 1, 3)),
+			&QuantizeOptions{DType: Float8E4M3, FixedScale: x.Scale}))
+		requireEqual(t, valuesOf(must(ctx.QuantizedLinear(x, small, nil))), []float64{26})
+	})
+}
+
 func TestTuning(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, ctx *Context) {
 		path := filepath.Join(t.TempDir(), "tuning.txt")

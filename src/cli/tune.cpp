@@ -16,9 +16,13 @@
 namespace serrate::cli {
 namespace {
 
-const std::map<std::string, int32_t> kTypes = {{"int8", SERRATE_DTYPE_INT8},         {"int32", SERRATE_DTYPE_INT32},
-                                               {"float32", SERRATE_DTYPE_FLOAT32},   {"float16", SERRATE_DTYPE_FLOAT16},
-                                               {"bfloat16", SERRATE_DTYPE_BFLOAT16}, {"none", SERRATE_DTYPE_NONE}, {"float8_e4m3", SERRATE_DTYPE_FLOAT8_E4M3}};
+const std::map<std::string, int32_t> kTypes = {{"int8", SERRATE_DTYPE_INT8},
+                                               {"int32", SERRATE_DTYPE_INT32},
+                                               {"float32", SERRATE_DTYPE_FLOAT32},
+                                               {"float16", SERRATE_DTYPE_FLOAT16},
+                                               {"bfloat16", SERRATE_DTYPE_BFLOAT16},
+                                               {"none", SERRATE_DTYPE_NONE},
+                                               {"float8_e4m3", SERRATE_DTYPE_FLOAT8_E4M3}};
 const std::map<std::string, int32_t> kActivations = {{"none", SERRATE_ACTIVATION_NONE},
                                                      {"relu", SERRATE_ACTIVATION_RELU},
                                                      {"silu", SERRATE_ACTIVATION_SILU},

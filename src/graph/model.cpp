@@ -128,7 +128,8 @@ void check_options(const serrate_model_options& options) {
   const auto dtype = static_cast<DType>(options.dtype);
   require(dtype == DType::kNone || (is_float(dtype) && dtype != DType::kFloat64),
           "dtype is {}; it must be float32, float16 or bfloat16", name_of(dtype));
-  require(options.int8_linears == 0 || options.fp8_linears == 0, "int8_linears and fp8_linears are both set; choose one");
+  require(options.int8_linears == 0 || options.fp8_linears == 0,
+          "int8_linears and fp8_linears are both set; choose one");
   require(quantized_type(options) == DType::kNone || (options.disabled_passes & SERRATE_PASS_LINEAR_FUSE) == 0,
           "{}_linears needs the pass linear_fuse, which is disabled", options.int8_linears != 0 ? "int8" : "fp8");
 }

@@ -47,7 +47,7 @@ class StageBuilder : graph::Builder {
   Value* pool(Value* x, Pooling mode) {
     if (mode == Pooling::kFirst || mode == Pooling::kLast) {
       return add(Op::kGather, {x, input(mode == Pooling::kFirst ? "first_tokens" : "last_tokens", batch_)},
-                 {{"axis", int64_t{0}}});
+                 {{"axis", int64_t{0}}, {"pools", int64_t{1}}});
     }
     if (mode == Pooling::kMax) return reduce(x, SERRATE_REDUCE_MAX);
     if (mode == Pooling::kWeightedMean)

@@ -10,6 +10,7 @@
 #include "graph/import/huggingface/import.hpp"
 #include "graph/ir/builder.hpp"
 #include "graph/ir/copy.hpp"
+#include "graph/passes/passes.hpp"
 #include "runtime/transfers.hpp"
 #include "text/packed_texts.hpp"
 #include "text/stages.hpp"
@@ -72,7 +73,9 @@ TextModel::TextModel(std::shared_ptr<const Context> context, const std::string& 
   graph::WeightLoader loader(context_);
   const auto prepare = [&](Network& network, const char* name, graph::Value* value) {
     const graph::Output output{name, graph::Builder(packed.graph, name, name).cast(value, DType::kFloat32)};
-    network.model = std::make_unique<graph::Model>(context_, copy_of(packed.graph, {&output, 1}), settings, loader);
+    graph::Graph own = copy_of(packed.graph, {&output, 1});
+    graph::pick_rows_early(own);
+    network.model = std::make_unique<graph::Model>(context_, std::move(own), settings, loader);
     network.pads_inside = packed.pads_inside;
     network.uncounted_id = packed.uncounted_id;
     network.takes_types = folder_.gives_types;

@@ -52,6 +52,7 @@ void model_tensors(Call& c) {
   c.option(options.disabled_passes, 200);
   c.option(options.dtype, 4);
   c.option(options.int8_linears, 2);
+  c.option(options.fp8_linears, 2);
   serrate_model* model = nullptr;
   code_of(serrate_model_create(cpu_context(), graph, c.versioned(options), &model));
   serrate_graph_destroy(graph);

@@ -183,7 +183,7 @@ def test_a_load_takes_under_twice_the_weights(tmp_path, name):
 @pytest.mark.parametrize("shape", [(1500, 3001), (1 << 16, 1)])
 @pytest.mark.parametrize("transposed", [0, 1])
 def test_a_weight_that_is_prepared_in_slices_is_whole(backend, tmp_path, transposed, shape, int8):
-    """Quantising is exact for whole numbers whose greatest is 127."""
+    """Quantising is exact for whole numbers whose greatest is 127, at a depth whose channels are not mixed."""
     generator = np.random.default_rng(0)
     weight, x = (generator.integers(-3, 4, size).astype(np.float32) for size in (shape, (2, shape[0])))
     weight[0] = x[:, 1] = 127

@@ -116,6 +116,22 @@ def test_poolings_run_packed(backend, s, pooling, form):
         assert (outcome.operators["offsets"], "if_any" in outcome.operators) == (1, False)
 
 
+def products_of_all_tokens(model):
+    return sum(" linear(" in line and "[tokens" in line for line in model.dump().splitlines())
+
+
+@pytest.mark.parametrize("pooling", ["first", "last", "sum, by pairs", "any"])
+def test_after_the_last_attention_only_the_pooled_token_is_computed(backend, s, pooling):
+    """Of each layer's four products, the last layer keeps the first."""
+    assert products_of_all_tokens(check_masks(backend, s, POOLINGS[pooling](*states(s, "causal"))).model) == 5
+
+
+def test_every_token_is_computed_if_another_reader_needs_it(backend, s):
+    x, m = states(s, "causal")
+    both = POOLINGS["last"](x, m) + POOLINGS["mean"](x, m)
+    assert products_of_all_tokens(check_masks(backend, s, both).model) == 8
+
+
 UNPACKED = {
     "a sum with a fill": lambda x, m: (x * weights(m) + 1.0).op("ReduceSum", [1]),
     "a fill for each channel": lambda x, m: (x * weights(m) + x.sketch.weight(8)).op("ReduceMax", [1]),

@@ -51,7 +51,7 @@ class Forcer {
 };
 
 inline std::vector<std::string> every_kernel() {
-  std::vector<std::string> choices = {"kernel=few_rows", "kernel=mma", "kernel=cublaslt_first"};
+  std::vector<std::string> choices = {"kernel=few_rows", "kernel=mma", "kernel=cublaslt_first", "kernel=ping_pong"};
   for (const auto& tile : serrate::cuda::kWgmmaTiles) {
     for (const int cluster : {1, 2}) {
       for (const int lead : {0, serrate::cuda::kMaxLead}) {

@@ -51,11 +51,15 @@ TEST_SUITE("linear/tuning") {
   TEST_CASE("every kernel and tiling is right" * needs_gpu()) {
     Random random(2);
     // Several tiles for each block; an odd count of row tiles; partial tiles; an output that TMA cannot address.
-    const Product products[] = {random_product(random, {4200, 32, 1096}, kInt8, kBFloat16, SERRATE_ACTIVATION_RELU),
-                                random_product(random, {300, 1552, 292}, kInt8, kInt32),
-                                random_product(random, {100, 784, 331}, kInt8, kFloat32),
-                                random_product(random, {21, 840, 275}, kFloat16, kFloat16, SERRATE_ACTIVATION_SILU),
-                                random_product(random, {270, 520, 328}, kBFloat16, kBFloat16, SERRATE_ACTIVATION_GELU)};
+    const Product products[] = {
+        random_product(random, {4200, 32, 1096}, kInt8, kBFloat16, SERRATE_ACTIVATION_RELU),
+        random_product(random, {300, 1552, 292}, kInt8, kInt32),
+        random_product(random, {1100, 208, 832}, kInt8, kFloat16),
+        random_product(random, {700, 136, 448}, kFloat16, kFloat16, SERRATE_ACTIVATION_GELU),
+        random_product(random, {129, 72, 64}, kBFloat16, kBFloat16, SERRATE_ACTIVATION_GELU_TANH),
+        random_product(random, {100, 784, 331}, kInt8, kFloat32),
+        random_product(random, {21, 840, 275}, kFloat16, kFloat16, SERRATE_ACTIVATION_SILU),
+        random_product(random, {270, 520, 328}, kBFloat16, kBFloat16, SERRATE_ACTIVATION_GELU)};
     for (const Product& product : products) {
       const Expected expected = reference(product);
       for (const Backend& backend : gpu_backends()) {
@@ -63,7 +67,7 @@ TEST_SUITE("linear/tuning") {
         const Placed placed(forcer.backend, product);
         for (const std::string& choice : every_kernel()) {
           const bool is_large = expected.exact.size() > 1000000;
-          if ((backend.name != "hopper" && choice.starts_with("kernel=wgmma")) ||
+          if ((backend.name != "hopper" && (choice.starts_with("kernel=wgmma") || choice == "kernel=ping_pong")) ||
               (is_large && !choice.ends_with("cluster=2 lead=0")))
             continue;
           INFO(backend.name, " ", list_text(product.x.shape), " ", choice);
@@ -78,7 +82,7 @@ TEST_SUITE("linear/tuning") {
   TEST_CASE("NaN passes through ReLU in the tuned choice and in every kernel" * needs_gpu()) {
     Random random(4);
     for (const int32_t dtype : kFloatTypes) {
-      for (const Shape shape : {Shape{700, 34, 36}, Shape{100, 64, 72}}) {
+      for (const Shape shape : {Shape{700, 34, 36}, Shape{100, 64, 72}, Shape{130, 64, 128}}) {
         Product product = random_product(random, shape, dtype, dtype, SERRATE_ACTIVATION_RELU);
         product.x[7 * shape.k + 5] = product.bias[3] = kNaN;
         const Expected expected = reference(product);

@@ -63,3 +63,16 @@ def test_a_folder_with_only_an_onnx_file():
     assert_close(
         serrate.TextModel.load("Xenova/all-MiniLM-L6-v2", "cpu").embed_tokens(TEXTS[:-1]).values, wanted.values
     )
+
+
+@pytest.mark.parametrize("option", ["int8_linears", "fp8_linears"])
+@pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "all-mpnet-base-v2"])
+def test_eight_bits_keep_each_vector(name, option):
+    """The shortest texts lose the most, for their mean has few tokens."""
+    texts = [*TEXTS, "a", "?", "ok.", "42", "dog food", "who won"]
+    wanted = serrate.TextModel.load(f"sentence-transformers/{name}", "cpu").embed(texts)
+    model = serrate.TextModel.load(f"sentence-transformers/{name}", **{option: True})
+    # On a GPU, the copies take the batch to the size of the chained products.
+    for copies in (1, 30) if serrate.devices()[1:] else (1,):
+        found = cosines(model.embed(texts * copies), np.tile(wanted, (copies, 1)))
+        assert 0.995 <= found.min() < 0.99999

@@ -113,7 +113,9 @@ def quantized_linear(
     return result
 
 
-def quantize(x: ArrayT, scale: Array | float | None = None, *, dtype: Any = None, out: Array | None = None) -> tuple[ArrayT, Any]:
+def quantize(
+    x: ArrayT, scale: Array | float | None = None, *, dtype: Any = None, out: Array | None = None
+) -> tuple[ArrayT, Any]:
     """Rounds x / scale to 8 bits, with ties to even. The rows of a weight are its channels.
 
     Args:
@@ -127,7 +129,9 @@ def quantize(x: ArrayT, scale: Array | float | None = None, *, dtype: Any = None
         The values, and the scale.
     """
     if scale is not None:
-        return _run_to_type(_QUANTIZE, {"x": x, "scale": _scale(scale), "fixed_scale": True}, {"out": out}, dtype), scale
+        return _run_to_type(
+            _QUANTIZE, {"x": x, "scale": _scale(scale), "fixed_scale": True}, {"out": out}, dtype
+        ), scale
     results: tuple[ArrayT, Any] = _run_to_type(_QUANTIZE, {"x": x}, {"out": out, "scale": None}, dtype)
     return results
 

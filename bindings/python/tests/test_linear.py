@@ -119,3 +119,60 @@ def test_tuning_errors(tmp_path):
     path.write_text(path.read_text() + "nonsense\n")
     with pytest.raises(serrate.FileError, match=r"tuning\.txt, line 2"):
         serrate.load_tuning(path, "cpu")
+
+
+FLOAT8 = ml_dtypes.float8_e4m3fn
+
+
+@pytest.mark.parametrize("width", [1, 13, 64, 768, 5000])
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_quantising_to_fp8_gives_the_bits_of_the_rule(backend, dtype, width):
+    x = (normals(1, 37, width) * np.exp(normals(2, 37, width))).astype(dtype)
+    x[5] = 0
+    values, scale = backend.run(serrate.quantize, x, dtype="float8_e4m3fn")
+    largest = np.abs(x.astype(np.float32)).max(1)
+    np.testing.assert_array_equal(scale, np.where(largest == 0, np.float32(1), largest / np.float32(448)))
+    wanted = np.clip(x.astype(np.float32) / scale[:, None], -448, 448).astype(FLOAT8)
+    np.testing.assert_array_equal(values.view(np.uint8), wanted.view(np.uint8))
+    restored = backend.run(serrate.dequantize, values, scale)
+    np.testing.assert_array_equal(restored, wanted.astype(np.float32) * scale[:, None])
+
+
+def test_a_fixed_fp8_scale_clamps_and_keeps_nan(backend):
+    x = np.array([[17, 19, 2**-10, 3 * 2**-10, 500, -np.inf, np.nan, -1]], np.float32)
+    values, _ = backend.run(serrate.quantize, x, np.ones(1, np.float32), dtype=FLOAT8)
+    np.testing.assert_array_equal(wide(values), [[16, 20, 0, 2**-8, 448, -448, np.nan, -1]])
+
+
+@pytest.mark.parametrize("shape", [(1, 64, 8), (9, 1040, 100), (33, 37, 5), (300, 784, 331), (130, 16384, 128)])
+@pytest.mark.parametrize("activation", [None, "gelu"])
+def test_fp8_products(backend, shape, activation):
+    m, k, n = shape
+    # Terms of one sign, whose long sum would drift if it stayed on the tensor cores.
+    x, x_scale = serrate.quantize(np.abs(normals(1, m, k)), dtype=FLOAT8)
+    weight, weight_scale = serrate.quantize(np.abs(normals(2, n, k)) / k, dtype=FLOAT8)
+    bias = normals(3, n)
+    found = backend.run(
+        serrate.quantized_linear, x, x_scale, weight, weight_scale, bias, activation=activation, dtype="float32"
+    )
+    wanted = ACTIVATIONS[activation]((wide(x) @ wide(weight).T) * x_scale[:, None] * weight_scale + bias)
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5 if backend.device == "cpu" else 2**-10)
+
+
+def test_operands_of_two_kinds_of_eight_bits_are_refused():
+    x = normals(1, 4, 16)
+    with pytest.raises(serrate.InvalidArgumentError, match="weight"):
+        serrate.quantized_linear(*serrate.quantize(x, dtype=FLOAT8), *serrate.quantize(x))
+    with pytest.raises(serrate.InvalidArgumentError, match="float16"):
+        serrate.quantize(x, dtype="float16")
+
+
+def test_tuning_fp8(gpu, tmp_path):
+    tuned = serrate.tune(200, 512, 256, dtype="float8_e4m3fn", budget=0.1)
+    assert 0 < tuned.tuned_microseconds <= tuned.untuned_microseconds
+    serrate.save_tuning(tmp_path / "file")
+    assert "type=float8_e4m3" in (tmp_path / "file").read_text()
+    serrate.load_tuning(tmp_path / "file")
+    x, weight = (serrate.quantize(normals(rows, rows, 512), dtype=FLOAT8) for rows in (200, 256))
+    wanted = wide(serrate.dequantize(*x)) @ wide(serrate.dequantize(*weight)).T
+    assert_close(gpu.run(serrate.quantized_linear, *x, *weight, dtype="bfloat16"), wanted, ml_dtypes.bfloat16)

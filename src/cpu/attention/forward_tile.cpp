@@ -80,11 +80,17 @@ class TileRun {
                  const Matrix& to) const {
     const PageTable& pages = problem_.cache.pages;
     const int32_t kv_head = tile_.first_head / problem_.group_size();
+    const auto rows_at = [&](const CachePlace& place) {
+      return head_matrix(rows, problem_.key_dtype(), place.entry, tile_.sequence.first_key + place.row, kv_head);
+    };
     for (int64_t done = 0, run = 0; done < count; done += run) {
       const CachePlace place = pages.place(tile_.batch, key + static_cast<int32_t>(done));
       run = pages ? std::min<int64_t>(count - done, pages.page_size - place.row) : count;
-      pack_floats(head_matrix(rows, problem_.key_dtype(), place.entry, tile_.sequence.first_key + place.row, kv_head),
-                  run, dim, to.from(done).as<float>(), to.row_stride);
+      if (done + run < count) {
+        prefetch_rows(rows_at(pages.place(tile_.batch, key + static_cast<int32_t>(done + run))),
+                      std::min<int64_t>(count - done - run, pages.page_size), dim);
+      }
+      pack_floats(rows_at(place), run, dim, to.from(done).as<float>(), to.row_stride);
     }
     if (const float scale = scales[kv_head]; scale != 1) {
       for (int64_t row = 0; row < count; ++row) {
@@ -127,7 +133,8 @@ class TileRun {
   }
 
   void score(int32_t key, const Scores& scores) const {
-    const bool reads_in_place = problem_.dtype == DType::kFloat32 && !problem_.cache;
+    // For few queries the keys come from memory, and packing has more of them on their way at once.
+    const bool reads_in_place = problem_.dtype == DType::kFloat32 && !problem_.cache && tile_.queries > 1;
     const Matrix keys =
         reads_in_place ? key_rows(problem_.k, key) : Matrix(scratch_ + layout_.staging, layout_.key_stride);
     if (!reads_in_place) pack_keys(problem_.k, problem_.cache.k_scales, key, scores.keys, problem_.head_dim, keys);

@@ -59,8 +59,7 @@ void write_finished(const LinearProblem& problem, const Block& block, const Sum*
   if (problem.bias) load_floats(as_row(problem.bias).from(0, block.column), 1, block.columns, bias, 0);
   const Matrix out = Matrix(problem.out.data, problem.out_dtype, problem.out.row_stride).from(block.row, block.column);
   for (int64_t i = 0; i < block.rows; ++i, sums += kBlockColumns) {
-    const float row_scale =
-        problem.row_scale ? *as_row(problem.row_scale).from(0, block.row + i).as<float>() : 1;
+    const float row_scale = problem.row_scale ? *as_row(problem.row_scale).from(0, block.row + i).as<float>() : 1;
     float values[kBlockColumns];
     if constexpr (std::is_same_v<Sum, float>) {
       for (int64_t j = 0; j < kBlockColumns; ++j) values[j] = sums[j] * row_scale * scales[j] + bias[j];
@@ -185,8 +184,9 @@ void linear(const Launch& launch, const LinearProblem& problem, const LinearPlan
                           [&](const Block& block, int thread) { multiply_int8(problem, block, plan.packed[thread]); });
   }
   if (problem.dtype == DType::kFloat8) {
-    return for_each_block(launch.context, problem,
-                          [&](const Block& block, int thread) { multiply_float8(problem, block, plan.floats[thread]); });
+    return for_each_block(launch.context, problem, [&](const Block& block, int thread) {
+      multiply_float8(problem, block, plan.floats[thread]);
+    });
   }
   if (!in_panels && has_few_rows(problem)) {
     return for_each_block(launch.context, problem,

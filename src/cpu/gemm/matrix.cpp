@@ -43,11 +43,16 @@ HWY_INLINE void transpose([[maybe_unused]] Floats (&block)[kLanes]) {
 
 template <class T>
 void load_rows(const T* from, int64_t row_stride, const Target to) {
+  constexpr int64_t kRowsAhead = 8;  // The processor does not follow short rows from page to page.
   const int64_t whole = to.columns / kLanes * kLanes;
   for (int64_t row = 0; row < to.rows; ++row) {
     const T* source = from + row * row_stride;
     float* target = to.data + row * to.stride;
-    for (int64_t i = 0; i < whole; i += kLanes) store(load(source + i), target + i);
+    const T* later = source + (row + kRowsAhead < to.rows ? kRowsAhead * row_stride : 0);
+    for (int64_t i = 0; i < whole; i += kLanes) {
+      __builtin_prefetch(later + i, 0, 2);
+      store(load(source + i), target + i);
+    }
     if (whole < to.columns)
       store_first(load_first(source + whole, to.columns - whole), target + whole, to.width - whole);
   }

@@ -42,7 +42,8 @@ void quantize_row(const QuantizeProblem& problem, int64_t row) {
   if (!problem.fixed_scale) {
     read_chunks([&](int64_t, int64_t count) { largest = greater(largest, largest_magnitude_bits(values, count)); });
   }
-  const float scale = problem.fixed_scale ? kept_scale : quantize_scale(std::bit_cast<float>(largest), problem.form.limit());
+  const float scale =
+      problem.fixed_scale ? kept_scale : quantize_scale(std::bit_cast<float>(largest), problem.form.limit());
   if (!problem.fixed_scale) kept_scale = problem.form.stored(scale);
   int8_t* out = static_cast<int8_t*>(problem.out.data) + row * problem.out.row_stride;
   read_chunks([&](int64_t first, int64_t count) {
@@ -75,7 +76,9 @@ void quantize_rows(const Launch& launch, const QuantizeProblem& problem) {
 }
 
 void dequantize_rows(const Launch& launch, const DequantizeProblem& problem) {
-  const auto convert = problem.dtype == DType::kInt8 ? dequantize_row<int8_t> : problem.dtype == DType::kFloat8 ? dequantize_row<Float8> : dequantize_row<int32_t>;
+  const auto convert = problem.dtype == DType::kInt8     ? dequantize_row<int8_t>
+                       : problem.dtype == DType::kFloat8 ? dequantize_row<Float8>
+                                                         : dequantize_row<int32_t>;
   for_each_row(launch.context, problem.rows, problem.width, [&](int64_t row) { convert(problem, row); });
 }
 

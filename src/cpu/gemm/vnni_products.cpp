@@ -59,7 +59,8 @@ SERRATE_VNNI void pack(Int8Rows right, int64_t depth, Step* panel) {
       transpose(rows);
 #pragma GCC unroll 16
       for (int i = 0; i < kLanes; ++i) {
-        if (done + i * kQuad < depth) panel[done / kQuad + i].vectors[vector] = _mm512_xor_si512(rows[i], _mm512_set1_epi8(INT8_MIN));
+        if (done + i * kQuad < depth)
+          panel[done / kQuad + i].vectors[vector] = _mm512_xor_si512(rows[i], _mm512_set1_epi8(INT8_MIN));
       }
     }
   }
@@ -101,15 +102,18 @@ SERRATE_VNNI void multiply_rows(const Strip& strip, int64_t first, const Finish&
   const Step* const panel = strip.panel;
   __m512i lanes[kRows][kBlockVectors];
 #pragma GCC unroll 24
-  for (int i = 0; i < kRows * kBlockVectors; ++i) lanes[i % kRows][i / kRows] = _mm512_set1_epi32(strip.corrections[first + i % kRows]);
+  for (int i = 0; i < kRows * kBlockVectors; ++i)
+    lanes[i % kRows][i / kRows] = _mm512_set1_epi32(strip.corrections[first + i % kRows]);
   for (int64_t step = 0; step < whole; ++step) {
-    const Step right = {{panel[step].vectors[0], panel[step].vectors[1], panel[step].vectors[2], panel[step].vectors[3]}};
+    const Step right = {
+        {panel[step].vectors[0], panel[step].vectors[1], panel[step].vectors[2], panel[step].vectors[3]}};
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
       int32_t quad = 0;
       std::memcpy(&quad, left + r * stride + step * kQuad, kQuad);
 #pragma GCC unroll 4
-      for (int i = 0; i < kBlockVectors; ++i) lanes[r][i] = accumulate(lanes[r][i], right.vectors[i], _mm512_set1_epi32(quad));
+      for (int i = 0; i < kBlockVectors; ++i)
+        lanes[r][i] = accumulate(lanes[r][i], right.vectors[i], _mm512_set1_epi32(quad));
     }
   }
   const auto rest = static_cast<__mmask16>(first_bits(strip.depth % kQuad));
@@ -117,7 +121,8 @@ SERRATE_VNNI void multiply_rows(const Strip& strip, int64_t first, const Finish&
   const Finish own = finish;  // A copy, which its stores cannot change.
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r) {
-    const int32_t quad = rest == 0 ? 0 : _mm_cvtsi128_si32(_mm_maskz_loadu_epi8(rest, left + r * stride + whole * kQuad));
+    const int32_t quad =
+        rest == 0 ? 0 : _mm_cvtsi128_si32(_mm_maskz_loadu_epi8(rest, left + r * stride + whole * kQuad));
 #pragma GCC unroll 4
     for (int i = 0; i < kBlockVectors; ++i) {
       if (rest != 0) lanes[r][i] = accumulate(lanes[r][i], panel[whole].vectors[i], _mm512_set1_epi32(quad));
@@ -177,12 +182,14 @@ void multiply_part(const LinearProblem& problem, int64_t row, int64_t rows, int6
   load(problem.row_scale, row, rows, row_scales);
   load(problem.column_scale, column, columns, scales);
   load(problem.bias, column, columns, bias);
-  const Int8Rows left{static_cast<const int8_t*>(problem.x.data) + row * problem.x.row_stride, rows, problem.x.row_stride};
+  const Int8Rows left{static_cast<const int8_t*>(problem.x.data) + row * problem.x.row_stride, rows,
+                      problem.x.row_stride};
   int32_t corrections[kPartRows];
   find_corrections(left, problem.depth, corrections);
   const Matrix out = Matrix(problem.out.data, problem.out_dtype, problem.out.row_stride).from(row, column);
   const auto multiply = [&](int64_t first, const Matrix& to) {
-    const auto* panel = static_cast<const Step*>(problem.weight.data) + int8_panel_bytes(problem.depth, column + first) / sizeof(Step);
+    const auto* panel =
+        static_cast<const Step*>(problem.weight.data) + int8_panel_bytes(problem.depth, column + first) / sizeof(Step);
     multiply_strip({left, corrections, panel, problem.depth, columns - first},
                    ScaleTo{to.as<float>(), to.row_stride, row_scales, scales + first, bias + first});
   };
@@ -215,7 +222,8 @@ void add_vnni_products(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* s
       for (int64_t row = 0; row < left.count; row += kSliceRows) {
         const Int8Rows rows{left.data + row * left.stride + done, std::min(left.count - row, kSliceRows), left.stride};
         find_corrections(rows, slice, corrections);
-        multiply_strip({rows, corrections, panel, slice, right.count - column}, AddTo{sums + row * stride + column, stride});
+        multiply_strip({rows, corrections, panel, slice, right.count - column},
+                       AddTo{sums + row * stride + column, stride});
       }
     }
   }
@@ -236,7 +244,8 @@ void multiply_int8_panels(const Context& context, const LinearProblem& problem) 
   // A thread's parts mostly share their weights.
   parallel_for(context, down * ceil_div(problem.columns, columns), [&](int64_t part, int) {
     const int64_t row = part % down * rows, column = part / down * columns;
-    multiply_part(problem, row, std::min(problem.rows - row, rows), column, std::min(problem.columns - column, columns));
+    multiply_part(problem, row, std::min(problem.rows - row, rows), column,
+                  std::min(problem.columns - column, columns));
   });
 }
 

@@ -12,7 +12,14 @@
 #include "cpu/gemm/matrix.hpp"
 #include "cpu/threads/parallel.hpp"
 
-namespace serrate::cpu {
+#define HWY_TARGET_INCLUDE "cpu/norm/norm.cpp"
+#include "cpu/simd/targets.hpp"
+// Only after targets.hpp:
+#include "cpu/simd/vector_inl.hpp"
+
+// The loops are plain, and the compiler vectorises them for each instruction set.
+HWY_BEFORE_NAMESPACE();
+namespace serrate::cpu::HWY_NAMESPACE {
 namespace {
 
 // Rows of scratch: the parameters come first, then those of each thread.
@@ -58,6 +65,12 @@ const Real* widen(const NormParameter& parameter, int64_t width, Real absent, Re
 template <class Real>
 void store(const Real* from, int64_t width, const StridedRows& to, int64_t row) {
   if (to) narrow(from, width, to.address(row), to.dtype);
+}
+
+// A row is worked on in scratch, and meanwhile the memory would be idle.
+void fetch_next(const StridedRows& rows, int64_t row, const NormRows& problem) {
+  if (!rows || row + 1 == problem.rows) return;
+  prefetch_rows({rows.address(row + 1), problem.dtype, 0}, 1, std::min(problem.width, kElementsPerItem));
 }
 
 template <class Real, class Term>
@@ -223,6 +236,8 @@ void forward(const Context& context, const NormProblem& problem, const Scratch<R
   parallel_for(context, ceil_div(problem.rows, rows_per_item), [&](int64_t item, int thread) {
     Real* values = scratch.row(thread, 0);
     for (int64_t row = item * rows_per_item; row < std::min((item + 1) * rows_per_item, problem.rows); ++row) {
+      fetch_next(problem.x, row, problem);
+      fetch_next(problem.residual, row, problem);
       load_row(problem, row, x_bias, values, scratch.row(thread, 1));
       store(values, problem.width, problem.sum, row);
       if (problem.out) normalize(problem, row, scale, bias, values);
@@ -240,6 +255,8 @@ void backward_row(const NormBackwardProblem& problem, int64_t row, const Scratch
   const Real* scale = scratch.parameter(0);
   Real* unit = scratch.row(part, 0);
   Real* grad = scratch.row(part, 1);
+  fetch_next(problem.x, row, problem);
+  fetch_next(problem.grad_out, row, problem);
   widen(problem.x.address(row), problem.dtype, width, unit);
   widen(problem.grad_out.address(row), problem.dtype, width, grad);
   double variance = *problem.variance.row<Real>(row);
@@ -305,11 +322,9 @@ Scratch<Real> scratch_of(const NormRows& problem, const NormPlan& plan) {
   return {static_cast<Real*>(plan.row_scratch), scratch_stride(problem)};
 }
 
-}  // namespace
-
-NormPlan plan_norm(const Context& context, const NormRows& problem, Arena& arena) {
+int64_t scratch_bytes(const Context& context, const NormRows& problem) {
   const int64_t rows = kParameterRows + kRowsPerThread * busy_threads(context, problem);
-  return {arena.take<char>(rows * scratch_stride(problem) * size_of(statistics_type(problem.dtype)))};
+  return rows * scratch_stride(problem) * size_of(statistics_type(problem.dtype));
 }
 
 void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan) {
@@ -318,18 +333,39 @@ void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan
   forward(launch.context, problem, scratch_of<float>(problem, plan));
 }
 
-NormPlan plan_norm_backward(const Context& context, const NormBackwardProblem& problem, Arena& arena) {
-  NormPlan plan = plan_norm(context, problem, arena);
-  for (int i = 0; i < NormBackwardProblem::kColumnSums; ++i) {
-    if (problem.column_sum(i)) plan.column_sums[i] = arena.take<double>(busy_threads(context, problem) * problem.width);
-  }
-  return plan;
-}
-
 void norm_backward(const Launch& launch, const NormBackwardProblem& problem, const NormPlan& plan) {
   if (problem.dtype == DType::kFloat64)
     return backward(launch.context, problem, plan, scratch_of<double>(problem, plan));
   backward(launch.context, problem, plan, scratch_of<float>(problem, plan));
 }
 
+}  // namespace
+}  // namespace serrate::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace serrate::cpu {
+
+NormPlan plan_norm(const Context& context, const NormRows& problem, Arena& arena) {
+  return {arena.take<char>(SERRATE_SIMD(scratch_bytes)(context, problem))};
+}
+
+void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan) {
+  SERRATE_SIMD(norm)(launch, problem, plan);
+}
+
+NormPlan plan_norm_backward(const Context& context, const NormBackwardProblem& problem, Arena& arena) {
+  NormPlan plan = plan_norm(context, problem, arena);
+  const int64_t parts = SERRATE_SIMD(busy_threads)(context, problem);
+  for (int i = 0; i < NormBackwardProblem::kColumnSums; ++i) {
+    if (problem.column_sum(i)) plan.column_sums[i] = arena.take<double>(parts * problem.width);
+  }
+  return plan;
+}
+
+void norm_backward(const Launch& launch, const NormBackwardProblem& problem, const NormPlan& plan) {
+  SERRATE_SIMD(norm_backward)(launch, problem, plan);
+}
+
 }  // namespace serrate::cpu
+#endif

@@ -43,8 +43,8 @@ Choice untuned_choice(const Context& context, const LinearProblem& problem) {
   if (!is_small && !problem.is_quantized() && cublaslt_does_all(problem)) return general;
   if (is_small ? problem.rows <= kAlwaysFewRows : has_few_rows(context, problem)) return {Kernel::kFewRows};
   if (!context.is_hopper()) return general;
-  return {Kernel::kWgmma,
-          estimate_tiling(problem.rows, problem.columns, problem.depth * size_of(problem.dtype), context.processors(), most_columns(problem))};
+  return {Kernel::kWgmma, estimate_tiling(problem.rows, problem.columns, problem.depth * size_of(problem.dtype),
+                                          context.processors(), most_columns(problem))};
 }
 
 bool may_run(const Context& context, const LinearProblem& problem, const Choice& choice) {

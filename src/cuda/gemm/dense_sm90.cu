@@ -65,7 +65,8 @@ struct DenseScheduler {
   template <class Body>
   __device__ __forceinline__ void for_each_tile(int cluster, const Body& body) const {
     const int shift = cluster - 1;
-    for (int index = blockIdx.x >> shift; index < order.count() << log2_parts; index += gridDim.x >> shift) body(tile_at(index, shift));
+    for (int index = blockIdx.x >> shift; index < order.count() << log2_parts; index += gridDim.x >> shift)
+      body(tile_at(index, shift));
   }
 
   template <class Load>
@@ -111,7 +112,8 @@ struct DenseLoader {
 };
 
 template <class C>
-void launch_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling, const ProductParts& parts) {
+void launch_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling,
+                  const ProductParts& parts) {
   constexpr int kElementBytes = sizeof(typename C::T);
   Gemm<C, DenseScheduler<C>, DenseLoader<C>, LinearEpilogue<C>> gemm{};
   auto& [loader, epilogue, scheduler, cluster_blocks, lead] = gemm;
@@ -136,26 +138,29 @@ void launch_tiles(const Launch& launch, const LinearProblem& problem, const Wgmm
   epilogue.problem.rows += (parts.count - 1) * parts.rows;
   epilogue.has_map = out_bits % kPacketBytes == 0;
   if (epilogue.has_map) {
-    epilogue.map =
-        map_rows(problem.out.data, out_bytes, epilogue.problem.rows, problem.out.row_stride, problem.columns, OutputBox::kRows);
+    epilogue.map = map_rows(problem.out.data, out_bytes, epilogue.problem.rows, problem.out.row_stride, problem.columns,
+                            OutputBox::kRows);
   }
   const int clusters = lesser(tiles, launch.context.processors() / tiling.cluster);
   launch_gemm(launch, gemm, clusters * tiling.cluster);
 }
 
 template <class T, int kTile = 0>
-void launch_typed(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling, const ProductParts& parts) {
+void launch_typed(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling,
+                  const ProductParts& parts) {
   using C = GemmConfig<T, DenseTile<kWgmmaTiles[kTile].rows, kWgmmaTiles[kTile].columns>>;
   if constexpr (kTile + 1 < std::size(kWgmmaTiles)) {
     if (tiling.rows != C::kRows || tiling.columns != C::kColumns)
       return launch_typed<T, kTile + 1>(launch, problem, tiling, parts);
   }
-  if constexpr (!std::is_same_v<T, Float8> || C::kColumns <= kMostFloat8Columns) launch_tiles<C>(launch, problem, tiling, parts);
+  if constexpr (!std::is_same_v<T, Float8> || C::kColumns <= kMostFloat8Columns)
+    launch_tiles<C>(launch, problem, tiling, parts);
 }
 
 }  // namespace
 
-void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling, const ProductParts& parts) {
+void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling,
+                          const ProductParts& parts) {
   with_operand_type(problem.dtype, [&]<class T>(T) { launch_typed<T>(launch, problem, tiling, parts); });
 }
 

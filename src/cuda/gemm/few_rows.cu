@@ -34,7 +34,9 @@ struct FewRowsCall {
   int32_t part_rows;  // From one part of the output to the next.
 
   // Of a tile's first half.
-  __device__ __forceinline__ int64_t column_of(uint32_t tile) const { return (tile + distance.divide(tile) * distance) * kHalfTile; }
+  __device__ __forceinline__ int64_t column_of(uint32_t tile) const {
+    return (tile + distance.divide(tile) * distance) * kHalfTile;
+  }
 };
 
 template <class T>
@@ -56,22 +58,29 @@ class Pair {
  public:
   using Sums = Vector<SumOf<T>, 2>;
 
-  __device__ __forceinline__ Pair(const FusedProduct& fused, int64_t row, int64_t column, int32_t distance, int32_t rows_before) {
+  __device__ __forceinline__ Pair(const FusedProduct& fused, int64_t row, int64_t column, int32_t distance,
+                                  int32_t rows_before) {
     const LinearProblem& problem = fused.product;
     terms_[0].load(problem, column);
     terms_[1].load(problem, column + distance);
     has_first_ = row < problem.rows && column < fused.width();
     has_second_ = has_first_ && !fused.is_gated && column + distance < problem.columns;
     const int size = problem.out_dtype == DType::kFloat16 || problem.out_dtype == DType::kBFloat16 ? 2 : 4;
-    out_ = settled(static_cast<char*>(problem.out.data) + ((rows_before + row) * problem.out.row_stride + column) * size);
+    out_ =
+        settled(static_cast<char*>(problem.out.data) + ((rows_before + row) * problem.out.row_stride + column) * size);
     row_ = static_cast<int>(lesser(row, problem.rows - 1));
     const FusedRotation& rotation = fused.rotation;
-    if (column < rotation.columns) angle_ = row_ % rotation.positions * rotation.pairs + static_cast<int>(column) % rotation.pairs;
+    if (column < rotation.columns)
+      angle_ = row_ % rotation.positions * rotation.pairs + static_cast<int>(column) % rotation.pairs;
   }
 
   // What the kernel before may have written.
   __device__ __forceinline__ void load(const FusedProduct& fused) {
-    if constexpr (sizeof(T) == 1) row_scale_ = fused.product.row_scale ? __ldcg(static_cast<const float*>(fused.product.row_scale.data) + row_ * fused.product.row_scale.stride) : 1;
+    if constexpr (sizeof(T) == 1)
+      row_scale_ =
+          fused.product.row_scale
+              ? __ldcg(static_cast<const float*>(fused.product.row_scale.data) + row_ * fused.product.row_scale.stride)
+              : 1;
     if (angle_ < 0) return;
     cos_ = __ldcg(fused.rotation.cos + angle_);
     sin_ = __ldcg(fused.rotation.sin + angle_);
@@ -107,7 +116,8 @@ class Pair {
 
 // Few registers leave room for the next kernels' blocks beside this one's.
 template <class T, int kRowTiles, int kColumnTiles>
-__global__ __launch_bounds__(kThreads, kColumnTiles == 1 ? 3 : 2) void few_rows_kernel(const __grid_constant__ FewRowsCall call) {
+__global__ __launch_bounds__(kThreads,
+                             kColumnTiles == 1 ? 3 : 2) void few_rows_kernel(const __grid_constant__ FewRowsCall call) {
   constexpr int kRows = kHalfTile * kRowTiles, kRowPairs = kHalfTile * kColumnTiles, kPairs = kRows * kRowPairs;
   static_assert(kPairs <= kThreads);
   __shared__ uint2 of_warps[kWarps][kPairs];
@@ -130,7 +140,8 @@ __global__ __launch_bounds__(kThreads, kColumnTiles == 1 ? 3 : 2) void few_rows_
   if (own_packet == 0 && first_row == 0 && loaded < left) {
     constexpr int kMostPackets = 512;
 #pragma unroll
-    for (const uint4* row : weight_rows) prefetch_bytes_to_l2(row + loaded, min(left - loaded, kMostPackets) * kPacketBytes);
+    for (const uint4* row : weight_rows)
+      prefetch_bytes_to_l2(row + loaded, min(left - loaded, kMostPackets) * kPacketBytes);
   }
 #pragma unroll
   for (int i = 0; i < kRowTiles; ++i) {
@@ -150,7 +161,8 @@ __global__ __launch_bounds__(kThreads, kColumnTiles == 1 ? 3 : 2) void few_rows_
     }
   };
   load_weights();
-  const int64_t own_column = call.column_of(column_block * kColumnTiles + threadIdx.x / kHalfTile % kColumnTiles) + threadIdx.x % kHalfTile;
+  const int64_t own_column =
+      call.column_of(column_block * kColumnTiles + threadIdx.x / kHalfTile % kColumnTiles) + threadIdx.x % kHalfTile;
   Pair<T> own(call.fused, first_row + threadIdx.x % kPairs / kRowPairs, own_column, distance, part * call.part_rows);
   wait_for_prior_grid();
 
@@ -187,7 +199,8 @@ __global__ __launch_bounds__(kThreads, kColumnTiles == 1 ? 3 : 2) void few_rows_
 #pragma unroll
   for (int i = 0; i < 2 * kRowTiles * kColumnTiles; ++i) {
     const int rows = i / 2 / kColumnTiles, tile = i / 2 % kColumnTiles, row = rows * kHalfTile + 2 * quad_lane + i % 2;
-    of_warps[warp][row * kRowPairs + tile * kHalfTile + group] = Sums{{sums[rows][tile][i % 2], sums[rows][tile][2 + i % 2]}}.word();
+    of_warps[warp][row * kRowPairs + tile * kHalfTile + group] =
+        Sums{{sums[rows][tile][i % 2], sums[rows][tile][2 + i % 2]}}.word();
   }
   __syncthreads();
   if (threadIdx.x >= kPairs) return;
@@ -204,8 +217,12 @@ void launch_blocks(const Launch& launch, const FusedProduct& fused, const Produc
   const int64_t blocks = row_blocks * ceil_div<int64_t>(problem.columns, 2 * kHalfTile * kColumnTiles) * parts.count;
   const int64_t packets = problem.depth * sizeof(T) / kPacketBytes;
   const int64_t distance = fused.is_gated ? fused.width() : fused.rotation ? fused.rotation.pairs : kHalfTile;
-  const FewRowsCall call{fused, parts.count, static_cast<int32_t>(row_blocks), static_cast<int32_t>(distance / kHalfTile),
-                         static_cast<int32_t>(round_up<int64_t>(ceil_div<int64_t>(packets, parts.count), 8)), parts.rows};
+  const FewRowsCall call{fused,
+                         parts.count,
+                         static_cast<int32_t>(row_blocks),
+                         static_cast<int32_t>(distance / kHalfTile),
+                         static_cast<int32_t>(round_up<int64_t>(ceil_div<int64_t>(packets, parts.count), 8)),
+                         parts.rows};
   launch_kernel<few_rows_kernel<T, kRowTiles, kColumnTiles>>(launch, {dim3(blocks), kThreads}, call);
 }
 
@@ -215,8 +232,10 @@ void multiply_few_rows(const Launch& launch, const FusedProduct& fused, const Pr
   const LinearProblem& problem = fused.product;
   with_operand_type(problem.dtype, [&]<class T>(T) {
     // The smallest blocks that still number no more than the multiprocessors.
-    const int64_t smallest = ceil_div<int64_t>(problem.rows, kHalfTile) * ceil_div<int64_t>(problem.columns, 2 * kHalfTile) * parts.count;
-    if (problem.rows <= kHalfTile || smallest <= launch.context.processors()) return launch_blocks<T, 1, 1>(launch, fused, parts);
+    const int64_t smallest =
+        ceil_div<int64_t>(problem.rows, kHalfTile) * ceil_div<int64_t>(problem.columns, 2 * kHalfTile) * parts.count;
+    if (problem.rows <= kHalfTile || smallest <= launch.context.processors())
+      return launch_blocks<T, 1, 1>(launch, fused, parts);
     const bool is_wide = problem.has_constant_weight && smallest > 2 * launch.context.processors();
     is_wide ? launch_blocks<T, 2, 2>(launch, fused, parts) : launch_blocks<T, 2, 1>(launch, fused, parts);
   });

@@ -19,13 +19,15 @@ __device__ __forceinline__ float2 moments_of(const Run& values, float2* of_warps
   for (const float value : values) sums = {sums.x + value, fmaf(value, value, sums.y)};
 #pragma unroll
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    sums = {sums.x + __shfl_xor_sync(kAllLanes, sums.x, distance), sums.y + __shfl_xor_sync(kAllLanes, sums.y, distance)};
+    sums = {sums.x + __shfl_xor_sync(kAllLanes, sums.x, distance),
+            sums.y + __shfl_xor_sync(kAllLanes, sums.y, distance)};
   }
   of_warps[threadIdx.x / kWarpSize] = sums;
   __syncthreads();
   sums = {};
 #pragma unroll
-  for (int warp = 0; warp < kMostThreads / kWarpSize; ++warp) sums = {sums.x + of_warps[warp].x, sums.y + of_warps[warp].y};
+  for (int warp = 0; warp < kMostThreads / kWarpSize; ++warp)
+    sums = {sums.x + of_warps[warp].x, sums.y + of_warps[warp].y};
   return sums;
 }
 
@@ -100,19 +102,23 @@ __global__ __launch_bounds__(kMostThreads) void few_rows_norm_kernel(const __gri
 
 template <class T, class Stream>
 void launch_typed(const Launch& launch, const FusedProduct& fused, const ProductParts& parts) {
-  const Grid grid{dim3(fused.product.rows), static_cast<int>(round_up<int64_t>(fused.product.columns / kRun, kWarpSize))};
+  const Grid grid{dim3(fused.product.rows),
+                  static_cast<int>(round_up<int64_t>(fused.product.columns / kRun, kWarpSize))};
   const auto launch_for = [&]<int kParts>() {
     launch_kernel<few_rows_norm_kernel<T, Stream, kParts>>(launch, grid, fused, parts.data, parts.rows);
   };
   static_assert(ProductParts::kMost == 4);
-  parts.count == 1 ? launch_for.template operator()<1>() : parts.count == 2 ? launch_for.template operator()<2>() : launch_for.template operator()<4>();
+  parts.count == 1   ? launch_for.template operator()<1>()
+  : parts.count == 2 ? launch_for.template operator()<2>()
+                     : launch_for.template operator()<4>();
 }
 
 }  // namespace
 
 void normalize_few_rows(const Launch& launch, const FusedProduct& fused, const ProductParts& parts) {
   with_narrow_float_type(fused.product.out_dtype, [&]<class T>(T) {
-    fused.norm.dtype == DType::kFloat32 ? launch_typed<T, float>(launch, fused, parts) : launch_typed<T, T>(launch, fused, parts);
+    fused.norm.dtype == DType::kFloat32 ? launch_typed<T, float>(launch, fused, parts)
+                                        : launch_typed<T, T>(launch, fused, parts);
   });
 }
 

@@ -27,7 +27,8 @@ struct ProductParts {
 
 // These two also need starts_on_packets(). They take every type but float32.
 void multiply_few_rows(const Launch& launch, const FusedProduct& fused, const ProductParts& parts = {});
-void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling, const ProductParts& parts = {});
+void multiply_wgmma_tiles(const Launch& launch, const LinearProblem& problem, const WgmmaTiling& tiling,
+                          const ProductParts& parts = {});
 
 // Adds up the parts, the bias and the residual, and takes the norm.
 inline constexpr int kMostFewRowsNormWidth = 2048;

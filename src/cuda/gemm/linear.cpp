@@ -28,8 +28,8 @@ int64_t rows_per_launch(const LinearProblem& problem) {
 void* take_packed(const LinearProblem& problem, const InputMatrix& matrix, int64_t rows, int64_t last_rows,
                   Arena& arena) {
   const bool is_readable = problem.is_quantized() ? is_in_packets(problem, matrix)
-                                             : layout_of(matrix, rows, problem.depth) != Layout::kScattered &&
-                                                   !ends_within_a_word(problem, matrix, last_rows);
+                                                  : layout_of(matrix, rows, problem.depth) != Layout::kScattered &&
+                                                        !ends_within_a_word(problem, matrix, last_rows);
   if (is_readable) return nullptr;
   return arena.take<char>(rows * padded_depth(problem) * size_of(problem.dtype));
 }

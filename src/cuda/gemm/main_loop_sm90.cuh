@@ -18,8 +18,9 @@ struct Stages {
 // kADown and kBDown say whether the summed axis runs down the rows in shared memory.
 template <class T, int kColumns, bool kADown = false, bool kBDown = false>
 struct MainLoop {
-  // A warpgroup multiplies `steps` stages, 64 rows from `first_row` on for each of its accumulators, which it overwrites
-  // unless kAdds. It calls issued(step) once a step's products are under way, and release(stage) once they have read it.
+  // A warpgroup multiplies `steps` stages, 64 rows from `first_row` on for each of its accumulators, which it
+  // overwrites unless kAdds. It calls issued(step) once a step's products are under way, and release(stage) once they
+  // have read it.
   template <bool kAdds = false, class Stages, int kStages, class Issued, class Release, class... Sums>
   __device__ __forceinline__ static void run(Stages& stages, Ring<kStages>& ring, RingCursor<kStages>& at,
                                              int first_row, int steps, const Issued& issued, const Release& release,

@@ -42,7 +42,8 @@ template <class T, class Byte>
 __global__ __launch_bounds__(kMostThreads, 2) void quantize_kernel(const __grid_constant__ QuantizeProblem problem,
                                                                    int team, int log2_teams, bool holds) {
   const int member = log2_teams == 0 ? threadIdx.x : threadIdx.x & (team - 1);
-  const int64_t row = (int64_t{blockIdx.x} << log2_teams) + (log2_teams == 0 ? 0 : (threadIdx.x << log2_teams) / kSharedThreads);
+  const int64_t row =
+      (int64_t{blockIdx.x} << log2_teams) + (log2_teams == 0 ? 0 : (threadIdx.x << log2_teams) / kSharedThreads);
   const bool exists = row < problem.rows;
   const T* x = static_cast<const T*>(problem.x.data) + row * problem.x.row_stride + member * kRun;
   Byte* out = static_cast<Byte*>(problem.out.data) + row * problem.out.row_stride + member * kRun;
@@ -121,14 +122,18 @@ template <class T, class Byte>
 void launch_typed(const Launch& launch, const QuantizeProblem& problem) {
   const int64_t needed = ceil_div<int64_t>(problem.width, kRuns * kRun);
   // A block of mixed channels takes two lanes.
-  int team = needed > kWarpSize ? static_cast<int>(lesser<int64_t>(round_up<int64_t>(needed, kWarpSize), kMostThreads)) : 2;
+  int team =
+      needed > kWarpSize ? static_cast<int>(lesser<int64_t>(round_up<int64_t>(needed, kWarpSize), kMostThreads)) : 2;
   while (team < lesser<int64_t>(needed, kWarpSize)) team *= 2;
   int log2_teams = 0;
   while (team <= kWarpSize && team << log2_teams < kSharedThreads) ++log2_teams;
   const int64_t blocks = ceil_div(problem.rows, int64_t{1} << log2_teams);
-  if (blocks > INT32_MAX) throw Error(SERRATE_ERROR_UNSUPPORTED, "on a GPU, quantize takes rows for at most 2^31 - 1 blocks");
-  const bool holds = needed <= kMostThreads && (problem.width | problem.out.row_stride | reinterpret_cast<intptr_t>(problem.out.data)) % kRun == 0 &&
-                     (problem.x.row_stride * sizeof(T) | reinterpret_cast<uintptr_t>(problem.x.data)) % kPacketBytes == 0;
+  if (blocks > INT32_MAX)
+    throw Error(SERRATE_ERROR_UNSUPPORTED, "on a GPU, quantize takes rows for at most 2^31 - 1 blocks");
+  const bool holds =
+      needed <= kMostThreads &&
+      (problem.width | problem.out.row_stride | reinterpret_cast<intptr_t>(problem.out.data)) % kRun == 0 &&
+      (problem.x.row_stride * sizeof(T) | reinterpret_cast<uintptr_t>(problem.x.data)) % kPacketBytes == 0;
   launch_kernel<quantize_kernel<T, Byte>>(launch, {dim3(blocks), team << log2_teams}, problem, team, log2_teams, holds);
 }
 
@@ -136,7 +141,8 @@ void launch_typed(const Launch& launch, const QuantizeProblem& problem) {
 
 void quantize_rows(const Launch& launch, const QuantizeProblem& problem) {
   with_narrow_float_type(problem.dtype, [&]<class T>(T) {
-    problem.form.dtype == DType::kInt8 ? launch_typed<T, int8_t>(launch, problem) : launch_typed<T, Float8>(launch, problem);
+    problem.form.dtype == DType::kInt8 ? launch_typed<T, int8_t>(launch, problem)
+                                       : launch_typed<T, Float8>(launch, problem);
   });
 }
 

@@ -20,7 +20,8 @@ struct LoadedRun {
   __device__ __forceinline__ static LoadedRun by(const T* address) {
     LoadedRun run;
 #pragma unroll
-    for (int i = 0; i < kPackets; ++i) run.packets[i] = Packet::from_word(kLoad(reinterpret_cast<const uint4*>(address) + i));
+    for (int i = 0; i < kPackets; ++i)
+      run.packets[i] = Packet::from_word(kLoad(reinterpret_cast<const uint4*>(address) + i));
     return run;
   }
   __device__ __forceinline__ float operator[](int index) const {

@@ -88,14 +88,16 @@ void launch_passes(const Launch& launch, const NormProblem& problem, const NormP
 template <class T>
 bool fills_three_packets(int64_t width) {
   const int64_t packets = ceil_div<int64_t>(width, kPackOf<T>);
-  const int64_t lanes = packets > kMostPackets * kWarpSize ? round_up<int64_t>(ceil_div<int64_t>(packets, kMostPackets), kWarpSize)
-                                                           : std::bit_ceil<uint64_t>(ceil_div<int64_t>(packets, kMostPackets));
+  const int64_t lanes = packets > kMostPackets * kWarpSize
+                            ? round_up<int64_t>(ceil_div<int64_t>(packets, kMostPackets), kWarpSize)
+                            : std::bit_ceil<uint64_t>(ceil_div<int64_t>(packets, kMostPackets));
   return packets <= 3 * lanes;
 }
 
 // The heads of a projection's columns are rows with one fold.
 bool suits_head_kernels(const NormProblem& problem) {
-  return !problem.dropout && !problem.x_bias && !problem.out_scales && problem.rows <= INT32_MAX && problem.x.fold_count <= 1 &&
+  return !problem.dropout && !problem.x_bias && !problem.out_scales && problem.rows <= INT32_MAX &&
+         problem.x.fold_count <= 1 &&
          !has_folds(problem.residual, problem.sum, problem.out, problem.mean, problem.variance);
 }
 
@@ -126,7 +128,8 @@ auto choose_kernel(const Context& context, const NormProblem& problem) {
       if (problem.width == 128) return launch_passes<T, 2, Edges::kNone, kPlain, TensorSource, 8>;
       if (problem.width == 256) return launch_passes<T, 2, Edges::kNone, kPlain, TensorSource, 16>;
     }
-    if (is_lean && problem.lookup_count > 0 && problem.width <= 3 * kPackOf<T> * 512 && options_for(context, problem, false) == kPlain) {
+    if (is_lean && problem.lookup_count > 0 && problem.width <= 3 * kPackOf<T> * 512 &&
+        options_for(context, problem, false) == kPlain) {
       return launch_passes<T, 3, Edges::kNone, kPlain, LookupSource>;
     }
   }

@@ -305,7 +305,8 @@ struct RowPlace {
   uint32_t chunk;
 };
 
-__device__ __forceinline__ RowPlace place_of(const NormCall& call, const RowSplit& split, NormPass pass, const Group& group, uint32_t block) {
+__device__ __forceinline__ RowPlace place_of(const NormCall& call, const RowSplit& split, NormPass pass,
+                                             const Group& group, uint32_t block) {
   const uint32_t index = call.runs_backwards ? gridDim.x - 1 - block : block;
   if (pass != NormPass::kWhole) {
     // Neighbouring blocks share a chunk of the parameters.
@@ -332,7 +333,8 @@ __global__ void __launch_bounds__(most_threads(Config::kGeneral || Config::kEdge
   wait_for_prior_grid();
   let_next_grid_start();
 
-  if (!Config::kPasses && Config::kLanes == 0 && call.blocks_ahead > 0 && blockIdx.x + call.blocks_ahead + 1 < gridDim.x) {
+  if (!Config::kPasses && Config::kLanes == 0 && call.blocks_ahead > 0 &&
+      blockIdx.x + call.blocks_ahead + 1 < gridDim.x) {
     const RowPlace place = place_of(call, split, pass, group, blockIdx.x + call.blocks_ahead);
     Fragment<Config> later = fragment;
     later.row = place.row;

@@ -154,11 +154,13 @@ struct Fragment {
 #pragma unroll
         for (int p = 0; p < kPackets; ++p) {
           const int offset = share.has_packet(p) ? p * share.step : -share.first;
-          const auto a = *reinterpret_cast<const uint4*>(factors + offset), b = *reinterpret_cast<const uint4*>(terms + offset);
+          const auto a = *reinterpret_cast<const uint4*>(factors + offset),
+                     b = *reinterpret_cast<const uint4*>(terms + offset);
 #pragma unroll
           for (int i = 0; i < kPack; ++i) {
             Real& value = values[p * kPack + i];
-            value = fmaf(value, element_of<Element>(Packet::from_word(a), i), element_of<Element>(Packet::from_word(b), i));
+            value =
+                fmaf(value, element_of<Element>(Packet::from_word(a), i), element_of<Element>(Packet::from_word(b), i));
           }
         }
         return;

@@ -10,10 +10,16 @@ constexpr int64_t kMostBytes = int64_t{1} << 56;
 
 }  // namespace
 
-Dispatcher::Dispatcher(const Context& context, bool may_chain) : context_(context), memory_(nullptr), only_measures_(true), may_chain_(may_chain) {}
+Dispatcher::Dispatcher(const Context& context, bool may_chain)
+    : context_(context), memory_(nullptr), only_measures_(true), may_chain_(may_chain) {}
 
 Dispatcher::Dispatcher(const Context& context, void* memory, void* stream, Fault* faults, int64_t bytes, bool may_chain)
-    : context_(context), memory_(static_cast<char*>(memory)), stream_(stream), faults_(faults), may_chain_(may_chain), bytes_(bytes) {}
+    : context_(context),
+      memory_(static_cast<char*>(memory)),
+      stream_(stream),
+      faults_(faults),
+      may_chain_(may_chain),
+      bytes_(bytes) {}
 
 View Dispatcher::allocate(DType dtype, Integers shape) {
   View view = View::dense(memory_, dtype, std::move(shape));
@@ -73,7 +79,9 @@ void Dispatcher::chain(const FusedProduct& product) {
   while (!try_append(context_, chain_, product)) launch_chain();
 }
 
-bool Dispatcher::try_rotate_last(const FusedRotation& rotation) { return serrate::try_rotate_last(context_, chain_, rotation); }
+bool Dispatcher::try_rotate_last(const FusedRotation& rotation) {
+  return serrate::try_rotate_last(context_, chain_, rotation);
+}
 
 void Dispatcher::launch_chain() {
   Arena counting;

@@ -17,7 +17,8 @@ class Dispatcher {
   explicit Dispatcher(const Context& context, bool may_chain = false);
   // `memory` is aligned like an Arena, and may be null if nothing is allocated. Chains need its `bytes`, and a
   // stream that has the whole device.
-  Dispatcher(const Context& context, void* memory, void* stream, Fault* faults, int64_t bytes = 0, bool may_chain = false);
+  Dispatcher(const Context& context, void* memory, void* stream, Fault* faults, int64_t bytes = 0,
+             bool may_chain = false);
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
 
@@ -46,7 +47,9 @@ class Dispatcher {
   Fusion fusion_for(const FusedProduct& product) const;
   void chain(const FusedProduct& product);
   // Null unless one is waiting.
-  const LinearProblem* last_product() const { return chain_.count == 0 ? nullptr : &chain_.steps[chain_.count - 1].product; }
+  const LinearProblem* last_product() const {
+    return chain_.count == 0 ? nullptr : &chain_.steps[chain_.count - 1].product;
+  }
   bool try_rotate_last(const FusedRotation& rotation);
   void flush() {
     if (chain_.count > 0) launch_chain();

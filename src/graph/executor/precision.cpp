@@ -7,6 +7,7 @@
 
 #include "graph/analysis/magnitude.hpp"
 #include "graph/operators/layer.hpp"
+#include "graph/passes/passes.hpp"
 #include "serrate/jagged.h"
 #include "serrate/linear.h"
 
@@ -55,8 +56,11 @@ bool adds_activations(const Node& node) {
 bool is_normalized(const Value* value) {
   constexpr int kMostMoves = 16;
   for (int moves = 0; moves < kMostMoves && value->producer; ++moves) {
-    if (!moves_first_operand(value->producer->op) && value->producer->op != Op::kCast) break;
-    value = value->producer->operands[0];
+    const Node& move = *value->producer;
+    const bool follows_fill =
+        move.op == Op::kConcat && move.operands.size() == 2 && unexpanded(move.operands[0])->constant;
+    if (!moves_first_operand(move.op) && move.op != Op::kCast && !follows_fill) break;
+    value = move.operands[follows_fill ? 1 : 0];
   }
   const Node* node = value->producer;
   return node && layer_of(node->op).normalizes && value == node->output();

@@ -93,6 +93,7 @@ class ProgramBuilder {
         options_(options),
         is_cuda_(context->is_cuda()),
         is_hopper_(context->is_hopper()),
+        attentions_(std::ranges::count(std::vector<Node*>(graph.nodes()), Op::kAttention, &Node::op)),
         precisions_(choose_precisions(graph, options.dtype)),
         sources_(find_sources(graph)),
         loader_(loader) {}
@@ -124,6 +125,7 @@ class ProgramBuilder {
       step.operands.push_back(step.weight && role_of(node, i) == Role::kWeight ? kNoSlot : add_slot(node.operands[i]));
     }
     for (Value* output : node.outputs) step.outputs.push_back(add_slot(output));
+    attentions_done_ += node.op == Op::kAttention;
     if (node.op == Op::kOffsets) add_count(node);
     if (node.op == Op::kIfAny) step.condition = *node.operands[1]->producer->dims("tokens")[0].symbol_index();
   }
@@ -145,10 +147,14 @@ class ProgramBuilder {
     const Value* x = node.operands[0];
     while (x->producer && is_view(x->producer->op)) x = x->producer->operands[0];
     // There, the product before quantises its own result. Attention's would take a pass, which costs what it saves.
-    const bool needs_pass = is_hopper_ && size_of(precision.computed) == 2 && x->producer && x->producer->op == Op::kAttention;
-    const DType quantized = precision.may_round && !needs_pass ? options_.quantized : DType::kNone;
+    const bool needs_pass =
+        is_hopper_ && size_of(precision.computed) == 2 && x->producer && x->producer->op == Op::kAttention;
+    // The last layers cancel large activations, and FP8's three bits do not bear that.
+    const bool is_late = options_.quantized == DType::kFloat8 && attentions_ > 0 && attentions_done_ + 1 >= attentions_;
+    const DType quantized = precision.may_round && !needs_pass && !is_late ? options_.quantized : DType::kNone;
     loader_.request(*value.constant, form_of(node, precision.computed, quantized), step.weight.emplace());
-    step.has_constant_parameters = std::all_of(node.operands.begin() + 1, node.operands.end(), [](const Value* each) { return each == nullptr || each->constant; });
+    step.has_constant_parameters = std::all_of(node.operands.begin() + 1, node.operands.end(),
+                                               [](const Value* each) { return each == nullptr || each->constant; });
     Quantization& wanted = program_.slots[node.operands[0]->id].quantization;
     if (wanted.dtype == DType::kNone) wanted = step.weight->form;
   }
@@ -175,6 +181,7 @@ class ProgramBuilder {
   const Graph& graph_;
   const ExecutorOptions& options_;
   bool is_cuda_, is_hopper_;
+  int64_t attentions_, attentions_done_ = 0;
   std::vector<Precision> precisions_;
   std::vector<const Value*> sources_;
   std::map<int, const Constant*> constants_;  // By slot.

@@ -16,17 +16,17 @@ struct Slot {
   DType dtype = DType::kNone;  // What it is stored as.
   Shape shape;
   View constant;
-  View host_constant;       // On a GPU, a second copy of what a Count may read on the host.
-  int output = -1;          // An output of the graph that is this value, or a reshaping of it.
-  int guarded_output = -1;  // As in Precision.
+  View host_constant;         // On a GPU, a second copy of what a Count may read on the host.
+  int output = -1;            // An output of the graph that is this value, or a reshaping of it.
+  int guarded_output = -1;    // As in Precision.
   Quantization quantization;  // What the first 8-bit product that reads it needs.
 };
 
 struct Step : Operation {
   std::vector<int> operands, outputs;
-  std::optional<Weight> weight;    // In place of the layer's operand.
+  std::optional<Weight> weight;          // In place of the layer's operand.
   bool has_constant_parameters = false;  // Beside that weight.
-  int64_t fault_site = kModelTag;  // The operation under which a look-up reports a bad index.
+  int64_t fault_site = kModelTag;        // The operation under which a look-up reports a bad index.
   Precision precision;
   int condition = kAlways;  // For Op::kIfAny, the symbol of its count.
 };
@@ -34,7 +34,7 @@ struct Step : Operation {
 // Some of the steps, in order.
 struct Routine {
   std::vector<int> steps;
-  std::vector<int> reads;  // Of each slot. Being an output counts as one.
+  std::vector<int> reads;            // Of each slot. Being an output counts as one.
   std::vector<int> quantized_reads;  // Those among them that take it in its Quantization.
   // For each step of the program, the symbol without which nothing reads it, or kAlways. See Op::kIfAny.
   std::vector<int> conditions;
@@ -61,7 +61,8 @@ struct Program {
   bool allow_tf32 = false;
 
   bool reads_quantized(const Step& step) const {
-    return step.weight && step.weight->form.dtype != DType::kNone && step.weight->form == slots[step.operands[0]].quantization;
+    return step.weight && step.weight->form.dtype != DType::kNone &&
+           step.weight->form == slots[step.operands[0]].quantization;
   }
 };
 

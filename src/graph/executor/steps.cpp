@@ -10,7 +10,12 @@ namespace {
 class Pass {
  public:
   Pass(Dispatcher& dispatcher, const Program& program, const Routine& routine, const Frame& frame)
-      : dispatcher_(dispatcher), program_(program), routine_(routine), frame_(frame), reads_(routine.reads), values_(reads_.size()) {
+      : dispatcher_(dispatcher),
+        program_(program),
+        routine_(routine),
+        frame_(frame),
+        reads_(routine.reads),
+        values_(reads_.size()) {
     for (size_t i = 0; i < frame.inputs.size(); ++i) values_[program.inputs[i]] = frame.inputs[i];
   }
 
@@ -89,11 +94,13 @@ class Pass {
     return &(quantized_[index] = {slot.quantization, reads == reads_[index] && slot.guarded_output < 0, reads});
   }
 
-  // Whether x is the first columns of the waiting product, and all its other views that are still to be read lie beyond.
+  // Whether x is the first columns of the waiting product, and all its other views that are still to be read lie
+  // beyond.
   bool is_only_reader_of_columns(const Call& call) const {
     const View& x = call.operands[operand::kRotaryX];
     const LinearProblem* product = dispatcher_.last_product();
-    if (product == nullptr || product->out.row_stride == 0 || program_.slots[call.step.outputs[0]].guarded_output >= 0) return false;
+    if (product == nullptr || product->out.row_stride == 0 || program_.slots[call.step.outputs[0]].guarded_output >= 0)
+      return false;
     const int64_t width = product->out.row_stride;
     return std::ranges::all_of(views_of_product_, [&](int slot) {
       const View& other = values_[slot];

@@ -92,7 +92,8 @@ Weight WeightLoader::quantize(const View& source, WeightForm form) {
   for (int64_t first = 0; first < columns; first += step) {
     const int64_t count = lesser(step, columns - first);
     View rows = source.sliced({first, 0}, {1, 1}, {count, depth});
-    const View bytes = packs ? borrow(unpacked_, form.dtype, rows.shape) : weight.values.sliced({first, 0}, {1, 1}, rows.shape);
+    const View bytes =
+        packs ? borrow(unpacked_, form.dtype, rows.shape) : weight.values.sliced({first, 0}, {1, 1}, rows.shape);
     if (!weight.scales) {
       copy(rows, bytes);
     } else {

@@ -30,8 +30,8 @@ enum class Role : uint8_t {
 
 // How a constant weight is prepared at load.
 struct WeightForm {
-  bool transposed;  // The constant is [in, out].
-  DType dtype;      // int8 and FP8 quantise it.
+  bool transposed;        // The constant is [in, out].
+  DType dtype;            // int8 and FP8 quantise it.
   bool is_mixed = false;  // As in Quantization.
 
   auto operator<=>(const WeightForm&) const = default;

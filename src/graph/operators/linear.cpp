@@ -104,8 +104,10 @@ constinit const Layer kLinearLayer{
     .is_product = true,
     .bound_columns = bound_linear,
     .weight_form = linear_weight_form,
-    .launch = [](const Call& call) {
- if (!try_fused_product(call)) launch_linear(call, static_cast<Activation>(call.step.integer("activation"))); },
+    .launch =
+        [](const Call& call) {
+          if (!try_fused_product(call)) launch_linear(call, static_cast<Activation>(call.step.integer("activation")));
+        },
 };
 
 }  // namespace serrate::graph

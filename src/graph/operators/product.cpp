@@ -72,7 +72,9 @@ class Product {
     const View &x = norm.operands[operand::kNormX], &residual = norm.operands[operand::kNormResidual];
     if (const View& other = x ? x : residual) fused.residual = rows_of(norm, other, true);
     if (const View& sum = norm.outputs[1]) fused.sum = {sum.data, sum.shape.back()};
-    const auto vector = [](const View& v) { return v ? StridedVector{v.data, v.dtype, v.strides[0]} : StridedVector{}; };
+    const auto vector = [](const View& v) {
+      return v ? StridedVector{v.data, v.dtype, v.strides[0]} : StridedVector{};
+    };
     fused.scale = vector(norm.operands[operand::kNormScale]);
     fused.bias = vector(norm.operands[operand::kNormBias]);
   }
@@ -161,7 +163,9 @@ bool leaves_work_to(const Program& program, const Call& call, const Step& norm) 
   const Step& product = call.step;
   if (product.op != Op::kLinear || !product.weight || norm.op != Op::kNorm) return false;
   const auto slot = [&](int index) -> const Slot& { return program.slots[index]; };
-  const auto is_constant = [&](int index) { return norm.operands[index] == kNoSlot || slot(norm.operands[index]).constant; };
+  const auto is_constant = [&](int index) {
+    return norm.operands[index] == kNoSlot || slot(norm.operands[index]).constant;
+  };
   const auto is_output = [&](int index) { return slot(index).output >= 0; };
   const int result = product.outputs[0];
   const DType terms = norm.precision.computed, out = norm.precision.stored, own = product.precision.computed;
@@ -196,13 +200,15 @@ bool try_rotating_product(const Call& call) {
     return false;
   }
   const std::optional<View> rows = x.reshaped({product->rows, heads * size});
-  if (!rows || rows->strides[1] != 1 || (product->rows > 1 && rows->strides[0] != product->out.row_stride)) return false;
+  if (!rows || rows->strides[1] != 1 || (product->rows > 1 && rows->strides[0] != product->out.row_stride))
+    return false;
   // The tables may repeat, but only along the first axes.
   const auto varying = std::ranges::find_if(cos.shape, [](int64_t each) { return each != 1; });
-  if (!std::equal(varying, std::max(varying, cos.shape.end() - 1), x.shape.begin() + (varying - cos.shape.begin()))) return false;
-  return call.dispatcher.try_rotate_last({reinterpret_cast<const float*>(cos.data), reinterpret_cast<const float*>(sin.data),
-                                          static_cast<int32_t>(cos.elements() / pairs), static_cast<int32_t>(pairs),
-                                          static_cast<int32_t>(heads * size)});
+  if (!std::equal(varying, std::max(varying, cos.shape.end() - 1), x.shape.begin() + (varying - cos.shape.begin())))
+    return false;
+  return call.dispatcher.try_rotate_last(
+      {reinterpret_cast<const float*>(cos.data), reinterpret_cast<const float*>(sin.data),
+       static_cast<int32_t>(cos.elements() / pairs), static_cast<int32_t>(pairs), static_cast<int32_t>(heads * size)});
 }
 
 }  // namespace serrate::graph

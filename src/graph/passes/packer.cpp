@@ -132,7 +132,10 @@ Value* Packer::look_up(const TokenRead& read, std::optional<double> fill, bool i
   const Pattern first = where(op(Op::kLess, {offset_column(0), offset_column(1)}),
                               offset_column(0) + number(DType::kInt32, 1), number(DType::kInt32, 0));
   const Pattern chosen = is_at_start ? first : read.in(op(Op::kUnpack, {numbers, existing(mask_), existing(offsets_)}));
-  const Pattern found = op(Op::kGather, {rows, chosen}).with("axis", Attribute(int64_t{0}));
+  const Pattern found = op(Op::kGather, {rows, chosen})
+                            .with("axis", Attribute(int64_t{0}))
+                            .with("pools", Attribute(int64_t{1}))
+                            .with("after_fill", Attribute(int64_t{fill.has_value()}));
   return build(graph_, reshape(found, read.node->output()->shape()), read.node->name);
 }
 

@@ -30,6 +30,10 @@ void remove_padding(Graph& graph, const PaddingOptions& options, PassReport& rep
 // on the right. Leaves the graph tidy.
 void read_real_tokens(Graph& graph, Value* mask);
 
+// Moves a gather that has the attribute "pools" before the token-wise nodes that only it needs. "after_fill" says that
+// its table is one row joined to the tokens' own. Leaves the graph tidy.
+void pick_rows_early(Graph& graph);
+
 // The attentions that one mask pads.
 struct PaddedAttentions {
   Value* mask;

@@ -123,8 +123,8 @@ InRuns<LinearProblem> check_quantized_linear(Operands& operands, const serrate_q
   InRuns<LinearProblem> checked =
       check_product(x, weight, 1, out, operands.input(args.x_scale, "x_scale").require_present());
   LinearProblem& problem = checked.first;
-  require_supported(!problem.is_int8() || problem.depth <= kMaxExactDepth, "x has {} features; beyond {} their sum could overflow int32",
-                    problem.depth, kMaxExactDepth);
+  require_supported(!problem.is_int8() || problem.depth <= kMaxExactDepth,
+                    "x has {} features; beyond {} their sum could overflow int32", problem.depth, kMaxExactDepth);
   problem.column_scale = check_column_scale(operands.input(args.weight_scale, "weight_scale"), problem.columns);
   problem.bias = check_bias(operands.input(args.bias, "bias"), out.dtype(), problem.columns);
   problem.activation = check_activation(args.activation);

@@ -41,7 +41,8 @@ LinearProblem check_shape(const Context& context, const serrate_tune_args& args)
   const serrate_tensor bias = unplaced(args.bias_dtype, {args.n});
   const serrate_tensor out = unplaced(out_dtype, {rows, args.n});
   Operands operands(context);
-  if (!is_int8 && !is_float8) return check_linear(operands, {0, x, weight, bias, out, args.activation, args.allow_tf32}).first;
+  if (!is_int8 && !is_float8)
+    return check_linear(operands, {0, x, weight, bias, out, args.activation, args.allow_tf32}).first;
   if (is_int8 && out_dtype == SERRATE_DTYPE_INT32) {
     require(args.bias_dtype == 0 && args.activation == 0,
             "an int8 product into int32 has no bias and no activation; for a quantised linear, set out_dtype to a "

@@ -432,7 +432,7 @@ type ModelOptions struct {
 	Int8Linears    int32
 	AllowTf32      int32
 	ZeroPadding    int32
-	Reserved       int32
+	Fp8Linears     int32
 }
 type NormArgs struct {
 	StructSize       int64
@@ -558,6 +558,8 @@ type TextModelOptions struct {
 	Int8Linears int32
 	MaxTokens   int64
 	BatchTokens int64
+	Fp8Linears  int32
+	Reserved    int32
 }
 type TextModelInfo struct {
 	StructSize      int64

@@ -164,7 +164,9 @@ Fusion fusion_for(const Context& context, const FusedProduct& fused) {
   if (problem.rows <= kMostRowsInParts && !problem.is_quantized()) return Fusion::kParts;
   const bool is_too_deep = problem.dtype == DType::kFloat8 && problem.depth > kMostFloat8Depth;
   const bool is_too_large = is_beyond_32_bits(problem);
-  return problem.rows < (fused.is_gated ? kLeastGatedRows : kLeastChainRows) || is_too_deep || is_too_large ? Fusion::kNone : Fusion::kChain;
+  return problem.rows < (fused.is_gated ? kLeastGatedRows : kLeastChainRows) || is_too_deep || is_too_large
+             ? Fusion::kNone
+             : Fusion::kChain;
 }
 
 bool may_fuse_norm(const Context& context, const FusedProduct& fused) {
@@ -187,8 +189,8 @@ bool try_append(const Context& context, ChainProblem& chain, const FusedProduct&
   if (chain.count > 0) {
     const FusedProduct& first = chain.steps[0];
     const bool joins = chain.count < ChainProblem::kMostSteps && has_bfloat16(step) == has_bfloat16(first) &&
-                       fusion_for(context, first) == Fusion::kChain &&
-                       fusion_for(context, step) == Fusion::kChain && may_follow(chain, chain.count, step);
+                       fusion_for(context, first) == Fusion::kChain && fusion_for(context, step) == Fusion::kChain &&
+                       may_follow(chain, chain.count, step);
     if (!joins) return false;
   }
   chain.steps[chain.count++] = step;
@@ -197,7 +199,8 @@ bool try_append(const Context& context, ChainProblem& chain, const FusedProduct&
 
 bool try_rotate_last(ChainProblem& chain, const FusedRotation& rotation) {
   FusedProduct rotated = chain.steps[chain.count - 1];
-  const bool is_plain = !rotated.is_gated && rotated.product.out_dtype != DType::kFloat32 && rotated.product.activation == Activation::kNone && !rotated.quantized && !rotated.rotation &&
+  const bool is_plain = !rotated.is_gated && rotated.product.out_dtype != DType::kFloat32 &&
+                        rotated.product.activation == Activation::kNone && !rotated.quantized && !rotated.rotation &&
                         !rotated.norm;
   if (!is_plain || rotation.pairs % kGroupColumns != 0 || rotated.product.columns % (2 * rotation.pairs) != 0) {
     return false;
@@ -263,7 +266,8 @@ void run_chain(const Launch& launch, const ChainPlan& plan) {
 bool is_whole_in_packets(const LinearProblem& problem) {
   const uint64_t out_bits =
       reinterpret_cast<uintptr_t>(problem.out.data) | problem.out.row_stride * size_of(problem.out_dtype);
-  return suits_tiles(problem) && !is_beyond_32_bits(problem) && problem.dtype != DType::kFloat8 && out_bits % kPacketBytes == 0;
+  return suits_tiles(problem) && !is_beyond_32_bits(problem) && problem.dtype != DType::kFloat8 &&
+         out_bits % kPacketBytes == 0;
 }
 
 bool gains_by_turns(const Context& context, const LinearProblem& problem) {
@@ -275,8 +279,8 @@ bool gains_by_turns(const Context& context, const LinearProblem& problem) {
   const ChainStep step = cut_into_tiles({problem});
   const int64_t waves = ceil_div<int64_t>(step.order.count(), clusters);
   const auto computed = static_cast<double>(waves * clusters * kChainCluster * kChainRows * kChainColumns);
-  return step.form != ChainStep::Form::kAny && problem.depth * size_of(problem.dtype) <= kMostDepthBytes && waves >= kLeastWaves &&
-         static_cast<double>(problem.rows * problem.columns) >= kLeastUse * computed;
+  return step.form != ChainStep::Form::kAny && problem.depth * size_of(problem.dtype) <= kMostDepthBytes &&
+         waves >= kLeastWaves && static_cast<double>(problem.rows * problem.columns) >= kLeastUse * computed;
 }
 
 void multiply_in_turns(const Launch& launch, const LinearProblem& problem) {

@@ -23,7 +23,8 @@ using namespace chain;
 
 // The main loop of a tile, in the warpgroup's `turn`.
 template <class T>
-__device__ __forceinline__ void multiply(ChainShared& shared, const ChainStep& step, const Slot& slot, int warpgroup, int turn, ChainSums& sums) {
+__device__ __forceinline__ void multiply(ChainShared& shared, const ChainStep& step, const Slot& slot, int warpgroup,
+                                         int turn, ChainSums& sums) {
   RingCursor<kStages> at = slot.first_stage;
   at.stage = uniform(static_cast<int>(at.stage));
   const int steps = step.depth_steps;
@@ -40,7 +41,8 @@ __device__ __forceinline__ void multiply(ChainShared& shared, const ChainStep& s
     SumOf<Element> own[2][kChainColumns / 2] = {};
     if constexpr (kAdds) TileSums(own, step, slot.tile, slot.terms).start_from_residual<T>();
     shared.turns[warpgroup].wait((turn + warpgroup + 1) % 2);
-    MainLoop<Element, kChainColumns>::template run<kAdds>(shared.stages, shared.ring, at, 0, steps, issued, release, own[0], own[1]);
+    MainLoop<Element, kChainColumns>::template run<kAdds>(shared.stages, shared.ring, at, 0, steps, issued, release,
+                                                          own[0], own[1]);
 #pragma unroll
     for (int i = 0; i < kChainColumns; ++i) sums[i % 2][i / 2] = static_cast<float>(own[i % 2][i / 2]);
   };
@@ -56,8 +58,8 @@ __device__ __forceinline__ void multiply(ChainShared& shared, const ChainStep& s
   }
 }
 
-// While it waits for its first turn, the second warpgroup rehearses the epilogues on no rows, a step to each warp. Their
-// code is then in the cache; to fetch it under load takes twice as long as to run it.
+// While it waits for its first turn, the second warpgroup rehearses the epilogues on no rows, a step to each warp.
+// Their code is then in the cache; to fetch it under load takes twice as long as to run it.
 template <class T>
 __device__ __forceinline__ void consume(const ChainSchedule& schedule, ChainShared& shared, int warp) {
   const int warpgroup = warp / 4;
@@ -140,7 +142,8 @@ constexpr int kClearingThreads = 256;
 __global__ void __launch_bounds__(kClearingThreads) clear_kernel(uint4* packets, int64_t count) {
   let_next_grid_start();
   wait_for_prior_grid();
-  for (int64_t i = blockIdx.x * kClearingThreads + threadIdx.x; i < count; i += gridDim.x * kClearingThreads) packets[i] = {};
+  for (int64_t i = blockIdx.x * kClearingThreads + threadIdx.x; i < count; i += gridDim.x * kClearingThreads)
+    packets[i] = {};
 }
 
 // Within a group, row 2j + e of run q goes to row 8j + 2q + e of the stage, which lane q of a quad sums.
@@ -170,14 +173,14 @@ void launch_chain_kernel(const Launch& launch, const ChainPlan& plan) {
   ChainCall call{.schedule = plan.schedule};
   for (int i = 0; i < plan.schedule.count; ++i) {
     const LinearProblem& problem = plan.schedule.steps[i].fused.product;
-    call.maps[i] = {map_rows(problem.x.data, size_of(problem.dtype), problem.rows, problem.x.row_stride, problem.depth,
-                             kChainRows),
-                    map_weight(plan.schedule.steps[i])};
+    call.maps[i] = {
+        map_rows(problem.x.data, size_of(problem.dtype), problem.rows, problem.x.row_stride, problem.depth, kChainRows),
+        map_weight(plan.schedule.steps[i])};
   }
   if (const int64_t packets = plan.scratch_words / 4; packets > 0) {
     const int64_t blocks = lesser<int64_t>(ceil_div<int64_t>(packets, kClearingThreads), launch.context.processors());
-    launch_kernel<clear_kernel>(launch, {dim3(blocks), kClearingThreads}, reinterpret_cast<uint4*>(plan.schedule.counter),
-                                packets);
+    launch_kernel<clear_kernel>(launch, {dim3(blocks), kClearingThreads},
+                                reinterpret_cast<uint4*>(plan.schedule.counter), packets);
   }
   has_bfloat16(plan.schedule.steps[0].fused) ? launch_typed<BFloat16>(launch, call) : launch_typed<Half>(launch, call);
 }

@@ -38,13 +38,16 @@ class ChainEpilogue : public WholeRows {
   using Form = ChainStep::Form;
   enum class Pairing { kNone, kGate, kRotation };
 
-  __device__ __forceinline__ static float gelu_for(float x) { return kIsHalf<T> ? activations::gelu(x) : gelu_for_bfloat16(x); }
+  __device__ __forceinline__ static float gelu_for(float x) {
+    return kIsHalf<T> ? activations::gelu(x) : gelu_for_bfloat16(x);
+  }
 
   template <bool kScaled>
   __device__ __forceinline__ void scale_and_shift(int group) const {
     float scales[kRows] = {};
 #pragma unroll
-    for (int row = 0; row < kRows && kScaled; ++row) scales[row] = terms_.row_scale[(row_ & kChainRows - 1) + below(row)];
+    for (int row = 0; row < kRows && kScaled; ++row)
+      scales[row] = terms_.row_scale[(row_ & kChainRows - 1) + below(row)];
     with_terms(group, TileTerms::kColumnScale, TileTerms::kBias, [&](float value, int row, float scale, float bias) {
       return kScaled ? fmaf(value * scales[row], scale, bias) : value + bias;
     });
@@ -74,7 +77,8 @@ class ChainEpilogue : public WholeRows {
     for (int row = 0; row < kRows; ++row) {
       const uint32_t token = row_ + below(row);
       const uint32_t angle = (token - step_.positions.divide(token) * step_.positions) * rotation.pairs + pair;
-      const auto cos = LoadedRun<float>::cached(rotation.cos + angle), sin = LoadedRun<float>::cached(rotation.sin + angle);
+      const auto cos = LoadedRun<float>::cached(rotation.cos + angle),
+                 sin = LoadedRun<float>::cached(rotation.sin + angle);
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
         const float turned = at(row, group, i) * sin[i];
@@ -94,7 +98,8 @@ class ChainEpilogue : public WholeRows {
       const int columns[] = {tile_.columns[group], tile_.columns[group + 1]};
       scale_and_shift<kScaled>(group);
       if (kPairing != Pairing::kNone) scale_and_shift<kScaled>(group + 1);
-      if (kPairing == Pairing::kRotation && columns[0] < step_.fused.rotation.columns && tile_.row_block != kNoRowBlock) rotate(group);
+      if (kPairing == Pairing::kRotation && columns[0] < step_.fused.rotation.columns && tile_.row_block != kNoRowBlock)
+        rotate(group);
       for_each_value_of(group, [&](float& value, int) { value = function(value); });
       if (kPairing == Pairing::kGate) gate(group);
       store_group<T>(places, group, columns[0]);
@@ -118,7 +123,9 @@ class ChainEpilogue : public WholeRows {
       for_all_groups(0, 1, [&](int group) { scale_and_shift<false>(group); });
     }
     with_activation([&](auto function) {
-      const auto apply = [&](int group) { for_each_value_of(group, [&](float& value, int) { value = function(value); }); };
+      const auto apply = [&](int group) {
+        for_each_value_of(group, [&](float& value, int) { value = function(value); });
+      };
       for_all_groups(0, 2, apply);
       if (!fused.is_gated) for_all_groups(1, 2, apply);
     });

@@ -97,8 +97,8 @@ class Scheduler {
     return uniform(static_cast<int>(ticket_));
   }
 
-  // Many tiles wait for each other's greatest magnitudes. They start more nearly together if a ticket is not drawn until
-  // its warpgroup's last tile, the one in this slot, is past that.
+  // Many tiles wait for each other's greatest magnitudes. They start more nearly together if a ticket is not drawn
+  // until its warpgroup's last tile, the one in this slot, is past that.
   __device__ __forceinline__ void wait_for_scales(uint32_t slot) {
     if ((quantizing_ >> slot & 1) == 0) return;
     shared_.slots[slot].exchanged.wait(exchanged_parities_ >> slot & 1);
@@ -175,7 +175,8 @@ __device__ __forceinline__ void produce(const ChainCall& call, ChainShared& shar
       const uint32_t b = shared_address(shared.stages.b[at.stage]) + rank * kGroupBytes;
 #pragma unroll
       for (int unit = 0; unit < kTileUnits; ++unit) {
-        if (unit < units) multicast_group_box(b + 2 * unit * kGroupBytes, maps.weight, full, groups[unit], i * step_elements);
+        if (unit < units)
+          multicast_group_box(b + 2 * unit * kGroupBytes, maps.weight, full, groups[unit], i * step_elements);
       }
     }
   });
@@ -194,7 +195,8 @@ __device__ __forceinline__ void load_terms(const ChainSchedule& schedule, ChainS
       const int size = norm.dtype == DType::kFloat32 ? 4 : 2;
 #pragma unroll 1
       for (int row = first_row; row <= min(first_row + kChainRows - 1, last_row); row += kWarpSize) {
-        const char* start = static_cast<const char*>(norm.residual.data) + (row * norm.residual.row_stride + tile.columns[0]) * size;
+        const char* start =
+            static_cast<const char*>(norm.residual.data) + (row * norm.residual.row_stride + tile.columns[0]) * size;
 #pragma unroll 1
         for (int byte = 0; byte < tile.units * kUnitColumns * size; byte += 128) prefetch_to_l2(start + byte);
       }
@@ -204,30 +206,40 @@ __device__ __forceinline__ void load_terms(const ChainSchedule& schedule, ChainS
     // Not unrolled: the instruction cache is for the epilogue.
 #pragma unroll 1
     for (int term = 0; term < (norm ? TileTerms::kCount : is_scaled ? 2 : 1); ++term) {
-      const StridedVector& vector = term == TileTerms::kBias ? problem.bias : term == TileTerms::kColumnScale ? problem.column_scale
-                                    : term == TileTerms::kNormScale ? norm.scale : norm.bias;
+      const StridedVector& vector = term == TileTerms::kBias          ? problem.bias
+                                    : term == TileTerms::kColumnScale ? problem.column_scale
+                                    : term == TileTerms::kNormScale   ? norm.scale
+                                                                      : norm.bias;
       const bool is_wide = vector.dtype == DType::kFloat32;
       const auto stride = static_cast<uint64_t>(vector.stride * (is_wide ? 4 : 2));
       uint32_t bits[kTileGroups] = {};
 #pragma unroll
       for (int group = 0; group < kTileGroups; ++group) {
-        const char* address = static_cast<const char*>(vector.data) + static_cast<uint32_t>(tile.columns[group] + within) * stride;
+        const char* address =
+            static_cast<const char*>(vector.data) + static_cast<uint32_t>(tile.columns[group] + within) * stride;
         if (!vector || group >= 2 * tile.units) continue;
-        bits[group] = is_wide ? *reinterpret_cast<const uint32_t*>(address) : *reinterpret_cast<const uint16_t*>(address);
+        bits[group] =
+            is_wide ? *reinterpret_cast<const uint32_t*>(address) : *reinterpret_cast<const uint16_t*>(address);
       }
 #pragma unroll
       for (int group = 0; group < kTileGroups; ++group) {
-        const float value = vector.dtype == DType::kFloat16 ? unpack_pair<Half>(bits[group]).x : __uint_as_float(bits[group] << (is_wide ? 0 : 16));
-        slot.terms.of_columns[term][group * kGroupColumns + lane_index()] = !vector && (term == TileTerms::kNormScale || term == TileTerms::kColumnScale) ? 1 : value;
+        const float value = vector.dtype == DType::kFloat16 ? unpack_pair<Half>(bits[group]).x
+                                                            : __uint_as_float(bits[group] << (is_wide ? 0 : 16));
+        slot.terms.of_columns[term][group * kGroupColumns + lane_index()] =
+            !vector && (term == TileTerms::kNormScale || term == TileTerms::kColumnScale) ? 1 : value;
       }
     }
     if (is_scaled) {
       const auto* scales = static_cast<const uint32_t*>(problem.row_scale.data);
       uint32_t bits[kChainRows / kWarpSize];
 #pragma unroll
-      for (int i = 0; i < kChainRows / kWarpSize; ++i) bits[i] = !problem.row_scale ? __float_as_uint(1) : load_relaxed(scales + min(first_row + i * kWarpSize, last_row) * problem.row_scale.stride);
+      for (int i = 0; i < kChainRows / kWarpSize; ++i)
+        bits[i] = !problem.row_scale
+                      ? __float_as_uint(1)
+                      : load_relaxed(scales + min(first_row + i * kWarpSize, last_row) * problem.row_scale.stride);
 #pragma unroll
-      for (int i = 0; i < kChainRows / kWarpSize; ++i) slot.terms.row_scale[i * kWarpSize + lane_index()] = __uint_as_float(bits[i]);
+      for (int i = 0; i < kChainRows / kWarpSize; ++i)
+        slot.terms.row_scale[i * kWarpSize + lane_index()] = __uint_as_float(bits[i]);
     }
     slot.ready.arrive();
   });

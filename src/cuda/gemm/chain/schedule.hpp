@@ -56,7 +56,7 @@ struct ChainStep {
   int32_t depth_steps = 0;
   Divisor distance{};
   Divisor positions{};  // Of the rotation.
-  float one = 1;  // Which the compiler cannot see.
+  float one = 1;        // Which the compiler cannot see.
   // The scratch, which starts as zeros. Each is null if it is not needed.
   uint32_t* done = nullptr;     // [row_blocks]: how many tiles were written.
   uint32_t* moments = nullptr;  // [rows, words_for(2)]: each tile's mean and deviation.
@@ -108,7 +108,8 @@ struct ChainSchedule {
     tile.units = lesser(step.units - place.column * kTileUnits, kTileUnits);
     for (int unit = 0; unit < kTileUnits; ++unit) {
       tile.columns[2 * unit] = step.group_of(place.column * kTileUnits + unit) * kGroupColumns;
-      tile.columns[2 * unit + 1] = tile.columns[2 * unit] + (step.is_interleaved() ? kRunColumns : step.distance * kGroupColumns);
+      tile.columns[2 * unit + 1] =
+          tile.columns[2 * unit] + (step.is_interleaved() ? kRunColumns : step.distance * kGroupColumns);
     }
     return tile;
   }

@@ -1,7 +1,7 @@
 // A warp's 32 rows of a chain's tile, in the accumulators, and their way from and to global memory.
 //
-// The weights' rows are permuted as they are loaded. So a lane holds a run of eight neighbouring columns of each group, in
-// four rows, and stores them without passing through shared memory.
+// The weights' rows are permuted as they are loaded. So a lane holds a run of eight neighbouring columns of each group,
+// in four rows, and stores them without passing through shared memory.
 #pragma once
 
 #include "cuda/gemm/chain/schedule.hpp"
@@ -21,12 +21,14 @@ using ChainSums = float[2][kChainColumns / 2];
 
 // Before the main loop, there are registers for all of the residual's loads at once.
 __device__ __forceinline__ bool starts_from_residual(const FusedProduct& fused) {
-  return fused.norm.residual.row_stride != 0 && !fused.product.is_quantized() && fused.product.activation == Activation::kNone;
+  return fused.norm.residual.row_stride != 0 && !fused.product.is_quantized() &&
+         fused.product.activation == Activation::kNone;
 }
 
 class TileSums {
  public:
-  __device__ __forceinline__ TileSums(ChainSums& sums, const ChainStep& step, const ChainTile& tile, const TileTerms& terms)
+  __device__ __forceinline__ TileSums(ChainSums& sums, const ChainStep& step, const ChainTile& tile,
+                                      const TileTerms& terms)
       : sums_(sums),
         step_(step),
         problem_(step.fused.product),
@@ -41,7 +43,8 @@ class TileSums {
       const Residual<Element> residual(*this);
       LoadedRun<Element> runs[kTileGroups][kRows];
 #pragma unroll
-      for (int i = 0; i < kTileGroups * kRows; ++i) runs[i / kRows][i % kRows] = residual.load(i % kRows, has(i / kRows) ? i / kRows : 0);
+      for (int i = 0; i < kTileGroups * kRows; ++i)
+        runs[i / kRows][i % kRows] = residual.load(i % kRows, has(i / kRows) ? i / kRows : 0);
 #pragma unroll
       for (int i = 0; i < kChainColumns; ++i) {
         const int group = i / kRun / kRows, row = i / kRun % kRows;
@@ -128,19 +131,26 @@ class TileSums {
     uint32_t row_bytes;
     int size;
 
-    __device__ __forceinline__ Places(const TileSums& tile, const void* data, int64_t row_stride, int element_bytes, int row)
-        : start(settled(static_cast<char*>(const_cast<void*>(data)) + (row * row_stride + tile.quad_lane_ * tile.step_.run_stride()) * element_bytes)),
+    __device__ __forceinline__ Places(const TileSums& tile, const void* data, int64_t row_stride, int element_bytes,
+                                      int row)
+        : start(settled(static_cast<char*>(const_cast<void*>(data)) +
+                        (row * row_stride + tile.quad_lane_ * tile.step_.run_stride()) * element_bytes)),
           row_bytes(static_cast<uint32_t>(row_stride) * element_bytes),
           size(element_bytes) {}
-    __device__ __forceinline__ char* at(int rows_below, uint32_t column) const { return start + column * size + uint64_t{row_bytes} * rows_below; }
+    __device__ __forceinline__ char* at(int rows_below, uint32_t column) const {
+      return start + column * size + uint64_t{row_bytes} * rows_below;
+    }
   };
 
-  __device__ __forceinline__ Places places_in(const OutputRows& matrix, int size) const { return {*this, matrix.data, matrix.row_stride, size, row_}; }
+  __device__ __forceinline__ Places places_in(const OutputRows& matrix, int size) const {
+    return {*this, matrix.data, matrix.row_stride, size, row_};
+  }
 
   template <class Element>
   __device__ __forceinline__ void store_group(const Places& places, int group, uint32_t column) const {
     for_each_row(group, [&](const Run& values, int row) {
-      const auto run = Vector<float, kRun>::of([&](int i) { return sizeof(Element) == 4 ? copy_of(values[i]) : values[i]; });
+      const auto run =
+          Vector<float, kRun>::of([&](int i) { return sizeof(Element) == 4 ? copy_of(values[i]) : values[i]; });
       store_if(exists(row), reinterpret_cast<Element*>(places.at(below(row), column)), run.values);
     });
   }
@@ -161,9 +171,11 @@ class TileSums {
 
     __device__ __forceinline__ explicit Residual(const TileSums& of)
         : tile(of),
-          places(of, of.step_.fused.norm.residual.data, of.step_.fused.norm.residual.row_stride, sizeof(Element), min(of.row_, of.rows_ - 1)) {}
+          places(of, of.step_.fused.norm.residual.data, of.step_.fused.norm.residual.row_stride, sizeof(Element),
+                 min(of.row_, of.rows_ - 1)) {}
     __device__ __forceinline__ LoadedRun<Element> load(int row, int group) const {
-      return LoadedRun<Element>::from(reinterpret_cast<Element*>(places.at(tile.exists(row) ? below(row) : 0, tile.tile_.columns[group])));
+      return LoadedRun<Element>::from(
+          reinterpret_cast<Element*>(places.at(tile.exists(row) ? below(row) : 0, tile.tile_.columns[group])));
     }
   };
 
@@ -198,7 +210,7 @@ class TileSums {
   const LinearProblem& problem_;
   const ChainTile& tile_;
   const TileTerms& terms_;
-  const int row_;    // The lane's first.
+  const int row_;  // The lane's first.
   const int rows_ = static_cast<int>(problem_.rows), quad_lane_ = thread_index() % 4;
   uint32_t groups_;  // A bit for each that holds results.
 };

@@ -1,7 +1,7 @@
 // The steps of a chain's epilogue that need whole rows: the norm, and quantising.
 //
-// Each tile leaves its share in the scratch, and waits for the others'. A word is stored inverted, so that 0 says that it
-// has not come. Shares are merged in one order, so a result does not depend on which came first.
+// Each tile leaves its share in the scratch, and waits for the others'. A word is stored inverted, so that 0 says that
+// it has not come. Shares are merged in one order, so a result does not depend on which came first.
 #pragma once
 
 #include "core/math/overflow_unit.hpp"
@@ -32,7 +32,8 @@ class WholeRows : public TileSums {
     const int words = tile_.row_block == kNoRowBlock ? 0 : step_.order.columns * kEach;
     scratch += int64_t{row_ + below(quad_lane_)} * step_.words_for(kEach);
 #pragma unroll
-    for (int i = 0; i < kEach && words > 0; ++i) store_relaxed(scratch + tile_.across * kEach + i, ~__float_as_uint(own[i]));
+    for (int i = 0; i < kEach && words > 0; ++i)
+      store_relaxed(scratch + tile_.across * kEach + i, ~__float_as_uint(own[i]));
 #pragma unroll 1
     for (int first = 0; first < words; first += 4 * kAtOnce) {
       Packet packets[kAtOnce] = {};
@@ -80,7 +81,8 @@ class WholeRows : public TileSums {
       const float mean_square = sum_of_own_row(squares) * share;
       variance = fmaf(-rest, rest, mean_square);
       const bool overflows = mean_square == INFINITY && unit == 1, is_off_centre = rest * rest > 16 * variance;
-      if (tries == 2 || !__any_sync(kAllLanes, overflows || is_off_centre)) [[likely]] break;
+      if (tries == 2 || !__any_sync(kAllLanes, overflows || is_off_centre)) [[likely]]
+        break;
       const float factor = overflows ? kOverflowUnit<float> : 1, shift = is_off_centre && !overflows ? rest : 0;
       pivot += unit == 1 ? shift : shift * (1 / kOverflowUnit<float>);
       unit *= factor;
@@ -112,9 +114,10 @@ class WholeRows : public TileSums {
     spread((pivot - mean - shift) * factor, shifts);
 #pragma unroll
     for (int group = 0; group < kTileGroups; ++group) {
-      with_terms(group, TileTerms::kNormScale, TileTerms::kNormBias, [&](float value, int row, float scale, float bias) {
-        return fmaf(fmaf(value, factors[row], shifts[row]), scale, bias);
-      });
+      with_terms(group, TileTerms::kNormScale, TileTerms::kNormBias,
+                 [&](float value, int row, float scale, float bias) {
+                   return fmaf(fmaf(value, factors[row], shifts[row]), scale, bias);
+                 });
     }
   }
 
@@ -135,7 +138,9 @@ class WholeRows : public TileSums {
   __device__ __forceinline__ void quantize(const HasScales& has_scales) {
     const QuantizedRows& quantized = step_.fused.quantized;
     if (quantized.form.is_mixed) {
-      for_each_group([&](int group) { if (group % 2 == 0) mix(group); });
+      for_each_group([&](int group) {
+        if (group % 2 == 0) mix(group);
+      });
     }
     clear_unused_groups();
     float rows[kRows] = {};

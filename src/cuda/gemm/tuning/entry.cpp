@@ -10,7 +10,8 @@ namespace serrate::cuda {
 namespace {
 
 // These names are in users' files, and never change.
-constexpr const char* kKernelNames[] = {"default", "few_rows", "mma", "wgmma", "cublaslt_first", "cublaslt", "ping_pong"};
+constexpr const char* kKernelNames[] = {"default",        "few_rows", "mma",      "wgmma",
+                                        "cublaslt_first", "cublaslt", "ping_pong"};
 constexpr const char* kSettingNames[kSettings] = {"algorithm", "tile",   "split_k",     "reduction",    "swizzle",
                                                   "custom",    "stages", "inner_shape", "cluster_shape"};
 constexpr const char* kLayoutNames[] = {"rows", "columns", "scattered"};

@@ -54,6 +54,17 @@ class LinearTest {
   }
 
   @OnEachDevice
+  void multipliesInFp8(Context context) {
+    try (Quantized x = Quantized.of(context, Tensor.of(context, new float[] {896, 34, -3}, 1, 3), DType.FLOAT8_E4M3);
+         Quantized weight =
+             Quantized.of(context, Tensor.of(context, new float[] {0, 448, 0}, 1, 3), DType.FLOAT8_E4M3)) {
+      assertArrayEquals(new double[] {896, 32, -3}, valuesOf(x.dequantize(context, DType.FLOAT32, null, null)));
+      Tensor out = Linear.quantized(context, x, weight, DType.FLOAT32, new Linear.Options());
+      assertArrayEquals(new double[] {32 * 448}, valuesOf(out));
+    }
+  }
+
+  @OnEachDevice
   void tunesSavesAndLoads(Context context, @TempDir Path folder) throws IOException {
     Path file = folder.resolve("tuning.txt");
     var options = new Tuning.Options().budget(Duration.ofMillis(50));
