@@ -207,7 +207,7 @@ def _other_kind(case: Case) -> Any:
     configuration = transformers.AutoConfig.for_model(
         case["kind"],
         vocab_size=_VOCABULARY,
-        pad_token_id=0,
+        **{f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")},
         hidden_size=case["hidden"],
         num_hidden_layers=case["layers"],
         num_attention_heads=case["heads"],

@@ -1,5 +1,6 @@
 #include <map>
 #include <tuple>
+#include <utility>
 
 #include "cuda/gemm/chain/schedule.hpp"
 #include "support/harness.hpp"

@@ -122,7 +122,7 @@ def quantize(
         x: [..., width]; float32, float16 or bfloat16.
         scale: [...] in float32, or one number. By default each row's largest magnitude over the type's limit, or 1 for
             a row of zeros.
-        dtype: "int8", the default, whose limit is 127; or "float8_e4m3fn", whose limit is 448. Values beyond are clamped.
+        dtype: "int8", the default, whose limit is 127; or "float8_e4m3fn", whose limit is 448. Larger values clamp.
         out: Where to write the values.
 
     Returns:

@@ -46,7 +46,8 @@ def tune(
         m: Rows. The choice serves every count that rounds up to the same power of two.
         k: Input features.
         n: Output features.
-        dtype: Of both operands: int8 for `matmul_int8`, float8_e4m3fn for `quantized_linear`, or a float type for `linear`.
+        dtype: Of both operands: int8 for `matmul_int8`, float8_e4m3fn for `quantized_linear`, or a float type for
+            `linear`.
         out_dtype: With int8, a float type here tunes `quantized_linear`.
         bias_dtype: None if there is no bias.
         activation: As in `linear`.

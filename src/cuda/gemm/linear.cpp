@@ -126,7 +126,10 @@ void multiply_in_slices(const Launch& launch, const LinearProblem& packed, const
 LinearProblem after_packing(const LinearProblem& problem, const LinearPlan& plan) {
   LinearProblem packed = problem;
   if (plan.packed_x != nullptr) packed.x = {plan.packed_x, padded_depth(problem)};
-  if (plan.packed_weight != nullptr) packed.weight = {plan.packed_weight, padded_depth(problem)};
+  if (plan.packed_weight != nullptr) {
+    packed.weight = {plan.packed_weight, padded_depth(problem)};
+    packed.has_constant_weight = false;
+  }
   // An 8-bit depth that is not whole packets means that both operands were packed, and padded with zeros.
   if (problem.is_quantized()) packed.depth = padded_depth(problem);
   return packed;
