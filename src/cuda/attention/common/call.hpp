@@ -17,6 +17,7 @@ struct AttentionCall {
   WorkList* list = nullptr;  // Null if no sequence can be long.
   WorkEntry* entries = nullptr;
   int64_t* block_bounds = nullptr;  // With a block bias: where each of these sequences' blocks starts, then the end.
+  bool has_offsets_alone = false;   // One set of offsets says all about the sequences, so they are quick to check.
   bool inputs_aligned = false;      // Every row of q, k and v starts and ends on 16 bytes.
   bool output_aligned = false;
   bool bias_aligned = false;      // The same for the bias, which also is of the inputs' type.

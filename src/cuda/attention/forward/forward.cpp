@@ -19,10 +19,19 @@ constexpr int64_t kMaxShortStride = 1 << 30;  // Its bytes fit in 32 bits.
 constexpr int kLeastItemRows = 32;
 constexpr int32_t kCachedKeyBytes = 16 << 20;  // A third of an H100's L2, whose two halves each keep a copy.
 
+bool has_offsets_alone(const AttentionProblem& problem) {
+  const AttentionSide &queries = problem.query_side, &keys = problem.key_side;
+  const IndexArray &a = queries.offsets, &b = keys.offsets;
+  return a && a.data == b.data && a.stride == b.stride && a.is_wide == b.is_wide && queries.rows == keys.rows &&
+         queries.rows <= kMaxSequenceLength && !queries.lengths && !keys.lengths && problem.pre_cache_length == 0 &&
+         !problem.bias && !problem.block_bias;
+}
+
 AttentionCall describe_call(const Launch& launch, const AttentionProblem& problem) {
   AttentionCall call;
   call.problem = problem;
   call.faults = launch.faults;
+  call.has_offsets_alone = has_offsets_alone(problem);
   const DType dtype = problem.dtype;
   call.inputs_aligned = rows_are_aligned(problem.q, problem.head_dim, dtype) &&
                         rows_are_aligned(problem.k, problem.head_dim, problem.key_dtype()) &&

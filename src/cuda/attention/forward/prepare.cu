@@ -90,7 +90,7 @@ void launch_prepare(const Launch& launch, const AttentionCall& call) {
 void launch_prepare_cache(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
   const int page_blocks =
       call.problem.cache.pages && call.list != nullptr ? lesser(call.sequences, 4 * launch.context.processors()) : 0;
-  launch_prepare_kernel<attention_prepare_cache>(launch, call, 1 + page_blocks, split, page_blocks);
+  launch_prepare_kernel<attention_prepare_cache>(launch, call, {.blocks = 1U + page_blocks}, split, page_blocks);
 }
 
 }  // namespace serrate::cuda

@@ -53,9 +53,13 @@ __device__ __forceinline__ void prepare_and(const AttentionCall& call, uint32_t 
   if (sequence.queries > 0 && call.tiling.is_short(sequence)) attend(call.first_sequence + index, sequence, head);
 }
 
-// The last `extra_blocks` are the kernel's own, and must not call prepare_and().
+struct PrepareExtras {
+  uint32_t blocks = 0;  // The last ones, which are the kernel's own and must not call prepare_and().
+  int shared_bytes = 0;
+};
+
 template <auto kKernel, int kTaskWarps = 1, class... Extras>
-void launch_prepare_kernel(const Launch& launch, const AttentionCall& call, uint32_t extra_blocks = 0,
+void launch_prepare_kernel(const Launch& launch, const AttentionCall& call, PrepareExtras more = {},
                            const Extras&... extras) {
   constexpr int64_t kHeadRowsPerBlock = 1024;
   const AttentionSide& side = call.problem.query_side;
@@ -65,7 +69,8 @@ void launch_prepare_kernel(const Launch& launch, const AttentionCall& call, uint
       has_margins ? ceil_div(side.rows * call.problem.heads, kHeadRowsPerBlock) : 0, launch.context.processors()));
   const uint32_t tasks = has_tasks ? call.sequences * call.problem.heads : 0;
   const uint32_t blocks = 1 + margin_blocks + ceil_div<uint32_t>(tasks, kPrepareWarps / kTaskWarps);
-  launch_kernel<kKernel>(launch, {dim3(blocks + extra_blocks), kScheduleThreads}, call, margin_blocks, extras...);
+  launch_kernel<kKernel>(launch, {dim3(blocks + more.blocks), kScheduleThreads, more.shared_bytes}, call, margin_blocks,
+                         extras...);
 }
 
 }  // namespace serrate::cuda

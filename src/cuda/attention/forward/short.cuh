@@ -2,9 +2,8 @@
 //
 // Work    A warp for each sequence and head, 16 queries at a time. Neighbouring warps read neighbouring heads.
 //         The widest heads take a block, whose warps each hold 64 columns and add up their dot products.
-// Loads   Straight into registers, 16 bytes a lane, with no shared memory. That leaves each 32 columns in a shuffled
-//         order. The dot product does not mind, as q and k are shuffled alike; for v it comes out as 16 contiguous
-//         bytes of output in each lane.
+// Loads   Straight into registers (short_rows.cuh), with no shared memory. The shuffled order of v's columns comes out
+//         as 16 contiguous bytes of output in each lane. Plain scores of narrow heads take short_staged.cuh instead.
 // Tails   Rows past the sequence's end are never read. Their scores are masked, and their values count as zeros.
 #pragma once
 
@@ -14,84 +13,11 @@
 #include "cuda/attention/common/softmax.cuh"
 #include "cuda/attention/forward/kernels.hpp"
 #include "cuda/attention/forward/prepare.cuh"
+#include "cuda/attention/forward/short_rows.cuh"
+#include "cuda/attention/forward/short_staged.cuh"
 #include "cuda/attention/forward/tiles.hpp"
-#include "cuda/ptx/async_copy.cuh"
-#include "cuda/ptx/mma.cuh"
 
 namespace serrate::cuda {
-
-// Up to kWidth columns of one head of one sequence of q, k or v.
-template <class T, int kWidth>
-class ShortRows {
- public:
-  static constexpr int kParts = kWidth / 32;
-
-  __device__ __forceinline__ ShortRows(const HeadRows& tensor, int sequence, int64_t first, int head, int rows, int dim,
-                                       int first_column)
-      : first_(reinterpret_cast<const char*>(static_cast<const T*>(tensor.data) + tensor.offset(sequence, first, head) +
-                                             first_column + 4 * lane_column())),
-        stride_(static_cast<uint32_t>(tensor.row_stride * sizeof(T))),
-        rows_(rows),
-        columns_(dim - first_column - 4 * lane_column()) {
-    asm("" : "+l"(first_));  // Or it would be worked out again in every step.
-  }
-
-  // Starts the rows from `first` on towards L2, so that only the first step waits for memory.
-  __device__ __forceinline__ void prefetch(int first) const {
-#pragma unroll 1
-    for (int row = first + lane_index(); row < rows_; row += kWarpSize) {
-#pragma unroll
-      for (int part = 0; part < kParts; ++part) {
-        if (32 * part < columns_) prefetch_to_l2(row_at(row) + 4 * part);
-      }
-    }
-  }
-
-  // chunks[g] gets 8 rows, from first + 8 * g on. What lies outside the sequence or the head is left as it was.
-  template <int kGroups>
-  __device__ __forceinline__ void load(uint4 (&chunks)[kGroups][kParts], int first) const {
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      const int row = first + lane_index() / 4 + 8 * group;
-#pragma unroll
-      for (int part = 0; part < kParts; ++part) {
-        if (row < rows_ && 32 * part < columns_) chunks[group][part] = __ldg(row_at(row) + 4 * part);
-      }
-    }
-  }
-
-  template <int kGroups>
-  __device__ __forceinline__ void load_or_zero(uint4 (&chunks)[kGroups][kParts], int first) const {
-#pragma unroll
-    for (int i = 0; i < kGroups * kParts; ++i) chunks[i / kParts][i % kParts] = {};
-    load(chunks, first);
-  }
-
- private:
-  __device__ __forceinline__ const uint4* row_at(uint32_t row) const {
-    return reinterpret_cast<const uint4*>(first_ + uint64_t{row} * stride_);
-  }
-
-  const char* first_;  // At this lane's first column.
-  uint32_t stride_;    // In bytes.
-  int rows_;
-  int columns_;
-};
-
-template <class T, int kGroups, int kParts>
-__device__ __forceinline__ void multiply_keys(float (&scores)[4 * kGroups], const uint4 (&q)[2][kParts],
-                                              const uint4 (&k)[kGroups][kParts]) {
-#pragma unroll
-  for (int part = 0; part < kParts; ++part) {
-    const uint32_t low[4] = {q[0][part].x, q[1][part].x, q[0][part].y, q[1][part].y};
-    const uint32_t high[4] = {q[0][part].z, q[1][part].z, q[0][part].w, q[1][part].w};
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      mma<T>(&scores[4 * group], low, k[group][part].x, k[group][part].y);
-      mma<T>(&scores[4 * group], high, k[group][part].z, k[group][part].w);
-    }
-  }
-}
 
 template <class T, int kGroups, int kParts>
 __device__ __forceinline__ void add_values(float (&sums)[16 * kParts], const uint32_t (&weights)[2 * kGroups],
@@ -203,7 +129,11 @@ __global__ void __launch_bounds__(kScheduleThreads,
 
 template <DType kType, int kWidth, ScoreKind kKind>
 void launch_short_kind(const Launch& launch, const AttentionCall& call) {
-  launch_prepare_kernel<attention_short<ElementOf<kType>, kWidth, kKind>, short_tiles(kWidth).warps>(launch, call);
+  if constexpr (is_staged(kWidth, kKind)) {
+    launch_staged<ElementOf<kType>, kWidth>(launch, call);
+  } else {
+    launch_prepare_kernel<attention_short<ElementOf<kType>, kWidth, kKind>, short_tiles(kWidth).warps>(launch, call);
+  }
 }
 
 template <DType kType>

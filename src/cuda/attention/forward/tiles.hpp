@@ -46,6 +46,9 @@ constexpr ShortTiles short_tiles(int width) {
   return {.limit = 32, .keys = 16, .blocks = 4, .warps = 4};
 }
 
+// Whether short sequences keep their keys and values in shared memory.
+constexpr bool is_staged(int width, ScoreKind kind) { return width <= 64 && kind == ScoreKind::kPlain; }
+
 struct PortableTiles {
   int warps;  // With different rows.
   int warp_rows;

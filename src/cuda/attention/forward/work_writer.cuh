@@ -12,6 +12,16 @@ inline constexpr int kScheduleThreads = 128;
 
 // Reads the call's sequence `index`, with every check that it needs.
 __device__ __forceinline__ Fault read_checked(const AttentionCall& call, int index, Sequence& sequence) {
+  if (call.has_offsets_alone) {
+    const AttentionSide& side = call.problem.query_side;
+    const int64_t first = side.offsets[call.first_sequence + index],
+                  end = side.offsets[call.first_sequence + index + 1];
+    const auto length = static_cast<int32_t>(end - first);
+    if (first >= 0 && first <= end && end <= side.rows) {
+      sequence = {first, first, length, length, length};
+      return {};
+    }
+  }
   if (const Fault fault = read_sequence(call.problem, call.first_sequence + index, sequence)) return fault;
   if (call.block_bounds == nullptr || call.block_bounds[index + 1] <= call.problem.block_bias_elements) return {};
   return {kBlocksTooFew, 0, call.first_sequence + index, call.block_bounds[index + 1]};
