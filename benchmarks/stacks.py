@@ -18,7 +18,7 @@ _REACH, _GLOBAL_PERIOD = 64, 3
 def product_shapes(case: Case) -> list[tuple[int, int]]:
     """Each layer's weights, as [out, in]."""
     hidden, inner, size = case["hidden"], case["feed_forward"], head_size(case)
-    queries, keys = case["heads"] * size, case.get("kv_heads", case["heads"]) * size
+    queries, keys = case["heads"] * size, _key_heads(case) * size
     return [
         (queries + 2 * keys, hidden),
         (hidden, queries),
@@ -27,12 +27,16 @@ def product_shapes(case: Case) -> list[tuple[int, int]]:
     ]
 
 
+def _key_heads(case: Case) -> int:
+    return int(case.get("kv_heads", case["heads"]))
+
+
 def head_size(case: Case) -> int:
     return int(case.get("head_dim", case["hidden"] // case["heads"]))
 
 
 def attention_case(case: Case, layer: int) -> Case:
-    sizes = {"kv_heads": case["heads"]} | case | {"head_dim": head_size(case), "causal": case.get("kind") == "qwen3"}
+    sizes = case | {"kv_heads": _key_heads(case), "head_dim": head_size(case), "causal": case.get("kind") == "qwen3"}
     has_window = case.get("kind") == "modernbert" and layer % _GLOBAL_PERIOD != 0
     return sizes | ({"window": (_REACH, _REACH)} if has_window else {})
 
@@ -76,7 +80,7 @@ class Stack:
             for _ in range(case["layers"])
         ]
         self._scale, self._bias, self._head_scale = device.randn(hidden), device.randn(hidden), device.randn(size)
-        self._heads = [case["heads"], *[case.get("kv_heads", case["heads"])] * 2]
+        self._heads = [case["heads"], *[_key_heads(case)] * 2]
         self._angles = device.randn(2, sum(lengths), 1, size // 2)
         self._offsets = device.offsets(lengths)
 
