@@ -240,9 +240,9 @@ def _on_gpu(case: Case, device: Device) -> Iterator[Comparison]:
         return serrate.Model.load(path(), "cuda", dtype="bfloat16", **options)
 
     peers = Stack(case, device).peers()
-    for name in ("int8", "fp8"):
-        quantized = functools.partial(load, zero_padding=True, **{f"{name}_linears": True})
-        peers[f"serrate_{name}"] = _quantized_peer(f"serrate_{name}", quantized, reference, inputs[0])
+    for name, option in (("serrate_int8", "int8_linears"), ("serrate_fp8", "fp8_linears")):
+        quantized = functools.partial(load, zero_padding=True, **{option: True})
+        peers[name] = _quantized_peer(name, quantized, reference, inputs[0])
     with folder:
         yield Comparison(
             "encoder",

@@ -105,6 +105,7 @@ void run(Graph& graph, std::vector<Pass>& passes) {
     if (!pass.then) continue;
     pass.then(graph, pass.report);
     normalize();
+    pick_rows_early(graph);
   }
   if (graph.folding_budget < 0) {
     first.report.notes.push_back("stopped folding at " + std::to_string(kFoldsPerElement) +

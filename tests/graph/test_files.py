@@ -180,7 +180,7 @@ def test_a_load_takes_under_twice_the_weights(tmp_path, name):
 
 
 @pytest.mark.parametrize("int8", [False, True])
-@pytest.mark.parametrize("shape", [(1500, 3001), (1 << 16, 1)])
+@pytest.mark.parametrize("shape", [(1500, 3001), (65537, 1)])
 @pytest.mark.parametrize("transposed", [0, 1])
 def test_a_weight_that_is_prepared_in_slices_is_whole(backend, tmp_path, transposed, shape, int8):
     """Quantising is exact for whole numbers whose greatest is 127, at a depth whose channels are not mixed."""

@@ -120,7 +120,7 @@ def products_of_all_tokens(model):
     return sum(" linear(" in line and "[tokens" in line for line in model.dump().splitlines())
 
 
-@pytest.mark.parametrize("pooling", ["first", "last", "sum, by pairs", "any"])
+@pytest.mark.parametrize("pooling", ["first", "last", "sum, by pairs", "sum, flat", "last real", "any"])
 def test_after_the_last_attention_only_the_pooled_token_is_computed(backend, s, pooling):
     """Of each layer's four products, the last layer keeps the first."""
     assert products_of_all_tokens(check_masks(backend, s, POOLINGS[pooling](*states(s, "causal"))).model) == 5
@@ -224,6 +224,19 @@ def test_a_packed_sequence_gives_what_it_would_alone(backend, s, form, pooling, 
     (found,) = model.run_packed({"input1": np.concatenate(texts)}, np.r_[0, np.cumsum([*map(len, texts)])]).values()
     alone = [plain.run({"mask": ids[None] * 0 + 1, "input1": ids[None]}).popitem()[1] for ids in texts]
     np.testing.assert_allclose(found.reshape(5, -1), np.reshape(alone, (5, -1)), atol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"optimize": False}], ids=str)
+@pytest.mark.parametrize("pooling", ["last", "sum, flat", "sum, by pairs"])
+def test_an_empty_packed_sequence_gets_nothing_of_its_neighbours(backend, s, pooling, options):
+    s.check(backend, POOLINGS[pooling](*states(s, "causal")))
+    model = serrate.Model(s.graph, backend.device, **options)
+    a, b = (
+        model.run_packed({"input1": np.array(ids)}, [0, 0, 2, 2, 4]).popitem()[1]
+        for ids in ([1, 2, 3, 4], [5, 6, 7, 8])
+    )
+    np.testing.assert_allclose(a[::2], b[::2], atol=1e-6)
+    assert np.abs(a[1::2] - b[1::2]).max() > 0.01
 
 
 @pytest.mark.parametrize("form", ["additive", "causal", "relative", "window"])

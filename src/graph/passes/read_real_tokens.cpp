@@ -10,11 +10,15 @@
 namespace serrate::graph {
 namespace {
 
-// [batch, 1]; 0 for a sequence with no token.
-Value* last_positions(Builder& b, Value* mask) {
+// [batch, 1]
+Value* lengths_of(Builder& b, Value* mask) {
   Value* real = b.cast(b.cast(mask, DType::kBool), DType::kInt64);
-  Value* counts = b.add(Op::kReduceSum, {real}, {{"shape", Shape{mask->size(0), 1}}});
-  return b.add(Op::kMax, {b.add(Op::kSubtract, {counts, b.size(1)}), b.size(0)});
+  return b.add(Op::kReduceSum, {real}, {{"shape", Shape{mask->size(0), 1}}});
+}
+
+// 0 for a sequence with no token.
+Value* last_positions(Builder& b, Value* mask) {
+  return b.add(Op::kMax, {b.add(Op::kSubtract, {lengths_of(b, mask), b.size(1)}), b.size(0)});
 }
 
 // A model may find its token by comparing ids with a padding id that we do not know. Copies of the last id mislead no
@@ -39,7 +43,9 @@ Value* within_sequence(Graph& graph, const TokenRead& read, Value* mask) {
     positions = b.size(node.dims("starts")[read.axes.length]);
   } else {
     positions = build(graph, read.in(existing(b.range(length))), node.name);
-    sequences = build(graph, read.in(existing(b.reshape(sequences, {batch, 1}))), node.name);
+    Value* named = build(graph, read.in(existing(b.reshape(sequences, {batch, 1}))), node.name);
+    // For an empty sequence, a flat index of its length less one names the sequence before.
+    sequences = b.add(Op::kWhere, {b.cast(b.reshape(lengths_of(b, mask), {batch}), DType::kBool), named, sequences});
   }
   Value* last = b.add(Op::kGather, {b.reshape(last_positions(b, mask), {batch}), sequences}, {{"axis", int64_t{0}}});
   positions = b.add(Op::kMin, {positions, last});

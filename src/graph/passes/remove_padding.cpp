@@ -402,7 +402,6 @@ void remove_padding(Graph& graph, const PaddingOptions& options, PassReport& rep
   for (size_t i = 0; i < std::min(refused, groups.size()); ++i) {
     report.count("attention without padded keys", pack_keys(graph, groups[i], !zero_padding, before));
   }
-  pick_rows_early(graph);
   report.notes.insert(report.notes.end(), unproved.begin(), unproved.end());
 }
 
