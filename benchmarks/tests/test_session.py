@@ -8,8 +8,8 @@ from benchmarks.measure import Ceilings
 def test_quick_cases_come_back_from_their_process_in_order(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(session, "measure_ceilings", lambda device: Ceilings(1, 1))
     figures = tmp_path / "figures.json"
-    options = {"cases": [], "device": "cpu", "peers": None, "without": ["torch_padded"], "threads": 2, "chart": None}
-    run = session.Session(argparse.Namespace(json=figures, **options))
+    options = {"cases": [], "device": "cpu", "peers": None, "threads": 2, "chart": None}
+    run = session.Session(argparse.Namespace(json=figures, without=["torch_padded", "torch_loop"], **options))
     shape = {"heads": 1, "kv_heads": 1, "head_dim": 8, "lengths": [3, 1]}
     run.chosen = [session.Chosen("attention", shape | {"name": name, "quick": True}) for name in "ab"]
     assert run.measure()

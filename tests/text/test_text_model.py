@@ -1,5 +1,6 @@
 """Batches, callers and memory of a text model. test_families.py and test_stages.py check its numbers."""
 
+import ctypes
 import os
 import pickle
 import random
@@ -142,6 +143,7 @@ def test_what_a_model_cannot_do(folder):
 
 def test_memory_stays_flat(backend, folder):
     def resident_bytes():
+        ctypes.CDLL(None).malloc_trim(0)  # Earlier tests leave holes in the heap, whose pages are no leak.
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     model, texts = load(folder, backend), some_texts(20_000)
