@@ -6,6 +6,7 @@
 
 #include "cpu/simd/instruction_set.hpp"
 
+#define HWY_IS_DEBUG_BUILD 0  // Its assertions would need its library, and only its headers are used.
 #define HWY_DISABLE_PCLMUL_AES
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
 
