@@ -28,7 +28,7 @@ def product_shapes(case: Case) -> list[tuple[int, int]]:
 
 
 def _key_heads(case: Case) -> int:
-    return int(case.get("kv_heads", case["heads"]))
+    return int(case.get("kv_heads") or case["heads"])
 
 
 def head_size(case: Case) -> int:
