@@ -123,6 +123,16 @@ static PyObject* set_new_output(Call* call, PyObject* name, const serrate_tensor
       tensor);
 }
 
+// Whether `given` is a Like of _call.py that holds a plain tensor, which then describes the output.
+static bool read_model(const Call* call, PyObject* given, serrate_tensor* description) {
+  static PyObject* name = NULL;
+  if (call->hooks == NULL || !PyTuple_Check(given)) return false;
+  PyObject* model = PyObject_GetAttr(given, interned(&name, "model_array"));
+  const bool is_read = model != NULL && has_hooks(call, model) && read_plain(call->hooks, model, description);
+  Py_XDECREF(model);
+  return is_read;
+}
+
 static bool set_number(FieldType type, PyObject* value, void* place) {
   if (type == kDoubleField) {
     *(double*)place = PyFloat_AsDouble(value);
@@ -165,10 +175,12 @@ static PyObject* set_output(Call* call, PyObject* name, PyObject* given, int64_t
   const Field* field = find_field(call, name);
   if (field == NULL) return NULL;
   PyObject* array = NULL;
-  if (given != Py_None) {
+  serrate_tensor description;
+  if (read_model(call, given, &description)) {
+    array = set_new_output(call, name, &description, tensor_in(call, field));
+  } else if (given != Py_None) {
     array = set_given_output(call, name, given, tensor_in(call, field));
   } else {
-    serrate_tensor description;
     serrate_error* error =
         serrate_describe_output(call->operation->name, call->args, field->name, open_size, &description);
     if (error != NULL) {

@@ -15,6 +15,7 @@ from ._serving import cache_inputs
 Align: TypeAlias = Literal["bottom_right", "top_left"]
 Window: TypeAlias = tuple[int | None, int | None]
 Term: TypeAlias = Literal["bias", "block_bias", "relative_bias", "sinks"]
+TERMS: tuple[Term, ...] = get_args(Term)
 
 
 class _KeepsCaches(Arrays):
@@ -77,18 +78,17 @@ def _converted(scale: float | None, align: Align, window: Window | None) -> dict
 
 
 def score_fields(given: dict[str, Any]) -> dict[str, Any]:
-    """The fields that the backward pass and the block share with attention, from a function's arguments by name."""
-    fields = {name: given[name] for name in (*get_args(Term), "alibi_slopes", "softcap", "status")}
-    fields |= {name: bool(given[name]) for name in ("causal", "allow_tf32")}
-    return fields | _converted(given["scale"], given.get("align", "bottom_right"), given["window"])
+    """The fields that the block shares with attention, from its arguments by name."""
+    fields = {"causal": bool(given["causal"]), **_converted(given["scale"], "bottom_right", given["window"])}
+    for name in (*TERMS, "alibi_slopes", "softcap", "status"):
+        fields[name] = given[name]
+    return fields
 
 
 def term_outputs(given: dict[str, Any], terms: Sequence[Term]) -> dict[str, None]:
     """Asks for the gradients of these score terms."""
-    if isinstance(terms, str) or any(term not in get_args(Term) or terms.count(term) > 1 for term in terms):
-        raise InvalidArgumentError(
-            f"grad_terms is {terms!r}; it must be a list of distinct names from {get_args(Term)}"
-        )
+    if isinstance(terms, str) or any(term not in TERMS or terms.count(term) > 1 for term in terms):
+        raise InvalidArgumentError(f"grad_terms is {terms!r}; it must be a list of distinct names from {TERMS}")
     for term in terms:
         if given[term] is None:
             raise InvalidArgumentError(f"grad_{term} is given without {term}; leave it out of grad_terms")
@@ -275,11 +275,37 @@ def attention_backward(
     Returns:
         The gradients of q, k and v, and then those of `grad_terms` in their order.
     """
-    given = dict(locals())
-    inputs = ("grad_out", "q", "k", "v", "out", "lse", "grad_lse", "q_offsets", "kv_offsets", "q_lengths", "kv_lengths")
-    fields = {name: given[name] for name in inputs} | score_fields(given) | dropout_fields(dropout)
-    outputs = {"grad_q": grad_q, "grad_k": grad_k, "grad_v": grad_v} | term_outputs(given, grad_terms or ())
-    return _BACKWARD(fields | {"deterministic": bool(deterministic)}, outputs)
+    fields = {
+        "grad_out": grad_out,
+        "q": q,
+        "k": k,
+        "v": v,
+        "out": out,
+        "lse": lse,
+        "grad_lse": grad_lse,
+        "q_offsets": q_offsets,
+        "kv_offsets": kv_offsets,
+        "q_lengths": q_lengths,
+        "kv_lengths": kv_lengths,
+        "bias": bias,
+        "block_bias": block_bias,
+        "relative_bias": relative_bias,
+        "sinks": sinks,
+        "alibi_slopes": alibi_slopes,
+        "softcap": softcap,
+        "status": status,
+        "causal": bool(causal),
+        "allow_tf32": bool(allow_tf32),
+        "deterministic": bool(deterministic),
+    }
+    if scale is not None or window is not None or align != "bottom_right":
+        fields |= _converted(scale, align, window)
+    if dropout is not None:
+        fields |= dropout_fields(dropout)
+    outputs = {"grad_q": grad_q, "grad_k": grad_k, "grad_v": grad_v}
+    if grad_terms:
+        outputs |= term_outputs(fields, grad_terms)
+    return _BACKWARD(fields, outputs)
 
 
 def variable_length_memory_efficient_attention(

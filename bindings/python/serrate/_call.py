@@ -42,9 +42,9 @@ class Operation(Protocol):
 
 
 class Like(NamedTuple):
-    """In place of an output, asks for a new one of this array's shape and type."""
+    """In place of an output, asks for a new one of this array's shape and type. call.h reads it too."""
 
-    array: Array
+    model_array: Array
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -90,7 +90,7 @@ class Arrays:
     def output(self, name: str, given: Array) -> tuple[Array, Any]:
         """The caller's array and its view."""
         if isinstance(given, Like):
-            model = View(*_native.view_of(self._view(given.array)))
+            model = View(*_native.view_of(self._view(given.model_array)))
             return self.new(name, model.shape, model.dtype)
         self._held.append(self._join(given).output_view(given, self.stream))
         return given, self._held[-1]

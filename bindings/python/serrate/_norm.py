@@ -28,35 +28,41 @@ class NormGradients(NamedTuple):
     x_bias: Any
 
 
-# `given` holds the arguments of a public function by name, here and below.
-def _options(run: Operation, kind: str, given: dict[str, Any]) -> dict[str, Any]:
-    axis = integer("begin_norm_axis", given["begin_norm_axis"])
-    rank = 1 if axis == -1 else len(peek(run, "x", given["x"]).shape)
+def _add_options(
+    run: Operation, fields: dict[str, Any], kind: str, epsilon: float, axis: int, dropout: Dropout | None
+) -> None:
+    axis = integer("begin_norm_axis", axis)
+    rank = 1 if axis == -1 else len(peek(run, "x", fields["x"]).shape)
     if not -rank <= axis < rank:
         raise InvalidArgumentError(f"begin_norm_axis is {axis}; it must be an axis of x, whose rank is {rank}")
-    options = {"kind": KINDS[kind], "epsilon": explicit(given["epsilon"]), "norm_rank": rank - axis % rank}
-    return options | dropout_fields(given["dropout"])
+    fields["kind"], fields["epsilon"], fields["norm_rank"] = KINDS[kind], explicit(epsilon), rank - axis % rank
+    if dropout is not None:
+        fields |= dropout_fields(dropout)
 
 
-def _run(run: Operation, fields: dict[str, Any], kind: str, given: dict[str, Any]) -> Any:
-    scales = ["out_scale"] if given["quantize"] else []
-    wanted = ["out", *scales, *(["sum"] if given["return_sum"] else [])]
-    if given["return_statistics"]:
-        wanted += ["variance"] if kind == "rms" else ["mean", "variance"]
-    outputs = dict.fromkeys(scales + wanted) | {"out": given["out"]}  # The scales come first, as they make out int8.
-    if given["sum_out"] is not None:
-        outputs["sum"] = given["sum_out"]
-    found = _named(outputs, run(fields, outputs))
-    return found["out"] if len(wanted) == 1 else tuple(found[name] for name in wanted)
-
-
-def _named(outputs: dict[str, Any], results: Any) -> dict[str, Any]:
-    return dict(zip(outputs, results if len(outputs) > 1 else [results], strict=True))
-
-
-def _forward(kind: str, given: dict[str, Any]) -> Any:
-    inputs = {name: given[name] for name in ("x", "scale", "bias", "residual", "x_bias")}
-    return _run(_NORM, inputs | _options(_NORM, kind, given), kind, given)
+def _run(
+    run: Operation,
+    fields: dict[str, Any],
+    quantize: bool,
+    return_sum: bool,
+    return_statistics: bool,
+    out: Array | None,
+    sum_out: Array | None,
+) -> Any:
+    outputs = (
+        {"out_scale": None, "out": out} if quantize else {"out": out}
+    )  # The scales come first: they make out int8.
+    if return_sum or sum_out is not None:
+        outputs["sum"] = sum_out
+    if return_statistics:
+        outputs |= {"variance": None} if fields["kind"] == KINDS["rms"] else {"mean": None, "variance": None}
+    results: Any = run(fields, outputs)
+    if quantize:
+        results = (results[1], results[0], *results[2:])
+    if return_sum or sum_out is None:
+        return results
+    wanted = tuple(result for name, result in zip(outputs, results, strict=True) if name != "sum")
+    return wanted[0] if len(wanted) == 1 else wanted
 
 
 def layer_norm(
@@ -95,7 +101,9 @@ def layer_norm(
     Returns:
         The result; or a tuple of it and then those that are wanted of int8 scales, z, mean and variance.
     """
-    return _forward("layer", locals())
+    fields = {"x": x, "scale": scale, "bias": bias, "residual": residual, "x_bias": x_bias}
+    _add_options(_NORM, fields, "layer", epsilon, begin_norm_axis, dropout)
+    return _run(_NORM, fields, quantize, return_sum, return_statistics, out, sum_out)
 
 
 def rms_norm(
@@ -118,17 +126,23 @@ def rms_norm(
 
     Arguments and results are those of `layer_norm`, but the one statistic is each row's mean square.
     """
-    return _forward("rms", locals())
+    fields = {"x": x, "scale": scale, "bias": bias, "residual": residual, "x_bias": x_bias}
+    _add_options(_NORM, fields, "rms", epsilon, begin_norm_axis, dropout)
+    return _run(_NORM, fields, quantize, return_sum, return_statistics, out, sum_out)
 
 
-def _backward(kind: str, given: dict[str, Any], statistics: dict[str, Array]) -> NormGradients:
-    inputs = {name: given[name] for name in ("grad_out", "x", "grad_sum", "scale")} | statistics
-    outputs = {"grad_x": given["out"], "grad_scale": None} | ({"grad_residual": None} if given["dropout"] else {})
+def _backward(fields: dict[str, Any], bias: Array | None, x_bias: Array | None, out: Array | None) -> NormGradients:
+    outputs = {"grad_x": out, "grad_scale": None}
+    if "dropout_rate" in fields:
+        outputs["grad_residual"] = None
     # The struct has no biases, whose gradients may have either of two shapes and types.
-    outputs |= {f"grad_{name}": Like(given[name]) for name in ("bias", "x_bias") if given[name] is not None}
-    found = _named(outputs, _BACKWARD(inputs | _options(_BACKWARD, kind, given), outputs))
-    found.setdefault("grad_residual", found["grad_x"])
-    return NormGradients._make(found.get(f"grad_{name}") for name in NormGradients._fields)
+    if bias is not None:
+        outputs["grad_bias"] = Like(bias)
+    if x_bias is not None:
+        outputs["grad_x_bias"] = Like(x_bias)
+    found: dict[str, Any] = dict(zip(outputs, _BACKWARD(fields, outputs), strict=True))
+    grad_x, grad_bias, grad_x_bias = found["grad_x"], found.get("grad_bias"), found.get("grad_x_bias")
+    return NormGradients(grad_x, found["grad_scale"], grad_bias, found.get("grad_residual", grad_x), grad_x_bias)
 
 
 def layer_norm_backward(
@@ -165,7 +179,9 @@ def layer_norm_backward(
     Returns:
         The gradients by name. Without dropout, `residual` is the same array as `x`.
     """
-    return _backward("layer", locals(), {"mean": mean, "variance": variance})
+    fields = {"grad_out": grad_out, "x": x, "grad_sum": grad_sum, "scale": scale, "mean": mean, "variance": variance}
+    _add_options(_BACKWARD, fields, "layer", epsilon, begin_norm_axis, dropout)
+    return _backward(fields, bias, x_bias, out)
 
 
 def rms_norm_backward(
@@ -183,7 +199,9 @@ def rms_norm_backward(
     out: Array | None = None,
 ) -> NormGradients:
     """The gradients of `rms_norm`, as `layer_norm_backward` gives those of `layer_norm`."""
-    return _backward("rms", locals(), {"variance": mean_square})
+    fields = {"grad_out": grad_out, "x": x, "grad_sum": grad_sum, "scale": scale, "variance": mean_square}
+    _add_options(_BACKWARD, fields, "rms", epsilon, begin_norm_axis, dropout)
+    return _backward(fields, bias, x_bias, out)
 
 
 def embedding_norm(
@@ -228,6 +246,5 @@ def embedding_norm(
     inputs = {f"table_{i}": table for i, table in enumerate(tables)}
     inputs |= {f"ids_{i}": array for i, array in enumerate(ids)}
     inputs |= {"scale": scale, "bias": bias, "status": status}
-    return _run(
-        _EMBEDDING, inputs | {"epsilon": explicit(epsilon), "kind": choose("norm", norm, KINDS)}, norm, locals()
-    )
+    inputs |= {"epsilon": explicit(epsilon), "kind": choose("norm", norm, KINDS)}
+    return _run(_EMBEDDING, inputs, quantize, return_sum, return_statistics, out, sum_out)

@@ -61,7 +61,7 @@ def cache_inputs(page_table: Array | None, k_scale: Array | None, v_scale: Array
 def append_inputs(cache: KVCache | None, rotation: Rotation | None) -> dict[str, Array]:
     """The arguments of a call that may append to a cache and may rotate."""
     for name, value, kind in (("cache", cache, KVCache), ("rotation", rotation, Rotation)):
-        if not isinstance(value, kind | None):
+        if value is not None and not isinstance(value, kind):
             raise InvalidArgumentError(f"{name} is a {type(value).__name__}; it must be a serrate.{kind.__name__}")
     inputs: dict[str, Array] = {}
     if rotation is not None:
