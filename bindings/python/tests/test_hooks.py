@@ -87,6 +87,15 @@ def test_plain_tensors_need_no_python_with_any_option(bench):
     assert bench.python_calls == 0
 
 
+def test_a_training_step_needs_no_python(bench):
+    st = pytest.importorskip("serrate.torch")
+    *rows, offsets = bench.arguments
+    q, k, v, bias = (tensor.requires_grad_() for tensor in (*rows, bench.put(normal(8))))
+    out = st.attention(q, k, v, offsets)
+    (out.sum() + st.layer_norm(st.attention(q, k, v, offsets), bias, bias).sum()).backward()
+    assert bench.python_calls == 0
+
+
 def test_every_field_is_set_as_without_hooks(bench):
     q, k, v, offsets = bench.arguments
     put = bench.put
@@ -122,9 +131,11 @@ def test_no_family_needs_python(bench):
     torch, offsets = bench.torch, bench.arguments[3]
     x, weight = bench.put(normal(12, 8)), torch.nn.Parameter(bench.put(normal(8, 8)))
     status = bench.put(np.ones(4, np.int64))
+    statistics = serrate.layer_norm(x, return_statistics=True)[1:]
     calls = [
         lambda: serrate.linear(x, weight, activation="gelu"),
         lambda: serrate.layer_norm(x, weight[0], quantize=True, return_statistics=True),
+        lambda: serrate.layer_norm_backward(x, x, *statistics, weight[0], weight[1], x_bias=weight[2]),
         lambda: serrate.fused_feedforward_backward(x, x, weight, weight),
         lambda: serrate.jagged_to_padded(x, offsets, 4, status=status),
         lambda: serrate.jagged_select(x, offsets, total=12),

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.frameworks
 torch = pytest.importorskip("torch")
 st = pytest.importorskip("serrate.torch")
 make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
+FlopCounterMode = pytest.importorskip("torch.utils.flop_counter").FlopCounterMode
 
 LENGTHS = [3, 0, 6, 2]
 ROWS = sum(LENGTHS) + 1  # The last belongs to no sequence.
@@ -366,6 +367,26 @@ def test_a_captured_step_draws_a_new_mask_at_each_replay(device):
         torch.testing.assert_close(grad_v[:, 0], out[:, 0].T)
         masks.append(out != 0)
     assert not torch.equal(*masks)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_dispatcher_changes_no_result(name, device):
+    call, leaves = make(name, device)
+    wanted = with_gradients(call(*leaves), leaves)
+    with torch.no_grad():
+        results = call(*leaves)
+    torch.testing.assert_close(results, wanted[: len(results)])
+    unwatched = call(*leaves)
+    with FlopCounterMode(display=False):
+        torch.testing.assert_close(with_gradients(unwatched, leaves), wanted)
+        torch.testing.assert_close(with_gradients(call(*leaves), leaves), wanted)
+
+
+def test_a_tensor_that_escaped_from_a_transform(device):
+    x, escaped = Maker(device)(5, 2, 8), []
+    torch.func.grad(lambda rows: escaped.append(rows * 1) or rows.sum())(x)
+    found, wanted = (with_gradients([st.attention(rows, rows, rows)], [x]) for rows in (escaped[0], x))
+    torch.testing.assert_close(found, wanted)
 
 
 def test_offsets_may_be_lists(device):

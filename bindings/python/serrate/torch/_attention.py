@@ -5,19 +5,18 @@ from typing import Any
 import torch
 
 from .. import _blocks as blocks
-from .._attention import Align, Term, Window, attention_backward
+from .._attention import TERMS, Align, Term, Window, attention_backward
 from .._attention import attention as plain_attention
 from .._blocks import WeightLayout
 from .._errors import InvalidArgumentError, UnsupportedError
 from .._norm import NormKind
-from ._blocks import FRAME_PARAMETERS, present
-from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, with_dropout
+from ._blocks import FRAME_PARAMETERS, frame_arguments, present
+from ._library import Arguments, Operator, Saved, Tensor, dropout_arguments, with_dropout
 from ._tensors import as_parameters, autocast, nested_like, rows_beside, sequences_of
 
-_TERMS: tuple[Term, ...] = ("bias", "block_bias", "relative_bias", "sinks")
 _SCORE_PARAMETERS = (
     "Tensor? bias, Tensor? block_bias, Tensor? relative_bias, Tensor? sinks, Tensor? alibi_slopes, float? scale, "
-    "bool causal, int[] window, float? softcap, Tensor? dropout_state, float dropout_p, bool deterministic, "
+    "bool causal, int[]? window, float? softcap, Tensor? dropout_state, float dropout_p, bool deterministic, "
     "bool allow_tf32"
 )
 _PARAMETERS = (
@@ -30,35 +29,51 @@ _BLOCK_PARAMETERS = (
 )
 
 
-def _window_sides(window: Window | None) -> list[int]:
+def _term_arguments(rows: Tensor, *terms: Tensor | None) -> Arguments:
+    """Takes those of TERMS, and then ALiBi's slopes."""
+    return dict(zip((*TERMS, "alibi_slopes"), as_parameters(rows, *terms), strict=True))
+
+
+def _window_sides(window: Window) -> list[int]:
     """As an operator takes them."""
-    return [-1 if side is None else side for side in window or (None, None)]
+    return [-1 if side is None else side for side in window]
 
 
-def _kernel_options(options: Arguments, *, is_backward: bool) -> Arguments:
+def _forward_options(options: Arguments) -> Arguments:
     """Turns the values of _SCORE_PARAMETERS into keywords."""
-    deterministic = options.pop("deterministic")
-    if is_backward:
-        options["deterministic"] = deterministic or torch.are_deterministic_algorithms_enabled()
-        options["grad_terms"] = _chosen_terms(options.pop("term_mask"))
+    options.pop("deterministic", None)
     return with_dropout(options)
 
 
-def _chosen_terms(mask: list[bool]) -> list[Term]:
-    """Those of _TERMS whose entry is true."""
-    return [term for term, is_chosen in zip(_TERMS, mask, strict=True) if is_chosen]
+def _backward_options(options: Arguments) -> Arguments:
+    """The same for a backward pass. Its term_mask says which of TERMS need a gradient."""
+    if torch.are_deterministic_algorithms_enabled():
+        options["deterministic"] = True
+    if mask := options.pop("term_mask", None):
+        options["grad_terms"] = [term for term, is_chosen in zip(TERMS, mask, strict=True) if is_chosen]
+    return with_dropout(options)
 
 
-def _term_mask(saved: Saved) -> list[bool]:
-    """Which of _TERMS need a gradient."""
+def _backward_arguments(saved: Saved, grad_out: Tensor) -> tuple[Arguments, list[Term]]:
+    """The arguments of a backward operator, and the terms whose gradients it will give last."""
     if "alibi_slopes" in saved.needed:
         raise UnsupportedError("alibi_slopes requires grad, and has no gradient; detach it, or use relative_bias")
-    return [term in saved.needed for term in _TERMS]
+    arguments = {"grad_out": grad_out, **saved}
+    if saved.needed.isdisjoint(TERMS):
+        return arguments, []
+    arguments["term_mask"] = [term in saved.needed for term in TERMS]
+    return arguments, [term for term in TERMS if term in saved.needed]
 
 
-def _forward(**options: Any) -> tuple[Tensor, Tensor]:
-    results: tuple[Tensor, Tensor] = plain_attention(**_kernel_options(options, is_backward=False), return_lse=True)
+def _forward(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
+    results: tuple[Tensor, Tensor] = plain_attention(q, k, v, return_lse=True, **_forward_options(options))
     return results
+
+
+def _backward(
+    grad_out: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor, **options: Any
+) -> list[Tensor]:
+    return list(attention_backward(grad_out, q, k, v, out, lse, **_backward_options(options)))
 
 
 def _pages_in_use(saved: Saved) -> Tensor:
@@ -67,15 +82,17 @@ def _pages_in_use(saved: Saved) -> Tensor:
 
 
 def _gradient(saved: Saved, grad_out: Tensor, grad_lse: Tensor | None) -> Arguments:
-    mask = _term_mask(saved)
-    arguments = dict(saved)
+    arguments, terms = _backward_arguments(saved, grad_out)
+    if grad_lse is not None:
+        arguments["grad_lse"] = grad_lse
     # The backward kernels read no pages, so they get a padded copy of each sequence's.
-    pages = None if saved["page_table"] is None else _pages_in_use(saved)
+    pages = None if arguments.pop("page_table", None) is None else _pages_in_use(saved)
     if pages is not None:
         arguments |= {name: saved[name][pages].flatten(1, 2) for name in "kv"}
-    found = _BACKWARD(grad_out, grad_lse, saved["out"], saved["lse"], mask, *map(arguments.get, _FORWARD.names[:-1]))
-    names = ("q", "k", "v", *_chosen_terms(mask))
-    gradients = {name: gradient.to(saved[name].dtype) for name, gradient in zip(names, found, strict=True)}
+    found = _BACKWARD.run(arguments)
+    gradients = {"q": found[0], "k": found[1], "v": found[2]}
+    for index, term in enumerate(terms, 3):
+        gradients[term] = found[index].to(saved[term].dtype)
     if pages is not None:
         for name in "kv":
             rows = gradients[name].unflatten(1, (pages.shape[1], saved[name].shape[1]))
@@ -84,31 +101,33 @@ def _gradient(saved: Saved, grad_out: Tensor, grad_lse: Tensor | None) -> Argume
 
 
 def _block_gradient(saved: Saved, grad_out: Tensor) -> Arguments:
-    mask = _term_mask(saved)
-    gradients = _BLOCK_BACKWARD(grad_out, mask, *saved.pick(*_BLOCK.names))
-    names = (*present(blocks.ATTENTION_TRAINED, saved), *_chosen_terms(mask))
-    return {name: gradient.to(saved[name].dtype) for name, gradient in zip(names, gradients, strict=True)}
+    arguments, terms = _backward_arguments(saved, grad_out)
+    names = (*present(blocks.ATTENTION_TRAINED, saved), *terms)
+    gradients = dict(zip(names, _BLOCK_BACKWARD.run(arguments), strict=True))
+    for term in terms:
+        gradients[term] = gradients[term].to(saved[term].dtype)
+    return gradients
 
 
 _BACKWARD = Operator(
     "attention_backward",
-    f"Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, bool[] term_mask, {_PARAMETERS}",
+    f"Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, bool[]? term_mask, {_PARAMETERS}",
     "Tensor[]",
-    lambda **options: list(attention_backward(**_kernel_options(options, is_backward=True))),
+    _backward,
 )
 _FORWARD = Operator("attention", f"{_PARAMETERS}, Tensor? page_table", "(Tensor, Tensor)", _forward)
 _FORWARD.differentiate(_gradient, results=("out", "lse"), forgets=())
 _BLOCK_BACKWARD = Operator(
     "fused_attention_backward",
-    f"Tensor grad_out, bool[] term_mask, {_BLOCK_PARAMETERS}",
+    f"Tensor grad_out, bool[]? term_mask, {_BLOCK_PARAMETERS}",
     "Tensor[]",
-    lambda **options: list(blocks.fused_attention_backward(**_kernel_options(options, is_backward=True)).values()),
+    lambda **options: list(blocks.fused_attention_backward(**_backward_options(options)).values()),
 )
 _BLOCK = Operator(
     "fused_attention",
     _BLOCK_PARAMETERS,
     "Tensor",
-    lambda **options: blocks.fused_attention(**_kernel_options(options, is_backward=False)),
+    lambda **options: blocks.fused_attention(**_forward_options(options)),
 )
 _BLOCK.differentiate(_block_gradient)
 
@@ -154,12 +173,26 @@ def attention(
     queries, q_offsets, q_lengths = sequences_of(q, "q", q_offsets, q_lengths)
     keys, kv_offsets, kv_lengths = sequences_of(k, "k", kv_offsets, kv_lengths)
     queries, keys, values = autocast(queries, keys, rows_beside(v, "v", k))
-    terms = as_parameters(queries, bias, block_bias, relative_bias, sinks, alibi_slopes)
-    dropout = (draw_dropout_state(queries, dropout_state, dropout_p != 0), dropout_p)
-    sequences = (q_offsets, kv_offsets, q_lengths, kv_lengths)
-    scores = (*terms, scale, causal, _window_sides(window), softcap)
-    options = (align, batch_invariant, *scores, *dropout, deterministic, allow_tf32)
-    out, lse = _FORWARD(queries, keys, values, *sequences, *options, page_table)
+    arguments = {"q": queries, "k": keys, "v": values, "q_offsets": q_offsets, "align": align}
+    if causal:
+        arguments["causal"] = True
+    if scale is not None:
+        arguments["scale"] = scale
+    if window:
+        arguments["window"] = _window_sides(window)
+    if kv_offsets is not None:
+        arguments["kv_offsets"] = kv_offsets
+    if q_lengths is not None or kv_lengths is not None or page_table is not None:
+        arguments |= {"q_lengths": q_lengths, "kv_lengths": kv_lengths, "page_table": page_table}
+    if not (bias is None and block_bias is None and relative_bias is None and sinks is None and alibi_slopes is None):
+        arguments |= _term_arguments(queries, bias, block_bias, relative_bias, sinks, alibi_slopes)
+    if dropout_p != 0 or dropout_state is not None:
+        arguments |= dropout_arguments(queries, dropout_p, dropout_state)
+    if softcap is not None or batch_invariant:
+        arguments |= {"softcap": softcap, "batch_invariant": batch_invariant}
+    if deterministic or allow_tf32:
+        arguments |= {"deterministic": deterministic, "allow_tf32": allow_tf32}
+    out, lse = _FORWARD.run(arguments)
     return (nested_like(out, q), lse) if return_lse else nested_like(out, q)
 
 
@@ -201,14 +234,21 @@ def fused_attention(
     `dropout_p` is for the result of f, and `attention_dropout_p` for attention's weights.
     """
     rows, offsets, lengths = sequences_of(x, "x", offsets, lengths)
-    rows, *weights = autocast(rows, qkv_weight, out_weight)
-    own = (*weights, *as_parameters(rows, qkv_bias, out_bias), offsets, lengths, heads, kv_heads, attention_dropout_p)
-    frame = (*as_parameters(rows, norm_scale, norm_bias), norm, epsilon, pre_norm, add_residual, weight_layout)
-    terms = as_parameters(rows, bias, block_bias, relative_bias, sinks, alibi_slopes)
-    scores = (*terms, scale, causal, _window_sides(window), softcap)
-    state = draw_dropout_state(rows, dropout_state, dropout_p != 0 or attention_dropout_p != 0)
-    out = _BLOCK(rows, *own, *frame, *scores, state, dropout_p, deterministic, allow_tf32)
-    return nested_like(out, x)
+    rows, qkv_weight, out_weight = autocast(rows, qkv_weight, out_weight)
+    arguments = {"x": rows, "qkv_weight": qkv_weight, "out_weight": out_weight, "offsets": offsets, "lengths": lengths}
+    arguments |= {"heads": heads, "kv_heads": kv_heads, "causal": causal}
+    arguments |= frame_arguments(rows, norm_scale, norm_bias, norm, epsilon, pre_norm, add_residual, weight_layout)
+    if qkv_bias is not None or out_bias is not None:
+        arguments["qkv_bias"], arguments["out_bias"] = as_parameters(rows, qkv_bias, out_bias)
+    if scale is not None or softcap is not None or window:
+        arguments |= {"scale": scale, "softcap": softcap, "window": _window_sides(window) if window else None}
+    if not (bias is None and block_bias is None and relative_bias is None and sinks is None and alibi_slopes is None):
+        arguments |= _term_arguments(rows, bias, block_bias, relative_bias, sinks, alibi_slopes)
+    if dropout_p != 0 or attention_dropout_p != 0 or dropout_state is not None:
+        arguments |= dropout_arguments(rows, dropout_p, dropout_state) | {"attention_dropout_rate": attention_dropout_p}
+    if deterministic or allow_tf32:
+        arguments |= {"deterministic": deterministic, "allow_tf32": allow_tf32}
+    return nested_like(_BLOCK.run(arguments), x)
 
 
 def _check_block_table(block_table: Tensor, k: Tensor, batch: int) -> None:
@@ -265,7 +305,7 @@ def flash_attn_varlen_func(
         kv_lengths=kv_lengths,
         scale=softmax_scale,
         causal=causal,
-        window=(max(window_size[0], -1), max(window_size[1], -1)),
+        window=None if max(window_size) < 0 else (max(window_size[0], -1), max(window_size[1], -1)),
         softcap=softcap if softcap > 0 else None,
         alibi_slopes=alibi_slopes,
         page_table=block_table,

@@ -6,7 +6,7 @@ from .. import _blocks as plain
 from .._blocks import WeightLayout
 from .._linear import Activation
 from .._norm import NormKind
-from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, with_dropout
+from ._library import Arguments, Operator, Saved, Tensor, dropout_arguments, with_dropout
 from ._tensors import as_parameters, autocast, nested_like, rows_of
 
 FRAME_PARAMETERS = (
@@ -22,11 +22,34 @@ _FEEDFORWARD_PARAMETERS = (
 
 def present(names: Sequence[str], options: Arguments) -> list[str]:
     """Those of these arguments that are given."""
-    return [name for name in names if options[name] is not None]
+    return [name for name in names if options.get(name) is not None]
+
+
+def frame_arguments(
+    rows: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    norm: NormKind,
+    epsilon: float | None,
+    pre_norm: bool,
+    add_residual: bool,
+    weight_layout: WeightLayout,
+) -> Arguments:
+    """The values of FRAME_PARAMETERS."""
+    scale, bias = as_parameters(rows, scale, bias)
+    return {
+        "norm_scale": scale,
+        "norm_bias": bias,
+        "norm": norm,
+        "epsilon": epsilon,
+        "pre_norm": pre_norm,
+        "add_residual": add_residual,
+        "weight_layout": weight_layout,
+    }
 
 
 def _feedforward_gradient(saved: Saved, grad_out: Tensor) -> Arguments:
-    gradients = _FEEDFORWARD_BACKWARD(grad_out, *saved.pick(*_FEEDFORWARD.names))
+    gradients = _FEEDFORWARD_BACKWARD.run({"grad_out": grad_out, **saved})
     return dict(zip(present(plain.FEEDFORWARD_ARRAYS, saved), gradients, strict=True))
 
 
@@ -71,8 +94,17 @@ def fused_feedforward(
 
     `dropout_p` is for the result of f, and `activation_dropout_p` for the input of down.
     """
-    rows, *weights = autocast(rows_of(x, "x"), up_weight, down_weight, gate_weight)
-    own = (*weights, *as_parameters(rows, up_bias, down_bias, gate_bias), activation, activation_dropout_p)
-    frame = (*as_parameters(rows, norm_scale, norm_bias), norm, epsilon, pre_norm, add_residual, weight_layout)
-    state = draw_dropout_state(rows, dropout_state, dropout_p != 0 or activation_dropout_p != 0)
-    return nested_like(_FEEDFORWARD(rows, *own, *frame, state, dropout_p, allow_tf32), x)
+    rows, up_weight, down_weight, gate_weight = autocast(rows_of(x, "x"), up_weight, down_weight, gate_weight)
+    arguments = {"x": rows, "up_weight": up_weight, "down_weight": down_weight, "activation": activation}
+    arguments |= frame_arguments(rows, norm_scale, norm_bias, norm, epsilon, pre_norm, add_residual, weight_layout)
+    if gate_weight is not None:
+        arguments["gate_weight"] = gate_weight
+    if up_bias is not None or down_bias is not None or gate_bias is not None:
+        up_bias, down_bias, gate_bias = as_parameters(rows, up_bias, down_bias, gate_bias)
+        arguments |= {"up_bias": up_bias, "down_bias": down_bias, "gate_bias": gate_bias}
+    if dropout_p != 0 or activation_dropout_p != 0 or dropout_state is not None:
+        arguments |= dropout_arguments(rows, dropout_p, dropout_state)
+        arguments["activation_dropout_rate"] = activation_dropout_p
+    if allow_tf32:
+        arguments["allow_tf32"] = True
+    return nested_like(_FEEDFORWARD.run(arguments), x)

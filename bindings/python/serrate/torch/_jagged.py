@@ -45,7 +45,7 @@ def _jagged_dense_gradient(saved: Saved, grad: Tensor) -> Arguments:
         saved,
         x=lambda: _JAGGED_DENSE_BMM(grad, offsets, y.mT, limit, None),
         y=lambda: _JAGGED_JAGGED_BMM(x, grad, offsets, limit),
-        bias=lambda: _JAGGED_REDUCE(grad, offsets, "sum", limit).sum_to_size(saved.shapes["bias"]),
+        bias=lambda: _JAGGED_REDUCE(grad, offsets, "sum", limit).sum_to_size(saved.shape("bias")),
     )
 
 
@@ -72,17 +72,17 @@ def _as_rows(saved: Saved, grad: Tensor) -> Tensor:
     """The gradient of an elementwise result for each row of x."""
     if saved["positions"] is None:
         return grad
-    return _PADDED_TO_JAGGED(grad, saved["offsets"], saved.shapes["x"][0], None)
+    return _PADDED_TO_JAGGED(grad, saved["offsets"], saved.shape("x")[0], None)
 
 
 def _like_y(saved: Saved, rows: Tensor) -> Tensor:
-    if len(saved.shapes["y"]) == rows.dim():
+    if len(saved.shape("y")) == rows.dim():
         return rows
-    return _JAGGED_TO_PADDED(rows, saved["offsets"], saved.shapes["y"][1], 0, None)
+    return _JAGGED_TO_PADDED(rows, saved["offsets"], saved.shape("y")[1], 0, None)
 
 
 def _add_gradient(saved: Saved, grad: Tensor) -> Arguments:
-    rows, y_shape = _as_rows(saved, grad), saved.shapes["y"]
+    rows, y_shape = _as_rows(saved, grad), saved.shape("y")
     if saved["positions"] is None:  # Adding no positions clears the rows that belong to no segment.
         rows = _JAGGED_ADD(
             rows, saved["offsets"], rows.new_empty((saved["offsets"].shape[0] - 1, 0, *rows.shape[1:])), None
@@ -104,7 +104,7 @@ def _multiply_gradient(saved: Saved, grad: Tensor) -> Arguments:
 
 def _select_gradient(saved: Saved, grad: Tensor, _: None) -> Arguments:
     taken = saved.pick("offsets", "out_offsets", "indices", "starts")
-    return {"values": _JAGGED_SELECT_BACKWARD(grad, *taken, saved.shapes["values"][0])}
+    return {"values": _JAGGED_SELECT_BACKWARD(grad, *taken, saved.shape("values")[0])}
 
 
 def _fake_mask_to_offsets(mask: Tensor) -> Tensor:
@@ -145,15 +145,13 @@ _JAGGED_REDUCE: Operator = _define(
 _JAGGED_TO_PADDED = _define(
     "jagged_to_padded",
     "Tensor values, Tensor offsets, SymInt max_length, Scalar padding_value, Tensor? mask",
-    lambda saved, grad: {"values": _PADDED_TO_JAGGED(grad, saved["offsets"], saved.shapes["values"][0], saved["mask"])},
+    lambda saved, grad: {"values": _PADDED_TO_JAGGED(grad, saved["offsets"], saved.shape("values")[0], saved["mask"])},
     forgets=("values", "out"),
 )
 _PADDED_TO_JAGGED: Operator = _define(
     "padded_to_jagged",
     "Tensor dense, Tensor offsets, SymInt total, Tensor? mask",
-    lambda saved, grad: {
-        "dense": _JAGGED_TO_PADDED(grad, saved["offsets"], saved.shapes["dense"][1], 0, saved["mask"])
-    },
+    lambda saved, grad: {"dense": _JAGGED_TO_PADDED(grad, saved["offsets"], saved.shape("dense")[1], 0, saved["mask"])},
     forgets=("dense", "out"),
 )
 _JAGGED_ADD = _define("jagged_add", _ELEMENTWISE, _add_gradient, forgets=("x", "y", "out"))

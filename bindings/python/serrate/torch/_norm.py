@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import _norm as plain
 from .._errors import InvalidArgumentError
-from ._library import Arguments, Operator, Saved, Tensor, draw_dropout_state, with_dropout
+from ._library import Arguments, Operator, Saved, Tensor, dropout_arguments, with_dropout
 from ._tensors import as_parameters, nested_like, promoted, rows_beside, rows_of
 
 _WEIGHTS = ("scale", "bias", "x_bias")
@@ -16,43 +16,55 @@ _PARAMETERS = f"Tensor x, Tensor? residual, {_SHARED}"
 
 
 def _has_dropout(options: Arguments) -> bool:
-    return options["dropout_state"] is not None or options["dropout_p"] != 0
+    return options.get("dropout_state") is not None or options.get("dropout_p", 0) != 0
 
 
 def _has_sum(options: Arguments) -> bool:
-    """Whether what is normalised differs from x. Otherwise the operator's sum is empty."""
-    return options["residual"] is not None or options["x_bias"] is not None or _has_dropout(options)
+    """Whether what is normalised differs from x. Otherwise the operator has no sum."""
+    return options.get("residual") is not None or options.get("x_bias") is not None or _has_dropout(options)
 
 
-def _forward(rms: bool, **options: Any) -> tuple[Tensor, ...]:
+def _forward(x: Tensor, rms: bool, **options: Any) -> tuple[Tensor | None, ...]:
     has_sum = _has_sum(options)
     function = plain.rms_norm if rms else plain.layer_norm
-    out, *rest = function(**with_dropout(options), return_sum=has_sum, return_statistics=True)
-    return out, rest[0] if has_sum else out.new_empty(0), rest[-1].new_empty(0) if rms else rest[-2], rest[-1]
+    found = function(x, return_sum=has_sum, return_statistics=True, **with_dropout(options))
+    return found[0], found[1] if has_sum else None, None if rms else found[-2], found[-1]
+
+
+def _inference(x: Tensor, rms: bool, **options: Any) -> tuple[Tensor | None, ...]:
+    function = plain.rms_norm if rms else plain.layer_norm
+    if _has_sum(options):
+        return tuple(function(x, return_sum=True, **with_dropout(options)))
+    return function(x, **with_dropout(options)), None
 
 
 def _gradient_names(options: Arguments) -> list[str]:
-    return ["x", *["residual"] * _has_dropout(options), *(name for name in _WEIGHTS if options[name] is not None)]
+    names = ["x", "residual"] if _has_dropout(options) else ["x"]
+    return names + [name for name in _WEIGHTS if options.get(name) is not None]
 
 
-def _backward(rms: bool, mean: Tensor, variance: Tensor, **options: Any) -> list[Tensor]:
+def _backward(
+    grad_out: Tensor, x: Tensor, mean: Tensor | None, variance: Tensor, rms: bool, **options: Any
+) -> list[Tensor]:
     names = _gradient_names(options)
     if rms:
-        gradients = plain.rms_norm_backward(mean_square=variance, **with_dropout(options))
+        gradients = plain.rms_norm_backward(grad_out, x, variance, **with_dropout(options))
     else:
-        gradients = plain.layer_norm_backward(mean=mean, variance=variance, **with_dropout(options))
+        gradients = plain.layer_norm_backward(grad_out, x, mean, variance, **with_dropout(options))
     return [getattr(gradients, name) for name in names]
 
 
 def _gradient(saved: Saved, grad_out: Tensor, grad_sum: Tensor | None, *_: Any) -> Arguments:
-    rows = (grad_sum, saved["sum"]) if saved["x"] is None else (None, saved["x"])
-    found = _BACKWARD(grad_out, *rows, saved["mean"], saved["variance"], *saved.pick(*_FORWARD.names[2:]))
+    arguments = {"grad_out": grad_out, **saved}
+    if "sum" in arguments:
+        arguments["x"], arguments["grad_sum"] = arguments.pop("sum"), grad_sum
+    found = _BACKWARD.run(arguments)
     return {"residual": found[0]} | dict(zip(_gradient_names(saved), found, strict=True))
 
 
 _BACKWARD = Operator(
     "norm_backward",
-    f"Tensor grad_out, Tensor? grad_sum, Tensor x, Tensor mean, Tensor variance, {_SHARED}",
+    f"Tensor grad_out, Tensor? grad_sum, Tensor x, Tensor? mean, Tensor variance, {_SHARED}",
     "Tensor[]",
     _backward,
 )
@@ -62,32 +74,43 @@ _FORWARD.differentiate(
     results=("out", "sum", "mean", "variance"),
     constants=("mean", "variance"),
     forgets=lambda values: ("out", "residual", "x" if _has_sum(values) else "sum"),
+    inference=_inference,
 )
 
 
 def _norm(
     x: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    epsilon: float,
+    axis: int,
     residual: Tensor | None,
-    weights: tuple[Tensor | None, ...],
-    dropout: tuple[Tensor | None, float],
-    options: tuple[float, int, bool],
+    x_bias: Tensor | None,
+    dropout_p: float,
+    dropout_state: Tensor | None,
     return_sum: bool,
+    *,
+    rms: bool,
 ) -> Any:
-    rows = rows_of(x, "x")
-    epsilon, axis, rms = options
+    rows = x
     if x.is_nested:
+        rows = rows_of(x, "x")
         if axis % x.dim() < 2:
             raise InvalidArgumentError(f"begin_norm_axis is {axis}; it must lie after the ragged axis of x")
         axis -= axis > 0
     if residual is not None:
         rows, residual = promoted(rows, rows_beside(residual, "residual", x))
-    state = draw_dropout_state(rows, dropout[0], dropout[1] != 0)
-    parameters = as_parameters(rows, *weights)
-    out, total, _, _ = _FORWARD(rows, residual, *parameters, state, dropout[1], epsilon, axis, rms)
+    scale, bias, x_bias = as_parameters(rows, scale, bias, x_bias)
+    arguments = {"x": rows, "scale": scale, "bias": bias, "epsilon": epsilon, "begin_norm_axis": axis, "rms": rms}
+    if residual is not None or x_bias is not None:
+        arguments["residual"], arguments["x_bias"] = residual, x_bias
+    if dropout_p != 0 or dropout_state is not None:
+        arguments |= dropout_arguments(rows, dropout_p, dropout_state)
     if not return_sum:
-        return nested_like(out, x)
-    is_plain = residual is None and weights[2] is None and state is None
-    return nested_like(out, x), x if is_plain else nested_like(total, x)
+        return nested_like(_FORWARD.run(arguments)[0], x)
+    has_sum = _has_sum(arguments)
+    out, total, *_ = _FORWARD.run(arguments)
+    return nested_like(out, x), nested_like(total, x) if has_sum else x
 
 
 def layer_norm(
@@ -104,8 +127,9 @@ def layer_norm(
     return_sum: bool = False,
 ) -> Any:
     """`serrate.layer_norm` of residual + dropout(x + x_bias), with gradients. Dropout is as in `attention`."""
-    options = (epsilon, begin_norm_axis, False)
-    return _norm(x, residual, (scale, bias, x_bias), (dropout_state, dropout_p), options, return_sum)
+    return _norm(
+        x, scale, bias, epsilon, begin_norm_axis, residual, x_bias, dropout_p, dropout_state, return_sum, rms=False
+    )
 
 
 def rms_norm(
@@ -122,5 +146,6 @@ def rms_norm(
     return_sum: bool = False,
 ) -> Any:
     """`serrate.rms_norm`, as `layer_norm` is `serrate.layer_norm`."""
-    options = (epsilon, begin_norm_axis, True)
-    return _norm(x, residual, (scale, bias, x_bias), (dropout_state, dropout_p), options, return_sum)
+    return _norm(
+        x, scale, bias, epsilon, begin_norm_axis, residual, x_bias, dropout_p, dropout_state, return_sum, rms=True
+    )

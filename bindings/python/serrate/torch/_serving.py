@@ -11,13 +11,13 @@ from ._tensors import as_parameters, nested_like, rows_beside, rows_of, sequence
 
 
 def _rotate(cos: Tensor, sin: Tensor, interleaved: bool, **options: Any) -> Tensor:
-    return plain.rotary(rotation=plain.Rotation(cos, sin, interleaved=interleaved), **options)
+    return plain.rotary(rotation=plain.Rotation(cos, sin, interleaved), **options)
 
 
 def _rotary_gradient(saved: Saved, grad: Tensor) -> Arguments:
     if saved.needed - {"x"}:
         raise UnsupportedError("cos or sin requires grad, and they have no gradient; detach them")
-    return {"x": _ROTARY(grad, *saved.pick(*_ROTARY.names[1:-1]), not saved["inverse"])}
+    return {"x": _ROTARY.run({"x": grad, **saved, "inverse": not saved["inverse"]})}
 
 
 def _merge_gradient(saved: Saved, grad_out: Tensor, grad_lse: Tensor | None) -> Arguments:

@@ -1,44 +1,52 @@
 """What the functions do to their tensors before an operator sees them: autocast, and opening nested tensors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._C import _is_any_autocast_enabled
 
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._library import Tensor
 
 
-def autocast(*tensors: Tensor | None) -> list[Any]:
+def autocast(*tensors: Tensor | None) -> Sequence[Any]:
     """Under autocast, the operands of a product in its type. As in PyTorch, float64 is left alone."""
-    return [_lowered(tensor) for tensor in tensors]
+    return [_lowered(tensor) for tensor in tensors] if _is_any_autocast_enabled() else tensors
 
 
 def _lowered(tensor: Tensor | None) -> Tensor | None:
-    if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64 or not is_autocast(tensor):
+    if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
         return tensor
-    return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+    device_type = _autocast_device(tensor)
+    return tensor if device_type is None else tensor.to(dtype=torch.get_autocast_dtype(device_type))
 
 
-def is_autocast(tensor: Tensor) -> bool:
-    """Whether autocast is on for the tensor's device."""
-    return tensor.device.type != "meta" and bool(torch.is_autocast_enabled(tensor.device.type))
+def _autocast_device(tensor: Tensor) -> str | None:
+    """The type of the tensor's device, if autocast is on for it."""
+    device_type = "cuda" if tensor.is_cuda else tensor.device.type  # The first is several times quicker.
+    return device_type if device_type != "meta" and torch.is_autocast_enabled(device_type) else None
 
 
-def as_parameters(rows: Tensor, *tensors: Tensor | None) -> list[Tensor | None]:
+def as_parameters(rows: Tensor, *tensors: Tensor | None) -> Sequence[Tensor | None]:
     """Under autocast, biases and scales in a type that goes with `rows`. float32 always does."""
+    if not _is_any_autocast_enabled():
+        return tensors
     return [_widened(tensor, rows) for tensor in tensors]
 
 
 def _widened(tensor: Tensor | None, rows: Tensor) -> Tensor | None:
-    if tensor is None or tensor.dtype == rows.dtype or tensor.element_size() != 2 or not is_autocast(rows):
+    if tensor is None or tensor.dtype == rows.dtype or tensor.element_size() != 2 or not _autocast_device(rows):
         return tensor
     return tensor.float()
 
 
 def promoted(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """Under autocast, the operands of a sum in the wider of their types."""
+    if not _is_any_autocast_enabled() or not _autocast_device(x):
+        return x, y
     dtype = torch.promote_types(x.dtype, y.dtype)
-    return (x.to(dtype), y.to(dtype)) if is_autocast(x) else (x, y)
+    return x.to(dtype), y.to(dtype)
 
 
 def rows_of(tensor: Tensor, name: str) -> Tensor:
@@ -52,15 +60,15 @@ def rows_of(tensor: Tensor, name: str) -> Tensor:
     return tensor.values()
 
 
-def _as_tensor(values: Any, like: Tensor) -> Any:
-    """Offsets and lengths may be lists or NumPy arrays, as in `serrate`, but an operator takes only tensors."""
-    return values if values is None or isinstance(values, torch.Tensor) else torch.as_tensor(values, device=like.device)
-
-
 def sequences_of(tensor: Tensor, name: str, offsets: Tensor | None, lengths: Tensor | None) -> tuple[Any, Any, Any]:
     """The rows, offsets and lengths of a nested tensor, or those that were given with a plain one."""
     if not tensor.is_nested:
-        return tensor, _as_tensor(offsets, tensor), _as_tensor(lengths, tensor)
+        # They may be lists or NumPy arrays, as in `serrate`, but an operator takes only tensors.
+        if offsets is not None and not isinstance(offsets, torch.Tensor):
+            offsets = torch.as_tensor(offsets, device=tensor.device)
+        if lengths is not None and not isinstance(lengths, torch.Tensor):
+            lengths = torch.as_tensor(lengths, device=tensor.device)
+        return tensor, offsets, lengths
     if offsets is not None or lengths is not None:
         raise InvalidArgumentError(f"{name} is a nested tensor, which has its own offsets and lengths; pass no others")
     return rows_of(tensor, name), tensor.offsets(), tensor.lengths()
@@ -78,8 +86,10 @@ def segments_of(tensor: Tensor, name: str, offsets: Tensor | None) -> tuple[Tens
 
 def rows_beside(tensor: Tensor, name: str, first: Tensor) -> Tensor:
     """The rows of a second operand, which must be divided like the first if both are nested."""
+    if not tensor.is_nested:
+        return tensor
     rows = rows_of(tensor, name)
-    if tensor.is_nested and first.is_nested and tensor.shape[1] != first.shape[1]:
+    if first.is_nested and tensor.shape[1] != first.shape[1]:
         raise InvalidArgumentError(
             f"{name} is a nested tensor with offsets of its own; make both from the same offsets"
         )
