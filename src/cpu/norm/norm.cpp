@@ -1,15 +1,19 @@
-// The norms, a row at a time: each row is widened to the statistics type, worked on in scratch, and stored.
+// The norms, a row at a time: each row is worked on in the statistics type, in scratch. A row that has that type
+// is read and written where it lies.
 #include "cpu/norm/norm.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "core/math/overflow_unit.hpp"
 #include "core/math/quantize.hpp"
 #include "core/math/refined_root.hpp"
 #include "cpu/device.hpp"
+#include "cpu/fresh_pages.hpp"
 #include "cpu/gemm/matrix.hpp"
+#include "cpu/norm/scratch.hpp"
 #include "cpu/threads/parallel.hpp"
 
 #define HWY_TARGET_INCLUDE "cpu/norm/norm.cpp"
@@ -22,27 +26,7 @@ HWY_BEFORE_NAMESPACE();
 namespace serrate::cpu::HWY_NAMESPACE {
 namespace {
 
-// Rows of scratch: the parameters come first, then those of each thread.
-constexpr int kParameterRows = 3;
-constexpr int kRowsPerThread = 2;
 constexpr int64_t kElementsPerItem = 8192;
-
-int64_t busy_threads(const Context& context, const NormRows& problem) {
-  return std::min<int64_t>(context.processors(), problem.rows);
-}
-
-int64_t scratch_stride(const NormRows& problem) { return round_up<int64_t>(problem.width, 32); }
-
-template <class Real>
-struct Scratch {
-  Real* data;
-  int64_t stride;
-
-  Real* parameter(int index) const { return data + index * stride; }
-  Real* row(int64_t thread, int index) const {
-    return parameter(kParameterRows) + (thread * kRowsPerThread + index) * stride;
-  }
-};
 
 void widen(const void* from, DType dtype, int64_t count, float* to) { to_floats(from, dtype, count, to); }
 void widen(const void* from, DType, int64_t count, double* to) {
@@ -63,8 +47,39 @@ const Real* widen(const NormParameter& parameter, int64_t width, Real absent, Re
 }
 
 template <class Real>
+constexpr DType kTypeOf = std::is_same_v<Real, double> ? DType::kFloat64 : DType::kFloat32;
+
+// The elements where they lie, or else widened into `scratch`.
+template <class Real>
+const Real* read(const void* from, const NormRows& problem, Real* scratch) {
+  if (problem.dtype == kTypeOf<Real>) return static_cast<const Real*>(from);
+  widen(from, problem.dtype, problem.width, scratch);
+  return scratch;
+}
+
+// Where to compute a row of `to`, so that store() may have nothing left to do.
+template <class Real>
+Real* place_for(const StridedRows& to, int64_t row, Real* scratch) {
+  return to && to.dtype == kTypeOf<Real> ? to.row<Real>(row) : scratch;
+}
+
+template <class Real>
 void store(const Real* from, int64_t width, const StridedRows& to, int64_t row) {
-  if (to) narrow(from, width, to.address(row), to.dtype);
+  if (to && to.address(row) != from) narrow(from, width, to.address(row), to.dtype);
+}
+
+bool is_large(const NormRows& problem) {
+  return problem.rows * problem.width * size_of(problem.dtype) >= kFreshResultBytes;
+}
+
+int64_t rows_per_item(const NormRows& problem) {
+  return ceil_div(is_large(problem) ? kPopulatedBytes / size_of(problem.dtype) : kElementsPerItem, problem.width);
+}
+
+// The pages between rows that lie apart are not ours to touch.
+void populate(const StridedRows& to, int64_t first, int64_t end, const NormRows& problem) {
+  if (!to || !is_large(problem) || to.fold_count != 0 || to.stride != problem.width) return;
+  populate_pages(to.address(first), (end - first) * problem.width * size_of(to.dtype));
 }
 
 // A row is worked on in scratch, and meanwhile the memory would be idle.
@@ -78,14 +93,43 @@ void add(Real* to, const Term* terms, int64_t width) {
   for (int64_t i = 0; i < width; ++i) to[i] += terms[i];
 }
 
-// A float64 sum that is more precise than its terms: of float64 ones, it keeps what each addition loses.
+constexpr int64_t kSumLanes = 16;
+
+// A sum that is more precise than its terms, which come one at a time or a lane each.
 template <class Real>
-class Total {
+class Total;
+
+template <>
+class Total<float> {
  public:
-  void add(Real term) {
+  void add(float term) { rest_ += term; }
+  void add(const float (&lanes)[kSumLanes]) {
+#pragma omp simd
+    for (int64_t lane = 0; lane < kSumLanes; ++lane) sums_[lane] += lanes[lane];
+  }
+  double value() const {
+    double quarters[4];
+#pragma omp simd
+    for (int i = 0; i < 4; ++i) quarters[i] = (sums_[i] + sums_[i + 8]) + (sums_[i + 4] + sums_[i + 12]);
+    return (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]) + rest_;
+  }
+
+ private:
+  double sums_[kSumLanes] = {};
+  double rest_ = 0;
+};
+
+// With no wider type to sum in, it keeps what each addition loses.
+template <>
+class Total<double> {
+ public:
+  void add(double term) {
     const double sum = sum_ + term;
-    if constexpr (std::is_same_v<Real, double>) lost_ += (sum_ - (sum - (sum - sum_))) + (term - (sum - sum_));
+    lost_ += (sum_ - (sum - (sum - sum_))) + (term - (sum - sum_));
     sum_ = sum;
+  }
+  void add(const double (&lanes)[kSumLanes]) {
+    for (int64_t lane = 0; lane < kSumLanes / 2; ++lane) add(lanes[lane] + lanes[lane + kSumLanes / 2]);
   }
   double value() const { return std::isfinite(lost_) ? sum_ + lost_ : sum_; }
 
@@ -94,20 +138,21 @@ class Total {
   double lost_ = 0;
 };
 
-// The sum of term(i). Short runs are summed in vector lanes and the runs in a Total, so width adds no error.
+// The sum of term(i), which may also write to place i. Short runs are summed in vector lanes and the runs in a Total,
+// so width adds no error.
 template <class Term>
 double sum_of(int64_t width, Term term) {
-  constexpr int64_t kLanes = 16;
-  constexpr int64_t kRun = 16 * kLanes;
-  Total<decltype(term(0))> total;
-  const int64_t whole = width / kLanes * kLanes;
+  using Real = decltype(term(0));
+  constexpr int64_t kRun = 16 * kSumLanes;
+  Total<Real> total;
+  const int64_t whole = width / kSumLanes * kSumLanes;
   for (int64_t first = 0; first < whole; first += kRun) {
-    decltype(term(0)) lanes[kLanes] = {};
-    for (int64_t i = first; i < std::min(first + kRun, whole); i += kLanes) {
+    Real lanes[kSumLanes] = {};
+    for (int64_t i = first; i < std::min(first + kRun, whole); i += kSumLanes) {
 #pragma omp simd
-      for (int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] += term(i + lane);
+      for (int64_t lane = 0; lane < kSumLanes; ++lane) lanes[lane] += term(i + lane);
     }
-    for (int64_t lane = 0; lane < kLanes / 2; ++lane) total.add(lanes[lane] + lanes[lane + kLanes / 2]);
+    total.add(lanes);
   }
   for (int64_t i = whole; i < width; ++i) total.add(term(i));
   return total.value();
@@ -118,36 +163,41 @@ double mean_of(int64_t width, Term term) {
   return sum_of(width, term) / static_cast<double>(width);
 }
 
+// Returns `to`, which may be `from`.
 template <class Real>
-double sum_of_squares(const Real* values, int64_t width) {
-  return sum_of(width, [=](int64_t i) { return values[i] * values[i]; });
+const Real* shrink(const Real* from, int64_t width, Real* to) {
+  for (int64_t i = 0; i < width; ++i) to[i] = from[i] * kOverflowUnit<Real>;
+  return to;
 }
 
-// Returns the factor.
+// What the rounding of a mean left over. Centring subtracts the one and then the other.
 template <class Real>
-Real shrink(Real* values, int64_t width) {
-  for (int64_t i = 0; i < width; ++i) values[i] *= kOverflowUnit<Real>;
-  return kOverflowUnit<Real>;
+Real rest_of_mean(const Real* values, int64_t width, Real rounded_mean) {
+  return static_cast<Real>(mean_of(width, [=](int64_t i) { return values[i] - rounded_mean; }));
 }
 
-// Subtracts a rounded mean and then what its rounding left over, which it returns.
+// Returns the sum of the centred values' squares. `to` may be `from`.
 template <class Real>
-Real centre(Real* values, int64_t width, Real rounded_mean) {
-  const auto rest = static_cast<Real>(mean_of(width, [=](int64_t i) { return values[i] - rounded_mean; }));
-  for (int64_t i = 0; i < width; ++i) values[i] = values[i] - rounded_mean - rest;
-  return rest;
+double centre(const Real* from, int64_t width, Real rounded_mean, Real rest, Real* to) {
+  return sum_of(width, [=](int64_t i) {
+    const Real centred = from[i] - rounded_mean - rest;
+    to[i] = centred;
+    return centred * centred;
+  });
 }
 
+// Returns where the result is: in `to`, which may be `from`, or without dropout in `from`.
 template <class Real>
-void drop(const Dropout& dropout, int64_t row, int64_t width, Real* values) {
+const Real* drop(const Dropout& dropout, int64_t row, int64_t width, const Real* from, Real* to) {
   constexpr int kStep = 24;
-  if (!dropout) return;
+  if (!dropout) return from;
   const auto scale = static_cast<Real>(dropout.scale);
   for (int64_t first = 0; first < width; first += kStep) {
     const auto count = static_cast<int>(std::min<int64_t>(kStep, width - first));
     const uint32_t kept = dropout.kept(row * width + first, count);
-    for (int i = 0; i < count; ++i) values[first + i] = (kept >> i & 1) != 0 ? values[first + i] * scale : 0;
+    for (int i = 0; i < count; ++i) to[first + i] = (kept >> i & 1) != 0 ? from[first + i] * scale : 0;
   }
+  return to;
 }
 
 void require_ids_in_range(const Launch& launch, const NormProblem& problem) {
@@ -159,22 +209,24 @@ void require_ids_in_range(const Launch& launch, const NormProblem& problem) {
   }
 }
 
+// Returns the row to normalise: in `values`, or where it lies if it is a single term.
 template <class Real>
-void load_row(const NormProblem& problem, int64_t row, const Real* x_bias, Real* values, Real* term) {
+const Real* load_row(const NormProblem& problem, int64_t row, const Real* x_bias, Real* values, Real* term) {
   const int64_t width = problem.width;
+  const Real* sum = problem.x ? read(problem.x.address(row), problem, values) : values;
+  const auto add_terms = [&](const Real* terms) {
+    for (int64_t i = 0; i < width; ++i) values[i] = sum[i] + terms[i];
+    return values;
+  };
   for (int i = 0; i < problem.lookup_count; ++i) {
     const Lookup& lookup = problem.lookups[i];
     const int64_t start = lookup.id(row) * lookup.entry_stride * size_of(problem.dtype);
-    widen(static_cast<const char*>(lookup.table) + start, problem.dtype, width, i == 0 ? values : term);
-    if (i > 0) add(values, term, width);
+    const void* entry = static_cast<const char*>(lookup.table) + start;
+    sum = i == 0 ? read(entry, problem, values) : add_terms(read(entry, problem, term));
   }
-  if (problem.x) widen(problem.x.address(row), problem.dtype, width, values);
-  if (problem.x_bias) add(values, x_bias, width);
-  drop(problem.dropout, row, width, values);
-  if (problem.residual) {
-    widen(problem.residual.address(row), problem.dtype, width, term);
-    add(values, term, width);
-  }
+  if (problem.x_bias) sum = add_terms(x_bias);
+  sum = drop(problem.dropout, row, width, sum, values);
+  return problem.residual ? add_terms(read(problem.residual.address(row), problem, term)) : sum;
 }
 
 template <class Real>
@@ -196,23 +248,25 @@ Real inverse_deviation(double variance, double epsilon) {
 }
 
 template <class Real>
-void normalize(const NormProblem& problem, int64_t row, const Real* scale, const Real* bias, Real* values) {
+void normalize(const NormProblem& problem, int64_t row, const Real* scale, const Real* bias, const Real* sum,
+               Real* values) {
   const int64_t width = problem.width;
   const auto count = static_cast<double>(width);
-  const auto find_pivot = [&] { return static_cast<Real>(mean_of(width, [=](int64_t i) { return values[i]; })); };
+  const auto find_pivot = [&] { return static_cast<Real>(mean_of(width, [=](int64_t i) { return sum[i]; })); };
   Real unit = 1;  // What the values, the pivot and the rest have been multiplied by.
   Real pivot = problem.is_rms ? 0 : find_pivot();
   if (!std::isfinite(pivot * pivot)) {
-    unit = shrink(values, width);
+    sum = shrink(sum, width, values);
+    unit = kOverflowUnit<Real>;
     pivot = find_pivot();
   }
-  Real rest = problem.is_rms ? 0 : centre(values, width, pivot);
-  double squares = sum_of_squares(values, width);
+  Real rest = problem.is_rms ? 0 : rest_of_mean(sum, width, pivot);
+  double squares = centre(sum, width, pivot, rest, values);
   if (std::isinf(squares) && unit == 1) {
-    unit = shrink(values, width);
+    unit = kOverflowUnit<Real>;
     pivot *= unit;
     rest *= unit;
-    squares = sum_of_squares(values, width);
+    squares = centre<Real>(shrink(values, width, values), width, 0, 0, values);
   }
   const double variance = squares / count;
   // Near zero, the differences were rounded more than the pivot was, and their mean would only add noise.
@@ -222,25 +276,29 @@ void normalize(const NormProblem& problem, int64_t row, const Real* scale, const
   const double epsilon = squares == 0 ? problem.epsilon : problem.epsilon * unit * unit;
   Real factor = inverse_deviation<Real>(variance, epsilon);
   if constexpr (std::is_same_v<Real, double>) factor = refined_root(factor, squares, count, 1 / count, epsilon);
-  for (int64_t i = 0; i < width; ++i) values[i] = values[i] * factor * scale[i] + bias[i];
-  if (problem.out_scales) return store_quantized(problem, row, values);
-  store(values, width, problem.out, row);
+  Real* out = place_for(problem.out, row, values);
+  for (int64_t i = 0; i < width; ++i) out[i] = values[i] * factor * scale[i] + bias[i];
+  if (problem.out_scales) return store_quantized(problem, row, out);
+  store(out, width, problem.out, row);
 }
 
 template <class Real>
-void forward(const Context& context, const NormProblem& problem, const Scratch<Real>& scratch) {
+void forward(const Context& context, const NormProblem& problem, const NormScratch<Real>& scratch) {
   const Real* scale = widen<Real>(problem.scale, problem.width, 1, scratch.parameter(0));
   const Real* bias = widen<Real>(problem.bias, problem.width, -0.0F, scratch.parameter(1));
   const Real* x_bias = widen<Real>(problem.x_bias, problem.width, -0.0F, scratch.parameter(2));
-  const int64_t rows_per_item = ceil_div(kElementsPerItem, problem.width);
-  parallel_for(context, ceil_div(problem.rows, rows_per_item), [&](int64_t item, int thread) {
+  const int64_t step = rows_per_item(problem);
+  parallel_for(context, ceil_div(problem.rows, step), [&](int64_t item, int thread) {
+    const int64_t first = item * step, end = std::min(first + step, problem.rows);
+    populate(problem.sum, first, end, problem);
+    populate(problem.out, first, end, problem);
     Real* values = scratch.row(thread, 0);
-    for (int64_t row = item * rows_per_item; row < std::min((item + 1) * rows_per_item, problem.rows); ++row) {
+    for (int64_t row = first; row < end; ++row) {
       fetch_next(problem.x, row, problem);
       fetch_next(problem.residual, row, problem);
-      load_row(problem, row, x_bias, values, scratch.row(thread, 1));
-      store(values, problem.width, problem.sum, row);
-      if (problem.out) normalize(problem, row, scale, bias, values);
+      const Real* sum = load_row(problem, row, x_bias, values, scratch.row(thread, 1));
+      store(sum, problem.width, problem.sum, row);
+      if (problem.out) normalize(problem, row, scale, bias, sum, values);
     }
   });
 }
@@ -249,45 +307,49 @@ void forward(const Context& context, const NormProblem& problem, const Scratch<R
 using ColumnSums = std::array<double*, NormBackwardProblem::kColumnSums>;
 
 template <class Real>
-void backward_row(const NormBackwardProblem& problem, int64_t row, const Scratch<Real>& scratch, int64_t part,
+void backward_row(const NormBackwardProblem& problem, int64_t row, const NormScratch<Real>& scratch, int64_t part,
                   const ColumnSums& sums) {
   const int64_t width = problem.width;
   const Real* scale = scratch.parameter(0);
   Real* unit = scratch.row(part, 0);
   Real* grad = scratch.row(part, 1);
   fetch_next(problem.x, row, problem);
-  fetch_next(problem.grad_out, row, problem);
-  widen(problem.x.address(row), problem.dtype, width, unit);
-  widen(problem.grad_out.address(row), problem.dtype, width, grad);
+  const Real* x = read(problem.x.address(row), problem, unit);
+  const Real* grad_out = read(problem.grad_out.address(row), problem, grad);
   double variance = *problem.variance.row<Real>(row);
   const bool has_overflowed = std::isinf(variance);
-  const Real shrinkage = has_overflowed ? shrink(unit, width) : 1;
-  if (!problem.is_rms) centre(unit, width, *problem.mean.row<Real>(row) * shrinkage);
+  const Real shrinkage = has_overflowed ? kOverflowUnit<Real> : 1;
+  if (has_overflowed) x = shrink(x, width, unit);
+  Real mean = problem.is_rms ? 0 : *problem.mean.row<Real>(row) * shrinkage;
+  Real rest = problem.is_rms ? 0 : rest_of_mean(x, width, mean);
   if (has_overflowed) {
-    variance = std::max<double>(sum_of_squares(unit, width) / static_cast<double>(width), kLeastShrunkVariance<Real>);
+    const double squares = centre(x, width, std::exchange(mean, 0), std::exchange(rest, 0), unit);
+    variance = std::max<double>(squares / static_cast<double>(width), kLeastShrunkVariance<Real>);
   }
   Real factor = inverse_deviation<Real>(variance, problem.epsilon * shrinkage * shrinkage);
-  for (int64_t i = 0; i < width; ++i) unit[i] *= factor;
+  for (int64_t i = 0; i < width; ++i) unit[i] = (x[i] - mean - rest) * factor;
   factor *= shrinkage;
-  for (int64_t i = 0; i < width && sums[0] != nullptr; ++i) sums[0][i] += grad[i] * unit[i];
-  if (sums[1] != nullptr) add(sums[1], grad, width);
-  for (int64_t i = 0; i < width; ++i) grad[i] *= scale[i];
+  for (int64_t i = 0; i < width && sums[0] != nullptr; ++i) sums[0][i] += grad_out[i] * unit[i];
+  fetch_next(problem.grad_out, row, problem);  // Apart from x's, so that the processor can take both bursts.
+  if (sums[1] != nullptr) add(sums[1], grad_out, width);
+  const auto slope = static_cast<Real>(mean_of(width, [=](int64_t i) {
+    grad[i] = grad_out[i] * scale[i];
+    return grad[i] * unit[i];
+  }));
   const auto level = static_cast<Real>(problem.is_rms ? 0 : mean_of(width, [=](int64_t i) { return grad[i]; }));
-  const auto slope = static_cast<Real>(mean_of(width, [=](int64_t i) { return grad[i] * unit[i]; }));
-  for (int64_t i = 0; i < width; ++i) grad[i] = factor * (grad[i] - level - unit[i] * slope);
-  if (problem.grad_sum) {
-    widen(problem.grad_sum.address(row), problem.dtype, width, unit);
-    add(grad, unit, width);
-  }
-  store(grad, width, problem.grad_residual, row);
-  drop(problem.dropout, row, width, grad);
-  store(grad, width, problem.grad_x, row);
-  if (sums[2] != nullptr) add(sums[2], grad, width);
+  // grad_x may be grad_sum, which is yet to be read.
+  Real* result = problem.grad_sum ? grad : place_for(problem.grad_x, row, grad);
+  for (int64_t i = 0; i < width; ++i) result[i] = factor * (grad[i] - level - unit[i] * slope);
+  if (problem.grad_sum) add(result, read(problem.grad_sum.address(row), problem, unit), width);
+  store(result, width, problem.grad_residual, row);
+  drop(problem.dropout, row, width, result, result);
+  store(result, width, problem.grad_x, row);
+  if (sums[2] != nullptr) add(sums[2], result, width);
 }
 
 template <class Real>
 void backward(const Context& context, const NormBackwardProblem& problem, const NormPlan& plan,
-              const Scratch<Real>& scratch) {
+              const NormScratch<Real>& scratch) {
   const int64_t width = problem.width;
   const int64_t parts = busy_threads(context, problem);
   widen<Real>(problem.scale, width, 1, scratch.parameter(0));
@@ -298,9 +360,13 @@ void backward(const Context& context, const NormBackwardProblem& problem, const 
       sums[i] = static_cast<double*>(plan.column_sums[i]) + part * width;
       std::fill_n(sums[i], width, 0.0);
     }
-    const int64_t share = ceil_div(problem.rows, parts);
-    for (int64_t row = part * share; row < std::min((part + 1) * share, problem.rows); ++row) {
-      backward_row(problem, row, scratch, part, sums);
+    const int64_t share = ceil_div(problem.rows, parts), step = rows_per_item(problem);
+    const int64_t part_end = std::min((part + 1) * share, problem.rows);
+    for (int64_t first = part * share; first < part_end; first += step) {
+      const int64_t end = std::min(first + step, part_end);
+      populate(problem.grad_residual, first, end, problem);
+      populate(problem.grad_x, first, end, problem);
+      for (int64_t row = first; row < end; ++row) backward_row(problem, row, scratch, part, sums);
     }
   });
   for (int i = 0; i < NormBackwardProblem::kColumnSums; ++i) {
@@ -317,26 +383,15 @@ void backward(const Context& context, const NormBackwardProblem& problem, const 
   }
 }
 
-template <class Real>
-Scratch<Real> scratch_of(const NormRows& problem, const NormPlan& plan) {
-  return {static_cast<Real*>(plan.row_scratch), scratch_stride(problem)};
-}
-
-int64_t scratch_bytes(const Context& context, const NormRows& problem) {
-  const int64_t rows = kParameterRows + kRowsPerThread * busy_threads(context, problem);
-  return rows * scratch_stride(problem) * size_of(statistics_type(problem.dtype));
-}
-
 void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan) {
   require_ids_in_range(launch, problem);
-  if (problem.dtype == DType::kFloat64) return forward(launch.context, problem, scratch_of<double>(problem, plan));
-  forward(launch.context, problem, scratch_of<float>(problem, plan));
+  if (problem.dtype == DType::kFloat64) return forward<double>(launch.context, problem, {problem, plan});
+  forward<float>(launch.context, problem, {problem, plan});
 }
 
 void norm_backward(const Launch& launch, const NormBackwardProblem& problem, const NormPlan& plan) {
-  if (problem.dtype == DType::kFloat64)
-    return backward(launch.context, problem, plan, scratch_of<double>(problem, plan));
-  backward(launch.context, problem, plan, scratch_of<float>(problem, plan));
+  if (problem.dtype == DType::kFloat64) return backward<double>(launch.context, problem, plan, {problem, plan});
+  backward<float>(launch.context, problem, plan, {problem, plan});
 }
 
 }  // namespace
@@ -347,7 +402,7 @@ HWY_AFTER_NAMESPACE();
 namespace serrate::cpu {
 
 NormPlan plan_norm(const Context& context, const NormRows& problem, Arena& arena) {
-  return {arena.take<char>(SERRATE_SIMD(scratch_bytes)(context, problem))};
+  return {arena.take<char>(norm_scratch_bytes(context, problem))};
 }
 
 void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan) {
@@ -356,7 +411,7 @@ void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan
 
 NormPlan plan_norm_backward(const Context& context, const NormBackwardProblem& problem, Arena& arena) {
   NormPlan plan = plan_norm(context, problem, arena);
-  const int64_t parts = SERRATE_SIMD(busy_threads)(context, problem);
+  const int64_t parts = busy_threads(context, problem);
   for (int i = 0; i < NormBackwardProblem::kColumnSums; ++i) {
     if (problem.column_sum(i)) plan.column_sums[i] = arena.take<double>(parts * problem.width);
   }
