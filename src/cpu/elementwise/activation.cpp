@@ -13,7 +13,7 @@ namespace {
 
 Floats relu(Floats x) { return hn::IfThenZeroElse(x < splat(0), x); }
 Floats silu(Floats x) { return x * sigmoid(x); }
-Floats gelu(Floats x) { return x * splat(0.5F) * erfc(x * splat(-std::numbers::sqrt2_v<float> / 2)); }
+Floats gelu(Floats x) { return x * normal_cdf(x); }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
 Floats gelu_tanh(Floats x) {

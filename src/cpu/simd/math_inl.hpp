@@ -69,14 +69,25 @@ HWY_INLINE Floats sigmoid(Floats x) {
   return hn::IfThenElse(x < splat(0), small, splat(1)) / (small + splat(1));
 }
 
-// 1 - erf(x).
-HWY_INLINE Floats erfc(Floats x) {
-  // A least-squares fit of e^(x^2) erfc(x) / t for x from 0 to 10, in powers of t - 1/2.
+// The standard normal distribution's P(X < x), to a small relative error in its tail too.
+HWY_INLINE Floats normal_cdf(Floats x) {
+  // A least-squares fit of e^(z^2) erfc(z) / t for z = |x| / sqrt(2) from 0 to 10, in powers of t - 1/2.
   constexpr float kFit[] = {-0.0601071805F, 0.0490109577F, 0.0954703142F, -0.103142439F, -0.17187092F,
                             0.145749415F,   0.558939139F,  0.687160843F,  0.510791372F};
-  const Floats t = splat(2) / (hn::Abs(x) + splat(2));
-  const Floats tail = exp_of_negative(hn::Neg(x * x)) * t * polynomial(t - splat(0.5F), kFit);
-  return hn::IfThenElse(x < splat(0), splat(2) - tail, tail);
+  // A minimax fit of 2^f for f from -1/2 to 1/2, within 2e-9.
+  constexpr float kPowerOfTwo[] = {
+      0.00015353362F, 0.0013398875F, 0.009618437F, 0.055503324F, 0.24022648F, 0.6931472F, 1};
+  const Floats knee = splat(2 * std::numbers::sqrt2_v<float>);
+  const Floats t = knee / (hn::Abs(x) + knee);
+  // e^(-z^2) / 2 = power * 2^rest. The square is rounded anyway, so split_exponential()'s care would gain nothing.
+  const Floats square = x * x, to_exponent = splat(-std::numbers::log2e_v<float> / 2), shifter = splat(0x1.8p23F + 126);
+  const Floats shifted = hn::MulAdd(square, to_exponent, shifter);
+  const Floats rest = hn::MulAdd(square, to_exponent, shifter - shifted);
+  const Floats power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
+  const Floats tail =
+      hn::IfThenZeroElse(square > splat(-2 * kLeastExponent),
+                         polynomial(rest, kPowerOfTwo) * (t * power) * polynomial(t - splat(0.5F), kFit));
+  return hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
 }
 
 }  // namespace serrate::cpu::HWY_NAMESPACE
