@@ -1,6 +1,7 @@
 // Blocks  The output is cut into blocks, and the depth into slices. A slice of the right-hand side is packed once for
 //         a block and stays in the L2 cache, while strips of the left-hand side pass by it.
-// Sums    Each slice is summed from zero and then added to those before it, which keeps long sums accurate.
+// Sums    Each run of kSliceDepth is summed from zero and then added to those before it, which keeps long sums
+//         accurate. A slice is one run, or several where that needs no scratch.
 #include "cpu/gemm/matmul.hpp"
 
 #include <algorithm>
@@ -14,6 +15,7 @@ namespace {
 
 constexpr int64_t kBlockColumns = 4 * kPanelColumns;
 constexpr int64_t kSliceDepth = 256;
+constexpr int64_t kDeepSlice = 3 * kSliceDepth;
 constexpr int64_t kStripRows = 48;
 constexpr int64_t kFewRows = 6;
 
@@ -56,10 +58,10 @@ class Block {
 
   void run() const {
     if (product_.bias) load_floats(product_.bias, 1, product_.columns, scratch_ + layout_.bias, 0);
-    const int64_t slices = std::max<int64_t>(ceil_div(product_.depth, kSliceDepth), 1);
+    const int64_t slices = std::max<int64_t>(ceil_div(product_.depth, slice_), 1);
     for (int64_t slice = 0; slice < slices; ++slice) {
-      const int64_t first = slice * kSliceDepth;
-      const int64_t depth = std::min(product_.depth - first, kSliceDepth);
+      const int64_t first = slice * slice_;
+      const int64_t depth = std::min(product_.depth - first, slice_);
       for (int64_t column = 0; column < product_.columns && !product_.right_in_panels; column += panel_) {
         const Matrix panel = panel_at(first, column);
         pack_floats(product_.right.from(first, column), depth, columns_at(column), panel.as<float>(), panel.row_stride);
@@ -76,6 +78,14 @@ class Block {
       return Matrix(product_.right.as<float>() + column * product_.depth, panel_).from(first);
     }
     return {scratch_ + layout_.right + column * layout_.slice, round_up(columns_at(column), kMaxLanes)};
+  }
+
+  // A model's weights come from memory when the first strip reads them, so each panel is fetched during the one before.
+  const float* next_panel(int64_t row, int64_t first, int64_t column) const {
+    if (!product_.right_in_panels) return nullptr;
+    if (column + panel_ < product_.columns) return row == 0 ? panel_at(first, column + panel_).as<float>() : nullptr;
+    const bool ends_slice = row + kStripRows >= product_.rows;
+    return ends_slice && first + slice_ < product_.depth ? panel_at(first + slice_, 0).as<float>() : nullptr;
   }
 
   // An output of floats holds its own partial sums.
@@ -97,7 +107,9 @@ class Block {
                      .right = panel_at(first, column),
                      .out = sums.from(0, column),
                      .carried = first > 0 ? sums.from(0, column) : Matrix(),
-                     .bias = is_last && product_.bias ? scratch_ + layout_.bias + column : nullptr});
+                     .bias = is_last && product_.bias ? scratch_ + layout_.bias + column : nullptr,
+                     .run_depth = kSliceDepth,
+                     .next_right = next_panel(row, first, column)});
     }
     if (!is_last) return;
     if (product_.activation != Activation::kNone) {
@@ -112,6 +124,9 @@ class Block {
   ScratchLayout layout_;
   float* scratch_;
   int64_t panel_ = pass_columns();  // No wider, or a pass would use only a part of the L1 cache's sets.
+  // Deep slices visit the output less often. Narrow panels do without, since a shallow one fits the L1 cache.
+  int64_t slice_ =
+      product_.right_in_panels && product_.left.has_float_rows() && panel_ == kPanelColumns ? kDeepSlice : kSliceDepth;
 };
 
 void multiply_doubles(const Matmul& product) {
@@ -171,11 +186,13 @@ void matmul(const Matmul& product, float* scratch) {
 
 void matmul(const Context& context, const Matmul& product, const PerThread<float>& scratch) {
   if (product.rows == 0 || product.columns == 0) return;
-  // Each thread should get several parts. Narrow ones come first, since short ones pack the same panels again.
+  // Each thread should get several parts. Narrow ones read the left-hand side again, and short ones pack the same
+  // panels again, which costs more unless they come packed.
   const int64_t wanted = context.processors() == 1 ? 1 : int64_t{4} * context.processors();
   int64_t columns = kBlockColumns;
   int64_t rows = ceil_div(product.rows, ceil_div(product.rows, kMatmulBlockRows));
   const auto parts = [&] { return ceil_div(product.rows, rows) * ceil_div(product.columns, columns); };
+  while (parts() < wanted && product.right_in_panels && rows > 4 * kStripRows) rows = ceil_div<int64_t>(rows, 2);
   while (parts() < wanted && columns > kPanelColumns) columns /= 2;
   while (parts() < wanted && rows > 2 * kStripRows) rows = ceil_div<int64_t>(rows, 2);
   const int64_t across = ceil_div(product.columns, columns);

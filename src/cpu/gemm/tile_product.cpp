@@ -15,19 +15,24 @@ namespace {
 
 constexpr int kBlockRows = 6;
 constexpr int kBlockVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+// Enough steps to hide the fetch of a block's output.
+constexpr int64_t kLongDepth = 128;
 
-// The epilogue of one row of a block. Only the last vector may be partial.
+// In the next two, only a row's last vector may be partial.
+template <int kVectors>
+HWY_INLINE void add_carried(const TileProduct& product, int64_t row, int64_t column, Floats (&sums)[kVectors]) {
+  const int64_t last = product.columns - column - (kVectors - 1) * kLanes;
+  const float* carried = product.carried.as<float>() + row * product.carried.row_stride + column;
+  const Floats weight = splat(product.carried_scales != nullptr ? product.carried_scales[row] : 1);
+#pragma GCC unroll 4
+  for (int i = 0; i < kVectors; ++i) {
+    sums[i] = hn::MulAdd(load_first(carried + i * kLanes, i + 1 < kVectors ? kLanes : last), weight, sums[i]);
+  }
+}
+
 template <int kVectors>
 HWY_INLINE void finish_row(const TileProduct& product, int64_t row, int64_t column, Floats (&sums)[kVectors]) {
   const int64_t last = product.columns - column - (kVectors - 1) * kLanes;
-  if (product.carried) {
-    const float* carried = product.carried.as<float>() + row * product.carried.row_stride + column;
-    const Floats weight = splat(product.carried_scales != nullptr ? product.carried_scales[row] : 1);
-#pragma GCC unroll 4
-    for (int i = 0; i < kVectors; ++i) {
-      sums[i] = hn::MulAdd(load_first(carried + i * kLanes, i + 1 < kVectors ? kLanes : last), weight, sums[i]);
-    }
-  }
   const Floats scale = splat(product.row_scales != nullptr ? product.scale * product.row_scales[row] : product.scale);
   const float* bias = product.bias;
   float* out = product.out.as<float>() + row * product.out.row_stride + column;
@@ -39,26 +44,57 @@ HWY_INLINE void finish_row(const TileProduct& product, int64_t row, int64_t colu
   }
 }
 
+// Where the next step reads.
+struct Operands {
+  const float* left;
+  const float* right;
+  const float* fetched;  // For later.
+};
+
 template <int kRows, int kVectors>
-void multiply_block(const TileProduct& __restrict product, int64_t row, int64_t column) {
+HWY_INLINE void sum_run(const TileProduct& product, int64_t depth, Operands& at, Floats (&sums)[kRows][kVectors]) {
   const int64_t row_stride = product.left.row_stride;
-  const float* left = product.left.as<float>() + row * row_stride;
-  const float* right = product.right.as<float>() + column;
-  Floats sums[kRows][kVectors];
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
-  for (int64_t step = product.depth; step > 0; --step) {
+  for (int64_t step = depth; step > 0; --step) {
+    __builtin_prefetch(at.fetched, 0, 2);
+    at.fetched += kLanes;
     Floats right_row[kVectors];
 #pragma GCC unroll 4
-    for (int i = 0; i < kVectors; ++i) right_row[i] = load(right + i * kLanes);
+    for (int i = 0; i < kVectors; ++i) right_row[i] = load(at.right + i * kLanes);
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
-      const Floats factor = splat(left[r * row_stride]);
+      const Floats factor = splat(at.left[r * row_stride]);
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) sums[r][i] = hn::MulAdd(factor, right_row[i], sums[r][i]);
     }
-    left += product.left.column_stride;
-    right += product.right.row_stride;
+    at.left += product.left.column_stride;
+    at.right += product.right.row_stride;
+  }
+}
+
+template <int kRows, int kVectors>
+void multiply_block(const TileProduct& __restrict product, int64_t row, int64_t column, const float* fetched) {
+  Operands at{product.left.as<float>() + row * product.left.row_stride, product.right.as<float>() + column, fetched};
+  if (product.depth >= kLongDepth) {
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) {
+      const float* out = product.out.as<float>() + (row + r) * product.out.row_stride + column;
+#pragma GCC unroll 4
+      for (int i = 0; i < kVectors; ++i) __builtin_prefetch(out + i * kLanes);
+    }
+  }
+  Floats sums[kRows][kVectors];
+  sum_run(product, std::min(product.depth, product.run_depth), at, sums);
+  if (product.carried) {
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) add_carried(product, row + r, column, sums[r]);
+  }
+  for (int64_t rest = product.depth - product.run_depth; HWY_UNLIKELY(rest > 0); rest -= product.run_depth) {
+    Floats run[kRows][kVectors];
+    sum_run(product, std::min(rest, product.run_depth), at, run);
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] += run[i / kVectors][i % kVectors];
   }
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r) finish_row(product, row + r, column, sums[r]);
@@ -72,11 +108,13 @@ void multiply_columns(const TileProduct& product, int64_t column) {
   static constexpr decltype(&multiply_block<1, 1>) kBlocks[kBlockRows] = {
       multiply_block<1, kVectors>, multiply_block<2, kVectors>, multiply_block<3, kVectors>,
       multiply_block<4, kVectors>, multiply_block<5, kVectors>, multiply_block<6, kVectors>};
-  for (int64_t row = 0; row < product.rows;) {
-    // The last two blocks share their rows evenly: a thin one has too few sums to hide a multiplication's latency.
-    const int64_t rest = product.rows - row;
-    const int64_t rows = rest <= kBlockRows ? rest : std::min<int64_t>((rest + 1) / 2, kBlockRows);
-    kBlocks[rows - 1](product, row, column);
+  for (int64_t row = 0, block = 0; row < product.rows; ++block) {
+    const int64_t rows = next_block_rows(product.rows - row, kBlockRows);
+    // A step fetches one vector, so the first blocks cover the next panel. In order, or the processor's own
+    // prefetcher falls behind. The others fetch what is already here, which spares the loop a branch.
+    const bool fetches = product.next_right != nullptr && block < kVectors;
+    const float* fetched = fetches ? product.next_right + block * product.depth * kLanes : product.right.as<float>();
+    kBlocks[rows - 1](product, row, column, fetched);
     row += rows;
   }
 }
@@ -100,19 +138,9 @@ namespace serrate::cpu {
 
 void multiply_tile(const TileProduct& product) { SERRATE_SIMD(multiply_tile)(product); }
 
-void multiply_tile_for(DType dtype, const TileProduct& product) {
-  const int64_t length = dtype != DType::kFloat32 ? product.depth : product.depth <= 32 ? 8 : 16;
-  TileProduct rest = product;
-  while (rest.depth > length) {
-    multiply_tile(
-        {rest.rows, rest.columns, length, rest.left, rest.right, rest.out, rest.carried, rest.carried_scales});
-    rest.depth -= length;
-    rest.left = rest.left.from(0, length);
-    rest.right = rest.right.from(length, 0);
-    rest.carried = rest.out;
-    rest.carried_scales = nullptr;
-  }
-  multiply_tile(rest);
+void multiply_tile_for(DType dtype, TileProduct product) {
+  if (dtype == DType::kFloat32) product.run_depth = product.depth <= 32 ? 8 : 16;
+  multiply_tile(product);
 }
 
 int64_t pass_columns() { return SERRATE_SIMD(pass_columns)(); }

@@ -1,6 +1,7 @@
 // The one float32 product under every CPU operation.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "cpu/gemm/matrix.hpp"
@@ -24,13 +25,21 @@ struct TileProduct {
   float scale = 1;
   const float* row_scales = nullptr;  // [rows]
   const float* bias = nullptr;        // [columns]
+  int64_t run_depth = INT64_MAX;      // Each run of this many steps is summed from zero, then added to those before.
+  const float* next_right = nullptr;  // A packed panel of the same size, to fetch meanwhile.
 };
+
+// How many of the `rest` rows a micro-kernel's next block takes. The last two blocks share their rows evenly: a thin
+// one has too few sums to hide a multiplication's latency.
+constexpr int64_t next_block_rows(int64_t rest, int64_t most) {
+  return rest <= most ? rest : std::min((rest + 1) / 2, most);
+}
 
 void multiply_tile(const TileProduct& product);
 
 // The same, for results of type `dtype`. For float32 it sums the depth in short runs, which halves the error of one
-// long sum and takes a fifth longer.
-void multiply_tile_for(DType dtype, const TileProduct& product);
+// long sum and takes a little longer.
+void multiply_tile_for(DType dtype, TileProduct product);
 
 // The columns that one pass over the depth covers on this processor, or 16 if that is more. It divides kPanelColumns.
 int64_t pass_columns();
