@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "cpu/elementwise/activation.hpp"
+#include "cpu/gemm/tile_product.hpp"
 #include "cpu/simd/instruction_set.hpp"
 #include "cpu/threads/parallel.hpp"
 
@@ -137,9 +138,7 @@ void multiply_strip(const Strip& strip, const Finish& finish) {
       multiply_rows<1, Finish>, multiply_rows<2, Finish>, multiply_rows<3, Finish>,
       multiply_rows<4, Finish>, multiply_rows<5, Finish>, multiply_rows<6, Finish>};
   for (int64_t row = 0; row < strip.left.count;) {
-    // The last two blocks share their rows evenly: a thin one has too few sums to hide a product's latency.
-    const int64_t rest = strip.left.count - row;
-    const int64_t rows = rest <= kBlockRows ? rest : std::min<int64_t>((rest + 1) / 2, kBlockRows);
+    const int64_t rows = next_block_rows(strip.left.count - row, kBlockRows);
     kBlocks[rows - 1](strip, row, finish);
     row += rows;
   }
@@ -215,13 +214,13 @@ void add_vnni_products(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* s
   constexpr int64_t kSliceRows = 128;
   Step panel[kSliceDepth / kQuad];
   int32_t corrections[kSliceRows];
-  for (int64_t column = 0; column < right.count; column += kInt8PanelColumns) {
+  for (int64_t row = 0; row < left.count; row += kSliceRows) {
     for (int64_t done = 0; done < depth; done += kSliceDepth) {
       const int64_t slice = std::min(depth - done, kSliceDepth);
-      pack({right.data + column * right.stride + done, right.count - column, right.stride}, slice, panel);
-      for (int64_t row = 0; row < left.count; row += kSliceRows) {
-        const Int8Rows rows{left.data + row * left.stride + done, std::min(left.count - row, kSliceRows), left.stride};
-        find_corrections(rows, slice, corrections);
+      const Int8Rows rows{left.data + row * left.stride + done, std::min(left.count - row, kSliceRows), left.stride};
+      find_corrections(rows, slice, corrections);
+      for (int64_t column = 0; column < right.count; column += kInt8PanelColumns) {
+        pack({right.data + column * right.stride + done, right.count - column, right.stride}, slice, panel);
         multiply_strip({rows, corrections, panel, slice, right.count - column},
                        AddTo{sums + row * stride + column, stride});
       }
