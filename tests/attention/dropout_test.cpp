@@ -37,7 +37,7 @@ TEST_SUITE("attention/dropout") {
       const serrate::AttentionMask mask({.seed = 7, .offset = offset, .threshold = 1 << 14}, sequence, head);
       Sizes kept;
       for (int32_t key = first_key; key < first_key + 4096; ++key) {
-        kept.push_back(mask.kept(query, key) >> serrate::AttentionMask::place(query, key) & 1);
+        kept.push_back(mask.keeps(mask.draws(query, key), serrate::AttentionMask::place(query, key)));
       }
       return kept;
     };
@@ -57,17 +57,27 @@ TEST_SUITE("attention/dropout") {
 
   TEST_CASE("two lanes that swap their patches hold the transposed mask") {
     using serrate::AttentionMask;
-    const AttentionMask mask({.seed = 1, .threshold = 1 << 15}, 5, 3);
-    for (int32_t lane = 0; lane < 32; ++lane) {
-      const int32_t key = 32 + lane / 4;
-      const int32_t query = 16 + 2 * (lane % 4);
-      const uint32_t bits =
-          AttentionMask::transposed(mask.kept(query + key % 2, key), mask.kept(query + 1 - key % 2, key ^ 1), key);
-      for (int n = 0; n < 8; ++n) {
-        const int32_t i = query + n / 4 * 8 + n % 2;
-        const int32_t j = key + n / 2 % 2 * 8;
-        CHECK((bits >> n & 1) == (mask.kept(i, j) >> AttentionMask::place(i, j) & 1));
+    for (const uint32_t threshold : {0, 1, 6554, 32767, 32768, 32769, 60000, 65535, 65536}) {
+      const AttentionMask mask({.seed = 1, .threshold = threshold}, 5, 3);
+      const auto drawn = [&](int32_t query, int32_t key) {
+        uint32_t bits = 0;
+        for (int tile = 0; tile < 4; ++tile) bits |= mask.kept(query + key % 2 + 16 * tile, key) << 4 * tile;
+        return bits;
+      };
+      int wrong = 0;
+      for (int32_t lane = 0; lane < 32; ++lane) {
+        const int32_t key = 32 + lane / 4;
+        const int32_t query = 16 + 2 * (lane % 4);
+        const uint32_t bits = AttentionMask::transposed(drawn(query, key), drawn(query, key ^ 1), key);
+        for (int n = 0; n < 32; ++n) {
+          const int32_t i = query + n / 4 * 8 + n % 2;
+          const int32_t j = key + n / 2 % 2 * 8;
+          const bool is_kept = (bits >> AttentionMask::transposed_bit(n) & 1) != 0;
+          wrong += is_kept != mask.keeps(mask.draws(i, j), AttentionMask::place(i, j));
+        }
       }
+      CAPTURE(threshold);
+      CHECK(wrong == 0);
     }
   }
 }

@@ -107,7 +107,7 @@ TEST_SUITE("attention_backward/work") {
       std::set<Pair> closed;
       bool is_ordered = true;
       draw.walk([&](int32_t head, int32_t query, int32_t key) {
-        const ReductionOrder order = reduction_order(draw.problem, draw.schedule.tile, draw.entry, query, key);
+        const ReductionOrder order = reduction_order(draw.schedule.tile, stepped_keys(draw.problem, draw.schedule.tile, draw.entry, query), key);
         is_ordered &= order.rank == open_sums[{head, query}]++ && !closed.contains({head, query});
         if (!order.is_last) return;
         open_sums.erase({head, query});

@@ -13,6 +13,7 @@ class AttentionMask {
  public:
   static constexpr int kTile = 16;
 
+  AttentionMask() = default;
   // `head` counts query heads. It costs one Philox block.
   SERRATE_HOST_DEVICE AttentionMask(const Dropout& dropout, int64_t sequence, int32_t head)
       : stream_(philox(dropout.current_seed(), static_cast<uint64_t>(sequence) << 32 | static_cast<uint32_t>(head),
@@ -35,21 +36,31 @@ class AttentionMask {
     return Dropout::draw(draws, place) >= threshold_;
   }
 
-  // Bit place() says whether a weight of the patch is kept.
+  // Bit n says whether the patch keeps place 2 * n, and bit 16 + n the same of place 2 * n + 1. A word's two draws are
+  // compared at once: their low 15 bits by a carry, and then their top bits.
   SERRATE_HOST_DEVICE uint32_t kept(int32_t query, int32_t key) const {
+    constexpr uint32_t kTop = 0x8000, kBoth = 0x10001;
     const RandomBlock block = draws(query, key);
+    const uint32_t is_low = threshold_ < kTop ? ~0U : 0;
+    const uint32_t room = (kTop - (threshold_ < kTop ? threshold_ : threshold_ - kTop)) * kBoth;
     uint32_t bits = 0;
-    for (int i = 0; i < Dropout::kDrawsPerBlock; ++i) bits |= static_cast<uint32_t>(keeps(block, i)) << i;
+    for (int n = 0; n < 4; ++n) {
+      const uint32_t word = block.words[n];
+      const uint32_t carries = (word & ~(kTop * kBoth)) + room;
+      bits |= ((word & carries) | (is_low & (word | carries))) >> (15 - n) & kBoth << n;
+    }
     return bits;
   }
 
   // In a transposed tile, a lane holds keys {j, j + 8} by queries {i, i + 1, i + 8, i + 9}: half of two patches, whose
-  // other halves are in the lane of key j ^ 1. So each draws kept(i + j % 2, j), and they swap by a shuffle of lane
-  // ^ 4. Bit n of the result is for the lane's accumulator n.
+  // other halves are in the lane of key j ^ 1. So each draws kept(i + j % 2, j), for up to four tiles 4 bits apart, and
+  // they swap by a shuffle of lane ^ 4.
   SERRATE_HOST_DEVICE static uint32_t transposed(uint32_t own, uint32_t other, int32_t key) {
-    const uint32_t pairs = (key & 1) == 0 ? (own & 0x55) | (other & 0x55) << 1 : (other & 0xAA) >> 1 | (own & 0xAA);
-    return (pairs & 0xC3) | (pairs & 0x0C) << 2 | (pairs & 0x30) >> 2;
+    return (key & 1) == 0 ? (own & 0xFFFF) | other << 16 : other >> 16 | (own & 0xFFFF0000);
   }
+
+  // The bit of that result for the lane's accumulator `i`.
+  SERRATE_HOST_DEVICE static constexpr int transposed_bit(int i) { return i % 2 * 16 + i / 8 * 4 + (i & 2) + i / 4 % 2; }
 
  private:
   RandomBlock stream_;

@@ -34,6 +34,13 @@ bool has_fast_layout(const BackwardCall& call) {
   return call.problem.forward.dtype != DType::kFloat32 && call.inputs_aligned && call.outputs_aligned;
 }
 
+// Only the portable kernel sums a term's gradient in a fixed order, or over a tile before it adds to memory.
+bool lanes_add_term_gradients(const BackwardCall& call) {
+  const AttentionBackwardProblem& gradients = call.problem;
+  const TermGradient& bias = gradients.grad_bias;
+  return !call.has_term_gradients() || (!gradients.deterministic && (!bias || (bias.row_stride != 0 && bias.column_stride != 0)));
+}
+
 bool runs_short(const BackwardCall& call) {
   const AttentionBackwardProblem& gradients = call.problem;
   const AttentionProblem& problem = gradients.forward;
@@ -46,12 +53,12 @@ bool runs_short(const BackwardCall& call) {
     extents |= (tensor.batch_stride | tensor.row_stride | tensor.head_stride) * size_of(DType::kFloat32);
   }
   const bool fits_32_bits = extents >> 32 == 0;
-  return has_fast_layout(call) && fits_32_bits && widest_head(problem) <= kShortWidth && !call.has_term_gradients();
+  return has_fast_layout(call) && fits_32_bits && widest_head(problem) <= kShortWidth && lanes_add_term_gradients(call);
 }
 
 bool runs_on_hopper(const Context& context, const BackwardCall& call) {
   const AttentionProblem& problem = call.problem.forward;
-  return context.is_hopper() && has_fast_layout(call) && !call.shapes_scores &&
+  return context.is_hopper() && has_fast_layout(call) && lanes_add_term_gradients(call) &&
          can_map(problem.q, problem.query_side, problem.batch, problem.heads) &&
          can_map(call.problem.grad_out, problem.query_side, problem.batch, problem.heads) &&
          can_map(problem.k, problem.key_side, problem.batch, problem.kv_heads) &&
@@ -128,6 +135,8 @@ BackwardCall describe_call(const Launch& launch, const AttentionBackwardProblem&
   listing.problem.window_left = listing.problem.window_right = kNoWindow;  // So that sequences are ranked by length.
   listing.problem.dropout = {};
   listing.faults = launch.faults;
+  listing.has_offsets_alone = has_offsets_alone(problem);
+  listing.has_spare_offsets = has_spare_offsets(problem);
   listing.sequences = listing.sequences_at_once = static_cast<int32_t>(problem.batch);
   listing.entries = plan.entries;
   listing.block_bounds = plan.block_bounds;
@@ -172,6 +181,7 @@ AttentionBackwardPlan plan_attention_backward(const Context& /*context*/, const 
   if (problem.grad_sinks) scratch.sink_terms = arena.take<float>(rows);
   scratch.shares = arena.take<int32_t>(rows);
   scratch.sums = arena.take<float>(rows * scratch.sum_columns);
+  plan.mask_ranges = plan_mask_ranges(forward, arena);
   plan.serial = backward::plan_serial_axes(problem, arena);
   return plan;
 }
@@ -200,11 +210,16 @@ void attention_backward(const Launch& launch, const AttentionBackwardProblem& gr
   if (copies_table) clear(launch, call.serial.tables, call.serial.table_copies * gradients.grad_relative_bias.elements);
   if (gradients.grad_sinks) clear(launch, call.scratch.sink_terms, call.scratch.head_rows * problem.heads);
   if (plan.block_bounds != nullptr) launch_block_bounds(launch, call.listing);
+  if (plan.mask_ranges && call.on_hopper && may_be_long) {
+    call.listing.mask_ranges = plan.mask_ranges;
+    find_mask_ranges(launch, problem, plan.mask_ranges);
+  }
   launch_first(launch, call);
   if (may_be_long) {
     launch_row_terms(launch, call, most_tiles(problem, problem.query_side, call.schedule.tile.queries) * problem.heads);
     const int64_t most_items = most_tiles(problem, problem.key_side, call.schedule.tile.keys) * problem.kv_heads;
-    if (call.on_hopper) launch_hopper(launch, call, most_items);
+    if (call.on_hopper && problem.dtype == DType::kFloat16) launch_hopper<DType::kFloat16>(launch, call, most_items);
+    if (call.on_hopper && problem.dtype == DType::kBFloat16) launch_hopper<DType::kBFloat16>(launch, call, most_items);
     launch_portable(launch, call, call.on_hopper ? 2 * most_items : most_items);
   }
   if (copies_table) launch_table_sum(launch, call);

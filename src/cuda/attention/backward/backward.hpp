@@ -15,6 +15,7 @@ struct AttentionBackwardPlan {
   int64_t* block_bounds = nullptr;
   backward::RowScratch scratch;
   backward::SerialAxes serial;
+  MaskRanges mask_ranges;
 };
 
 AttentionBackwardPlan plan_attention_backward(const Context& context, const AttentionBackwardProblem& problem,

@@ -1,6 +1,7 @@
 // The shared memory of the Hopper backward kernel, and the two warps that fill it.
 #pragma once
 
+#include "core/math/attention_dropout.hpp"
 #include "cuda/attention/backward/gradient_rows.cuh"
 #include "cuda/attention/backward/work_reader.cuh"
 #include "cuda/attention/common/ragged_maps.hpp"
@@ -19,23 +20,32 @@ struct HalvedTile : SharedTile<kRows, kRowBytes / 2> {
   static constexpr int kBytes = kRows * kRowBytes;
 };
 
-template <class T, int kTileWidth, bool kDropsWeights>
+// kDropoutAlone has dropout, and kShaped any options at all.
+enum class HopperKind { kPlain, kDropoutAlone, kShaped };
+
+template <class T, int kTileWidth, HopperKind kKind>
 struct HopperConfig {
   using Element = T;
   static constexpr int kWidth = kTileWidth;
-  static constexpr bool kDrops = kDropsWeights;
+  static constexpr bool kMayDrop = kKind != HopperKind::kPlain;
+  static constexpr bool kShaped = kKind == HopperKind::kShaped;
   // Shares of grad_q leave by TMA from shared memory. Wider heads have no room for that, and the steps of narrower ones
   // are shorter than the copy's round trip.
   static constexpr bool kStaged = kWidth == 128;
   static constexpr int kQueries = hopper_tile(kWidth).queries;
   static constexpr int kKeys = hopper_tile(kWidth).keys;
   static constexpr bool kSplitsKeys = kKeys == 2 * kWgmmaRows;
+  static constexpr int kScoreQueries = kSplitsKeys ? kQueries : kQueries / 2;  // Of a consumer.
   static constexpr int kQueryStages = kWidth == 64 ? 5 : kWidth == 128 ? 3 : 2;
   static constexpr int kKeyStages = kWidth == 64 ? 3 : 1;
   using QueryTile = SharedTile<kQueries, 2 * kWidth>;
   using KeyTile = HalvedTile<kKeys, 2 * kWidth>;
   using ValueTile = SharedTile<kKeys, 2 * kWidth>;
   using ScoreTile = SharedTile<kKeys, 2 * kQueries>;
+
+  // Of a consumer's scores, within the step.
+  __device__ __forceinline__ static int first_key(int consumer) { return kSplitsKeys ? consumer * kWgmmaRows : 0; }
+  __device__ __forceinline__ static int first_query(int consumer) { return kSplitsKeys ? 0 : consumer * kScoreQueries; }
 };
 
 struct HopperMaps {
@@ -46,17 +56,24 @@ enum StepFlag : uint32_t {
   kOpensKeys = 1,
   kClosesKeys = 2,
   kFirstShare = 4,
-  kLastShare = 8,
-  kAwaits = 16,  // The shares before it come from other blocks.
-  kReports = 32,
-  kNoMoreSteps = 64,
+  kLaterShare = 8,  // There is a sum of earlier ones. A step that has neither flag yields no share.
+  kLastShare = 16,
+  kAwaits = 32,  // The shares before it come from other blocks.
+  kReports = 64,
+  kReadsBias = 128,
+  kHidesScores = 256,  // And the next bit: of each consumer's.
+  kNoMoreSteps = 1024,
 };
 
-struct alignas(16) Step {
-  uint32_t flags;
+// What the consumers keep in registers.
+struct alignas(8) StepHead {
+  uint32_t flags : 15;
+  int32_t rows : 8;  // The queries that exist.
+  int32_t keys : 9;  // The same.
   int32_t lead;       // The first key, less the first query's position.
-  int32_t keys_left;  // From the first key to the sequence's end.
-  int32_t rows;       // The queries that exist.
+};
+
+struct Step : StepHead {
   int64_t scratch_index;
   void* grad_q;
   WorkEntry entry;
@@ -65,6 +82,8 @@ struct alignas(16) Step {
   int32_t key;
   int32_t query;
   int32_t awaited;
+  float slope;  // ALiBi's.
+  AttentionMask dropout;
 };
 
 // A step's RowTerms. Each run of 16 is ordered by lane, so that one load gives a lane its four columns.
@@ -113,40 +132,69 @@ struct Pipeline {
   }
 };
 
-// Posts the steps of one tile of keys.
+// Which consumers have a score that the window or the sequence's end hides. Terms may be NaN past the last query.
+template <class Config>
+__device__ __forceinline__ uint32_t hiding_flags(const AttentionProblem& problem, const StepHead& head) {
+  uint32_t flags = 0;
+#pragma unroll
+  for (int consumer = 0; consumer < 2; ++consumer) {
+    const int key = Config::first_key(consumer), query = Config::first_query(consumer);
+    const int lead = head.lead + key - query;
+    const bool hides = lead + kWgmmaRows - 1 > problem.window_right || head.keys < key + kWgmmaRows ||
+                       lead + problem.window_left < Config::kScoreQueries - 1 ||
+                       (Config::kShaped && head.rows < query + Config::kScoreQueries);
+    flags |= hides ? kHidesScores << consumer : 0;
+  }
+  return flags;
+}
+
+// Posts the steps of one tile of keys. If the bias hides it from all, one step remains, to write its zeros.
 template <class Config>
 __device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyItem& item, int key,
                                            Pipeline<Config>& pipeline, RingCursor<kStepSlots>& at) {
   constexpr StepTile kTile{Config::kQueries, Config::kKeys};
   const AttentionProblem& problem = call.problem.forward;
   const WorkEntry& entry = item.entry;
-  const QueryWalk walk = query_walk(problem, kTile, entry, key);
+  const auto range_at = [&](int query) { return (Config::kShaped ? call.listing.mask_ranges : MaskRanges{}).of(entry, query); };
+  const auto stepped_at = [&](int query) { return stepped_keys(problem, kTile, entry, query, range_at(query).shown); };
+  const auto is_hidden = [&](int query) {
+    return Config::kShaped && call.listing.mask_ranges && !takes_step(kTile, stepped_at(query), key);
+  };
+  QueryWalk walk = query_walk(problem, kTile, entry, key);
+#pragma unroll 1
+  while (walk.last < walk.first && is_hidden(walk.last)) walk.last += kTile.queries;
+  uint32_t opens = kOpensKeys;
 #pragma unroll 1
   for (int query = walk.first; query >= walk.last; query -= kTile.queries) {
-    const ReductionOrder order = reduction_order(problem, kTile, entry, query, key);
-    uint32_t flags = (order.rank == 0 ? kFirstShare : 0) | (order.is_last ? kLastShare : 0);
-    if (Config::kStaged || !item.has_all_keys())
-      flags |= (order.rank > 0 ? kAwaits : 0) | (order.is_last ? 0 : kReports);
+    const bool has_share = !is_hidden(query);
+    if (!has_share && query > walk.last) continue;
+    const ReductionOrder order = reduction_order(kTile, stepped_at(query), key);
+    StepHead head{.rows = lesser(entry.queries - query, kTile.queries),
+                  .keys = lesser(entry.keys - key, kTile.keys),
+                  .lead = key - query - problem.diagonal(entry.queries, entry.keys)};
+    head.flags = hiding_flags<Config>(problem, head);
+    if (has_share) head.flags |= (order.rank == 0 ? kFirstShare : kLaterShare) | (order.is_last ? kLastShare : 0);
+    if (has_share && (Config::kStaged || !item.has_all_keys()))
+      head.flags |= (order.rank > 0 ? kAwaits : 0) | (order.is_last ? 0 : kReports);
+    if (Config::kShaped && problem.bias && !range_at(query).leaves_alone(key, kTile.keys)) head.flags |= kReadsBias;
 #pragma unroll 1
-    for (int member = 0; member < call.group_size; ++member, at.advance()) {
-      const int head = item.kv_head * call.group_size + member;
-      const bool opens = query == walk.first && member == 0;
+    for (int member = 0; member < call.group_size; ++member, opens = 0, at.advance()) {
+      const int query_head = item.kv_head * call.group_size + member;
       const bool closes = query == walk.last && member == call.group_size - 1;
       pipeline.step_ring.wait_empty(at);
       if (!elect_one()) continue;
-      pipeline.steps[at.stage] = {
-          flags | (opens ? kOpensKeys : 0) | (closes ? kClosesKeys : 0),
-          key - query - problem.diagonal(entry.queries, entry.keys),
-          entry.keys - key,
-          lesser(entry.queries - query, kTile.queries),
-          call.scratch.index(entry.sequence, entry.first_query + query, head),
-          row_address<typename Config::Element>(call.problem.grad_q, entry.sequence, entry.first_query + query, head),
-          entry,
-          item.kv_head,
-          head,
-          key,
-          query,
-          order.awaited(call.problem.deterministic)};
+      Step& step = pipeline.steps[at.stage];
+      static_cast<StepHead&>(step) = {head.flags | opens | (closes ? kClosesKeys : 0), head.rows, head.keys, head.lead};
+      step.scratch_index = call.scratch.index(entry.sequence, entry.first_query + query, query_head);
+      step.grad_q = row_address<typename Config::Element>(call.problem.grad_q, entry.sequence, entry.first_query + query, query_head);
+      step.entry = entry;
+      step.kv_head = item.kv_head;
+      step.head = query_head;
+      step.key = key;
+      step.query = query;
+      step.awaited = order.awaited(call.problem.deterministic);
+      if (Config::kShaped && problem.alibi_slopes) step.slope = alibi_slope(problem.alibi_slopes, {entry.sequence, query_head});
+      if (Config::kMayDrop && call.drops) step.dropout = AttentionMask(problem.dropout, entry.sequence, query_head);
       pipeline.step_ring.full[at.stage].arrive();
     }
   }
@@ -156,12 +204,13 @@ template <class Config>
 __device__ __forceinline__ void take_items(const BackwardCall& call, Pipeline<Config>& pipeline) {
   KeyItem& item = pipeline.item;
   RingCursor<kStepSlots> at;
+  const KeyItems items(call);
+  const bool may_be_coarse = call.coarse_work->exists != 0;
   for (;;) {
-    const uint32_t claimed = claim_item(call);
-    const KeyItems items(call);
-    const uint32_t number = uniform(claimed);
+    const uint32_t number = uniform(claim_item(call));
     if (number >= items.count()) break;
     const KeyItem next = items[number];
+    if (may_be_coarse && call.has_coarse_row[next.entry.sequence] != 0) continue;
     if (lane_index() == 0) item = next;
     __syncwarp();
 #pragma unroll 1
@@ -257,6 +306,9 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
     }
     key_at.advance();
   });
+  // The consumers learn of each step, and so of the end, with its queries.
+  pipeline.query_ring.wait_empty(query_at);
+  pipeline.query_ring.full[query_at.stage].arrive();
 }
 
 }  // namespace serrate::cuda::backward

@@ -102,7 +102,7 @@ class PortableBlock {
       if (column() < problem_.head_dim) {
         multiply(grad_k, down_rows(tiles_.operands.gradients, 0, row_), down_rows(tiles_.q, 0, column()), queries);
       }
-      const ReductionOrder order = reduction_order(problem_, kTile, entry_, query, key);
+      const ReductionOrder order = reduction_order(kTile, stepped_keys(problem_, kTile, entry_, query), key);
       int32_t* shares = tiles_.item.has_all_keys() ? nullptr : call_.scratch.shares + scratch_index(head, query);
       if (threadIdx.x == 0 && shares != nullptr && order.rank > 0) {
         await_shares(shares, order.awaited(call_.problem.deterministic));
@@ -122,8 +122,8 @@ class PortableBlock {
     store(key_rows<T>(call_.problem.grad_v, entry_, kv_head, problem_.value_dim), key, grad_v, 1);
   }
 
-  // Writes the terms of the coarse rows in a tile of queries, and clears its count of shares, which the Hopper kernel
-  // may have used.
+  // Writes the terms of the coarse rows in a tile of queries, and clears its count of shares: the Hopper kernel's tiles
+  // may be larger.
   __device__ __forceinline__ void recompute_rows(int head, int query) const {
     const int own = query + static_cast<int>(threadIdx.x);
     const bool has_coarse_row = threadIdx.x < kSide && own < entry_.queries &&

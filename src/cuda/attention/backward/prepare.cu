@@ -14,26 +14,21 @@ namespace {
 struct FirstGrid {
   uint32_t margin_blocks;
   uint32_t sequence_blocks;
+  uint32_t task_stride;  // As in PrepareGrid.
 };
 
 // Adds the numbers of the key items to the list that write_work_list() has left, and clears the marks of coarse rows.
 __device__ __noinline__ void number_key_items(const BackwardCall& call) {
-  using Scan = cub::BlockScan<uint32_t, kScheduleThreads, cub::BLOCK_SCAN_WARP_SCANS>;
-  __shared__ Scan::TempStorage scan;
   __syncthreads();
-  const uint32_t entries = call.listing.list->entries;
+  const WorkEntry* entries = call.listing.entries;
   if (threadIdx.x == 0) *call.coarse_work = {};
-  uint32_t items = 0;
-  for (uint32_t place = threadIdx.x; place - threadIdx.x < entries; place += kScheduleThreads) {
-    const int keys = place < entries ? call.listing.entries[place].keys : 0;
-    if (place < entries) call.has_coarse_row[call.listing.entries[place].sequence] = 0;
-    uint32_t end = call.schedule.items(keys) * call.problem.forward.kv_heads;
-    uint32_t added = 0;
-    Scan(scan).InclusiveSum(end, end, added);
-    if (place < entries) call.key_items_end[place] = items + end;
-    items += added;
-    __syncthreads();
-  }
+  number_items(
+      call.listing.list->entries,
+      [&](uint32_t place) { return call.schedule.items(entries[place].keys) * call.problem.forward.kv_heads; },
+      [&](uint32_t place, uint32_t end) {
+        call.key_items_end[place] = end;
+        call.has_coarse_row[entries[place].sequence] = 0;
+      });
 }
 
 // One warp zeroes rows of a key head's gradients: those of its keys and values, or of its group's queries.
@@ -115,15 +110,21 @@ __device__ __forceinline__ void prepare_and(const BackwardCall& call, FirstGrid 
   if (block < grid.margin_blocks) {
     return zero_both_margins(call, block * kPrepareWarps + warp_index(), grid.margin_blocks * kPrepareWarps);
   }
-  const int index = static_cast<int>((block - grid.margin_blocks) / grid.sequence_blocks);
-  const int first_head = static_cast<int>((block - grid.margin_blocks) % grid.sequence_blocks) * call.block_heads;
-  Sequence sequence;
-  if (read_checked(call.listing, index, sequence)) return;
-  const int kv_head = first_head + warp_index();
-  if (kv_head < lesser(first_head + call.block_heads, call.problem.forward.kv_heads))
-    zero_unwritten(call, index, sequence, kv_head);
-  if (sequence.queries > 0 && call.listing.tiling.is_short(sequence)) {
-    compute(WorkEntry{sequence.first_query, sequence.first_key, index, sequence.queries, sequence.keys, 0}, first_head);
+#pragma unroll 1
+  for (uint32_t task = block - grid.margin_blocks;; task += grid.task_stride) {
+    const int index = static_cast<int>(task / grid.sequence_blocks);
+    const int first_head = static_cast<int>(task % grid.sequence_blocks) * call.block_heads;
+    Sequence sequence;
+    if (index >= call.listing.sequences || read_checked(call.listing, index, sequence)) return;
+    if (sequence.queries == 0 && starts_spare_offsets(call.listing, sequence)) return;
+    const int kv_head = first_head + warp_index();
+    if (kv_head < lesser(first_head + call.block_heads, call.problem.forward.kv_heads))
+      zero_unwritten(call, index, sequence, kv_head);
+    if (sequence.queries > 0 && call.listing.tiling.is_short(sequence)) {
+      compute(WorkEntry{sequence.first_query, sequence.first_key, index, sequence.queries, sequence.keys, 0}, first_head);
+    }
+    if (grid.task_stride == 0) return;
+    __syncthreads();
   }
 }
 
@@ -132,12 +133,12 @@ __global__ void __launch_bounds__(kScheduleThreads)
   prepare_and(call, grid, [](const WorkEntry&, int) {});
 }
 
-template <class T, int kWidth>
+template <class T, int kWidth, bool kOptions>
 __global__ void __launch_bounds__(kScheduleThreads, kWidth == 32 ? 5 : 256 / kWidth)
     attention_backward_short(const __grid_constant__ BackwardCall call, FirstGrid grid) {
   extern __shared__ __align__(16) char shared[];
   prepare_and(call, grid, [&](const WorkEntry& entry, int first_head) {
-    ShortTeam<T, kWidth>(call, entry, *reinterpret_cast<ShortTiles<T, kWidth>*>(shared)).run(first_head);
+    ShortTeam<T, kWidth, kOptions>(call, entry, *reinterpret_cast<ShortTiles<T, kWidth>*>(shared)).run(first_head);
   });
 }
 
@@ -148,9 +149,11 @@ void launch_over_sequences(const Launch& launch, const BackwardCall& call, int s
   const auto packed_rows = [](const AttentionSide& side) { return side.offsets ? side.rows : 0; };
   const int64_t rows = packed_rows(problem.query_side) + packed_rows(problem.key_side);
   const int64_t margin_blocks = ceil_div(rows * problem.heads, kHeadRowsPerBlock);
-  const FirstGrid grid{static_cast<uint32_t>(lesser<int64_t>(margin_blocks, launch.context.processors())),
-                       static_cast<uint32_t>(ceil_div(problem.kv_heads, call.block_heads))};
-  const uint32_t blocks = 1 + grid.margin_blocks + call.listing.sequences * grid.sequence_blocks;
+  FirstGrid grid{static_cast<uint32_t>(lesser<int64_t>(margin_blocks, launch.context.processors())),
+                 static_cast<uint32_t>(ceil_div(problem.kv_heads, call.block_heads)), 0};
+  const uint32_t tasks = call.listing.sequences * grid.sequence_blocks;
+  if (call.listing.has_spare_offsets) grid.task_stride = lesser<uint32_t>(tasks, kSpareBlocks * launch.context.processors());
+  const uint32_t blocks = 1 + grid.margin_blocks + (grid.task_stride != 0 ? grid.task_stride : tasks);
   resident_blocks<kKernel>(launch.context, kScheduleThreads, shared_bytes);
   launch_kernel<kKernel>(launch, {dim3(blocks), kScheduleThreads, shared_bytes}, call, grid);
 }
@@ -158,7 +161,9 @@ void launch_over_sequences(const Launch& launch, const BackwardCall& call, int s
 template <class T>
 void launch_short(const Launch& launch, const BackwardCall& call) {
   with_width<32, kShortWidth>(call.problem.forward, [&](auto width) {
-    launch_over_sequences<attention_backward_short<T, width()>>(launch, call, sizeof(ShortTiles<T, width()>));
+    constexpr int kBytes = sizeof(ShortTiles<T, width()>);
+    call.shapes_scores || call.drops ? launch_over_sequences<attention_backward_short<T, width(), true>>(launch, call, kBytes)
+        : launch_over_sequences<attention_backward_short<T, width(), false>>(launch, call, kBytes);
   });
 }
 

@@ -27,7 +27,7 @@ __device__ __forceinline__ void add_dots(float (&dots)[kPasses], const Rows<T>& 
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const int row = lesser(pass * kPassRows + lane_index() / kRowLanes, left.rows - 1);
-      words[pass][0] = __ldg(reinterpret_cast<const Word*>(left.from(row, column).first));
+      words[pass][0] = __ldcs(reinterpret_cast<const Word*>(left.from(row, column).first));
       words[pass][1] = __ldg(reinterpret_cast<const Word*>(right.from(row, column).first));
     }
 #pragma unroll
@@ -63,17 +63,15 @@ __device__ __forceinline__ void find_row_terms(const BackwardCall& call, const W
     if (pass == own_pass) own_dot = dot;
   }
   if (!has_row) return;
-  // Until the portable kernel recomputes it, a coarse row sees nothing.
-  const bool waits = is_coarse(lse, problem.dtype);
-  if (waits) {
+  if (is_coarse(lse, problem.dtype)) {
     call.has_coarse_row[entry.sequence] = 1;
     call.coarse_work->exists = 1;
   }
   keep_row_terms<T>(call, call.scratch.index(entry.sequence, entry.first_query + own, head), head,
-                    RowTerms::of<T>(waits ? -INFINITY : lse, grad_lse, own_dot));
+                    RowTerms::of<T>(lse, grad_lse, own_dot));
 }
 
-// A warp takes a tile of queries of one head.
+// A warp takes a tile of queries of one head. The last come first, so that L2 keeps what the next kernel starts with.
 template <class T>
 __global__ void __launch_bounds__(kRowWarps* kWarpSize, 4)
     attention_backward_rows(const __grid_constant__ BackwardCall call) {
@@ -81,7 +79,7 @@ __global__ void __launch_bounds__(kRowWarps* kWarpSize, 4)
   wait_for_prior_grid();
   const WorkList list = *call.listing.list;
   for (uint32_t number = blockIdx.x * kRowWarps + warp_index(); number < list.items; number += gridDim.x * kRowWarps) {
-    const auto [entry, head, first, end] = query_item(call, list.entries, number);
+    const auto [entry, head, first, end] = query_item(call, list.entries, list.items - 1 - number);
     if (lane_index() == 0) call.scratch.shares[call.scratch.index(entry.sequence, entry.first_query + first, head)] = 0;
 #pragma unroll 1
     for (int query = first; query < end; query += kPasses * kPassRows) find_row_terms<T>(call, entry, head, query);

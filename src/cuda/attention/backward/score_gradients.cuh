@@ -9,7 +9,8 @@
 namespace serrate::cuda::backward {
 
 // A warp's strip of 16 queries by 2 * kCount keys. The names are those of core/problems/attention_backward.hpp.
-template <class T, int kCount>
+// Without kOptions, the call must neither shape its scores nor drop weights.
+template <class T, int kCount, bool kOptions = true>
 struct ScoreStrip {
   float weights[kCount] = {};    // Q K^T, then P * M.
   float gradients[kCount] = {};  // dO V^T, then dS, and after apply_cap() dZ / scale.
@@ -18,7 +19,7 @@ struct ScoreStrip {
   __device__ __forceinline__ void differentiate(const BackwardCall& call, const LaneRows& rows, int first_key,
                                                 const RowTerms (&terms)[2]) {
     const AttentionProblem& problem = call.problem.forward;
-    if (call.shapes_scores) {
+    if (kOptions && call.shapes_scores) {
       if (has_soft_cap(problem)) cap_derivatives<T>(slopes, weights, problem);
       shape_scores<T>(weights, call.listing, rows, first_key);
     }
@@ -29,7 +30,7 @@ struct ScoreStrip {
     mask_scores(weights, problem, rows, first_key);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) weights[i] = Base<T>::power(weights[i]);
-    if (call.drops) {
+    if (kOptions && call.drops) {
       return drop(problem.dropout, rows, first_key, [&](int i, float kept) {
         gradients[i] = weights[i] * (gradients[i] - terms[row_of(i)].delta);
         weights[i] *= kept;
@@ -43,9 +44,9 @@ struct ScoreStrip {
   __device__ __forceinline__ void add_to(RowSums<T> (&sums)[2], const BackwardCall& call, const LaneRows& rows,
                                          int first_key) {
     const AttentionProblem& problem = call.problem.forward;
-    if (call.shapes_scores) shape_scores<T>(weights, call.listing, rows, first_key);
+    if (kOptions && call.shapes_scores) shape_scores<T>(weights, call.listing, rows, first_key);
     mask_scores(weights, problem, rows, first_key);
-    if (call.drops) drop(problem.dropout, rows, first_key, [](int, float) {});
+    if (kOptions && call.drops) drop(problem.dropout, rows, first_key, [](int, float) {});
     float peaks[2] = {-INFINITY, -INFINITY};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) peaks[row_of(i)] = fmaxf(peaks[row_of(i)], weights[i]);
@@ -56,9 +57,10 @@ struct ScoreStrip {
   }
 
   __device__ __forceinline__ void apply_cap(const AttentionProblem& problem) {
-    if (!has_soft_cap(problem)) return;
+    if (kOptions && has_soft_cap(problem)) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) gradients[i] *= slopes[i];
+      for (int i = 0; i < kCount; ++i) gradients[i] *= slopes[i];
+    }
   }
 
  private:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/attention/common/accumulator.cuh"
+#include "cuda/ptx/flags.cuh"
 
 namespace serrate::cuda::backward {
 
@@ -89,16 +90,8 @@ class SharedSum {
 
 // The shares of other blocks: one thread waits for them, or reports its own block's, with a barrier in between.
 __device__ __forceinline__ void await_shares(const int32_t* shares, int32_t count) {
-  int32_t seen;
-#ifdef SERRATE_TRAP_HANGS
-  uint32_t tries = 0;
-#endif
-  do {
-    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(shares) : "memory");
-#ifdef SERRATE_TRAP_HANGS
-    if (++tries == 1 << 24) __trap();
-#endif
-  } while (seen < count);
+  spin_until([&] { return load_relaxed(reinterpret_cast<const uint32_t*>(shares)) >= static_cast<uint32_t>(count); });
+  acquire();
 }
 
 __device__ __forceinline__ void report_share(int32_t* shares) {

@@ -12,9 +12,9 @@ namespace serrate::cuda::backward {
 template <class Config>
 __device__ __forceinline__ void acquire_semaphores(const BackwardCall& call, Pipeline<Config>& pipeline) {
   follow_steps(pipeline, [&](const Step& step, uint32_t slot) {
-    if (lane_index() != 0) return;
     if (step.flags & kAwaits) await_shares(call.scratch.shares + step.scratch_index, step.awaited);
-    pipeline.semaphore_acquired[slot].arrive();
+    __syncwarp();
+    if (lane_index() == 0) pipeline.semaphore_acquired[slot].arrive();
   });
 }
 
@@ -48,27 +48,31 @@ __device__ __forceinline__ void report_shares(const BackwardCall& call, Pipeline
   }
 }
 
-// Two warps take the steps in turn, as a share takes longer than a step to reach L2 and be reported.
+// Two warps take the steps in turn, as a share takes longer than a step to reach L2 and be reported. They wait with
+// all their lanes: one that waits alone spins, and takes shared memory's time from the consumers.
 template <class Config>
 __device__ __forceinline__ void send_shares(const BackwardCall& call, Pipeline<Config>& pipeline, uint32_t sender) {
   for (RingCursor<kStepSlots> at;; at.advance()) {
     pipeline.step_ring.wait_full(at);
     const Step& step = pipeline.steps[at.stage];
-    const uint32_t flags = step.flags;
+    const uint32_t flags = uniform(step.flags);
     if (flags == kNoMoreSteps) return;
-    __syncwarp();
     if (at.stage % 2 != sender) {
       pipeline.step_ring.release(at);
-    } else if (lane_index() == 0) {
-      int32_t* shares = call.scratch.shares + step.scratch_index;
-      float* sums = call.scratch.sums + step.scratch_index * call.scratch.sum_columns;
-      const int bytes = step.rows * call.scratch.sum_columns * static_cast<int>(sizeof(float));
-      if (flags & kAwaits) await_shares(shares, step.awaited);
-      asm volatile("fence.proxy.async.global;" ::: "memory");
-      pipeline.semaphore_acquired[at.stage].arrive();
-      pipeline.share_added[at.stage].wait(at.parity);
-      pipeline.step_ring.empty[at.stage].arrive();
+      continue;
+    }
+    int32_t* shares = call.scratch.shares + step.scratch_index;
+    float* sums = call.scratch.sums + step.scratch_index * call.scratch.sum_columns;
+    const int bytes = step.rows * call.scratch.sum_columns * static_cast<int>(sizeof(float));
+    if (flags & kAwaits) await_shares(shares, step.awaited);
+    fence_async_proxy_global();
+    __syncwarp();
+    if (lane_index() == 0) pipeline.semaphore_acquired[at.stage].arrive();
+    __syncwarp();
+    pipeline.share_added[at.stage].wait(at.parity);
+    if (lane_index() == 0) {
       if (flags & kReports) {
+        fence_async_proxy();  // For the consumers' writes, which it would hold up there.
         if (flags & kFirstShare) {
           asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(sums),
                        "r"(shared_address(pipeline.staged)), "r"(bytes)
@@ -82,6 +86,7 @@ __device__ __forceinline__ void send_shares(const BackwardCall& call, Pipeline<C
         wait_stores<0>();
       }
       pipeline.staged_read.arrive();
+      pipeline.step_ring.empty[at.stage].arrive();
       if (flags & kReports) {
         asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async.global;" ::: "memory");
         report_share(shares);

@@ -7,6 +7,7 @@
 // Tails   Rows past the sequence's end are never read, and count as zeros.
 #pragma once
 
+#include "cuda/attention/backward/lane_gradients.cuh"
 #include "cuda/attention/backward/score_gradients.cuh"
 #include "cuda/attention/backward/warp_product.cuh"
 #include "cuda/attention/forward/prepare.cuh"
@@ -24,9 +25,10 @@ struct ShortTiles {
   float lse_and_gradient[kShortWarps][2][16];
 };
 
-template <class T, int kWidth>
+template <class T, int kWidth, bool kOptions>
 class ShortTeam {
   using Sums = float[kWidth / 2];
+  using Strip = ScoreStrip<T, 8, kOptions>;
 
  public:
   __device__ __forceinline__ ShortTeam(const BackwardCall& call, const WorkEntry& entry, ShortTiles<T, kWidth>& tiles)
@@ -197,9 +199,9 @@ class ShortTeam {
   }
 
   // The warp's queries, against 16 keys.
-  __device__ __forceinline__ ScoreStrip<T, 8> strip_at(int key) const {
+  __device__ __forceinline__ Strip strip_at(int key) const {
     const int team = row_ - first_;
-    ScoreStrip<T, 8> strip;
+    Strip strip;
     add_dots(strip.weights, along_rows(tiles_.q, row_), along_rows(tiles_.k, team + key));
     add_dots(strip.gradients, along_rows(tiles_.grad_out, row_), along_rows(tiles_.v, team + key));
     return strip;
@@ -210,8 +212,9 @@ class ShortTeam {
     find_terms(head, terms);
 #pragma unroll 1
     for (int key = 0; key < entry_.keys; key += 16) {
-      ScoreStrip<T, 8> strip = strip_at(key);
+      Strip strip = strip_at(key);
       strip.differentiate(call_, strip_rows(entry_, head, first_), key, terms);
+      if (kOptions && call_.has_term_gradients()) add_lane_gradients<false>(call_, entry_, head, first_, key, strip.gradients);
       strip.apply_cap(problem_);
       put_strip(tiles_.scores, row_, key, strip.weights);
       put_strip(tiles_.scores, row_, kShortLimit + key, strip.gradients);

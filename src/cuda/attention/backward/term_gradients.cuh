@@ -1,4 +1,4 @@
-// Adds a step's dS to the gradients of the score terms. Each element that the step reaches gets one atomic addition,
+// Adds a step's dS in shared memory to the gradients of the score terms. Each element that the step reaches gets one atomic addition,
 // so a block that has its elements to itself sums them in a fixed order.
 #pragma once
 

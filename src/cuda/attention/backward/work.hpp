@@ -92,10 +92,21 @@ struct ReductionOrder {
   SERRATE_HOST_DEVICE int32_t awaited(bool in_order) const { return in_order || is_last ? rank : lesser(rank, 1); }
 };
 
-SERRATE_HOST_DEVICE ReductionOrder reduction_order(const AttentionProblem& problem, StepTile tile,
-                                                   const WorkEntry& entry, int32_t query, int32_t key) {
+// The keys whose tiles take a step with a tile of queries that sees some. If the bias hides them all, one step remains,
+// to write the zeros of grad_q.
+SERRATE_HOST_DEVICE KeyRange stepped_keys(const AttentionProblem& problem, StepTile tile, const WorkEntry& entry,
+                                          int32_t query, KeyRange shown = {0, kNoWindow}) {
   const KeyRange visible = visible_keys(problem, entry.queries, entry.keys, query, tile.queries).to_some;
-  return {key / tile.keys - visible.begin / tile.keys, key + tile.keys >= visible.end};
+  const KeyRange both = overlap(visible, shown);
+  return both.begin < both.end ? both : KeyRange{visible.begin, visible.begin + 1};
+}
+
+SERRATE_HOST_DEVICE bool takes_step(StepTile tile, KeyRange stepped, int32_t key) {
+  return key < stepped.end && key + tile.keys > stepped.begin;
+}
+
+SERRATE_HOST_DEVICE ReductionOrder reduction_order(StepTile tile, KeyRange stepped, int32_t key) {
+  return {key / tile.keys - stepped.begin / tile.keys, key + tile.keys >= stepped.end};
 }
 
 // The workspace's arrays over [heads, rows of q].
@@ -149,8 +160,8 @@ struct BackwardCall {
   SerialAxes serial;
   int32_t group_size = 0;
   int32_t block_heads = 0;  // The key heads of a sequence that a block of the first kernel takes.
-  bool on_hopper =
-      false;  // The schedule is the Hopper kernel's, and the portable one only redoes sequences with a coarse row.
+  // The schedule is the Hopper kernel's, and the portable one takes only the sequences with a coarse row.
+  bool on_hopper = false;
   bool inputs_aligned = false;  // Every row of q, k, v, out and grad_out starts and ends on 16 bytes.
   bool outputs_aligned = false;
   bool shapes_scores = false;  // They take more than a positive scale and a mask.

@@ -1,6 +1,7 @@
 // The argument of every forward kernel.
 #pragma once
 
+#include "cuda/attention/common/mask_ranges.hpp"
 #include "cuda/attention/common/score_kind.hpp"
 #include "cuda/attention/common/work.hpp"
 
@@ -18,12 +19,15 @@ struct AttentionCall {
   WorkEntry* entries = nullptr;
   int64_t* block_bounds = nullptr;  // With a block bias: where each of these sequences' blocks starts, then the end.
   bool has_offsets_alone = false;   // One set of offsets says all about the sequences, so they are quick to check.
+  bool has_spare_offsets = false;   // They are so many that most of them likely repeat the last.
   bool inputs_aligned = false;      // Every row of q, k and v starts and ends on 16 bytes.
   bool output_aligned = false;
   bool bias_aligned = false;      // The same for the bias, which also is of the inputs' type.
+  bool has_bias_alone = false;    // Nothing else but a moderate scale changes the scores.
   bool is_single_kernel = false;  // The Hopper kernel runs alone: it takes every sequence, and needs no list.
   bool may_spread = false;        // It takes spread tiles, if there are any for these heads.
   bool long_kernel_pads = false;  // It zeroes the padding of its own sequences.
+  MaskRanges mask_ranges;
   Divisor static_blocks;
   ScoreKind kind = ScoreKind::kPlain;
   float log2_unit = 0;  // score_unit() as a power of two.

@@ -15,16 +15,22 @@ __device__ __forceinline__ KeyRange in_mask_tiles(const AttentionProblem& proble
 
 // Zeroes the weights that dropout drops, after they were summed. OnlineSoftmax::finish() scales the others.
 template <int kCount>
-__device__ __forceinline__ void drop_weights(float (&weights)[kCount], const AttentionProblem& problem,
-                                             const LaneRows& rows, int first_key) {
-  if (problem.dropout.threshold == 0) return;
-  const AttentionMask mask(problem.dropout, rows.sequence, rows.head);
+__device__ __forceinline__ void drop_weights(float (&weights)[kCount], const AttentionMask& mask, int query,
+                                             int first_key) {
 #pragma unroll
   for (int first = 0; first < kCount; first += 8) {
-    const RandomBlock draws = mask.draws(rows.query[0], first_key + lane_column() + column_of(first));
+    const RandomBlock draws = mask.draws(query, first_key + lane_column() + column_of(first));
 #pragma unroll
     for (int i = 0; i < 8; ++i) weights[first + i] = mask.keeps(draws, i) ? weights[first + i] : 0;
   }
+}
+
+// The same for a call that may have no dropout.
+template <int kCount>
+__device__ __forceinline__ void drop_weights(float (&weights)[kCount], const AttentionProblem& problem,
+                                             const LaneRows& rows, int first_key) {
+  if (problem.dropout.threshold == 0) return;
+  drop_weights(weights, AttentionMask(problem.dropout, rows.sequence, rows.head), rows.query[0], first_key);
 }
 
 }  // namespace serrate::cuda

@@ -20,6 +20,19 @@ struct WholeExponent {
   }
 };
 
+// The same in one instruction, for scores that become whole by a factor and an offset.
+struct AffineExponent {
+  static constexpr float kLarge = 64;  // Up to here, an offset or a running maximum may be rounded in the power.
+
+  float unit = 1;
+  float offset[2] = {};
+
+  __device__ __forceinline__ float top(float score, int row) const { return fmaf(score, unit, offset[row]); }
+  __device__ __forceinline__ float operator()(float score, int i, float row_max) const {
+    return fmaf(score, unit * kLog2E, (offset[row_of(i)] - row_max) * kLog2E);
+  }
+};
+
 struct ScaledExponent {
   float unit;
 

@@ -9,6 +9,19 @@ inline int64_t total_rows(const AttentionSide& side, int64_t batch) {
   return side.is_packed ? side.rows : side.rows * batch;
 }
 
+inline bool has_offsets_alone(const AttentionProblem& problem) {
+  const AttentionSide &queries = problem.query_side, &keys = problem.key_side;
+  const IndexArray &a = queries.offsets, &b = keys.offsets;
+  return a && a.data == b.data && a.stride == b.stride && a.is_wide == b.is_wide && queries.rows == keys.rows &&
+         queries.rows <= kMaxSequenceLength && !queries.lengths && !keys.lengths && problem.pre_cache_length == 0 &&
+         !problem.bias && !problem.block_bias;
+}
+
+// A compiled graph has room for a sequence for each token, and fills what it does not use with empty ones.
+inline bool has_spare_offsets(const AttentionProblem& problem) {
+  return has_offsets_alone(problem) && 2 * problem.batch > problem.query_side.rows;
+}
+
 inline bool is_aligned(const void* data, int64_t combined_strides, DType dtype) {
   return (reinterpret_cast<uintptr_t>(data) | static_cast<uintptr_t>(combined_strides) * size_of(dtype)) % 16 == 0;
 }

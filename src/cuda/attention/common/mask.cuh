@@ -30,27 +30,28 @@ __device__ __forceinline__ void mask_scores(float (&scores)[kCount], const Atten
   }
 }
 
-// For a warpgroup's 64 keys, one in each row, of which this warp's start at `strip`. `lead` is the first of the 64 less
-// the first query's position, and `keys_left` counts from it to the sequence's end.
+// For a warp's 16 keys, one in each row. `lead` is the first of them less the first query's position, `keys_left` counts
+// from it to the sequence's end, and `queries` exist. Each row's columns become bits, which set predicates by the byte.
 template <int kCount>
 __device__ __forceinline__ void mask_transposed_scores(float (&scores)[kCount], const AttentionProblem& problem,
-                                                       int strip, int lead, int keys_left) {
-  constexpr int kKeys = 64;
-  constexpr int kQueries = 2 * kCount;
-  const int own_key = strip + lane_index() / 4;
-  const int own_lead = lead + own_key - lane_column();
-  if (lead + kKeys - 1 > problem.window_right || keys_left < kKeys) {
+                                                       int lead, int keys_left, int queries) {
+  // The bits of the lane's columns that come before `column`.
+  const auto before = [](int column) {
+    const int own = __vimin_s32_relu(column - lane_column(), 2 * kCount);
+    return (1U << (own / 8 * 2 + lesser(own % 8, 2))) - 1;
+  };
+  uint32_t visible[2];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const int row = 8 * row_of(i);
-      const int begin = own_key + row < keys_left ? own_lead + row - problem.window_right : kQueries;
-      if (column_of(i) < begin) scores[i] = -INFINITY;
-    }
+  for (int row = 0; row < 2; ++row) {
+    const int key = lane_index() / 4 + 8 * row;
+    const int end = key < keys_left ? lesser(lead + key + problem.window_left + 1, queries) : 0;
+    visible[row] = before(end) & ~before(lead + key - problem.window_right);
   }
-  if (lead + problem.window_left < kQueries - 1) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (column_of(i) - 8 * row_of(i) > own_lead + problem.window_left) scores[i] = -INFINITY;
+  for (int row = 0; row < 2; ++row) {
+#pragma unroll
+    for (int bit = 0; bit < kCount / 2; ++bit) {
+      if ((visible[row] & 1U << bit) == 0) scores[bit / 2 * 4 + 2 * row + bit % 2] = -INFINITY;
     }
   }
 }

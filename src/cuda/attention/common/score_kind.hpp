@@ -7,11 +7,13 @@
 
 namespace serrate::cuda {
 
-// The Hopper kernel has a policy for each. The short one takes the second with the third, and the last two together.
+// The Hopper kernel has a policy for each. The others tell fewer of them apart.
 enum class ScoreKind {
   kPlain,    // A positive scale and a mask.
   kSoftCap,  // Also a soft cap.
   kAlibi,    // Or ALiBi.
+  kRelative,  // Or a relative bias.
+  kDropout,  // Or dropout.
   kBias,     // Or an aligned bias.
   kGeneral,  // Anything: the scale is multiplied in before the softmax.
 };
@@ -60,16 +62,19 @@ inline CapSeries fit_cap_series(const AttentionProblem& problem) {
 inline ScoreKind choose_score_kind(const AttentionProblem& problem, bool bias_is_aligned) {
   using enum ScoreKind;
   if (!shapes_scores(problem)) return kPlain;
-  if (!(problem.scale > 0) || problem.block_bias || problem.relative_bias || problem.dropout) return kGeneral;
-  if (problem.disentangled) return kGeneral;
-  if (int{has_soft_cap(problem)} + int{bool{problem.alibi_slopes}} + int{bool{problem.bias}} > 1) return kGeneral;
+  const int options = int{has_soft_cap(problem)} + int{bool{problem.alibi_slopes}} + int{bool{problem.relative_bias}} +
+                      int{bool{problem.dropout}} + int{bool{problem.bias}};
+  if (options > 1 || !(problem.scale > 0) || problem.block_bias || problem.disentangled) return kGeneral;
   if (has_soft_cap(problem)) {
     return is_moderate(problem.softcap) && is_moderate(problem.scale / problem.softcap) ? kSoftCap : kGeneral;
   }
+  if (!is_moderate(problem.scale)) return kGeneral;
   // Its blocks of keys run in an order that the loader of pages does not know.
-  if (problem.alibi_slopes) return is_moderate(problem.scale) && !problem.cache.pages ? kAlibi : kGeneral;
+  if (problem.alibi_slopes) return problem.cache.pages ? kGeneral : kAlibi;
+  if (problem.relative_bias) return problem.relative_bias.column_stride == 1 ? kRelative : kGeneral;
   // Whether a bias is aligned depends on the batch, and the two kinds round differently.
-  return bias_is_aligned && !problem.batch_invariant ? kBias : kGeneral;
+  if (problem.bias) return bias_is_aligned && !problem.batch_invariant ? kBias : kGeneral;
+  return problem.dropout.threshold != 0 ? kDropout : kGeneral;
 }
 
 }  // namespace serrate::cuda

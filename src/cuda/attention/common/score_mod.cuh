@@ -3,55 +3,9 @@
 
 #include <cmath>
 
-#include "cuda/attention/common/accumulator.cuh"
-#include "cuda/attention/common/call.hpp"
+#include "cuda/attention/common/terms.cuh"
 
 namespace serrate::cuda {
-
-// The bias, the block bias or the relative bias, as one lane reads it: key j of a row takes the element at
-// start + clamp(j + shift, 0, last) * stride.
-struct TermRows {
-  const void* data;
-  DType dtype;
-  int64_t stride;
-  int64_t start[2];
-  int32_t shift[2];
-  int32_t last;
-};
-
-__device__ __forceinline__ TermRows term_rows(const AttentionCall& call, const ScoreTerm& term, int which,
-                                              const LaneRows& rows) {
-  const AttentionProblem& problem = call.problem;
-  const bool is_block = which == 0;
-  const bool is_relative = which == 1;
-  TermRows result{term.data, term.dtype, term.column_stride};
-  int64_t start = rows.sequence * term.batch_stride + rows.head * term.head_stride;
-  if (is_block) start += __ldcg(&call.block_bounds[rows.sequence - call.first_sequence]) * term.column_stride;
-  const int64_t row_stride = is_block ? rows.keys * term.column_stride : term.row_stride;
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    result.start[row] = start + lesser(rows.query[row], rows.queries - 1) * row_stride;
-    result.shift[row] = is_relative ? problem.relative_radius - rows.position(problem, row) : 0;
-  }
-  result.last = is_relative ? 2 * problem.relative_radius : rows.keys - 1;
-  return result;
-}
-
-template <class Element, int kCount>
-__device__ __forceinline__ void add_term(float (&scores)[kCount], const TermRows& term, int first_key) {
-  const int origin = first_key + lane_column();
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const Element* row = static_cast<const Element*>(term.data) + term.start[row_of(i)];
-    const uint32_t column = __vimin_s32_relu(origin + term.shift[row_of(i)] + column_of(i), term.last);
-    const Element value = __ldg(row + column * term.stride);
-    if constexpr (std::is_same_v<Element, uint8_t>) {
-      scores[i] = value != 0 ? scores[i] : -INFINITY;
-    } else {
-      scores[i] += static_cast<float>(value);
-    }
-  }
-}
 
 template <class T>
 __device__ __forceinline__ float tanh_for(float x) {
@@ -120,17 +74,15 @@ __device__ __forceinline__ void shape_scores(float (&scores)[kCount], const Atte
 
   const bool has_terms = (problem.bias && !bias_is_added) || problem.block_bias || problem.relative_bias;
   if (!has_terms || rows.keys == 0) return;
+  const auto add = [](float score, float term) { return score + term; };
 #pragma unroll 1
   for (int which = 0; which < (bias_is_added ? 2 : 3); ++which) {
     const ScoreTerm& source = which == 0 ? problem.block_bias : which == 1 ? problem.relative_bias : problem.bias;
     if (!source) continue;
-    const TermRows term = term_rows(call, source, which, rows);
-    if (term.dtype == DType::kBool) {
-      add_term<uint8_t>(scores, term, first_key);
-    } else if (term.dtype == DType::kFloat32) {
-      add_term<float>(scores, term, first_key);
+    if (which == 1 && source.column_stride == 1 && rows.query[1] == rows.query[0] + 8) {
+      table_window<kCount>(problem, rows, first_key).template add_to<T>(scores, source, rows.head, add);
     } else {
-      add_term<T>(scores, term, first_key);
+      add_term<T>(scores, term_rows(call, source, which, rows), first_key, add);
     }
   }
 }

@@ -28,7 +28,7 @@ struct Rescale {
 
 // kShaped: scores arrive whole, and may be huge (a mask of the lowest float). Otherwise they are in the call's unit,
 // which is folded into the one instruction before exp2.
-template <class T, bool kShaped>
+template <class T, bool kShaped, bool kDrops = kShaped>
 class OnlineSoftmax {
  public:
   using Element = T;
@@ -87,6 +87,12 @@ class OnlineSoftmax {
         for (int i = 0; i < kCount; ++i) scores[i] = exponent.top(scores[i], row_of(i));
         return {1};
       }
+    } else if constexpr (std::is_same_v<Exponent, AffineExponent>) {
+      if (__any_sync(kAllLanes, fmaxf(fabsf(row_max_[0]), fabsf(row_max_[1])) > Exponent::kLarge)) [[unlikely]] {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) scores[i] = exponent.top(scores[i], row_of(i)) - row_max_[row_of(i)];
+        return {1, {row_max_[0], row_max_[1]}};
+      }
     }
     return exponent;
   }
@@ -136,7 +142,7 @@ class OnlineSoftmax {
           peak + (std::is_same_v<T, float> ? logf(total) : __logf(total));
     }
     if (total == 0) return 0;
-    if constexpr (kShaped) share *= static_cast<float>(problem.dropout.scale);
+    if constexpr (kDrops) share *= static_cast<float>(problem.dropout.scale);
     return std::is_same_v<T, float> ? share / total : __fdividef(share, total);
   }
 

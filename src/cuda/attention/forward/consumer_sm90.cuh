@@ -35,6 +35,11 @@ struct Position {
   }
   __device__ __forceinline__ LaneRows rows() const { return rows_of(item); }
 
+  // A Q tile past the sequence's end takes that of the last.
+  __device__ __forceinline__ MaskRange mask_range() const {
+    return call.mask_ranges ? pipeline.mask_ranges[item.stage][lesser(q_tile, posted().item.q_tiles - 1)] : MaskRange::any();
+  }
+
   __device__ __forceinline__ uint32_t bias_tile() const {
     return shared_address(pipeline.bias[threadIdx.x / kWarpSize - 4]);
   }
@@ -100,7 +105,8 @@ class HopperConsumer {
     at.key = at.item_keys().begin;
     at.key_end = at.item_keys().end;
     if constexpr (Schedule::kSkipsBlocks) {
-      const KeyRange seen = at.oriented(visible.to_some);
+      const KeyRange seen =
+          at.oriented(Config::ScoreMod::kStagesBias ? overlap(visible.to_some, at.mask_range().shown) : visible.to_some);
       skip_blocks(lesser(seen.begin, at.key_end - 1));
       at.key_end = lesser(seen.end, at.key_end);
     }

@@ -19,19 +19,12 @@ constexpr int64_t kMaxShortStride = 1 << 30;  // Its bytes fit in 32 bits.
 constexpr int kLeastItemRows = 32;
 constexpr int32_t kCachedKeyBytes = 16 << 20;  // A third of an H100's L2, whose two halves each keep a copy.
 
-bool has_offsets_alone(const AttentionProblem& problem) {
-  const AttentionSide &queries = problem.query_side, &keys = problem.key_side;
-  const IndexArray &a = queries.offsets, &b = keys.offsets;
-  return a && a.data == b.data && a.stride == b.stride && a.is_wide == b.is_wide && queries.rows == keys.rows &&
-         queries.rows <= kMaxSequenceLength && !queries.lengths && !keys.lengths && problem.pre_cache_length == 0 &&
-         !problem.bias && !problem.block_bias;
-}
-
 AttentionCall describe_call(const Launch& launch, const AttentionProblem& problem) {
   AttentionCall call;
   call.problem = problem;
   call.faults = launch.faults;
   call.has_offsets_alone = has_offsets_alone(problem);
+  call.has_spare_offsets = has_spare_offsets(problem);
   const DType dtype = problem.dtype;
   call.inputs_aligned = rows_are_aligned(problem.q, problem.head_dim, dtype) &&
                         rows_are_aligned(problem.k, problem.head_dim, problem.key_dtype()) &&
@@ -42,6 +35,10 @@ AttentionCall describe_call(const Launch& launch, const AttentionProblem& proble
       bias.dtype == dtype && bias.column_stride == 1 &&
       is_aligned(bias.data, bias.batch_stride | bias.head_stride | bias.row_stride | problem.bias_columns, dtype);
   call.kind = choose_score_kind(problem, call.bias_aligned);
+  AttentionProblem unbiased = problem;
+  unbiased.bias = {};
+  unbiased.dropout = {};
+  call.has_bias_alone = !shapes_scores(unbiased) && is_moderate(problem.scale);
   call.log2_unit = score_unit(call.problem) * std::numbers::log2e_v<float>;
   if (call.kind == ScoreKind::kSoftCap) call.cap_series = fit_cap_series(problem);
   return call;
@@ -68,8 +65,8 @@ bool runs_on_hopper(const Context& context, const AttentionCall& call) {
 }
 
 int choose_pack_shift(const AttentionProblem& problem) {
-  // A patch of the dropout mask spans queries that are 8 apart.
-  if (problem.dropout.threshold != 0) return 0;
+  // A patch of the dropout mask spans queries that are 8 apart, and such queries share entries of a relative table.
+  if (problem.dropout.threshold != 0 || problem.relative_bias) return 0;
   return lesser(std::countr_zero(static_cast<uint32_t>(problem.group_size())), kMaxPackShift);
 }
 
@@ -148,6 +145,13 @@ KeySplit plan_split(const Context& context, const AttentionProblem& problem, int
   return split;
 }
 
+// Whether the list has room for as many long sequences as the rows can hold. It ends at the first bad offset.
+bool lists_all(const AttentionCall& call, const AttentionPlan& plan) {
+  const AttentionProblem& problem = call.problem;
+  return call.has_offsets_alone && !plan.split && problem.batch < kMaxItems / 4 / problem.heads &&
+         problem.query_side.rows / (call.tiling.short_limit + 1) <= plan.sequences_at_once;
+}
+
 }  // namespace
 
 AttentionPlan plan_attention(const Context& context, const AttentionProblem& problem, Arena& arena) {
@@ -166,6 +170,7 @@ AttentionPlan plan_attention(const Context& context, const AttentionProblem& pro
   plan.entries = arena.take<WorkEntry>(plan.sequences_at_once);
   if (problem.block_bias) plan.block_bounds = arena.take<int64_t>(plan.sequences_at_once + 1);
   plan.split = plan_split(context, problem, plan.sequences_at_once, arena);
+  if (!plan.split) plan.mask_ranges = plan_mask_ranges(problem, arena);
   return plan;
 }
 
@@ -183,10 +188,14 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
                            greater(problem.query_side.rows, problem.key_side.rows) > call.tiling.short_limit;
   call.list = may_be_long ? plan.list : nullptr;
   call.entries = plan.entries;
-  call.sequences_at_once = plan.sequences_at_once;
+  call.sequences_at_once = lists_all(call, plan) ? static_cast<int32_t>(problem.batch) : plan.sequences_at_once;
   call.block_bounds = plan.block_bounds;
+  if (plan.mask_ranges && on_hopper && !call.is_single_kernel) {
+    call.mask_ranges = plan.mask_ranges;
+    find_mask_ranges(launch, problem, call.mask_ranges);
+  }
   do {
-    call.sequences = static_cast<int32_t>(lesser<int64_t>(plan.sequences_at_once, problem.batch - call.first_sequence));
+    call.sequences = static_cast<int32_t>(lesser<int64_t>(call.sequences_at_once, problem.batch - call.first_sequence));
     if (problem.dtype == DType::kFloat16) launch_kernels<DType::kFloat16>(launch, call, split, kernel);
     if (problem.dtype == DType::kBFloat16) launch_kernels<DType::kBFloat16>(launch, call, split, kernel);
     if (problem.dtype == DType::kFloat32) launch_kernels<DType::kFloat32>(launch, call, split, kernel);

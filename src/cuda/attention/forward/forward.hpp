@@ -2,6 +2,7 @@
 
 #include "core/arena.hpp"
 #include "core/context.hpp"
+#include "cuda/attention/common/mask_ranges.hpp"
 #include "cuda/attention/decode/split_kv.hpp"
 
 namespace serrate::cuda {
@@ -12,6 +13,7 @@ struct AttentionPlan {
   WorkEntry* entries = nullptr;
   int64_t* block_bounds = nullptr;
   KeySplit split;
+  MaskRanges mask_ranges;
 };
 
 AttentionPlan plan_attention(const Context& context, const AttentionProblem& problem, Arena& arena);

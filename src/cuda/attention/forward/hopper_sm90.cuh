@@ -112,11 +112,14 @@ void launch_hopper_config(const Launch& launch, const AttentionCall& call, int64
 }
 
 // Instantiates every row of kHopperKernels for each of its kinds, and launches the one that was chosen.
-template <class T, size_t kIndex = 0, ScoreKind kKind = kHopperKernels[kIndex].first>
+template <class T, size_t kIndex = 0, ScoreKind kKind = ScoreKind::kPlain>
 void launch_chosen(const HopperKernel& chosen, const Launch& launch, const AttentionCall& call, int64_t most_items) {
-  if (&chosen == &kHopperKernels[kIndex] && call.kind == kKind) {
-    launch_hopper_config<HopperConfig<T, kIndex, kKind>>(launch, call, most_items);
-  } else if constexpr (kKind != kHopperKernels[kIndex].last) {
+  if constexpr (kHopperKernels[kIndex].has(kKind)) {
+    if (&chosen == &kHopperKernels[kIndex] && call.kind == kKind) {
+      return launch_hopper_config<HopperConfig<T, kIndex, kKind>>(launch, call, most_items);
+    }
+  }
+  if constexpr (kKind != ScoreKind::kGeneral) {
     launch_chosen<T, kIndex, ScoreKind{static_cast<int>(kKind) + 1}>(chosen, launch, call, most_items);
   } else if constexpr (kIndex + 1 < std::size(kHopperKernels)) {
     launch_chosen<T, kIndex + 1>(chosen, launch, call, most_items);

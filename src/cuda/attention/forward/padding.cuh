@@ -10,10 +10,14 @@ template <class Word>
 __device__ __forceinline__ void zero_words(char* first, int64_t rows, int64_t stride_bytes, int row_bytes) {
   const int words = row_bytes / static_cast<int>(sizeof(Word));
   const int lane_bits = lesser(32 - __clz(words - 1), 5);
-  for (int64_t row = lane_index() >> lane_bits; row < rows; row += kWarpSize >> lane_bits) {
+  const int first_row = lane_index() >> lane_bits;
+  const int64_t step = stride_bytes << (5 - lane_bits);
 #pragma unroll 1
-    for (int word = lane_index() & ((1 << lane_bits) - 1); word < words; word += kWarpSize) {
-      reinterpret_cast<Word*>(first + row * stride_bytes)[word] = Word{};
+  for (int word = lane_index() & ((1 << lane_bits) - 1); word < words; word += kWarpSize) {
+    char* own = first + first_row * stride_bytes + word * sizeof(Word);
+#pragma unroll 1
+    for (int64_t left = rows - first_row; left > 0; left -= kWarpSize >> lane_bits, own += step) {
+      *reinterpret_cast<Word*>(own) = Word{};
     }
   }
 }

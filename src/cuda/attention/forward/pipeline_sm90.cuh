@@ -38,7 +38,10 @@ struct Pipeline {
   char bias[4 * Config::kConsumers]
            [Config::ScoreMod::kStagesBias ? 16 * 2 * Config::kKeys : 1];  // A tile for each consumer warp.
   PostedItem items[Config::kItemSlots];
-  SequenceCost costs[kSingleKernelSequences];
+  union {
+    MaskRange mask_ranges[Config::kItemSlots][Config::kConsumers];  // Of each item's Q tiles.
+    SequenceCost costs[kSingleKernelSequences];                     // Such a call has no ranges.
+  };
   Ring<Config::kItemSlots> item_ring;
   Ring<Config::kQuerySlots> q_ring;  // Slot s belongs to consumer s % kConsumers.
   Ring<Config::kStages> k_ring;
@@ -121,10 +124,21 @@ __device__ __forceinline__ void load_blocks(const AttentionCall& call, const Pos
 template <bool kPaged, class Config>
 __device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Config>& pipeline, uint32_t slot,
                                           const WorkItem& item) {
-  const KeyRange keys = visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query,
-                                     item.q_tiles * call.tiling.q_tile_queries)
-                            .to_some;
-  const int first_key = Config::ScoreMod::kStagesBias || kPaged ? keys.begin & -kPageBoxKeys : keys.begin;
+  KeyRange keys = visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query,
+                               item.q_tiles * call.tiling.q_tile_queries)
+                      .to_some;
+  if (Config::ScoreMod::kStagesBias && call.mask_ranges) {
+    KeyRange shown{kNoWindow, 0};
+#pragma unroll 1
+    for (int q_tile = 0; q_tile < item.q_tiles; ++q_tile) {
+      const MaskRange range = call.mask_ranges.of(item.entry, item.query + q_tile * call.tiling.q_tile_queries);
+      pipeline.mask_ranges[slot][q_tile] = range;
+      shown = {lesser(shown.begin, range.shown.begin), greater(shown.end, range.shown.end)};
+    }
+    keys = shown.begin < shown.end ? overlap(keys, shown) : KeyRange{};
+  }
+  const bool is_aligned = Config::ScoreMod::kStagesBias || Config::ScoreMod::kDrops || kPaged;
+  const int first_key = is_aligned ? keys.begin & -kPageBoxKeys : keys.begin;
   const int blocks = greater((keys.end - first_key + Config::kKeys - 1) / Config::kKeys, 1);
   int start_block = blocks - 1;
   // With a window or a causal mask, consumers pass over blocks at the ends, so the order must not wrap around.

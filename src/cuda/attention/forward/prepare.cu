@@ -29,8 +29,8 @@ __global__ void __launch_bounds__(kBoundsThreads) attention_block_bounds(const _
 }
 
 __global__ void __launch_bounds__(kScheduleThreads)
-    attention_prepare(const __grid_constant__ AttentionCall call, uint32_t margin_blocks) {
-  prepare_and(call, margin_blocks, [](int, const Sequence&, int) {});
+    attention_prepare(const __grid_constant__ AttentionCall call, PrepareGrid grid) {
+  prepare_and(call, grid, [](int, const Sequence&, int) {});
 }
 
 // A sequence that is at fault takes no room.
@@ -67,10 +67,10 @@ __device__ __forceinline__ void check_pages(const AttentionCall& call, int first
 }
 
 __global__ void __launch_bounds__(kScheduleThreads)
-    attention_prepare_cache(const __grid_constant__ AttentionCall call, uint32_t margin_blocks,
+    attention_prepare_cache(const __grid_constant__ AttentionCall call, PrepareGrid grid,
                             const __grid_constant__ KeySplit split, int page_blocks) {
   const int from_last = static_cast<int>(gridDim.x - 1 - blockIdx.x);
-  if (from_last > page_blocks) return prepare_and(call, margin_blocks, [](int, const Sequence&, int) {});
+  if (from_last > page_blocks) return prepare_and(call, grid, [](int, const Sequence&, int) {});
   wait_for_prior_grid();
   if (from_last == page_blocks && split) write_split_line(call, split);
   let_next_grid_start();

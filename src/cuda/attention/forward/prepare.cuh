@@ -5,9 +5,11 @@
 // The rest      a warp or a block for each sequence and head: zeroes its padding, and computes it if it is short
 //
 // Those warps check only their own sequence, so they need not wait for the list. The second kernel starts as soon as
-// the list is written and there is room, while the last of them still run.
+// the list is written and there is room, while the last of them still run. Where few of those tasks are likely to have
+// work, a smaller grid looks for them.
 #pragma once
 
+#include "cuda/attention/common/layout.hpp"
 #include "cuda/attention/forward/padding.cuh"
 #include "cuda/attention/forward/work_writer.cuh"
 #include "cuda/ptx/grid_order.cuh"
@@ -27,9 +29,34 @@ static __device__ __noinline__ void zero_rows_apart(const AttentionCall& call, i
   zero_rows(call, sequence, head, first, rows);
 }
 
+struct PrepareGrid {
+  uint32_t margin_blocks;
+  uint32_t task_stride;  // From one task of a warp or block to its next; 0 if each has only one.
+};
+
+// Whether no sequence from this one on has rows.
+__device__ __forceinline__ bool starts_spare_offsets(const AttentionCall& call, const Sequence& sequence) {
+  return call.has_spare_offsets && sequence.first_query == call.problem.query_side.offsets[call.problem.batch];
+}
+
+// The first task that has work, of `task` and those a multiple of `stride` later; or one past the last sequence.
+static __device__ __noinline__ uint32_t next_task(const AttentionCall& call, uint32_t task, uint32_t stride) {
+  const uint32_t tasks = call.sequences * call.problem.heads;
+  for (; task < tasks; task += kWarpSize * stride) {
+    const uint32_t own = task + lane_index() * stride;
+    Sequence sequence;
+    const bool is_valid = own < tasks && !read_checked(call, call.tiling.heads.divide(own), sequence);
+    const bool pads = sequence.queries < sequence.query_slot && !call.pads_later(sequence);
+    const uint32_t busy = __ballot_sync(kAllLanes, pads || (sequence.queries > 0 && call.tiling.is_short(sequence)));
+    if (busy != 0) return task + (__ffs(busy) - 1) * stride;
+    if (__any_sync(kAllLanes, is_valid && starts_spare_offsets(call, sequence))) break;
+  }
+  return tasks;
+}
+
 // attend(sequence's index, sequence, head) is called by kTaskWarps whole warps.
 template <int kTaskWarps = 1, class Attend>
-__device__ __forceinline__ void prepare_and(const AttentionCall& call, uint32_t margin_blocks, Attend&& attend) {
+__device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGrid grid, Attend&& attend) {
   wait_for_prior_grid();
   if (blockIdx.x == 0) {
     write_work_list(call);
@@ -40,17 +67,34 @@ __device__ __forceinline__ void prepare_and(const AttentionCall& call, uint32_t 
   }
   let_next_grid_start();
   const uint32_t warp = (blockIdx.x - 1) * kPrepareWarps + warp_index();
-  if (blockIdx.x <= margin_blocks) return zero_margins_apart(call, warp, margin_blocks * kPrepareWarps);
-  const uint32_t task = (warp - margin_blocks * kPrepareWarps) / kTaskWarps;
-  const int index = static_cast<int>(call.tiling.heads.divide(task));
-  const int head = static_cast<int>(task) - index * call.problem.heads;
-  Sequence sequence;
-  if (index >= call.sequences || read_checked(call, index, sequence)) return;
-  if (sequence.queries < sequence.query_slot && warp % kTaskWarps == 0 && !call.pads_later(sequence)) {
-    zero_rows_apart(call, call.first_sequence + index, head, sequence.first_query + sequence.queries,
-                    sequence.query_slot - sequence.queries);
+  if (blockIdx.x <= grid.margin_blocks) return zero_margins_apart(call, warp, grid.margin_blocks * kPrepareWarps);
+#pragma unroll 1
+  for (uint32_t task = (warp - grid.margin_blocks * kPrepareWarps) / kTaskWarps;; task += grid.task_stride) {
+    if (grid.task_stride != 0) task = uniform(next_task(call, task, grid.task_stride));
+    const int index = static_cast<int>(call.tiling.heads.divide(task));
+    const int head = static_cast<int>(task) - index * call.problem.heads;
+    Sequence sequence;
+    if (index >= call.sequences || read_checked(call, index, sequence)) return;
+    if (sequence.queries < sequence.query_slot && warp % kTaskWarps == 0 && !call.pads_later(sequence)) {
+      zero_rows_apart(call, call.first_sequence + index, head, sequence.first_query + sequence.queries,
+                      sequence.query_slot - sequence.queries);
+    }
+    if (sequence.queries > 0 && call.tiling.is_short(sequence)) attend(call.first_sequence + index, sequence, head);
+    if (grid.task_stride == 0) return;
+    kTaskWarps == 1 ? __syncwarp() : __syncthreads();
   }
-  if (sequence.queries > 0 && call.tiling.is_short(sequence)) attend(call.first_sequence + index, sequence, head);
+}
+
+// Under spare offsets the lengths are unknown, and this many blocks on each multiprocessor still balance the work.
+inline constexpr int kSpareBlocks = 24;
+
+// The most blocks for tasks that a multiprocessor is given, or 0 for any number.
+inline int most_task_blocks(const AttentionCall& call) {
+  constexpr int kOneWave = 4;
+  const AttentionProblem& problem = call.problem;
+  if (call.has_spare_offsets) return kSpareBlocks;
+  const bool is_mostly_long = total_rows(problem.query_side, problem.batch) >= 2 * call.tiling.short_limit * problem.batch;
+  return is_mostly_long && !problem.query_side.lengths ? kOneWave : 0;
 }
 
 struct PrepareExtras {
@@ -68,9 +112,12 @@ void launch_prepare_kernel(const Launch& launch, const AttentionCall& call, Prep
   const auto margin_blocks = static_cast<uint32_t>(lesser<int64_t>(
       has_margins ? ceil_div(side.rows * call.problem.heads, kHeadRowsPerBlock) : 0, launch.context.processors()));
   const uint32_t tasks = has_tasks ? call.sequences * call.problem.heads : 0;
-  const uint32_t blocks = 1 + margin_blocks + ceil_div<uint32_t>(tasks, kPrepareWarps / kTaskWarps);
-  launch_kernel<kKernel>(launch, {dim3(blocks + more.blocks), kScheduleThreads, more.shared_bytes}, call, margin_blocks,
-                         extras...);
+  const uint32_t wanted = ceil_div<uint32_t>(tasks, kPrepareWarps / kTaskWarps);
+  const uint32_t most = most_task_blocks(call) * launch.context.processors();
+  const bool looks = most != 0 && wanted > most;
+  const uint32_t blocks = 1 + margin_blocks + (looks ? most : wanted) + more.blocks;
+  launch_kernel<kKernel>(launch, {dim3(blocks), kScheduleThreads, more.shared_bytes}, call,
+                         PrepareGrid{margin_blocks, looks ? most * (kPrepareWarps / kTaskWarps) : 0}, extras...);
 }
 
 }  // namespace serrate::cuda

@@ -16,6 +16,7 @@ namespace serrate::cuda {
 struct PlainScores {
   static constexpr bool kMakesWholeScores = false;  // The scale is multiplied in before the softmax.
   static constexpr bool kStagesBias = false;
+  static constexpr bool kDrops = false;
   static constexpr bool kDescends = false;  // Blocks of keys run from the diagonal down.
 
   template <class Position>
@@ -141,43 +142,103 @@ class AlibiScores : public PlainScores {
   LaneSlope alibi_;
 };
 
+class DropoutScores : public PlainScores {
+ public:
+  static constexpr bool kDrops = true;
+
+  template <class Position>
+  __device__ __forceinline__ void begin_q_tile(const Position& at) {
+    const LaneRows rows = at.rows();
+    mask_ = AttentionMask(at.call.problem.dropout, uniform(rows.sequence), uniform(rows.head));
+    query_ = rows.query[0];
+  }
+
+  template <class Scores, class Position>
+  __device__ __forceinline__ void drop(Scores& weights, const Position& at) const {
+    drop_weights(weights, mask_, query_, at.key);
+  }
+
+ private:
+  AttentionMask mask_;
+  int query_;
+};
+
+// Beyond its table's ends, a relative bias is the same for a whole block.
+template <class T>
+class RelativeScores : public PlainScores {
+ public:
+  static constexpr bool kMakesWholeScores = true;
+
+  template <class Position>
+  __device__ __forceinline__ void begin_q_tile(const Position& at) {
+    const LaneRows rows = at.rows();
+    entry_ = table_window<4>(at.call.problem, rows, 0).entry;
+    head_ = uniform(rows.head);
+  }
+
+  template <int kCount, class Position>
+  __device__ __forceinline__ AffineExponent begin_block(float (&scores)[kCount], const Position& at) {
+    const AttentionProblem& problem = at.call.problem;
+    const TableWindow<kCount> window{entry_ + at.key, 2 * problem.relative_radius};
+    if (window.is_beyond()) {
+      const float term = window.template nearest<T>(problem.relative_bias, head_);
+      if (__all_sync(kAllLanes, fabsf(term) <= AffineExponent::kLarge)) return {problem.scale, {term, term}};
+    }
+    window.template add_to<T>(scores, problem.relative_bias, head_,
+                              [&](float score, float term) { return fmaf(score, problem.scale, term); });
+    return {};
+  }
+
+ private:
+  int entry_;  // At key 0.
+  int head_;
+};
+
 // An aligned bias alone, or with kGeneral any options at all.
 template <class T, int kKeys, bool kGeneral>
 class WholeScores : public PlainScores {
  public:
   static constexpr bool kMakesWholeScores = true;
   static constexpr bool kStagesBias = true;
+  static constexpr bool kDrops = kGeneral;
 
   template <class Position>
   __device__ __forceinline__ void begin_q_tile(const Position& at) {
+    const KeyRange unchanged = at.call.problem.bias ? at.mask_range().unchanged : KeyRange{0, kNoWindow};
+    range_.unchanged = {uniform(unchanged.begin), uniform(unchanged.end)};
+    if (kGeneral && at.call.problem.dropout.threshold != 0) dropout_.begin_q_tile(at);
     if (!at.call.bias_aligned) return;
     bias_.begin(at.call.problem.bias, at.rows());
-    bias_.fetch(at.bias_tile(), at.key);
+    if (!range_.leaves_alone(at.key, kKeys)) bias_.fetch(at.bias_tile(), at.key);
   }
 
   template <class Scores, class Position>
-  __device__ __forceinline__ WholeExponent begin_block(Scores& scores, const Position& at) {
-    if constexpr (kGeneral) shape_scores<T>(scores, at.call, at.rows(), at.key, at.call.bias_aligned);
-    if (!kGeneral || at.call.bias_aligned) {
-      bias_.add_to(scores, kGeneral ? 1 : at.call.problem.scale, at.bias_tile());
-      if (!at.is_last_block()) bias_.fetch(at.bias_tile(), at.key + kKeys);
+  __device__ __forceinline__ AffineExponent begin_block(Scores& scores, const Position& at) {
+    const AttentionCall& call = at.call;
+    const bool has_bias = !range_.leaves_alone(at.key, kKeys);
+    const bool stays_dots = !has_bias && (!kGeneral || call.has_bias_alone);
+    if (kGeneral && !stays_dots) shape_scores<T>(scores, call, at.rows(), at.key, call.bias_aligned || !has_bias);
+    if (!kGeneral || call.bias_aligned) {
+      if (has_bias) bias_.add_to(scores, kGeneral ? 1 : call.problem.scale, at.bias_tile());
+      if (!at.is_last_block() && !range_.leaves_alone(at.key + kKeys, kKeys)) bias_.fetch(at.bias_tile(), at.key + kKeys);
     }
-    return {};
+    return {stays_dots ? call.problem.scale : 1};
   }
 
   template <class Scores, class Position>
   __device__ __forceinline__ void drop(Scores& weights, const Position& at) const {
-    if constexpr (kGeneral) drop_weights(weights, at.call.problem, at.rows(), at.key);
+    if (kGeneral && at.call.problem.dropout.threshold != 0) dropout_.drop(weights, at);
   }
 
  private:
+  MaskRange range_;
   StagedBias<T, kKeys> bias_;
+  DropoutScores dropout_;
 };
 
 // In the order of ScoreKind.
 template <class T, int kKeys, ScoreKind kKind>
-using ScoreModOf = std::tuple_element_t<
-    static_cast<int>(kKind),
-    std::tuple<PlainScores, SoftCapScores<T>, AlibiScores, WholeScores<T, kKeys, false>, WholeScores<T, kKeys, true>>>;
+using ScoreModOf = std::tuple_element_t<static_cast<int>(kKind),
+    std::tuple<PlainScores, SoftCapScores<T>, AlibiScores, RelativeScores<T>, DropoutScores, WholeScores<T, kKeys, false>, WholeScores<T, kKeys, true>>>;
 
 }  // namespace serrate::cuda

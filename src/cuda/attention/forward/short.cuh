@@ -3,7 +3,7 @@
 // Work    A warp for each sequence and head, 16 queries at a time. Neighbouring warps read neighbouring heads.
 //         The widest heads take a block, whose warps each hold 64 columns and add up their dot products.
 // Loads   Straight into registers (short_rows.cuh), with no shared memory. The shuffled order of v's columns comes out
-//         as 16 contiguous bytes of output in each lane. Plain scores of narrow heads take short_staged.cuh instead.
+//         as 16 contiguous bytes of output in each lane. Narrow heads take short_staged.cuh instead.
 // Tails   Rows past the sequence's end are never read. Their scores are masked, and their values count as zeros.
 #pragma once
 
@@ -119,30 +119,30 @@ __device__ __forceinline__ void attend_short(const AttentionCall& call, int inde
 template <class T, int kWidth, ScoreKind kKind>
 __global__ void __launch_bounds__(kScheduleThreads,
                                   lesser(short_tiles(kWidth).blocks, kKind == ScoreKind::kGeneral ? 3 : 8))
-    attention_short(const __grid_constant__ AttentionCall call, uint32_t margin_blocks) {
+    attention_short(const __grid_constant__ AttentionCall call, PrepareGrid grid) {
   // With no list, the next kernel is another call's, and may as well start on what it can do alone.
   if (call.list == nullptr) let_next_grid_start();
-  prepare_and<short_tiles(kWidth).warps>(call, margin_blocks, [&](int index, const Sequence& sequence, int head) {
+  prepare_and<short_tiles(kWidth).warps>(call, grid, [&](int index, const Sequence& sequence, int head) {
     attend_short<T, kWidth, kKind>(call, index, sequence, head);
   });
 }
 
-template <DType kType, int kWidth, ScoreKind kKind>
-void launch_short_kind(const Launch& launch, const AttentionCall& call) {
-  if constexpr (is_staged(kWidth, kKind)) {
-    launch_staged<ElementOf<kType>, kWidth>(launch, call);
+template <class T, int kWidth>
+void launch_short_width(const Launch& launch, const AttentionCall& call) {
+  using enum ScoreKind;
+  if constexpr (is_staged(kWidth)) {
+    call.kind == kPlain ? launch_staged<T, kWidth, false>(launch, call) : launch_staged<T, kWidth, true>(launch, call);
   } else {
-    launch_prepare_kernel<attention_short<ElementOf<kType>, kWidth, kKind>, short_tiles(kWidth).warps>(launch, call);
+    constexpr int kWarps = short_tiles(kWidth).warps;
+    if (call.kind == kPlain) return launch_prepare_kernel<attention_short<T, kWidth, kPlain>, kWarps>(launch, call);
+    if (call.kind <= kAlibi) return launch_prepare_kernel<attention_short<T, kWidth, kSoftCap>, kWarps>(launch, call);
+    launch_prepare_kernel<attention_short<T, kWidth, kGeneral>, kWarps>(launch, call);
   }
 }
 
 template <DType kType>
 void launch_short(const Launch& launch, const AttentionCall& call) {
-  with_width(tile_width(call.problem), [&](auto width) {
-    if (call.kind == ScoreKind::kPlain) return launch_short_kind<kType, width(), ScoreKind::kPlain>(launch, call);
-    if (call.kind < ScoreKind::kBias) return launch_short_kind<kType, width(), ScoreKind::kSoftCap>(launch, call);
-    launch_short_kind<kType, width(), ScoreKind::kGeneral>(launch, call);
-  });
+  with_width(tile_width(call.problem), [&](auto width) { launch_short_width<ElementOf<kType>, width()>(launch, call); });
 }
 
 }  // namespace serrate::cuda

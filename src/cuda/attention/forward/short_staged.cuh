@@ -1,4 +1,4 @@
-// Plain attention over short sequences with narrow heads, where bookkeeping would outweigh the arithmetic.
+// Attention over short sequences with narrow heads, where bookkeeping would outweigh the arithmetic.
 //
 // Work    A warp for each sequence and head, 16 queries at a time. It holds their scores with all the keys at once, so
 //         nothing is rescaled, and each count of keys has code of its own, with no branch.
@@ -7,6 +7,7 @@
 // Tails   Rows past the last key that any query sees are never read, and count as zeros.
 #pragma once
 
+#include "cuda/attention/common/dropout.cuh"
 #include "cuda/attention/common/epilogue.cuh"
 #include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/common/softmax.cuh"
@@ -99,11 +100,6 @@ class StagedKeys {
   uint32_t transposed_;  // The row of values that it names to ldmatrix.
 };
 
-__device__ __forceinline__ float reciprocal_fast(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 // Calls body(count) with `count`, from 1 to kMost, as a compile-time constant.
 template <int kMost, int kCount = 1, class Body>
 __device__ __forceinline__ void with_count(int count, const Body& body) {
@@ -111,13 +107,13 @@ __device__ __forceinline__ void with_count(int count, const Body& body) {
   if constexpr (kCount < kMost) with_count<kMost, kCount + 1>(count, body);
 }
 
-template <class T, int kWidth>
+template <class T, int kWidth, bool kShaped>
 __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* memory, int index,
                                               const Sequence& sequence, int head) {
   using Rows = ShortRows<T, kWidth>;
   const AttentionProblem& problem = call.problem;
   const int kv_head = static_cast<int>(call.tiling.group_size.divide(head));
-  const KeyRange seen = visible_keys(problem, sequence.queries, sequence.keys, 0, sequence.queries).to_some;
+  const KeyRange seen = in_mask_tiles<kShaped>(problem, seen_keys(problem, sequence));
   const StagedKeys<T, kWidth> staged(memory);
   staged.fill({problem.k, index, sequence.first_key, kv_head, seen.end, problem.head_dim, 0},
               {problem.v, index, sequence.first_key, kv_head, seen.end, problem.value_dim, 0}, seen);
@@ -128,6 +124,8 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
   const bool has_window = lesser(problem.window_left, problem.window_right) != kNoWindow;
   T* out = static_cast<T*>(problem.out.data) +
            problem.out.offset(index, sequence.first_query + lane_index() / 4, head) + 4 * lane_column();
+  const bool drops = kShaped && problem.dropout.threshold != 0;
+  const AttentionMask mask = drops ? AttentionMask(problem.dropout, index, head) : AttentionMask();
   staged.finish(seen);
   for (int query = 0; query < sequence.queries; query += 16) {
     uint4 q_chunks[2][Rows::kParts];
@@ -138,7 +136,9 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
     const LaneRows rows{index, head, {lane_query, lane_query + 8}, sequence.queries, sequence.keys};
     const int end =
         has_window ? visible_keys(problem, sequence.queries, sequence.keys, query, 16).to_some.end : seen.end;
-    OnlineSoftmax<T, false> softmax;
+    int first_key = seen.begin;
+    if constexpr (kShaped) asm volatile("" : "+r"(first_key));  // Or all that depends on the keys alone would be kept, and spilled.
+    OnlineSoftmax<T, kShaped> softmax;
     float sums[kWidth / 2] = {};
     with_count<short_tiles(kWidth).limit / kStagedKeys>((end - seen.begin + kStagedKeys - 1) >> 4, [&](auto count) {
       float scores[8 * count] = {};
@@ -146,8 +146,9 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
       for (int chunk = 0; chunk < count; ++chunk) {
         staged.multiply(reinterpret_cast<float(&)[8]>(scores[8 * chunk]), q_chunks, chunk);
       }
+      if constexpr (kShaped) shape_scores<T>(scores, call, rows, first_key);
       if (has_window) {
-        mask_scores(scores, problem, rows, seen.begin);
+        mask_scores(scores, problem, rows, first_key);
       } else {
 #pragma unroll
         for (int i = 8 * (count - 1); i < 8 * count; ++i) {
@@ -155,6 +156,7 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
         }
       }
       softmax.update(scores, call);
+      if (drops) drop_weights(scores, mask, lane_query, first_key);
       uint32_t weights[4 * count];
       pack_weights<T>(weights, scores);
 #pragma unroll
@@ -164,9 +166,9 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float total = softmax.total(row);
-      factors[row] = total == 0 ? 0 : reciprocal_fast(total);
+      factors[row] = total == 0 ? 0 : __fdividef(1, total);
     }
-    if (problem.sinks || problem.lse.data != nullptr) {
+    if ((kShaped && problem.dropout) || problem.sinks || problem.lse.data != nullptr) {
 #pragma unroll
       for (int row = 0; row < 2; ++row) factors[row] = softmax.finish(problem, rows, sequence.first_query, row);
     }
@@ -183,25 +185,25 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
   }
 }
 
-template <class T, int kWidth>
+template <class T, int kWidth, bool kShaped>
 __global__ void __launch_bounds__(kScheduleThreads, kStagedBlocks)
-    attention_staged(const __grid_constant__ AttentionCall call, uint32_t margin_blocks, int warp_bytes) {
+    attention_staged(const __grid_constant__ AttentionCall call, PrepareGrid grid, int warp_bytes) {
   extern __shared__ __align__(1024) char shared[];
   if (call.list == nullptr) let_next_grid_start();
-  prepare_and(call, margin_blocks, [&](int index, const Sequence& sequence, int head) {
-    attend_staged<T, kWidth>(call, shared + warp_index() * warp_bytes, index, sequence, head);
+  prepare_and(call, grid, [&](int index, const Sequence& sequence, int head) {
+    attend_staged<T, kWidth, kShaped>(call, shared + warp_index() * warp_bytes, index, sequence, head);
   });
 }
 
-template <class T, int kWidth>
+template <class T, int kWidth, bool kShaped>
 void launch_staged(const Launch& launch, const AttentionCall& call) {
   const auto warp_bytes = [](int64_t keys) {
     return static_cast<int>(ceil_div<int64_t>(keys, kStagedKeys)) * StagedKeys<T, kWidth>::kChunkBytes;
   };
-  resident_blocks<attention_staged<T, kWidth>>(launch.context, kScheduleThreads,
+  resident_blocks<attention_staged<T, kWidth, kShaped>>(launch.context, kScheduleThreads,
                                                kPrepareWarps * warp_bytes(short_tiles(kWidth).limit));
   const int bytes = warp_bytes(lesser<int64_t>(call.tiling.short_limit, call.problem.key_side.rows));
-  launch_prepare_kernel<attention_staged<T, kWidth>>(launch, call, {.shared_bytes = kPrepareWarps * bytes}, bytes);
+  launch_prepare_kernel<attention_staged<T, kWidth, kShaped>>(launch, call, {.shared_bytes = kPrepareWarps * bytes}, bytes);
 }
 
 }  // namespace serrate::cuda

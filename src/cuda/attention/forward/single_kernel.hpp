@@ -22,7 +22,7 @@ inline bool should_spread(const AttentionProblem& problem) {
   const int64_t rows =
       greater(total_rows(problem.query_side, problem.batch), total_rows(problem.key_side, problem.batch));
   const int64_t most_mean = rows <= kSmallBatchRows ? 128 : tile_width(problem) == 256 ? 64 : 0;
-  return !problem.batch_invariant && rows <= most_mean * problem.batch;
+  return !problem.batch_invariant && !has_spare_offsets(problem) && rows <= most_mean * problem.batch;
 }
 
 // The Q tiles in each item of a single-kernel call, or 0 if the call is better with two.

@@ -47,7 +47,7 @@ constexpr ShortTiles short_tiles(int width) {
 }
 
 // Whether short sequences keep their keys and values in shared memory.
-constexpr bool is_staged(int width, ScoreKind kind) { return width <= 64 && kind == ScoreKind::kPlain; }
+constexpr bool is_staged(int width) { return width <= 64; }
 
 struct PortableTiles {
   int warps;  // With different rows.
@@ -97,33 +97,39 @@ inline constexpr HopperTiles kBias256{.consumers = 2, .keys = 64, .stages = 2, .
 inline constexpr HopperTiles kSpread128{.consumers = 3, .keys = 64, .stages = 4, .query_stages = 2};
 inline constexpr HopperTiles kSpread256{.consumers = 2, .keys = 64, .stages = 2, .query_stages = 1};
 
-// The Hopper kernel is built for each kind of score from `first` to `last`, in both 16-bit types.
+template <ScoreKind... kKinds>
+inline constexpr uint32_t kKindSet = (0U | ... | (1U << static_cast<int>(kKinds)));
+inline constexpr uint32_t kFoldedKinds = kKindSet<ScoreKind::kPlain, ScoreKind::kSoftCap, ScoreKind::kAlibi>;
+inline constexpr uint32_t kNarrowKinds = kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kBias>;
+inline constexpr uint32_t kWideKinds = kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kDropout>;
+inline constexpr uint32_t kAllKinds = kNarrowKinds | kWideKinds | kKindSet<ScoreKind::kGeneral>;
+
+// The Hopper kernel is built for each of these kinds of score, in both 16-bit types.
 struct HopperKernel {
   int key_width;
   int value_width;
   HopperTiles tiles;
-  ScoreKind first = ScoreKind::kPlain;
-  ScoreKind last = ScoreKind::kGeneral;
+  uint32_t kinds;
   bool is_spread = false;
 
-  constexpr bool has(ScoreKind kind) const { return first <= kind && kind <= last; }
+  constexpr bool has(ScoreKind kind) const { return (kinds >> static_cast<int>(kind) & 1) != 0; }
 };
 
 // A call takes the first that suits it.
 inline constexpr HopperKernel kHopperKernels[] = {
-    {.key_width = 32, .value_width = 32, .tiles = kNarrow, .last = ScoreKind::kBias},
-    {.key_width = 32, .value_width = 32, .tiles = kNarrowGeneral, .first = ScoreKind::kGeneral},
-    {.key_width = 64, .value_width = 64, .tiles = kNarrow, .last = ScoreKind::kBias},
-    {.key_width = 64, .value_width = 64, .tiles = kNarrowGeneral, .first = ScoreKind::kGeneral},
-    {.key_width = 96, .value_width = 96, .tiles = kSpread128, .last = ScoreKind::kAlibi, .is_spread = true},
-    {.key_width = 96, .value_width = 96, .tiles = kWide96, .last = ScoreKind::kAlibi},
-    {.key_width = 96, .value_width = 96, .tiles = kBias128, .first = ScoreKind::kBias},
-    {.key_width = 128, .value_width = 128, .tiles = kSpread128, .last = ScoreKind::kAlibi, .is_spread = true},
-    {.key_width = 128, .value_width = 128, .tiles = kWide128, .last = ScoreKind::kAlibi},
-    {.key_width = 128, .value_width = 128, .tiles = kBias128, .first = ScoreKind::kBias},
-    {.key_width = 256, .value_width = 256, .tiles = kSpread256, .last = ScoreKind::kAlibi, .is_spread = true},
-    {.key_width = 256, .value_width = 256, .tiles = kWide256, .last = ScoreKind::kAlibi},
-    {.key_width = 256, .value_width = 256, .tiles = kBias256, .first = ScoreKind::kBias},
+    {.key_width = 32, .value_width = 32, .tiles = kNarrow, .kinds = kNarrowKinds},
+    {.key_width = 32, .value_width = 32, .tiles = kNarrowGeneral, .kinds = kAllKinds - kNarrowKinds},
+    {.key_width = 64, .value_width = 64, .tiles = kNarrow, .kinds = kNarrowKinds},
+    {.key_width = 64, .value_width = 64, .tiles = kNarrowGeneral, .kinds = kAllKinds - kNarrowKinds},
+    {.key_width = 96, .value_width = 96, .tiles = kSpread128, .kinds = kFoldedKinds, .is_spread = true},
+    {.key_width = 96, .value_width = 96, .tiles = kWide96, .kinds = kWideKinds},
+    {.key_width = 96, .value_width = 96, .tiles = kBias128, .kinds = kAllKinds - kWideKinds},
+    {.key_width = 128, .value_width = 128, .tiles = kSpread128, .kinds = kFoldedKinds, .is_spread = true},
+    {.key_width = 128, .value_width = 128, .tiles = kWide128, .kinds = kWideKinds},
+    {.key_width = 128, .value_width = 128, .tiles = kBias128, .kinds = kAllKinds - kWideKinds},
+    {.key_width = 256, .value_width = 256, .tiles = kSpread256, .kinds = kFoldedKinds, .is_spread = true},
+    {.key_width = 256, .value_width = 256, .tiles = kWide256, .kinds = kWideKinds},
+    {.key_width = 256, .value_width = 256, .tiles = kBias256, .kinds = kAllKinds - kWideKinds},
 };
 
 inline const HopperKernel& hopper_kernel(const AttentionProblem& problem, ScoreKind kind, bool may_spread) {

@@ -9,7 +9,7 @@ namespace serrate::cuda {
 // `block` is the consumer, which holds the scores, the weights and the other policies. A copy of this keeps what the
 // epilogue needs of a Q tile.
 template <class T, class ScoreMod>
-class SoftmaxWeighting : public OnlineSoftmax<T, ScoreMod::kMakesWholeScores> {
+class SoftmaxWeighting : public OnlineSoftmax<T, ScoreMod::kMakesWholeScores, ScoreMod::kDrops> {
  public:
   template <class Block>
   __device__ __forceinline__ void first_block(Block& block) {
@@ -47,6 +47,8 @@ class SoftmaxWeighting : public OnlineSoftmax<T, ScoreMod::kMakesWholeScores> {
     const Rescale rescale = this->update_row_max(block.scores, ScoreMod::applied(exponent));
     if constexpr (std::is_same_v<decltype(ScoreMod::applied(exponent)), ScaledExponent>) {
       exponent.unit = this->unfuse_if_huge(block.scores, ScoreMod::applied(exponent)).unit;
+    } else {
+      exponent = this->unfuse_if_huge(block.scores, exponent);
     }
     return rescale;
   }

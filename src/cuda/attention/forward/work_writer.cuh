@@ -34,6 +34,62 @@ __device__ __forceinline__ int cost_rank(const AttentionCall& call, const Sequen
   return kScheduleThreads - 1 - ((__float_as_int(keys) - __float_as_int(1.0f)) >> 21);
 }
 
+// How many of the call's sequences come before the empty ones at its end. That also brings their offsets into L1, by
+// loads that are under way together.
+__device__ __forceinline__ int count_used(const AttentionCall& call) {
+  constexpr int kLoads = 16;
+  __shared__ int used;
+  const IndexArray& offsets = call.problem.query_side.offsets;
+  const int thread = static_cast<int>(threadIdx.x);
+  if (thread == 0) used = lesser(call.sequences, 1);
+  __syncthreads();
+  const auto scan = [&]<class Offset>(const Offset* first) {
+    first += call.first_sequence * offsets.stride;
+    const Offset end = first[call.sequences * offsets.stride];
+    int own = 0;
+#pragma unroll 2
+    for (int start = thread; start < call.sequences; start += kLoads * kScheduleThreads) {
+      Offset loaded[kLoads];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        const int index = start + i * kScheduleThreads;
+        loaded[i] = index < call.sequences ? first[index * offsets.stride] : end;
+      }
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) own = loaded[i] != end ? start + i * kScheduleThreads + 1 : own;
+    }
+    own = __reduce_max_sync(kAllLanes, own);
+    if (thread % 32 == 0) atomicMax(&used, own);
+  };
+  offsets.is_wide ? scan(static_cast<const int64_t*>(offsets.data)) : scan(static_cast<const int32_t*>(offsets.data));
+  __syncthreads();
+  return used;
+}
+
+// Calls write(place, end) with the running sum of count(place), for each of `entries`, and returns the whole sum.
+template <class Count, class Write>
+__device__ __forceinline__ uint32_t number_items(uint32_t entries, Count&& count, Write&& write) {
+  using Scan = cub::BlockScan<uint32_t, kScheduleThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  __shared__ Scan::TempStorage scan;
+  const uint32_t run = ceil_div<uint32_t>(entries, kScheduleThreads);
+  const uint32_t first = threadIdx.x * run, end = lesser(first + run, entries);
+  __syncthreads();
+  uint32_t sum = 0, total = 0;
+#pragma unroll 8
+  for (uint32_t place = first; place < end; ++place) sum += count(place);
+  Scan(scan).ExclusiveSum(sum, sum, total);
+  for (uint32_t start = first; start < end; start += 4) {
+    uint32_t counts[4];
+#pragma unroll
+    for (uint32_t i = 0; i < 4; ++i) counts[i] = start + i < end ? count(start + i) : 0;
+#pragma unroll
+    for (uint32_t i = 0; i < 4; ++i) {
+      if (start + i < end) write(start + i, sum += counts[i]);
+    }
+  }
+  return total;
+}
+
 // Reports the first fault, and lists the long sequences before it by a counting sort. The order within a rank
 // varies from run to run, which no result depends on.
 static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
@@ -42,7 +98,8 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
   __shared__ uint32_t places[kScheduleThreads];
   __shared__ int first_fault;
   const int thread = static_cast<int>(threadIdx.x);
-  int valid = call.sequences;
+  const int used = call.has_offsets_alone && call.sequences > kScheduleThreads ? count_used(call) : call.sequences;
+  int valid = used;
   Sequence sequence;
   // A second pass, over the sequences before the fault, happens only if there is one.
   for (bool counted = false; !counted;) {
@@ -61,7 +118,7 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
     valid = first_fault;
     __syncthreads();
   }
-  if (thread == 0 && valid < call.sequences) report_fault(call.faults, read_checked(call, valid, sequence));
+  if (thread == 0 && valid < used) report_fault(call.faults, read_checked(call, valid, sequence));
   if (call.list == nullptr) return;
 
   uint32_t entries = 0;
@@ -74,15 +131,9 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
         sequence.first_query, sequence.first_key, call.first_sequence + index,
         sequence.queries,     sequence.keys,      call.tiling.items(sequence.queries) * packs};
   }
-  uint32_t items = 0;
-  for (uint32_t place = thread; place - thread < entries; place += kScheduleThreads) {
-    __syncthreads();
-    uint32_t end = place < entries ? call.entries[place].items_end : 0;
-    uint32_t added = 0;
-    Scan(scan).InclusiveSum(end, end, added);
-    if (place < entries) call.entries[place].items_end = items + end;
-    items += added;
-  }
+  const uint32_t items = number_items(
+      entries, [&](uint32_t place) { return call.entries[place].items_end; },
+      [&](uint32_t place, uint32_t end) { call.entries[place].items_end = end; });
   if (thread == 0) *call.list = {0, items, entries};
 }
 

@@ -1,0 +1,339 @@
+// A consumer warpgroup of the Hopper backward kernel. Each round of its loop ends one step and begins the next, so that
+// the tensor cores have work queued while it exponentiates and stores. How far the two overlap is up to the registers.
+#pragma once
+
+#include "cuda/attention/backward/scores_sm90.cuh"
+#include "cuda/attention/backward/shared_sum.cuh"
+#include "cuda/ptx/mma.cuh"
+
+#ifndef V
+#define V 0
+#endif
+
+namespace serrate::cuda::backward {
+
+template <class Config>
+class HopperConsumer {
+  using T = typename Config::Element;
+  using QueryTile = typename Config::QueryTile;
+  using KeyTile = typename Config::KeyTile;
+  using ValueTile = typename Config::ValueTile;
+  using ScoreTile = typename Config::ScoreTile;
+  using Scores = StepScores<Config>;
+  using Packed = typename Scores::Packed;
+  static constexpr bool kSplitsKeys = Config::kSplitsKeys;
+  static constexpr int kWidth = Config::kWidth;
+  static constexpr int kKeyColumns = kSplitsKeys ? kWidth : kWidth / 2;
+  using KeySums = float[kKeyColumns / 2];
+  using QuerySums = float[kWidth / 4];
+
+ public:
+  __device__ __forceinline__ HopperConsumer(const BackwardCall& call, Pipeline<Config>& pipeline, int warp)
+      : call_(call), problem_(call.problem.forward), pipeline_(pipeline), consumer_(warp / 4), strip_(warp % 4 * 16) {}
+
+  // After the last step, a round multiplies stale tiles and drops the results.
+  __device__ __forceinline__ void run() {
+    Place now;
+    read_head(now);
+    if (now.flags == kNoMoreSteps) return;
+    {
+      Scores first = scores_at(now);
+      first.draw_mask();
+      first.load_lse();
+      wait_keys(now);
+      issue_scores(first, now);
+      issue_dots(first, now);
+      weigh(first, now);
+    }
+    for (;;) {
+      Place next = now.following();
+      Scores scores = scores_at(next);
+      QuerySums grad_q = {};
+      if constexpr (kWidth == 64 && !(V & 1)) {
+        read_head(next);
+        scores.load_lse();
+        wait_keys(next);
+        issue_scores(scores, next);
+        issue_dots(scores, next);
+        issue_key_sums(now);
+        load_sum(grad_q, now);
+        scores.draw_mask();
+        wgmma_wait<2>();
+        scores.exponentiate();
+        issue_query_sums(grad_q, now);
+        wgmma_wait<1>();
+        release_queries(now);
+        put(scores, next);
+        wgmma_wait<0>();
+        announce(next);
+        add_share(grad_q, now);
+        if (now.flags & kClosesKeys) close_keys(now);
+        end_step(now);
+        if (next.flags == kNoMoreSteps) return;
+      } else if constexpr (kSplitsKeys && !(V & 2)) {
+        issue_key_sums(now);
+        load_sum(grad_q, now);
+        issue_query_sums(grad_q, now);
+        read_head(next);
+        scores.draw_mask();
+        wgmma_wait<1>();
+        scores.load_lse();
+        release_queries(now);
+        if (now.flags & kClosesKeys) {
+          wgmma_wait<0>();
+          close_keys(now);
+          wait_keys(next);
+        }
+        issue_scores(scores, next);
+        wgmma_wait<1>();
+        add_share(grad_q, now);
+        end_step(now);
+        issue_dots(scores, next);
+        weigh(scores, next);
+        if (next.flags == kNoMoreSteps) return;
+      } else {
+        if constexpr (kSplitsKeys) issue_key_sums<true, false>(now);
+        load_sum(grad_q, now);
+        issue_query_sums(grad_q, now);
+        issue_key_sums<!kSplitsKeys, true>(now);
+        read_head(next);
+        scores.draw_mask();
+        scores.load_lse();
+        wgmma_wait<1>();
+        add_share(grad_q, now);
+        if (!(now.flags & kClosesKeys)) end_step(now);
+        wgmma_wait<0>();
+        release_queries(now);
+        if (now.flags & kClosesKeys) {
+          close_keys(now);
+          end_step(now);
+          wait_keys(next);
+        }
+        issue_scores(scores, next);
+        issue_dots(scores, next);
+        weigh(scores, next);
+        if (next.flags == kNoMoreSteps) return;
+      }
+      now = next;
+    }
+  }
+
+ private:
+  enum ScoreKind { kGradients, kWeights };
+
+  struct Place : StepHead {
+    RingCursor<kStepSlots> step;
+    RingCursor<Config::kQueryStages> queries;
+    RingCursor<Config::kKeyStages> key_tiles;
+
+    __device__ __forceinline__ Place following() const {
+      Place next = *this;
+      next.step.advance();
+      next.queries.advance();
+      next.key_tiles.advance(flags & kClosesKeys ? 1 : 0);
+      return next;
+    }
+  };
+
+  __device__ __forceinline__ const Step& step(const Place& at) const { return pipeline_.steps[at.step.stage]; }
+
+  __device__ __forceinline__ Scores scores_at(const Place& at) const {
+    return {call_, at, step(at), pipeline_.terms[at.queries.stage], consumer_, strip_};
+  }
+
+  __device__ __forceinline__ void read_head(Place& at) const {
+    pipeline_.query_ring.wait_full(at.queries);
+    uint32_t words[2];
+    memcpy(words, static_cast<const StepHead*>(&step(at)), sizeof words);
+    // A vote makes a word uniform without a shuffle's wait.
+    for (uint32_t& word : words) word = __ballot_sync(kAllLanes, word & 1U << lane_index());
+    memcpy(static_cast<StepHead*>(&at), words, sizeof words);
+  }
+
+  __device__ __forceinline__ void wait_keys(const Place& at) const {
+    if (at.flags & kOpensKeys) pipeline_.key_ring.wait_full(at.key_tiles);
+  }
+
+  // Also where there is one stage: descriptors that never change would be kept in registers, and spilled.
+  __device__ __forceinline__ static uint32_t key_stage(const void* tiles, const Place& at) {
+    return shared_address(tiles) + at.key_tiles.stage * KeyTile::kBytes;
+  }
+  __device__ __forceinline__ static uint32_t query_stage(const void* tiles, const Place& at) {
+    return shared_address(tiles) + at.queries.stage * QueryTile::kBytes;
+  }
+  __device__ __forceinline__ uint32_t score_tile(ScoreKind kind, const Place& at) const {
+    return shared_address(pipeline_.scores) + at.step.stage % 2 * sizeof pipeline_.scores[0] + kind * ScoreTile::kBytes;
+  }
+
+  template <class Tile, int kCount>
+  __device__ __forceinline__ void issue_pairs(float (&sums)[kCount], const void* key_tiles, const void* query_tiles,
+                                              const Place& at) const {
+    const TileOperand<Tile, Sum::kAlongRows> keys(key_stage(key_tiles, at) +
+                                                  Config::first_key(consumer_) * Tile::kSwizzleBytes);
+    const TileOperand<QueryTile, Sum::kAlongRows> queries(query_stage(query_tiles, at) +
+                                                          Config::first_query(consumer_) * QueryTile::kSwizzleBytes);
+    wgmma_begin();
+#pragma unroll
+    for (int part = 0; part < kWidth / 16; ++part) wgmma<T, 0, 0>(sums, keys.step(part), queries.step(part), part > 0);
+    wgmma_commit();
+  }
+  __device__ __forceinline__ void issue_scores(Scores& scores, const Place& at) const {
+    issue_pairs<KeyTile>(scores.scores, pipeline_.k, pipeline_.q, at);
+  }
+  __device__ __forceinline__ void issue_dots(Scores& scores, const Place& at) const {
+    issue_pairs<ValueTile>(scores.dots, pipeline_.v, pipeline_.grad_out, at);
+  }
+
+  // With those two products, and no others, under way.
+  __device__ __forceinline__ void weigh(Scores& scores, const Place& at) {
+    wgmma_wait<1>();
+    scores.exponentiate();
+    // This returns at once, but it is a loop, which keeps ptxas from moving the wait ahead of the exponentials.
+    pipeline_.query_ring.wait_full(at.queries);
+    wgmma_wait<0>();
+    put(scores, at);
+    announce(at);
+  }
+
+  __device__ __forceinline__ void put(Scores& scores, const Place& at) {
+    const uint32_t start =
+        ScoreTile::offset(Config::first_key(consumer_) + strip_ + lane_index() % 16, lane_index() / 16) ^
+        (2 * Config::first_query(consumer_));
+    const auto store = [&](ScoreKind kind, const Packed& words) {
+#pragma unroll
+      for (int run = 0; run < Config::kScoreQueries / 16; ++run) {
+        const uint32_t* own = &words[4 * run];
+        store_matrices(score_tile(kind, at) + ScoreTile::advance(start, 0, run), own[0], own[1], own[2], own[3]);
+      }
+    };
+    scores.differentiate(weights_, gradients_);
+    store(kGradients, gradients_);
+    if constexpr (!kSplitsKeys) store(kWeights, weights_);
+  }
+
+  // Tells the other consumer that this one's scores are stored, and that it has done with the tile before.
+  __device__ __forceinline__ void announce(const Place& at) const {
+    fence_async_proxy();
+    __syncwarp();
+    if (elect_one()) pipeline_.scores_stored[at.step.stage % 2].arrive();
+  }
+
+  __device__ __forceinline__ void add_to_keys(KeySums& sums, const Packed& words, ScoreKind kind,
+                                              const void* query_tiles, const Place& at) const {
+    const TileOperand<ScoreTile, Sum::kAlongRows> scores(score_tile(kind, at));
+    const TileOperand<QueryTile, Sum::kDownRows> queries(query_stage(query_tiles, at) +
+                                                         (kSplitsKeys ? 0 : consumer_ * (QueryTile::kBytes / 2)));
+#pragma unroll
+    for (int part = 0; part < Config::kQueries / 16; ++part) {
+      const bool accumulate = part > 0 || (at.flags & kOpensKeys) == 0;
+      if constexpr (kSplitsKeys) {
+        wgmma<T, 1>(sums, &words[4 * part], queries.step(part), accumulate);
+      } else {
+        wgmma<T, 0, 1>(sums, scores.step(part), queries.step(part), accumulate);
+      }
+    }
+  }
+
+  template <bool kValues = true, bool kKeys = true>
+  __device__ __forceinline__ void issue_key_sums(const Place& at) {
+    if constexpr (kValues) pin(grad_v_);
+    if constexpr (kKeys) pin(grad_k_);
+    if constexpr (kSplitsKeys && kValues) pin(weights_);
+    if constexpr (kSplitsKeys && kKeys) pin(gradients_);
+    wgmma_begin();
+    if constexpr (kValues) add_to_keys(grad_v_, weights_, kWeights, pipeline_.grad_out, at);
+    if constexpr (kKeys) add_to_keys(grad_k_, gradients_, kGradients, pipeline_.q, at);
+    wgmma_commit();
+  }
+
+  // Once those products have ended.
+  __device__ __forceinline__ void release_queries(const Place& at) {
+    pin(grad_k_);
+    pin(grad_v_);
+    if constexpr (kSplitsKeys) {
+      pin(weights_);
+      pin(gradients_);
+    }
+    pipeline_.query_ring.release(at.queries);
+  }
+
+  __device__ __forceinline__ static bool ends_sum(const Place& at) {
+    return (at.flags & (kLaterShare | kLastShare)) == (kLaterShare | kLastShare);
+  }
+
+  __device__ __forceinline__ void load_sum(QuerySums& grad_q, const Place& at) const {
+    if (!ends_sum(at)) return;
+    wait_semaphore(at);
+    shared_sum(at).load(grad_q);
+  }
+
+  __device__ __forceinline__ void issue_query_sums(QuerySums& sums, const Place& at) const {
+    const TileOperand<ScoreTile, Sum::kDownRows> scores(score_tile(kGradients, at));
+    const TileOperand<KeyTile, Sum::kDownRows> keys(key_stage(pipeline_.k, at) + consumer_ * (KeyTile::kBytes / 2));
+    pipeline_.scores_stored[at.step.stage % 2].wait(at.step.stage / 2 % 2);
+    pin(sums);
+    wgmma_begin();
+#pragma unroll
+    for (int part = 0; part < Config::kKeys / 16; ++part) {
+      wgmma<T, 1, 1>(sums, scores.step(part), keys.step(part), true);
+    }
+    wgmma_commit();
+  }
+
+  __device__ __forceinline__ SharedSum<kWidth / 4> shared_sum(const Place& at) const {
+    const RowScratch& scratch = call_.scratch;
+    return {scratch.sums + step(at).scratch_index * scratch.sum_columns, at.rows, scratch.sum_columns, strip_,
+            consumer_ * (kWidth / 2)};
+  }
+
+  __device__ __forceinline__ void wait_semaphore(const Place& at) const {
+    if (at.flags & kAwaits) pipeline_.semaphore_acquired[at.step.stage].wait(at.step.parity);
+  }
+
+  __device__ __forceinline__ void add_share(QuerySums& grad_q, const Place& at) const {
+    pin(grad_q);
+    if constexpr (Config::kStaged) pipeline_.staged_read.wait(at.step.stage % 2 ^ 1);
+    if (at.flags & kLastShare) {
+      const Rows<T> tile{static_cast<T*>(step(at).grad_q), call_.problem.grad_q.row_stride, at.rows, problem_.head_dim};
+      store_chunks(tile.from(strip_, consumer_ * (kWidth / 2)), grad_q, problem_.scale);
+    } else if constexpr (Config::kStaged) {
+      SharedSum<kWidth / 4>(pipeline_.staged, at.rows, call_.scratch.sum_columns, strip_, consumer_ * (kWidth / 2))
+          .stage(grad_q);
+    } else if (at.flags & kFirstShare) {
+      shared_sum(at).store(grad_q);
+    } else if (at.flags & kLaterShare) {
+      wait_semaphore(at);
+      shared_sum(at).add(grad_q);
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void close_keys(const Place& at) {
+    pipeline_.key_ring.release(at.key_tiles);
+    const Step& own = step(at);
+    const auto store = [&](const HeadRows& tensor, int dim, const KeySums& sums, float factor) {
+      const Rows<T> rows = key_rows<T>(tensor, own.entry, own.kv_head, dim);
+      store_chunks(rows.from(own.key + Config::first_key(consumer_) + strip_, kSplitsKeys ? 0 : consumer_ * kKeyColumns),
+                   sums, factor);
+    };
+    store(call_.problem.grad_k, problem_.head_dim, grad_k_, problem_.scale);
+    store(call_.problem.grad_v, problem_.value_dim, grad_v_, 1);
+  }
+
+  __device__ __forceinline__ void end_step(const Place& at) const {
+    __syncwarp();
+    if (elect_one()) pipeline_.share_added[at.step.stage].arrive();
+  }
+
+  const BackwardCall& call_;
+  const AttentionProblem& problem_;
+  Pipeline<Config>& pipeline_;
+  const int consumer_;
+  const int strip_;  // The warp's first row of 64.
+  Packed weights_;
+  Packed gradients_;
+  KeySums grad_k_;
+  KeySums grad_v_;
+};
+
+}  // namespace serrate::cuda::backward

@@ -1,0 +1,178 @@
+// What a consumer of the Hopper backward kernel does between its products: from a step's transposed dot products to P
+// and dS. While products run, a read of shared memory takes hundreds of cycles, so each is started well ahead.
+#pragma once
+
+#include "cuda/attention/backward/lane_gradients.cuh"
+#include "cuda/attention/backward/pipeline_sm90.cuh"
+#include "cuda/attention/common/mask.cuh"
+
+namespace serrate::cuda::backward {
+
+template <class T>
+__device__ __forceinline__ uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  if constexpr (kIsHalf<T>) {
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  }
+  return a;
+}
+
+template <class Config>
+class StepScores {
+  using T = typename Config::Element;
+  static constexpr int kCount = Config::kScoreQueries / 2;
+
+ public:
+  using Packed = uint32_t[kCount / 2];
+
+  float scores[kCount];  // K Q^T, and then P.
+  float dots[kCount];    // V dO^T.
+
+  // `strip` is the warp's first key of the consumer's.
+  __device__ __forceinline__ StepScores(const BackwardCall& call, const StepHead& head, const Step& step,
+                                        const ColumnTerms& terms, int consumer, int strip)
+      : call_(call),
+        problem_(call.problem.forward),
+        head_(head),
+        step_(step),
+        terms_(terms),
+        consumer_(consumer),
+        key_(Config::first_key(consumer) + strip),
+        query_(Config::first_query(consumer)) {}
+
+  __device__ __forceinline__ void draw_mask() {
+    if (!drops()) return;
+    const AttentionMask mask = step_.dropout;
+    const int key = step_.key + key_ + lane_index() / 4;
+    const int query = step_.query + query_ + lane_column() + (key & 1);
+    uint32_t drawn = 0;
+#pragma unroll
+    for (int run = 0; run < kCount / 8; ++run) drawn |= mask.kept(query + 16 * run, key) << 4 * run;
+    kept_ = AttentionMask::transposed(drawn, __shfl_xor_sync(kAllLanes, drawn, 4), key);
+    asm volatile("" : "+r"(kept_));
+  }
+
+  __device__ __forceinline__ void load_lse() { load_columns(terms_.lse); }
+
+  __device__ __forceinline__ void exponentiate() {
+    pin(scores);
+    if (Config::kShaped && has_soft_cap(problem_)) cap();
+    const float unit = (Config::kShaped ? score_unit(problem_) : problem_.scale) * kLog2E;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) scores[i] = fmaf(scores[i], unit, -column(i));
+    if (Config::kShaped && head_.flags != kNoMoreSteps) add_terms();
+    pin(scores);
+    load_columns(terms_.minus_delta);
+    if (head_.flags & kHidesScores << consumer_) {
+      mask_transposed_scores(scores, problem_, lead(), head_.keys - key_, head_.rows - query_);
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) scores[i] = exp2_fast(scores[i]);
+    pin(scores);
+  }
+
+  __device__ __forceinline__ void differentiate(Packed& weights, Packed& gradients) {
+    pin(dots);
+    if (drops()) {
+      const auto kept_scale = static_cast<float>(problem_.dropout.scale);
+#pragma unroll
+      for (int n = 0; n < kCount; ++n) {
+        const int i = n % (kCount / 2) / 4 * 8 + n % 2 * 4 + (n & 2) + n / (kCount / 2);  // In the order of the bits.
+        const float factor = (kept_ & 1U << AttentionMask::transposed_bit(i)) != 0 ? kept_scale : 0;
+        dots[i] = scores[i] * fmaf(factor, dots[i], column(i));
+        scores[i] *= factor;
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) dots[i] = scores[i] * (dots[i] + column(i));
+    }
+    pack_weights<T>(weights, scores);
+    if (Config::kShaped && call_.has_term_gradients() && head_.flags != kNoMoreSteps) {
+      add_lane_gradients<true>(call_, step_.entry, step_.head, step_.query + query_, step_.key + key_, dots);
+    }
+    pack_weights<T>(gradients, dots);
+    if (Config::kShaped && has_soft_cap(problem_)) {
+#pragma unroll
+      for (int i = 0; i < kCount / 2; ++i) gradients[i] = multiply_pairs<T>(gradients[i], slopes_[i]);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ bool drops() const { return Config::kShaped ? call_.drops : Config::kMayDrop; }
+  // The warp's first key, less its first query's position.
+  __device__ __forceinline__ int lead() const { return head_.lead + key_ - query_; }
+  __device__ __forceinline__ float column(int i) const { return columns_[i / 4 * 2 + i % 2]; }
+
+  __device__ __forceinline__ void load_columns(const float* terms) {
+    const uint32_t own = shared_address(terms + query_ + 2 * lane_column());
+#pragma unroll
+    for (int i = 0; i < kCount / 2; i += 4) {
+      asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                   : "=f"(columns_[i]), "=f"(columns_[i + 1]), "=f"(columns_[i + 2]), "=f"(columns_[i + 3])
+                   : "r"(own + 16 * i)
+                   : "memory");
+    }
+  }
+
+  __device__ __forceinline__ void cap() {
+    cap_scores<T>(scores, problem_);
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      slopes_[i / 2] = pack_pair<T>(fmaf(-scores[i], scores[i], 1), fmaf(-scores[i + 1], scores[i + 1], 1));
+    }
+  }
+
+  __device__ __forceinline__ void add_terms() {
+    const auto add = [](float power, float term) { return fmaf(term, kLog2E, power); };
+    const int distance = lead() + lane_index() / 4 - lane_column();
+    if (problem_.alibi_slopes) subtract_distances(scores, step_.slope * kLog2E, -distance, 8);
+    const ScoreTerm& table = problem_.relative_bias;
+    if (table && table.column_stride == 1) {
+      const TableWindow<kCount, -1> window{problem_.relative_radius + distance, 2 * problem_.relative_radius};
+      if (window.is_beyond()) {
+        const float term = window.template nearest<T>(table, step_.head);
+#pragma unroll
+        for (float& power : scores) power = add(power, term);
+      } else {
+        window.template add_to<T>(scores, table, step_.head, add);
+      }
+    }
+    uint32_t terms = (problem_.block_bias ? 1 : 0) | (table && table.column_stride != 1 ? 2 : 0) |
+                     (head_.flags & kReadsBias ? 4 : 0);
+#pragma unroll 1
+    for (; terms != 0; terms &= terms - 1) add_term<T>(scores, transposed_rows(terms & -terms, distance), step_.query + query_, add);
+  }
+
+  // `which` is 1 for the block bias, 2 for the relative bias and 4 for the bias.
+  __device__ __forceinline__ TermRows transposed_rows(uint32_t which, int distance) const {
+    const ScoreTerm& term = which == 1 ? problem_.block_bias : which == 2 ? problem_.relative_bias : problem_.bias;
+    const WorkEntry& entry = step_.entry;
+    const int64_t head = entry.sequence * term.batch_stride + step_.head * term.head_stride;
+    if (which == 2) {  // From the table's end backwards.
+      const int radius = problem_.relative_radius;
+      const int64_t start = head + 2 * radius * term.column_stride;
+      const int shift = radius - distance - (step_.query + query_ + lane_column());
+      return {term.data, term.dtype, -term.column_stride, {start, start}, {shift, shift - 8}, 2 * radius};
+    }
+    const int64_t block = which == 1 ? call_.listing.block_bounds[entry.sequence] : 0;
+    const auto start = [&](int row) {
+      return head + (block + lesser(step_.key + key_ + lane_index() / 4 + row, entry.keys - 1)) * term.column_stride;
+    };
+    return {term.data, term.dtype, which == 1 ? entry.keys * term.column_stride : term.row_stride, {start(0), start(8)}, {}, entry.queries - 1};
+  }
+
+  const BackwardCall& call_;
+  const AttentionProblem& problem_;
+  const StepHead& head_;
+  const Step& step_;
+  const ColumnTerms& terms_;
+  const int consumer_;
+  const int key_;  // The warp's first, within the step.
+  const int query_;
+  float columns_[kCount / 2];  // The lse of the lane's queries, and then their minus_delta.
+  uint32_t kept_ = 0;
+  Packed slopes_ = {};  // Of the cap.
+};
+
+}  // namespace serrate::cuda::backward
