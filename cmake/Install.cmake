@@ -1,9 +1,10 @@
-# The library, its headers, serrate.pc and the CMake package. The installed tree may be moved.
+# The library, its headers, serrate.pc, the CMake package and the licences. The installed tree may be moved.
 
 include(CMakePackageConfigHelpers)
 
 install(TARGETS serrate EXPORT serrate)
 install(DIRECTORY include/serrate TYPE INCLUDE)
+install(FILES LICENSE NOTICE TYPE DOC)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/serrate)
 install(EXPORT serrate NAMESPACE serrate:: FILE serrateConfig.cmake DESTINATION ${package_folder})

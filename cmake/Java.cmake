@@ -46,6 +46,11 @@ add_custom_command(OUTPUT ${java_build}/classes.stamp
 string(REPLACE x86_64 amd64 java_architecture ${CMAKE_SYSTEM_PROCESSOR})
 set(native_folder resources/META-INF/native/linux-${java_architecture})
 configure_file(${java_source}/pom.xml.in ${java_build}/resources/META-INF/maven/serrate/serrate/pom.xml @ONLY)
+set(licences)
+foreach(name LICENSE NOTICE)
+  configure_file(${name} ${java_build}/resources/META-INF/${name} COPYONLY)
+  list(APPEND licences -C resources META-INF/${name})
+endforeach()
 file(CONFIGURE OUTPUT ${java_build}/manifest.txt
      CONTENT "Automatic-Module-Name: serrate\nImplementation-Version: ${PROJECT_VERSION}\n")
 add_custom_command(OUTPUT ${java_build}/serrate.jar
@@ -53,7 +58,7 @@ add_custom_command(OUTPUT ${java_build}/serrate.jar
   COMMAND ${CMAKE_STRIP} --strip-unneeded -o ${native_folder}/libserrate.so.1 $<TARGET_FILE:serrate>
   COMMAND ${CMAKE_STRIP} --strip-unneeded -o ${native_folder}/libserrate_jni.so $<TARGET_FILE:serrate_jni>
   COMMAND ${Java_JAR_EXECUTABLE} --create --file serrate.jar --manifest manifest.txt -C classes . -C resources .
-  DEPENDS serrate serrate_jni ${java_build}/classes.stamp ${java_source}/pom.xml.in
+  DEPENDS serrate serrate_jni ${java_build}/classes.stamp ${java_source}/pom.xml.in LICENSE NOTICE
   WORKING_DIRECTORY ${java_build} COMMENT "Packing serrate.jar" VERBATIM)
 add_custom_target(serrate_java ALL DEPENDS ${java_build}/serrate.jar)
 add_dependencies(serrate_java serrate_jni)
@@ -62,8 +67,9 @@ add_custom_target(serrate_java_docs
   COMMAND ${CMAKE_COMMAND} -E rm -rf javadoc
   COMMAND ${Java_JAVADOC_EXECUTABLE} -quiet -notimestamp -encoding UTF-8 -Xdoclint:all,-missing -Werror
           -sourcepath generated -d javadoc ${layer}
-  COMMAND ${Java_JAR_EXECUTABLE} --create --file serrate-javadoc.jar -C javadoc .
+  COMMAND ${Java_JAR_EXECUTABLE} --create --file serrate-javadoc.jar -C javadoc . ${licences}
   COMMAND ${Java_JAR_EXECUTABLE} --create --file serrate-sources.jar -C ${java_source}/src/main/java . -C generated .
+          ${licences}
   WORKING_DIRECTORY ${java_build} COMMENT "Writing the Javadoc" VERBATIM)
 add_dependencies(serrate_java_docs serrate_java)
 

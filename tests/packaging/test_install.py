@@ -10,8 +10,9 @@ def test_prefix_holds_the_public_files_only(prefix):
     headers = {f"include/serrate/{path.name}" for path in (ROOT / "include/serrate").iterdir()}
     libraries = {f"lib/libserrate.so{suffix}" for suffix in ("", ".1", f".{VERSION}")}
     package = {f"lib/cmake/serrate/serrateConfig{suffix}.cmake" for suffix in ("", "-release", "Version")}
+    licences = {"share/doc/serrate/LICENSE", "share/doc/serrate/NOTICE"}
     found = {str(path.relative_to(prefix)) for path in prefix.rglob("*") if path.is_file()}
-    assert found == {"bin/serrate", "lib/pkgconfig/serrate.pc", *headers, *libraries, *package}
+    assert found == {"bin/serrate", "lib/pkgconfig/serrate.pc", *headers, *libraries, *package, *licences}
 
 
 def test_prefix_does_not_lead_back_to_the_build(prefix):
