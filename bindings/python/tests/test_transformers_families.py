@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 
 import pytest
 import serrate
@@ -63,6 +64,23 @@ def test_offsets_for_another_implementation_do_not_cut_the_patches_either(device
     stock = tiny.eager_model("qwen2_vl").to(device)
     ours = tiny.twin(stock, {"vision_config": st.register_with_transformers(), "text_config": "eager", "": "eager"})
     assert_equal(*(sweep.with_image(model, False, packs=True) for model in (ours, stock)))
+
+
+def test_a_tower_with_offsets_attends_once_in_each_layer(device, monkeypatch):
+    vision = {"window_size": 32, "fullatt_block_indexes": [1]}
+    ours, stock = (model.model.visual for model in models("qwen2_5_vl", device, vision_config=vision))
+    grid = torch.tensor([[1, 12, 8], [1, 4, 6]], device=device)
+    pixels = torch.randn(120, 3 * stock.config.temporal_patch_size * stock.config.patch_size**2, device=device)
+    calls, module = [], sys.modules["serrate.torch._transformers.attend"]
+    monkeypatch.setattr(
+        module, "attention", lambda *a, **k: calls.append(a[3].diff().tolist()) or st.attention(*a, **k)
+    )
+    with torch.enable_grad():
+        results = [tower(pixels.requires_grad_(), grid).pooler_output for tower in (ours, stock)]
+        gradients = [torch.autograd.grad(result.square().sum(), pixels)[0] for result in results]
+    assert calls == [[16] * 7 + [8], [96, 24]]
+    assert_equal(*(result.detach() for result in results))
+    assert_equal(*gradients)
 
 
 @pytest.mark.parametrize("family", ["llama4", "gemma3"])

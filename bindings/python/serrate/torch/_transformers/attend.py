@@ -74,7 +74,11 @@ def attend(
         has_mask = bias is not None or position_bias is not None or pattern.lengths is not None or q_offsets is not None
         objections.append((has_mask, "the sequences are packed, and have a mask or a position bias too; pass only one"))
         if not has_mask:
-            q_offsets, kv_offsets = options["cu_seq_lens_q"], options.get("cu_seq_lens_k")
+            # A tower's offsets lie where its grid of patches does, which may be the host.
+            q_offsets, kv_offsets = (
+                None if options.get(name) is None else torch.as_tensor(options[name], device=query.device)
+                for name in ("cu_seq_lens_q", "cu_seq_lens_k")
+            )
     elif q_offsets is not None and position_bias is not None:
         is_packed = (q_offsets % query.shape[2] != 0).any()
         objections.append((is_packed, "the sequences are packed, and have a position bias too; pad the batch instead"))

@@ -15,7 +15,7 @@ import torch
 from ..._errors import UnsupportedError
 from .packing import OFFSET_ARGUMENTS, Packing, check_own_positions, find_packing
 from .refusal import Objection, unless
-from .traits import Traits, picks_attention_by_name, reaches_interface, survey
+from .traits import FLASH_QUESTION, Traits, layers_with_offsets, picks_attention_by_name, reaches_interface, survey
 
 NAMES: set[str] = set()
 """Under which serrate is registered."""
@@ -67,11 +67,31 @@ def _unfit(model: Any) -> UnsupportedError:
     )
 
 
+def _ask_for_offsets(layer: Any) -> None:
+    """Has the layer's file take serrate for FlashAttention, under configurations of this layer's class alone."""
+    names = inspect.unwrap(type(layer).forward).__globals__
+    question = names.get(FLASH_QUESTION)
+    if question is None:  # It asks in a base class's file.
+        return
+    if not hasattr(question, "_serrate_configs"):
+        configs: set[type] = set()
+
+        def answer(config: Any = None, *arguments: Any, **keywords: Any) -> bool:
+            is_ours = type(config) in configs and config._attn_implementation in NAMES
+            return is_ours or question(config, *arguments, **keywords)
+
+        names[FLASH_QUESTION] = answer
+        names[FLASH_QUESTION]._serrate_configs = configs
+    names[FLASH_QUESTION]._serrate_configs.add(type(layer.config))
+
+
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _adopt(model: Any, may_have_own_attention: bool) -> None:
     if not may_have_own_attention and not reaches_interface(model):
         raise _unfit(model)
     model._serrate_traits = survey(model)
+    for layer in layers_with_offsets(model):
+        _ask_for_offsets(layer)
 
 
 def _enter(model: Any, outer: Call | None, given: dict[str, Any], hands_on: bool) -> tuple[Call, dict[str, Any]]:

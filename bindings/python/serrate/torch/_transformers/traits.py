@@ -15,6 +15,9 @@ import torch
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "attention", "moe", "mlp"}
 """The values of `layer_types` that mix tokens only as a mask allows."""
 
+FLASH_QUESTION = "is_flash_attention_requested"
+"""The function by which a model's code tells FlashAttention from the other implementations."""
+
 _RECURRENCES = {"conv1d", "causal_conv1d_fn", "update_conv_state", "update_recurrent_state"}
 
 
@@ -78,6 +81,17 @@ def reaches_interface(module: torch.nn.Module) -> bool:
     return any(map(_uses_interface, module.modules()))
 
 
+def layers_with_offsets(model: torch.nn.Module) -> list[Any]:
+    """The attention layers that would give their own offsets to FlashAttention, and loop over them for any other.
+
+    They ask by their configuration. So a layer is left out if a part of another kind asks by the same one.
+    """
+    askers = [part for part in model.modules() if FLASH_QUESTION in _vocabulary(part) and hasattr(part, "config")]
+    layers = [part for part in askers if _uses_interface(part) and {"cu_seqlens", "cu_seq_lens_q"} <= _vocabulary(part)]
+    shared = {type(part.config) for part in askers if part not in layers}
+    return [layer for layer in layers if type(layer.config) not in shared]
+
+
 def picks_attention_by_name(kind: type) -> bool:
     """Whether the model's file has a table of attention classes, in which no other implementation can be entered."""
     values = vars(sys.modules.get(kind.__module__, sys)).values()
@@ -88,7 +102,7 @@ def _looks_into(node: ast.AST, masks: set[str]) -> bool:
     if isinstance(node, ast.Name):
         return node.id in masks
     parts = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.If) and ast.unparse(node.test).startswith(("using_eager", "is_flash_attention_requested")):
+    if isinstance(node, ast.If) and ast.unparse(node.test).startswith(("using_eager", FLASH_QUESTION)):
         parts = list(node.orelse)
     elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in masks:  # It may pick one of its masks.
         value = node.value
