@@ -6,8 +6,10 @@ Inside the package a device is a number: CPU, or a CUDA device's index.
 import contextlib
 import contextvars
 import dataclasses
+import json
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from . import _native, _structs
@@ -30,6 +32,16 @@ class _Options(NamedTuple):
 
 _DEFAULTS = _Options()
 _options = contextvars.ContextVar("serrate options", default=_DEFAULTS)
+options_in_force = _options.get
+
+
+class _Traceable(threading.local):
+    def __init__(self) -> None:
+        self.spelled_options: str | None = None
+
+
+TRACEABLE = _Traceable()
+"""A copy for torch.compile, which can neither read a context variable nor guard on one."""
 
 # Contexts live as long as the process: a captured CUDA graph holds the address of its context's fault record.
 _contexts: dict[tuple[int, _Options], Any] = {}
@@ -132,6 +144,8 @@ def ready_context(device: int) -> Any:
 def options(*, threads: int | None = None, force_portable: bool | None = None) -> Iterator[None]:
     """Sets how the calls inside a `with` block run, on this thread alone. What is not given stays as it was.
 
+    In `serrate.torch`, a backward pass runs under the options of its forward pass.
+
     Args:
         threads: The most CPU threads for each call. 0 is the default: the process's cores, or OMP_NUM_THREADS.
         force_portable: Run the portable CUDA kernels on a Hopper card too.
@@ -144,8 +158,30 @@ def options(*, threads: int | None = None, force_portable: bool | None = None) -
     if force_portable is not None:
         chosen = chosen._replace(force_portable=bool(force_portable))
     token = _options.set(chosen)
+    TRACEABLE.spelled_options = spelled_options()
     try:
         yield
+    finally:
+        _options.reset(token)
+        TRACEABLE.spelled_options = spelled_options()
+
+
+def spelled_options() -> str | None:
+    """The options as a text that a graph can hold, or None if none were set."""
+    chosen = _options.get(None)
+    return None if chosen is None else json.dumps(chosen)
+
+
+def parse_options(text: str | None) -> _Options:
+    """The inverse of `spelled_options`."""
+    return _DEFAULTS if text is None else _Options(*json.loads(text))
+
+
+def call_under(chosen: _Options, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function under options that were in force at another time, or on another thread."""
+    token = _options.set(chosen)
+    try:
+        return function(*arguments)
     finally:
         _options.reset(token)
 

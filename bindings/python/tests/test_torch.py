@@ -1,5 +1,6 @@
 """serrate.torch: each function's gradients, and how it fits into PyTorch."""
 
+import contextlib
 import inspect
 
 import pytest
@@ -409,3 +410,28 @@ def test_what_has_no_gradient_is_refused(device):
     (gradient,) = torch.autograd.grad(st.attention(x, x, x).square().sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match="attention_backward"):
         gradient.sum().backward()
+
+
+@pytest.mark.parametrize("way", ["eager", "dispatched", "compiled"])
+def test_a_backward_pass_has_the_options_of_its_forward_pass(way, device, monkeypatch):
+    seen, backward = [], st._attention.attention_backward
+
+    def spy(*arguments, **keywords):
+        seen.append((serrate.device_info("cpu").processors, serrate.device_info(device).path))
+        return backward(*arguments, **keywords)
+
+    def layer(x):
+        with FlopCounterMode(display=False) if way == "dispatched" else contextlib.nullcontext():
+            return st.attention(x, x, x).sum()
+
+    x, run = (
+        Maker(device)(5, 2, 8),
+        torch.compile(layer, fullgraph=True, backend="aot_eager", disable=way != "compiled"),
+    )
+    monkeypatch.setattr(st._attention, "attention_backward", spy)
+    for chosen in ({}, {"threads": 3, "force_portable": True}, {"threads": 5}, {}):
+        with serrate.options(**chosen) if chosen else contextlib.nullcontext():
+            loss, wanted = run(x), (serrate.device_info("cpu").processors, serrate.device_info(device).path)
+        with serrate.options(threads=7):
+            loss.backward()
+        assert seen[-1] == wanted

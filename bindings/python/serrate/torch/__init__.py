@@ -1,11 +1,23 @@
 """serrate's operations as PyTorch operators, with autograd, autocast and `torch.compile`.
 
 Each function has the meaning of its namesake in `serrate`, and also takes nested tensors of the jagged layout.
+The `flash_attn_` functions have that of FlashAttention's, and `varlen_attn` that of PyTorch's.
 Importing this module imports PyTorch, and registers the operators as `torch.ops.serrate`.
 """
 
-from ._attention import attention, flash_attn_varlen_func, fused_attention
+from ._attention import attention, fused_attention
 from ._blocks import fused_feedforward
+from ._flash import (
+    AuxRequest,
+    flash_attn_func,
+    flash_attn_kvpacked_func,
+    flash_attn_qkvpacked_func,
+    flash_attn_varlen_func,
+    flash_attn_varlen_kvpacked_func,
+    flash_attn_varlen_qkvpacked_func,
+    flash_attn_with_kvcache,
+    varlen_attn,
+)
 from ._jagged import (
     jagged_add,
     jagged_dense_bmm,
@@ -26,8 +38,15 @@ from ._serving import merge_attention, rotary
 from ._transformers import register_with_transformers
 
 __all__ = [
+    "AuxRequest",
     "attention",
+    "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
     "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
     "fused_attention",
     "fused_feedforward",
     "jagged_add",
@@ -48,4 +67,5 @@ __all__ = [
     "rms_norm",
     "rotary",
     "square_jagged_bmm",
+    "varlen_attn",
 ]

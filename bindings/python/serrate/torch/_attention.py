@@ -1,4 +1,4 @@
-"""Attention, alone and as a block, and FlashAttention's entry for packed sequences."""
+"""Attention, alone and as a block."""
 
 from typing import Any
 
@@ -8,8 +8,9 @@ from .. import _blocks as blocks
 from .._attention import TERMS, Align, Term, Window, attention_backward
 from .._attention import attention as plain_attention
 from .._blocks import WeightLayout
-from .._errors import InvalidArgumentError, UnsupportedError
+from .._errors import UnsupportedError
 from .._norm import NormKind
+from . import _flops as flops
 from ._blocks import FRAME_PARAMETERS, frame_arguments, present
 from ._library import Arguments, Operator, Saved, Tensor, dropout_arguments, with_dropout
 from ._tensors import as_parameters, autocast, nested_like, rows_beside, sequences_of
@@ -114,20 +115,30 @@ _BACKWARD = Operator(
     f"Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, bool[]? term_mask, {_PARAMETERS}",
     "Tensor[]",
     _backward,
+    flops=flops.attention_backward,
 )
-_FORWARD = Operator("attention", f"{_PARAMETERS}, Tensor? page_table", "(Tensor, Tensor)", _forward)
+_FORWARD = Operator(
+    "attention",
+    f"{_PARAMETERS}, Tensor? page_table",
+    "(Tensor, Tensor)",
+    _forward,
+    flops=flops.attention,
+    splits_heads=True,
+)
 _FORWARD.differentiate(_gradient, results=("out", "lse"), forgets=())
 _BLOCK_BACKWARD = Operator(
     "fused_attention_backward",
     f"Tensor grad_out, bool[]? term_mask, {_BLOCK_PARAMETERS}",
     "Tensor[]",
     lambda **options: list(blocks.fused_attention_backward(**_backward_options(options)).values()),
+    flops=flops.fused_attention_backward,
 )
 _BLOCK = Operator(
     "fused_attention",
     _BLOCK_PARAMETERS,
     "Tensor",
     lambda **options: blocks.fused_attention(**_forward_options(options)),
+    flops=flops.fused_attention,
 )
 _BLOCK.differentiate(_block_gradient)
 
@@ -249,68 +260,3 @@ def fused_attention(
     if deterministic or allow_tf32:
         arguments |= {"deterministic": deterministic, "allow_tf32": allow_tf32}
     return nested_like(_BLOCK.run(arguments), x)
-
-
-def _check_block_table(block_table: Tensor, k: Tensor, batch: int) -> None:
-    if not isinstance(block_table, torch.Tensor):
-        problem = f"block_table is a {type(block_table).__name__}; it must be a tensor"
-    elif block_table.dtype not in (torch.int32, torch.int64):
-        problem = f"block_table is {block_table.dtype}; it must be int32 or int64"
-    elif block_table.dim() != 2 or block_table.shape[0] != batch:
-        problem = f"block_table has shape {list(block_table.shape)}; it must be [batch, columns], and batch is {batch}"
-    elif block_table.device != k.device:
-        problem = f"block_table is on {block_table.device}; it must be on k's device, {k.device}"
-    elif k.dim() != 4:
-        problem = f"k has shape {list(k.shape)}; with a block_table it must be [pages, page_size, kv_heads, dim]"
-    else:
-        return
-    raise InvalidArgumentError(f"flash_attn_varlen_func: {problem}")
-
-
-def flash_attn_varlen_func(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    cu_seqlens_q: Tensor,
-    cu_seqlens_k: Tensor,
-    max_seqlen_q: int,
-    max_seqlen_k: int,
-    dropout_p: float = 0.0,
-    softmax_scale: float | None = None,
-    causal: bool = False,
-    window_size: tuple[int, int] = (-1, -1),
-    softcap: float = 0.0,
-    alibi_slopes: Tensor | None = None,
-    deterministic: bool = False,
-    return_attn_probs: bool = False,
-    block_table: Tensor | None = None,
-) -> Any:
-    """FlashAttention 2's function of this name, with its arguments and their meaning. The longest lengths go unused.
-
-    With `return_attn_probs` the result is (out, lse, None): the weights are never stored. As there, the log-sum-exp
-    of a row that sees no key is +inf. A fault calls `block_table` page_table, and the key counts kv_lengths.
-    """
-    if not 0 <= dropout_p < 1:
-        raise InvalidArgumentError(f"flash_attn_varlen_func: dropout_p is {dropout_p}; it must be in [0, 1)")
-    kv_offsets, kv_lengths = cu_seqlens_k, None
-    if block_table is not None:
-        kv_offsets, kv_lengths = None, cu_seqlens_k.diff()
-        _check_block_table(block_table, k, cu_seqlens_q.numel() - 1)
-    out, lse = attention(
-        q,
-        k,
-        v,
-        cu_seqlens_q,
-        kv_offsets,
-        kv_lengths=kv_lengths,
-        scale=softmax_scale,
-        causal=causal,
-        window=None if max(window_size) < 0 else (max(window_size[0], -1), max(window_size[1], -1)),
-        softcap=softcap if softcap > 0 else None,
-        alibi_slopes=alibi_slopes,
-        page_table=block_table,
-        dropout_p=dropout_p,
-        deterministic=deterministic,
-        return_lse=True,
-    )
-    return (out, lse.masked_fill(lse == -torch.inf, torch.inf), None) if return_attn_probs else out

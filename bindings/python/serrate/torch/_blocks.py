@@ -6,6 +6,7 @@ from .. import _blocks as plain
 from .._blocks import WeightLayout
 from .._linear import Activation
 from .._norm import NormKind
+from . import _flops as flops
 from ._library import Arguments, Operator, Saved, Tensor, dropout_arguments, with_dropout
 from ._tensors import as_parameters, autocast, nested_like, rows_of
 
@@ -58,12 +59,14 @@ _FEEDFORWARD_BACKWARD = Operator(
     f"Tensor grad_out, {_FEEDFORWARD_PARAMETERS}",
     "Tensor[]",
     lambda **options: list(plain.fused_feedforward_backward(**with_dropout(options)).values()),
+    flops=flops.fused_feedforward_backward,
 )
 _FEEDFORWARD = Operator(
     "fused_feedforward",
     _FEEDFORWARD_PARAMETERS,
     "Tensor",
     lambda **options: plain.fused_feedforward(**with_dropout(options)),
+    flops=flops.fused_feedforward,
 )
 _FEEDFORWARD.differentiate(_feedforward_gradient)
 

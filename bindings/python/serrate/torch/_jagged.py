@@ -9,6 +9,7 @@ import torch
 
 from .. import _jagged as plain
 from .._jagged import Reduction
+from . import _flops as flops
 from ._library import Arguments, Operator, Saved, Tensor
 from ._tensors import autocast, nested_like, promoted, rows_beside, segments_of
 
@@ -20,7 +21,7 @@ def _define(
     forgets: Sequence[str] = ("out",),
 ) -> Operator:
     """An operator that runs its namesake, which has one result."""
-    operator = Operator(name, parameters, "Tensor", getattr(plain, name))
+    operator = Operator(name, parameters, "Tensor", getattr(plain, name), flops=flops.JAGGED_PRODUCTS.get(name))
     if gradient:
         operator.differentiate(gradient, forgets=forgets)
     return operator

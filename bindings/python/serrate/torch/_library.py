@@ -12,10 +12,13 @@ from typing import Any, TypeAlias
 import torch
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack, _len_torch_function_stack
 from torch.autograd import forward_ad
+from torch.utils.flop_counter import register_flop_formula
 
+from .._devices import TRACEABLE, call_under, options_in_force, parse_options, spelled_options
 from .._dropout import Dropout
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._fakes import fake_results
+from ._sharding import run_on_own_heads
 
 Tensor: TypeAlias = torch.Tensor
 Arguments: TypeAlias = dict[str, Any]
@@ -80,6 +83,10 @@ class Operator:
 
     The dispatcher takes several times as long as a small kernel. Without a `fake` kernel, the C library's description
     gives the shapes of the results. A result after the first may be None, which the dispatcher sees as an empty tensor.
+
+    Args:
+        flops: From the arguments by name to the count for PyTorch's FLOP counter.
+        splits_heads: Heads are independent, so DTensors are taken. _sharding.py knows each parameter's axis.
     """
 
     def __init__(
@@ -89,26 +96,42 @@ class Operator:
         results: str,
         kernel: Callable[..., Any],
         fake: Callable[..., Any] | None = None,
+        *,
+        flops: Callable[[Arguments], Any] | None = None,
+        splits_heads: bool = False,
     ) -> None:
         types = {name: kind for kind, name in map(str.split, parameters.split(","))}
         self.names = names = list(types)
         self._tensor_names = [name for name in names if "Tensor" in types[name]]
         self._zeros = [(name, _ZEROS.get(kind)) for name, kind in types.items()]
+        self._written = [name for name in names if "!" in types[name]]
+        self._splits_heads = splits_heads
+
+        def by_name(values: Sequence[Any]) -> Arguments:
+            return dict(zip(names, values, strict=False))
 
         def registered(function: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda *values, **named: _with_empty_results(
-                function(**dict(zip(names, values, strict=False)), **named)
+            def call(values: Sequence[Any]) -> Any:
+                return _with_empty_results(function(**by_name(values)))
+
+            # The dispatcher leaves out the last argument where it is None.
+            return lambda *values: (
+                call_under(parse_options(values[-1]), call, values) if len(values) > len(names) else call(values)
             )
 
         self._kernel = self._infer = kernel
-        schema = f"({parameters}) -> {results}"
+        # `serrate.options` are an argument, so that a compiled backward pass has them on autograd's thread.
+        schema = f"({parameters}, str? options=None) -> {results}"
         self._definition = torch.library.custom_op(
-            f"serrate::{name}", registered(kernel), mutates_args=(), schema=schema
+            f"serrate::{name}", registered(kernel), mutates_args=self._written, schema=schema
         )
         sizes = [name for name in names if "SymInt" in types[name]]
         self._definition.register_fake(registered(fake or functools.partial(fake_results, kernel, sizes)))
         self._overload = getattr(torch.ops.serrate, name).default
         self._record: Callable[..., Any] = lambda arguments, *_: self._dispatch(arguments)
+        if flops:
+            register = register_flop_formula(self._overload.overloadpacket, get_raw=True)
+            register(lambda *values, **_: flops(by_name(values)))
 
     def __call__(self, *values: Any) -> Any:
         """Takes the arguments in the order of the parameters."""
@@ -133,7 +156,10 @@ class Operator:
         return self._dispatch(arguments)
 
     def _dispatch(self, arguments: Arguments) -> Any:
-        return self._overload(*[arguments.get(name, zero) for name, zero in self._zeros])
+        if self._splits_heads and hasattr(arguments[self.names[0]], "placements"):
+            return run_on_own_heads(self.run, arguments, self._written)
+        options = TRACEABLE.spelled_options if torch.compiler.is_dynamo_compiling() else spelled_options()
+        return self._overload(*[arguments.get(name, zero) for name, zero in self._zeros], options)
 
     def differentiate(
         self,
@@ -191,25 +217,29 @@ class Operator:
             return [found.get(name) if name in needed else None for name in names]
 
         def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-            save(ctx, dict(zip(self.names, inputs, strict=True)), output)
+            save(ctx, dict(zip(self.names, inputs[:-1], strict=True)), output)
+            ctx.options = parse_options(inputs[-1])
             if constants:
                 ctx.mark_non_differentiable(*output[-len(constants) :])
 
         def forward(ctx: Any, arguments: Arguments, *_: Any) -> Any:
             output = kernel(**arguments)
             save(ctx, arguments, output)
+            ctx.options = options_in_force()
             return output[: -len(constants)] if constants else output
 
         def backward(ctx: Any, first: Tensor | None, *others: Tensor | None) -> tuple[Any, ...]:
             # The gradient of a sum is one expanded number. Copying it here spares the library's refusal, which is slow.
             if first is not None and first.stride()[-1:] == (0,):
                 first = first.contiguous()
-            return None, *gradients(ctx, ctx.needs_input_grad[1:], first, others)
+            if ctx.options is options_in_force():
+                return None, *gradients(ctx, ctx.needs_input_grad[1:], first, others)
+            return None, *call_under(ctx.options, gradients, ctx, ctx.needs_input_grad[1:], first, others)
 
-        self._definition.register_autograd(
-            lambda ctx, first, *others: tuple(gradients(ctx, ctx.needs_input_grad, first, others)),
-            setup_context=setup_context,
-        )
+        def dispatched_backward(ctx: Any, first: Tensor | None, *others: Tensor | None) -> tuple[Any, ...]:
+            return *call_under(ctx.options, gradients, ctx, ctx.needs_input_grad, first, others), None
+
+        self._definition.register_autograd(dispatched_backward, setup_context=setup_context)
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         function: Any = type(str(self._overload).replace(".", "_"), (torch.autograd.Function,), methods)
         # Function.apply only adds Python code for the transforms, whose calls go to the dispatcher.

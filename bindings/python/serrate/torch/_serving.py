@@ -38,6 +38,7 @@ _ROTARY = Operator(
     "bool inverse",
     "Tensor",
     _rotate,
+    splits_heads=True,
 )
 _ROTARY.differentiate(_rotary_gradient, forgets=("x", "out"))
 _MERGE = Operator(
@@ -45,6 +46,7 @@ _MERGE = Operator(
     "Tensor out_a, Tensor lse_a, Tensor out_b, Tensor lse_b",
     "(Tensor, Tensor)",
     plain.merge_attention,
+    splits_heads=True,
 )
 _MERGE.differentiate(_merge_gradient, results=("out", "lse"), forgets=())
 
