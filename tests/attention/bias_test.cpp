@@ -46,6 +46,10 @@ TEST_SUITE("attention/bias") {
     }
   }
 
+  TEST_CASE("a mask that shows a band of keys") {
+    for (const Case& c : banded_cases()) check(c);
+  }
+
   TEST_CASE("packed blocks") {
     for (const Fill fill : kFills) check_variants(mixed({.block_bias = {fill, "he"}}));
     for (const char* axes : {"e", "1e", "he"}) {

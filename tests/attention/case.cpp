@@ -15,8 +15,9 @@ constexpr const char* kPlacements[] = {"aligned", "tight", "odd", "transposed"};
 
 std::string term_text(const char* name, const Term& term) {
   if (!term) return "";
-  return text(" %s=(%s [%s]%s %s)", name, kFills[static_cast<int>(term.fill)], term.axes,
-              term.is_float32 ? " float32" : "", kPlacements[static_cast<int>(term.placement)]);
+  return text(" %s=(%s [%s]%s %s%s)", name, kFills[static_cast<int>(term.fill)], term.axes,
+              term.is_float32 ? " float32" : "", kPlacements[static_cast<int>(term.placement)],
+              term.is_banded ? " banded" : "");
 }
 
 std::string number_text(const char* name, double value, double usual = 0) {

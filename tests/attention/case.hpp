@@ -39,6 +39,7 @@ struct Term {
   const char* axes = "";
   bool is_float32 = false;  // Else of q's type.
   Placement placement = Placement::kAligned;
+  bool is_banded = false;  // A bias shows a run of keys in each row, as padding, causal and windowed masks do.
 
   explicit operator bool() const { return fill != Fill::kNone; }
 };
@@ -104,6 +105,11 @@ struct Case {
 
 // One line with all that differs from the defaults.
 std::string describe(const Case& c);
+
+// Masks of padding, causal masks and windows, over sequences that are long enough for tiles to be skipped.
+std::vector<Case> banded_cases();
+// Offsets with room for a sequence for each token, as a compiled graph has.
+std::vector<Case> spare_offsets_cases();
 
 // A mix of every option, on a few hundred tokens.
 Case random_case(uint64_t seed);

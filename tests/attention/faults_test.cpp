@@ -87,6 +87,17 @@ TEST_SUITE("attention/faults") {
     check(kPacked);
   }
 
+  TEST_CASE("a bad offset among the repeats of the last") {
+    for (const Case& c : spare_offsets_cases()) {
+      check(c);
+      for (const int64_t value : {0, 9999}) {
+        Inputs inputs(c);
+        inputs.query_side.offsets[c.batch() - 2] = static_cast<double>(value);
+        check_fault(inputs, text("q_offsets[%ld] is %ld;", c.batch() - 2, value));
+      }
+    }
+  }
+
   TEST_CASE("of many faults in a large batch, the first is reported") {
     for (const int64_t first : {31, 1024, 2500}) {
       Inputs inputs({.queries = Sizes(5000, 1), .heads = 1, .dim = 32});

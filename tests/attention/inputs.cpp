@@ -69,12 +69,31 @@ Array blank_term(const Case& c, const Term& term, const char* letters, const Siz
 
 bool has_axis(const Term& term, char axis) { return std::strchr(term.axes, axis) != nullptr; }
 
+double hiding_value(Fill fill, int32_t dtype) {
+  return fill == Fill::kBool            ? 0
+         : fill == Fill::kMinusInfinity ? -kInfinity
+         : fill == Fill::kMinus10000    ? -1e4
+                                        : -largest_finite(dtype);
+}
+
+// `random` is the same for all of a sequence's rows. One entry may be flipped, which no tile may overlook.
+void fill_band(Array& array, int64_t first, int64_t row, int64_t rows, int64_t count, Fill fill, Random random) {
+  const int64_t position = row + count - rows;
+  int64_t begin = random.chance(0.3) ? 0 : random.integer(0, count);
+  int64_t end = random.chance(0.7) ? count : random.integer(0, count);
+  if (random.chance(0.4)) end = std::min(end, position + 1);
+  const int64_t window = random.pick({10, 150, 9999, 9999});
+  begin = std::max(begin, position - window);
+  const int64_t flipped = random.integer(0, 2 * rows * count) - row * count;
+  for (int64_t j = 0; j < count; ++j) {
+    const bool is_shown = (begin <= j && j < end) != (j == flipped);
+    array[first + j] = round_to(array.dtype, is_shown ? fill == Fill::kBool : hiding_value(fill, array.dtype));
+  }
+}
+
 void fill_row(Array& array, int64_t first, int64_t count, Fill fill, Random random) {
   const int64_t leading_hidden = random.pick<int64_t>({count, 70, 130, 0, 0, 0, 0, 0, 0, 0});
-  const double hidden = fill == Fill::kBool            ? 0
-                        : fill == Fill::kMinusInfinity ? -kInfinity
-                        : fill == Fill::kMinus10000    ? -1e4
-                                                       : -largest_finite(array.dtype);
+  const double hidden = hiding_value(fill, array.dtype);
   for (int64_t j = 0; j < count; ++j) {
     double value = fill == Fill::kBool ? random.pick({1, 1, 2, 128, 255}) : random.normal();
     if (fill != Fill::kNormal && (random.chance(0.3) || j < leading_hidden)) value = hidden;
@@ -100,8 +119,13 @@ Array make_bias(const Case& c) {
     const int64_t keys = std::min(columns, is_own ? c.key_counts()[b] : longest(c.key_counts()));
     for (int64_t h = 0; h < heads; ++h) {
       for (int64_t i = 0; i < queries; ++i) {
-        fill_row(array, ((b * heads + h) * rows + i) * columns, keys, term.fill,
-                 random_at(c, {kBias, is_own ? identity(c, b) : 0, h, i}));
+        const int64_t first = ((b * heads + h) * rows + i) * columns;
+        const int64_t owner = is_own ? identity(c, b) : 0;
+        if (term.is_banded) {
+          fill_band(array, first, i, queries, keys, term.fill, random_at(c, {kBias, owner, h}));
+        } else {
+          fill_row(array, first, keys, term.fill, random_at(c, {kBias, owner, h, i}));
+        }
       }
     }
   }

@@ -70,9 +70,51 @@ void choose_options(Case& c, Random& random) {
   if (random.chance(0.15)) c.q_deviation = 6;
   if (random.chance(0.2))
     c.dropout = {random.pick({0.1, 0.5}), random.chance(0.3), random.chance(0.1), random.chance(0.3)};
+  c.bias.is_banded = c.bias && c.bias.fill != Fill::kNormal && random.chance(0.4);
 }
 
 }  // namespace
+
+std::vector<Case> banded_cases() {
+  std::vector<Case> cases;
+  for (const char* axes : {"b11k", "b1qk"}) {
+    for (const Fill fill : {Fill::kBool, Fill::kMinusInfinity}) {
+      for (const int64_t dim : {64, 128, 256}) {
+        const uint64_t seed = cases.size();
+        cases.push_back({.queries = {200, 70, 130, 40, 65},
+                         .keys = {390, 260, 130, 400, 20},
+                         .dtype = seed % 4 < 2 ? kFloat16 : kBFloat16,
+                         .kv_heads = 1,
+                         .dim = dim,
+                         .causal = seed % 5 == 0,
+                         .bias = {fill, axes, seed % 2 == 1, Placement::kAligned, true},
+                         .seed = seed});
+      }
+    }
+  }
+  cases.push_back({.queries = Sizes(4, 270),
+                   .heads = 1,
+                   .q_storage = Storage::kUndivided,
+                   .bias = {Fill::kBool, "b1qk", false, Placement::kTight, true},
+                   .dropout = {.rate = 0.1}});
+  return cases;
+}
+
+std::vector<Case> spare_offsets_cases() {
+  std::vector<Case> cases;
+  for (const int64_t dim : {32, 64, 128}) {
+    Case c{
+        .queries = {7, 0, 150, 40, 0, 0, 64, 1}, .heads = 3, .dim = dim, .spare_rows = dim - 32, .causal = dim == 64};
+    c.queries.resize(300);
+    cases.push_back(c);
+  }
+  // More empty sequences than there are warps come before the last that has rows.
+  Case c{.queries = Sizes(9000, 0), .heads = 2, .dim = 32};
+  c.queries[3] = 70;
+  c.queries[8000] = 20;
+  cases.push_back(c);
+  return cases;
+}
 
 Case random_case(uint64_t seed) {
   Random random(seed);

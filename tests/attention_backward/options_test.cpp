@@ -39,6 +39,10 @@ TEST_SUITE("attention_backward/options") {
     }
   }
 
+  TEST_CASE("wide heads that end within a consumer's columns, over several tiles of keys") {
+    for (const int64_t dim : {136, 192, 200}) check_backward({.queries = {70, 193}, .heads = 1, .dim = dim});
+  }
+
   TEST_CASE("scales, caps and slopes") {
     check_backward(uneven({.scale = -0.2}));
     check_backward_variants(uneven({.softcap = 1.5}));
@@ -69,6 +73,14 @@ TEST_SUITE("attention_backward/options") {
     for (const Fill fill : {Fill::kBool, Fill::kMinus10000, Fill::kLowest}) {
       check_backward_variants(uneven({.heads = 1, .bias = {fill, "b1qk"}}));
     }
+  }
+
+  TEST_CASE("a mask that shows a band of keys") {
+    for (const Case& c : banded_cases()) check_backward(c, {.term_gradients = false});
+  }
+
+  TEST_CASE("offsets that are padded with empty sequences") {
+    for (const Case& c : spare_offsets_cases()) check_backward(c);
   }
 
   TEST_CASE("the gradients of the block bias and of the relative table") {

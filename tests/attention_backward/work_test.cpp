@@ -10,6 +10,7 @@
 namespace {
 
 using serrate::AttentionProblem;
+using serrate::KeyRange;
 using namespace serrate::cuda;
 using namespace serrate::cuda::backward;
 
@@ -99,6 +100,31 @@ TEST_SUITE("attention_backward/work") {
     }
   }
 
+  TEST_CASE("a mask leaves each tile of queries at least one step, and every step whose keys it shows") {
+    harness::Random random(14);
+    for (int round = 0; round < 300; ++round) {
+      const Draw draw(random);
+      const StepTile tile = draw.schedule.tile;
+      const KeyRange shown{static_cast<int32_t>(random.integer(0, 500)), static_cast<int32_t>(random.integer(0, 500))};
+      std::map<int32_t, std::vector<ReductionOrder>> orders;
+      bool is_kept = true;
+      for (const auto& [query, key] : draw.visible_tiles()) {
+        const KeyRange stepped = stepped_keys(draw.problem, tile, draw.entry, query, shown);
+        std::vector<ReductionOrder>& own = orders[query];
+        if (takes_step(tile, stepped, key)) own.push_back(reduction_order(tile, stepped, key));
+        const KeyRange left =
+            overlap(overlap(shown, {key, key + tile.keys}), stepped_keys(draw.problem, tile, draw.entry, query));
+        is_kept &= left.begin >= left.end || takes_step(tile, stepped, key);
+      }
+      CAPTURE(round);
+      CHECK(is_kept);
+      for (const auto& [query, own] : orders) {
+        REQUIRE(!own.empty());
+        CHECK((own.front().rank == 0 && own.back().is_last && own.back().rank + 1 == std::ssize(own)));
+      }
+    }
+  }
+
   TEST_CASE("a step waits only for earlier items, and each sum is closed by its last share") {
     harness::Random random(12);
     for (int round = 0; round < 300; ++round) {
@@ -107,7 +133,8 @@ TEST_SUITE("attention_backward/work") {
       std::set<Pair> closed;
       bool is_ordered = true;
       draw.walk([&](int32_t head, int32_t query, int32_t key) {
-        const ReductionOrder order = reduction_order(draw.schedule.tile, stepped_keys(draw.problem, draw.schedule.tile, draw.entry, query), key);
+        const ReductionOrder order =
+            reduction_order(draw.schedule.tile, stepped_keys(draw.problem, draw.schedule.tile, draw.entry, query), key);
         is_ordered &= order.rank == open_sums[{head, query}]++ && !closed.contains({head, query});
         if (!order.is_last) return;
         open_sums.erase({head, query});

@@ -22,6 +22,13 @@ constexpr const char* name_of(Activation activation) {
   return kNames[static_cast<int>(activation)];
 }
 
+#ifdef __CUDACC__
+__device__ __forceinline__ float reciprocal_fast(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+#endif
+
 namespace activations {
 
 inline constexpr float kLog2E = 1.44269504F;
@@ -50,10 +57,9 @@ SERRATE_HOST_DEVICE float relu(float x) {
 
 // x / (1 + 2^exponent).
 SERRATE_HOST_DEVICE float gate(float x, float exponent) {
-  float denominator = 1.0F + power_of_two(exponent);
+  const float denominator = 1.0F + power_of_two(exponent);
 #ifdef __CUDA_ARCH__
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(denominator));
-  return x * denominator;
+  return x * reciprocal_fast(denominator);
 #else
   return x / denominator;
 #endif

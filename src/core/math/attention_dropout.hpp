@@ -60,7 +60,9 @@ class AttentionMask {
   }
 
   // The bit of that result for the lane's accumulator `i`.
-  SERRATE_HOST_DEVICE static constexpr int transposed_bit(int i) { return i % 2 * 16 + i / 8 * 4 + (i & 2) + i / 4 % 2; }
+  SERRATE_HOST_DEVICE static constexpr int transposed_bit(int i) {
+    return i % 2 * 16 + i / 8 * 4 + (i & 2) + i / 4 % 2;
+  }
 
  private:
   RandomBlock stream_;

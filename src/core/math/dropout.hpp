@@ -12,6 +12,16 @@ struct RandomBlock {
   uint32_t words[4];
 };
 
+SERRATE_HOST_DEVICE uint64_t wide_product(uint32_t a, uint32_t b) {
+#ifdef __CUDA_ARCH__
+  uint64_t product;  // From C++, each would be followed by an addition of 0.
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+#else
+  return uint64_t{a} * b;
+#endif
+}
+
 SERRATE_HOST_DEVICE RandomBlock philox(uint64_t key, uint64_t counter_low, uint64_t counter_high) {
   const auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
   const auto high = [](uint64_t value) { return static_cast<uint32_t>(value >> 32); };
@@ -20,8 +30,8 @@ SERRATE_HOST_DEVICE RandomBlock philox(uint64_t key, uint64_t counter_low, uint6
 #pragma GCC unroll 10
 #endif
   for (uint32_t round = 0; round < 10; ++round) {
-    const uint64_t first = uint64_t{0xD2511F53} * block.words[0];
-    const uint64_t second = uint64_t{0xCD9E8D57} * block.words[2];
+    const uint64_t first = wide_product(block.words[0], 0xD2511F53);
+    const uint64_t second = wide_product(block.words[2], 0xCD9E8D57);
     block = {{high(second) ^ block.words[1] ^ (low(key) + round * 0x9E3779B9), low(second),
               high(first) ^ block.words[3] ^ (high(key) + round * 0xBB67AE85), low(first)}};
   }

@@ -38,7 +38,8 @@ bool has_fast_layout(const BackwardCall& call) {
 bool lanes_add_term_gradients(const BackwardCall& call) {
   const AttentionBackwardProblem& gradients = call.problem;
   const TermGradient& bias = gradients.grad_bias;
-  return !call.has_term_gradients() || (!gradients.deterministic && (!bias || (bias.row_stride != 0 && bias.column_stride != 0)));
+  return !call.has_term_gradients() ||
+         (!gradients.deterministic && (!bias || (bias.row_stride != 0 && bias.column_stride != 0)));
 }
 
 bool runs_short(const BackwardCall& call) {
@@ -105,6 +106,19 @@ Schedule choose_schedule(const Context& context, const AttentionProblem& problem
   return schedule;
 }
 
+// The Hopper kernel finds delta itself where a tile of queries takes about two steps.
+int32_t choose_delta_keys(const BackwardCall& call) {
+  const AttentionBackwardProblem& gradients = call.problem;
+  const AttentionProblem& problem = gradients.forward;
+  if (!call.on_hopper || !hopper_may_find_delta(widest_head(problem), call.listing.kind) || gradients.grad_sinks ||
+      gradients.grad_lse.data != nullptr || !can_map(problem.out, problem.query_side, problem.batch, problem.heads)) {
+    return 0;
+  }
+  const int32_t keys = call.schedule.tile.keys;
+  const bool is_narrow = int64_t{problem.window_left} + problem.window_right <= keys;
+  return is_narrow ? kNoWindow : 2 * keys;
+}
+
 // A block computes up to four heads of a short sequence at once, but longer ones one after another.
 int32_t choose_block_heads(const Context& context, const AttentionProblem& problem) {
   const int64_t rows = total_rows(problem.query_side, problem.batch);
@@ -140,6 +154,8 @@ BackwardCall describe_call(const Launch& launch, const AttentionBackwardProblem&
   listing.sequences = listing.sequences_at_once = static_cast<int32_t>(problem.batch);
   listing.entries = plan.entries;
   listing.block_bounds = plan.block_bounds;
+  listing.kind = gradients.grad_bias ? ScoreKind::kGeneral : choose_score_kind(problem, true);
+  if (listing.kind == ScoreKind::kMask) listing.kind = ScoreKind::kBias;
   call.drops = static_cast<bool>(problem.dropout);
   call.shapes_scores = shapes_scores(listing.problem);
   return call;
@@ -193,6 +209,7 @@ void attention_backward(const Launch& launch, const AttentionBackwardProblem& gr
   BackwardCall call = describe_call(launch, gradients, plan);
   call.on_hopper = runs_on_hopper(launch.context, call);
   call.schedule = choose_schedule(launch.context, problem, call.on_hopper);
+  call.delta_keys = choose_delta_keys(call);
   call.block_heads = choose_block_heads(launch.context, problem);
   Tiling& tiling = call.listing.tiling;
   tiling.pack_heads(problem, 0);

@@ -6,10 +6,6 @@
 #include "cuda/attention/backward/shared_sum.cuh"
 #include "cuda/ptx/mma.cuh"
 
-#ifndef V
-#define V 0
-#endif
-
 namespace serrate::cuda::backward {
 
 template <class Config>
@@ -31,95 +27,36 @@ class HopperConsumer {
   __device__ __forceinline__ HopperConsumer(const BackwardCall& call, Pipeline<Config>& pipeline, int warp)
       : call_(call), problem_(call.problem.forward), pipeline_(pipeline), consumer_(warp / 4), strip_(warp % 4 * 16) {}
 
-  // After the last step, a round multiplies stale tiles and drops the results.
+  // After the last step, a round may multiply stale tiles and drop the results.
   __device__ __forceinline__ void run() {
     Place now;
     read_head(now);
-    if (now.flags == kNoMoreSteps) return;
-    {
+    if (now.flags & kNoMoreSteps) return;
+    wait_keys(now);
+    if (works(now)) {
       Scores first = scores_at(now);
       first.draw_mask();
       first.load_lse();
-      wait_keys(now);
       issue_scores(first, now);
       issue_dots(first, now);
       weigh(first, now);
     }
-    for (;;) {
+    announce(now);
+    do {
       Place next = now.following();
-      Scores scores = scores_at(next);
-      QuerySums grad_q = {};
-      if constexpr (kWidth == 64 && !(V & 1)) {
-        read_head(next);
-        scores.load_lse();
-        wait_keys(next);
-        issue_scores(scores, next);
-        issue_dots(scores, next);
-        issue_key_sums(now);
-        load_sum(grad_q, now);
-        scores.draw_mask();
-        wgmma_wait<2>();
-        scores.exponentiate();
-        issue_query_sums(grad_q, now);
-        wgmma_wait<1>();
-        release_queries(now);
-        put(scores, next);
-        wgmma_wait<0>();
-        announce(next);
-        add_share(grad_q, now);
-        if (now.flags & kClosesKeys) close_keys(now);
-        end_step(now);
-        if (next.flags == kNoMoreSteps) return;
-      } else if constexpr (kSplitsKeys && !(V & 2)) {
-        issue_key_sums(now);
-        load_sum(grad_q, now);
-        issue_query_sums(grad_q, now);
-        read_head(next);
-        scores.draw_mask();
-        wgmma_wait<1>();
-        scores.load_lse();
-        release_queries(now);
-        if (now.flags & kClosesKeys) {
-          wgmma_wait<0>();
-          close_keys(now);
-          wait_keys(next);
-        }
-        issue_scores(scores, next);
-        wgmma_wait<1>();
-        add_share(grad_q, now);
-        end_step(now);
-        issue_dots(scores, next);
-        weigh(scores, next);
-        if (next.flags == kNoMoreSteps) return;
+      if constexpr (kWidth == 64) {
+        overlap_all(now, next);
+      } else if constexpr (kWidth == 128) {
+        overlap_scores(now, next);
       } else {
-        if constexpr (kSplitsKeys) issue_key_sums<true, false>(now);
-        load_sum(grad_q, now);
-        issue_query_sums(grad_q, now);
-        issue_key_sums<!kSplitsKeys, true>(now);
-        read_head(next);
-        scores.draw_mask();
-        scores.load_lse();
-        wgmma_wait<1>();
-        add_share(grad_q, now);
-        if (!(now.flags & kClosesKeys)) end_step(now);
-        wgmma_wait<0>();
-        release_queries(now);
-        if (now.flags & kClosesKeys) {
-          close_keys(now);
-          end_step(now);
-          wait_keys(next);
-        }
-        issue_scores(scores, next);
-        issue_dots(scores, next);
-        weigh(scores, next);
-        if (next.flags == kNoMoreSteps) return;
+        overlap_shares(now, next);
       }
       now = next;
-    }
+    } while (!(now.flags & kNoMoreSteps));
   }
 
  private:
-  enum ScoreKind { kGradients, kWeights };
+  enum Operand { kGradients, kWeights };
 
   struct Place : StepHead {
     RingCursor<kStepSlots> step;
@@ -134,6 +71,107 @@ class HopperConsumer {
       return next;
     }
   };
+
+  // Narrow heads have the registers for all five products at once.
+  __device__ __forceinline__ void overlap_all(const Place& now, Place& next) {
+    QuerySums grad_q = {};
+    read_head(next);
+    wait_keys(next);
+    pin(grad_q);
+    if (works(next)) {
+      Scores scores = scores_at(next);
+      scores.load_lse();
+      issue_scores(scores, next);
+      issue_dots(scores, next);
+      issue_key_sums(now);
+      load_sum(grad_q, now);
+      scores.draw_mask();
+      wgmma_wait<2>();
+      scores.exponentiate();
+      issue_query_sums(grad_q, now);
+      wgmma_wait<1>();
+      release_queries(now);
+      put(scores, next);
+      wgmma_wait<0>();
+    } else {
+      issue_key_sums(now);
+      load_sum(grad_q, now);
+      issue_query_sums(grad_q, now);
+      wgmma_wait<0>();
+      release_queries(now);
+      forget_scores();
+    }
+    announce(next);
+    add_share(grad_q, now);
+    if (now.flags & kClosesKeys) close_keys(now);
+    end_step(now);
+  }
+
+  // The next scores take the registers of P and dS, and their gradients those of grad_q.
+  __device__ __forceinline__ void overlap_scores(const Place& now, Place& next) {
+    QuerySums grad_q = {};
+    issue_key_sums(now);
+    load_sum(grad_q, now);
+    issue_query_sums(grad_q, now);
+    read_head(next);
+    Scores scores = scores_at(next);
+    scores.draw_mask();
+    wgmma_wait<1>();
+    release_queries(now);
+    if (now.flags & kClosesKeys) {
+      wgmma_wait<0>();
+      close_keys(now);
+      wait_keys(next);
+    }
+    scores.load_lse();
+    issue_scores(scores, next);
+    wgmma_wait<1>();
+    add_share(grad_q, now);
+    end_step(now);
+    issue_dots(scores, next);
+    weigh(scores, next);
+    announce(next);
+  }
+
+  // The widest heads are bound by their shares' way to L2, so these leave in halves, each under some products.
+  __device__ __forceinline__ void overlap_shares(const Place& now, Place& next) {
+    using Half = float[kWidth / 8];
+    QuerySums grad_q = {};
+    Half(&halves)[2] = reinterpret_cast<Half(&)[2]>(grad_q);
+    Scores scores = scores_at(next);
+    load_sum(halves[0], now);
+    load_sum(halves[1], now, kWidth / 4);
+    issue_query_sums(grad_q, now);
+    issue_key_sums(now);
+    wgmma_wait<1>();
+    add_share(halves[0], now);
+    wgmma_wait<0>();
+    release_queries(now);
+    read_head(next);
+    scores.draw_mask();
+    scores.load_lse();
+    if (now.flags & kClosesKeys) {
+      close_keys(now);
+      wait_keys(next);
+    }
+    issue_scores(scores, next);
+    issue_dots(scores, next);
+    add_share(halves[1], now, kWidth / 4);
+    end_step(now);
+    weigh(scores, next);
+    announce(next);
+  }
+
+  __device__ __forceinline__ bool works(const Place& at) const {
+    return !Config::kMayIdle || !(at.flags & (kIdles << consumer_ | kNoMoreSteps));
+  }
+
+  // An idle step multiplies zeros into the keys' sums, as ptxas cannot skip those products while others are under way.
+  __device__ __forceinline__ void forget_scores() {
+#pragma unroll
+    for (int i = 0; i < Config::kScoreQueries / 4; ++i) weights_[i] = gradients_[i] = 0;
+    pin_key_sums();
+  }
 
   __device__ __forceinline__ const Step& step(const Place& at) const { return pipeline_.steps[at.step.stage]; }
 
@@ -161,7 +199,7 @@ class HopperConsumer {
   __device__ __forceinline__ static uint32_t query_stage(const void* tiles, const Place& at) {
     return shared_address(tiles) + at.queries.stage * QueryTile::kBytes;
   }
-  __device__ __forceinline__ uint32_t score_tile(ScoreKind kind, const Place& at) const {
+  __device__ __forceinline__ uint32_t score_tile(Operand kind, const Place& at) const {
     return shared_address(pipeline_.scores) + at.step.stage % 2 * sizeof pipeline_.scores[0] + kind * ScoreTile::kBytes;
   }
 
@@ -192,23 +230,23 @@ class HopperConsumer {
     pipeline_.query_ring.wait_full(at.queries);
     wgmma_wait<0>();
     put(scores, at);
-    announce(at);
   }
 
-  __device__ __forceinline__ void put(Scores& scores, const Place& at) {
+  __device__ __forceinline__ void store_scores(Operand kind, const Packed& words, const Place& at) const {
     const uint32_t start =
         ScoreTile::offset(Config::first_key(consumer_) + strip_ + lane_index() % 16, lane_index() / 16) ^
         (2 * Config::first_query(consumer_));
-    const auto store = [&](ScoreKind kind, const Packed& words) {
 #pragma unroll
-      for (int run = 0; run < Config::kScoreQueries / 16; ++run) {
-        const uint32_t* own = &words[4 * run];
-        store_matrices(score_tile(kind, at) + ScoreTile::advance(start, 0, run), own[0], own[1], own[2], own[3]);
-      }
-    };
+    for (int run = 0; run < Config::kScoreQueries / 16; ++run) {
+      const uint32_t* own = &words[4 * run];
+      store_matrices(score_tile(kind, at) + ScoreTile::advance(start, 0, run), own[0], own[1], own[2], own[3]);
+    }
+  }
+
+  __device__ __forceinline__ void put(Scores& scores, const Place& at) {
     scores.differentiate(weights_, gradients_);
-    store(kGradients, gradients_);
-    if constexpr (!kSplitsKeys) store(kWeights, weights_);
+    store_scores(kGradients, gradients_, at);
+    if constexpr (!kSplitsKeys) store_scores(kWeights, weights_, at);
   }
 
   // Tells the other consumer that this one's scores are stored, and that it has done with the tile before.
@@ -218,8 +256,8 @@ class HopperConsumer {
     if (elect_one()) pipeline_.scores_stored[at.step.stage % 2].arrive();
   }
 
-  __device__ __forceinline__ void add_to_keys(KeySums& sums, const Packed& words, ScoreKind kind,
-                                              const void* query_tiles, const Place& at) const {
+  __device__ __forceinline__ void add_to_keys(KeySums& sums, const Packed& words, Operand kind, const void* query_tiles,
+                                              const Place& at) const {
     const TileOperand<ScoreTile, Sum::kAlongRows> scores(score_tile(kind, at));
     const TileOperand<QueryTile, Sum::kDownRows> queries(query_stage(query_tiles, at) +
                                                          (kSplitsKeys ? 0 : consumer_ * (QueryTile::kBytes / 2)));
@@ -234,26 +272,26 @@ class HopperConsumer {
     }
   }
 
-  template <bool kValues = true, bool kKeys = true>
   __device__ __forceinline__ void issue_key_sums(const Place& at) {
-    if constexpr (kValues) pin(grad_v_);
-    if constexpr (kKeys) pin(grad_k_);
-    if constexpr (kSplitsKeys && kValues) pin(weights_);
-    if constexpr (kSplitsKeys && kKeys) pin(gradients_);
+    pin_key_sums();
     wgmma_begin();
-    if constexpr (kValues) add_to_keys(grad_v_, weights_, kWeights, pipeline_.grad_out, at);
-    if constexpr (kKeys) add_to_keys(grad_k_, gradients_, kGradients, pipeline_.q, at);
+    add_to_keys(grad_v_, weights_, kWeights, pipeline_.grad_out, at);
+    add_to_keys(grad_k_, gradients_, kGradients, pipeline_.q, at);
     wgmma_commit();
   }
 
-  // Once those products have ended.
-  __device__ __forceinline__ void release_queries(const Place& at) {
+  __device__ __forceinline__ void pin_key_sums() {
     pin(grad_k_);
     pin(grad_v_);
     if constexpr (kSplitsKeys) {
       pin(weights_);
       pin(gradients_);
     }
+  }
+
+  // Once those products have ended.
+  __device__ __forceinline__ void release_queries(const Place& at) {
+    pin_key_sums();
     pipeline_.query_ring.release(at.queries);
   }
 
@@ -261,49 +299,59 @@ class HopperConsumer {
     return (at.flags & (kLaterShare | kLastShare)) == (kLaterShare | kLastShare);
   }
 
-  __device__ __forceinline__ void load_sum(QuerySums& grad_q, const Place& at) const {
+  template <int kCount>
+  __device__ __forceinline__ void load_sum(float (&grad_q)[kCount], const Place& at, int first = 0) const {
     if (!ends_sum(at)) return;
     wait_semaphore(at);
-    shared_sum(at).load(grad_q);
+    shared_sum<kCount>(at, consumer_ * (kWidth / 2) + first).load(grad_q);
   }
 
+  // Each branch commits for itself: after a join, ptxas would end one more group than the waits count on.
   __device__ __forceinline__ void issue_query_sums(QuerySums& sums, const Place& at) const {
-    const TileOperand<ScoreTile, Sum::kDownRows> scores(score_tile(kGradients, at));
-    const TileOperand<KeyTile, Sum::kDownRows> keys(key_stage(pipeline_.k, at) + consumer_ * (KeyTile::kBytes / 2));
+    const auto issue = [&]<int kKeys>(int key) {
+      const TileOperand<ScoreTile, Sum::kDownRows> scores(score_tile(kGradients, at) + key * ScoreTile::kSwizzleBytes);
+      const TileOperand<KeyTile, Sum::kDownRows> keys(key_stage(pipeline_.k, at) + consumer_ * (KeyTile::kBytes / 2) +
+                                                      key * KeyTile::kSwizzleBytes);
+      wgmma_begin();
+#pragma unroll
+      for (int part = 0; part < kKeys / 16; ++part) wgmma<T, 1, 1>(sums, scores.step(part), keys.step(part), true);
+      wgmma_commit();
+    };
     pipeline_.scores_stored[at.step.stage % 2].wait(at.step.stage / 2 % 2);
     pin(sums);
-    wgmma_begin();
-#pragma unroll
-    for (int part = 0; part < Config::kKeys / 16; ++part) {
-      wgmma<T, 1, 1>(sums, scores.step(part), keys.step(part), true);
+    if (Config::kMayIdle && (at.flags & 3 * kIdles)) {
+      issue.template operator()<kWgmmaRows>(at.flags & kIdles ? kWgmmaRows : 0);
+    } else {
+      issue.template operator()<Config::kKeys>(0);
     }
-    wgmma_commit();
   }
 
-  __device__ __forceinline__ SharedSum<kWidth / 4> shared_sum(const Place& at) const {
+  template <int kCount>
+  __device__ __forceinline__ SharedSum<kCount> shared_sum(const Place& at, int column) const {
     const RowScratch& scratch = call_.scratch;
-    return {scratch.sums + step(at).scratch_index * scratch.sum_columns, at.rows, scratch.sum_columns, strip_,
-            consumer_ * (kWidth / 2)};
+    return {scratch.sums + step(at).scratch_index * scratch.sum_columns, at.rows, scratch.sum_columns, strip_, column};
   }
 
   __device__ __forceinline__ void wait_semaphore(const Place& at) const {
     if (at.flags & kAwaits) pipeline_.semaphore_acquired[at.step.stage].wait(at.step.parity);
   }
 
-  __device__ __forceinline__ void add_share(QuerySums& grad_q, const Place& at) const {
+  // Of the consumer's columns from `first` on.
+  template <int kCount>
+  __device__ __forceinline__ void add_share(float (&grad_q)[kCount], const Place& at, int first = 0) const {
+    const int column = consumer_ * (kWidth / 2) + first;
     pin(grad_q);
     if constexpr (Config::kStaged) pipeline_.staged_read.wait(at.step.stage % 2 ^ 1);
     if (at.flags & kLastShare) {
       const Rows<T> tile{static_cast<T*>(step(at).grad_q), call_.problem.grad_q.row_stride, at.rows, problem_.head_dim};
-      store_chunks(tile.from(strip_, consumer_ * (kWidth / 2)), grad_q, problem_.scale);
+      store_chunks(tile.from(strip_, column), grad_q, problem_.scale);
     } else if constexpr (Config::kStaged) {
-      SharedSum<kWidth / 4>(pipeline_.staged, at.rows, call_.scratch.sum_columns, strip_, consumer_ * (kWidth / 2))
-          .stage(grad_q);
+      SharedSum<kCount>(pipeline_.staged, at.rows, call_.scratch.sum_columns, strip_, column).stage(grad_q);
     } else if (at.flags & kFirstShare) {
-      shared_sum(at).store(grad_q);
+      shared_sum<kCount>(at, column).store(grad_q);
     } else if (at.flags & kLaterShare) {
       wait_semaphore(at);
-      shared_sum(at).add(grad_q);
+      shared_sum<kCount>(at, column).add(grad_q);
     }
     __syncwarp();
   }
@@ -313,8 +361,9 @@ class HopperConsumer {
     const Step& own = step(at);
     const auto store = [&](const HeadRows& tensor, int dim, const KeySums& sums, float factor) {
       const Rows<T> rows = key_rows<T>(tensor, own.entry, own.kv_head, dim);
-      store_chunks(rows.from(own.key + Config::first_key(consumer_) + strip_, kSplitsKeys ? 0 : consumer_ * kKeyColumns),
-                   sums, factor);
+      store_chunks(
+          rows.from(own.key + Config::first_key(consumer_) + strip_, kSplitsKeys ? 0 : consumer_ * kKeyColumns), sums,
+          factor);
     };
     store(call_.problem.grad_k, problem_.head_dim, grad_k_, problem_.scale);
     store(call_.problem.grad_v, problem_.value_dim, grad_v_, 1);
@@ -330,8 +379,8 @@ class HopperConsumer {
   Pipeline<Config>& pipeline_;
   const int consumer_;
   const int strip_;  // The warp's first row of 64.
-  Packed weights_;
-  Packed gradients_;
+  Packed weights_ = {};
+  Packed gradients_ = {};
   KeySums grad_k_;
   KeySums grad_v_;
 };

@@ -2,7 +2,7 @@
 //
 // Work    One persistent block for each multiprocessor walks the items of work.hpp.
 // Roles   Warpgroup 0      warp 0 takes the items and posts their steps; warp 1 loads by TMA; warps 2 and 3 handle the
-//                          semaphores that order grad_q's shares
+//                          semaphores that order grad_q's shares, and warp 2 may find delta
 //         Warpgroups 1, 2  consumers. Each has half of the columns of grad_q, and for that needs all of dS.
 // Scores  They are transposed, a key in each row. For heads up to 128, a consumer has 64 of the 128 keys, and P and dS
 //         enter the products for grad_v and grad_k from its registers.
@@ -59,10 +59,12 @@ void launch_hopper_config(const Launch& launch, const BackwardCall& call, int64_
   constexpr RaggedBox kQueries{Config::QueryTile::kSwizzleBytes / 2, 1, Config::kQueries};
   constexpr RaggedBox kKeys{Config::KeyTile::kSwizzleBytes / 2, 1, Config::kKeys};
   constexpr RaggedBox kValues{Config::ValueTile::kSwizzleBytes / 2, 1, Config::kKeys};
-  const HopperMaps maps{map_rows(problem.q, problem.heads, problem.head_dim, kQueries),
-                        map_rows(problem.k, problem.kv_heads, problem.head_dim, kKeys),
-                        map_rows(problem.v, problem.kv_heads, problem.value_dim, kValues),
-                        map_rows(call.problem.grad_out, problem.heads, problem.value_dim, kQueries)};
+  const HopperMaps maps{
+      map_rows(problem.q, problem.heads, problem.head_dim, kQueries),
+      map_rows(problem.k, problem.kv_heads, problem.head_dim, kKeys),
+      map_rows(problem.v, problem.kv_heads, problem.value_dim, kValues),
+      map_rows(call.problem.grad_out, problem.heads, problem.value_dim, kQueries),
+      call.delta_keys > 0 ? map_rows(problem.out, problem.heads, problem.value_dim, kQueries) : RaggedMap{}};
   launch_persistent<attention_backward_hopper<Config>>(launch, most_items, 3 * kWarpgroupThreads,
                                                        sizeof(Pipeline<Config>), call, maps);
 }
@@ -70,11 +72,14 @@ void launch_hopper_config(const Launch& launch, const BackwardCall& call, int64_
 template <DType kType>
 void launch_hopper(const Launch& launch, const BackwardCall& call, int64_t most_items) {
   with_width<64, kMaxHeadDim>(call.problem.forward, [&](auto width) {
-    using T = ElementOf<kType>;
-    using enum HopperKind;
-    if (call.shapes_scores) return launch_hopper_config<HopperConfig<T, width(), kShaped>>(launch, call, most_items);
-    if (call.drops) return launch_hopper_config<HopperConfig<T, width(), kDropoutAlone>>(launch, call, most_items);
-    launch_hopper_config<HopperConfig<T, width(), kPlain>>(launch, call, most_items);
+    using enum ScoreKind;
+    const auto launch_if_chosen = [&]<ScoreKind... kKinds>() {
+      ((call.listing.kind == kKinds
+            ? launch_hopper_config<HopperConfig<ElementOf<kType>, width(), kKinds>>(launch, call, most_items)
+            : void()),
+       ...);
+    };
+    launch_if_chosen.template operator()<kPlain, kSoftCap, kAlibi, kRelative, kDropout, kBias, kGeneral>();
   });
 }
 

@@ -7,11 +7,13 @@
 namespace serrate::cuda::backward {
 
 __device__ __forceinline__ void add_unless_zero(float* sum, float value) {
-  if (value != 0) asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(value));
+  asm volatile("{ .reg .pred p; setp.neu.f32 p, %1, 0f00000000; @p red.global.add.f32 [%0], %1; }" ::"l"(sum),
+               "f"(value));
 }
 
-// Sums the warp's diagonals. With g = lane / 4, a lane's value n lies 8 * (n - 2) + lane_column() - g from the main one.
-// Each round hands a lane's sums to one a few rows up that holds the same diagonals, until rows 0 and 1 have them all.
+// Sums the warp's diagonals. With g = lane / 4, a lane's value n lies 8 * (n - 2) + lane_column() - g from the main
+// one. Each round hands a lane's sums to one a few rows up that holds the same diagonals, until rows 0 and 1 have them
+// all.
 template <int kCount, int kStep>
 __device__ __forceinline__ void add_diagonals(float* table, int64_t stride, const TableWindow<kCount, kStep>& window,
                                               const float (&values)[kCount]) {
@@ -44,24 +46,18 @@ __device__ __forceinline__ void add_diagonals(float* table, int64_t stride, cons
       sums[n] += __shfl_sync(kAllLanes, lane % 4 < rows / 2 ? sums[n + 1] : sums[n], source);
     }
   }
-  if (lane >= 8) return;
 #pragma unroll
-  for (int n = 0; n < kGroups + 3; ++n) add_unless_zero(table + window.clamped(8 * (n - 2)) * stride, sums[n]);
+  for (int n = 0; n < kGroups + 3; ++n)
+    add_unless_zero(table + window.clamped(8 * (n - 2)) * stride, lane < 8 ? sums[n] : 0);
 }
 
 // For a warp's block of dS from `query` and `key` on. kTransposed: its rows are keys.
 template <bool kTransposed, int kCount>
-__device__ __forceinline__ void add_lane_gradients(const BackwardCall& call, const WorkEntry& entry, int head,
-                                                   int query, int key, const float (&values)[kCount]) {
+__device__ __forceinline__ void add_bias_gradients(const BackwardCall& call, const WorkEntry entry, int head, int query,
+                                                   int key, const float (&values)[kCount]) {
   const AttentionBackwardProblem& problem = call.problem;
   query += kTransposed ? lane_column() : lane_index() / 4;
   key += kTransposed ? lane_index() / 4 : lane_column();
-  if (const TermGradient& table = problem.grad_relative_bias) {
-    const int radius = problem.forward.relative_radius;
-    const int distance = key - query - problem.forward.diagonal(entry.queries, entry.keys);
-    add_diagonals(table.data + head * table.head_stride, table.column_stride,
-                  TableWindow < kCount, kTransposed ? -1 : 1 > {radius + distance, 2 * radius}, values);
-  }
   if (!problem.grad_bias && !problem.grad_block_bias) return;
 #pragma unroll 1
   for (int is_block = 0; is_block < 2; ++is_block) {
@@ -73,9 +69,8 @@ __device__ __forceinline__ void add_lane_gradients(const BackwardCall& call, con
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const int down = kTransposed ? column_of(i) : 8 * row_of(i), along = kTransposed ? 8 * row_of(i) : column_of(i);
-      if (query + down < entry.queries && key + along < entry.keys) {
-        add_unless_zero(first + down * query_stride + along * term.column_stride, values[i]);
-      }
+      const bool exists = query + down < entry.queries && key + along < entry.keys;
+      add_unless_zero(first + down * query_stride + along * term.column_stride, exists ? values[i] : 0);
     }
   }
 }

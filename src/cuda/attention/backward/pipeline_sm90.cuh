@@ -12,6 +12,7 @@ namespace serrate::cuda::backward {
 
 inline constexpr int kConsumerWarps = 8;
 inline constexpr int kStepSlots = 8;
+inline constexpr int kOutStages = 3;
 
 // A SharedTile whose panels are at most half of its columns, so that each consumer's half starts with a panel.
 template <int kRows, int kRowBytes>
@@ -20,15 +21,13 @@ struct HalvedTile : SharedTile<kRows, kRowBytes / 2> {
   static constexpr int kBytes = kRows * kRowBytes;
 };
 
-// kDropoutAlone has dropout, and kShaped any options at all.
-enum class HopperKind { kPlain, kDropoutAlone, kShaped };
-
-template <class T, int kTileWidth, HopperKind kKind>
+template <class T, int kTileWidth, ScoreKind kScoreKind>
 struct HopperConfig {
   using Element = T;
   static constexpr int kWidth = kTileWidth;
-  static constexpr bool kMayDrop = kKind != HopperKind::kPlain;
-  static constexpr bool kShaped = kKind == HopperKind::kShaped;
+  static constexpr ScoreKind kKind = kScoreKind;  // kBias stands for any bias, and has no gradient.
+  static constexpr bool kHasRanges = kKind >= ScoreKind::kBias;
+  static constexpr bool kHasTerms = kKind == ScoreKind::kAlibi || kKind == ScoreKind::kRelative || kHasRanges;
   // Shares of grad_q leave by TMA from shared memory. Wider heads have no room for that, and the steps of narrower ones
   // are shorter than the copy's round trip.
   static constexpr bool kStaged = kWidth == 128;
@@ -36,12 +35,20 @@ struct HopperConfig {
   static constexpr int kKeys = hopper_tile(kWidth).keys;
   static constexpr bool kSplitsKeys = kKeys == 2 * kWgmmaRows;
   static constexpr int kScoreQueries = kSplitsKeys ? kQueries : kQueries / 2;  // Of a consumer.
-  static constexpr int kQueryStages = kWidth == 64 ? 5 : kWidth == 128 ? 3 : 2;
+  static constexpr bool kMayFindDelta = hopper_may_find_delta(kWidth, kKind);
+  static constexpr int kQueryStages = kWidth == 64 ? 5 - kMayFindDelta : kWidth == 128 ? 3 : 2;
+  // A consumer skips the scores that are all hidden. With wider heads, the branch costs more than it saves.
+  static constexpr bool kMayIdle = kWidth == 64;
   static constexpr int kKeyStages = kWidth == 64 ? 3 : 1;
   using QueryTile = SharedTile<kQueries, 2 * kWidth>;
   using KeyTile = HalvedTile<kKeys, 2 * kWidth>;
   using ValueTile = SharedTile<kKeys, 2 * kWidth>;
   using ScoreTile = SharedTile<kKeys, 2 * kQueries>;
+
+  // Whether the call has an option, which only the general kernel must ask.
+  __device__ __forceinline__ static bool has(ScoreKind option, bool is_given) {
+    return kKind == ScoreKind::kGeneral ? is_given : kKind == option;
+  }
 
   // Of a consumer's scores, within the step.
   __device__ __forceinline__ static int first_key(int consumer) { return kSplitsKeys ? consumer * kWgmmaRows : 0; }
@@ -49,7 +56,7 @@ struct HopperConfig {
 };
 
 struct HopperMaps {
-  RaggedMap q, k, v, grad_out;
+  RaggedMap q, k, v, grad_out, out;
 };
 
 enum StepFlag : uint32_t {
@@ -62,7 +69,9 @@ enum StepFlag : uint32_t {
   kReports = 64,
   kReadsBias = 128,
   kHidesScores = 256,  // And the next bit: of each consumer's.
-  kNoMoreSteps = 1024,
+  kIdles = 1024,       // The same: all of its scores are hidden. At most one is set.
+  kFindsDelta = 4096,
+  kNoMoreSteps = 8192,
 };
 
 // What the consumers keep in registers.
@@ -70,7 +79,7 @@ struct alignas(8) StepHead {
   uint32_t flags : 15;
   int32_t rows : 8;  // The queries that exist.
   int32_t keys : 9;  // The same.
-  int32_t lead;       // The first key, less the first query's position.
+  int32_t lead;      // The first key, less the first query's position.
 };
 
 struct Step : StepHead {
@@ -104,6 +113,7 @@ struct Pipeline {
   alignas(1024) char grad_out[Config::kQueryStages][Config::QueryTile::kBytes];
   // For two steps in turn: dS^T, then P^T unless that stays in registers.
   alignas(1024) char scores[2][Config::kSplitsKeys ? 1 : 2][Config::ScoreTile::kBytes];
+  alignas(1024) char out[kOutStages][Config::kMayFindDelta ? Config::QueryTile::kBytes : 1];
   alignas(16) float staged[Config::kStaged ? Config::kQueries * Config::kWidth : 4];
   Barrier staged_read;
   ColumnTerms terms[Config::kQueryStages];
@@ -115,6 +125,7 @@ struct Pipeline {
   Barrier scores_stored[2];
   Ring<Config::kKeyStages> key_ring;
   Ring<Config::kQueryStages> query_ring;
+  Ring<kOutStages> out_ring;  // For the steps that find delta. It is full once their grad_out is in too.
 
   __device__ __forceinline__ void initialize() {
     staged_read.initialize(1);
@@ -125,16 +136,20 @@ struct Pipeline {
     }
     for (Barrier& stored : scores_stored) stored.initialize(kConsumerWarps);
     key_ring.initialize(kConsumerWarps);
+    if (Config::kMayFindDelta) out_ring.initialize(1);
     for (int stage = 0; stage < Config::kQueryStages; ++stage) {
-      query_ring.full[stage].initialize(kWarpSize);  // Each lane of the loader arrives for the terms that it stored.
+      // Each lane of the loader arrives for the terms that it stored, and one more for delta.
+      query_ring.full[stage].initialize(kWarpSize + Config::kMayFindDelta);
       query_ring.empty[stage].initialize(kConsumerWarps);
     }
   }
 };
 
 // Which consumers have a score that the window or the sequence's end hides. Terms may be NaN past the last query.
+// `shown` counts from the step's first key.
 template <class Config>
-__device__ __forceinline__ uint32_t hiding_flags(const AttentionProblem& problem, const StepHead& head) {
+__device__ __forceinline__ uint32_t hiding_flags(const AttentionProblem& problem, const StepHead& head,
+                                                 KeyRange shown) {
   uint32_t flags = 0;
 #pragma unroll
   for (int consumer = 0; consumer < 2; ++consumer) {
@@ -142,10 +157,12 @@ __device__ __forceinline__ uint32_t hiding_flags(const AttentionProblem& problem
     const int lead = head.lead + key - query;
     const bool hides = lead + kWgmmaRows - 1 > problem.window_right || head.keys < key + kWgmmaRows ||
                        lead + problem.window_left < Config::kScoreQueries - 1 ||
-                       (Config::kShaped && head.rows < query + Config::kScoreQueries);
-    flags |= hides ? kHidesScores << consumer : 0;
+                       (Config::kHasTerms && head.rows < query + Config::kScoreQueries);
+    const bool idles = lesser<int>(head.keys, shown.end) <= key || shown.begin >= key + kWgmmaRows ||
+                       lead - (head.rows - 1) > problem.window_right || lead + kWgmmaRows - 1 + problem.window_left < 0;
+    flags |= ((hides ? kHidesScores : 0) | (Config::kMayIdle && idles ? kIdles : 0)) << consumer;
   }
-  return flags;
+  return flags / kIdles == 3 ? flags - kIdles : flags;
 }
 
 // Posts the steps of one tile of keys. If the bias hides it from all, one step remains, to write its zeros.
@@ -155,15 +172,18 @@ __device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyIt
   constexpr StepTile kTile{Config::kQueries, Config::kKeys};
   const AttentionProblem& problem = call.problem.forward;
   const WorkEntry& entry = item.entry;
-  const auto range_at = [&](int query) { return (Config::kShaped ? call.listing.mask_ranges : MaskRanges{}).of(entry, query); };
+  const auto range_at = [&](int query) {
+    return (Config::kHasRanges ? call.listing.mask_ranges : MaskRanges{}).of(entry, query);
+  };
   const auto stepped_at = [&](int query) { return stepped_keys(problem, kTile, entry, query, range_at(query).shown); };
   const auto is_hidden = [&](int query) {
-    return Config::kShaped && call.listing.mask_ranges && !takes_step(kTile, stepped_at(query), key);
+    return Config::kHasRanges && call.listing.mask_ranges && !takes_step(kTile, stepped_at(query), key);
   };
   QueryWalk walk = query_walk(problem, kTile, entry, key);
 #pragma unroll 1
   while (walk.last < walk.first && is_hidden(walk.last)) walk.last += kTile.queries;
   uint32_t opens = kOpensKeys;
+  const uint32_t finds_delta = Config::kMayFindDelta && call.leaves_delta(entry) ? kFindsDelta : 0;
 #pragma unroll 1
   for (int query = walk.first; query >= walk.last; query -= kTile.queries) {
     const bool has_share = !is_hidden(query);
@@ -172,11 +192,13 @@ __device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyIt
     StepHead head{.rows = lesser(entry.queries - query, kTile.queries),
                   .keys = lesser(entry.keys - key, kTile.keys),
                   .lead = key - query - problem.diagonal(entry.queries, entry.keys)};
-    head.flags = hiding_flags<Config>(problem, head);
+    const MaskRange range = range_at(query);
+    head.flags = hiding_flags<Config>(problem, head, {range.shown.begin - key, range.shown.end - key});
     if (has_share) head.flags |= (order.rank == 0 ? kFirstShare : kLaterShare) | (order.is_last ? kLastShare : 0);
     if (has_share && (Config::kStaged || !item.has_all_keys()))
       head.flags |= (order.rank > 0 ? kAwaits : 0) | (order.is_last ? 0 : kReports);
-    if (Config::kShaped && problem.bias && !range_at(query).leaves_alone(key, kTile.keys)) head.flags |= kReadsBias;
+    if (Config::has(ScoreKind::kBias, bool{problem.bias}) && !range.leaves_alone(key, kTile.keys))
+      head.flags |= kReadsBias;
 #pragma unroll 1
     for (int member = 0; member < call.group_size; ++member, opens = 0, at.advance()) {
       const int query_head = item.kv_head * call.group_size + member;
@@ -184,17 +206,21 @@ __device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyIt
       pipeline.step_ring.wait_empty(at);
       if (!elect_one()) continue;
       Step& step = pipeline.steps[at.stage];
-      static_cast<StepHead&>(step) = {head.flags | opens | (closes ? kClosesKeys : 0), head.rows, head.keys, head.lead};
+      static_cast<StepHead&>(step) = {head.flags | opens | finds_delta | (closes ? kClosesKeys : 0), head.rows,
+                                      head.keys, head.lead};
       step.scratch_index = call.scratch.index(entry.sequence, entry.first_query + query, query_head);
-      step.grad_q = row_address<typename Config::Element>(call.problem.grad_q, entry.sequence, entry.first_query + query, query_head);
+      step.grad_q = row_address<typename Config::Element>(call.problem.grad_q, entry.sequence,
+                                                          entry.first_query + query, query_head);
       step.entry = entry;
       step.kv_head = item.kv_head;
       step.head = query_head;
       step.key = key;
       step.query = query;
       step.awaited = order.awaited(call.problem.deterministic);
-      if (Config::kShaped && problem.alibi_slopes) step.slope = alibi_slope(problem.alibi_slopes, {entry.sequence, query_head});
-      if (Config::kMayDrop && call.drops) step.dropout = AttentionMask(problem.dropout, entry.sequence, query_head);
+      if (Config::has(ScoreKind::kAlibi, bool{problem.alibi_slopes}))
+        step.slope = alibi_slope(problem.alibi_slopes, {entry.sequence, query_head});
+      if (Config::has(ScoreKind::kDropout, call.drops))
+        step.dropout = AttentionMask(problem.dropout, entry.sequence, query_head);
       pipeline.step_ring.full[at.stage].arrive();
     }
   }
@@ -255,15 +281,17 @@ __device__ __forceinline__ void load_panels(char* tile, const RaggedMap& map, Ba
 struct LaneTerms {
   float lse[2] = {};
   float minus_delta[2] = {};
+  bool has_delta;
 
   // Rows past the end get zeros. With zeros for Q and dO too, they add nothing to any gradient.
-  __device__ __forceinline__ LaneTerms(const RowScratch& scratch, const Step& step) {
+  __device__ __forceinline__ LaneTerms(const RowScratch& scratch, const Step& step, bool with_delta)
+      : has_delta(with_delta) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = lane_index() + half * kWarpSize;
       if (row >= step.rows) continue;
       lse[half] = __ldca(scratch.lse + step.scratch_index + row);
-      minus_delta[half] = __ldca(scratch.minus_delta + step.scratch_index + row);
+      if (has_delta) minus_delta[half] = __ldca(scratch.minus_delta + step.scratch_index + row);
     }
   }
 
@@ -272,7 +300,7 @@ struct LaneTerms {
     for (int half = 0; half < 2; ++half) {
       const int place = ColumnTerms::place(lane_index() + half * kWarpSize);
       terms.lse[place] = lse[half];
-      terms.minus_delta[place] = minus_delta[half];
+      if (has_delta) terms.minus_delta[place] = minus_delta[half];
     }
   }
 };
@@ -282,19 +310,30 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
                                            Pipeline<Config>& pipeline) {
   RingCursor<Config::kQueryStages> query_at;
   RingCursor<Config::kKeyStages> key_at;
+  RingCursor<kOutStages> out_at;
   follow_steps(pipeline, [&](const Step& step, uint32_t) {
     Barrier& queries = pipeline.query_ring.full[query_at.stage];
-    const LaneTerms terms(call.scratch, step);
+    const bool finds_delta = Config::kMayFindDelta && (step.flags & kFindsDelta);
+    const LaneTerms terms(call.scratch, step, !finds_delta);
     pipeline.query_ring.wait_empty(query_at);
     terms.store(pipeline.terms[query_at.stage]);
+    if (finds_delta) pipeline.out_ring.wait_empty(out_at);
     if (elect_one()) {
       using Tile = typename Config::QueryTile;
-      queries.arrive_expecting(2 * Tile::kBytes);
+      Barrier& gradients = finds_delta ? pipeline.out_ring.full[out_at.stage] : queries;
+      if (finds_delta) {
+        gradients.arrive_expecting(2 * Tile::kBytes);
+        load_panels<Tile>(pipeline.out[out_at.stage], maps.out, gradients, step, false);
+      } else if (Config::kMayFindDelta) {
+        queries.arrive();
+      }
+      queries.arrive_expecting((finds_delta ? 1 : 2) * Tile::kBytes);
+      load_panels<Tile>(pipeline.grad_out[query_at.stage], maps.grad_out, gradients, step, false);
       load_panels<Tile>(pipeline.q[query_at.stage], maps.q, queries, step, false);
-      load_panels<Tile>(pipeline.grad_out[query_at.stage], maps.grad_out, queries, step, false);
     } else {
       queries.arrive();
     }
+    if (finds_delta) out_at.advance();
     query_at.advance();
     if ((step.flags & kOpensKeys) == 0) return;
     Barrier& keys = pipeline.key_ring.full[key_at.stage];
@@ -309,6 +348,7 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
   // The consumers learn of each step, and so of the end, with its queries.
   pipeline.query_ring.wait_empty(query_at);
   pipeline.query_ring.full[query_at.stage].arrive();
+  if (Config::kMayFindDelta && elect_one()) pipeline.query_ring.full[query_at.stage].arrive();
 }
 
 }  // namespace serrate::cuda::backward

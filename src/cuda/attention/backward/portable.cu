@@ -123,11 +123,12 @@ class PortableBlock {
   }
 
   // Writes the terms of the coarse rows in a tile of queries, and clears its count of shares: the Hopper kernel's tiles
-  // may be larger.
+  // may be larger. Where delta was left to that kernel, every row is recomputed.
   __device__ __forceinline__ void recompute_rows(int head, int query) const {
     const int own = query + static_cast<int>(threadIdx.x);
-    const bool has_coarse_row = threadIdx.x < kSide && own < entry_.queries &&
-                                is_coarse(row_value(problem_.lse, entry_, head, own), problem_.dtype);
+    const bool has_coarse_row =
+        threadIdx.x < kSide && own < entry_.queries &&
+        (call_.leaves_delta(entry_) || is_coarse(row_value(problem_.lse, entry_, head, own), problem_.dtype));
     if (threadIdx.x == 0) call_.scratch.shares[scratch_index(head, query)] = 0;
     if (__syncthreads_or(has_coarse_row) == 0) return;
     const LaneRows rows = strip_rows(entry_, head, query + row_);

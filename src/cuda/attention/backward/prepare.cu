@@ -102,6 +102,7 @@ __device__ __forceinline__ void prepare_and(const BackwardCall& call, FirstGrid 
   let_next_grid_start();
   wait_for_prior_grid();
   if (blockIdx.x == 0) {
+    open_work_list(call.listing);
     write_work_list(call.listing);
     if (call.listing.list != nullptr) number_key_items(call);
     return;
@@ -114,16 +115,18 @@ __device__ __forceinline__ void prepare_and(const BackwardCall& call, FirstGrid 
   for (uint32_t task = block - grid.margin_blocks;; task += grid.task_stride) {
     const int index = static_cast<int>(task / grid.sequence_blocks);
     const int first_head = static_cast<int>(task % grid.sequence_blocks) * call.block_heads;
+    const bool is_last =
+        grid.task_stride == 0 || starts_spare_offsets(call.listing, (task + grid.task_stride) / grid.sequence_blocks);
     Sequence sequence;
     if (index >= call.listing.sequences || read_checked(call.listing, index, sequence)) return;
-    if (sequence.queries == 0 && starts_spare_offsets(call.listing, sequence)) return;
     const int kv_head = first_head + warp_index();
     if (kv_head < lesser(first_head + call.block_heads, call.problem.forward.kv_heads))
       zero_unwritten(call, index, sequence, kv_head);
     if (sequence.queries > 0 && call.listing.tiling.is_short(sequence)) {
-      compute(WorkEntry{sequence.first_query, sequence.first_key, index, sequence.queries, sequence.keys, 0}, first_head);
+      compute(WorkEntry{sequence.first_query, sequence.first_key, index, sequence.queries, sequence.keys, 0},
+              first_head);
     }
-    if (grid.task_stride == 0) return;
+    if (is_last) return;
     __syncthreads();
   }
 }
@@ -152,7 +155,8 @@ void launch_over_sequences(const Launch& launch, const BackwardCall& call, int s
   FirstGrid grid{static_cast<uint32_t>(lesser<int64_t>(margin_blocks, launch.context.processors())),
                  static_cast<uint32_t>(ceil_div(problem.kv_heads, call.block_heads)), 0};
   const uint32_t tasks = call.listing.sequences * grid.sequence_blocks;
-  if (call.listing.has_spare_offsets) grid.task_stride = lesser<uint32_t>(tasks, kSpareBlocks * launch.context.processors());
+  if (call.listing.has_spare_offsets)
+    grid.task_stride = lesser<uint32_t>(tasks, kSpareBlocks * launch.context.processors());
   const uint32_t blocks = 1 + grid.margin_blocks + (grid.task_stride != 0 ? grid.task_stride : tasks);
   resident_blocks<kKernel>(launch.context, kScheduleThreads, shared_bytes);
   launch_kernel<kKernel>(launch, {dim3(blocks), kScheduleThreads, shared_bytes}, call, grid);
@@ -162,7 +166,8 @@ template <class T>
 void launch_short(const Launch& launch, const BackwardCall& call) {
   with_width<32, kShortWidth>(call.problem.forward, [&](auto width) {
     constexpr int kBytes = sizeof(ShortTiles<T, width()>);
-    call.shapes_scores || call.drops ? launch_over_sequences<attention_backward_short<T, width(), true>>(launch, call, kBytes)
+    call.shapes_scores || call.drops
+        ? launch_over_sequences<attention_backward_short<T, width(), true>>(launch, call, kBytes)
         : launch_over_sequences<attention_backward_short<T, width(), false>>(launch, call, kBytes);
   });
 }

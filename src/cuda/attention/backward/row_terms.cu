@@ -42,6 +42,17 @@ __device__ __forceinline__ void add_dots(float (&dots)[kPasses], const Rows<T>& 
   }
 }
 
+template <class T>
+__device__ __forceinline__ void keep_row(const BackwardCall& call, const WorkEntry& entry, int head, int query,
+                                         float lse, float grad_lse, float dot) {
+  if (is_coarse(lse, call.problem.forward.dtype)) {
+    call.has_coarse_row[entry.sequence] = 1;
+    call.coarse_work->exists = 1;
+  }
+  keep_row_terms<T>(call, call.scratch.index(entry.sequence, entry.first_query + query, head), head,
+                    RowTerms::of<T>(lse, grad_lse, dot));
+}
+
 // By a warp, for 16 rows from `query` on.
 template <class T>
 __device__ __forceinline__ void find_row_terms(const BackwardCall& call, const WorkEntry& entry, int head, int query) {
@@ -62,13 +73,7 @@ __device__ __forceinline__ void find_row_terms(const BackwardCall& call, const W
     const float dot = half + __shfl_xor_sync(kAllLanes, half, 4);
     if (pass == own_pass) own_dot = dot;
   }
-  if (!has_row) return;
-  if (is_coarse(lse, problem.dtype)) {
-    call.has_coarse_row[entry.sequence] = 1;
-    call.coarse_work->exists = 1;
-  }
-  keep_row_terms<T>(call, call.scratch.index(entry.sequence, entry.first_query + own, head), head,
-                    RowTerms::of<T>(lse, grad_lse, own_dot));
+  if (has_row) keep_row<T>(call, entry, head, own, lse, grad_lse, own_dot);
 }
 
 // A warp takes a tile of queries of one head. The last come first, so that L2 keeps what the next kernel starts with.
@@ -81,6 +86,18 @@ __global__ void __launch_bounds__(kRowWarps* kWarpSize, 4)
   for (uint32_t number = blockIdx.x * kRowWarps + warp_index(); number < list.items; number += gridDim.x * kRowWarps) {
     const auto [entry, head, first, end] = query_item(call, list.entries, list.items - 1 - number);
     if (lane_index() == 0) call.scratch.shares[call.scratch.index(entry.sequence, entry.first_query + first, head)] = 0;
+    if (call.leaves_delta(entry)) {
+      const int own[] = {first + lane_index(), first + kWarpSize + lane_index()};
+      const auto lse = [&](int query) {
+        return row_value(call.problem.forward.lse, entry, head, lesser(query, end - 1));
+      };
+      const float both[] = {lse(own[0]), lse(own[1])};
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        if (own[half] < end) keep_row<T>(call, entry, head, own[half], both[half], 0, 0);
+      }
+      continue;
+    }
 #pragma unroll 1
     for (int query = first; query < end; query += kPasses * kPassRows) find_row_terms<T>(call, entry, head, query);
   }

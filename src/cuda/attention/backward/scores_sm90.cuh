@@ -22,6 +22,10 @@ template <class Config>
 class StepScores {
   using T = typename Config::Element;
   static constexpr int kCount = Config::kScoreQueries / 2;
+  // For the cap's slopes and minus_delta together.
+  static constexpr bool kLacksRoom =
+      Config::kWidth == 128 && (Config::kKind == ScoreKind::kSoftCap || Config::kKind == ScoreKind::kGeneral);
+  using enum ScoreKind;
 
  public:
   using Packed = uint32_t[kCount / 2];
@@ -57,13 +61,15 @@ class StepScores {
 
   __device__ __forceinline__ void exponentiate() {
     pin(scores);
-    if (Config::kShaped && has_soft_cap(problem_)) cap();
-    const float unit = (Config::kShaped ? score_unit(problem_) : problem_.scale) * kLog2E;
+    if (caps()) {
+      cap();
+    } else {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) scores[i] = fmaf(scores[i], unit, -column(i));
-    if (Config::kShaped && head_.flags != kNoMoreSteps) add_terms();
+      for (int i = 0; i < kCount; ++i) scores[i] = fmaf(scores[i], problem_.scale * kLog2E, -column(i));
+    }
+    if (Config::kHasTerms && head_.flags != kNoMoreSteps) add_terms();
     pin(scores);
-    load_columns(terms_.minus_delta);
+    if constexpr (!kLacksRoom) load_columns(terms_.minus_delta);
     if (head_.flags & kHidesScores << consumer_) {
       mask_transposed_scores(scores, problem_, lead(), head_.keys - key_, head_.rows - query_);
     }
@@ -73,6 +79,7 @@ class StepScores {
   }
 
   __device__ __forceinline__ void differentiate(Packed& weights, Packed& gradients) {
+    if constexpr (kLacksRoom) load_columns(terms_.minus_delta);
     pin(dots);
     if (drops()) {
       const auto kept_scale = static_cast<float>(problem_.dropout.scale);
@@ -88,20 +95,29 @@ class StepScores {
       for (int i = 0; i < kCount; ++i) dots[i] = scores[i] * (dots[i] + column(i));
     }
     pack_weights<T>(weights, scores);
-    if (Config::kShaped && call_.has_term_gradients() && head_.flags != kNoMoreSteps) {
-      add_lane_gradients<true>(call_, step_.entry, step_.head, step_.query + query_, step_.key + key_, dots);
+    if (Config::has(kRelative, true) && call_.problem.grad_relative_bias && head_.flags != kNoMoreSteps) {
+      const TermGradient& table = call_.problem.grad_relative_bias;
+      add_diagonals(table.data + step_.head * table.head_stride, table.column_stride, window(), dots);
+    }
+    if (Config::kKind == kGeneral && head_.flags != kNoMoreSteps) {
+      add_bias_gradients<true>(call_, step_.entry, step_.head, step_.query + query_, step_.key + key_, dots);
     }
     pack_weights<T>(gradients, dots);
-    if (Config::kShaped && has_soft_cap(problem_)) {
+    if (caps()) {
 #pragma unroll
       for (int i = 0; i < kCount / 2; ++i) gradients[i] = multiply_pairs<T>(gradients[i], slopes_[i]);
     }
   }
 
  private:
-  __device__ __forceinline__ bool drops() const { return Config::kShaped ? call_.drops : Config::kMayDrop; }
+  __device__ __forceinline__ bool drops() const { return Config::has(kDropout, call_.drops); }
+  __device__ __forceinline__ bool caps() const { return Config::has(kSoftCap, has_soft_cap(problem_)); }
   // The warp's first key, less its first query's position.
   __device__ __forceinline__ int lead() const { return head_.lead + key_ - query_; }
+  __device__ __forceinline__ int distance() const { return lead() + lane_index() / 4 - lane_column(); }
+  __device__ __forceinline__ TableWindow<kCount, -1> window() const {
+    return {problem_.relative_radius + distance(), 2 * problem_.relative_radius};
+  }
   __device__ __forceinline__ float column(int i) const { return columns_[i / 4 * 2 + i % 2]; }
 
   __device__ __forceinline__ void load_columns(const float* terms) {
@@ -120,46 +136,57 @@ class StepScores {
 #pragma unroll
     for (int i = 0; i < kCount; i += 2) {
       slopes_[i / 2] = pack_pair<T>(fmaf(-scores[i], scores[i], 1), fmaf(-scores[i + 1], scores[i + 1], 1));
+      scores[i] = fmaf(scores[i], problem_.softcap * kLog2E, -column(i));
+      scores[i + 1] = fmaf(scores[i + 1], problem_.softcap * kLog2E, -column(i + 1));
     }
   }
 
   __device__ __forceinline__ void add_terms() {
     const auto add = [](float power, float term) { return fmaf(term, kLog2E, power); };
-    const int distance = lead() + lane_index() / 4 - lane_column();
-    if (problem_.alibi_slopes) subtract_distances(scores, step_.slope * kLog2E, -distance, 8);
+    if (Config::has(kAlibi, bool{problem_.alibi_slopes}))
+      subtract_distances(scores, step_.slope * kLog2E, -distance(), 8);
     const ScoreTerm& table = problem_.relative_bias;
-    if (table && table.column_stride == 1) {
-      const TableWindow<kCount, -1> window{problem_.relative_radius + distance, 2 * problem_.relative_radius};
-      if (window.is_beyond()) {
-        const float term = window.template nearest<T>(table, step_.head);
+    if (Config::has(kRelative, table && table.column_stride == 1)) {
+      if (window().is_beyond()) {
+        const float term = window().template nearest<T>(table, step_.head);
 #pragma unroll
         for (float& power : scores) power = add(power, term);
       } else {
-        window.template add_to<T>(scores, table, step_.head, add);
+        window().template add_to<T>(scores, table, step_.head, add);
       }
     }
-    uint32_t terms = (problem_.block_bias ? 1 : 0) | (table && table.column_stride != 1 ? 2 : 0) |
-                     (head_.flags & kReadsBias ? 4 : 0);
+    if constexpr (Config::kKind == kBias) {
+      if (head_.flags & kReadsBias) add_term<T>(scores, transposed_rows(4), step_.query + query_, add);
+    } else if constexpr (Config::kKind == kGeneral) {
+      uint32_t terms = (problem_.block_bias ? 1 : 0) | (table && table.column_stride != 1 ? 2 : 0) |
+                       (head_.flags & kReadsBias ? 4 : 0);
 #pragma unroll 1
-    for (; terms != 0; terms &= terms - 1) add_term<T>(scores, transposed_rows(terms & -terms, distance), step_.query + query_, add);
+      for (; terms != 0; terms &= terms - 1)
+        add_term<T>(scores, transposed_rows(terms & -terms), step_.query + query_, add);
+    }
   }
 
   // `which` is 1 for the block bias, 2 for the relative bias and 4 for the bias.
-  __device__ __forceinline__ TermRows transposed_rows(uint32_t which, int distance) const {
+  __device__ __forceinline__ TermRows transposed_rows(uint32_t which) const {
     const ScoreTerm& term = which == 1 ? problem_.block_bias : which == 2 ? problem_.relative_bias : problem_.bias;
     const WorkEntry& entry = step_.entry;
     const int64_t head = entry.sequence * term.batch_stride + step_.head * term.head_stride;
     if (which == 2) {  // From the table's end backwards.
       const int radius = problem_.relative_radius;
       const int64_t start = head + 2 * radius * term.column_stride;
-      const int shift = radius - distance - (step_.query + query_ + lane_column());
+      const int shift = radius - distance() - (step_.query + query_ + lane_column());
       return {term.data, term.dtype, -term.column_stride, {start, start}, {shift, shift - 8}, 2 * radius};
     }
     const int64_t block = which == 1 ? call_.listing.block_bounds[entry.sequence] : 0;
     const auto start = [&](int row) {
       return head + (block + lesser(step_.key + key_ + lane_index() / 4 + row, entry.keys - 1)) * term.column_stride;
     };
-    return {term.data, term.dtype, which == 1 ? entry.keys * term.column_stride : term.row_stride, {start(0), start(8)}, {}, entry.queries - 1};
+    return {term.data,
+            term.dtype,
+            which == 1 ? entry.keys * term.column_stride : term.row_stride,
+            {start(0), start(8)},
+            {},
+            entry.queries - 1};
   }
 
   const BackwardCall& call_;

@@ -3,7 +3,7 @@
 // they stage them in shared memory, and both warps send.
 #pragma once
 
-#include "cuda/attention/backward/pipeline_sm90.cuh"
+#include "cuda/attention/backward/delta_sm90.cuh"
 #include "cuda/attention/backward/shared_sum.cuh"
 #include "cuda/ptx/tma_sm90.cuh"
 
@@ -11,7 +11,9 @@ namespace serrate::cuda::backward {
 
 template <class Config>
 __device__ __forceinline__ void acquire_semaphores(const BackwardCall& call, Pipeline<Config>& pipeline) {
+  DeltaFinder<Config> delta;  // This warp has the time.
   follow_steps(pipeline, [&](const Step& step, uint32_t slot) {
+    delta.serve(pipeline, step);
     if (step.flags & kAwaits) await_shares(call.scratch.shares + step.scratch_index, step.awaited);
     __syncwarp();
     if (lane_index() == 0) pipeline.semaphore_acquired[slot].arrive();

@@ -214,7 +214,11 @@ class ShortTeam {
     for (int key = 0; key < entry_.keys; key += 16) {
       Strip strip = strip_at(key);
       strip.differentiate(call_, strip_rows(entry_, head, first_), key, terms);
-      if (kOptions && call_.has_term_gradients()) add_lane_gradients<false>(call_, entry_, head, first_, key, strip.gradients);
+      if (const TermGradient& table = call_.problem.grad_relative_bias; kOptions && table) {
+        add_diagonals(table.data + head * table.head_stride, table.column_stride,
+                      table_window<8>(problem_, strip_rows(entry_, head, first_), key), strip.gradients);
+      }
+      if constexpr (kOptions) add_bias_gradients<false>(call_, entry_, head, first_, key, strip.gradients);
       strip.apply_cap(problem_);
       put_strip(tiles_.scores, row_, key, strip.weights);
       put_strip(tiles_.scores, row_, kShortLimit + key, strip.gradients);

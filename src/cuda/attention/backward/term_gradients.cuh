@@ -1,5 +1,5 @@
-// Adds a step's dS in shared memory to the gradients of the score terms. Each element that the step reaches gets one atomic addition,
-// so a block that has its elements to itself sums them in a fixed order.
+// Adds a step's dS in shared memory to the gradients of the score terms. Each element that the step reaches gets one
+// atomic addition, so a block that has its elements to itself sums them in a fixed order.
 #pragma once
 
 #include "cuda/attention/backward/work.hpp"

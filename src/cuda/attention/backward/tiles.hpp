@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "core/problems/attention.hpp"
+#include "cuda/attention/common/score_kind.hpp"
 
 namespace serrate::cuda::backward {
 
@@ -36,5 +37,8 @@ constexpr StepTile portable_tile(int width, bool is_float32) {
 
 // The registers of two warpgroups hold the gradients of this many keys and values.
 constexpr StepTile hopper_tile(int width) { return {.queries = 64, .keys = width <= 128 ? 128 : 64}; }
+
+// Only narrow heads leave it room for `out`. A bias often makes rows coarse, and their sequences need delta beforehand.
+constexpr bool hopper_may_find_delta(int width, ScoreKind kind) { return width <= 64 && kind < ScoreKind::kMask; }
 
 }  // namespace serrate::cuda::backward

@@ -160,12 +160,17 @@ struct BackwardCall {
   SerialAxes serial;
   int32_t group_size = 0;
   int32_t block_heads = 0;  // The key heads of a sequence that a block of the first kernel takes.
+  int32_t delta_keys = 0;   // The Hopper kernel itself finds delta for a sequence with no more keys.
   // The schedule is the Hopper kernel's, and the portable one takes only the sequences with a coarse row.
   bool on_hopper = false;
   bool inputs_aligned = false;  // Every row of q, k, v, out and grad_out starts and ends on 16 bytes.
   bool outputs_aligned = false;
   bool shapes_scores = false;  // They take more than a positive scale and a mask.
   bool drops = false;
+
+  SERRATE_HOST_DEVICE bool leaves_delta(const WorkEntry& entry) const {
+    return delta_keys > 0 && entry.keys <= delta_keys;
+  }
 
   SERRATE_HOST_DEVICE bool has_term_gradients() const {
     return problem.grad_bias || problem.grad_block_bias || problem.grad_relative_bias;

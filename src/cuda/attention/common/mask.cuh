@@ -30,8 +30,20 @@ __device__ __forceinline__ void mask_scores(float (&scores)[kCount], const Atten
   }
 }
 
-// For a warp's 16 keys, one in each row. `lead` is the first of them less the first query's position, `keys_left` counts
-// from it to the sequence's end, and `queries` exist. Each row's columns become bits, which set predicates by the byte.
+// `shown` has a bit for each of the lane's columns in each row. They set predicates a byte at a time.
+template <int kCount>
+__device__ __forceinline__ void hide_scores(float (&scores)[kCount], const uint32_t (&shown)[2]) {
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+#pragma unroll
+    for (int bit = 0; bit < kCount / 2; ++bit) {
+      if ((shown[row] & 1U << bit) == 0) scores[bit / 2 * 4 + 2 * row + bit % 2] = -INFINITY;
+    }
+  }
+}
+
+// For a warp's 16 keys, one in each row. `lead` is the first of them less the first query's position, `keys_left`
+// counts from it to the sequence's end, and `queries` exist.
 template <int kCount>
 __device__ __forceinline__ void mask_transposed_scores(float (&scores)[kCount], const AttentionProblem& problem,
                                                        int lead, int keys_left, int queries) {
@@ -47,13 +59,7 @@ __device__ __forceinline__ void mask_transposed_scores(float (&scores)[kCount], 
     const int end = key < keys_left ? lesser(lead + key + problem.window_left + 1, queries) : 0;
     visible[row] = before(end) & ~before(lead + key - problem.window_right);
   }
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-#pragma unroll
-    for (int bit = 0; bit < kCount / 2; ++bit) {
-      if ((visible[row] & 1U << bit) == 0) scores[bit / 2 * 4 + 2 * row + bit % 2] = -INFINITY;
-    }
-  }
+  hide_scores(scores, visible);
 }
 
 // The Hopper forward kernel's mask policy. Only the blocks at the edges of what a Q tile sees are masked.

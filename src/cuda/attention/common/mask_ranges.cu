@@ -91,7 +91,8 @@ MaskRanges plan_mask_ranges(const AttentionProblem& problem, Arena& arena) {
   const AttentionSide& side = problem.query_side;
   MaskRanges ranges{.batch_tiles = 1, .has_rows = bias.row_stride != 0};
   if (ranges.has_rows && !side.is_packed) {
-    ranges.batch_tiles = static_cast<int32_t>(ceil_div<int64_t>(lesser<int64_t>(side.rows, kMaxSequenceLength), MaskRanges::kQueries));
+    ranges.batch_tiles =
+        static_cast<int32_t>(ceil_div<int64_t>(lesser<int64_t>(side.rows, kMaxSequenceLength), MaskRanges::kQueries));
   }
   ranges.tiles = arena.take<MaskRange>(ranges.index(problem.batch, side.is_packed ? side.rows : 0, 0));
   return ranges;
@@ -102,7 +103,8 @@ void find_mask_ranges(const Launch& launch, const AttentionProblem& problem, con
   const int64_t mean = total_rows(problem.query_side, problem.batch) / problem.batch;
   const int64_t blocks = ranges.has_rows ? lesser(mean / MaskRanges::kQueries + 1, kMostBlocks) : 1;
   const auto run = [&]<class Word>(Word hiding) {
-    launch_kernel<attention_mask_ranges<Word>>(launch, {dim3(problem.batch, blocks), kThreads}, problem, ranges, hiding);
+    launch_kernel<attention_mask_ranges<Word>>(launch, {dim3(problem.batch, blocks), kThreads}, problem, ranges,
+                                               hiding);
   };
   if (problem.bias.dtype == DType::kBool) return run(uint8_t{0});
   if (problem.bias.dtype == DType::kFloat32) return run(uint32_t{0xFF800000});

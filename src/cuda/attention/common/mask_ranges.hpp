@@ -20,7 +20,9 @@ struct MaskRange {
   }
 };
 
-SERRATE_HOST_DEVICE KeyRange overlap(KeyRange a, KeyRange b) { return {greater(a.begin, b.begin), lesser(a.end, b.end)}; }
+SERRATE_HOST_DEVICE KeyRange overlap(KeyRange a, KeyRange b) {
+  return {greater(a.begin, b.begin), lesser(a.end, b.end)};
+}
 
 struct MaskRanges {
   static constexpr int32_t kQueries = 64;

@@ -9,13 +9,14 @@ namespace serrate::cuda {
 
 // The Hopper kernel has a policy for each. The others tell fewer of them apart.
 enum class ScoreKind {
-  kPlain,    // A positive scale and a mask.
-  kSoftCap,  // Also a soft cap.
-  kAlibi,    // Or ALiBi.
+  kPlain,     // A positive scale and a mask.
+  kSoftCap,   // Also a soft cap.
+  kAlibi,     // Or ALiBi.
   kRelative,  // Or a relative bias.
-  kDropout,  // Or dropout.
-  kBias,     // Or an aligned bias.
-  kGeneral,  // Anything: the scale is multiplied in before the softmax.
+  kDropout,   // Or dropout.
+  kMask,      // Or a bool bias.
+  kBias,      // Or an aligned bias.
+  kGeneral,   // Anything: the scale is multiplied in before the softmax.
 };
 
 SERRATE_HOST_DEVICE bool has_soft_cap(const AttentionProblem& problem) { return problem.softcap > 0; }
@@ -72,6 +73,7 @@ inline ScoreKind choose_score_kind(const AttentionProblem& problem, bool bias_is
   // Its blocks of keys run in an order that the loader of pages does not know.
   if (problem.alibi_slopes) return problem.cache.pages ? kGeneral : kAlibi;
   if (problem.relative_bias) return problem.relative_bias.column_stride == 1 ? kRelative : kGeneral;
+  if (problem.bias.dtype == DType::kBool) return kMask;
   // Whether a bias is aligned depends on the batch, and the two kinds round differently.
   if (problem.bias) return bias_is_aligned && !problem.batch_invariant ? kBias : kGeneral;
   return problem.dropout.threshold != 0 ? kDropout : kGeneral;

@@ -90,7 +90,8 @@ struct TableWindow {
     if (table.dtype == DType::kFloat32) {
       return add_from(scores, static_cast<const float*>(table.data) + head * table.head_stride, add);
     }
-    if constexpr (!std::is_same_v<T, float>) add_from(scores, static_cast<const T*>(table.data) + head * table.head_stride, add);
+    if constexpr (!std::is_same_v<T, float>)
+      add_from(scores, static_cast<const T*>(table.data) + head * table.head_stride, add);
   }
 
  private:

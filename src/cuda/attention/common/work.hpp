@@ -52,10 +52,12 @@ struct alignas(16) WorkEntry {
 };
 
 // Entries follow this header, costliest first.
-struct WorkList {
-  uint32_t next_item;
-  uint32_t items;
+struct alignas(8) WorkList {
+  static constexpr uint32_t kUnwritten = UINT32_MAX;
+
+  uint32_t items;  // This and the next are stored as one word, after the entries.
   uint32_t entries;
+  uint32_t next_item;
 };
 
 struct WorkItem {

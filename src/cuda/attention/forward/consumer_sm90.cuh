@@ -37,7 +37,8 @@ struct Position {
 
   // A Q tile past the sequence's end takes that of the last.
   __device__ __forceinline__ MaskRange mask_range() const {
-    return call.mask_ranges ? pipeline.mask_ranges[item.stage][lesser(q_tile, posted().item.q_tiles - 1)] : MaskRange::any();
+    return call.mask_ranges ? pipeline.mask_ranges[item.stage][lesser(q_tile, posted().item.q_tiles - 1)]
+                            : MaskRange::any();
   }
 
   __device__ __forceinline__ uint32_t bias_tile() const {
@@ -106,7 +107,7 @@ class HopperConsumer {
     at.key_end = at.item_keys().end;
     if constexpr (Schedule::kSkipsBlocks) {
       const KeyRange seen =
-          at.oriented(Config::ScoreMod::kStagesBias ? overlap(visible.to_some, at.mask_range().shown) : visible.to_some);
+          at.oriented(Config::ScoreMod::kHasRanges ? overlap(visible.to_some, at.mask_range().shown) : visible.to_some);
       skip_blocks(lesser(seen.begin, at.key_end - 1));
       at.key_end = lesser(seen.end, at.key_end);
     }

@@ -127,7 +127,7 @@ __device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Co
   KeyRange keys = visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query,
                                item.q_tiles * call.tiling.q_tile_queries)
                       .to_some;
-  if (Config::ScoreMod::kStagesBias && call.mask_ranges) {
+  if (Config::ScoreMod::kHasRanges && call.mask_ranges) {
     KeyRange shown{kNoWindow, 0};
 #pragma unroll 1
     for (int q_tile = 0; q_tile < item.q_tiles; ++q_tile) {

@@ -5,7 +5,7 @@
 // The rest      a warp or a block for each sequence and head: zeroes its padding, and computes it if it is short
 //
 // Those warps check only their own sequence, so they need not wait for the list. The second kernel starts as soon as
-// the list is written and there is room, while the last of them still run. Where few of those tasks are likely to have
+// there is room, while the last of them still run, and waits for the list. Where few of those tasks are likely to have
 // work, a smaller grid looks for them.
 #pragma once
 
@@ -35,8 +35,10 @@ struct PrepareGrid {
 };
 
 // Whether no sequence from this one on has rows.
-__device__ __forceinline__ bool starts_spare_offsets(const AttentionCall& call, const Sequence& sequence) {
-  return call.has_spare_offsets && sequence.first_query == call.problem.query_side.offsets[call.problem.batch];
+__device__ __forceinline__ bool starts_spare_offsets(const AttentionCall& call, uint32_t index) {
+  const IndexArray& offsets = call.problem.query_side.offsets;
+  return call.has_spare_offsets &&
+         offsets[call.first_sequence + lesser<uint32_t>(index, call.sequences)] == offsets[call.problem.batch];
 }
 
 // The first task that has work, of `task` and those a multiple of `stride` later; or one past the last sequence.
@@ -45,11 +47,12 @@ static __device__ __noinline__ uint32_t next_task(const AttentionCall& call, uin
   for (; task < tasks; task += kWarpSize * stride) {
     const uint32_t own = task + lane_index() * stride;
     Sequence sequence;
-    const bool is_valid = own < tasks && !read_checked(call, call.tiling.heads.divide(own), sequence);
+    const bool is_spare = starts_spare_offsets(call, call.tiling.heads.divide(own));
+    if (own < tasks) static_cast<void>(read_checked(call, call.tiling.heads.divide(own), sequence));
     const bool pads = sequence.queries < sequence.query_slot && !call.pads_later(sequence);
     const uint32_t busy = __ballot_sync(kAllLanes, pads || (sequence.queries > 0 && call.tiling.is_short(sequence)));
     if (busy != 0) return task + (__ffs(busy) - 1) * stride;
-    if (__any_sync(kAllLanes, is_valid && starts_spare_offsets(call, sequence))) break;
+    if (__any_sync(kAllLanes, is_spare)) break;
   }
   return tasks;
 }
@@ -59,29 +62,32 @@ template <int kTaskWarps = 1, class Attend>
 __device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGrid grid, Attend&& attend) {
   wait_for_prior_grid();
   if (blockIdx.x == 0) {
-    write_work_list(call);
-    __threadfence();
-    __syncthreads();
+    open_work_list(call);
     let_next_grid_start();
-    return;
+    return write_work_list(call);
   }
   let_next_grid_start();
   const uint32_t warp = (blockIdx.x - 1) * kPrepareWarps + warp_index();
   if (blockIdx.x <= grid.margin_blocks) return zero_margins_apart(call, warp, grid.margin_blocks * kPrepareWarps);
 #pragma unroll 1
-  for (uint32_t task = (warp - grid.margin_blocks * kPrepareWarps) / kTaskWarps;; task += grid.task_stride) {
-    if (grid.task_stride != 0) task = uniform(next_task(call, task, grid.task_stride));
+  for (uint32_t task = (warp - grid.margin_blocks * kPrepareWarps) / kTaskWarps;;) {
     const int index = static_cast<int>(call.tiling.heads.divide(task));
     const int head = static_cast<int>(task) - index * call.problem.heads;
+    // Read now, so that no warp ends by waiting for it.
+    const bool is_last =
+        grid.task_stride == 0 || starts_spare_offsets(call, call.tiling.heads.divide(task + grid.task_stride));
     Sequence sequence;
     if (index >= call.sequences || read_checked(call, index, sequence)) return;
     if (sequence.queries < sequence.query_slot && warp % kTaskWarps == 0 && !call.pads_later(sequence)) {
       zero_rows_apart(call, call.first_sequence + index, head, sequence.first_query + sequence.queries,
                       sequence.query_slot - sequence.queries);
     }
-    if (sequence.queries > 0 && call.tiling.is_short(sequence)) attend(call.first_sequence + index, sequence, head);
-    if (grid.task_stride == 0) return;
+    const bool has_work = sequence.queries > 0 && call.tiling.is_short(sequence);
+    if (has_work) attend(call.first_sequence + index, sequence, head);
+    if (is_last) return;
     kTaskWarps == 1 ? __syncwarp() : __syncthreads();
+    task += grid.task_stride;
+    if (!has_work) task = uniform(next_task(call, task, grid.task_stride));
   }
 }
 
@@ -93,7 +99,8 @@ inline int most_task_blocks(const AttentionCall& call) {
   constexpr int kOneWave = 4;
   const AttentionProblem& problem = call.problem;
   if (call.has_spare_offsets) return kSpareBlocks;
-  const bool is_mostly_long = total_rows(problem.query_side, problem.batch) >= 2 * call.tiling.short_limit * problem.batch;
+  const bool is_mostly_long =
+      total_rows(problem.query_side, problem.batch) >= 2 * call.tiling.short_limit * problem.batch;
   return is_mostly_long && !problem.query_side.lengths ? kOneWave : 0;
 }
 

@@ -8,6 +8,7 @@
 
 #include "cuda/attention/common/dropout.cuh"
 #include "cuda/attention/common/exponents.cuh"
+#include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/forward/staged_bias.cuh"
 
 namespace serrate::cuda {
@@ -16,6 +17,7 @@ namespace serrate::cuda {
 struct PlainScores {
   static constexpr bool kMakesWholeScores = false;  // The scale is multiplied in before the softmax.
   static constexpr bool kStagesBias = false;
+  static constexpr bool kHasRanges = false;  // It follows the MaskRanges, if there are any.
   static constexpr bool kDrops = false;
   static constexpr bool kDescends = false;  // Blocks of keys run from the diagonal down.
 
@@ -153,6 +155,7 @@ class DropoutScores : public PlainScores {
     query_ = rows.query[0];
   }
 
+  // Among the exponentials, the draws are cheaper than they are under the product before.
   template <class Scores, class Position>
   __device__ __forceinline__ void drop(Scores& weights, const Position& at) const {
     drop_weights(weights, mask_, query_, at.key);
@@ -194,12 +197,64 @@ class RelativeScores : public PlainScores {
   int head_;
 };
 
+// A bool bias. It is gathered into bits, which takes few registers from the blocks that it leaves alone.
+class MaskScores : public PlainScores {
+ public:
+  static constexpr bool kHasRanges = true;
+
+  template <class Position>
+  __device__ __forceinline__ void begin_q_tile(const Position& at) {
+    const KeyRange unchanged = at.mask_range().unchanged;
+    range_.unchanged = {uniform(unchanged.begin), uniform(unchanged.end)};
+  }
+
+  template <int kCount, class Position>
+  __device__ __forceinline__ ScaledExponent begin_block(float (&scores)[kCount], const Position& at) {
+    if (!range_.leaves_alone(at.key, Position::kKeys)) hide(scores, at.call.problem.bias, at.rows(), at.key);
+    return {at.call.log2_unit};
+  }
+
+ private:
+  template <int kCount>
+  __device__ __forceinline__ static void hide(float (&scores)[kCount], const ScoreTerm& bias, const LaneRows& rows,
+                                              int first_key) {
+    constexpr int kLoads = kCount % 32 == 0 ? 16 : 10;
+    const auto* head =
+        static_cast<const uint8_t*>(bias.data) + rows.sequence * bias.batch_stride + rows.head * bias.head_stride;
+    const int key = first_key + lane_column();
+    uint32_t shown[2] = {};
+#pragma unroll 1
+    for (int done = 0; done < kCount; done += kLoads) {
+      const bool is_second = done >= kCount / 2;
+      const int bit = done - (is_second ? kCount / 2 : 0);
+      const uint8_t* row = head +
+                           lesser(is_second ? rows.query[1] : rows.query[0], rows.queries - 1) * bias.row_stride +
+                           (key + 4 * bit) * bias.column_stride;
+      const int left = rows.keys - key - 4 * bit;
+      uint32_t bits = 0;
+#pragma unroll
+      for (int n = 0; n < kLoads; ++n) {
+        const int column = n / 2 * 8 + n % 2;
+        const uint32_t value = column < left ? __ldg(row) : 0;
+        row += (n % 2 == 0 ? 1 : 7) * bias.column_stride;
+        bits += min(value, 1U) << n;
+      }
+      shown[0] |= is_second ? 0 : bits << bit;
+      shown[1] |= is_second ? bits << bit : 0;
+    }
+    hide_scores(scores, shown);
+  }
+
+  MaskRange range_;
+};
+
 // An aligned bias alone, or with kGeneral any options at all.
 template <class T, int kKeys, bool kGeneral>
 class WholeScores : public PlainScores {
  public:
   static constexpr bool kMakesWholeScores = true;
   static constexpr bool kStagesBias = true;
+  static constexpr bool kHasRanges = true;
   static constexpr bool kDrops = kGeneral;
 
   template <class Position>
@@ -220,7 +275,8 @@ class WholeScores : public PlainScores {
     if (kGeneral && !stays_dots) shape_scores<T>(scores, call, at.rows(), at.key, call.bias_aligned || !has_bias);
     if (!kGeneral || call.bias_aligned) {
       if (has_bias) bias_.add_to(scores, kGeneral ? 1 : call.problem.scale, at.bias_tile());
-      if (!at.is_last_block() && !range_.leaves_alone(at.key + kKeys, kKeys)) bias_.fetch(at.bias_tile(), at.key + kKeys);
+      if (!at.is_last_block() && !range_.leaves_alone(at.key + kKeys, kKeys))
+        bias_.fetch(at.bias_tile(), at.key + kKeys);
     }
     return {stays_dots ? call.problem.scale : 1};
   }
@@ -238,7 +294,9 @@ class WholeScores : public PlainScores {
 
 // In the order of ScoreKind.
 template <class T, int kKeys, ScoreKind kKind>
-using ScoreModOf = std::tuple_element_t<static_cast<int>(kKind),
-    std::tuple<PlainScores, SoftCapScores<T>, AlibiScores, RelativeScores<T>, DropoutScores, WholeScores<T, kKeys, false>, WholeScores<T, kKeys, true>>>;
+using ScoreModOf =
+    std::tuple_element_t<static_cast<int>(kKind),
+                         std::tuple<PlainScores, SoftCapScores<T>, AlibiScores, RelativeScores<T>, DropoutScores,
+                                    MaskScores, WholeScores<T, kKeys, false>, WholeScores<T, kKeys, true>>>;
 
 }  // namespace serrate::cuda

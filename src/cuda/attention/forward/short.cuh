@@ -131,7 +131,12 @@ template <class T, int kWidth>
 void launch_short_width(const Launch& launch, const AttentionCall& call) {
   using enum ScoreKind;
   if constexpr (is_staged(kWidth)) {
-    call.kind == kPlain ? launch_staged<T, kWidth, false>(launch, call) : launch_staged<T, kWidth, true>(launch, call);
+    if (call.kind == kPlain) return launch_staged<T, kWidth, kPlain>(launch, call);
+    if (call.kind <= kAlibi) return launch_staged<T, kWidth, kSoftCap>(launch, call);
+    if (call.kind == kRelative) return launch_staged<T, kWidth, kRelative>(launch, call);
+    if (call.kind == kDropout) return launch_staged<T, kWidth, kDropout>(launch, call);
+    if (call.kind == kBias) return launch_staged<T, kWidth, kBias>(launch, call);
+    launch_staged<T, kWidth, kGeneral>(launch, call);
   } else {
     constexpr int kWarps = short_tiles(kWidth).warps;
     if (call.kind == kPlain) return launch_prepare_kernel<attention_short<T, kWidth, kPlain>, kWarps>(launch, call);
@@ -142,7 +147,8 @@ void launch_short_width(const Launch& launch, const AttentionCall& call) {
 
 template <DType kType>
 void launch_short(const Launch& launch, const AttentionCall& call) {
-  with_width(tile_width(call.problem), [&](auto width) { launch_short_width<ElementOf<kType>, width()>(launch, call); });
+  with_width(tile_width(call.problem),
+             [&](auto width) { launch_short_width<ElementOf<kType>, width()>(launch, call); });
 }
 
 }  // namespace serrate::cuda

@@ -7,6 +7,7 @@
 // Tails   Rows past the last key that any query sees are never read, and count as zeros.
 #pragma once
 
+#include "core/math/activation.hpp"
 #include "cuda/attention/common/dropout.cuh"
 #include "cuda/attention/common/epilogue.cuh"
 #include "cuda/attention/common/mask.cuh"
@@ -107,13 +108,56 @@ __device__ __forceinline__ void with_count(int count, const Body& body) {
   if constexpr (kCount < kMost) with_count<kMost, kCount + 1>(count, body);
 }
 
-template <class T, int kWidth, bool kShaped>
+// An aligned bias, a pair of keys at a time. Its rows end on whole pairs.
+template <class T, int kCount>
+__device__ __forceinline__ void add_bias_pairs(float (&scores)[kCount], const AttentionProblem& problem,
+                                               const LaneRows& rows, int first_key) {
+  const ScoreTerm& bias = problem.bias;
+  const int key = first_key + lane_column();
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const T* first = static_cast<const T*>(bias.data) + rows.sequence * bias.batch_stride +
+                     rows.head * bias.head_stride + lesser(rows.query[row], rows.queries - 1) * bias.row_stride + key;
+#pragma unroll
+    for (int i = 2 * row; i < kCount; i += 4) {
+      const float2 pair = unpack_pair<T>(
+          key + column_of(i) < rows.keys ? __ldg(reinterpret_cast<const uint32_t*>(first + column_of(i))) : 0);
+      scores[i] = fmaf(scores[i], problem.scale, pair.x);
+      scores[i + 1] = fmaf(scores[i + 1], problem.scale, pair.y);
+    }
+  }
+}
+
+// The relative bias, the bias and kGeneral give whole scores. kSoftCap stands for ALiBi too.
+template <class T, ScoreKind kKind, int kCount>
+__device__ __forceinline__ void shape_staged(float (&scores)[kCount], const AttentionCall& call, const LaneRows& rows,
+                                             int first_key, float slope) {
+  const AttentionProblem& problem = call.problem;
+  if constexpr (kKind == ScoreKind::kSoftCap) {
+    if (has_soft_cap(problem)) return cap_scores<T>(scores, problem);
+    subtract_distances(scores, slope, first_key + lane_column() - rows.position(problem, 0), 8);
+  } else if constexpr (kKind == ScoreKind::kRelative) {
+    table_window<kCount>(problem, rows, first_key)
+        .template add_to<T>(scores, problem.relative_bias, rows.head,
+                            [&](float score, float term) { return fmaf(score, problem.scale, term); });
+  } else if constexpr (kKind == ScoreKind::kBias) {
+    add_bias_pairs<T>(scores, problem, rows, first_key);
+  } else if constexpr (kKind == ScoreKind::kGeneral) {
+    shape_scores<T>(scores, call, rows, first_key);
+  }
+}
+
+template <class T, int kWidth, ScoreKind kKind>
 __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* memory, int index,
                                               const Sequence& sequence, int head) {
   using Rows = ShortRows<T, kWidth>;
+  using enum ScoreKind;
+  constexpr bool kWhole = kKind == kRelative || kKind >= kBias;
+  constexpr bool kMayDrop = kKind == kDropout || kKind == kGeneral;
   const AttentionProblem& problem = call.problem;
   const int kv_head = static_cast<int>(call.tiling.group_size.divide(head));
-  const KeyRange seen = in_mask_tiles<kShaped>(problem, seen_keys(problem, sequence));
+  KeyRange seen = visible_keys(problem, sequence.queries, sequence.keys, 0, sequence.queries).to_some;
+  if (kMayDrop || kKind == kBias) seen.begin &= -kStagedKeys;
   const StagedKeys<T, kWidth> staged(memory);
   staged.fill({problem.k, index, sequence.first_key, kv_head, seen.end, problem.head_dim, 0},
               {problem.v, index, sequence.first_key, kv_head, seen.end, problem.value_dim, 0}, seen);
@@ -124,7 +168,9 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
   const bool has_window = lesser(problem.window_left, problem.window_right) != kNoWindow;
   T* out = static_cast<T*>(problem.out.data) +
            problem.out.offset(index, sequence.first_query + lane_index() / 4, head) + 4 * lane_column();
-  const bool drops = kShaped && problem.dropout.threshold != 0;
+  LaneSlope alibi;
+  if (kKind == kSoftCap && problem.alibi_slopes) alibi.begin(call, {index, head});
+  const bool drops = kKind == kDropout || (kKind == kGeneral && problem.dropout.threshold != 0);
   const AttentionMask mask = drops ? AttentionMask(problem.dropout, index, head) : AttentionMask();
   staged.finish(seen);
   for (int query = 0; query < sequence.queries; query += 16) {
@@ -137,8 +183,9 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
     const int end =
         has_window ? visible_keys(problem, sequence.queries, sequence.keys, query, 16).to_some.end : seen.end;
     int first_key = seen.begin;
-    if constexpr (kShaped) asm volatile("" : "+r"(first_key));  // Or all that depends on the keys alone would be kept, and spilled.
-    OnlineSoftmax<T, kShaped> softmax;
+    if constexpr (kKind != kPlain)
+      asm volatile("" : "+r"(first_key));  // Or all that depends on the keys alone would be kept, and spilled.
+    OnlineSoftmax<T, kWhole, kMayDrop> softmax;
     float sums[kWidth / 2] = {};
     with_count<short_tiles(kWidth).limit / kStagedKeys>((end - seen.begin + kStagedKeys - 1) >> 4, [&](auto count) {
       float scores[8 * count] = {};
@@ -146,7 +193,7 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
       for (int chunk = 0; chunk < count; ++chunk) {
         staged.multiply(reinterpret_cast<float(&)[8]>(scores[8 * chunk]), q_chunks, chunk);
       }
-      if constexpr (kShaped) shape_scores<T>(scores, call, rows, first_key);
+      shape_staged<T, kKind>(scores, call, rows, first_key, alibi.slope);
       if (has_window) {
         mask_scores(scores, problem, rows, first_key);
       } else {
@@ -166,9 +213,10 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float total = softmax.total(row);
-      factors[row] = total == 0 ? 0 : __fdividef(1, total);
+      factors[row] =
+          total == 0 ? 0 : reciprocal_fast(total) * (kMayDrop ? static_cast<float>(problem.dropout.scale) : 1);
     }
-    if ((kShaped && problem.dropout) || problem.sinks || problem.lse.data != nullptr) {
+    if (problem.sinks || problem.lse.data != nullptr) {
 #pragma unroll
       for (int row = 0; row < 2; ++row) factors[row] = softmax.finish(problem, rows, sequence.first_query, row);
     }
@@ -185,25 +233,26 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
   }
 }
 
-template <class T, int kWidth, bool kShaped>
+template <class T, int kWidth, ScoreKind kKind>
 __global__ void __launch_bounds__(kScheduleThreads, kStagedBlocks)
     attention_staged(const __grid_constant__ AttentionCall call, PrepareGrid grid, int warp_bytes) {
   extern __shared__ __align__(1024) char shared[];
   if (call.list == nullptr) let_next_grid_start();
   prepare_and(call, grid, [&](int index, const Sequence& sequence, int head) {
-    attend_staged<T, kWidth, kShaped>(call, shared + warp_index() * warp_bytes, index, sequence, head);
+    attend_staged<T, kWidth, kKind>(call, shared + warp_index() * warp_bytes, index, sequence, head);
   });
 }
 
-template <class T, int kWidth, bool kShaped>
+template <class T, int kWidth, ScoreKind kKind>
 void launch_staged(const Launch& launch, const AttentionCall& call) {
   const auto warp_bytes = [](int64_t keys) {
     return static_cast<int>(ceil_div<int64_t>(keys, kStagedKeys)) * StagedKeys<T, kWidth>::kChunkBytes;
   };
-  resident_blocks<attention_staged<T, kWidth, kShaped>>(launch.context, kScheduleThreads,
-                                               kPrepareWarps * warp_bytes(short_tiles(kWidth).limit));
+  resident_blocks<attention_staged<T, kWidth, kKind>>(launch.context, kScheduleThreads,
+                                                      kPrepareWarps * warp_bytes(short_tiles(kWidth).limit));
   const int bytes = warp_bytes(lesser<int64_t>(call.tiling.short_limit, call.problem.key_side.rows));
-  launch_prepare_kernel<attention_staged<T, kWidth, kShaped>>(launch, call, {.shared_bytes = kPrepareWarps * bytes}, bytes);
+  launch_prepare_kernel<attention_staged<T, kWidth, kKind>>(launch, call, {.shared_bytes = kPrepareWarps * bytes},
+                                                            bytes);
 }
 
 }  // namespace serrate::cuda

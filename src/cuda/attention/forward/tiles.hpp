@@ -100,8 +100,10 @@ inline constexpr HopperTiles kSpread256{.consumers = 2, .keys = 64, .stages = 2,
 template <ScoreKind... kKinds>
 inline constexpr uint32_t kKindSet = (0U | ... | (1U << static_cast<int>(kKinds)));
 inline constexpr uint32_t kFoldedKinds = kKindSet<ScoreKind::kPlain, ScoreKind::kSoftCap, ScoreKind::kAlibi>;
-inline constexpr uint32_t kNarrowKinds = kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kBias>;
-inline constexpr uint32_t kWideKinds = kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kDropout>;
+inline constexpr uint32_t kNarrowKinds =
+    kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kMask, ScoreKind::kBias>;
+inline constexpr uint32_t kWideKinds =
+    kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kDropout, ScoreKind::kMask>;
 inline constexpr uint32_t kAllKinds = kNarrowKinds | kWideKinds | kKindSet<ScoreKind::kGeneral>;
 
 // The Hopper kernel is built for each of these kinds of score, in both 16-bit types.

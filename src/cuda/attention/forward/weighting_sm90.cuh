@@ -33,6 +33,8 @@ class SoftmaxWeighting : public OnlineSoftmax<T, ScoreMod::kMakesWholeScores, Sc
     if (is_slow) rescale = take_slow_path(block, exponent, fits);
     // Waiting here, not after the exponentials, lets the sums and the packing run between them.
     wait();
+    // This returns at once, but it is a loop, which keeps ptxas from putting that wait off, and spilling the weights.
+    if constexpr (ScoreMod::kDrops) block.at.pipeline.item_ring.wait_full(block.at.item);
     ScoreMod::with_exponent(exponent, is_slow, are_small, [&](const auto& chosen) { make_weights(block, chosen); });
     block.advance_block();
     if (is_slow) correct(rescale);

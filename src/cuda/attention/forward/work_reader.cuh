@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/attention/common/call.hpp"
+#include "cuda/ptx/flags.cuh"
 #include "cuda/ptx/warp.cuh"
 
 namespace serrate::cuda {
@@ -12,11 +13,15 @@ class WorkReader {
   __device__ __forceinline__ explicit WorkReader(const AttentionCall& call, uint32_t cursor = 0)
       : call_(call), cursor_(cursor) {}
 
-  // Claims the first item.
+  // Claims the first item, and waits for the list.
   __device__ __forceinline__ void start() {
     claim();
-    items_ = __ldcg(&call_.list->items);
-    entries_ = __ldcg(&call_.list->entries);
+    spin_until([&] {
+      const uint2 counts = load_acquiring(call_.list);
+      items_ = counts.x;
+      entries_ = counts.y;
+      return items_ != WorkList::kUnwritten;
+    });
   }
 
   // Reserves the next item without waiting for the answer. A late claim balances the blocks best.

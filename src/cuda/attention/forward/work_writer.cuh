@@ -5,6 +5,8 @@
 
 #include "cuda/attention/common/call.hpp"
 #include "cuda/ptx/fault.cuh"
+#include "cuda/ptx/flags.cuh"
+#include "cuda/ptx/warp.cuh"
 
 namespace serrate::cuda {
 
@@ -34,26 +36,27 @@ __device__ __forceinline__ int cost_rank(const AttentionCall& call, const Sequen
   return kScheduleThreads - 1 - ((__float_as_int(keys) - __float_as_int(1.0f)) >> 21);
 }
 
-// How many of the call's sequences come before the empty ones at its end. That also brings their offsets into L1, by
+// Where the empty sequences start that end those from `begin` to `stop`. That also brings their offsets into L1, by
 // loads that are under way together.
-__device__ __forceinline__ int count_used(const AttentionCall& call) {
+static __device__ __noinline__ int count_used(const AttentionCall& call, int begin, int stop) {
   constexpr int kLoads = 16;
   __shared__ int used;
   const IndexArray& offsets = call.problem.query_side.offsets;
   const int thread = static_cast<int>(threadIdx.x);
-  if (thread == 0) used = lesser(call.sequences, 1);
+  __syncthreads();
+  if (thread == 0) used = begin;
   __syncthreads();
   const auto scan = [&]<class Offset>(const Offset* first) {
     first += call.first_sequence * offsets.stride;
-    const Offset end = first[call.sequences * offsets.stride];
+    const Offset end = first[stop * offsets.stride];
     int own = 0;
 #pragma unroll 2
-    for (int start = thread; start < call.sequences; start += kLoads * kScheduleThreads) {
+    for (int start = begin + thread; start < stop; start += kLoads * kScheduleThreads) {
       Offset loaded[kLoads];
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
         const int index = start + i * kScheduleThreads;
-        loaded[i] = index < call.sequences ? first[index * offsets.stride] : end;
+        loaded[i] = index < stop ? first[index * offsets.stride] : end;
       }
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) own = loaded[i] != end ? start + i * kScheduleThreads + 1 : own;
@@ -64,6 +67,21 @@ __device__ __forceinline__ int count_used(const AttentionCall& call) {
   offsets.is_wide ? scan(static_cast<const int64_t*>(offsets.data)) : scan(static_cast<const int32_t*>(offsets.data));
   __syncthreads();
   return used;
+}
+
+// The same for all of them, by a search that takes the offsets to be in order.
+__device__ __forceinline__ int guess_used(const AttentionCall& call) {
+  const auto offset = [&](int index) { return call.problem.query_side.offsets[call.first_sequence + index]; };
+  const int64_t last = offset(call.sequences);
+  int begin = 0, end = call.sequences;
+  while (begin < end) {
+    const int step = ceil_div(end - begin, kScheduleThreads);
+    const int own = begin + static_cast<int>(threadIdx.x) * step;
+    const int before = __syncthreads_count(own < end && offset(own) != last);
+    end = lesser(begin + before * step, end);
+    begin = before == 0 ? end : begin + (before - 1) * step + 1;
+  }
+  return offset(end) == last ? end : call.sequences;
 }
 
 // Calls write(place, end) with the running sum of count(place), for each of `entries`, and returns the whole sum.
@@ -90,6 +108,30 @@ __device__ __forceinline__ uint32_t number_items(uint32_t entries, Count&& count
   return total;
 }
 
+// Reports the first fault from `begin` on, where the offsets should all be alike. The list need not wait for that.
+static __device__ __noinline__ void check_spare_offsets(const AttentionCall& call, int begin) {
+  if (begin == call.sequences) return;
+  Sequence sequence;
+  const bool are_alike = count_used(call, begin, call.sequences) == begin;
+  if (are_alike || threadIdx.x >= kWarpSize) return;
+  for (int index = begin + lane_index(); index - lane_index() < call.sequences; index += kWarpSize) {
+    const Fault fault = index < call.sequences ? read_checked(call, index, sequence) : Fault{};
+    const uint32_t lanes = __ballot_sync(kAllLanes, static_cast<bool>(fault));
+    if (lane_index() == __ffs(lanes) - 1) report_fault(call.faults, fault);
+    if (lanes != 0) return;
+  }
+}
+
+// After this, a reader may start. It waits for write_work_list().
+__device__ __forceinline__ void open_work_list(const AttentionCall& call) {
+  if (call.list == nullptr) return;
+  if (threadIdx.x == 0) {
+    *call.list = {.items = WorkList::kUnwritten, .entries = 0, .next_item = 0};
+    __threadfence();
+  }
+  __syncthreads();
+}
+
 // Reports the first fault, and lists the long sequences before it by a counting sort. The order within a rank
 // varies from run to run, which no result depends on.
 static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
@@ -98,7 +140,12 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
   __shared__ uint32_t places[kScheduleThreads];
   __shared__ int first_fault;
   const int thread = static_cast<int>(threadIdx.x);
-  const int used = call.has_offsets_alone && call.sequences > kScheduleThreads ? count_used(call) : call.sequences;
+  int checked = call.sequences, used = call.sequences;
+  if (call.has_offsets_alone && call.sequences > kScheduleThreads) {
+    // The first sequence is always read, as that checks an offset which all the others repeat.
+    if (call.has_spare_offsets) checked = greater(guess_used(call), 1);
+    used = greater(count_used(call, 0, checked), 1);
+  }
   int valid = used;
   Sequence sequence;
   // A second pass, over the sequences before the fault, happens only if there is one.
@@ -118,8 +165,11 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
     valid = first_fault;
     __syncthreads();
   }
-  if (thread == 0 && valid < used) report_fault(call.faults, read_checked(call, valid, sequence));
-  if (call.list == nullptr) return;
+  if (valid < used) {
+    if (thread == 0) report_fault(call.faults, read_checked(call, valid, sequence));
+    checked = call.sequences;
+  }
+  if (call.list == nullptr) return check_spare_offsets(call, checked);
 
   uint32_t entries = 0;
   Scan(scan).ExclusiveSum(places[thread], places[thread], entries);
@@ -134,7 +184,9 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
   const uint32_t items = number_items(
       entries, [&](uint32_t place) { return call.entries[place].items_end; },
       [&](uint32_t place, uint32_t end) { call.entries[place].items_end = end; });
-  if (thread == 0) *call.list = {0, items, entries};
+  __syncthreads();
+  if (thread == 0) store_releasing(call.list, {items, entries});
+  check_spare_offsets(call, checked);
 }
 
 }  // namespace serrate::cuda
