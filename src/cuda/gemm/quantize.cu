@@ -3,6 +3,7 @@
 #include "core/error.hpp"
 #include "cuda/gemm/linear.hpp"
 #include "cuda/gemm/runs.cuh"
+#include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/grid_order.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -40,7 +41,8 @@ __device__ __forceinline__ float clamp_to(float bound, float value) {
 // `holds` says that the row is whole, aligned runs, and at most kRuns for each thread.
 template <class T, class Byte>
 __global__ __launch_bounds__(kMostThreads, 2) void quantize_kernel(const __grid_constant__ QuantizeProblem problem,
-                                                                   int team, int log2_teams, bool holds) {
+                                                                   int team, int log2_teams, bool holds,
+                                                                   uint32_t wave) {
   const int member = log2_teams == 0 ? threadIdx.x : threadIdx.x & (team - 1);
   const int64_t row =
       (int64_t{blockIdx.x} << log2_teams) + (log2_teams == 0 ? 0 : (threadIdx.x << log2_teams) / kSharedThreads);
@@ -61,6 +63,14 @@ __global__ __launch_bounds__(kMostThreads, 2) void quantize_kernel(const __grid_
     if (problem.form.is_mixed) mix_run(wide.values);
     return wide;
   };
+  // The first `wave` of blocks asks for its rows while the grid before it ends. The others' were asked for earlier.
+  const auto prefetch = [&](int64_t rows_on) {
+    if (holds && member == 0 && row + rows_on < problem.rows) {
+      prefetch_bytes_to_l2(x + rows_on * problem.x.row_stride, static_cast<int>(problem.width * sizeof(T)));
+    }
+  };
+  if (blockIdx.x < wave) prefetch(0);
+  if (blockIdx.x >= wave / 2) prefetch(int64_t{wave / 2} << log2_teams);
   wait_for_prior_grid();
   let_next_grid_start();
 
@@ -134,7 +144,9 @@ void launch_typed(const Launch& launch, const QuantizeProblem& problem) {
       needed <= kMostThreads &&
       (problem.width | problem.out.row_stride | reinterpret_cast<intptr_t>(problem.out.data)) % kRun == 0 &&
       (problem.x.row_stride * sizeof(T) | reinterpret_cast<uintptr_t>(problem.x.data)) % kPacketBytes == 0;
-  launch_kernel<quantize_kernel<T, Byte>>(launch, {dim3(blocks), team << log2_teams}, problem, team, log2_teams, holds);
+  const uint32_t wave = launch.context.processors() * (2 * kMostThreads / (team << log2_teams));
+  launch_kernel<quantize_kernel<T, Byte>>(launch, {dim3(blocks), team << log2_teams}, problem, team, log2_teams, holds,
+                                          wave);
 }
 
 }  // namespace

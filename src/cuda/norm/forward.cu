@@ -9,7 +9,7 @@ namespace serrate::cuda {
 namespace {
 
 constexpr int kMostPackets = 4;
-constexpr int64_t kBytesAhead = 2 << 20;
+constexpr int64_t kBytesAhead = 4 << 20;
 constexpr int64_t kCachedResultBytes = 32 << 20;
 constexpr int64_t kNarrowRowBytes = 512;  // Up to here, more threads with fewer packets touch fewer lines in each load.
 
@@ -67,6 +67,7 @@ void launch_passes(const Launch& launch, const NormProblem& problem, const NormP
   NormCall call{.split = split,
                 .runs_backwards = split.chunks == 1,
                 .blocks_ahead = blocks_ahead,
+                .first_wave = static_cast<uint32_t>(launch.context.processors() * 2048 / split.block_threads()),
                 .eviction = fits ? Eviction::kFirst : Eviction::kNormal,
                 .inverse_width = 1 / static_cast<double>(problem.width),
                 .summaries = plan.row_scratch,

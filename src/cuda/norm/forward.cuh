@@ -45,6 +45,7 @@ struct NormCall {
   NormPass pass;
   bool runs_backwards;    // Starts with the end, which the pass or the kernel before left in L2.
   uint32_t blocks_ahead;  // A block asks L2 for the input of the block this far on, whole clusters away; or 0.
+  uint32_t first_wave;    // These blocks ask for their own, while the grid before them ends.
   Eviction eviction;
   double inverse_width;
   void* summaries;  // [rows, chunks].
@@ -330,14 +331,18 @@ __global__ void __launch_bounds__(most_threads(Config::kGeneral || Config::kEdge
   fragment.eviction = call.eviction;
   if (row >= problem.rows) fragment.hold_nothing(0);
   const RowNorm<Config> norm{call, group, fragment, chunk, group.lane == 0 && row < problem.rows};
+  // A thread can ask for a whole chunk, which spares the other warps of a wide row those instructions.
+  const bool asks = !Fragment<Config>::kPrefetchesChunks || group.lane == 0;
+  if (blockIdx.x < call.first_wave && asks) Source::prefetch(problem, fragment);
   wait_for_prior_grid();
   let_next_grid_start();
 
-  if (!Config::kPasses && Config::kLanes == 0 && call.blocks_ahead > 0 &&
+  if (!Config::kPasses && Config::kLanes == 0 && call.blocks_ahead > 0 && asks &&
       blockIdx.x + call.blocks_ahead + 1 < gridDim.x) {
     const RowPlace place = place_of(call, split, pass, group, blockIdx.x + call.blocks_ahead);
     Fragment<Config> later = fragment;
     later.row = place.row;
+    later.columns = call.split.columns_of(place.chunk);
     later.start = int64_t{place.chunk} * call.split.chunk_columns;
     Source::prefetch(problem, later);
   }

@@ -47,6 +47,12 @@ struct Fragment {
   static constexpr int kPackets = Config::kPackets;
   static constexpr int kEdge = Config::kEdge;
 
+#if __CUDA_ARCH__ >= 900
+  static constexpr bool kPrefetchesChunks = !Config::kEdges && kPack > 1 && kPackets == 4;
+#else
+  static constexpr bool kPrefetchesChunks = false;
+#endif
+
   struct Loaded {
     std::conditional_t<kPack == 1, Element, Packet> packets[kPackets];
     Element edge;
@@ -113,7 +119,9 @@ struct Fragment {
   }
 
   __device__ __forceinline__ void prefetch(const Element* chunk) const {
-    if constexpr (kPack == 1) {
+    if constexpr (kPrefetchesChunks) {
+      if (share.first == 0 && share.end > 0) prefetch_bytes_to_l2(chunk, columns * static_cast<int>(sizeof(Element)));
+    } else if constexpr (kPack == 1) {
       if (share.first * kPackets < share.end) prefetch_to_l2(chunk + share.first * kPackets);
     } else {
 #pragma unroll

@@ -31,8 +31,9 @@ struct Group {
   template <class Value, int kCount, class Combine>
   __device__ __forceinline__ void reduce(Value (&values)[kCount], int buffer, Combine combine) const {
     __shared__ Value of_warps[2][kCount][kWarpSize];
-    exchange(values, threads, combine);
-    if (threads <= kWarpSize) return;
+    if (threads < kWarpSize) return exchange(values, threads, combine);
+    exchange(values, kWarpSize, combine);
+    if (threads == kWarpSize) return;
     if (lane_index() == 0) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) of_warps[buffer][i][lane / kWarpSize] = values[i];
