@@ -2,6 +2,7 @@
 //
 // Work    A block strides through the output's tiles. In a cluster of two, the blocks take tiles one above the other,
 //         and share the weights.
+// Latency Where each block has one tile, a model's weights are loaded while the kernel before still runs.
 // Tails   TMA loads zeros past the operands' ends. With few rows, the rest of x's tile is never written: it holds
 //         anything, but reaches only rows that are not stored.
 #include <bit>
@@ -50,9 +51,11 @@ struct DenseScheduler {
   int32_t steps;    // Of a part.
   int32_t log2_parts;
   int32_t part_rows;
+  bool is_early;  // The warps after the producer read only constants, and need not wait.
 
-  __device__ __forceinline__ static void begin_grid() {
-    wait_for_prior_grid();
+  __device__ __forceinline__ void begin_grid() const {
+    if (is_early) let_next_grid_start();
+    if (!is_early || warp_index() <= C::kConsumerWarps) wait_for_prior_grid();
     let_next_grid_start();
   }
 
@@ -90,10 +93,30 @@ struct DenseLoader {
 
   CUtensorMap x, weight;
   int32_t stage_bytes;
+  int32_t early_steps;
 
   __device__ __forceinline__ void prefetch() const {
     prefetch_map(weight);
     prefetch_map(x);
+  }
+
+  // A barrier counts bytes that come before it is told to expect them.
+  template <class Shared>
+  __device__ __forceinline__ void load_early(const DenseScheduler<C>& scheduler, Shared& shared) const {
+    constexpr int kSurelyEarly = 32;  // Blocks. The others may have to wait for room, so these ask L2 for theirs.
+    if (early_steps == 0 || !elect_one()) return;
+    const int end = blockIdx.x < kSurelyEarly ? gridDim.x : blockIdx.x + 1;
+    for (int block = blockIdx.x; block < end; block += kSurelyEarly) {
+      const auto tile = scheduler.tile_at(block, 0);
+      for (int step = 0; step < tile.steps; ++step) {
+        const int depth = (tile.first_step + step) * kStepElements;
+        if (block == blockIdx.x && step < early_steps) {
+          load_matrix_box(shared_address(shared.stages.b[step]), weight, shared.ring.full[step], tile.column, depth);
+        } else if (tile.x_row == 0) {
+          prefetch_matrix_box(weight, tile.column, depth);
+        }
+      }
+    }
   }
 
   template <class Tile>
@@ -102,7 +125,7 @@ struct DenseLoader {
     const int depth = (tile.first_step + step) * kStepElements;
     full.arrive_expecting(stage_bytes);
     if (cluster == 1) {
-      load_matrix_box(b, weight, full, tile.column, depth);
+      if (step >= early_steps) load_matrix_box(b, weight, full, tile.column, depth);
     } else {
       const int half = blockIdx.x % 2 * C::kColumns / 2;
       multicast_matrix_box(b + half * kWgmmaStepBytes, weight, full, tile.column + half, depth, 0b11);
@@ -124,6 +147,11 @@ void launch_tiles(const Launch& launch, const LinearProblem& problem, const Wgmm
   const int tiles = scheduler.order.count() * parts.count;
   cluster_blocks = tiling.cluster;
   lead = C::kRows > kWgmmaRows && scheduler.steps >= C::kStages ? tiling.lead : 0;
+
+  constexpr int64_t kMostEarlyBytes = 16 << 20;  // More would push each other out of L2.
+  scheduler.is_early = problem.has_constant_weight && tiling.cluster == 1 && tiles <= launch.context.processors() &&
+                       problem.depth * problem.columns * kElementBytes <= kMostEarlyBytes;
+  loader.early_steps = scheduler.is_early ? lesser(scheduler.steps, C::kStages) : 0;
 
   const int x_rows = static_cast<int>(lesser<int64_t>(round_up<int64_t>(problem.rows, 8), C::kRows));
   loader.stage_bytes = (x_rows + C::kColumns) * kWgmmaStepBytes;

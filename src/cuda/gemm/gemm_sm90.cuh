@@ -16,6 +16,7 @@
 //            A tile has `steps`, and on the consumers' side has_rows(warpgroup).
 // Loader     prefetch(); kADown and kBDown, which say whether the summed axis runs down the rows in shared memory
 //            load(tile, step, a, b, full, cluster) arrives on `full` and fills a stage
+//            load_early(scheduler, shared), if it has that, by the second warp after the producer
 // Epilogue   initialize(shared) by one thread; assist(shared, scheduler, cluster) by the warp after the producer
 //            Warp(epilogue, shared, store, first row) with begin(tile) before the main loop and write(sums, tile) after
 #pragma once
@@ -173,6 +174,9 @@ __global__ void __launch_bounds__(C::kThreads, C::kShape.blocks_per_processor)
     if constexpr (kShape.producer_registers != 0) shrink_registers<kShape.producer_registers>();
     if (warp == C::kConsumerWarps) gemm.produce(shared);
     if (warp == C::kConsumerWarps + 1) gemm.epilogue.assist(shared.epilogue, gemm.scheduler, gemm.cluster());
+    if constexpr (requires { gemm.loader.load_early(gemm.scheduler, shared); }) {
+      if (warp == C::kConsumerWarps + 2) gemm.loader.load_early(gemm.scheduler, shared);
+    }
   } else {
     if constexpr (kShape.consumer_registers != 0) grow_registers<kShape.consumer_registers>();
     gemm.consume(shared, warp);

@@ -20,7 +20,11 @@ __device__ __forceinline__ void load_matrix_box(uint32_t destination, const CUte
                : "memory");
 }
 
-// The same, to the same place and barrier in each block of the cluster whose bit is set in `blocks`.
+__device__ __forceinline__ void prefetch_matrix_box(const CUtensorMap& map, int row, int column) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(column), "r"(row));
+}
+
+// load_matrix_box() to the same place and barrier in each block of the cluster whose bit is set in `blocks`.
 __device__ __forceinline__ void multicast_matrix_box(uint32_t destination, const CUtensorMap& map, Barrier& barrier,
                                                      int row, int column, uint16_t blocks) {
   asm volatile(
