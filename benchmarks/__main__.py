@@ -19,7 +19,9 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="CPU threads, for both sides")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures there")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the first table there, as SVG")
-    parser.add_argument("--warm", action="store_true", help="only fill torch.compile's caches, in parallel processes")
+    parser.add_argument(
+        "--warm", action="store_true", help="only fill the peers' compile caches, in parallel processes"
+    )
     options = parser.parse_intermixed_args()
     if options.threads < 1:
         parser.error(f"--threads is {options.threads}; it must be at least 1")
@@ -30,6 +32,7 @@ def main() -> int:
     # Each library reads its count when it is loaded, so the import comes after this.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = str(options.threads)
+    os.environ.setdefault("FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED", "1")
     from .session import run
 
     return 0 if run(options) else 1

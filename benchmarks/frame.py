@@ -53,7 +53,7 @@ class Peer:
 
     call: Call | None = None
     build: Callable[[], Call] | None = None
-    """In place of `call`, where that needs torch.compile. It runs only if the peer is chosen, and under --warm."""
+    """In place of `call`, where that must be compiled. It runs only if the peer is chosen, and under --warm."""
     prepare: Callable[..., Arguments] | None = None
     """Turns one of serrate's input sets into this peer's, untimed."""
     restore: Callable[[Any], Any] | None = None
@@ -61,7 +61,7 @@ class Peer:
     same_result: bool = True
     """False if it computes something slightly different, which is then not checked."""
     ranked: bool = True
-    """False keeps it out of the ratio: for what is not part of PyTorch, or is shown for scale."""
+    """False keeps it out of the ratio: for what is shown for scale, or cannot be installed."""
     may_refuse: bool = False
     """Otherwise its failure fails the run."""
     capturable: bool = True

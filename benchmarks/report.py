@@ -12,7 +12,8 @@ Layout: TypeAlias = Callable[[Sequence[Row]], str]
 # The tables that are shown in a short form: a pattern of their names, and the title and layout that they share.
 _SECTIONS: tuple[tuple[str, str, Layout], ...] = (
     ("sweep", "sweep", tables.sweep),
-    ("soft cap|ALiBi|float32", "options", tables.options),
+    ("(soft cap|ALiBi|dropout|relative bias|padded offsets).*|float32", "options", tables.options),
+    ("a .*mask.*", "masks", tables.by_call),
     ("tenfold", "tenfold", tables.tenfold),
     ("(decode|prefill).*", "KV caches", tables.by_call),
     ("(?!.*bmm).*jagged.*", "other jagged operations", tables.by_operation),

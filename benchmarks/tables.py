@@ -153,7 +153,7 @@ def _costs_by_head_size(rows: Sequence[Row]) -> str:
 
 
 def options(rows: Sequence[Row]) -> str:
-    """What a soft cap, ALiBi and float32 cost."""
+    """What attention's options and float32 cost."""
     named = [row for row in _ranked(rows) if not _SHAPE.match(row.case)]
     lines = []
     for title in _distinct(row.table for row in named):

@@ -46,7 +46,7 @@ def visible_pairs(case: Case) -> int:
     return sum(n + pairs_on_one_side(n, left) + pairs_on_one_side(n, right) for n in case["lengths"])
 
 
-def _sdpa(backend: str, *arguments: Tensor, **options: Any) -> Tensor:
+def sdpa(backend: str, *arguments: Tensor, **options: Any) -> Tensor:
     with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, backend)):
         return F.scaled_dot_product_attention(*arguments, **options)
 
@@ -74,7 +74,6 @@ def packed_peers(case: Case, offsets: Tensor) -> dict[str, Peer]:
     left, right = case.get("window", (None, None))
     segments = (offsets, offsets, longest, longest)
     is_grouped = case["heads"] != case["kv_heads"]
-    flash_attention_3 = optional("flash_attn_interface")
 
     def fa2(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         window = {"window_size_left": left, "window_size_right": right}
@@ -90,11 +89,7 @@ def packed_peers(case: Case, offsets: Tensor) -> dict[str, Peer]:
 
     def cudnn_dense(*qkv: Tensor) -> Tensor:
         dense = (t.view(len(lengths), longest, -1, case["head_dim"]).transpose(1, 2) for t in qkv)
-        return _sdpa("CUDNN_ATTENTION", *dense, is_causal=causal).transpose(1, 2).reshape(qkv[0].shape)
-
-    def fa3(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        window = tuple(case.get("window", (-1, -1)))
-        return flash_attention_3.flash_attn_varlen_func(q, k, v, *segments, causal=causal, window_size=window)
+        return sdpa("CUDNN_ATTENTION", *dense, is_causal=causal).transpose(1, 2).reshape(qkv[0].shape)
 
     peers = {"fa2": Peer(fa2)}
     if left is None:
@@ -105,9 +100,19 @@ def packed_peers(case: Case, offsets: Tensor) -> dict[str, Peer]:
         peers["flex"] = Peer(build=lambda: _packed_flex(lengths, causal, left, right))
     if len(set(lengths)) == 1:
         peers["cudnn_dense"] = Peer(cudnn_dense)
-    if flash_attention_3:
-        peers["fa3"] = Peer(fa3, ranked=False)
-    return peers
+    return peers | flash_attention_4(*segments, causal=causal, window_size=(left, right))
+
+
+def flash_attention_4(*segments: Any, **options: Any) -> dict[str, Peer]:
+    """The peer, where it is installed. `segments` are both sides' offsets, and then their longest lengths."""
+    package = optional("flash_attn.cute")
+    options |= dict(zip(("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k"), segments, strict=True))
+
+    def call(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return package.flash_attn_varlen_func(q, k, v, **options)[0]
+
+    # Its first call compiles.
+    return {"fa4": Peer(build=lambda: call, may_refuse=True)} if package else {}
 
 
 def _flex_blocks(lengths: list[int], causal: bool, left: int | None, right: int | None) -> list[Tensor]:
@@ -193,7 +198,7 @@ def _masked(case: Case, device: Device, nbytes: int, operations: int) -> Compari
         return out.masked_fill(is_padding.mT, 0)
 
     def sdpa_peer(backend: str) -> Peer:
-        return Peer(lambda q, k, v: _sdpa(backend, q, k, v, attn_mask=mask), restore=zero_padding)
+        return Peer(lambda q, k, v: sdpa(backend, q, k, v, attn_mask=mask), restore=zero_padding)
 
     def build_flex() -> Call:
         from torch.nn.attention.flex_attention import create_block_mask, flex_attention

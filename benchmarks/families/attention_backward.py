@@ -32,7 +32,7 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
 
         return step
 
-    peers = {name: _differentiated(peer) for name, peer in _forward_peers(case, device, offsets).items()}
+    peers = {name: differentiated(peer) for name, peer in _forward_peers(case, device, offsets).items()}
     if "cudnn" in peers:  # On packed input, PyTorch 2.11 gets wrong gradients from it. Its time still counts.
         peers["cudnn"] = replace(peers["cudnn"], same_result=False)
     if device.is_gpu:
@@ -57,7 +57,7 @@ def _forward_peers(case: Case, device: Device, offsets: Tensor) -> dict[str, Pee
     return {name: peer for name, peer in attention.packed_peers(case, offsets).items() if name not in left_out}
 
 
-def _differentiated(peer: Peer) -> Peer:
+def differentiated(peer: Peer) -> Peer:
     """The peer under autograd: it takes the gradient of its result first, and returns those of its inputs."""
 
     def with_backward(forward: Call) -> Call:

@@ -9,9 +9,10 @@ import serrate
 import torch
 import torch.nn.functional as F
 
-from ..frame import Case, Comparison, Device, Peer, Tensor, optional, workloads
+from ..frame import Case, Comparison, Device, Peer, Tensor, workloads
+from . import attention
 
-COMPILES = False
+COMPILES = True
 
 _PAGE_SIZE = 16
 _FLOAT8_SCALE = 1 / 64
@@ -88,7 +89,6 @@ def _decode_peers(lengths: list[int], q_offsets: Tensor, kv_offsets: Tensor, dev
     """They take one query for each sequence, which sees every key."""
     segments = (q_offsets, kv_offsets, 1, max(lengths))
     bounds = list(itertools.pairwise([0, *itertools.accumulate(lengths)]))
-    flash_attention_3 = optional("flash_attn_interface")
 
     def torch_loop(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         groups = q.unflatten(1, (k.shape[1], -1))
@@ -101,8 +101,4 @@ def _decode_peers(lengths: list[int], q_offsets: Tensor, kv_offsets: Tensor, dev
     if not device.is_gpu:
         return {"torch_loop": Peer(torch_loop)}
     peers = {"fa2": Peer(lambda *qkv: torch.ops.aten._flash_attention_forward(*qkv, *segments, 0.0, False, False)[0])}
-    if flash_attention_3:
-        peers["fa3"] = Peer(
-            lambda *qkv: flash_attention_3.flash_attn_varlen_func(*qkv, *segments, num_splits=0), ranked=False
-        )
-    return peers
+    return peers | attention.flash_attention_4(*segments)

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import serrate
 import torch
 
-from ..frame import Case, Comparison, Device, Peer, Tensor, rotation, workloads
+from ..frame import Case, Comparison, Device, rotation, workloads
 from . import attention
 
 COMPILES = False
@@ -21,8 +20,7 @@ _MOST_SEQUENCES = 4096
 _RAGGED_POINTS = 25
 _MODEL_WIDTH = 1024
 _FLOAT32_SHAPES = ((1024, 16), (128, 128), (16, 1024), (2, 8192))
-_OPTION_SHAPES = ((2, 4096), (256, 256))
-_OPTION_CASES = ("queries", "sentences", "passages", "chat", "documents")
+_FLOAT32_CASES = ("queries", "sentences", "passages", "documents")
 
 
 def cases(device: Device) -> list[Case]:
@@ -44,24 +42,15 @@ def cases(device: Device) -> list[Case]:
         count = max(min(int(2 ** draw.uniform(12, 16) / median), _MOST_SEQUENCES), 2)
         lengths = [min(int(median * draw.lognormvariate(0, 0.8)) + 1, _LENGTHS[-1]) for _ in range(count)]
         points.append(point(f"{count}x~{median:.0f}", lengths, _HEAD_DIMS[index % len(_HEAD_DIMS)]))
-    points += [case | {"has_options": True} for case in workloads("attention", _OPTION_CASES)]
+    points += [case | {"dtype": "float32"} for case in workloads("attention", _FLOAT32_CASES)]
     for (batch, length), dim in itertools.product(_FLOAT32_SHAPES, _HEAD_DIMS):
         points.append(point(f"{batch}x{length}", [length] * batch, dim, "float32"))
-    for (batch, length), dim in itertools.product(_OPTION_SHAPES, _HEAD_DIMS):
-        shape = point("", [length] * batch, dim, "bfloat16")
-        points.append(shape | {"name": f"{batch}x{length}-d{dim}-options", "causal": False, "has_options": True})
     return [case | {"quick": True} for case in points]
 
 
 def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
-    if not case.get("has_options"):
-        dtype = getattr(torch, case["dtype"])
-        yield _in_float32(case, device) if dtype == torch.float32 else _beside_peers("sweep", case, device, dtype)
-        return
-    yield _with_option("soft cap", case, device, softcap=30.0)
-    yield _with_option("ALiBi", case, device, alibi_slopes=torch.rand(case["heads"], device=device.name) / 8)
-    if case["name"] in _OPTION_CASES and case["heads"] == case["kv_heads"]:
-        yield _in_float32(case, device)
+    dtype = getattr(torch, case["dtype"])
+    yield _in_float32(case, device) if dtype == torch.float32 else _beside_peers("sweep", case, device, dtype)
 
 
 def _in_float32(case: Case, device: Device) -> Comparison:
@@ -84,24 +73,9 @@ def _beside_peers(table: str, case: Case, device: Device, dtype: Any) -> Compari
         inputs=rotation(lambda: [device.randn(tokens, count, dim, dtype=dtype) for count in heads], nbytes),
         serrate=attention.packed_call(case, offsets),
         peers={
-            name: replace(peer, may_refuse=name.startswith("cudnn"))
+            name: replace(peer, may_refuse=peer.may_refuse or name.startswith("cudnn"))
             for name, peer in attention.packed_peers(case, offsets).items()
             if name not in left_out
         },
         has_portable=False,
-    )
-
-
-def _with_option(table: str, case: Case, device: Device, **option: Any) -> Comparison:
-    """The peer is the same call without the option, and the reference is the float32 kernel."""
-    plain, offsets = _beside_peers(table, case, device, device.dtype), device.offsets(case["lengths"])
-
-    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return serrate.attention(q, k, v, offsets, causal=case.get("causal", False), **option)
-
-    return replace(
-        plain,
-        serrate=attend,
-        peers={"plain": Peer(plain.serrate, same_result=False)},
-        reference=lambda *qkv: attend(*(tensor.float() for tensor in qkv)),
     )

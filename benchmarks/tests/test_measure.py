@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 
 from benchmarks import measure, report
 from benchmarks.families import attention, tenfold
+from benchmarks.families import options as options_family
 from benchmarks.frame import Comparison, Device, Peer
 
 CPU = Device("cpu")
@@ -75,3 +77,14 @@ def test_ten_batches_in_one_call_agree_with_ten_calls(options):
     assert len(comparison.inputs[0][0]) == 10 * (2 if "padded_with_mask" in options else 3 + 7)
     row = row_of(comparison)
     assert (row.failures, row.best_peer) == ({}, "ten_calls")
+
+
+@pytest.mark.parametrize(("kind", "count"), [({}, 10), ({"is_padded": True, "causal": True}, 3)])
+def test_each_option_is_timed_beside_a_peer(kind, count, monkeypatch):
+    monkeypatch.setattr(options_family, "_PADDED_POSITIONS", 8)
+    monkeypatch.setattr(attention, "sdpa", lambda backend, *qkv, **mask: scaled_dot_product_attention(*qkv, **mask))
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    case = {"heads": 2, "kv_heads": 2, "head_dim": 8, "lengths": [3, 7]} | kind
+    rows = [row_of(comparison) for comparison in options_family.comparisons(case, CPU)]
+    assert len({row.table for row in rows}) == count
+    assert all(row.best_peer and not row.failures and not row.refusals for row in rows)
