@@ -25,6 +25,7 @@
 %include "serrate/memory.h"
 %include "serrate/attention.h"
 %include "serrate/attention_backward.h"
+%include "serrate/hstu.h"
 %include "serrate/jagged.h"
 %include "serrate/linear.h"
 %include "serrate/allocator.h"

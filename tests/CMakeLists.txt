@@ -9,7 +9,7 @@ list(TRANSFORM patterns APPEND "/*.cpp")
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
 # Some folders use other families' helpers, so those are built with any choice of folders.
 file(GLOB helpers RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
-     attention/*.cpp attention_backward/*.cpp blocks/*.cpp jagged/*.cpp linear/*.cpp norm/*.cpp serving/*.cpp)
+     attention/*.cpp attention_backward/*.cpp blocks/*.cpp hstu/*.cpp jagged/*.cpp linear/*.cpp norm/*.cpp serving/*.cpp)
 list(FILTER helpers EXCLUDE REGEX "_test\\.cpp$")
 if(SERRATE_TEST_FOLDERS MATCHES "attention_backward|blocks|elementwise|robustness|serving")
   list(APPEND sources ${helpers})

@@ -14,6 +14,7 @@
 #include "serrate/core.h"
 #include "serrate/dropout.h"
 #include "serrate/graph.h"
+#include "serrate/hstu.h"
 #include "serrate/jagged.h"
 #include "serrate/linear.h"
 #include "serrate/memory.h"

@@ -4,6 +4,7 @@
 
 #include "api/boundary.hpp"
 #include "cuda/runtime/ranges.hpp"
+#include "ops/attention/hstu.hpp"
 #include "ops/blocks/backward.hpp"
 #include "ops/elementwise/round.hpp"
 #include "ops/jagged/jagged.hpp"
@@ -15,6 +16,8 @@
   X(attention, check_attention)                                   \
   X(padded_attention, check_padded_attention)                     \
   X(attention_backward, check_attention_backward)                 \
+  X(hstu_attention, check_hstu)                                   \
+  X(hstu_attention_backward, check_hstu_backward)                 \
   X(merge_attention, check_merge)                                 \
   X(rotary, check_rotary)                                         \
   X(append_to_cache, check_append)                                \

@@ -17,7 +17,8 @@ add_library(fuzz_support STATIC EXCLUDE_FROM_ALL call.cpp memory.cpp model.cpp w
 target_link_libraries(fuzz_support PRIVATE serrate_internal)
 
 serrate_add_fuzzer(arguments other_entries.cpp
-  operations/attention.cpp operations/blocks.cpp operations/jagged.cpp operations/linear.cpp operations/norm.cpp)
+  operations/attention.cpp operations/blocks.cpp operations/hstu.cpp operations/jagged.cpp operations/linear.cpp
+  operations/norm.cpp)
 serrate_add_fuzzer(folder)
 serrate_add_fuzzer(onnx)
 serrate_add_fuzzer(tokenizer)

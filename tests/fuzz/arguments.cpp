@@ -10,8 +10,8 @@ namespace {
 std::span<const Entry> operations() {
   static const std::vector<Entry> all = [] {
     std::vector<Entry> joined;
-    for (const auto family :
-         {attention_operations(), block_operations(), norm_operations(), linear_operations(), jagged_operations()}) {
+    for (const auto family : {attention_operations(), block_operations(), norm_operations(), linear_operations(),
+                              jagged_operations(), hstu_operations()}) {
       joined.insert(joined.end(), family.begin(), family.end());
     }
     return joined;

@@ -4,6 +4,7 @@
 
 #include "attention_backward/check.hpp"
 #include "blocks/check.hpp"
+#include "hstu/check.hpp"
 #include "jagged/operations.hpp"
 #include "linear/products.hpp"
 #include "norm/embeddings.hpp"
@@ -72,6 +73,11 @@ void draw_padded_attention(Random& random) {
 }
 
 void draw_attention_backward(Random& random) { attention_tests::check_random_backward(random.bits() >> 32); }
+
+template <hstu_tests::Pass kPass>
+void draw_hstu(Random& random) {
+  check(hstu_tests::random_case(random.bits() >> 32), {kPass});
+}
 
 // Serving.
 
@@ -505,6 +511,9 @@ constexpr Operation kOperations[] = {
     {"fused_attention_backward", draw_block<true>, kBlockGradients, "grad_x=grad_out", "out lse"},
     {"fused_feedforward", draw_block<false>, "out", "out=x", "grad_*"},
     {"fused_feedforward_backward", draw_block<false>, kBlockGradients, "grad_x=grad_out", "out"},
+    {.name = "hstu_attention", .draw = draw_hstu<hstu_tests::kForward>, .weight = 2},
+    {"hstu_attention_backward", draw_hstu<hstu_tests::kBackward>,
+     "grad_q grad_k grad_v grad_position_bias grad_time_bias"},
 };
 
 }  // namespace

@@ -29,6 +29,7 @@ from ._errors import (
 )
 from ._faults import check_status, synchronize
 from ._graph import Graph
+from ._hstu import hstu_attention, hstu_attention_backward
 from ._jagged import (
     jagged_add,
     jagged_dense_bmm,
@@ -100,6 +101,8 @@ __all__ = [
     "fused_feedforward",
     "fused_feedforward_backward",
     "get_allocator",
+    "hstu_attention",
+    "hstu_attention_backward",
     "jagged_add",
     "jagged_dense_bmm",
     "jagged_jagged_bmm",

@@ -85,10 +85,10 @@ def score_fields(given: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def term_outputs(given: dict[str, Any], terms: Sequence[Term]) -> dict[str, None]:
+def term_outputs(given: dict[str, Any], terms: Sequence[str], known: Sequence[str] = TERMS) -> dict[str, None]:
     """Asks for the gradients of these score terms."""
-    if isinstance(terms, str) or any(term not in TERMS or terms.count(term) > 1 for term in terms):
-        raise InvalidArgumentError(f"grad_terms is {terms!r}; it must be a list of distinct names from {TERMS}")
+    if isinstance(terms, str) or any(term not in known or terms.count(term) > 1 for term in terms):
+        raise InvalidArgumentError(f"grad_terms is {terms!r}; it must be a list of distinct names from {known}")
     for term in terms:
         if given[term] is None:
             raise InvalidArgumentError(f"grad_{term} is given without {term}; leave it out of grad_terms")

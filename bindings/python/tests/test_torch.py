@@ -49,6 +49,12 @@ def attention_case(m):
     return (m(ROWS, 2, 4), m(ROWS, 1, 4), m(ROWS, 1, 3), m.offsets), terms | options
 
 
+def hstu_case(m):
+    options = {"scale": 0.5, "alpha": 0.7, "contexts": 1, "targets": m.ints([1, 0, 3, 0]), "window": 2}
+    biases = {"position_bias": m(2, 5), "time_bias": m(12), "timestamps": m.ints([i * i for i in range(ROWS)])}
+    return (m(ROWS, 2, 4), m(ROWS, 1, 4), m(ROWS, 1, 3), m.offsets), options | biases
+
+
 def attention_block_case(m):
     options = {"heads": 2, "qkv_bias": m(12), "norm_scale": m(4), "sinks": m(2), "causal": True, "epsilon": 0.5}
     dropouts = {"dropout_p": 0.2, "attention_dropout_p": 0.1, "dropout_state": m.seed()}
@@ -69,6 +75,7 @@ def fused_norm_case(m):
 CASES = {
     "attention": attention_case,
     "attention/padded": lambda m: ((m(2, 5, 2, 4), m(2, 5, 2, 4), m(2, 5, 2, 4)), {"q_lengths": m.ints([5, 2])}),
+    "hstu_attention": hstu_case,
     "fused_attention": attention_block_case,
     "fused_feedforward": feedforward_case,
     "rotary": lambda m: ((m(ROWS, 2, 6), m(9, 2).detach(), m(9, 2).detach(), m.offsets), {"interleaved": True}),
@@ -93,7 +100,7 @@ CASES = {
     "jagged_multiply/padded": lambda m: ((m(ROWS, 2), m.offsets, m(4, 5, 2)), {"positions": 4}),
     "jagged_select": lambda m: ((m(ROWS, 2), m.offsets, m.ints([2, 0, 2])), {"starts": m.ints([1, 0, 3]), "total": 12}),
 }
-PRODUCTS = ("attention", "fused_")
+PRODUCTS = ("attention", "hstu_", "fused_")
 FLOAT32_ONLY = (*PRODUCTS, "rotary", "merge_")
 
 

@@ -5,6 +5,7 @@
 
 #include "core/dtype.hpp"
 #include "core/math/dropout.hpp"
+#include "core/math/hstu.hpp"
 #include "core/offsets.hpp"
 #include "core/problems/kv_cache.hpp"
 
@@ -12,6 +13,7 @@ namespace serrate {
 
 inline constexpr int64_t kAttentionTag = tag("attn");
 inline constexpr int64_t kPaddedAttentionTag = tag("pad_attn");
+inline constexpr int64_t kHstuTag = tag("hstu");
 inline constexpr int64_t kBadQueryOffset = tag("q_offset");
 inline constexpr int64_t kBadKeyOffset = tag("k_offset");
 inline constexpr int64_t kBadQueryLength = tag("q_length");
@@ -20,6 +22,9 @@ inline constexpr int64_t kSequenceTooLong = tag("too_long");
 inline constexpr int64_t kBiasTooFewRows = tag("bias_row");
 inline constexpr int64_t kBiasTooFewColumns = tag("bias_col");
 inline constexpr int64_t kBlocksTooFew = tag("blocks");
+inline constexpr int64_t kBadContextCount = tag("contexts");
+inline constexpr int64_t kBadTargetCount = tag("targets");
+inline constexpr int64_t kTooManyQueries = tag("queries");
 
 inline constexpr int kMaxHeadDim = 256;
 // Sums of a position, a length and a window then fit in 32 bits.
@@ -81,6 +86,53 @@ struct Sequence {
   int32_t keys = 0;
 };
 
+// A count for each sequence, or one for all that have a key.
+struct TokenCounts {
+  IndexArray each;
+  int32_t common = 0;
+
+  SERRATE_HOST_DEVICE int64_t of(int64_t index, int64_t keys) const {
+    return each ? each[index] : keys > 0 ? common : 0;
+  }
+};
+
+// With these, a visible pair's weight is out_scale * silu(scale * (dot + relative_bias + time_bias)), and there is no
+// softmax. Both sides are packed, with no lengths. The problem's windows are open, and it has no lse, cap, dropout,
+// cache or other term.
+struct HstuTerms {
+  TokenCounts contexts, targets;
+  ScoreTerm time_bias;                // Indexed by head and column: the pair's time_bucket(), or last_bucket if less.
+  IndexArray key_times, query_times;  // Indexed by row. query_times may be absent.
+  int32_t last_bucket = 0;
+  int32_t group_size = 0;
+  int32_t window = kNoWindow;
+  int32_t full_rows = 0;
+  float out_scale = 0;
+
+  SERRATE_HOST_DEVICE explicit operator bool() const { return group_size != 0; }
+
+  SERRATE_HOST_DEVICE Fault check(int64_t index, int64_t queries, int64_t keys) const {
+    if (queries > keys) return {kTooManyQueries, 0, index, queries};
+    const int64_t leading = contexts.of(index, keys), trailing = targets.of(index, keys);
+    if (leading < 0 || leading > keys) return {kBadContextCount, 0, index, leading};
+    if (trailing < 0 || trailing > keys - leading) return {kBadTargetCount, 0, index, trailing};
+    return {};
+  }
+
+  // Of a sequence that read_sequence() has passed.
+  SERRATE_HOST_DEVICE HstuMask mask(int64_t index, int32_t keys) const {
+    const int32_t first_target = keys - static_cast<int32_t>(targets.of(index, keys));
+    const int32_t first_lifted = full_rows > 0 ? greater(first_target - full_rows, 0) : keys;
+    return {keys, static_cast<int32_t>(contexts.of(index, keys)), first_target, group_size, window, first_lifted};
+  }
+
+  // `query` counts from the sequence's first query.
+  SERRATE_HOST_DEVICE int64_t query_time(const Sequence& sequence, int32_t query) const {
+    if (query_times) return query_times[sequence.first_query + query];
+    return key_times[sequence.first_key + lesser(query + sequence.keys - sequence.queries + 1, sequence.keys - 1)];
+  }
+};
+
 struct AttentionProblem {
   DType dtype = DType::kNone;
   int32_t heads = 0;
@@ -112,6 +164,7 @@ struct AttentionProblem {
   Dropout dropout;         // Of the weights, by core/math/attention_dropout.hpp. The log-sum-exp ignores it.
   CacheFormat cache;       // If it is paged, the batch stride of k and v is that of their pages.
   DisentangledTerms disentangled;
+  HstuTerms hstu;
 
   SERRATE_HOST_DEVICE DType key_dtype() const { return cache.is_float8 ? DType::kFloat8 : dtype; }
   SERRATE_HOST_DEVICE int32_t group_size() const { return heads / kv_heads; }
@@ -173,6 +226,9 @@ SERRATE_HOST_DEVICE Fault read_sequence(const AttentionProblem& problem, int64_t
   if (problem.bias && query.used > 0 && key.used > 0) {
     if (query.used > problem.bias_rows) return {kBiasTooFewRows, 0, index, query.used};
     if (key.used > problem.bias_columns) return {kBiasTooFewColumns, 0, index, key.used};
+  }
+  if (problem.hstu) {
+    if (const Fault fault = problem.hstu.check(index, query.used, key.used)) return fault;
   }
   sequence = {query.first, key.first, query.rows, static_cast<int32_t>(query.used), static_cast<int32_t>(key.used)};
   return {};

@@ -8,6 +8,10 @@
 // A large lse is too coarse for that: in float32, -1e9 + log(keys) is -1e9. For such a row a back end recomputes the
 // statistics from the very scores that it then differentiates: their maximum, the lse of what is left of them, and
 // delta as rowsum(P * M * (dO V^T)) - grad_lse, which cancels exactly where one key has all the weight.
+//
+// HSTU reads neither out nor lse. With g = sigmoid(s), and zeros for the hidden pairs:
+//
+//   dV = out_scale * (s * g)^T dO      dZ = (dO V^T) * g * (1 + s * (1 - g)) * out_scale * scale, each table's gradient
 #pragma once
 
 #include <cmath>
@@ -17,6 +21,7 @@
 namespace serrate {
 
 inline constexpr int64_t kAttentionBackwardTag = tag("attn_bwd");
+inline constexpr int64_t kHstuBackwardTag = tag("hstu_bwd");
 
 // Whether the rounding of a row's lse would show beside that of weights of this type.
 SERRATE_HOST_DEVICE bool is_coarse(float lse, DType dtype) {
@@ -41,6 +46,7 @@ struct AttentionBackwardProblem {
   HeadRows grad_out, grad_q, grad_k, grad_v;
   HeadRows grad_lse;  // Its data is null when there is none.
   TermGradient grad_bias, grad_block_bias, grad_relative_bias, grad_sinks;
+  TermGradient grad_time_bias;  // Of forward.hstu.
   bool deterministic = false;
 };
 

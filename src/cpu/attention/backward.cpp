@@ -6,6 +6,7 @@
 // Coarse  The statistics of rows with a coarse lse are recomputed once: by a whole item as it goes, and for a split
 //         sequence in a pass before its items.
 // Terms   The gradient of a bias takes a pass of its own, divided along the axes that the bias does not broadcast.
+//         HSTU's tables are mostly shared by all heads, so their one pass is dealt out to a fixed number of parts.
 #include "cpu/attention/backward.hpp"
 
 #include <algorithm>
@@ -19,6 +20,11 @@ namespace {
 
 // The keys of a split item. As many have their sums in a thread's scratch.
 constexpr int32_t kRangeKeys = 4 * kTileKeys;
+constexpr int64_t kTableParts = 32;
+
+int64_t hstu_table_elements(const AttentionBackwardProblem& problem) {
+  return problem.forward.hstu ? problem.grad_relative_bias.elements + problem.grad_time_bias.elements : 0;
+}
 
 int64_t rows_of(const AttentionProblem& problem, const AttentionSide& side) {
   return side.rows * (side.is_packed ? 1 : problem.batch);
@@ -74,16 +80,17 @@ class BackwardRun {
     double total = 0;
     for (const ScheduledSequence& entry : sequences_) total += cost_of(entry.sequence) * forward_.kv_heads;
     greatest_whole_cost_ = 1.4 * total / context_.processors();
-    for_each_item([&](const Sequence& at) { return is_split(at) ? query_tiles(at) * forward_.heads : 0; },
-                  [&](int64_t batch, int64_t index, float* scratch) {
-                    open(tile_at(batch, index % forward_.heads, index / forward_.heads), scratch,
-                         BackwardTile::kRecompute);
-                  });
+    for_each_item(
+        [&](const Sequence& at) { return is_split(at) && !forward_.hstu ? query_tiles(at) * forward_.heads : 0; },
+        [&](int64_t batch, int64_t index, float* scratch) {
+          open(tile_at(batch, index % forward_.heads, index / forward_.heads), scratch, BackwardTile::kRecompute);
+        });
     for_each_item([&](const Sequence& at) { return items_per_key_head(at) * forward_.kv_heads; },
                   [&](int64_t batch, int64_t index, float* scratch) { run_item(batch, index, scratch); });
   }
 
   void differentiate_terms() const {
+    if (forward_.hstu) return differentiate_hstu_tables();
     if (const TermGradient& bias = problem_.grad_bias) {
       sum_scores(bias, bias.batch_stride != 0, [&](const AttentionTile& tile, int32_t key, const Scores& scores) {
         float* first = bias.data + tile.batch * bias.batch_stride + tile.first_head * bias.head_stride;
@@ -100,8 +107,7 @@ class BackwardRun {
     }
     if (const TermGradient& table = problem_.grad_relative_bias) {
       sum_scores(table, false, [&](const AttentionTile& tile, int32_t key, const Scores& scores) {
-        const int32_t position = tile.first_query + forward_.diagonal(tile.sequence.queries, tile.sequence.keys);
-        add_diagonals(scores, key - position, table.data + tile.first_head * table.head_stride);
+        add_diagonals(tile, key, scores, table.data + tile.first_head * table.head_stride);
       });
     }
     if (problem_.grad_sinks) {
@@ -149,6 +155,7 @@ class BackwardRun {
 
   BackwardTile open(const AttentionTile& tile, float* scratch,
                     BackwardTile::Statistics statistics = BackwardTile::kReuse) const {
+    if (forward_.hstu) return {problem_, tile, scratch, nullptr, statistics};
     const AttentionSide& side = forward_.query_side;
     const int64_t row = (side.is_packed ? tile.sequence.first_query : tile.batch * side.rows) + tile.first_query;
     return {problem_, tile, scratch, plan_.recomputed + tile.first_head * rows_of(forward_, side) + row, statistics};
@@ -172,6 +179,25 @@ class BackwardRun {
     tile.store_query_gradients();
   }
 
+  // Calls body(number) for each tile of queries that sees a key in [first, end), or for all if those are all the keys.
+  template <class Body>
+  void for_each_query_tile(int64_t batch, int32_t first, int32_t end, const Body& body) const {
+    const Sequence& sequence = sequences_[batch].sequence;
+    int64_t number = 0;
+    if (end - first == sequence.keys) {
+      while (number < query_tiles(sequence)) body(number++);
+      return;
+    }
+    const int64_t diagonal = forward_.diagonal(sequence.queries, sequence.keys);
+    for (const PositionRange range : queries_of_keys(forward_, batch, sequence, first, end)) {
+      if (range.is_empty()) continue;
+      const int64_t stop = std::min<int64_t>(range.end - diagonal, sequence.queries);
+      for (number = std::max(number, (range.begin - diagonal) / kTileQueries); number * kTileQueries < stop;) {
+        body(number++);
+      }
+    }
+  }
+
   // Writes grad_k and grad_v of keys [first, end). If those are all, it writes grad_q too.
   void run_keys(int64_t batch, int64_t kv_head, int32_t first, int32_t end, float* scratch) const {
     const Sequence& sequence = sequences_[batch].sequence;
@@ -190,7 +216,7 @@ class BackwardRun {
     fill_zeros(v_sums, keys, forward_.value_dim);
     const bool owns_queries = keys == sequence.keys;
     for (int64_t head = kv_head * forward_.group_size(); head < (kv_head + 1) * forward_.group_size(); ++head) {
-      for (int64_t number = 0; number < query_tiles(sequence); ++number) {
+      for_each_query_tile(batch, first, end, [&](int64_t number) {
         BackwardTile tile =
             open(tile_at(batch, head, number), scratch, owns_queries ? BackwardTile::kRecompute : BackwardTile::kReuse);
         tile.for_each_block(first, end, false, [&](int32_t key, const Scores& block) {
@@ -198,7 +224,7 @@ class BackwardRun {
           if (owns_queries) tile.add_query_gradients(block);
         });
         if (owns_queries) tile.store_query_gradients();
-      }
+      });
     }
     if (is_direct) return;
     store_floats(k_sums.as<float>(), k_sums.row_stride, keys, forward_.head_dim, grad_k);
@@ -233,8 +259,10 @@ class BackwardRun {
     }
   }
 
-  // `corner` is the distance j - p of the block's first score.
-  void add_diagonals(const Scores& scores, int64_t corner, float* table) const {
+  template <class Sum>
+  void add_diagonals(const AttentionTile& tile, int32_t key, const Scores& scores, Sum* table) const {
+    // The distance j - p of the block's first score.
+    const int64_t corner = key - tile.first_query - forward_.diagonal(tile.sequence.queries, tile.sequence.keys);
     float line[kTileKeys + kTileQueries] = {};  // From the greatest distance down.
     for (int64_t j = 0; j < scores.keys; ++j) {
       for (int64_t i = 0; i < scores.queries; ++i) line[scores.keys - 1 - j + i] += scores.data[j * kScoreStride + i];
@@ -246,9 +274,44 @@ class BackwardRun {
     for (int64_t i = 0; i < count; ++i) {
       sum += line[i];
       if (i + 1 < count && entry(i + 1) == entry(i)) continue;
-      table[entry(i)] += static_cast<float>(sum);
+      table[entry(i)] += static_cast<Sum>(sum);
       sum = 0;
     }
+  }
+
+  void differentiate_hstu_tables() const {
+    const TermGradient &positions = problem_.grad_relative_bias, &times = problem_.grad_time_bias;
+    const int64_t elements = hstu_table_elements(problem_);
+    if (elements == 0) return;
+    parallel_for(context_, kTableParts, [&](int64_t part, int thread) {
+      double* sums = plan_.table_sums + part * elements;
+      std::fill_n(sums, elements, 0.0);
+      int64_t index = part;
+      for (int64_t batch = 0; batch < forward_.batch; ++batch) {
+        const int64_t tiles = query_tiles(sequences_[batch].sequence) * forward_.heads;
+        for (; index < tiles; index += kTableParts) {
+          add_to_hstu_tables(tile_at(batch, index % forward_.heads, index / forward_.heads), sums,
+                             plan_.scratch[thread]);
+        }
+        index -= tiles;
+      }
+    });
+    for (int64_t i = 0; i < elements; ++i) {
+      double sum = 0;
+      for (int64_t part = 0; part < kTableParts; ++part) sum += plan_.table_sums[part * elements + i];
+      (i < positions.elements ? positions.data[i] : times.data[i - positions.elements]) = static_cast<float>(sum);
+    }
+  }
+
+  void add_to_hstu_tables(const AttentionTile& tile, double* sums, float* scratch) const {
+    const TermGradient &positions = problem_.grad_relative_bias, &times = problem_.grad_time_bias;
+    double* buckets = sums + positions.elements + tile.first_head * times.head_stride;
+    open(tile, scratch).for_each_block(0, tile.sequence.keys, true, [&](int32_t key, const Scores& block) {
+      if (positions) add_diagonals(tile, key, block, sums + tile.first_head * positions.head_stride);
+      if (!times) return;
+      for_each_time_bucket(forward_.hstu, tile, key, block.keys,
+                           [&](int64_t at, int32_t bucket) { buckets[bucket] += block.data[at]; });
+    });
   }
 
   void differentiate_sink(int64_t head, float* scratch) const {
@@ -283,7 +346,8 @@ AttentionBackwardPlan plan_attention_backward(const Context& context, const Atte
       arena.take<ScheduledSequence>(forward.batch),
       {context, BackwardTile::scratch_floats(forward) + range_sums, arena},
       arena.take<float>(needs_sums ? rows_of(forward, forward.key_side) * forward.kv_heads * sum_width(forward) : 0),
-      arena.take<RecomputedRow>(rows_of(forward, forward.query_side) * forward.heads)};
+      arena.take<RecomputedRow>(forward.hstu ? 0 : rows_of(forward, forward.query_side) * forward.heads),
+      arena.take<double>(kTableParts * hstu_table_elements(problem))};
 }
 
 void attention_backward(const Launch& launch, const AttentionBackwardProblem& problem,

@@ -33,16 +33,23 @@ BackwardTile::BackwardTile(const AttentionBackwardProblem& problem, const Attent
   const AttentionProblem& forward = problem.forward;
   const int64_t stride = layout_.value_stride;
   float* grad_out = scratch + layout_.grad_out;
-  float* out = scratch + layout_.v;
   pack_floats(query_rows(problem.grad_out, forward.dtype), tile.queries, forward.value_dim, grad_out, stride);
-  pack_floats(query_rows(forward.out, forward.dtype), tile.queries, forward.value_dim, out, stride);
   float* columns = scratch + layout_.grad_out_columns;
   pack_floats(Matrix(grad_out, stride).transposed(), forward.value_dim, tile.queries, columns, kScoreStride);
+  forward.hstu ? set_seen_keys(forward, tile, seen_) : load_statistics(recomputed, statistics);
+}
+
+void BackwardTile::load_statistics(RecomputedRow* recomputed, Statistics statistics) {
+  const AttentionProblem& forward = problem_.forward;
+  const int64_t stride = layout_.value_stride;
+  float* out = scratch_ + layout_.v;
+  float* columns = scratch_ + layout_.grad_out_columns;
+  pack_floats(query_rows(forward.out, forward.dtype), tile_.queries, forward.value_dim, out, stride);
   // A product's diagonal rounds as the weights' gradients do, so a row with one key gets a gradient of exactly 0.
   constexpr int64_t kBlock = 16;
-  float* products = scratch + layout_.gradients;
-  for (int64_t first = 0; first < tile.queries; first += kBlock) {
-    const int64_t count = lesser<int64_t>(kBlock, tile.queries - first);
+  float* products = scratch_ + layout_.gradients;
+  for (int64_t first = 0; first < tile_.queries; first += kBlock) {
+    const int64_t count = lesser<int64_t>(kBlock, tile_.queries - first);
     multiply_tile_for(forward.dtype, {.rows = count,
                                       .columns = whole_vectors(count),
                                       .depth = forward.value_dim,
@@ -51,7 +58,7 @@ BackwardTile::BackwardTile(const AttentionBackwardProblem& problem, const Attent
                                       .out = {products, kScoreStride}});
     for (int64_t i = 0; i < count; ++i) softmax_.delta[first + i] = products[i * kScoreStride + i];
   }
-  for (int64_t i = 0; i < tile.queries; ++i) {
+  for (int64_t i = 0; i < tile_.queries; ++i) {
     const float lse = row_value(forward.lse, i);
     if (is_coarse(lse, forward.dtype)) {
       if (statistics == kRecompute) recompute_statistics(recomputed);
@@ -61,7 +68,7 @@ BackwardTile::BackwardTile(const AttentionBackwardProblem& problem, const Attent
       softmax_.delta[i] = recomputed[i].delta;
     } else {
       softmax_.lse[i] = lse == -kInfinity ? kInfinity : lse;
-      softmax_.delta[i] = lse == -kInfinity ? 0 : softmax_.delta[i] - row_value(problem.grad_lse, i);
+      softmax_.delta[i] = lse == -kInfinity ? 0 : softmax_.delta[i] - row_value(problem_.grad_lse, i);
     }
   }
 }
@@ -103,7 +110,7 @@ Scores BackwardTile::score(int32_t key, int32_t keys, bool passes_cap, SoftmaxBa
     return Scores{scratch_ + out, keys, tile_.queries};
   };
   const Scores scores = multiply(forward.k, forward.head_dim, {scratch_ + layout_.k, layout_.key_stride},
-                                 layout_.q_columns, layout_.weights, forward.scale);
+                                 layout_.q_columns, layout_.weights, product_scale(forward));
   const Scores gradients = multiply(forward.v, forward.value_dim, {scratch_ + layout_.v, layout_.value_stride},
                                     layout_.grad_out_columns, layout_.gradients, 1);
   step.gradients = gradients.data;
@@ -150,7 +157,11 @@ void BackwardTile::recompute_statistics(RecomputedRow* rows) const {
 Scores BackwardTile::differentiate(int32_t key, int32_t keys, bool of_terms) const {
   SoftmaxBackward step{.scale = of_terms ? 1 : problem_.forward.scale};
   const Scores scores = score(key, keys, !of_terms, step);
-  softmax_backward_step(scores, softmax_, step);
+  if (const HstuTerms& hstu = problem_.forward.hstu) {
+    silu_step(scores, seen_, {key, problem_.forward.scale, step.gradients, hstu.out_scale});
+  } else {
+    softmax_backward_step(scores, softmax_, step);
+  }
   return {step.gradients, keys, tile_.queries};
 }
 

@@ -1,6 +1,8 @@
 // The backward pass of a few queries of one head, against one block of keys after another.
 #pragma once
 
+#include <utility>
+
 #include "core/problems/attention_backward.hpp"
 #include "cpu/attention/scores.hpp"
 
@@ -18,7 +20,7 @@ class BackwardTile {
 
   static int64_t scratch_floats(const AttentionProblem& problem) { return Layout(problem).end; }
 
-  // `tile` has one head. Loads its rows of grad_out, and sums their products with those of `out`.
+  // `tile` has one head. Loads its rows of grad_out. For a softmax it sums their products with those of `out`, and
   // `recomputed` has an entry for each of its queries.
   BackwardTile(const AttentionBackwardProblem& problem, const AttentionTile& tile, float* scratch,
                RecomputedRow* recomputed, Statistics statistics);
@@ -26,7 +28,7 @@ class BackwardTile {
   const SavedSoftmax& softmax() const { return softmax_; }
 
   // Calls body(key, scores) for each block of the keys in [first, end) that some query sees. `scores` are the
-  // gradients of the whole scores if `of_terms`, else those of the dot products.
+  // gradients of the whole scores if `of_terms`, else those of the dot products. For HSTU the two are the same.
   template <class Body>
   void for_each_block(int32_t first, int32_t end, bool of_terms, const Body& body) {
     for_seen_keys(first, end, [&](int32_t key, int32_t keys) { body(key, differentiate(key, keys, of_terms)); });
@@ -50,14 +52,17 @@ class BackwardTile {
   // Calls body(key, count) for each such block.
   template <class Body>
   void for_seen_keys(int32_t first, int32_t end, const Body& body) const {
-    const AttentionProblem& forward = problem_.forward;
-    const int32_t position = tile_.first_query + forward.diagonal(tile_.sequence.queries, tile_.sequence.keys);
-    first = greater(first, forward.first_visible(position));
-    end = lesser(end, forward.end_visible(position + tile_.queries - 1, tile_.sequence.keys));
-    if (first < end) load_queries();
-    for (int32_t key = first; key < end; key += kTileKeys) body(key, lesser(end - key, kTileKeys));
+    bool has_queries = false;
+    for (const PositionRange range : keys_of_tile(problem_.forward, tile_)) {
+      const int32_t stop = lesser(end, range.end);
+      for (int32_t key = greater(first, range.begin); key < stop; key += kTileKeys) {
+        if (!std::exchange(has_queries, true)) load_queries();
+        body(key, lesser(stop - key, kTileKeys));
+      }
+    }
   }
 
+  void load_statistics(RecomputedRow* recomputed, Statistics statistics);
   float row_value(const HeadRows& rows, int64_t query) const;
   Matrix query_rows(const HeadRows& rows, DType dtype) const;
   Matrix key_rows(const HeadRows& rows, int32_t key) const;
@@ -68,6 +73,7 @@ class BackwardTile {
   Scores differentiate(int32_t key, int32_t keys, bool of_terms) const;
 
   SavedSoftmax softmax_{};
+  SeenKeys seen_;
   const AttentionBackwardProblem& problem_;
   AttentionTile tile_;
   Layout layout_;

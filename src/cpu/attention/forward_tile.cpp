@@ -42,25 +42,27 @@ class TileRun {
         tile_(tile),
         layout_(problem),
         scratch_(scratch),
-        columns_(int64_t{tile.heads} * tile.queries),
-        first_position_(tile.first_query + problem.diagonal(tile.sequence.queries, tile.sequence.keys)) {}
+        columns_(int64_t{tile.heads} * tile.queries) {}
 
   void run() {
-    const int32_t first = problem_.first_visible(first_position_);
-    const int32_t end = problem_.end_visible(first_position_ + tile_.queries - 1, tile_.sequence.keys);
+    const std::array<PositionRange, 2> ranges = keys_of_tile(problem_, tile_);
+    const int32_t last_end = ranges[ranges[1].is_empty() ? 0 : 1].end;
+    bool saw_keys = false;
     start();
     fetch_next_queries(problem_.q, problem_.head_dim);
-    for (int32_t key = first; key < end; key += kTileKeys) {
-      const Scores scores{scratch_ + layout_.scores, std::min(end - key, kTileKeys), columns_};
-      score(key, scores);
-      fetch_next_keys(problem_.k, problem_.head_dim);
-      softmax_step(scores, state_);
-      if (problem_.dropout) drop(key, scores);
-      fetch_next_keys(problem_.v, problem_.value_dim);
-      add_values(key, scores, key == first, key + scores.keys == end);
+    for (const auto [first, end] : ranges) {
+      for (int32_t key = first; key < end; key += kTileKeys) {
+        const Scores scores{scratch_ + layout_.scores, std::min(end - key, kTileKeys), columns_};
+        score(key, scores);
+        fetch_next_keys(problem_.k, problem_.head_dim);
+        weigh(key, scores);
+        fetch_next_keys(problem_.v, problem_.value_dim);
+        add_values(key, scores, !saw_keys, key + scores.keys == last_end);
+        saw_keys = true;
+      }
     }
     fetch_next_queries(problem_.out, problem_.value_dim);
-    for (int32_t head = 0; head < tile_.heads; ++head) finish(head, first < end);
+    for (int32_t head = 0; head < tile_.heads; ++head) finish(head, saw_keys);
   }
 
  private:
@@ -122,6 +124,7 @@ class TileRun {
   void start() {
     std::ranges::fill(state_.max, kHidden);
     std::ranges::fill(state_.sum, 1.0F);
+    if (problem_.hstu) set_seen_keys(problem_, tile_, seen_);
     for (int32_t head = 0; head < tile_.heads; ++head) {
       pack_floats(query_rows(problem_.q, problem_.dtype, head).transposed(), problem_.head_dim, tile_.queries,
                   scratch_ + layout_.queries + first_column(head), kScoreStride);
@@ -144,12 +147,18 @@ class TileRun {
                                        .left = keys,
                                        .right = {scratch_ + layout_.queries, kScoreStride},
                                        .out = {scores.data, kScoreStride},
-                                       .scale = problem_.scale});
+                                       .scale = product_scale(problem_)});
     if (problem_.softcap > 0) cap_scores(scores, problem_.softcap);
     for (int32_t head = 0; head < tile_.heads; ++head) {
       const Scores own{scores.data + first_column(head), scores.keys, tile_.queries};
       add_score_terms(problem_, tile_, tile_.first_head + head, key, own, scratch_ + layout_.staging);
     }
+  }
+
+  void weigh(int32_t key, const Scores& scores) {
+    if (problem_.hstu) return silu_step(scores, seen_, {.first_key = key, .alpha = problem_.scale});
+    softmax_step(scores, state_);
+    if (problem_.dropout) drop(key, scores);
   }
 
   void drop(int32_t key, const Scores& weights) const {
@@ -173,8 +182,9 @@ class TileRun {
                        .right = values,
                        .out = is_last && writes_out_directly() ? query_rows(problem_.out, problem_.dtype, 0) : sums,
                        .carried = is_first ? Matrix() : sums,
-                       .carried_scales = state_.rescale,
-                       .row_scales = is_last ? state_.inverse : nullptr});
+                       .carried_scales = problem_.hstu ? nullptr : state_.rescale,
+                       .scale = is_last && problem_.hstu ? problem_.hstu.out_scale : 1,
+                       .row_scales = is_last && !problem_.hstu ? state_.inverse : nullptr});
   }
 
   void finish(int32_t head, bool saw_keys) const {
@@ -194,12 +204,12 @@ class TileRun {
   }
 
   SoftmaxState state_;
+  SeenKeys seen_;
   const AttentionProblem& problem_;
   const AttentionTile& tile_;
   ScratchLayout layout_;
   float* scratch_;
   int64_t columns_;
-  int32_t first_position_;
 };
 
 }  // namespace

@@ -85,6 +85,28 @@ void softmax_backward_step(const Scores scores, const SavedSoftmax& saved, const
   }
 }
 
+void silu_step(const Scores scores, const SeenKeys& seen, const SiluStep step) {
+  const hn::ScalableTag<int32_t> integers;
+  for (int64_t i = 0; i < scores.queries; i += kLanes) {
+    const auto history_begin = hn::LoadU(integers, seen.history_begin + i);
+    const auto history_end = hn::LoadU(integers, seen.history_end + i);
+    const auto targets_begin = hn::LoadU(integers, seen.targets_begin + i);
+    const auto targets_end = hn::LoadU(integers, seen.targets_end + i);
+    for (int32_t j = 0; j < scores.keys; ++j) {
+      const auto key = hn::Set(integers, step.first_key + j);
+      const auto is_seen = hn::RebindMask(kFloats, hn::Or(hn::AndNot(key < history_begin, key < history_end),
+                                                          hn::AndNot(key < targets_begin, key < targets_end)));
+      const int64_t at = j * kScoreStride + i;
+      const Floats score = load(scores.data + at) * splat(step.alpha);
+      const Floats gate = sigmoid(score);
+      store(hn::IfThenElseZero(is_seen, score * gate * splat(step.scale)), scores.data + at);
+      if (step.gradients == nullptr) continue;
+      const Floats slope = hn::MulAdd(score * gate, splat(1) - gate, gate) * splat(step.alpha * step.scale);
+      store(hn::IfThenElseZero(is_seen, load(step.gradients + at) * slope), step.gradients + at);
+    }
+  }
+}
+
 constexpr int kMaskTile = AttentionMask::kTile;
 
 // One aligned tile of the mask, as [key][query]. The compiler vectorises these loops, a patch to a lane.
@@ -149,6 +171,10 @@ void softmax_step(const Scores& scores, SoftmaxState& state) { SERRATE_SIMD(soft
 
 void softmax_backward_step(const Scores& scores, const SavedSoftmax& saved, const SoftmaxBackward& step) {
   SERRATE_SIMD(softmax_backward_step)(scores, saved, step);
+}
+
+void silu_step(const Scores& scores, const SeenKeys& seen, const SiluStep& step) {
+  SERRATE_SIMD(silu_step)(scores, seen, step);
 }
 
 void dropout_factors(const Scores& factors, const Dropout& dropout, const ScorePlace& place) {

@@ -1,5 +1,5 @@
-// Attention's steps on a tile of scores: the terms, the online softmax and its backward pass, and dropout. A key is a
-// row and a query a column, so no step adds across a vector.
+// Attention's steps on a tile of scores: the terms, the online softmax or HSTU's SiLU, their backward passes, and
+// dropout. A key is a row and a query a column, so no step adds across a vector.
 #pragma once
 
 #include <cstdint>
@@ -57,6 +57,25 @@ struct SoftmaxBackward {
 
 // Also turns the scores into their weights after dropout.
 void softmax_backward_step(const Scores& scores, const SavedSoftmax& saved, const SoftmaxBackward& step);
+
+// The two ranges of keys that each query sees under HSTU's mask.
+struct SeenKeys {
+  alignas(64) int32_t history_begin[kTileQueries];
+  int32_t history_end[kTileQueries];
+  int32_t targets_begin[kTileQueries];
+  int32_t targets_end[kTileQueries];
+};
+
+struct SiluStep {
+  int32_t first_key = 0;
+  float alpha = 1;
+  // Optional, laid out like the scores: the gradients of the weights. They become those of the scores.
+  float* gradients = nullptr;
+  float scale = 1;
+};
+
+// Turns the scores into HSTU's weights, scale * silu(alpha * score), and the hidden ones into zeros.
+void silu_step(const Scores& scores, const SeenKeys& seen, const SiluStep& step);
 
 // Where a tile of scores starts. The query and the key count within the sequence.
 struct ScorePlace {

@@ -52,7 +52,50 @@ void add_disentangled_terms(const AttentionProblem& problem, const AttentionTile
   }
 }
 
+void add_time_bias(const HstuTerms& hstu, const AttentionTile& tile, int32_t head, int32_t key, const Scores& scores) {
+  const ScoreTerm& bias = hstu.time_bias;
+  float table[round_up<int64_t>(kTimeBuckets, kMaxLanes)];
+  pack_floats(Matrix(bias.data, bias.dtype, 0, bias.column_stride).shifted(head * bias.head_stride), 1,
+              hstu.last_bucket + 1, table, std::ssize(table));
+  for_each_time_bucket(hstu, tile, key, scores.keys,
+                       [&](int64_t at, int32_t bucket) { scores.data[at] += table[bucket]; });
+}
+
 }  // namespace
+
+std::array<PositionRange, 2> keys_of_tile(const AttentionProblem& problem, const AttentionTile& tile) {
+  const int32_t first = tile.first_query + problem.diagonal(tile.sequence.queries, tile.sequence.keys);
+  if (!problem.hstu) {
+    return {{{problem.first_visible(first), problem.end_visible(first + tile.queries - 1, tile.sequence.keys)}}};
+  }
+  const auto [history, targets] =
+      problem.hstu.mask(tile.batch, tile.sequence.keys).keys_of_some(first, first + tile.queries);
+  if (!targets.is_empty() && history.end == targets.begin)
+    return {{{history.begin, targets.end}}};  // Fewer blocks are partial.
+  return {history, targets};
+}
+
+std::array<PositionRange, 3> queries_of_keys(const AttentionProblem& problem, int64_t batch, const Sequence& sequence,
+                                             int32_t first, int32_t end) {
+  if (!problem.hstu) return {{{first - problem.window_right, end + problem.window_left}}};
+  const HstuQueries queries = problem.hstu.mask(batch, sequence.keys).queries_of_some(first, end);
+  return {queries.contextual, queries.near, queries.lifted};
+}
+
+void set_seen_keys(const AttentionProblem& problem, const AttentionTile& tile, SeenKeys& seen) {
+  const HstuMask mask = problem.hstu.mask(tile.batch, tile.sequence.keys);
+  const int32_t first = tile.first_query + problem.diagonal(tile.sequence.queries, tile.sequence.keys);
+  seen = {};
+  for (int32_t i = 0; i < tile.queries; ++i) {
+    const HstuKeys keys = mask.keys_of(first + i);
+    for (int32_t column = i; column < tile.heads * tile.queries; column += tile.queries) {
+      seen.history_begin[column] = keys.history.begin;
+      seen.history_end[column] = keys.history.end;
+      seen.targets_begin[column] = keys.targets.begin;
+      seen.targets_end[column] = keys.targets.end;
+    }
+  }
+}
 
 float element_of(const ScoreTerm& term, int64_t batch, int64_t head, int64_t column) {
   const int64_t index = batch * term.batch_stride + head * term.head_stride + column * term.column_stride;
@@ -79,6 +122,7 @@ void add_score_terms(const AttentionProblem& problem, const AttentionTile& tile,
   if (const ScoreTerm& blocks = problem.block_bias) {
     add_bias(blocks, tile.block_start, tile.sequence.keys * blocks.column_stride);
   }
+  if (problem.hstu.time_bias) add_time_bias(problem.hstu, tile, head, key, scores);
   add_distance_terms(problem, tile, head, key, scores, staging);
 }
 

@@ -26,17 +26,17 @@ serrate_attention_args forward_args(const serrate_attention_backward_args& args)
   return forward;
 }
 
-HeadRows check_rows_gradient(const Tensor& gradient, const Tensor& value) {
-  require_gradient_of(gradient.require_dtype({value.dtype()}), value);
-  return head_rows(gradient);
-}
-
 }  // namespace
 
 void require_gradient_of(const Tensor& gradient, const Tensor& value) {
   require(static_cast<bool>(value), "{} is given without {}", gradient.name(), value.name());
   require(OutputShape(value).fits(gradient), "{} has shape {}; it must have the shape of {}, which is {}",
           gradient.name(), gradient.shape_text(), value.name(), value.shape_text());
+}
+
+HeadRows check_rows_gradient(const Tensor& gradient, const Tensor& value) {
+  require_gradient_of(gradient.require_dtype({value.dtype()}), value);
+  return head_rows(gradient);
 }
 
 TermGradient check_term_gradient(const Tensor& gradient, const Tensor& term) {

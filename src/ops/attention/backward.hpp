@@ -32,6 +32,7 @@ serrate_attention_args score_fields_of(const Args& args) {
 
 // `value` must be present, and `gradient` have its shape.
 void require_gradient_of(const Tensor& gradient, const Tensor& value);
+HeadRows check_rows_gradient(const Tensor& gradient, const Tensor& value);
 
 // The optional gradient of a table of [heads, entries], and of a bias of [batch, heads, queries, keys].
 TermGradient check_term_gradient(const Tensor& gradient, const Tensor& term);

@@ -89,25 +89,13 @@ void check_bias(AttentionProblem& problem, const Tensor& bias) {
   problem.bias_columns = bias.size(-1) == 1 ? kMaxSequenceLength : bias.size(-1);
 }
 
-ScoreTerm table_per_head(const Tensor& table, int32_t heads) {
-  table.require_rank(1, 2, "[entries] or [heads, entries]");
-  return {table.data(), table.dtype(), 0, broadcast_stride(table, -2, heads, "heads"), 0, table.stride(-1)};
-}
-
 void check_score_terms(AttentionProblem& problem, Operands& operands, const serrate_attention_args& args) {
   if (const Tensor& blocks = operands.input(args.block_bias, "block_bias")) {
     blocks.require_dtype({problem.dtype, DType::kFloat32, DType::kBool});
     problem.block_bias = table_per_head(blocks, problem.heads);
     problem.block_bias_elements = blocks.size(-1);
   }
-  if (const Tensor& table = operands.input(args.relative_bias, "relative_bias")) {
-    problem.relative_bias = table_per_head(table.require_dtype({problem.dtype, DType::kFloat32}), problem.heads);
-    require(table.size(-1) % 2 == 1, "relative_bias has {} entries a head; it needs an odd count, for -R to R",
-            table.size(-1));
-    require_supported(table.size(-1) / 2 <= kMaxSequenceLength, "relative_bias has radius {}; the limit is 2^29",
-                      table.size(-1) / 2);
-    problem.relative_radius = static_cast<int32_t>(table.size(-1) / 2);
-  }
+  check_relative_bias(problem, operands.input(args.relative_bias, "relative_bias"));
   if (const Tensor& slopes = operands.input(args.alibi_slopes, "alibi_slopes")) {
     slopes.require_dtype({DType::kFloat32}).require_rank(1, 2, "[heads] or [batch, heads]");
     problem.alibi_slopes = {slopes.data(), slopes.dtype(), broadcast_stride(slopes, -2, problem.batch, "batch"),
@@ -183,6 +171,30 @@ serrate_tensor as_vector(serrate_tensor raw, const char* name) {
 }
 
 }  // namespace
+
+ScoreTerm table_per_head(const Tensor& table, int32_t heads) {
+  table.require_rank(1, 2, "[entries] or [heads, entries]");
+  return {table.data(), table.dtype(), 0, broadcast_stride(table, -2, heads, "heads"), 0, table.stride(-1)};
+}
+
+void check_relative_bias(AttentionProblem& problem, const Tensor& table) {
+  if (!table) return;
+  problem.relative_bias = table_per_head(table.require_dtype({problem.dtype, DType::kFloat32}), problem.heads);
+  require(table.size(-1) % 2 == 1, "{} has {} entries a head; it needs an odd count, for -R to R", table.name(),
+          table.size(-1));
+  require_supported(table.size(-1) / 2 <= kMaxSequenceLength, "{} has radius {}; the limit is 2^29", table.name(),
+                    table.size(-1) / 2);
+  problem.relative_radius = static_cast<int32_t>(table.size(-1) / 2);
+}
+
+AttentionProblem check_attention_rows(Operands& operands, const serrate_attention_args& args, const Tensor& out) {
+  AttentionProblem problem;
+  const Tensor& q = operands.input(args.q, "q");
+  const Tensor& k = operands.input(args.k, "k");
+  check_heads(problem, q, k, operands.input(args.v, "v"), out);
+  check_sequences(problem, operands, args, q, k);
+  return problem;
+}
 
 void set_dropout(AttentionProblem& problem, const Dropout& dropout) {
   require_supported(!dropout || !problem.cache, "dropout is for training; a paged or FP8 cache takes none");

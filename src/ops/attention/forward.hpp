@@ -14,6 +14,10 @@ Outputs outputs_of(const serrate_attention_args& args);
 Outputs outputs_of(const serrate_padded_attention_args& args);
 // For the backward pass, which reads `out` and `lse`.
 AttentionProblem check_finished_attention(Operands& operands, const serrate_attention_args& args);
+// The parts that HSTU shares. The first checks q, k, v, `out` and their division into sequences, and nothing else.
+AttentionProblem check_attention_rows(Operands& operands, const serrate_attention_args& args, const Tensor& out);
+ScoreTerm table_per_head(const Tensor& table, int32_t heads);
+void check_relative_bias(AttentionProblem& problem, const Tensor& table);
 // Refuses a dropout that the problem's cache cannot take.
 void set_dropout(AttentionProblem& problem, const Dropout& dropout);
 

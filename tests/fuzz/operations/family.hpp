@@ -17,6 +17,7 @@ std::span<const Entry> block_operations();
 std::span<const Entry> norm_operations();
 std::span<const Entry> linear_operations();
 std::span<const Entry> jagged_operations();
+std::span<const Entry> hstu_operations();
 
 inline constexpr int32_t kF32 = SERRATE_DTYPE_FLOAT32, kF64 = SERRATE_DTYPE_FLOAT64, kI8 = SERRATE_DTYPE_INT8,
                          kI32 = SERRATE_DTYPE_INT32, kI64 = SERRATE_DTYPE_INT64, kBool = SERRATE_DTYPE_BOOL,

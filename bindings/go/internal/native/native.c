@@ -402,6 +402,66 @@ serrate_error *_wrap_C_serrate_attention_backward_serrate(serrate_context *_swig
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_hstu_attention_workspace_size_serrate(serrate_context *_swig_go_0, serrate_hstu_attention_args *_swig_go_1, long long *_swig_go_2) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_hstu_attention_args *arg2 = (serrate_hstu_attention_args *) 0 ;
+  int64_t *arg3 = (int64_t *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_hstu_attention_args *)_swig_go_1;
+  arg3 = (int64_t *)_swig_go_2;
+  result = (serrate_error *)serrate_hstu_attention_workspace_size(arg1,(struct serrate_hstu_attention_args const *)arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_hstu_attention_serrate(serrate_context *_swig_go_0, serrate_hstu_attention_args *_swig_go_1, void *_swig_go_2, long long _swig_go_3, void *_swig_go_4) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_hstu_attention_args *arg2 = (serrate_hstu_attention_args *) 0 ;
+  void *arg3 = (void *) 0 ;
+  int64_t arg4 ;
+  void *arg5 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_hstu_attention_args *)_swig_go_1;
+  arg3 = (void *)_swig_go_2;
+  arg4 = (int64_t)_swig_go_3;
+  arg5 = (void *)_swig_go_4;
+  result = (serrate_error *)serrate_hstu_attention(arg1,(struct serrate_hstu_attention_args const *)arg2,arg3,arg4,arg5);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_hstu_attention_backward_workspace_size_serrate(serrate_context *_swig_go_0, serrate_hstu_attention_backward_args *_swig_go_1, long long *_swig_go_2) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_hstu_attention_backward_args *arg2 = (serrate_hstu_attention_backward_args *) 0 ;
+  int64_t *arg3 = (int64_t *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_hstu_attention_backward_args *)_swig_go_1;
+  arg3 = (int64_t *)_swig_go_2;
+  result = (serrate_error *)serrate_hstu_attention_backward_workspace_size(arg1,(struct serrate_hstu_attention_backward_args const *)arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_hstu_attention_backward_serrate(serrate_context *_swig_go_0, serrate_hstu_attention_backward_args *_swig_go_1, void *_swig_go_2, long long _swig_go_3, void *_swig_go_4) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_hstu_attention_backward_args *arg2 = (serrate_hstu_attention_backward_args *) 0 ;
+  void *arg3 = (void *) 0 ;
+  int64_t arg4 ;
+  void *arg5 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_hstu_attention_backward_args *)_swig_go_1;
+  arg3 = (void *)_swig_go_2;
+  arg4 = (int64_t)_swig_go_3;
+  arg5 = (void *)_swig_go_4;
+  result = (serrate_error *)serrate_hstu_attention_backward(arg1,(struct serrate_hstu_attention_backward_args const *)arg2,arg3,arg4,arg5);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
 serrate_error *_wrap_C_serrate_lengths_to_offsets_workspace_size_serrate(serrate_context *_swig_go_0, serrate_lengths_to_offsets_args *_swig_go_1, long long *_swig_go_2) {
   serrate_context *arg1 = (serrate_context *) 0 ;
   serrate_lengths_to_offsets_args *arg2 = (serrate_lengths_to_offsets_args *) 0 ;

@@ -90,6 +90,8 @@ typedef long long swig_type_68;
 typedef long long swig_type_69;
 typedef long long swig_type_70;
 typedef long long swig_type_71;
+typedef long long swig_type_72;
+typedef long long swig_type_73;
 extern void _wrap_Swig_free_serrate(uintptr_t arg1);
 extern uintptr_t _wrap_Swig_malloc_serrate(swig_intgo arg1);
 extern int _wrap_C_serrate_version_serrate(void);
@@ -122,81 +124,85 @@ extern swig_voidp _wrap_C_serrate_padded_attention_workspace_size_serrate(swig_v
 extern swig_voidp _wrap_C_serrate_padded_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_9 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_attention_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_10 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_hstu_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_hstu_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_11 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_hstu_attention_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_hstu_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_12 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_lengths_to_offsets_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_lengths_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_11 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_lengths_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_13 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_mask_to_offsets_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_mask_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_12 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_mask_to_offsets_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_14 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_jagged_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_13 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_15 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_dense_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_dense_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_14 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_dense_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_16 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_pairwise_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_pairwise_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_15 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_pairwise_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_17 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_square_jagged_bmm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_square_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_16 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_square_jagged_bmm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_18 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_softmax_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_softmax_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_17 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_softmax_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_19 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_softmax_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_softmax_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_18 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_softmax_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_20 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_reduce_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_reduce_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_19 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_reduce_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_21 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_reduce_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_reduce_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_20 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_reduce_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_22 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_to_padded_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_to_padded_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_21 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_to_padded_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_23 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_padded_to_jagged_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_padded_to_jagged_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_22 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_padded_to_jagged_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_24 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_elementwise_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_elementwise_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_23 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_elementwise_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_25 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_select_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_select_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_24 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_select_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_26 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_select_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_jagged_select_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_25 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_select_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_27 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_linear_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_26 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_28 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_matmul_int8_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_matmul_int8_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_27 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_matmul_int8_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_29 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_quantized_linear_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_quantized_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_28 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_quantized_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_30 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_quantize_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_quantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_29 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_quantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_31 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_dequantize_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_dequantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_30 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_dequantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_32 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_allocator_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_allocator_destroy_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_allocator_allocate_serrate(swig_voidp arg1, swig_type_31 arg2, uintptr_t arg3, swig_voidp arg4);
+extern swig_voidp _wrap_C_serrate_allocator_allocate_serrate(swig_voidp arg1, swig_type_33 arg2, uintptr_t arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_buffer_record_stream_serrate(swig_voidp arg1, uintptr_t arg2);
 extern swig_voidp _wrap_C_serrate_allocator_describe_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_allocator_trim_serrate(swig_voidp arg1, swig_type_32 arg2);
-extern swig_voidp _wrap_C_serrate_allocator_set_limit_serrate(swig_voidp arg1, swig_type_33 arg2);
+extern swig_voidp _wrap_C_serrate_allocator_trim_serrate(swig_voidp arg1, swig_type_34 arg2);
+extern swig_voidp _wrap_C_serrate_allocator_set_limit_serrate(swig_voidp arg1, swig_type_35 arg2);
 extern swig_voidp _wrap_C_serrate_norm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_34 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_36 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_norm_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_norm_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_35 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_norm_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_37 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_embedding_norm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_embedding_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_36 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_embedding_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_38 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_round_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_round_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_37 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_round_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_39 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_rotary_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_rotary_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_38 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_rotary_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_40 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_append_to_cache_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_append_to_cache_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_39 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_append_to_cache_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_41 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_merge_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_merge_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_40 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_merge_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_42 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_41 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_43 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_attention_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_42 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_44 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_43 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_45 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_44 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_46 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_tune_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_tuning_load_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_tuning_save_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_45 arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_47 arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_graph_load_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_46 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_48 arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_graph_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_graph_add_input_serrate(swig_voidp arg1, swig_voidp arg2, int arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_graph_add_constant_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
@@ -205,29 +211,29 @@ extern swig_voidp _wrap_C_serrate_graph_add_output_serrate(swig_voidp arg1, swig
 extern swig_voidp _wrap_C_serrate_model_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_model_load_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern void _wrap_C_serrate_model_destroy_serrate(swig_voidp arg1);
-extern swig_type_47 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
-extern swig_type_48 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_49 arg2);
-extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_50 arg2);
-extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_51 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_52 arg2, swig_voidp arg3);
-extern swig_type_53 _wrap_C_serrate_model_optional_input_count_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_model_optional_input_name_serrate(swig_voidp arg1, swig_type_54 arg2);
-extern swig_voidp _wrap_C_serrate_model_describe_optional_input_serrate(swig_voidp arg1, swig_type_55 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_56 arg3, swig_type_57 arg4, swig_voidp arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_size_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_58 arg3, swig_voidp arg4, swig_type_59 arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_60 arg3, swig_voidp arg4, swig_type_61 arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_run_cancellable_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_62 arg3, swig_voidp arg4, swig_type_63 arg5, swig_voidp arg6, uintptr_t arg7);
-extern swig_voidp _wrap_C_serrate_model_size_packed_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_64 arg3, swig_voidp arg4, swig_voidp arg5, swig_type_65 arg6, uintptr_t arg7);
-extern swig_voidp _wrap_C_serrate_model_run_packed_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_66 arg3, swig_voidp arg4, swig_voidp arg5, swig_type_67 arg6, swig_voidp arg7, uintptr_t arg8);
+extern swig_type_49 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
+extern swig_type_50 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_51 arg2);
+extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_52 arg2);
+extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_53 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_54 arg2, swig_voidp arg3);
+extern swig_type_55 _wrap_C_serrate_model_optional_input_count_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_model_optional_input_name_serrate(swig_voidp arg1, swig_type_56 arg2);
+extern swig_voidp _wrap_C_serrate_model_describe_optional_input_serrate(swig_voidp arg1, swig_type_57 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_58 arg3, swig_type_59 arg4, swig_voidp arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_size_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_60 arg3, swig_voidp arg4, swig_type_61 arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_62 arg3, swig_voidp arg4, swig_type_63 arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_cancellable_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_64 arg3, swig_voidp arg4, swig_type_65 arg5, swig_voidp arg6, uintptr_t arg7);
+extern swig_voidp _wrap_C_serrate_model_size_packed_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_66 arg3, swig_voidp arg4, swig_voidp arg5, swig_type_67 arg6, uintptr_t arg7);
+extern swig_voidp _wrap_C_serrate_model_run_packed_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_68 arg3, swig_voidp arg4, swig_voidp arg5, swig_type_69 arg6, swig_voidp arg7, uintptr_t arg8);
 extern swig_voidp _wrap_C_serrate_model_trim_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_model_memory_statistics_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_model_text_serrate(swig_voidp arg1, int arg2);
 extern swig_voidp _wrap_C_serrate_model_write_dumps_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_68 arg2);
-extern swig_type_69 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_70 arg2);
+extern swig_type_71 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_tokenizer_load_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_tokenizer_parse_serrate(swig_voidp arg1, swig_type_70 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_tokenizer_parse_serrate(swig_voidp arg1, swig_type_72 arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_tokenizer_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_tokenizer_encode_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_tokens_describe_serrate(swig_voidp arg1, int arg2, swig_voidp arg3);
@@ -235,7 +241,7 @@ extern void _wrap_C_serrate_tokens_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_text_model_load_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern void _wrap_C_serrate_text_model_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_text_model_describe_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_text_model_label_serrate(swig_voidp arg1, swig_type_71 arg2);
+extern swig_voidp _wrap_C_serrate_text_model_label_serrate(swig_voidp arg1, swig_type_73 arg2);
 extern swig_voidp _wrap_C_serrate_text_model_embed_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_text_model_score_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_text_model_embed_tokens_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
@@ -520,6 +526,50 @@ func AttentionBackward(arg1 *Context, arg2 *AttentionBackwardArgs, arg3 unsafe.P
 	swig_r = (*Error)(C._wrap_C_serrate_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_10(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
+func HstuAttentionWorkspaceSize(arg1 *Context, arg2 *HstuAttentionArgs, arg3 *int64) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *HstuAttentionArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_hstu_attention_workspace_size_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func HstuAttention(arg1 *Context, arg2 *HstuAttentionArgs, arg3 unsafe.Pointer, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *HstuAttentionArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	swig_r = (*Error)(C._wrap_C_serrate_hstu_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_11(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	return swig_r
+}
+func HstuAttentionBackwardWorkspaceSize(arg1 *Context, arg2 *HstuAttentionBackwardArgs, arg3 *int64) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *HstuAttentionBackwardArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_hstu_attention_backward_workspace_size_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func HstuAttentionBackward(arg1 *Context, arg2 *HstuAttentionBackwardArgs, arg3 unsafe.Pointer, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *HstuAttentionBackwardArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	swig_r = (*Error)(C._wrap_C_serrate_hstu_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_12(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	return swig_r
+}
 func LengthsToOffsetsWorkspaceSize(arg1 *Context, arg2 *LengthsToOffsetsArgs, arg3 *int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
@@ -539,7 +589,7 @@ func LengthsToOffsets(arg1 *Context, arg2 *LengthsToOffsetsArgs, arg3 unsafe.Poi
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_lengths_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_11(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_lengths_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_13(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func MaskToOffsetsWorkspaceSize(arg1 *Context, arg2 *MaskToOffsetsArgs, arg3 *int64) (_swig_ret *Error) {
@@ -561,7 +611,7 @@ func MaskToOffsets(arg1 *Context, arg2 *MaskToOffsetsArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_mask_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_12(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_mask_to_offsets_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_14(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedJaggedBmmWorkspaceSize(arg1 *Context, arg2 *JaggedJaggedBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -583,7 +633,7 @@ func JaggedJaggedBmm(arg1 *Context, arg2 *JaggedJaggedBmmArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_13(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_15(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedDenseBmmWorkspaceSize(arg1 *Context, arg2 *JaggedDenseBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -605,7 +655,7 @@ func JaggedDenseBmm(arg1 *Context, arg2 *JaggedDenseBmmArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_dense_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_14(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_dense_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_16(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedPairwiseBmmWorkspaceSize(arg1 *Context, arg2 *JaggedPairwiseBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -627,7 +677,7 @@ func JaggedPairwiseBmm(arg1 *Context, arg2 *JaggedPairwiseBmmArgs, arg3 unsafe.P
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_pairwise_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_15(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_pairwise_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_17(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func SquareJaggedBmmWorkspaceSize(arg1 *Context, arg2 *SquareJaggedBmmArgs, arg3 *int64) (_swig_ret *Error) {
@@ -649,7 +699,7 @@ func SquareJaggedBmm(arg1 *Context, arg2 *SquareJaggedBmmArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_square_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_16(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_square_jagged_bmm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_18(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSoftmaxWorkspaceSize(arg1 *Context, arg2 *JaggedSoftmaxArgs, arg3 *int64) (_swig_ret *Error) {
@@ -671,7 +721,7 @@ func JaggedSoftmax(arg1 *Context, arg2 *JaggedSoftmaxArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_17(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_19(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSoftmaxBackwardWorkspaceSize(arg1 *Context, arg2 *JaggedSoftmaxBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -693,7 +743,7 @@ func JaggedSoftmaxBackward(arg1 *Context, arg2 *JaggedSoftmaxBackwardArgs, arg3 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_18(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_softmax_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_20(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedReduceWorkspaceSize(arg1 *Context, arg2 *JaggedReduceArgs, arg3 *int64) (_swig_ret *Error) {
@@ -715,7 +765,7 @@ func JaggedReduce(arg1 *Context, arg2 *JaggedReduceArgs, arg3 unsafe.Pointer, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_19(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_21(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedReduceBackwardWorkspaceSize(arg1 *Context, arg2 *JaggedReduceBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -737,7 +787,7 @@ func JaggedReduceBackward(arg1 *Context, arg2 *JaggedReduceBackwardArgs, arg3 un
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_20(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_reduce_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_22(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedToPaddedWorkspaceSize(arg1 *Context, arg2 *JaggedToPaddedArgs, arg3 *int64) (_swig_ret *Error) {
@@ -759,7 +809,7 @@ func JaggedToPadded(arg1 *Context, arg2 *JaggedToPaddedArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_to_padded_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_21(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_to_padded_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_23(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func PaddedToJaggedWorkspaceSize(arg1 *Context, arg2 *PaddedToJaggedArgs, arg3 *int64) (_swig_ret *Error) {
@@ -781,7 +831,7 @@ func PaddedToJagged(arg1 *Context, arg2 *PaddedToJaggedArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_padded_to_jagged_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_22(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_padded_to_jagged_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_24(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedElementwiseWorkspaceSize(arg1 *Context, arg2 *JaggedElementwiseArgs, arg3 *int64) (_swig_ret *Error) {
@@ -803,7 +853,7 @@ func JaggedElementwise(arg1 *Context, arg2 *JaggedElementwiseArgs, arg3 unsafe.P
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_elementwise_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_23(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_elementwise_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_25(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSelectWorkspaceSize(arg1 *Context, arg2 *JaggedSelectArgs, arg3 *int64) (_swig_ret *Error) {
@@ -825,7 +875,7 @@ func JaggedSelect(arg1 *Context, arg2 *JaggedSelectArgs, arg3 unsafe.Pointer, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_24(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_26(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func JaggedSelectBackwardWorkspaceSize(arg1 *Context, arg2 *JaggedSelectBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -847,7 +897,7 @@ func JaggedSelectBackward(arg1 *Context, arg2 *JaggedSelectBackwardArgs, arg3 un
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_25(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_27(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func LinearWorkspaceSize(arg1 *Context, arg2 *LinearArgs, arg3 *int64) (_swig_ret *Error) {
@@ -869,7 +919,7 @@ func Linear(arg1 *Context, arg2 *LinearArgs, arg3 unsafe.Pointer, arg4 int64, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_26(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_28(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func MatmulInt8WorkspaceSize(arg1 *Context, arg2 *MatmulInt8Args, arg3 *int64) (_swig_ret *Error) {
@@ -891,7 +941,7 @@ func MatmulInt8(arg1 *Context, arg2 *MatmulInt8Args, arg3 unsafe.Pointer, arg4 i
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_matmul_int8_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_27(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_matmul_int8_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_29(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func QuantizedLinearWorkspaceSize(arg1 *Context, arg2 *QuantizedLinearArgs, arg3 *int64) (_swig_ret *Error) {
@@ -913,7 +963,7 @@ func QuantizedLinear(arg1 *Context, arg2 *QuantizedLinearArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_quantized_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_28(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_quantized_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_30(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func QuantizeWorkspaceSize(arg1 *Context, arg2 *QuantizeArgs, arg3 *int64) (_swig_ret *Error) {
@@ -935,7 +985,7 @@ func Quantize(arg1 *Context, arg2 *QuantizeArgs, arg3 unsafe.Pointer, arg4 int64
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_quantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_29(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_quantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_31(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func DequantizeWorkspaceSize(arg1 *Context, arg2 *DequantizeArgs, arg3 *int64) (_swig_ret *Error) {
@@ -957,7 +1007,7 @@ func Dequantize(arg1 *Context, arg2 *DequantizeArgs, arg3 unsafe.Pointer, arg4 i
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_dequantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_30(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_dequantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_32(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func AllocatorCreate(arg1 *Context, arg2 *AllocatorOptions, arg3 **Allocator) (_swig_ret *Error) {
@@ -980,7 +1030,7 @@ func AllocatorAllocate(arg1 *Allocator, arg2 int64, arg3 uintptr, arg4 **Buffer)
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_allocate_serrate(C.swig_voidp(_swig_i_0), C.swig_type_31(_swig_i_1), C.uintptr_t(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_allocate_serrate(C.swig_voidp(_swig_i_0), C.swig_type_33(_swig_i_1), C.uintptr_t(_swig_i_2), C.swig_voidp(_swig_i_3)))
 	return swig_r
 }
 func BufferRecordStream(arg1 *Buffer, arg2 uintptr) (_swig_ret *Error) {
@@ -1003,14 +1053,14 @@ func AllocatorTrim(arg1 *Allocator, arg2 int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_trim_serrate(C.swig_voidp(_swig_i_0), C.swig_type_32(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_trim_serrate(C.swig_voidp(_swig_i_0), C.swig_type_34(_swig_i_1)))
 	return swig_r
 }
 func AllocatorSetLimit(arg1 *Allocator, arg2 int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_set_limit_serrate(C.swig_voidp(_swig_i_0), C.swig_type_33(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_set_limit_serrate(C.swig_voidp(_swig_i_0), C.swig_type_35(_swig_i_1)))
 	return swig_r
 }
 func NormWorkspaceSize(arg1 *Context, arg2 *NormArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1032,7 +1082,7 @@ func Norm(arg1 *Context, arg2 *NormArgs, arg3 unsafe.Pointer, arg4 int64, arg5 u
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_34(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_36(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func NormBackwardWorkspaceSize(arg1 *Context, arg2 *NormBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1054,7 +1104,7 @@ func NormBackward(arg1 *Context, arg2 *NormBackwardArgs, arg3 unsafe.Pointer, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_norm_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_35(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_norm_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_37(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func EmbeddingNormWorkspaceSize(arg1 *Context, arg2 *EmbeddingNormArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1076,7 +1126,7 @@ func EmbeddingNorm(arg1 *Context, arg2 *EmbeddingNormArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_embedding_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_36(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_embedding_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_38(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func RoundWorkspaceSize(arg1 *Context, arg2 *RoundArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1098,7 +1148,7 @@ func Round(arg1 *Context, arg2 *RoundArgs, arg3 unsafe.Pointer, arg4 int64, arg5
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_round_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_37(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_round_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_39(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func RotaryWorkspaceSize(arg1 *Context, arg2 *RotaryArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1120,7 +1170,7 @@ func Rotary(arg1 *Context, arg2 *RotaryArgs, arg3 unsafe.Pointer, arg4 int64, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_rotary_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_38(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_rotary_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_40(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func AppendToCacheWorkspaceSize(arg1 *Context, arg2 *AppendToCacheArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1142,7 +1192,7 @@ func AppendToCache(arg1 *Context, arg2 *AppendToCacheArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_append_to_cache_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_39(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_append_to_cache_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_41(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func MergeAttentionWorkspaceSize(arg1 *Context, arg2 *MergeAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1164,7 +1214,7 @@ func MergeAttention(arg1 *Context, arg2 *MergeAttentionArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_merge_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_40(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_merge_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_42(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedAttentionWorkspaceSize(arg1 *Context, arg2 *FusedAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1186,7 +1236,7 @@ func FusedAttention(arg1 *Context, arg2 *FusedAttentionArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_41(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_43(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedAttentionBackwardWorkspaceSize(arg1 *Context, arg2 *FusedAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1208,7 +1258,7 @@ func FusedAttentionBackward(arg1 *Context, arg2 *FusedAttentionArgs, arg3 unsafe
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_42(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_44(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedFeedforwardWorkspaceSize(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1230,7 +1280,7 @@ func FusedFeedforward(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 unsafe.Poi
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_43(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_45(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedFeedforwardBackwardWorkspaceSize(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1252,7 +1302,7 @@ func FusedFeedforwardBackward(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 un
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_44(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_46(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func Tune(arg1 *Context, arg2 *TuneArgs, arg3 *TuneResult) (_swig_ret *Error) {
@@ -1287,7 +1337,7 @@ func GraphCreate(arg1 int64, arg2 **Graph) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_45(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_47(_swig_i_0), C.swig_voidp(_swig_i_1)))
 	return swig_r
 }
 func GraphLoad(arg1 string, arg2 **Graph) (_swig_ret *Error) {
@@ -1303,7 +1353,7 @@ func GraphParse(arg1 unsafe.Pointer, arg2 int64, arg3 **Graph) (_swig_ret *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_46(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_48(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func GraphDestroy(arg1 *Graph) {
@@ -1395,7 +1445,7 @@ func ModelInputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_49(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_51(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1404,7 +1454,7 @@ func ModelOutputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_50(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_52(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1414,7 +1464,7 @@ func ModelDescribeInput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_51(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_53(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error) {
@@ -1422,7 +1472,7 @@ func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Erro
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_52(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_54(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelOptionalInputCount(arg1 *Model) (_swig_ret int64) {
@@ -1435,7 +1485,7 @@ func ModelOptionalInputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_optional_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_54(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_optional_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_56(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1445,7 +1495,7 @@ func ModelDescribeOptionalInput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_re
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_optional_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_55(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_optional_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_57(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Tensor, arg6 uintptr) (_swig_ret *Error) {
@@ -1456,7 +1506,7 @@ func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Te
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_56(_swig_i_2), C.swig_type_57(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_58(_swig_i_2), C.swig_type_59(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelSizeOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
@@ -1467,7 +1517,7 @@ func ModelSizeOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_58(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_59(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_60(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_61(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
@@ -1478,7 +1528,7 @@ func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, a
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_60(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_61(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_62(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_63(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelRunCancellable(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 *int32, arg7 uintptr) (_swig_ret *Error) {
@@ -1490,7 +1540,7 @@ func ModelRunCancellable(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, ar
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
 	_swig_i_6 := arg7
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_cancellable_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_62(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_63(_swig_i_4), C.swig_voidp(_swig_i_5), C.uintptr_t(_swig_i_6)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_cancellable_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_64(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_65(_swig_i_4), C.swig_voidp(_swig_i_5), C.uintptr_t(_swig_i_6)))
 	return swig_r
 }
 func ModelSizePackedOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 *Tensor, arg6 int64, arg7 uintptr) (_swig_ret *Error) {
@@ -1502,7 +1552,7 @@ func ModelSizePackedOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor,
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
 	_swig_i_6 := arg7
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_packed_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_64(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4), C.swig_type_65(_swig_i_5), C.uintptr_t(_swig_i_6)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_packed_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_66(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4), C.swig_type_67(_swig_i_5), C.uintptr_t(_swig_i_6)))
 	return swig_r
 }
 func ModelRunPacked(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 *Tensor, arg6 int64, arg7 *int32, arg8 uintptr) (_swig_ret *Error) {
@@ -1515,7 +1565,7 @@ func ModelRunPacked(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 *T
 	_swig_i_5 := arg6
 	_swig_i_6 := arg7
 	_swig_i_7 := arg8
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_packed_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_66(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4), C.swig_type_67(_swig_i_5), C.swig_voidp(_swig_i_6), C.uintptr_t(_swig_i_7)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_packed_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_68(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4), C.swig_type_69(_swig_i_5), C.swig_voidp(_swig_i_6), C.uintptr_t(_swig_i_7)))
 	return swig_r
 }
 func ModelTrim(arg1 *Model) (_swig_ret *Error) {
@@ -1554,7 +1604,7 @@ func ModelOperatorName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_68(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_70(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1580,7 +1630,7 @@ func TokenizerParse(arg1 unsafe.Pointer, arg2 int64, arg3 **Tokenizer) (_swig_re
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_tokenizer_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_70(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_tokenizer_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_72(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func TokenizerDestroy(arg1 *Tokenizer) {
@@ -1639,7 +1689,7 @@ func TextModelLabel(arg1 *TextModel, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_text_model_label_serrate(C.swig_voidp(_swig_i_0), C.swig_type_71(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_text_model_label_serrate(C.swig_voidp(_swig_i_0), C.swig_type_73(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1

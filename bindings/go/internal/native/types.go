@@ -245,6 +245,61 @@ type ContextOptions struct {
 	ForcePortable int32
 }
 type Graph struct{}
+type HstuAttentionArgs struct {
+	StructSize        int64
+	Q                 Tensor
+	K                 Tensor
+	V                 Tensor
+	Out               Tensor
+	QOffsets          Tensor
+	KvOffsets         Tensor
+	Contexts          Tensor
+	Targets           Tensor
+	PositionBias      Tensor
+	TimeBias          Tensor
+	Timestamps        Tensor
+	QTimestamps       Tensor
+	Status            Tensor
+	Scale             float64
+	Alpha             float64
+	ContextCount      int64
+	TargetCount       int64
+	TargetGroupSize   int64
+	Window            int64
+	FullAttentionRows int64
+	AllowTf32         int32
+	Reserved          int32
+}
+type HstuAttentionBackwardArgs struct {
+	StructSize        int64
+	GradOut           Tensor
+	Q                 Tensor
+	K                 Tensor
+	V                 Tensor
+	GradQ             Tensor
+	GradK             Tensor
+	GradV             Tensor
+	QOffsets          Tensor
+	KvOffsets         Tensor
+	Contexts          Tensor
+	Targets           Tensor
+	PositionBias      Tensor
+	TimeBias          Tensor
+	Timestamps        Tensor
+	QTimestamps       Tensor
+	GradPositionBias  Tensor
+	GradTimeBias      Tensor
+	Status            Tensor
+	Scale             float64
+	Alpha             float64
+	ContextCount      int64
+	TargetCount       int64
+	TargetGroupSize   int64
+	Window            int64
+	FullAttentionRows int64
+	AllowTf32         int32
+	Deterministic     int32
+}
 type LengthsToOffsetsArgs struct {
 	StructSize int64
 	Lengths    Tensor

@@ -18,6 +18,7 @@ from ._flash import (
     flash_attn_with_kvcache,
     varlen_attn,
 )
+from ._hstu import hstu_attention
 from ._jagged import (
     jagged_add,
     jagged_dense_bmm,
@@ -49,6 +50,7 @@ __all__ = [
     "flash_attn_with_kvcache",
     "fused_attention",
     "fused_feedforward",
+    "hstu_attention",
     "jagged_add",
     "jagged_dense_bmm",
     "jagged_jagged_bmm",

@@ -42,7 +42,7 @@ def _pairs(given: Arguments) -> int:
     """Of a query and a key, over all heads. The keys' offsets and lengths default as in `serrate.attention`."""
     q, k, table = given["q"], given["k"], given.get("page_table")
     q_offsets, q_lengths = given["q_offsets"], given.get("q_lengths")
-    kv_offsets, kv_lengths = given.get("kv_offsets"), given["kv_lengths"]
+    kv_offsets, kv_lengths = given.get("kv_offsets"), given.get("kv_lengths")
     if kv_offsets is None:
         kv_lengths = q_lengths if kv_lengths is None and q.dim() == k.dim() else kv_lengths
         kv_offsets = q_offsets if k.dim() == 3 else None

@@ -60,27 +60,35 @@ def rows_of(tensor: Tensor, name: str) -> Tensor:
     return tensor.values()
 
 
+def as_indices(indices: Any, like: Tensor) -> Any:
+    """They may be a list or a NumPy array, as in `serrate`, but an operator takes only tensors."""
+    if indices is None or isinstance(indices, torch.Tensor):
+        return indices
+    return torch.as_tensor(indices, device=like.device)
+
+
 def sequences_of(tensor: Tensor, name: str, offsets: Tensor | None, lengths: Tensor | None) -> tuple[Any, Any, Any]:
     """The rows, offsets and lengths of a nested tensor, or those that were given with a plain one."""
     if not tensor.is_nested:
-        # They may be lists or NumPy arrays, as in `serrate`, but an operator takes only tensors.
-        if offsets is not None and not isinstance(offsets, torch.Tensor):
-            offsets = torch.as_tensor(offsets, device=tensor.device)
-        if lengths is not None and not isinstance(lengths, torch.Tensor):
-            lengths = torch.as_tensor(lengths, device=tensor.device)
-        return tensor, offsets, lengths
+        return tensor, as_indices(offsets, tensor), as_indices(lengths, tensor)
     if offsets is not None or lengths is not None:
         raise InvalidArgumentError(f"{name} is a nested tensor, which has its own offsets and lengths; pass no others")
     return rows_of(tensor, name), tensor.offsets(), tensor.lengths()
 
 
-def segments_of(tensor: Tensor, name: str, offsets: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The same for the operations that need offsets and take no lengths."""
+def packed_of(tensor: Tensor, name: str, offsets: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """The same for the operations that take no lengths."""
     rows, offsets, lengths = sequences_of(tensor, name, offsets, None)
-    if offsets is None:
-        raise InvalidArgumentError(f"offsets is None; it is needed unless {name} is a nested tensor")
     if lengths is not None:
         raise UnsupportedError(f"{name} is a nested tensor with gaps between its sequences; pack it without lengths")
+    return rows, offsets
+
+
+def segments_of(tensor: Tensor, name: str, offsets: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The same for those that need offsets."""
+    rows, offsets = packed_of(tensor, name, offsets)
+    if offsets is None:
+        raise InvalidArgumentError(f"offsets is None; it is needed unless {name} is a nested tensor")
     return rows, offsets
 
 

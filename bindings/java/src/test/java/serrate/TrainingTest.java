@@ -47,6 +47,21 @@ class TrainingTest {
   }
 
   @OnEachDevice
+  void hstu(Context context) {
+    Tensor[] inputs = randomTensors(context, new long[][] {{5, 2, 16}, {7, 1, 16}, {7, 1, 8}, {2, 5}, {12}});
+    Tensor gradOut = randomTensor(context, 9, DType.FLOAT32, 5, 2, 8);
+    var forward =
+        new Hstu.Options(0.5).qOffsets(ints(context, 0, 2, 5)).kvOffsets(ints(context, 0, 3, 7)).targetCount(2);
+    forward.timestamps(ints(context, 1, 5, 30, 2, 3, 9, 70)).qTimestamps(ints(context, 9, 31, 4, 20, 99));
+    Tensor[] tables = randomTensors(context, new long[][] {{2, 5}, {12}});
+    var backward = new Hstu.BackwardOptions(forward.positionBias(inputs[3]).timeBias(inputs[4]));
+    backward.gradPositionBias(tables[0]).gradTimeBias(tables[1]).deterministic(true);
+    var found = Hstu.attentionBackward(context, gradOut, inputs[0], inputs[1], inputs[2], backward);
+    assertSlopes(context, inputs, new Tensor[] {found.q(), found.k(), found.v(), tables[0], tables[1]},
+        x -> dot(Hstu.attention(context, x[0], x[1], x[2], forward.positionBias(x[3]).timeBias(x[4])), gradOut));
+  }
+
+  @OnEachDevice
   void attention(Context context) {
     long[][] shapes = {{9, 2, 16}, {12, 1, 16}, {12, 1, 16}, {5, 7}, {55}, {2, 5}, {2}};
     Tensor[] in = randomTensors(context, shapes);
