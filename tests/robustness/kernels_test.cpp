@@ -53,6 +53,18 @@ void check_backward(int32_t dtype) {
       {.deterministic = true});
 }
 
+// Each has kernels of its own, in both passes.
+void check_options(int32_t dtype, int64_t dim) {
+  using attention_tests::Case;
+  const attention_tests::Term band{Fill::kBool, "b1qk", false, attention_tests::Placement::kAligned, true};
+  for (const Case& options : {Case{.softcap = 3}, Case{.alibi = {Fill::kNormal, "h"}},
+                              Case{.relative_bias = {Fill::kNormal, "he"}}, Case{.bias = band},
+                              Case{.softcap = 3, .dropout = {.rate = 0.3}}}) {
+    if (options.relative_bias || options.bias || options.dropout.rate != 0) check(mixed(dtype, dim, options));
+    if (dim != 96) attention_tests::check_backward(mixed(dtype, dim, options));
+  }
+}
+
 void check_jagged(int32_t dtype) {
   Random random(1);
   const jagged::Batch batch = jagged::batch_of({5, 0, 37}, 1, 2);
@@ -132,6 +144,28 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
   TEST_CASE("attention: float16 and wide heads") { check_forward(kFloat16, {128, 256}); }
   TEST_CASE("attention: bfloat16 and narrow heads") { check_forward(kBFloat16, {32, 64, 96}); }
   TEST_CASE("attention: bfloat16 and wide heads") { check_forward(kBFloat16, {128, 256}); }
+
+  TEST_CASE("attention: options in float16 and narrow heads") { for (const int64_t dim : {32, 64, 96}) check_options(kFloat16, dim); }
+  TEST_CASE("attention: options in float16 and heads of 128") { check_options(kFloat16, 128); }
+  TEST_CASE("attention: options in float16 and heads of 256") { check_options(kFloat16, 256); }
+  TEST_CASE("attention: options in bfloat16 and narrow heads") { for (const int64_t dim : {32, 64, 96}) check_options(kBFloat16, dim); }
+  TEST_CASE("attention: options in bfloat16 and heads of 128") { check_options(kBFloat16, 128); }
+  TEST_CASE("attention: options in bfloat16 and heads of 256") { check_options(kBFloat16, 256); }
+
+  TEST_CASE("attention: the ranges of masks and spare offsets") {
+    const auto banded = attention_tests::banded_cases();
+    for (const size_t index : {0, 3, 10}) {
+      check(banded[index]);
+      attention_tests::check_backward(banded[index], {.term_gradients = false});
+    }
+    for (const int32_t dtype : kHalfTypes) {
+      for (attention_tests::Case c : {attention_tests::spare_offsets_cases()[0], attention_tests::spare_offsets_cases()[1]}) {
+        c.dtype = dtype;
+        check(c);
+      }
+    }
+    attention_tests::check_backward(attention_tests::spare_offsets_cases()[1]);
+  }
 
   TEST_CASE("attention: float32 and odd layouts") {
     check_forward(kFloat32, {32, 64, 96, 128, 256});

@@ -71,7 +71,8 @@ enum StepFlag : uint32_t {
   kHidesScores = 256,  // And the next bit: of each consumer's.
   kIdles = 1024,       // The same: all of its scores are hidden. At most one is set.
   kFindsDelta = 4096,
-  kNoMoreSteps = 8192,
+  kShowsBand = 8192,  // In place of kReadsBias.
+  kNoMoreSteps = 16384,
 };
 
 // What the consumers keep in registers.
@@ -93,6 +94,7 @@ struct Step : StepHead {
   int32_t awaited;
   float slope;  // ALiBi's.
   AttentionMask dropout;
+  KeyRange band;
 };
 
 // A step's RowTerms. Each run of 16 is ordered by lane, so that one load gives a lane its four columns.
@@ -198,7 +200,7 @@ __device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyIt
     if (has_share && (Config::kStaged || !item.has_all_keys()))
       head.flags |= (order.rank > 0 ? kAwaits : 0) | (order.is_last ? 0 : kReports);
     if (Config::has(ScoreKind::kBias, bool{problem.bias}) && !range.leaves_alone(key, kTile.keys))
-      head.flags |= kReadsBias;
+      head.flags |= range.is_band() ? kShowsBand : kReadsBias;
 #pragma unroll 1
     for (int member = 0; member < call.group_size; ++member, opens = 0, at.advance()) {
       const int query_head = item.kv_head * call.group_size + member;
@@ -216,6 +218,7 @@ __device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyIt
       step.head = query_head;
       step.key = key;
       step.query = query;
+      if (Config::kHasRanges) step.band = range.unchanged;
       step.awaited = order.awaited(call.problem.deterministic);
       if (Config::has(ScoreKind::kAlibi, bool{problem.alibi_slopes}))
         step.slope = alibi_slope(problem.alibi_slopes, {entry.sequence, query_head});

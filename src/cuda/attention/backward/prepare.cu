@@ -156,7 +156,7 @@ void launch_over_sequences(const Launch& launch, const BackwardCall& call, int s
                  static_cast<uint32_t>(ceil_div(problem.kv_heads, call.block_heads)), 0};
   const uint32_t tasks = call.listing.sequences * grid.sequence_blocks;
   if (call.listing.has_spare_offsets)
-    grid.task_stride = lesser<uint32_t>(tasks, kSpareBlocks * launch.context.processors());
+    grid.task_stride = lesser<uint32_t>(tasks, 2 * kSpareBlocks * launch.context.processors());
   const uint32_t blocks = 1 + grid.margin_blocks + (grid.task_stride != 0 ? grid.task_stride : tasks);
   resident_blocks<kKernel>(launch.context, kScheduleThreads, shared_bytes);
   launch_kernel<kKernel>(launch, {dim3(blocks), kScheduleThreads, shared_bytes}, call, grid);

@@ -155,6 +155,14 @@ class StepScores {
         window().template add_to<T>(scores, table, step_.head, add);
       }
     }
+    if (Config::kHasRanges && (head_.flags & kShowsBand)) {
+      const KeyRange band = step_.band;
+      const int key = step_.key + key_ + lane_index() / 4;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (key + 8 * row_of(i) < band.begin || key + 8 * row_of(i) >= band.end) scores[i] = -INFINITY;
+      }
+    }
     if constexpr (Config::kKind == kBias) {
       if (head_.flags & kReadsBias) add_term<T>(scores, transposed_rows(4), step_.query + query_, add);
     } else if constexpr (Config::kKind == kGeneral) {

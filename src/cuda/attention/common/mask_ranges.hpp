@@ -15,6 +15,9 @@ struct MaskRange {
   // Of a bias that may show and change any key.
   SERRATE_HOST_DEVICE static MaskRange any() { return {{0, kNoWindow}, {}}; }
 
+  // Whether the two ranges say all that the bias does, as under padding.
+  SERRATE_HOST_DEVICE bool is_band() const { return unchanged.begin <= shown.begin && unchanged.end >= shown.end; }
+
   SERRATE_HOST_DEVICE bool leaves_alone(int32_t key, int32_t count) const {
     return key >= unchanged.begin && key + count <= unchanged.end;
   }

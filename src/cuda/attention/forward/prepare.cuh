@@ -57,8 +57,9 @@ static __device__ __noinline__ uint32_t next_task(const AttentionCall& call, uin
   return tasks;
 }
 
-// attend(sequence's index, sequence, head) is called by kTaskWarps whole warps.
-template <int kTaskWarps = 1, class Attend>
+// attend(sequence's index, sequence, head) is called by kTaskWarps whole warps. Without kMayLook, the grid has no
+// task_stride, which frees its registers.
+template <int kTaskWarps = 1, bool kMayLook = true, class Attend>
 __device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGrid grid, Attend&& attend) {
   wait_for_prior_grid();
   if (blockIdx.x == 0) {
@@ -74,8 +75,7 @@ __device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGr
     const int index = static_cast<int>(call.tiling.heads.divide(task));
     const int head = static_cast<int>(task) - index * call.problem.heads;
     // Read now, so that no warp ends by waiting for it.
-    const bool is_last =
-        grid.task_stride == 0 || starts_spare_offsets(call, call.tiling.heads.divide(task + grid.task_stride));
+    const bool is_last = !kMayLook || grid.task_stride == 0 || starts_spare_offsets(call, call.tiling.heads.divide(task + grid.task_stride));
     Sequence sequence;
     if (index >= call.sequences || read_checked(call, index, sequence)) return;
     if (sequence.queries < sequence.query_slot && warp % kTaskWarps == 0 && !call.pads_later(sequence)) {

@@ -210,7 +210,17 @@ class MaskScores : public PlainScores {
 
   template <int kCount, class Position>
   __device__ __forceinline__ ScaledExponent begin_block(float (&scores)[kCount], const Position& at) {
-    if (!range_.leaves_alone(at.key, Position::kKeys)) hide(scores, at.call.problem.bias, at.rows(), at.key);
+    if (range_.leaves_alone(at.key, Position::kKeys)) return {at.call.log2_unit};
+    if (uniform(int{at.mask_range().is_band()})) {
+      const auto [begin, end] = range_.unchanged;
+      const int first = at.key + lane_column() - begin;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (static_cast<uint32_t>(first + column_of(i)) >= static_cast<uint32_t>(end - begin)) scores[i] = -INFINITY;
+      }
+    } else {
+      hide(scores, at.call.problem.bias, at.rows(), at.key);
+    }
     return {at.call.log2_unit};
   }
 

@@ -233,25 +233,25 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
   }
 }
 
-template <class T, int kWidth, ScoreKind kKind>
+template <class T, int kWidth, ScoreKind kKind, bool kMayLook>
 __global__ void __launch_bounds__(kScheduleThreads, kStagedBlocks)
     attention_staged(const __grid_constant__ AttentionCall call, PrepareGrid grid, int warp_bytes) {
   extern __shared__ __align__(1024) char shared[];
   if (call.list == nullptr) let_next_grid_start();
-  prepare_and(call, grid, [&](int index, const Sequence& sequence, int head) {
+  prepare_and<1, kMayLook>(call, grid, [&](int index, const Sequence& sequence, int head) {
     attend_staged<T, kWidth, kKind>(call, shared + warp_index() * warp_bytes, index, sequence, head);
   });
 }
 
-template <class T, int kWidth, ScoreKind kKind>
+template <class T, int kWidth, ScoreKind kKind, bool kMayLook = true>
 void launch_staged(const Launch& launch, const AttentionCall& call) {
   const auto warp_bytes = [](int64_t keys) {
     return static_cast<int>(ceil_div<int64_t>(keys, kStagedKeys)) * StagedKeys<T, kWidth>::kChunkBytes;
   };
-  resident_blocks<attention_staged<T, kWidth, kKind>>(launch.context, kScheduleThreads,
+  resident_blocks<attention_staged<T, kWidth, kKind, kMayLook>>(launch.context, kScheduleThreads,
                                                       kPrepareWarps * warp_bytes(short_tiles(kWidth).limit));
   const int bytes = warp_bytes(lesser<int64_t>(call.tiling.short_limit, call.problem.key_side.rows));
-  launch_prepare_kernel<attention_staged<T, kWidth, kKind>>(launch, call, {.shared_bytes = kPrepareWarps * bytes},
+  launch_prepare_kernel<attention_staged<T, kWidth, kKind, kMayLook>>(launch, call, {.shared_bytes = kPrepareWarps * bytes},
                                                             bytes);
 }
 
