@@ -59,11 +59,21 @@ func (s *Stream) PaddedToJagged(padded, offsets *Tensor, total int, options *Pad
 	return prepare(c, native.PaddedToJaggedOperation, args).sized(rows).result("out", &args.Out, o.Out)
 }
 
+// Broadcast says what y of [Stream.JaggedAdd] and [Stream.JaggedMultiply] holds, if it is neither padded nor like x.
+type Broadcast int32
+
+// The kinds of broadcast.
+const (
+	PerSegment Broadcast = native.SERRATE_BROADCAST_PER_SEGMENT // [batch, ...]: one row for all the rows of a segment.
+	PerRow     Broadcast = native.SERRATE_BROADCAST_PER_ROW     // [rows] or [rows, 1]: one value for a whole row.
+)
+
 // ElementwiseOptions are the options of [Stream.JaggedAdd] and [Stream.JaggedMultiply].
 type ElementwiseOptions struct {
-	Positions int     // If not 0, the result is padded, as [batch, Positions, ...], rather than jagged.
-	Out       *Tensor // Receives the result, in either form. It may be x or y.
-	Status    *Tensor // See [StatusSize].
+	Positions int       // If not 0, the result is padded, as [batch, Positions, ...], rather than jagged.
+	Out       *Tensor   // Receives the result, in either form. It may be x or y.
+	Status    *Tensor   // See [StatusSize].
+	Broadcast Broadcast // If set, the result is jagged, and Out is not y.
 }
 
 // JaggedAdd adds x [rows, ...] and y, which is [batch, positions, ...] or like x. Where one has no row, the result is
@@ -82,6 +92,7 @@ func (s *Stream) elementwise(operation int32, x, offsets, y *Tensor, o *Elementw
 	defer c.end()
 	args := &native.JaggedElementwiseArgs{
 		X: c.use(x), Y: c.use(y), Offsets: c.use(offsets), Status: c.use(o.Status), Operation: operation,
+		Broadcast: int64(o.Broadcast),
 	}
 	p := prepare(c, native.JaggedElementwiseOperation, args)
 	if o.Positions != 0 {
@@ -144,6 +155,58 @@ func (s *Stream) JaggedSelectBackward(
 type SelectBackwardOptions struct {
 	Out    *Tensor // Receives the result, in place of a new tensor.
 	Status *Tensor // See [StatusSize].
+}
+
+// ConcatOptions are the options of [Stream.JaggedConcat].
+type ConcatOptions struct {
+	Total           int     // The result's rows. By default, as many as x and y have together.
+	Out, OutOffsets *Tensor // Receive the results, in place of new tensors.
+	Status          *Tensor // See [StatusSize].
+}
+
+// JaggedConcat puts each segment of y after that of x, and returns the rows and their offsets, which are xOffsets +
+// yOffsets. This and [Stream.JaggedSplit] are each other's gradients.
+func (s *Stream) JaggedConcat(
+	x, xOffsets, y, yOffsets *Tensor, options *ConcatOptions,
+) (out, outOffsets *Tensor, err error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	args := &native.JaggedConcatArgs{
+		X: c.use(x), XOffsets: c.use(xOffsets), Y: c.use(y), YOffsets: c.use(yOffsets), Status: c.use(o.Status),
+	}
+	p := prepare(c, native.JaggedConcatOperation, args)
+	if o.Total != 0 {
+		p.sized(o.Total)
+	}
+	outOffsets = p.output("out_offsets", &args.OutOffsets, o.OutOffsets)
+	if out, err = p.result("out", &args.Out, o.Out); err != nil {
+		return nil, nil, err
+	}
+	return out, outOffsets, nil
+}
+
+// SplitOptions are the options of [Stream.JaggedSplit].
+type SplitOptions struct {
+	X, Y   *Tensor // Receive the results, in place of new tensors.
+	Status *Tensor // See [StatusSize].
+}
+
+// JaggedSplit undoes [Stream.JaggedConcat]. Each total is the rows of its part, at least the last offset. If it is 0
+// and the options give no tensor for that part, the call waits to read that.
+func (s *Stream) JaggedSplit(
+	values, xOffsets, yOffsets *Tensor, xTotal, yTotal int, options *SplitOptions,
+) (x, y *Tensor, err error) {
+	c, o := s.begin(), orZero(options)
+	defer c.end()
+	args := &native.JaggedSplitArgs{
+		Values: c.use(values), XOffsets: c.use(xOffsets), YOffsets: c.use(yOffsets), Status: c.use(o.Status),
+	}
+	p := prepare(c, native.JaggedSplitOperation, args)
+	x = p.sized(c.resultRows(xTotal, o.X, xOffsets)).output("x", &args.X, o.X)
+	if y, err = p.sized(c.resultRows(yTotal, o.Y, yOffsets)).result("y", &args.Y, o.Y); err != nil {
+		return nil, nil, err
+	}
+	return x, y, nil
 }
 
 // resultRows counts the rows of a new jagged result: total, or else the last offset.

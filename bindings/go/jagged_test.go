@@ -101,3 +101,24 @@ func TestAFaultInCountingASelectionGoesToItsStatus(t *testing.T) {
 		requireEqual(t, CheckStatus(options.Status), nil)
 	})
 }
+
+func TestJaggedRowsJoinSplitAndBroadcast(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		s := ctx.Stream
+		x, xOffsets := floats(s, []float32{1, 2, 3}), int32s(s, 0, 2, 3)
+		y, yOffsets := floats(s, []float32{10, 20}), int32s(s, 0, 1, 2)
+		joined, offsets, err := s.JaggedConcat(x, xOffsets, y, yOffsets, nil)
+		requireValues(t, must(joined, err), []int{5}, 1, 2, 10, 3, 20)
+		requireEqual(t, must(ToSlice[int32](offsets)), []int32{0, 3, 5})
+		first, second, err := s.JaggedSplit(joined, xOffsets, yOffsets, 4, 0, nil)
+		requireValues(t, must(first, err), []int{4}, 1, 2, 3, 0)
+		requireValues(t, second, []int{2}, 10, 20)
+		_, _, err = s.JaggedConcat(x, xOffsets, y, yOffsets, &ConcatOptions{Total: 4})
+		requireError(t, faultOf(s, err), ErrFault, "x_offsets[2] + y_offsets[2] is 5")
+
+		requireValues(t, must(s.JaggedAdd(x, xOffsets, y, &ElementwiseOptions{Broadcast: PerSegment})), []int{3}, 11, 12, 23)
+		rows := floats(s, []float32{1, 2, 3, 4}, 2, 2)
+		scaled := must(s.JaggedMultiply(rows, yOffsets, y, &ElementwiseOptions{Broadcast: PerRow}))
+		requireValues(t, scaled, []int{2, 2}, 10, 20, 60, 80)
+	})
+}

@@ -172,7 +172,7 @@ static bool set_arguments(Call* call) {
 
 // `dtype` is 0, or replaces the type that the library gives a new `out`.
 static PyObject* set_output(Call* call, PyObject* name, PyObject* given, int64_t open_size, int32_t dtype) {
-  const Field* field = find_field(call, name);
+  const Field* field = PyErr_Occurred() ? NULL : find_field(call, name);
   if (field == NULL) return NULL;
   PyObject* array = NULL;
   serrate_tensor description;
@@ -194,17 +194,23 @@ static PyObject* set_output(Call* call, PyObject* name, PyObject* given, int64_t
   return array;
 }
 
+// `sizes` is None, one size for all outputs, or a tuple with one of those for each.
+static int64_t open_size_at(PyObject* sizes, Py_ssize_t index) {
+  PyObject* size = PyTuple_Check(sizes) ? PyTuple_GetItem(sizes, index) : sizes;
+  return size != NULL && size != Py_None ? PyLong_AsLongLong(size) : SERRATE_NO_SIZE;
+}
+
 // One output is returned as it is, and several as a tuple.
-static PyObject* set_outputs(Call* call, PyObject* outputs, int64_t open_size, int32_t dtype) {
+static PyObject* set_outputs(Call* call, PyObject* outputs, PyObject* sizes, int32_t dtype) {
   const Py_ssize_t count = PyDict_Size(outputs);
   PyObject* name = NULL;
   PyObject* given = NULL;
   Py_ssize_t position = 0;
   if (count == 1 && PyDict_Next(outputs, &position, &name, &given))
-    return set_output(call, name, given, open_size, dtype);
+    return set_output(call, name, given, open_size_at(sizes, 0), dtype);
   PyObject* results = PyTuple_New(count);
   for (Py_ssize_t index = 0; results != NULL && PyDict_Next(outputs, &position, &name, &given); ++index) {
-    PyObject* array = set_output(call, name, given, open_size, dtype);
+    PyObject* array = set_output(call, name, given, open_size_at(sizes, index), dtype);
     if (array == NULL || PyTuple_SetItem(results, index, array) != 0) Py_CLEAR(results);
   }
   return results;
@@ -299,7 +305,7 @@ static PyObject* call_operation(PyObject* self, PyObject* const* values, Py_ssiz
   if (count < 2 || !PyDict_Check(values[0]) || !PyDict_Check(values[1]) || PyDict_Size(values[0]) == 0) {
     return PyErr_Format(PyExc_TypeError, "an operation takes a dict of arguments and one of outputs");
   }
-  const int64_t open_size = count > 2 && values[2] != Py_None ? PyLong_AsLongLong(values[2]) : SERRATE_NO_SIZE;
+  PyObject* open_sizes = count > 2 ? values[2] : Py_None;
   const int32_t dtype = count > 3 ? (int32_t)PyLong_AsLong(values[3]) : SERRATE_DTYPE_NONE;
   Binding* binding = PyCapsule_GetPointer(self, NULL);
   if (PyErr_Occurred()) return NULL;
@@ -307,7 +313,7 @@ static PyObject* call_operation(PyObject* self, PyObject* const* values, Py_ssiz
   memset(args, 0, binding->operation->args_bytes);
   args[0] = binding->operation->args_bytes;
   Call call = {binding, binding->operation, values[0], (char*)args};
-  PyObject* results = set_arguments(&call) ? set_outputs(&call, values[1], open_size, dtype) : NULL;
+  PyObject* results = set_arguments(&call) ? set_outputs(&call, values[1], open_sizes, dtype) : NULL;
   if (results != NULL && !run_if_real(&call)) Py_CLEAR(results);
   Py_XDECREF(call.arrays);
   Py_XDECREF(call.stream);

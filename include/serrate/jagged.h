@@ -35,6 +35,13 @@ enum {
 /** What serrate_jagged_elementwise() computes. */
 enum { SERRATE_ELEMENTWISE_ADD = 0, SERRATE_ELEMENTWISE_MULTIPLY = 1 };
 
+/** What `y` of serrate_jagged_elementwise() holds. @since 1.1 */
+enum {
+  SERRATE_BROADCAST_NONE = 0,
+  SERRATE_BROADCAST_PER_SEGMENT = 1, /**< [batch, ...]: one row for all the rows of a segment. */
+  SERRATE_BROADCAST_PER_ROW = 2      /**< [rows] or [rows, 1]: one value for all the elements of a row. */
+};
+
 /** Arguments of serrate_lengths_to_offsets(). */
 typedef struct serrate_lengths_to_offsets_args {
   int64_t struct_size;
@@ -295,6 +302,9 @@ typedef struct serrate_jagged_elementwise_args {
   serrate_tensor status;
   int32_t operation; /**< A SERRATE_ELEMENTWISE_ value. */
   int32_t reserved;  /**< Must be 0. */
+  /** A SERRATE_BROADCAST_ value, in 64 bits so that the struct ends without a gap. With any but NONE, `out` is jagged
+   *  and is not y. @since 1.1 */
+  int64_t broadcast;
 } serrate_jagged_elementwise_args;
 
 /** The workspace that serrate_jagged_elementwise() needs. @since 1.0 */
@@ -351,6 +361,49 @@ SERRATE_API serrate_error* serrate_jagged_select_backward_workspace_size(
 SERRATE_API serrate_error* serrate_jagged_select_backward(serrate_context* context,
                                                           const serrate_jagged_select_backward_args* args,
                                                           void* workspace, int64_t workspace_bytes, void* stream);
+
+/** Arguments of serrate_jagged_concat(). */
+typedef struct serrate_jagged_concat_args {
+  int64_t struct_size;
+  serrate_tensor x; /**< [x_rows, ...]; any type. */
+  serrate_tensor x_offsets;
+  serrate_tensor y;         /**< [y_rows, ...], of x's type. */
+  serrate_tensor y_offsets; /**< Of as many segments as x_offsets. */
+  /** Output: [capacity, ...]. x_rows + y_rows always suffice, and are its description without an open size. Too few
+   *  rows are a fault. */
+  serrate_tensor out;
+  serrate_tensor out_offsets; /**< Output: [batch + 1]; int32 or int64. It gets x_offsets + y_offsets. */
+  serrate_tensor status;
+} serrate_jagged_concat_args;
+
+/** The workspace that serrate_jagged_concat() needs. @since 1.1 */
+SERRATE_API serrate_error* serrate_jagged_concat_workspace_size(serrate_context* context,
+                                                                const serrate_jagged_concat_args* args, int64_t* bytes);
+
+/** Makes segment b of `out` from segment b of x and then segment b of y. Its gradient is serrate_jagged_split().
+ *  @since 1.1 */
+SERRATE_API serrate_error* serrate_jagged_concat(serrate_context* context, const serrate_jagged_concat_args* args,
+                                                 void* workspace, int64_t workspace_bytes, void* stream);
+
+/** Arguments of serrate_jagged_split(). */
+typedef struct serrate_jagged_split_args {
+  int64_t struct_size;
+  serrate_tensor values; /**< [rows, ...]; any type. Its offsets are x_offsets + y_offsets. */
+  serrate_tensor x_offsets;
+  serrate_tensor y_offsets; /**< Of as many segments as x_offsets. */
+  serrate_tensor x;         /**< Output: [x_rows, ...], with at least x_offsets[batch] rows. */
+  serrate_tensor y;         /**< The same for y_offsets. */
+  serrate_tensor status;
+} serrate_jagged_split_args;
+
+/** The workspace that serrate_jagged_split() needs. @since 1.1 */
+SERRATE_API serrate_error* serrate_jagged_split_workspace_size(serrate_context* context,
+                                                               const serrate_jagged_split_args* args, int64_t* bytes);
+
+/** Copies the first rows of each segment to x, and the others to y. It undoes serrate_jagged_concat(), which is also
+ *  its gradient. @since 1.1 */
+SERRATE_API serrate_error* serrate_jagged_split(serrate_context* context, const serrate_jagged_split_args* args,
+                                                void* workspace, int64_t workspace_bytes, void* stream);
 
 #ifdef __cplusplus
 }

@@ -40,6 +40,8 @@
   X(jagged_elementwise, check_jagged_elementwise)                 \
   X(jagged_select, check_jagged_select)                           \
   X(jagged_select_backward, check_jagged_select_backward)         \
+  X(jagged_concat, check_jagged_concat)                           \
+  X(jagged_split, check_jagged_split)                             \
   X(norm, check_norm)                                             \
   X(norm_backward, check_norm_backward)                           \
   X(embedding_norm, check_embedding_norm)                         \

@@ -49,6 +49,8 @@ constexpr Text kOperations[] = {
     {kJaggedElementwiseTag, "jagged_elementwise"},
     {kJaggedSelectTag, "jagged_select"},
     {kJaggedSelectBackwardTag, "jagged_select_backward"},
+    {kJaggedConcatTag, "jagged_concat"},
+    {kJaggedSplitTag, "jagged_split"},
 };
 
 // {0} is the index and {1} the value.
@@ -88,6 +90,9 @@ constexpr Text kKinds[] = {
     {kBadStart, "starts[{0}] is {1}; a start must be from 0 to its segment's length"},
     {kBadOutOffset, "out_offsets[{0}] is {1}; offsets must not decrease and must lie within grad_out's rows"},
     {kCapacityTooSmall, "selected segment {0} ends at row {1}, past the end of out"},
+    {kBadXOffset, "x_offsets[{0}] is {1}; offsets must not decrease and must lie within x's rows"},
+    {kBadYOffset, "y_offsets[{0}] is {1}; offsets must not decrease and must lie within y's rows"},
+    {kJoinedTooShort, "x_offsets[{0}] + y_offsets[{0}] is {1}, more than the joined tensor has rows"},
 };
 
 const char* find_text(std::span<const Text> texts, int64_t tag, const char* otherwise) {

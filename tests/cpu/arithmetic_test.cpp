@@ -31,7 +31,8 @@ Array times(const Backend& backend, const Array& x, double factor) {
                                              .out = out,
                                              .status = {},
                                              .operation = SERRATE_ELEMENTWISE_MULTIPLY,
-                                             .reserved = 0};
+                                             .reserved = 0,
+                                             .broadcast = SERRATE_BROADCAST_NONE};
   must(run(backend, serrate_jagged_elementwise_workspace_size, serrate_jagged_elementwise, args));
   return out.read();
 }

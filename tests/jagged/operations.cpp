@@ -29,12 +29,12 @@ Array offsets_of_entries(const std::vector<Sizes>& rows) {
   return vector_of(kInt32, offsets_of(lengths));
 }
 
+}  // namespace
+
 Layout layout_of(const Sizes& shape, const Placement& placement, bool transposed) {
   if (shape.size() < 2) return {{}, placement.misalignment};
   return {strides_for(shape, placement.gap, transposed ? Sizes{0, 2, 1} : Sizes{}), placement.misalignment};
 }
-
-}  // namespace
 
 Operation jagged_jagged(const Array& x, const Array& y, const Batch& batch, bool transposed_out) {
   return {"jagged_jagged_bmm",
@@ -138,15 +138,17 @@ Operation to_jagged(const Array& padded, const Batch& batch, const Array& mask) 
           [](const Inputs& in, const Batch& b, Precision) { return reference::to_jagged(in[0], in[1], b); }};
 }
 
-Operation elementwise(const Array& x, const Array& y, int32_t operation, const Sizes& out_shape) {
-  return {"jagged_elementwise",
-          {x, y},
-          out_shape,
-          0,
-          BIND(jagged_elementwise, .x = t[0], .y = t[1], .out = t.result(), .operation = operation),
-          [=](const Inputs& in, const Batch& b, Precision) {
-            return reference::elementwise(in[0], in[1], operation, out_shape, b);
-          }};
+Operation elementwise(const Array& x, const Array& y, int32_t operation, const Sizes& out_shape, int32_t broadcast) {
+  return {
+      "jagged_elementwise",
+      {x, y},
+      out_shape,
+      0,
+      BIND(jagged_elementwise, .x = t[0], .y = t[1], .out = t.result(), .operation = operation, .broadcast = broadcast),
+      [=](const Inputs& in, const Batch& b, Precision) {
+        return reference::elementwise(in[0], reference::expanded(in[1], broadcast, in[0].shape[1], b), operation,
+                                      out_shape, b);
+      }};
 }
 
 Operation select(const Array& values, const Array& indices, const Array& starts, const Batch& batch, int64_t capacity) {
@@ -215,6 +217,9 @@ std::vector<Operation> every_operation(Random& random, int32_t dtype, const Batc
           to_jagged(padded, batch, mask),
           elementwise(x, padded, SERRATE_ELEMENTWISE_ADD, x.shape),
           elementwise(x, y, SERRATE_ELEMENTWISE_MULTIPLY, padded.shape),
+          elementwise(x, summary, SERRATE_ELEMENTWISE_ADD, x.shape, SERRATE_BROADCAST_PER_SEGMENT),
+          elementwise(x, random.normals(dtype, {batch.rows}), SERRATE_ELEMENTWISE_MULTIPLY, x.shape,
+                      SERRATE_BROADCAST_PER_ROW),
           select(x, indices, {}, batch, batch.rows),
           select_backward(x, indices, {}, batch)};
 }

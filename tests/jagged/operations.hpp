@@ -51,7 +51,8 @@ Operation reduce_backward(const Array& grad_out, const Array& values, int32_t re
 Operation to_padded(const Array& values, const Batch& batch, int64_t positions, double padding = 0,
                     const Array& mask = {});
 Operation to_jagged(const Array& padded, const Batch& batch, const Array& mask = {});
-Operation elementwise(const Array& x, const Array& y, int32_t operation, const Sizes& out_shape);
+Operation elementwise(const Array& x, const Array& y, int32_t operation, const Sizes& out_shape,
+                      int32_t broadcast = SERRATE_BROADCAST_NONE);
 // The last input is where out_offsets go.
 Operation select(const Array& values, const Array& indices, const Array& starts, const Batch& batch, int64_t capacity);
 Operation select_backward(const Array& grad_out, const Array& indices, const Array& starts, const Batch& batch);
@@ -69,6 +70,7 @@ struct Placement {
   int32_t index_type = kInt64;
 };
 
+Layout layout_of(const Sizes& shape, const Placement& placement, bool transposed = false);
 Tensors place(const Backend& backend, const Operation& operation, const Batch& batch, const Placement& placement = {});
 Outcome call(const Backend& backend, const Operation& operation, const Tensors& tensors);
 // The result of a call that must succeed.

@@ -244,6 +244,17 @@ Array elementwise(const Array& x, const Array& y, int32_t operation, const Sizes
   return harness::converted(out, x.dtype);
 }
 
+Array expanded(const Array& y, int32_t broadcast, int64_t width, const Batch& batch) {
+  if (broadcast == SERRATE_BROADCAST_NONE) return y;
+  Array rows = filled(y.dtype, {batch.rows, width});
+  for (int64_t b = 0; b < batch.count(); ++b) {
+    for (int64_t i = batch.first(b) * width; i < batch.first(b + 1) * width; ++i) {
+      rows[i] = y[broadcast == SERRATE_BROADCAST_PER_ROW ? i / width : b * width + i % width];
+    }
+  }
+  return rows;
+}
+
 std::vector<Sizes> selected_rows(const Array& indices, const Array& starts, const Batch& batch) {
   std::vector<Sizes> entries;
   for (int64_t j = 0; j < (indices ? indices.size() : batch.count()); ++j) {

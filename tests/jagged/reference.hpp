@@ -50,6 +50,9 @@ Array to_padded(const Array& values, const Array& mask, int64_t positions, doubl
 Array to_jagged(const Array& padded, const Array& mask, const Batch& batch);
 Array elementwise(const Array& x, const Array& y, int32_t operation, const Sizes& out_shape, const Batch& batch);
 
+// y with a row for each row of x, from a SERRATE_BROADCAST_ form.
+Array expanded(const Array& y, int32_t broadcast, int64_t width, const Batch& batch);
+
 // For each entry of a selection, the rows that it takes.
 std::vector<Sizes> selected_rows(const Array& indices, const Array& starts, const Batch& batch);
 Array select(const Array& values, const std::vector<Sizes>& rows, int64_t capacity);

@@ -11,7 +11,7 @@ using namespace robustness;
 namespace {
 
 bool holds_indices(const Field& field) {
-  return !field.is_output && field.name != "mask" && field.name != "x" && field.name != "values" &&
+  return !field.is_output && field.name != "mask" && field.name != "x" && field.name != "y" && field.name != "values" &&
          field.name != "padded" && field.name != "dropout_state" && !field.name.ends_with("timestamps") &&
          (field.tensor.dtype == kInt32 || field.tensor.dtype == kInt64);
 }

@@ -5,7 +5,7 @@
 #include "attention_backward/check.hpp"
 #include "blocks/check.hpp"
 #include "hstu/check.hpp"
-#include "jagged/operations.hpp"
+#include "jagged/joins.hpp"
 #include "linear/products.hpp"
 #include "norm/embeddings.hpp"
 #include "robustness/operations.hpp"
@@ -325,9 +325,25 @@ void draw_to_jagged(Random& random) {
 void draw_elementwise(Random& random) {
   Jagged j{random, false};
   const Array x = j.rows(j.width);
+  const int32_t operation = random.pick({SERRATE_ELEMENTWISE_ADD, SERRATE_ELEMENTWISE_MULTIPLY});
+  if (random.chance(0.2)) {
+    return j.check(jagged::elementwise(x, j.rows(1), operation, x.shape, SERRATE_BROADCAST_PER_ROW));
+  }
+  if (random.chance(0.25)) {
+    const Array rows = j.normals({j.batch.count(), j.width});
+    return j.check(jagged::elementwise(x, rows, operation, x.shape, SERRATE_BROADCAST_PER_SEGMENT));
+  }
   const Array y = random.chance(0.5) ? j.rows(j.width) : j.normals({j.batch.count(), j.positions, j.width});
   const Sizes shape = random.chance(0.5) ? x.shape : Sizes{j.batch.count(), random.integer(0, 70), j.width};
-  j.check(jagged::elementwise(x, y, random.pick({SERRATE_ELEMENTWISE_ADD, SERRATE_ELEMENTWISE_MULTIPLY}), shape));
+  j.check(jagged::elementwise(x, y, operation, shape));
+}
+
+void draw_join(Random& random) {
+  const Jagged j{random, false};
+  const Sizes lengths = random.lengths(j.batch.count(), 0, random.pick({1, 40}));
+  const int64_t before = random.integer(0, 3), spare = random.integer(1, 3);
+  const int32_t dtype = random.pick({j.dtype, j.dtype, kInt8, kInt64});
+  check(jagged::Join(random, dtype, j.width, j.batch, jagged::batch_of(lengths, before, 1), spare), j.placement);
 }
 
 template <bool kIsBackward>
@@ -514,6 +530,8 @@ constexpr Operation kOperations[] = {
     {.name = "hstu_attention", .draw = draw_hstu<hstu_tests::kForward>, .weight = 2},
     {"hstu_attention_backward", draw_hstu<hstu_tests::kBackward>,
      "grad_q grad_k grad_v grad_position_bias grad_time_bias"},
+    {"jagged_concat", draw_join, "out out_offsets"},
+    {"jagged_split", draw_join, "x y"},
 };
 
 }  // namespace

@@ -32,6 +32,7 @@ from ._graph import Graph
 from ._hstu import hstu_attention, hstu_attention_backward
 from ._jagged import (
     jagged_add,
+    jagged_concat,
     jagged_dense_bmm,
     jagged_jagged_bmm,
     jagged_multiply,
@@ -42,6 +43,7 @@ from ._jagged import (
     jagged_select_backward,
     jagged_softmax,
     jagged_softmax_backward,
+    jagged_split,
     jagged_to_padded,
     lengths_to_offsets,
     mask_to_offsets,
@@ -104,6 +106,7 @@ __all__ = [
     "hstu_attention",
     "hstu_attention_backward",
     "jagged_add",
+    "jagged_concat",
     "jagged_dense_bmm",
     "jagged_jagged_bmm",
     "jagged_multiply",
@@ -114,6 +117,7 @@ __all__ = [
     "jagged_select_backward",
     "jagged_softmax",
     "jagged_softmax_backward",
+    "jagged_split",
     "jagged_to_padded",
     "layer_norm",
     "layer_norm_backward",

@@ -6,7 +6,8 @@
 Names are those of the struct's fields. The first argument decides the device, the stream and the kind of the results.
 Another that is None leaves its field zero. An output that is None is made as the C library describes it. One output
 is returned as it is, and several as a tuple. Two more values may follow: the open size of serrate_describe_output(),
-and the code of a type for the new outputs. The C entry makes every check that it can.
+or a tuple with one for each output, and the code of a type for the new outputs. The C entry makes every check that it
+can.
 """
 
 import functools
@@ -38,7 +39,7 @@ class Operation(Protocol):
 
     __name__: str
 
-    def __call__(self, arguments: dict[str, Any], outputs: dict[str, Any], /, *more: int | None) -> _ResultT: ...  # type: ignore[type-var]
+    def __call__(self, arguments: dict[str, Any], outputs: dict[str, Any], /, *more: Any) -> _ResultT: ...  # type: ignore[type-var]
 
 
 class Like(NamedTuple):
@@ -170,7 +171,7 @@ def peek(run: Operation, name: str, array: Array) -> View:
         refuse(f"{run.__name__}: {name}", error)
 
 
-def read_offsets(run: Operation, arguments: dict[str, Any]) -> NDArray[np.int64]:
+def read_offsets(run: Operation, arguments: dict[str, Any], field: str = "offsets") -> NDArray[np.int64]:
     """A call's offsets on the host. It waits for the stream, and raises any fault.
 
     Offsets of a wrong type give none, and are left for the C entry to name.
@@ -178,7 +179,7 @@ def read_offsets(run: Operation, arguments: dict[str, Any]) -> NDArray[np.int64]
     name = next(iter(arguments))
     try:
         arrays = Arrays(run.__name__, arguments)
-        name = "offsets"
+        name = field
         view = None if arguments[name] is None else arrays.peek(name)
     except REFUSALS as error:
         refuse(f"{run.__name__}: {name}", error)

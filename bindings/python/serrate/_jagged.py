@@ -16,6 +16,7 @@ from ._faults import check_status
 from ._options import choose, count
 
 Reduction: TypeAlias = Literal["sum", "mean", "max"]
+Broadcast: TypeAlias = Literal["per_segment", "per_row"]
 
 _LENGTHS_TO_OFFSETS = operation("lengths_to_offsets")
 _MASK_TO_OFFSETS = operation("mask_to_offsets")
@@ -32,7 +33,10 @@ _TO_JAGGED = operation("padded_to_jagged")
 _ELEMENTWISE = operation("jagged_elementwise")
 _SELECT = operation("jagged_select")
 _SELECT_BACKWARD = operation("jagged_select_backward")
+_CONCAT = operation("jagged_concat")
+_SPLIT = operation("jagged_split")
 
+_BROADCASTS = {"per_segment": _native.SERRATE_BROADCAST_PER_SEGMENT, "per_row": _native.SERRATE_BROADCAST_PER_ROW}
 _REDUCTIONS = {
     "sum": _native.SERRATE_REDUCE_SUM,
     "mean": _native.SERRATE_REDUCE_MEAN,
@@ -248,6 +252,8 @@ def padded_to_jagged(
 
 def _elementwise(code: int, x: ArrayT, given: dict[str, Any]) -> ArrayT:
     fields = {"x": x, "operation": code} | {name: given[name] for name in ("offsets", "y", "status")}
+    if given["broadcast"] is not None:
+        fields["broadcast"] = choose("broadcast", given["broadcast"], _BROADCASTS)
     positions = given["positions"]
     return _ELEMENTWISE(fields, {"out": given["out"]}, None if positions is None else count("positions", positions))
 
@@ -258,6 +264,7 @@ def jagged_add(
     y: Array,
     *,
     positions: int | None = None,
+    broadcast: Broadcast | None = None,
     out: Array | None = None,
     status: Array | None = None,
 ) -> ArrayT:
@@ -265,6 +272,9 @@ def jagged_add(
 
     The result is like x, or padded to `positions` if that is given. Where one operand has no row, it is the other.
     `out` may be x or y.
+
+    With `broadcast="per_segment"`, y is [batch, ...]: one row for all the rows of a segment. With "per_row" it is
+    [rows] or [rows, 1]: one value for all the elements of a row. The result is then like x, and `out` may not be y.
     """
     return _elementwise(_native.SERRATE_ELEMENTWISE_ADD, x, locals())
 
@@ -275,6 +285,7 @@ def jagged_multiply(
     y: Array,
     *,
     positions: int | None = None,
+    broadcast: Broadcast | None = None,
     out: Array | None = None,
     status: Array | None = None,
 ) -> ArrayT:
@@ -338,3 +349,58 @@ def jagged_select_backward(
     fields = {"grad_out": grad_out, "offsets": offsets, "out_offsets": out_offsets, "indices": indices}
     fields |= {"starts": starts, "status": status}
     return _SELECT_BACKWARD(fields, {"grad_values": out}, _total(_SELECT_BACKWARD, fields, total, out))
+
+
+def jagged_concat(
+    x: ArrayT,
+    x_offsets: Array,
+    y: Array,
+    y_offsets: Array,
+    *,
+    total: int | None = None,
+    out: Array | None = None,
+    out_offsets: Array | None = None,
+    status: Array | None = None,
+) -> tuple[ArrayT, ArrayT]:
+    """Puts each segment of y after that of x. Both are [rows, ...], of any one type. The gradient is `jagged_split`.
+
+    Returns:
+        The rows, and their offsets, which are x_offsets + y_offsets. There are `total` rows: by default as many as x
+        and y have together, so the call never waits.
+    """
+    fields = {"x": x, "x_offsets": x_offsets, "y": y, "y_offsets": y_offsets, "status": status}
+    return _CONCAT(fields, {"out": out, "out_offsets": out_offsets}, None if total is None else count("total", total))
+
+
+def jagged_split(
+    values: ArrayT,
+    x_offsets: Array,
+    y_offsets: Array,
+    *,
+    x_total: int | None = None,
+    y_total: int | None = None,
+    x_out: Array | None = None,
+    y_out: Array | None = None,
+    status: Array | None = None,
+) -> tuple[ArrayT, ArrayT]:
+    """Undoes `jagged_concat`, which is also its gradient. The offsets of `values` are x_offsets + y_offsets.
+
+    Args:
+        x_total: The rows of x, at least its last offset. Without it or `x_out`, the call waits to read that.
+        y_total: The same for y.
+        x_out: Where to write x.
+        y_out: The same for y.
+
+    Returns:
+        x, which has the first rows of each segment, and y, which has the others.
+    """
+    fields = {"values": values, "x_offsets": x_offsets, "y_offsets": y_offsets, "status": status}
+
+    def rows(side: str, total: int | None, out: Array | None) -> int | None:
+        if total is not None or out is not None:
+            return None if total is None else count(f"{side}_total", total)
+        last = int(read_offsets(_SPLIT, fields, f"{side}_offsets")[-1:].max(initial=0))
+        # Bad offsets are for the C entry to report; they must not ask for a huge result first.
+        return min(last, sum(peek(_SPLIT, "values", fields["values"]).shape[:1]))
+
+    return _SPLIT(fields, {"x": x_out, "y": y_out}, (rows("x", x_total, x_out), rows("y", y_total, y_out)))

@@ -188,3 +188,32 @@ def test_the_pooling_example_matches_numpy(capsys):
     assert_close(example["pool"](items, LENGTHS, queries), wanted)
     example["main"]()
     assert "user 1:   0 items, interest norms 0.000 0.000" in capsys.readouterr().out
+
+
+def test_broadcasts(backend):
+    x, rows, values = normals(9, 2, 3), normals(4, 2, 3), normals(9)
+    found = backend.run(serrate.jagged_add, x, OFFSETS, rows, broadcast="per_segment")
+    assert_array_equal(found, x + rows.repeat(LENGTHS, 0))
+    found = backend.run(serrate.jagged_multiply, x, OFFSETS, values, broadcast="per_row")
+    assert_array_equal(found, x * values[:, None, None])
+    with pytest.raises(serrate.InvalidArgumentError, match="broadcast is 'rows'; it must be 'per_segment' or"):
+        backend.run(serrate.jagged_add, x, OFFSETS, values, broadcast="rows")
+
+
+def test_concat_and_split(place):
+    x, y, y_offsets = normals(9, 2), normals(4, 2), np.array([0, 1, 3, 3, 4])
+    joined, offsets = place.run(serrate.jagged_concat, x, OFFSETS, y, y_offsets)
+    pairs = zip(segments(x), segments(y, y_offsets), strict=True)
+    assert_array_equal(joined, np.concatenate([side for pair in pairs for side in pair]))
+    assert_array_equal(offsets, OFFSETS + y_offsets, strict=True)
+    for found, wanted in zip(place.run(serrate.jagged_split, joined, OFFSETS, y_offsets), (x, y), strict=True):
+        assert_array_equal(found, wanted, strict=True)
+
+
+def test_the_sizes_of_a_join(backend):
+    x, y = backend.run(serrate.jagged_split, np.arange(1, 6), [0, 1, 3], [0, 2, 2], x_total=4, y_out=np.ones(3, int))
+    assert (x.tolist(), y.tolist()) == ([1, 4, 5, 0], [2, 3, 0])
+    joined, _ = backend.run(serrate.jagged_concat, x, [0, 1, 3], y, [0, 2, 2], total=6)
+    assert joined.tolist() == [1, 2, 3, 4, 5, 0]
+    with pytest.raises(serrate.FaultError, match=r"y_offsets\[1\] is 1099511627776"):
+        backend.run(serrate.jagged_split, joined, [0, 1], [0, 2**40])

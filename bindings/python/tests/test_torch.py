@@ -98,6 +98,12 @@ CASES = {
     "jagged_add/cut": lambda m: ((m(ROWS, 2), m.offsets, m(ROWS, 2)), {"positions": 3}),
     "jagged_multiply": lambda m: ((m(ROWS, 2), m.offsets, m(ROWS, 2)), {}),
     "jagged_multiply/padded": lambda m: ((m(ROWS, 2), m.offsets, m(4, 5, 2)), {"positions": 4}),
+    "jagged_add/per segment": lambda m: ((m(ROWS, 2, 3), m.offsets, m(4, 2, 3)), {"broadcast": "per_segment"}),
+    "jagged_add/per row": lambda m: ((m(ROWS, 2, 3), m.offsets, m(ROWS)), {"broadcast": "per_row"}),
+    "jagged_multiply/per segment": lambda m: ((m(ROWS, 2), m.offsets, m(4, 2)), {"broadcast": "per_segment"}),
+    "jagged_multiply/per row": lambda m: ((m(ROWS), m.offsets, m(ROWS, 1)), {"broadcast": "per_row"}),
+    "jagged_concat": lambda m: ((m(ROWS, 2), m.offsets, m(5, 2), m.ints([0, 0, 2, 3, 4])), {}),
+    "jagged_split": lambda m: ((m(17, 2), m.offsets, m.ints([0, 0, 2, 3, 4])), {"x_total": ROWS, "y_total": 4}),
     "jagged_select": lambda m: ((m(ROWS, 2), m.offsets, m.ints([2, 0, 2])), {"starts": m.ints([1, 0, 3]), "total": 12}),
 }
 PRODUCTS = ("attention", "hstu_", "fused_")

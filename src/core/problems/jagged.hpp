@@ -25,6 +25,8 @@ inline constexpr int64_t kPaddedToJaggedTag = tag("unpad");
 inline constexpr int64_t kJaggedElementwiseTag = tag("elemwise");
 inline constexpr int64_t kJaggedSelectTag = tag("select");
 inline constexpr int64_t kJaggedSelectBackwardTag = tag("dselect");
+inline constexpr int64_t kJaggedConcatTag = tag("concat");
+inline constexpr int64_t kJaggedSplitTag = tag("split");
 
 inline constexpr int64_t kBadLength = tag("length");
 inline constexpr int64_t kTotalTooLarge = tag("total");
@@ -32,6 +34,9 @@ inline constexpr int64_t kBadIndex = tag("index");
 inline constexpr int64_t kBadStart = tag("start");
 inline constexpr int64_t kBadOutOffset = tag("o_offset");
 inline constexpr int64_t kCapacityTooSmall = tag("capacity");
+inline constexpr int64_t kBadXOffset = tag("x_offset");
+inline constexpr int64_t kBadYOffset = tag("y_offset");
+inline constexpr int64_t kJoinedTooShort = tag("joined");
 
 // Beyond the size of any tensor.
 inline constexpr int64_t kNoMaxLength = int64_t{1} << 56;
@@ -101,6 +106,7 @@ struct OffsetsOutput {
   int64_t stride = 0;
   bool is_wide = false;
 
+  IndexArray array() const { return {data, stride, is_wide}; }
   // A larger total is the fault kTotalTooLarge, at the first entry that exceeds this, with the value 0.
   SERRATE_HOST_DEVICE int64_t largest() const { return is_wide ? INT64_MAX : INT32_MAX; }
   SERRATE_HOST_DEVICE void set(int64_t index, int64_t value, int64_t base = 0) const {
@@ -215,13 +221,15 @@ struct ColumnProblem {
 enum class ElementwiseOperation { kCopy, kAdd, kMultiply };
 
 // kCopy moves x, of any type, between the jagged and the padded form. The others have a jagged x, and y and out of
-// either form; out may be x or y.
+// either form; out may be x or y. A y with a row for each segment is padded, with endless positions and a row stride of
+// 0.
 struct ElementwiseProblem {
   ElementwiseOperation operation = ElementwiseOperation::kCopy;
   DType dtype = DType::kNone;
   Segments segments;
   int64_t width = 0;
   Rows x, y, out;
+  bool y_is_column = false;   // y is jagged, with one element a row.
   Mask mask;                  // kCopy only.
   uint64_t padding_bits = 0;  // One element of `dtype` in the low bytes, for the positions of a padded out.
 };
@@ -262,6 +270,34 @@ struct SelectBackwardProblem {
   Segments out_segments;  // Their faults are kBadOutOffset.
   int64_t width = 0;
   Rows grad_out, grad_values;
+};
+
+// Two divisions into as many segments. Joined, segment b starts at row x.offsets[b] + y.offsets[b].
+struct SegmentPairs {
+  Segments x, y;
+  int64_t count = 0;
+  int64_t joined_rows = 0;
+  int64_t largest = INT64_MAX;  // That a joined offset may be.
+
+  // As Segments::check_offset(), with kinds of its own.
+  SERRATE_HOST_DEVICE Fault check_offset(int64_t index, int64_t /*kind*/ = 0) const {
+    if (const Fault fault = x.check_offset(index, kBadXOffset)) return fault;
+    if (const Fault fault = y.check_offset(index, kBadYOffset)) return fault;
+    // A negative offset passes only after an earlier bad one, and must not overflow the sum.
+    const int64_t sum = greater(x.offsets[index], int64_t{0}) + greater(y.offsets[index], int64_t{0});
+    if (sum > joined_rows) return {kJoinedTooShort, 0, index, sum};
+    return sum > largest ? Fault{kTotalTooLarge, 0, index, 0} : Fault{};
+  }
+};
+
+// Each segment of `joined` is that of x and then that of y. Either it is written, with its offsets, or they are.
+struct JoinProblem {
+  DType dtype = DType::kNone;
+  SegmentPairs pairs;
+  int64_t width = 0;
+  Rows x, y, joined;
+  bool splits = false;
+  OffsetsOutput joined_offsets;
 };
 
 }  // namespace serrate

@@ -66,7 +66,7 @@ void combine(const ElementwiseProblem& problem, const Part& part) {
     RowBlock<Real> other(strip.columns);
     result.for_each(both, [&](int64_t row, int64_t rows) {
       result.load(x.from(row, strip.first), rows);
-      other.load(y.from(row, strip.first), rows);
+      problem.y_is_column ? other.load_repeated(y.from(row), rows) : other.load(y.from(row, strip.first), rows);
       adds ? result.add(other) : result.multiply(other);
       result.store(out.from(row, strip.first));
     });

@@ -40,6 +40,7 @@ SummingPlan plan_jagged(const Context& context, const ColumnProblem& problem, Ar
 Parts plan_jagged(const Context& context, const ElementwiseProblem& problem, Arena& arena);
 Parts plan_jagged(const Context& context, const SelectProblem& problem, Arena& arena);
 SelectBackwardPlan plan_jagged(const Context& context, const SelectBackwardProblem& problem, Arena& arena);
+Parts plan_jagged(const Context& context, const JoinProblem& problem, Arena& arena);
 
 void jagged(const Launch& launch, const OffsetsProblem& problem, const OffsetsPlan& plan);
 void jagged(const Launch& launch, const JaggedJaggedProblem& problem, const SummingPlan& plan);
@@ -50,5 +51,6 @@ void jagged(const Launch& launch, const ColumnProblem& problem, const SummingPla
 void jagged(const Launch& launch, const ElementwiseProblem& problem, const Parts& parts);
 void jagged(const Launch& launch, const SelectProblem& problem, const Parts& parts);
 void jagged(const Launch& launch, const SelectBackwardProblem& problem, const SelectBackwardPlan& plan);
+void jagged(const Launch& launch, const JoinProblem& problem, const Parts& parts);
 
 }  // namespace serrate::cpu

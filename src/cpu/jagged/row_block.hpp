@@ -67,6 +67,14 @@ class RowBlock {
     }
   }
 
+  // Fills each row with the one element that `from` has for it.
+  void load_repeated(const Matrix& from, int64_t rows) {
+    RowBlock column(1);
+    column.load(from, rows);
+    rows_ = rows;
+    for (int64_t index = 0; index < rows; ++index) std::fill_n(row(index), columns_, column.values_[index]);
+  }
+
   void store(const Matrix& to) const {
     if constexpr (std::is_same_v<Real, double>) {
       copy_rows({values_, DType::kFloat64, columns_}, rows_, columns_, to);

@@ -83,8 +83,7 @@ void jagged(const Launch& launch, const SelectProblem& problem, const Parts& par
   check_offsets(launch, problem.selection.segments);
   write_offsets(launch, problem);
   if (!problem.has_out || problem.width == 0) return;
-  const OffsetsOutput& written = problem.out_offsets;
-  const Segments segments{{written.data, written.stride, written.is_wide}, problem.selection.count, problem.capacity};
+  const Segments segments{problem.out_offsets.array(), problem.selection.count, problem.capacity};
   zero_unused_rows(launch.context, segments, problem.out, problem.dtype, problem.width);
   const Matrix values(problem.values.data, problem.dtype, problem.values.row_stride);
   parts.run(launch.context, segments, kAllRows, 1, [&](const Part& part) {

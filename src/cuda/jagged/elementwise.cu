@@ -1,4 +1,4 @@
-// Padding, packing, selecting, adding and multiplying: all that makes a row from at most one row of each input.
+// Padding, packing, selecting, joining, adding and multiplying: all that makes a row from at most one of each input.
 //
 // Work    A block writes a tile of up to 1,024 words, from neighbouring rows of the output.
 // Steps   A thread for each row finds where its inputs are. Then all threads move words, four in flight each.
@@ -19,11 +19,16 @@ constexpr int kMostTileRows = kThreads;
 constexpr int64_t kAbsent = -1;
 constexpr int kReciprocalBits = 20;  // Exact for dividends and divisors up to kTileWords.
 
+// How a row of the output finds its inputs. For all but kAligned the segments are the output's, and an earlier kernel
+// has checked the offsets.
+enum class Source { kAligned, kSelection, kConcatenation, kFirstPart, kSecondPart };
+
 struct Job {
   ElementwiseProblem problem;
   MaskRanks ranks;
-  bool is_selection = false;  // The segments are then the output's, and were checked as they were made.
+  Source source = Source::kAligned;
   Selection selection;
+  SegmentPairs pairs;
   FaultSink faults;
   uint4 padding{};
   int64_t out_rows = 0;
@@ -67,6 +72,10 @@ __device__ int64_t position_of(const MaskRanks& ranks, int64_t segment, int64_t 
   return (word - first) * MaskRanks::kWordBits + bit;
 }
 
+__device__ __forceinline__ int64_t row_start(const Rows& rows, int64_t row) {
+  return row < 0 ? kAbsent : row * rows.row_stride;
+}
+
 // By a whole warp, for neighbouring rows of the output.
 __device__ __forceinline__ Places locate(const Job& job, int64_t out_row) {
   const ElementwiseProblem& problem = job.problem;
@@ -87,8 +96,16 @@ __device__ __forceinline__ Places locate(const Job& job, int64_t out_row) {
     index = segment_of_row(problem.segments, out_row, segment);
     if (index < 0) return places;
     row = out_row - segment.first;
+    if (job.source == Source::kConcatenation) {
+      const SideRows sides = side_rows(job.pairs, index, row);
+      return {row_start(problem.x, sides.x), row_start(problem.y, sides.y), places.out};
+    }
+    if (job.source == Source::kFirstPart || job.source == Source::kSecondPart) {
+      places.x = row_start(problem.x, joined_row(job.pairs, job.source == Source::kSecondPart, index, out_row));
+      return places;
+    }
     position = problem.mask ? position_of(job.ranks, index, row) : row;
-    if (int64_t source; job.is_selection) read_entry(job.selection, index, source, segment);
+    if (int64_t source; job.source == Source::kSelection) read_entry(job.selection, index, source, segment);
   }
   const auto place_in = [&](const Rows& rows) {
     const int64_t at = rows.is_padded ? position : row;
@@ -114,6 +131,12 @@ struct Arithmetic {
   using Value = Word<kCount * sizeof(T)>;
   static constexpr bool kHasY = true;
 
+  // A word of copies of one element.
+  __device__ __forceinline__ static Value load_repeated(const void* element) {
+    const auto value = Vector<T, 1>::from_word(__ldcg(static_cast<const Word<sizeof(T)>*>(element)))[0];
+    return Vector<T, kCount>::of([&](int) { return value; }).word();
+  }
+
   __device__ __forceinline__ static Value combine(ElementwiseOperation operation, Value x_word, Value y_word) {
     using Values = Vector<T, kCount>;
     const Values x = Values::from_word(x_word);
@@ -137,12 +160,14 @@ __global__ void __launch_bounds__(kThreads, Functor::kHasY ? 4 : 6)
   const int words = static_cast<int>(lesser<int64_t>(job.tile_words, job.row_words - first_word));
   if (warp_index() * kWarpSize < rows) {
     const Places places = locate(job, first_row + lesser<int>(threadIdx.x, rows - 1));
-    const auto start = [&](const Rows& tensor, int64_t place) {
-      char* const data = static_cast<char*>(tensor.data) + first_word * sizeof(Value);
+    const auto start = [&](const Rows& tensor, int64_t place, bool is_column = false) {
+      char* const data = static_cast<char*>(tensor.data) + (is_column ? 0 : first_word * sizeof(Value));
       return place == kAbsent ? nullptr : data + place * size_of(problem.dtype);
     };
-    starts[0][threadIdx.x] = start(problem.x, places.x);
-    starts[1][threadIdx.x] = start(problem.y, places.y);
+    // A move has one source, which in a concatenation may be y.
+    starts[0][threadIdx.x] =
+        Functor::kHasY || places.y == kAbsent ? start(problem.x, places.x) : start(problem.y, places.y);
+    starts[1][threadIdx.x] = start(problem.y, places.y, problem.y_is_column);
     starts[2][threadIdx.x] = start(problem.out, places.out);
   }
   __syncthreads();
@@ -163,7 +188,9 @@ __global__ void __launch_bounds__(kThreads, Functor::kHasY ? 4 : 6)
   for_each_word([&](int i, int word, const Value* x, const Value* y, Value*) {
     xs[i] = ys[i] = reinterpret_cast<const Value&>(job.padding);
     if (x != nullptr) xs[i] = __ldcg(x + word);
-    if (y != nullptr) ys[i] = __ldcg(y + word);
+    if constexpr (Functor::kHasY) {
+      if (y != nullptr) ys[i] = problem.y_is_column ? Functor::load_repeated(y) : __ldcg(y + word);
+    }
   });
 
   for_each_word([&](int i, int word, const Value* x, const Value* y, Value* out) {
@@ -173,7 +200,7 @@ __global__ void __launch_bounds__(kThreads, Functor::kHasY ? 4 : 6)
     __stcg(out + word, xs[i]);
   });
 
-  if (!job.is_selection) check_offsets(problem.segments, job.faults, grid_worker(kThreads));
+  if (job.source == Source::kAligned) check_offsets(problem.segments, job.faults, grid_worker(kThreads));
 }
 
 uint4 repeated(uint64_t bits, int bytes) {
@@ -202,10 +229,11 @@ void launch_job(const Launch& launch, Job job) {
   job.padding = repeated(problem.padding_bits, size_of(problem.dtype));
   job.out_rows = problem.out.is_padded ? problem.segments.count * problem.out.positions : problem.segments.rows;
   if (job.out_rows == 0 || problem.width == 0) {
-    if (!job.is_selection) launch_offsets_check(launch, problem.segments);
+    if (job.source == Source::kAligned) launch_offsets_check(launch, problem.segments);
     return;
   }
-  const int alignment = common_alignment(problem.dtype, problem.width, {problem.x, problem.y, problem.out});
+  const int alignment = common_alignment(problem.dtype, problem.width,
+                                         {problem.x, problem.y_is_column ? Rows{} : problem.y, problem.out});
   if (problem.operation != ElementwiseOperation::kCopy) {
     return with_float_type(problem.dtype, [&]<class T>(T) {
       if (alignment == 16) return launch_with<Arithmetic<T, 16 / sizeof(T)>>(launch, job);
@@ -235,14 +263,32 @@ ScanPlan plan_jagged(const Context&, const SelectProblem&, Arena& arena) { retur
 void jagged(const Launch& launch, const SelectProblem& problem, const ScanPlan& plan) {
   scan_selection(launch, problem, plan);
   if (!problem.has_out) return;
-  const OffsetsOutput& offsets = problem.out_offsets;
   ElementwiseProblem copy;
   copy.dtype = problem.dtype;
-  copy.segments = {{offsets.data, offsets.stride, offsets.is_wide}, problem.selection.count, problem.capacity};
+  copy.segments = {problem.out_offsets.array(), problem.selection.count, problem.capacity};
   copy.width = problem.width;
   copy.x = problem.values;
   copy.out = problem.out;
-  launch_job(launch, {copy, {}, true, problem.selection});
+  launch_job(launch, {copy, {}, Source::kSelection, problem.selection});
+}
+
+NoPlan plan_jagged(const Context&, const JoinProblem&, Arena&) { return {}; }
+
+void jagged(const Launch& launch, const JoinProblem& problem, const NoPlan&) {
+  const SegmentPairs& pairs = problem.pairs;
+  join_offsets(launch, problem);
+  const auto fill = [&](const Rows& out, const Segments& segments, Source source, const Rows& x, const Rows& y) {
+    launch_job(
+        launch,
+        {{ElementwiseOperation::kCopy, problem.dtype, segments, problem.width, x, y, out}, {}, source, {}, pairs});
+  };
+  if (problem.splits) {
+    fill(problem.x, pairs.x, Source::kFirstPart, problem.joined, {});
+    fill(problem.y, pairs.y, Source::kSecondPart, problem.joined, {});
+  } else {
+    const Segments written{problem.joined_offsets.array(), pairs.count, pairs.joined_rows};
+    fill(problem.joined, written, Source::kConcatenation, problem.x, problem.y);
+  }
 }
 
 }  // namespace serrate::cuda

@@ -37,6 +37,7 @@ Partials plan_jagged(const Context& context, const ColumnProblem& problem, Arena
 MaskRanks plan_jagged(const Context& context, const ElementwiseProblem& problem, Arena& arena);
 ScanPlan plan_jagged(const Context& context, const SelectProblem& problem, Arena& arena);
 SortPlan plan_jagged(const Context& context, const SelectBackwardProblem& problem, Arena& arena);
+NoPlan plan_jagged(const Context& context, const JoinProblem& problem, Arena& arena);
 
 void jagged(const Launch& launch, const OffsetsProblem& problem, const MaskRanks& plan);
 void jagged(const Launch& launch, const JaggedJaggedProblem& problem, const Partials& plan);
@@ -47,5 +48,6 @@ void jagged(const Launch& launch, const ColumnProblem& problem, const Partials& 
 void jagged(const Launch& launch, const ElementwiseProblem& problem, const MaskRanks& plan);
 void jagged(const Launch& launch, const SelectProblem& problem, const ScanPlan& plan);
 void jagged(const Launch& launch, const SelectBackwardProblem& problem, const SortPlan& plan);
+void jagged(const Launch& launch, const JoinProblem& problem, const NoPlan& plan);
 
 }  // namespace serrate::cuda

@@ -13,6 +13,25 @@ SERRATE_HOST_DEVICE int64_t clamped_offset(const Segments& segments, int64_t ind
   return lesser(greater(segments.offsets[index], int64_t{0}), segments.rows);
 }
 
+// Where row `row` of a joined segment lies. Each is -1 unless that tensor holds the row, whatever the offsets.
+struct SideRows {
+  int64_t x = -1;
+  int64_t y = -1;
+};
+
+SERRATE_HOST_DEVICE SideRows side_rows(const SegmentPairs& pairs, int64_t index, int64_t row) {
+  const int64_t x = clamped_offset(pairs.x, index) + row, x_end = clamped_offset(pairs.x, index + 1);
+  if (x < x_end) return {x, -1};
+  const int64_t y = clamped_offset(pairs.y, index) + x - x_end;
+  return {-1, y < pairs.y.rows ? y : -1};
+}
+
+// The other way: where a row of x or y, in segment `index`, lies in the joined tensor, or -1 if beyond it.
+SERRATE_HOST_DEVICE int64_t joined_row(const SegmentPairs& pairs, bool is_y, int64_t index, int64_t own_row) {
+  const int64_t row = own_row + (is_y ? clamped_offset(pairs.x, index + 1) : clamped_offset(pairs.y, index));
+  return row < pairs.joined_rows ? row : -1;
+}
+
 struct Partition {
   int64_t parts = 1;
   int64_t row_cost = 1;                   // 0 keeps every segment whole.

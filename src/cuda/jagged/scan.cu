@@ -199,6 +199,19 @@ __global__ void __launch_bounds__(kThreads)
   check_offsets(segments, faults, grid_worker(kThreads), kind);
 }
 
+__global__ void __launch_bounds__(kThreads)
+    join_offsets_kernel(const SegmentPairs pairs, const OffsetsOutput joined, const FaultSink faults) {
+  wait_for_prior_grid();
+  let_next_grid_start();
+  const Worker worker = grid_worker(kThreads);
+  check_offsets(pairs, faults, worker);
+  if (joined.data == nullptr) return;
+  for (int64_t index = worker.index; index <= pairs.count; index += worker.count) {
+    const int64_t sum = clamped_offset(pairs.x, index) + clamped_offset(pairs.y, index);
+    joined.set(index, lesser(sum, lesser(pairs.joined_rows, pairs.largest)));
+  }
+}
+
 }  // namespace
 
 ScanPlan plan_scan(Arena& arena) { return {arena.take<uint64_t>(kMostRanges)}; }
@@ -235,6 +248,11 @@ void scan_block_starts(const Launch& launch, const Segments& segments, const Blo
                        const ScanPlan& plan) {
   launch_offsets_check(launch, segments);
   scan(launch, BlockSizes{segments, blocks, starts}, 1, segments.count, plan);
+}
+
+void join_offsets(const Launch& launch, const JoinProblem& problem) {
+  launch_kernel<join_offsets_kernel>(launch, grid_for(launch, problem.pairs.count / kThreads + 1), problem.pairs,
+                                     problem.joined_offsets, launch.faults);
 }
 
 void launch_offsets_check(const Launch& launch, const Segments& segments, int64_t kind) {

@@ -36,6 +36,9 @@ void scan_selection(const Launch& launch, const SelectProblem& problem, const Sc
 void scan_block_starts(const Launch& launch, const Segments& segments, const Blocks& blocks, int64_t* starts,
                        const ScanPlan& plan);
 
+// Checks both sides' offsets. For a concatenation it writes their sums, none past the joined rows.
+void join_offsets(const Launch& launch, const JoinProblem& problem);
+
 // For a call whose other kernels do not check the offsets.
 void launch_offsets_check(const Launch& launch, const Segments& segments, int64_t kind = kBadOffset);
 

@@ -35,8 +35,9 @@ __device__ __forceinline__ void begin_grid(const Segments& segments) {
 }
 
 // Reports the first bad offset. A warp that meets one looks through all before it, so only the first is reported.
-__device__ inline void check_offsets(const Segments& segments, const FaultSink& faults, Worker worker,
-                                     int64_t kind = kBadOffset) {
+template <class SegmentsOrPairs>
+__device__ void check_offsets(const SegmentsOrPairs& segments, const FaultSink& faults, Worker worker,
+                              int64_t kind = kBadOffset) {
   const auto first_bad_lane = [&](int64_t base) {
     const int64_t index = base + lane_index();
     return __ffs(__ballot_sync(kAllLanes, index <= segments.count && segments.check_offset(index))) - 1;

@@ -1,67 +1,23 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <span>
 #include <tuple>
 #include <utility>
 
 #include "core/layout_error.hpp"
 #include "ops/jagged/jagged.hpp"
+#include "ops/jagged/shapes.hpp"
 
 namespace serrate {
 namespace {
-
-constexpr int64_t kMaxSegments = int64_t{1} << 30;
-constexpr int64_t kMaxWidth = int64_t{1} << 30;
 
 DType float_type(const Tensor& tensor) {
   return tensor.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16, DType::kFloat64}).dtype();
 }
 
-int64_t segment_count(const Tensor& tensor, int64_t count) {
-  require_supported(count <= kMaxSegments, "{} describes {} segments; the limit is 2^30", tensor.name(), count);
-  return count;
-}
-
-int64_t batch_of(const Tensor& offsets) {
-  index_array(offsets.require_present());
-  require(offsets.size(0) > 0, "{} is empty; it must have batch + 1 entries", offsets.name());
-  return segment_count(offsets, offsets.size(0) - 1);
-}
-
 template <class Args>
 int64_t batch_in(const Args& args) {
   return batch_of(shape_only(args.offsets, "offsets"));
-}
-
-Segments check_segments(const Tensor& offsets, int64_t rows, int64_t max_length = 0) {
-  const int64_t batch = batch_of(offsets);
-  require(max_length >= SERRATE_NO_ROWS, "max_length is {}; it must be positive, 0 (no limit) or SERRATE_NO_ROWS",
-          max_length);
-  return {index_array(offsets), batch, rows,
-          max_length == 0 ? kNoMaxLength : std::clamp<int64_t>(max_length, 0, kNoMaxLength)};
-}
-
-// The elements in the axes from `first_axis` on.
-int64_t width_from(const Tensor& tensor, int first_axis) {
-  int64_t width = 1;
-  for (int axis = tensor.rank() - 1; axis >= first_axis; --axis) {
-    require_layout(tensor.elements() == 0 || tensor.size(axis) == 1 || tensor.stride(axis) == width, tensor.name(),
-                   "has stride {} on axis {}; the axes of one row must be contiguous", tensor.stride(axis), axis);
-    width *= tensor.size(axis);
-  }
-  require_supported(width <= kMaxWidth, "{} has rows of {} elements; the limit is 2^30", tensor.name(), width);
-  return width;
-}
-
-Rows jagged_rows(const Tensor& tensor) {
-  width_from(tensor, 1);
-  return {tensor.data(), tensor.stride(0)};
-}
-
-Rows padded_rows(const Tensor& tensor) {
-  width_from(tensor, 2);
-  return {tensor.data(), tensor.stride(1), tensor.stride(0), tensor.size(1), true};
 }
 
 Rows matrix_rows(const Tensor& tensor, DType dtype, int64_t rows, int64_t width, const char* meaning) {
@@ -77,61 +33,6 @@ std::pair<Rows, bool> stored_matrices(const Tensor& tensor) {
   return {{tensor.data(), tensor.stride(2), tensor.stride(0), tensor.size(2), true}, true};
 }
 
-// The type and the trailing axes that all of a call's tensors share.
-class RowShape {
- public:
-  RowShape(const Tensor& model, int first_axis)
-      : model_(model.require_rank(first_axis, SERRATE_MAX_RANK,
-                                  first_axis == 1 ? "[rows, ...]" : "[batch, positions, ...]")),
-        first_axis_(first_axis) {}
-
-  // That of a tensor which has these sizes before its rows.
-  OutputShape after(std::initializer_list<int64_t> sizes) const {
-    return OutputShape(model_).with_first(first_axis_, sizes);
-  }
-
-  int64_t width() const { return width_from(model_, first_axis_); }
-
-  // Any count of rows.
-  Rows jagged(const Tensor& tensor) const { return jagged_rows(require_like(tensor, 1, "[rows, ...]")); }
-
-  Rows jagged(const Tensor& tensor, int64_t rows, const char* why) const {
-    const Rows result = jagged(tensor);
-    require(tensor.size(0) == rows, "{} has {} rows; it must have {}, {}", tensor.name(), tensor.size(0), rows, why);
-    return result;
-  }
-
-  Rows like_model(const Tensor& tensor) const {
-    return jagged(tensor, model_.size(0), "as the other jagged tensors do");
-  }
-
-  Rows padded(const Tensor& tensor, int64_t batch) const {
-    require_like(tensor, 2, "[batch, positions, ...]");
-    require(tensor.size(0) == batch, "{} has {} entries and offsets describes {} segments; the counts must be equal",
-            tensor.name(), tensor.size(0), batch);
-    return padded_rows(tensor);
-  }
-
-  Rows either(const Tensor& tensor, int64_t batch) const {
-    return tensor.rank() > model_.rank() ? padded(tensor, batch) : like_model(tensor);
-  }
-
- private:
-  static std::span<const int64_t> axes_from(const Tensor& tensor, int axis) {
-    return {tensor.raw().shape + axis, tensor.raw().shape + tensor.rank()};
-  }
-
-  const Tensor& require_like(const Tensor& tensor, int first_axis, const char* meaning) const {
-    tensor.require_dtype({model_.dtype()}).require_rank(first_axis, SERRATE_MAX_RANK, meaning);
-    if (std::ranges::equal(axes_from(tensor, first_axis), axes_from(model_, first_axis_))) return tensor;
-    fail(SERRATE_ERROR_INVALID_ARGUMENT, "{} has shape {}; it must be {} with the last axes of {}, whose shape is {}",
-         tensor.name(), tensor.shape_text(), meaning, model_.name(), model_.shape_text());
-  }
-
-  const Tensor& model_;
-  int first_axis_;
-};
-
 constexpr const char* kOnePerSegment = "one for each segment";
 
 Mask check_mask(const Tensor& mask) {
@@ -142,11 +43,6 @@ Mask check_mask(const Tensor& mask) {
 
 Mask optional_mask(const Tensor& mask, const Tensor& padded) {
   return mask ? check_mask(mask.require_shape({padded.size(0), padded.size(1)}, "[batch, positions]")) : Mask{};
-}
-
-OffsetsOutput offsets_output(const Tensor& offsets) {
-  offsets.require_dtype({DType::kInt32, DType::kInt64});
-  return {offsets.data(), offsets.stride(-1), offsets.dtype() == DType::kInt64};
 }
 
 Blocks check_blocks(const Tensor& blocks, DType dtype) {
@@ -212,6 +108,16 @@ Selection check_selection(Operands& operands, const Args& args, int64_t rows, in
   if (indices) selection.count = segment_count(indices, indices.size(0));
   if (starts) starts.require_shape({selection.count}, "[selected]");
   return selection;
+}
+
+Rows broadcast_rows(const Tensor& y, int64_t broadcast, const Tensor& x, int64_t batch) {
+  if (broadcast == SERRATE_BROADCAST_PER_SEGMENT) {
+    const Rows rows = RowShape(x, 1).jagged(y, batch, kOnePerSegment);
+    return {rows.data, 0, rows.row_stride, kNoMaxLength, true};
+  }
+  y.require_dtype({x.dtype()});
+  y.rank() == 2 ? y.require_shape({x.size(0), 1}, "[rows, 1]") : y.require_shape({x.size(0)}, "[rows]");
+  return {y.data(), y.stride(0)};
 }
 
 OutputShape offsets_of_lengths(const Tensor& lengths) {
@@ -409,9 +315,12 @@ ElementwiseProblem check_jagged_elementwise(Operands& operands, const serrate_ja
   operands.report_to(kJaggedElementwiseTag, args.status);
   require(args.operation == SERRATE_ELEMENTWISE_ADD || args.operation == SERRATE_ELEMENTWISE_MULTIPLY,
           "operation is {}; it must be SERRATE_ELEMENTWISE_ADD or SERRATE_ELEMENTWISE_MULTIPLY", args.operation);
+  require(args.broadcast >= SERRATE_BROADCAST_NONE && args.broadcast <= SERRATE_BROADCAST_PER_ROW,
+          "broadcast is {}; it must be a SERRATE_BROADCAST_ value", args.broadcast);
+  const bool broadcasts = args.broadcast != SERRATE_BROADCAST_NONE;
   const Tensor& x = operands.input(args.x, "x");
   const Tensor& y = operands.input(args.y, "y");
-  const Tensor& out = operands.output(args.out, "out", args.out.address == args.y.address ? &y : &x);
+  const Tensor& out = operands.output(args.out, "out", !broadcasts && args.out.address == args.y.address ? &y : &x);
   const RowShape shape(x, 1);
   ElementwiseProblem problem;
   problem.operation =
@@ -420,8 +329,11 @@ ElementwiseProblem check_jagged_elementwise(Operands& operands, const serrate_ja
   problem.segments = check_segments(operands.input(args.offsets, "offsets"), x.size(0));
   problem.width = shape.width();
   problem.x = jagged_rows(x);
-  problem.y = shape.either(y, problem.segments.count);
-  problem.out = shape.either(out, problem.segments.count);
+  const int64_t batch = problem.segments.count;
+  problem.y = broadcasts ? broadcast_rows(y, args.broadcast, x, batch) : shape.either(y, batch);
+  problem.y_is_column = args.broadcast == SERRATE_BROADCAST_PER_ROW;
+  problem.out = shape.either(out, batch);
+  require(!broadcasts || !problem.out.is_padded, "out is padded; with broadcast it must be jagged, like x");
   return problem;
 }
 

@@ -23,6 +23,8 @@ ElementwiseProblem check_padded_to_jagged(Operands& operands, const serrate_padd
 ElementwiseProblem check_jagged_elementwise(Operands& operands, const serrate_jagged_elementwise_args& args);
 SelectProblem check_jagged_select(Operands& operands, const serrate_jagged_select_args& args);
 SelectBackwardProblem check_jagged_select_backward(Operands& operands, const serrate_jagged_select_backward_args& args);
+JoinProblem check_jagged_concat(Operands& operands, const serrate_jagged_concat_args& args);
+JoinProblem check_jagged_split(Operands& operands, const serrate_jagged_split_args& args);
 
 Outputs outputs_of(const serrate_lengths_to_offsets_args& args);
 Outputs outputs_of(const serrate_mask_to_offsets_args& args);
@@ -39,6 +41,8 @@ Outputs outputs_of(const serrate_padded_to_jagged_args& args);
 Outputs outputs_of(const serrate_jagged_elementwise_args& args);
 Outputs outputs_of(const serrate_jagged_select_args& args);
 Outputs outputs_of(const serrate_jagged_select_backward_args& args);
+Outputs outputs_of(const serrate_jagged_concat_args& args);
+Outputs outputs_of(const serrate_jagged_split_args& args);
 
 template <class Problem>
 concept JaggedProblem = requires(const Context& context, const Problem& problem, Arena& arena) {

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "family.hpp"
 
 namespace fuzz {
@@ -141,7 +143,12 @@ void jagged_elementwise(Call& c) {
   serrate_jagged_elementwise_args a{};
   const Jagged j(c, a, c.any_float());
   c.input(a.x, j.type, j.values());
-  c.input(a.y, j.type, c.flip() ? j.values() : j.padded());
+  c.option(a.broadcast, 3);
+  if (a.broadcast == SERRATE_BROADCAST_NONE) {
+    c.input(a.y, j.type, c.flip() ? j.values() : j.padded());
+  } else {
+    c.input(a.y, j.type, a.broadcast == SERRATE_BROADCAST_PER_ROW ? Sizes{j.rows} : j.reduced());
+  }
   const Sizes shape = c.flip() ? j.padded() : j.values();
   c.output(a.out, j.type, shape, c.flip() ? &a.x : &a.y);
   c.option(a.operation, 2);
@@ -176,12 +183,55 @@ void jagged_select_backward(Call& c) {
   RUN(jagged_select_backward);
 }
 
-constexpr Entry kEntries[] = {
-    ENTRY(lengths_to_offsets),     ENTRY(mask_to_offsets),         ENTRY(jagged_jagged_bmm),
-    ENTRY(jagged_dense_bmm),       ENTRY(jagged_pairwise_bmm),     ENTRY(square_jagged_bmm),
-    ENTRY(jagged_softmax),         ENTRY(jagged_softmax_backward), ENTRY(jagged_reduce),
-    ENTRY(jagged_reduce_backward), ENTRY(jagged_to_padded),        ENTRY(padded_to_jagged),
-    ENTRY(jagged_elementwise),     ENTRY(jagged_select),           ENTRY(jagged_select_backward)};
+// The shapes of x, y and the joined tensor.
+std::array<Sizes, 3> join_shapes(Call& c, auto& a) {
+  const int64_t batch = c.size(), x_rows = c.size(), y_rows = c.size();
+  const Sizes inner = c.sizes(3);
+  c.offsets(a.x_offsets, batch, x_rows);
+  c.offsets(a.y_offsets, batch, y_rows);
+  c.status(a.status);
+  if constexpr (requires { a.out_offsets; }) c.output(a.out_offsets, c.index_type(), {Call::plus(batch, 1)});
+  return {Sizes{x_rows} + inner, Sizes{y_rows} + inner,
+          Sizes{c.flip() ? c.size() : Call::plus(x_rows, y_rows)} + inner};
+}
+
+void jagged_concat(Call& c) {
+  serrate_jagged_concat_args a{};
+  const int32_t type = c.any_type();
+  const auto [x, y, joined] = join_shapes(c, a);
+  c.input(a.x, type, x);
+  c.input(a.y, type, y);
+  c.output(a.out, type, joined);
+  RUN(jagged_concat);
+}
+
+void jagged_split(Call& c) {
+  serrate_jagged_split_args a{};
+  const int32_t type = c.any_type();
+  const auto [x, y, joined] = join_shapes(c, a);
+  c.input(a.values, type, joined);
+  c.output(a.x, type, x);
+  c.output(a.y, type, y);
+  RUN(jagged_split);
+}
+
+constexpr Entry kEntries[] = {ENTRY(lengths_to_offsets),
+                              ENTRY(mask_to_offsets),
+                              ENTRY(jagged_jagged_bmm),
+                              ENTRY(jagged_dense_bmm),
+                              ENTRY(jagged_pairwise_bmm),
+                              ENTRY(square_jagged_bmm),
+                              ENTRY(jagged_softmax),
+                              ENTRY(jagged_softmax_backward),
+                              ENTRY(jagged_reduce),
+                              ENTRY(jagged_reduce_backward),
+                              ENTRY(jagged_to_padded),
+                              ENTRY(padded_to_jagged),
+                              ENTRY(jagged_elementwise),
+                              ENTRY(jagged_select),
+                              ENTRY(jagged_select_backward),
+                              ENTRY(jagged_concat),
+                              ENTRY(jagged_split)};
 
 }  // namespace
 

@@ -912,6 +912,66 @@ serrate_error *_wrap_C_serrate_jagged_select_backward_serrate(serrate_context *_
   _swig_go_result = result;
   return _swig_go_result;
 }
+serrate_error *_wrap_C_serrate_jagged_concat_workspace_size_serrate(serrate_context *_swig_go_0, serrate_jagged_concat_args *_swig_go_1, long long *_swig_go_2) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_jagged_concat_args *arg2 = (serrate_jagged_concat_args *) 0 ;
+  int64_t *arg3 = (int64_t *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_jagged_concat_args *)_swig_go_1;
+  arg3 = (int64_t *)_swig_go_2;
+  result = (serrate_error *)serrate_jagged_concat_workspace_size(arg1,(struct serrate_jagged_concat_args const *)arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_jagged_concat_serrate(serrate_context *_swig_go_0, serrate_jagged_concat_args *_swig_go_1, void *_swig_go_2, long long _swig_go_3, void *_swig_go_4) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_jagged_concat_args *arg2 = (serrate_jagged_concat_args *) 0 ;
+  void *arg3 = (void *) 0 ;
+  int64_t arg4 ;
+  void *arg5 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_jagged_concat_args *)_swig_go_1;
+  arg3 = (void *)_swig_go_2;
+  arg4 = (int64_t)_swig_go_3;
+  arg5 = (void *)_swig_go_4;
+  result = (serrate_error *)serrate_jagged_concat(arg1,(struct serrate_jagged_concat_args const *)arg2,arg3,arg4,arg5);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_jagged_split_workspace_size_serrate(serrate_context *_swig_go_0, serrate_jagged_split_args *_swig_go_1, long long *_swig_go_2) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_jagged_split_args *arg2 = (serrate_jagged_split_args *) 0 ;
+  int64_t *arg3 = (int64_t *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_jagged_split_args *)_swig_go_1;
+  arg3 = (int64_t *)_swig_go_2;
+  result = (serrate_error *)serrate_jagged_split_workspace_size(arg1,(struct serrate_jagged_split_args const *)arg2,arg3);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
+serrate_error *_wrap_C_serrate_jagged_split_serrate(serrate_context *_swig_go_0, serrate_jagged_split_args *_swig_go_1, void *_swig_go_2, long long _swig_go_3, void *_swig_go_4) {
+  serrate_context *arg1 = (serrate_context *) 0 ;
+  serrate_jagged_split_args *arg2 = (serrate_jagged_split_args *) 0 ;
+  void *arg3 = (void *) 0 ;
+  int64_t arg4 ;
+  void *arg5 = (void *) 0 ;
+  serrate_error *result = 0 ;
+  serrate_error *_swig_go_result;
+  arg1 = (serrate_context *)_swig_go_0;
+  arg2 = (serrate_jagged_split_args *)_swig_go_1;
+  arg3 = (void *)_swig_go_2;
+  arg4 = (int64_t)_swig_go_3;
+  arg5 = (void *)_swig_go_4;
+  result = (serrate_error *)serrate_jagged_split(arg1,(struct serrate_jagged_split_args const *)arg2,arg3,arg4,arg5);
+  _swig_go_result = result;
+  return _swig_go_result;
+}
 serrate_error *_wrap_C_serrate_linear_workspace_size_serrate(serrate_context *_swig_go_0, serrate_linear_args *_swig_go_1, long long *_swig_go_2) {
   serrate_context *arg1 = (serrate_context *) 0 ;
   serrate_linear_args *arg2 = (serrate_linear_args *) 0 ;

@@ -92,6 +92,8 @@ typedef long long swig_type_70;
 typedef long long swig_type_71;
 typedef long long swig_type_72;
 typedef long long swig_type_73;
+typedef long long swig_type_74;
+typedef long long swig_type_75;
 extern void _wrap_Swig_free_serrate(uintptr_t arg1);
 extern uintptr_t _wrap_Swig_malloc_serrate(swig_intgo arg1);
 extern int _wrap_C_serrate_version_serrate(void);
@@ -158,51 +160,55 @@ extern swig_voidp _wrap_C_serrate_jagged_select_workspace_size_serrate(swig_void
 extern swig_voidp _wrap_C_serrate_jagged_select_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_26 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_jagged_select_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_jagged_select_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_27 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_concat_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_jagged_concat_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_28 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_jagged_split_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_jagged_split_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_29 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_linear_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_28 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_30 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_matmul_int8_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_matmul_int8_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_29 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_matmul_int8_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_31 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_quantized_linear_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_quantized_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_30 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_quantized_linear_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_32 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_quantize_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_quantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_31 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_quantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_33 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_dequantize_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_dequantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_32 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_dequantize_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_34 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_allocator_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_allocator_destroy_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_allocator_allocate_serrate(swig_voidp arg1, swig_type_33 arg2, uintptr_t arg3, swig_voidp arg4);
+extern swig_voidp _wrap_C_serrate_allocator_allocate_serrate(swig_voidp arg1, swig_type_35 arg2, uintptr_t arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_buffer_record_stream_serrate(swig_voidp arg1, uintptr_t arg2);
 extern swig_voidp _wrap_C_serrate_allocator_describe_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_allocator_trim_serrate(swig_voidp arg1, swig_type_34 arg2);
-extern swig_voidp _wrap_C_serrate_allocator_set_limit_serrate(swig_voidp arg1, swig_type_35 arg2);
+extern swig_voidp _wrap_C_serrate_allocator_trim_serrate(swig_voidp arg1, swig_type_36 arg2);
+extern swig_voidp _wrap_C_serrate_allocator_set_limit_serrate(swig_voidp arg1, swig_type_37 arg2);
 extern swig_voidp _wrap_C_serrate_norm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_36 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_38 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_norm_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_norm_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_37 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_norm_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_39 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_embedding_norm_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_embedding_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_38 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_embedding_norm_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_40 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_round_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_round_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_39 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_round_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_41 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_rotary_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_rotary_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_40 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_rotary_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_42 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_append_to_cache_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_append_to_cache_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_41 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_append_to_cache_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_43 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_merge_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_merge_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_42 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_merge_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_44 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_attention_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_43 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_attention_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_45 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_attention_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_44 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_attention_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_46 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_45 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_feedforward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_47 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_workspace_size_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_46 arg4, uintptr_t arg5);
+extern swig_voidp _wrap_C_serrate_fused_feedforward_backward_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_type_48 arg4, uintptr_t arg5);
 extern swig_voidp _wrap_C_serrate_tune_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_tuning_load_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_tuning_save_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_47 arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_graph_create_serrate(swig_type_49 arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_graph_load_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_48 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_graph_parse_serrate(swig_voidp arg1, swig_type_50 arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_graph_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_graph_add_input_serrate(swig_voidp arg1, swig_voidp arg2, int arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_graph_add_constant_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
@@ -211,29 +217,29 @@ extern swig_voidp _wrap_C_serrate_graph_add_output_serrate(swig_voidp arg1, swig
 extern swig_voidp _wrap_C_serrate_model_create_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_model_load_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern void _wrap_C_serrate_model_destroy_serrate(swig_voidp arg1);
-extern swig_type_49 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
-extern swig_type_50 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_51 arg2);
-extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_52 arg2);
-extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_53 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_54 arg2, swig_voidp arg3);
-extern swig_type_55 _wrap_C_serrate_model_optional_input_count_serrate(swig_voidp arg1);
-extern swig_voidp _wrap_C_serrate_model_optional_input_name_serrate(swig_voidp arg1, swig_type_56 arg2);
-extern swig_voidp _wrap_C_serrate_model_describe_optional_input_serrate(swig_voidp arg1, swig_type_57 arg2, swig_voidp arg3);
-extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_58 arg3, swig_type_59 arg4, swig_voidp arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_size_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_60 arg3, swig_voidp arg4, swig_type_61 arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_62 arg3, swig_voidp arg4, swig_type_63 arg5, uintptr_t arg6);
-extern swig_voidp _wrap_C_serrate_model_run_cancellable_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_64 arg3, swig_voidp arg4, swig_type_65 arg5, swig_voidp arg6, uintptr_t arg7);
-extern swig_voidp _wrap_C_serrate_model_size_packed_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_66 arg3, swig_voidp arg4, swig_voidp arg5, swig_type_67 arg6, uintptr_t arg7);
-extern swig_voidp _wrap_C_serrate_model_run_packed_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_68 arg3, swig_voidp arg4, swig_voidp arg5, swig_type_69 arg6, swig_voidp arg7, uintptr_t arg8);
+extern swig_type_51 _wrap_C_serrate_model_input_count_serrate(swig_voidp arg1);
+extern swig_type_52 _wrap_C_serrate_model_output_count_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_model_input_name_serrate(swig_voidp arg1, swig_type_53 arg2);
+extern swig_voidp _wrap_C_serrate_model_output_name_serrate(swig_voidp arg1, swig_type_54 arg2);
+extern swig_voidp _wrap_C_serrate_model_describe_input_serrate(swig_voidp arg1, swig_type_55 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_describe_output_serrate(swig_voidp arg1, swig_type_56 arg2, swig_voidp arg3);
+extern swig_type_57 _wrap_C_serrate_model_optional_input_count_serrate(swig_voidp arg1);
+extern swig_voidp _wrap_C_serrate_model_optional_input_name_serrate(swig_voidp arg1, swig_type_58 arg2);
+extern swig_voidp _wrap_C_serrate_model_describe_optional_input_serrate(swig_voidp arg1, swig_type_59 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_model_size_output_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_60 arg3, swig_type_61 arg4, swig_voidp arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_size_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_62 arg3, swig_voidp arg4, swig_type_63 arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_64 arg3, swig_voidp arg4, swig_type_65 arg5, uintptr_t arg6);
+extern swig_voidp _wrap_C_serrate_model_run_cancellable_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_66 arg3, swig_voidp arg4, swig_type_67 arg5, swig_voidp arg6, uintptr_t arg7);
+extern swig_voidp _wrap_C_serrate_model_size_packed_outputs_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_68 arg3, swig_voidp arg4, swig_voidp arg5, swig_type_69 arg6, uintptr_t arg7);
+extern swig_voidp _wrap_C_serrate_model_run_packed_serrate(swig_voidp arg1, swig_voidp arg2, swig_type_70 arg3, swig_voidp arg4, swig_voidp arg5, swig_type_71 arg6, swig_voidp arg7, uintptr_t arg8);
 extern swig_voidp _wrap_C_serrate_model_trim_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_model_memory_statistics_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_model_text_serrate(swig_voidp arg1, int arg2);
 extern swig_voidp _wrap_C_serrate_model_write_dumps_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_70 arg2);
-extern swig_type_71 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
+extern swig_voidp _wrap_C_serrate_model_operator_name_serrate(swig_voidp arg1, swig_type_72 arg2);
+extern swig_type_73 _wrap_C_serrate_model_operator_count_serrate(swig_voidp arg1, swig_voidp arg2);
 extern swig_voidp _wrap_C_serrate_tokenizer_load_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_tokenizer_parse_serrate(swig_voidp arg1, swig_type_72 arg2, swig_voidp arg3);
+extern swig_voidp _wrap_C_serrate_tokenizer_parse_serrate(swig_voidp arg1, swig_type_74 arg2, swig_voidp arg3);
 extern void _wrap_C_serrate_tokenizer_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_tokenizer_encode_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern swig_voidp _wrap_C_serrate_tokens_describe_serrate(swig_voidp arg1, int arg2, swig_voidp arg3);
@@ -241,7 +247,7 @@ extern void _wrap_C_serrate_tokens_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_text_model_load_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
 extern void _wrap_C_serrate_text_model_destroy_serrate(swig_voidp arg1);
 extern swig_voidp _wrap_C_serrate_text_model_describe_serrate(swig_voidp arg1, swig_voidp arg2);
-extern swig_voidp _wrap_C_serrate_text_model_label_serrate(swig_voidp arg1, swig_type_73 arg2);
+extern swig_voidp _wrap_C_serrate_text_model_label_serrate(swig_voidp arg1, swig_type_75 arg2);
 extern swig_voidp _wrap_C_serrate_text_model_embed_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_text_model_score_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3);
 extern swig_voidp _wrap_C_serrate_text_model_embed_tokens_serrate(swig_voidp arg1, swig_voidp arg2, swig_voidp arg3, swig_voidp arg4);
@@ -900,6 +906,50 @@ func JaggedSelectBackward(arg1 *Context, arg2 *JaggedSelectBackwardArgs, arg3 un
 	swig_r = (*Error)(C._wrap_C_serrate_jagged_select_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_27(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
+func JaggedConcatWorkspaceSize(arg1 *Context, arg2 *JaggedConcatArgs, arg3 *int64) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *JaggedConcatArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_concat_workspace_size_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func JaggedConcat(arg1 *Context, arg2 *JaggedConcatArgs, arg3 unsafe.Pointer, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *JaggedConcatArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_concat_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_28(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	return swig_r
+}
+func JaggedSplitWorkspaceSize(arg1 *Context, arg2 *JaggedSplitArgs, arg3 *int64) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *JaggedSplitArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_split_workspace_size_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	return swig_r
+}
+func JaggedSplit(arg1 *Context, arg2 *JaggedSplitArgs, arg3 unsafe.Pointer, arg4 int64, arg5 uintptr) (_swig_ret *Error) {
+	var swig_r *Error
+	_swig_i_0 := arg1
+	var _swig_i_1 *JaggedSplitArgs
+	arg2.StructSize = int64(unsafe.Sizeof(*arg2))
+	_swig_i_1 = arg2
+	_swig_i_2 := arg3
+	_swig_i_3 := arg4
+	_swig_i_4 := arg5
+	swig_r = (*Error)(C._wrap_C_serrate_jagged_split_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_29(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	return swig_r
+}
 func LinearWorkspaceSize(arg1 *Context, arg2 *LinearArgs, arg3 *int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
@@ -919,7 +969,7 @@ func Linear(arg1 *Context, arg2 *LinearArgs, arg3 unsafe.Pointer, arg4 int64, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_28(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_30(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func MatmulInt8WorkspaceSize(arg1 *Context, arg2 *MatmulInt8Args, arg3 *int64) (_swig_ret *Error) {
@@ -941,7 +991,7 @@ func MatmulInt8(arg1 *Context, arg2 *MatmulInt8Args, arg3 unsafe.Pointer, arg4 i
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_matmul_int8_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_29(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_matmul_int8_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_31(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func QuantizedLinearWorkspaceSize(arg1 *Context, arg2 *QuantizedLinearArgs, arg3 *int64) (_swig_ret *Error) {
@@ -963,7 +1013,7 @@ func QuantizedLinear(arg1 *Context, arg2 *QuantizedLinearArgs, arg3 unsafe.Point
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_quantized_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_30(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_quantized_linear_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_32(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func QuantizeWorkspaceSize(arg1 *Context, arg2 *QuantizeArgs, arg3 *int64) (_swig_ret *Error) {
@@ -985,7 +1035,7 @@ func Quantize(arg1 *Context, arg2 *QuantizeArgs, arg3 unsafe.Pointer, arg4 int64
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_quantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_31(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_quantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_33(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func DequantizeWorkspaceSize(arg1 *Context, arg2 *DequantizeArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1007,7 +1057,7 @@ func Dequantize(arg1 *Context, arg2 *DequantizeArgs, arg3 unsafe.Pointer, arg4 i
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_dequantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_32(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_dequantize_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_34(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func AllocatorCreate(arg1 *Context, arg2 *AllocatorOptions, arg3 **Allocator) (_swig_ret *Error) {
@@ -1030,7 +1080,7 @@ func AllocatorAllocate(arg1 *Allocator, arg2 int64, arg3 uintptr, arg4 **Buffer)
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_allocate_serrate(C.swig_voidp(_swig_i_0), C.swig_type_33(_swig_i_1), C.uintptr_t(_swig_i_2), C.swig_voidp(_swig_i_3)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_allocate_serrate(C.swig_voidp(_swig_i_0), C.swig_type_35(_swig_i_1), C.uintptr_t(_swig_i_2), C.swig_voidp(_swig_i_3)))
 	return swig_r
 }
 func BufferRecordStream(arg1 *Buffer, arg2 uintptr) (_swig_ret *Error) {
@@ -1053,14 +1103,14 @@ func AllocatorTrim(arg1 *Allocator, arg2 int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_trim_serrate(C.swig_voidp(_swig_i_0), C.swig_type_34(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_trim_serrate(C.swig_voidp(_swig_i_0), C.swig_type_36(_swig_i_1)))
 	return swig_r
 }
 func AllocatorSetLimit(arg1 *Allocator, arg2 int64) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_allocator_set_limit_serrate(C.swig_voidp(_swig_i_0), C.swig_type_35(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_allocator_set_limit_serrate(C.swig_voidp(_swig_i_0), C.swig_type_37(_swig_i_1)))
 	return swig_r
 }
 func NormWorkspaceSize(arg1 *Context, arg2 *NormArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1082,7 +1132,7 @@ func Norm(arg1 *Context, arg2 *NormArgs, arg3 unsafe.Pointer, arg4 int64, arg5 u
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_36(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_38(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func NormBackwardWorkspaceSize(arg1 *Context, arg2 *NormBackwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1104,7 +1154,7 @@ func NormBackward(arg1 *Context, arg2 *NormBackwardArgs, arg3 unsafe.Pointer, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_norm_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_37(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_norm_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_39(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func EmbeddingNormWorkspaceSize(arg1 *Context, arg2 *EmbeddingNormArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1126,7 +1176,7 @@ func EmbeddingNorm(arg1 *Context, arg2 *EmbeddingNormArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_embedding_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_38(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_embedding_norm_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_40(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func RoundWorkspaceSize(arg1 *Context, arg2 *RoundArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1148,7 +1198,7 @@ func Round(arg1 *Context, arg2 *RoundArgs, arg3 unsafe.Pointer, arg4 int64, arg5
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_round_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_39(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_round_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_41(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func RotaryWorkspaceSize(arg1 *Context, arg2 *RotaryArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1170,7 +1220,7 @@ func Rotary(arg1 *Context, arg2 *RotaryArgs, arg3 unsafe.Pointer, arg4 int64, ar
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_rotary_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_40(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_rotary_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_42(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func AppendToCacheWorkspaceSize(arg1 *Context, arg2 *AppendToCacheArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1192,7 +1242,7 @@ func AppendToCache(arg1 *Context, arg2 *AppendToCacheArgs, arg3 unsafe.Pointer, 
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_append_to_cache_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_41(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_append_to_cache_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_43(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func MergeAttentionWorkspaceSize(arg1 *Context, arg2 *MergeAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1214,7 +1264,7 @@ func MergeAttention(arg1 *Context, arg2 *MergeAttentionArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_merge_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_42(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_merge_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_44(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedAttentionWorkspaceSize(arg1 *Context, arg2 *FusedAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1236,7 +1286,7 @@ func FusedAttention(arg1 *Context, arg2 *FusedAttentionArgs, arg3 unsafe.Pointer
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_43(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_45(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedAttentionBackwardWorkspaceSize(arg1 *Context, arg2 *FusedAttentionArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1258,7 +1308,7 @@ func FusedAttentionBackward(arg1 *Context, arg2 *FusedAttentionArgs, arg3 unsafe
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_44(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_attention_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_46(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedFeedforwardWorkspaceSize(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1280,7 +1330,7 @@ func FusedFeedforward(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 unsafe.Poi
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_45(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_47(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func FusedFeedforwardBackwardWorkspaceSize(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 *int64) (_swig_ret *Error) {
@@ -1302,7 +1352,7 @@ func FusedFeedforwardBackward(arg1 *Context, arg2 *FusedFeedforwardArgs, arg3 un
 	_swig_i_2 := arg3
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
-	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_46(_swig_i_3), C.uintptr_t(_swig_i_4)))
+	swig_r = (*Error)(C._wrap_C_serrate_fused_feedforward_backward_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_voidp(_swig_i_2), C.swig_type_48(_swig_i_3), C.uintptr_t(_swig_i_4)))
 	return swig_r
 }
 func Tune(arg1 *Context, arg2 *TuneArgs, arg3 *TuneResult) (_swig_ret *Error) {
@@ -1337,7 +1387,7 @@ func GraphCreate(arg1 int64, arg2 **Graph) (_swig_ret *Error) {
 	var swig_r *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_47(_swig_i_0), C.swig_voidp(_swig_i_1)))
+	swig_r = (*Error)(C._wrap_C_serrate_graph_create_serrate(C.swig_type_49(_swig_i_0), C.swig_voidp(_swig_i_1)))
 	return swig_r
 }
 func GraphLoad(arg1 string, arg2 **Graph) (_swig_ret *Error) {
@@ -1353,7 +1403,7 @@ func GraphParse(arg1 unsafe.Pointer, arg2 int64, arg3 **Graph) (_swig_ret *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_48(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_graph_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_50(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func GraphDestroy(arg1 *Graph) {
@@ -1445,7 +1495,7 @@ func ModelInputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_51(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_53(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1454,7 +1504,7 @@ func ModelOutputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_52(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_output_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_54(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1464,7 +1514,7 @@ func ModelDescribeInput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_53(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_55(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Error) {
@@ -1472,7 +1522,7 @@ func ModelDescribeOutput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_ret *Erro
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_54(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_output_serrate(C.swig_voidp(_swig_i_0), C.swig_type_56(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelOptionalInputCount(arg1 *Model) (_swig_ret int64) {
@@ -1485,7 +1535,7 @@ func ModelOptionalInputName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_optional_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_56(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_optional_input_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_58(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1495,7 +1545,7 @@ func ModelDescribeOptionalInput(arg1 *Model, arg2 int64, arg3 *Tensor) (_swig_re
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_model_describe_optional_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_57(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_describe_optional_input_serrate(C.swig_voidp(_swig_i_0), C.swig_type_59(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Tensor, arg6 uintptr) (_swig_ret *Error) {
@@ -1506,7 +1556,7 @@ func ModelSizeOutput(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 int64, arg5 *Te
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_58(_swig_i_2), C.swig_type_59(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_output_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_60(_swig_i_2), C.swig_type_61(_swig_i_3), C.swig_voidp(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelSizeOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
@@ -1517,7 +1567,7 @@ func ModelSizeOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_60(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_61(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_62(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_63(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 uintptr) (_swig_ret *Error) {
@@ -1528,7 +1578,7 @@ func ModelRun(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, a
 	_swig_i_3 := arg4
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_62(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_63(_swig_i_4), C.uintptr_t(_swig_i_5)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_64(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_65(_swig_i_4), C.uintptr_t(_swig_i_5)))
 	return swig_r
 }
 func ModelRunCancellable(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 int64, arg6 *int32, arg7 uintptr) (_swig_ret *Error) {
@@ -1540,7 +1590,7 @@ func ModelRunCancellable(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, ar
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
 	_swig_i_6 := arg7
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_cancellable_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_64(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_65(_swig_i_4), C.swig_voidp(_swig_i_5), C.uintptr_t(_swig_i_6)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_cancellable_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_66(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_type_67(_swig_i_4), C.swig_voidp(_swig_i_5), C.uintptr_t(_swig_i_6)))
 	return swig_r
 }
 func ModelSizePackedOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 *Tensor, arg6 int64, arg7 uintptr) (_swig_ret *Error) {
@@ -1552,7 +1602,7 @@ func ModelSizePackedOutputs(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor,
 	_swig_i_4 := arg5
 	_swig_i_5 := arg6
 	_swig_i_6 := arg7
-	swig_r = (*Error)(C._wrap_C_serrate_model_size_packed_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_66(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4), C.swig_type_67(_swig_i_5), C.uintptr_t(_swig_i_6)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_size_packed_outputs_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_68(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4), C.swig_type_69(_swig_i_5), C.uintptr_t(_swig_i_6)))
 	return swig_r
 }
 func ModelRunPacked(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 *Tensor, arg6 int64, arg7 *int32, arg8 uintptr) (_swig_ret *Error) {
@@ -1565,7 +1615,7 @@ func ModelRunPacked(arg1 *Model, arg2 *Tensor, arg3 int64, arg4 *Tensor, arg5 *T
 	_swig_i_5 := arg6
 	_swig_i_6 := arg7
 	_swig_i_7 := arg8
-	swig_r = (*Error)(C._wrap_C_serrate_model_run_packed_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_68(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4), C.swig_type_69(_swig_i_5), C.swig_voidp(_swig_i_6), C.uintptr_t(_swig_i_7)))
+	swig_r = (*Error)(C._wrap_C_serrate_model_run_packed_serrate(C.swig_voidp(_swig_i_0), C.swig_voidp(_swig_i_1), C.swig_type_70(_swig_i_2), C.swig_voidp(_swig_i_3), C.swig_voidp(_swig_i_4), C.swig_type_71(_swig_i_5), C.swig_voidp(_swig_i_6), C.uintptr_t(_swig_i_7)))
 	return swig_r
 }
 func ModelTrim(arg1 *Model) (_swig_ret *Error) {
@@ -1604,7 +1654,7 @@ func ModelOperatorName(arg1 *Model, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_70(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_model_operator_name_serrate(C.swig_voidp(_swig_i_0), C.swig_type_72(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1
@@ -1630,7 +1680,7 @@ func TokenizerParse(arg1 unsafe.Pointer, arg2 int64, arg3 **Tokenizer) (_swig_re
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
 	_swig_i_2 := arg3
-	swig_r = (*Error)(C._wrap_C_serrate_tokenizer_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_72(_swig_i_1), C.swig_voidp(_swig_i_2)))
+	swig_r = (*Error)(C._wrap_C_serrate_tokenizer_parse_serrate(C.swig_voidp(_swig_i_0), C.swig_type_74(_swig_i_1), C.swig_voidp(_swig_i_2)))
 	return swig_r
 }
 func TokenizerDestroy(arg1 *Tokenizer) {
@@ -1689,7 +1739,7 @@ func TextModelLabel(arg1 *TextModel, arg2 int64) (_swig_ret string) {
 	var swig_r unsafe.Pointer
 	_swig_i_0 := arg1
 	_swig_i_1 := arg2
-	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_text_model_label_serrate(C.swig_voidp(_swig_i_0), C.swig_type_73(_swig_i_1)))
+	swig_r = (unsafe.Pointer)(C._wrap_C_serrate_text_model_label_serrate(C.swig_voidp(_swig_i_0), C.swig_type_75(_swig_i_1)))
 	var swig_r_1 string
 	swig_r_1 = C.GoString((*C.char)(swig_r))
 	return swig_r_1

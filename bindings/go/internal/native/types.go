@@ -415,6 +415,7 @@ type JaggedElementwiseArgs struct {
 	Status     Tensor
 	Operation  int32
 	Reserved   int32
+	Broadcast  int64
 }
 type JaggedSelectArgs struct {
 	StructSize int64
@@ -435,6 +436,25 @@ type JaggedSelectBackwardArgs struct {
 	Starts     Tensor
 	OutOffsets Tensor
 	GradValues Tensor
+	Status     Tensor
+}
+type JaggedConcatArgs struct {
+	StructSize int64
+	X          Tensor
+	XOffsets   Tensor
+	Y          Tensor
+	YOffsets   Tensor
+	Out        Tensor
+	OutOffsets Tensor
+	Status     Tensor
+}
+type JaggedSplitArgs struct {
+	StructSize int64
+	Values     Tensor
+	XOffsets   Tensor
+	YOffsets   Tensor
+	X          Tensor
+	Y          Tensor
 	Status     Tensor
 }
 type LinearArgs struct {
@@ -719,6 +739,9 @@ const (
 	SERRATE_REDUCE_MAX                     = 0x2
 	SERRATE_ELEMENTWISE_ADD                = 0x0
 	SERRATE_ELEMENTWISE_MULTIPLY           = 0x1
+	SERRATE_BROADCAST_NONE                 = 0x0
+	SERRATE_BROADCAST_PER_SEGMENT          = 0x1
+	SERRATE_BROADCAST_PER_ROW              = 0x2
 	SERRATE_ACTIVATION_NONE                = 0x0
 	SERRATE_ACTIVATION_RELU                = 0x1
 	SERRATE_ACTIVATION_SILU                = 0x2

@@ -1,6 +1,7 @@
 """serrate's operations as PyTorch operators, with autograd, autocast and `torch.compile`.
 
-Each function has the meaning of its namesake in `serrate`, and also takes nested tensors of the jagged layout.
+Each function has the meaning of its namesake in `serrate`, and also takes nested tensors of the jagged layout and
+TorchRec's `JaggedTensor`.
 The `flash_attn_` functions have that of FlashAttention's, and `varlen_attn` that of PyTorch's.
 Importing this module imports PyTorch, and registers the operators as `torch.ops.serrate`.
 """
@@ -21,6 +22,7 @@ from ._flash import (
 from ._hstu import hstu_attention
 from ._jagged import (
     jagged_add,
+    jagged_concat,
     jagged_dense_bmm,
     jagged_jagged_bmm,
     jagged_multiply,
@@ -28,6 +30,7 @@ from ._jagged import (
     jagged_reduce,
     jagged_select,
     jagged_softmax,
+    jagged_split,
     jagged_to_padded,
     lengths_to_offsets,
     mask_to_offsets,
@@ -52,6 +55,7 @@ __all__ = [
     "fused_feedforward",
     "hstu_attention",
     "jagged_add",
+    "jagged_concat",
     "jagged_dense_bmm",
     "jagged_jagged_bmm",
     "jagged_multiply",
@@ -59,6 +63,7 @@ __all__ = [
     "jagged_reduce",
     "jagged_select",
     "jagged_softmax",
+    "jagged_split",
     "jagged_to_padded",
     "layer_norm",
     "lengths_to_offsets",

@@ -1,4 +1,4 @@
-"""The jagged operations. `offsets` may be left out when the first tensor is nested, and a jagged result is then too.
+"""The jagged operations. A nested tensor or a JaggedTensor needs no `offsets`, and a jagged result is of its kind.
 
 Where `total` is left out, the call waits to read the offsets, which `torch.compile` cannot do in a whole graph.
 """
@@ -8,10 +8,21 @@ from collections.abc import Callable, Sequence
 import torch
 
 from .. import _jagged as plain
-from .._jagged import Reduction
+from .._errors import InvalidArgumentError
+from .._jagged import Broadcast, Reduction
 from . import _flops as flops
 from ._library import Arguments, Operator, Saved, Tensor
-from ._tensors import autocast, nested_like, promoted, rows_beside, segments_of
+from ._tensors import (
+    as_indices,
+    autocast,
+    divided_anew,
+    is_ragged,
+    nested_like,
+    promoted,
+    require_no_weights,
+    rows_beside,
+    segments_of,
+)
 
 
 def _define(
@@ -77,6 +88,10 @@ def _as_rows(saved: Saved, grad: Tensor) -> Tensor:
 
 
 def _like_y(saved: Saved, rows: Tensor) -> Tensor:
+    if saved["broadcast"] == "per_segment":
+        return _JAGGED_REDUCE(rows, saved["offsets"], "sum", None)
+    if saved["broadcast"] == "per_row":
+        return rows.unsqueeze(-1).flatten(1).sum(1).reshape(saved.shape("y"))
     if len(saved.shape("y")) == rows.dim():
         return rows
     return _JAGGED_TO_PADDED(rows, saved["offsets"], saved.shape("y")[1], 0, None)
@@ -98,7 +113,7 @@ def _multiply_gradient(saved: Saved, grad: Tensor) -> Arguments:
     rows = _as_rows(saved, grad)
     return _needed(
         saved,
-        x=lambda: _JAGGED_MULTIPLY(rows, saved["offsets"], saved["y"], None),
+        x=lambda: _JAGGED_MULTIPLY(rows, saved["offsets"], saved["y"], None, saved["broadcast"]),
         y=lambda: _like_y(saved, _JAGGED_MULTIPLY(rows, saved["offsets"], saved["x"], None)),
     )
 
@@ -108,13 +123,25 @@ def _select_gradient(saved: Saved, grad: Tensor, _: None) -> Arguments:
     return {"values": _JAGGED_SELECT_BACKWARD(grad, *taken, saved.shape("values")[0])}
 
 
+def _concat_gradient(saved: Saved, grad: Tensor, _: None) -> Arguments:
+    x, y = _JAGGED_SPLIT(grad, *saved.pick("x_offsets", "y_offsets"), saved.shape("x")[0], saved.shape("y")[0])
+    return {"x": x, "y": y}
+
+
+def _split_gradient(saved: Saved, x: Tensor, y: Tensor | None) -> Arguments:
+    if y is None:
+        y = x.new_zeros(saved.shape("y"))
+    # The offsets' sums are not wanted, and as int64 they always fit.
+    return {"values": _JAGGED_CONCAT(x, saved["x_offsets"].long(), y, saved["y_offsets"], saved.shape("values")[0])[0]}
+
+
 def _fake_mask_to_offsets(mask: Tensor) -> Tensor:
     """The type depends on the sizes, so a compiled graph needs a guard on them."""
     return mask.new_empty(mask.shape[0] + 1, dtype=torch.int32 if mask.numel() < 2**31 else torch.int64)
 
 
 _LIMITED = "Tensor offsets, SymInt? max_length"
-_ELEMENTWISE = "Tensor x, Tensor offsets, Tensor y, SymInt? positions"
+_ELEMENTWISE = "Tensor x, Tensor offsets, Tensor y, SymInt? positions, str? broadcast"
 _REDUCE = "Tensor values, Tensor offsets, str reduction, SymInt? max_length"
 _SELECT = "Tensor values, Tensor offsets, Tensor? indices, Tensor? starts, SymInt? max_length, SymInt total"
 
@@ -163,6 +190,20 @@ _JAGGED_SELECT_BACKWARD = _define(
 )
 _JAGGED_SELECT = Operator("jagged_select", _SELECT, "(Tensor, Tensor)", plain.jagged_select)
 _JAGGED_SELECT.differentiate(_select_gradient, results=("out", "out_offsets"), forgets=("values", "out"))
+_JAGGED_CONCAT = Operator(
+    "jagged_concat",
+    "Tensor x, Tensor x_offsets, Tensor y, Tensor y_offsets, SymInt total",
+    "(Tensor, Tensor)",
+    plain.jagged_concat,
+)
+_JAGGED_CONCAT.differentiate(_concat_gradient, results=("out", "out_offsets"), forgets=("x", "y", "out", "out_offsets"))
+_JAGGED_SPLIT = Operator(
+    "jagged_split",
+    "Tensor values, Tensor x_offsets, Tensor y_offsets, SymInt x_total, SymInt y_total",
+    "(Tensor, Tensor)",
+    plain.jagged_split,
+)
+_JAGGED_SPLIT.differentiate(_split_gradient, results=("x", "y"), forgets=("values", "x", "y"))
 
 
 def lengths_to_offsets(lengths: Tensor) -> Tensor:
@@ -232,21 +273,27 @@ def padded_to_jagged(dense: Tensor, offsets: Tensor, total: int | None = None, *
     return _PADDED_TO_JAGGED(dense, offsets, max(int(offsets[-1:].sum()), 0) if total is None else total, mask)
 
 
-def _elementwise(operator: Operator, x: Tensor, offsets: Tensor | None, y: Tensor, positions: int | None) -> Tensor:
+def _elementwise(
+    operator: Operator, x: Tensor, offsets: Tensor | None, y: Tensor, positions: int | None, broadcast: Broadcast | None
+) -> Tensor:
     rows, offsets = segments_of(x, "x", offsets)
     rows, other = promoted(rows, rows_beside(y, "y", x))
-    result = operator(rows, offsets, other, positions)
+    result = operator(rows, offsets, other, positions, broadcast)
     return nested_like(result, x) if positions is None else result
 
 
-def jagged_add(x: Tensor, offsets: Tensor | None, y: Tensor, *, positions: int | None = None) -> Tensor:
+def jagged_add(
+    x: Tensor, offsets: Tensor | None, y: Tensor, *, positions: int | None = None, broadcast: Broadcast | None = None
+) -> Tensor:
     """`serrate.jagged_add`, with gradients."""
-    return _elementwise(_JAGGED_ADD, x, offsets, y, positions)
+    return _elementwise(_JAGGED_ADD, x, offsets, y, positions, broadcast)
 
 
-def jagged_multiply(x: Tensor, offsets: Tensor | None, y: Tensor, *, positions: int | None = None) -> Tensor:
+def jagged_multiply(
+    x: Tensor, offsets: Tensor | None, y: Tensor, *, positions: int | None = None, broadcast: Broadcast | None = None
+) -> Tensor:
     """`serrate.jagged_multiply`, with gradients."""
-    return _elementwise(_JAGGED_MULTIPLY, x, offsets, y, positions)
+    return _elementwise(_JAGGED_MULTIPLY, x, offsets, y, positions, broadcast)
 
 
 def jagged_select(
@@ -258,10 +305,56 @@ def jagged_select(
     max_length: int | None = None,
     total: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`serrate.jagged_select`, with its gradient. It returns the rows, nested if `values` is, and their offsets."""
+    """`serrate.jagged_select`, with its gradient. It returns the rows, of the kind of `values`, and their offsets."""
     rows, offsets = segments_of(values, "values", offsets)
+    require_no_weights(values, "values")
     if total is None:
         column = offsets.new_empty(len(rows), dtype=torch.uint8)
         total = len(plain.jagged_select(column, offsets, indices, starts=starts, max_length=max_length)[0])
     out, out_offsets = _JAGGED_SELECT(rows, offsets, indices, starts, max_length, total)
-    return torch.nested.nested_tensor_from_jagged(out, out_offsets) if values.is_nested else out, out_offsets
+    return divided_anew(out, out_offsets, values), out_offsets
+
+
+def jagged_concat(
+    x: Tensor, x_offsets: Tensor | None, y: Tensor, y_offsets: Tensor | None, *, total: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """`serrate.jagged_concat`, with gradients. It returns the rows, of the kind of x, and their offsets."""
+    first, x_offsets = segments_of(x, "x", x_offsets, "x_offsets")
+    second, y_offsets = segments_of(y, "y", y_offsets, "y_offsets")
+    require_no_weights(x, "x")
+    require_no_weights(y, "y")
+    first, second = promoted(first, second)
+    if total is None:
+        total = sum(first.shape[:1]) + sum(second.shape[:1])
+    out, out_offsets = _JAGGED_CONCAT(first, x_offsets, second, y_offsets, total)
+    return divided_anew(out, out_offsets, x), out_offsets
+
+
+def jagged_split(
+    values: Tensor,
+    x_offsets: Tensor | None = None,
+    y_offsets: Tensor | None = None,
+    *,
+    x_total: int | None = None,
+    y_total: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`serrate.jagged_split`, with its gradient. If `values` has offsets of its own, give those of only one part."""
+    rows, whole = segments_of(values, "values", None) if is_ragged(values) else (values, None)
+    require_no_weights(values, "values")
+    first, second = as_indices(x_offsets, rows), as_indices(y_offsets, rows)
+    given = [offsets for offsets in (whole, first, second) if offsets is not None]
+    if len(given) != 2:
+        raise InvalidArgumentError("a plain tensor needs both x_offsets and y_offsets, and a ragged one exactly one")
+    if whole is not None:
+        if whole.shape != given[1].shape:
+            raise InvalidArgumentError(
+                f"values has {len(whole)} offsets, and its part's have shape {list(given[1].shape)}"
+            )
+        first, second = (whole - second, second) if first is None else (first, whole - first)
+
+    def rows_for(offsets: Tensor, total: int | None) -> int:
+        # Bad offsets are for the operator to report; they must not ask for a huge result first.
+        return min(max(int(offsets[-1:].sum()), 0), len(rows)) if total is None else total
+
+    x, y = _JAGGED_SPLIT(rows, first, second, rows_for(first, x_total), rows_for(second, y_total))
+    return divided_anew(x, first, values), divided_anew(y, second, values)

@@ -5,7 +5,7 @@ from typing import Any
 from .. import _norm as plain
 from .._errors import InvalidArgumentError
 from ._library import Arguments, Operator, Saved, Tensor, dropout_arguments, with_dropout
-from ._tensors import as_parameters, nested_like, promoted, rows_beside, rows_of
+from ._tensors import as_parameters, is_ragged, nested_like, promoted, rows_beside, rows_of
 
 _WEIGHTS = ("scale", "bias", "x_bias")
 _SHARED = (
@@ -93,9 +93,9 @@ def _norm(
     rms: bool,
 ) -> Any:
     rows = x
-    if x.is_nested:
+    if is_ragged(x):
         rows = rows_of(x, "x")
-        if axis % x.dim() < 2:
+        if axis % (rows.dim() + 1) < 2:
             raise InvalidArgumentError(f"begin_norm_axis is {axis}; it must lie after the ragged axis of x")
         axis -= axis > 0
     if residual is not None:

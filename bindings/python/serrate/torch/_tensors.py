@@ -1,4 +1,4 @@
-"""What the functions do to their tensors before an operator sees them: autocast, and opening nested tensors."""
+"""What the functions do to their tensors before an operator sees them: autocast, and opening ragged tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -49,8 +49,25 @@ def promoted(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x.to(dtype), y.to(dtype)
 
 
+def is_ragged(tensor: Any) -> bool:
+    """Whether it must bring its own offsets: it is a nested tensor, or no tensor, as TorchRec's JaggedTensor is."""
+    return not isinstance(tensor, torch.Tensor) or tensor.is_nested
+
+
+def _jagged_values(tensor: Any, name: str) -> Tensor:
+    """A JaggedTensor is known by its methods, so that TorchRec need not be installed."""
+    kind = type(tensor).__name__
+    if not all(hasattr(tensor, method) for method in ("values", "offsets", "lengths", "weights_or_none")):
+        raise InvalidArgumentError(f"{name} is a {kind}; it must be a tensor, or a JaggedTensor of TorchRec's")
+    if hasattr(tensor, "keys"):
+        raise UnsupportedError(f"{name} is a {kind}, which holds many features; pass the JaggedTensor of one key")
+    return tensor.values()
+
+
 def rows_of(tensor: Tensor, name: str) -> Tensor:
-    """The packed rows of a nested tensor of shape [batch, ragged, ...], or a plain tensor as it is."""
+    """The packed rows of a JaggedTensor or of a nested tensor [batch, ragged, ...], or a plain tensor as it is."""
+    if not isinstance(tensor, torch.Tensor):
+        return _jagged_values(tensor, name)
     if not tensor.is_nested:
         return tensor
     if tensor.layout != torch.jagged:
@@ -68,12 +85,13 @@ def as_indices(indices: Any, like: Tensor) -> Any:
 
 
 def sequences_of(tensor: Tensor, name: str, offsets: Tensor | None, lengths: Tensor | None) -> tuple[Any, Any, Any]:
-    """The rows, offsets and lengths of a nested tensor, or those that were given with a plain one."""
-    if not tensor.is_nested:
+    """The rows, offsets and lengths of a ragged tensor, or those that were given with a plain one."""
+    if not is_ragged(tensor):
         return tensor, as_indices(offsets, tensor), as_indices(lengths, tensor)
+    rows = rows_of(tensor, name)
     if offsets is not None or lengths is not None:
-        raise InvalidArgumentError(f"{name} is a nested tensor, which has its own offsets and lengths; pass no others")
-    return rows_of(tensor, name), tensor.offsets(), tensor.lengths()
+        raise InvalidArgumentError(f"{name} has its own offsets and lengths; pass no others")
+    return rows, tensor.offsets(), tensor.lengths() if isinstance(tensor, torch.Tensor) else None
 
 
 def packed_of(tensor: Tensor, name: str, offsets: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -84,28 +102,54 @@ def packed_of(tensor: Tensor, name: str, offsets: Tensor | None) -> tuple[Tensor
     return rows, offsets
 
 
-def segments_of(tensor: Tensor, name: str, offsets: Tensor | None) -> tuple[Tensor, Tensor]:
+def segments_of(
+    tensor: Tensor, name: str, offsets: Tensor | None, offsets_name: str = "offsets"
+) -> tuple[Tensor, Tensor]:
     """The same for those that need offsets."""
     rows, offsets = packed_of(tensor, name, offsets)
     if offsets is None:
-        raise InvalidArgumentError(f"offsets is None; it is needed unless {name} is a nested tensor")
+        raise InvalidArgumentError(f"{offsets_name} is None; it is needed unless {name} is nested or a JaggedTensor")
     return rows, offsets
 
 
+def _are_divided_alike(a: Any, b: Any) -> bool:
+    """As far as shows without reading the device."""
+    if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
+        return bool(a.shape[1] == b.shape[1])
+    return a.offsets() is b.offsets() or a.lengths() is b.lengths()
+
+
 def rows_beside(tensor: Tensor, name: str, first: Tensor) -> Tensor:
-    """The rows of a second operand, which must be divided like the first if both are nested."""
-    if not tensor.is_nested:
+    """The rows of a second operand, which must be divided like the first if both are ragged."""
+    if not is_ragged(tensor):
         return tensor
     rows = rows_of(tensor, name)
-    if first.is_nested and tensor.shape[1] != first.shape[1]:
+    if is_ragged(first) and not _are_divided_alike(tensor, first):
+        kind = "nested tensor" if isinstance(tensor, torch.Tensor) else type(tensor).__name__
         raise InvalidArgumentError(
-            f"{name} is a nested tensor with offsets of its own; make both from the same offsets"
+            f"{name} is a {kind} with offsets of its own; make both from the same offsets, or pass its values()"
         )
     return rows
 
 
 def nested_like(rows: Tensor, model: Tensor) -> Tensor:
-    """Rows that are divided as `model` is, if that is nested."""
+    """Rows that are divided as `model` is, if that is ragged. A JaggedTensor's weights stay with their rows."""
+    if not isinstance(model, torch.Tensor):
+        weights = model.weights_or_none()
+        return type(model)(values=rows, weights=weights, lengths=model.lengths(), offsets=model.offsets())
     if not model.is_nested:
         return rows
     return torch.nested.nested_tensor_from_jagged(rows, model.offsets(), model.lengths())
+
+
+def require_no_weights(tensor: Tensor, name: str) -> None:
+    """For an operation that moves rows, and would leave a JaggedTensor's weights behind."""
+    if not isinstance(tensor, torch.Tensor) and tensor.weights_or_none() is not None:
+        raise UnsupportedError(f"{name} has weights; pass its values() and its weights() in turn, with its offsets()")
+
+
+def divided_anew(rows: Tensor, offsets: Tensor, model: Tensor) -> Tensor:
+    """Rows of the same kind as `model`, with offsets of their own."""
+    if not isinstance(model, torch.Tensor):
+        return type(model)(values=rows, offsets=offsets)
+    return torch.nested.nested_tensor_from_jagged(rows, offsets) if model.is_nested else rows

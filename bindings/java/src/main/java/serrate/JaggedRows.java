@@ -1,6 +1,6 @@
 package serrate;
 
-/** Makes offsets, and moves the rows of {@link Jagged} tensors: padding, packing, adding, multiplying and selecting. */
+/** Makes offsets, and pads, packs, adds, multiplies, selects, joins and splits the rows of {@link Jagged} tensors. */
 public final class JaggedRows {
   private JaggedRows() {}
 
@@ -21,6 +21,20 @@ public final class JaggedRows {
     }
   }
 
+  /** What y of {@link #add} and {@link #multiply} holds, if it is neither padded nor like x. */
+  public enum Broadcast {
+    /** [batch, ...]: one row for all the rows of a segment. */
+    PER_SEGMENT(Native.SERRATE_BROADCAST_PER_SEGMENT),
+    /** [rows] or [rows, 1]: one value for all the elements of a row. */
+    PER_ROW(Native.SERRATE_BROADCAST_PER_ROW);
+
+    final int value;
+
+    Broadcast(int value) {
+      this.value = value;
+    }
+  }
+
   /** The options of {@link #add} and {@link #multiply}. The result may be x or y itself. */
   public static final class ElementwiseOptions extends CallOptions<ElementwiseOptions> {
     private Long positions;
@@ -32,6 +46,83 @@ public final class JaggedRows {
     public ElementwiseOptions positions(long positions) {
       this.positions = positions;
       return this;
+    }
+
+    /** Makes y broadcast. The result is then jagged, and is not y. */
+    public ElementwiseOptions broadcast(Broadcast broadcast) {
+      return fields.set("broadcast", broadcast.value);
+    }
+  }
+
+  /** The options of {@link #concat}. */
+  public static final class ConcatOptions extends CallOptions<ConcatOptions> {
+    private Long total;
+
+    /** Selects every default. */
+    public ConcatOptions() {}
+
+    /** Sets the result's rows; by default, as many as x and y have together. */
+    public ConcatOptions total(long total) {
+      this.total = total;
+      return this;
+    }
+
+    /** Gives the tensor that receives the offsets, in place of a new one. */
+    public ConcatOptions outOffsets(Tensor outOffsets) {
+      return fields.set("out_offsets", outOffsets);
+    }
+  }
+
+  /** The options of {@link #split}. */
+  public static final class SplitOptions {
+    final Fields<SplitOptions> fields = new Fields<>(this);
+
+    /** Selects every default. */
+    public SplitOptions() {}
+
+    /** Gives the tensor that receives the first part, in place of a new one. */
+    public SplitOptions x(Tensor x) {
+      return fields.set("x", x);
+    }
+
+    /** Gives the tensor that receives the second part, in place of a new one. */
+    public SplitOptions y(Tensor y) {
+      return fields.set("y", y);
+    }
+
+    /** Gives a tensor that receives the fault; see {@link CallOptions#status(Tensor)}. */
+    public SplitOptions status(Tensor status) {
+      return fields.set("status", status);
+    }
+  }
+
+  /**
+   * What {@link #concat} made.
+   *
+   * @param values the rows
+   * @param offsets their offsets
+   */
+  public record Joined(Tensor values, Tensor offsets) implements AutoCloseable {
+    /** Closes both tensors. */
+    @Override
+    public void close() {
+      values.close();
+      offsets.close();
+    }
+  }
+
+  /**
+   * What {@link #split} made.
+   *
+   * @param x the first rows of each segment
+   * @param y the others
+   */
+  public record Parts(Tensor x, Tensor y) implements AutoCloseable {
+    /** Closes both tensors. */
+    @Override
+    public void close() {
+      x.close();
+      y.close();
     }
   }
 
@@ -157,6 +248,35 @@ public final class JaggedRows {
         .without("max_length")
         .openSize(JaggedSizes.rows(total, options.fields.out, offsets))
         .run(stream, "grad_values");
+  }
+
+  /**
+   * Puts each segment of y after that of x. The result's offsets are xOffsets + yOffsets. This and {@link #split} are
+   * each other's gradients.
+   */
+  public static Joined concat(
+      Stream stream, Tensor x, Tensor xOffsets, Tensor y, Tensor yOffsets, ConcatOptions options) {
+    var operation = new Operation("jagged_concat", options.fields).set("x", x).set("y", y);
+    operation.set("x_offsets", xOffsets).set("y_offsets", yOffsets);
+    if (options.total != null) {
+      operation.openSize(options.total);
+    }
+    Tensor[] results = operation.output("out", options.fields.out).outputs("out_offsets").run(stream);
+    return new Joined(results[0], results[1]);
+  }
+
+  /**
+   * Undoes {@link #concat}. Each total is the rows of its part, at least the last offset. If it is 0 and the options
+   * give no tensor for that part, the call waits to read that.
+   */
+  public static Parts split(
+      Stream stream, Tensor values, Tensor xOffsets, Tensor yOffsets, long xTotal, long yTotal, SplitOptions options) {
+    var operation = new Operation("jagged_split", options.fields).set("values", values);
+    operation.set("x_offsets", xOffsets).set("y_offsets", yOffsets);
+    operation.openSize("x", JaggedSizes.rows(xTotal, (Tensor) options.fields.values.get("x"), xOffsets));
+    operation.openSize("y", JaggedSizes.rows(yTotal, (Tensor) options.fields.values.get("y"), yOffsets));
+    Tensor[] results = operation.outputs("x", "y").run(stream);
+    return new Parts(results[0], results[1]);
   }
 
   private static Tensor elementwise(

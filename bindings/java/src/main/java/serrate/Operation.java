@@ -9,6 +9,7 @@ final class Operation {
   private final String name;
   private final Map<String, Object> values = new HashMap<>();
   private final Map<String, Tensor> outputs = new LinkedHashMap<>();
+  private final Map<String, Long> ownOpenSizes = new HashMap<>();
   private Tensor out;
   private Long openSize;
   private DType dtype;
@@ -44,6 +45,12 @@ final class Operation {
   /** Gives the size of a new output that the arguments leave open. */
   Operation openSize(long size) {
     openSize = size;
+    return this;
+  }
+
+  /** The same for one output among several that have one. */
+  Operation openSize(String field, long size) {
+    ownOpenSizes.put(field, size);
     return this;
   }
 
@@ -102,10 +109,11 @@ final class Operation {
   }
 
   private Tensor make(Call call, Struct struct, String field) {
-    if (openSize != null && openSize < 0) {
-      throw SerrateException.invalid("a size of the result is %d; sizes must not be negative", openSize);
+    Long size = ownOpenSizes.getOrDefault(field, openSize);
+    if (size != null && size < 0) {
+      throw SerrateException.invalid("a size of the result is %d; sizes must not be negative", size);
     }
-    long[] description = struct.describe(field, openSize != null ? openSize : Native.SERRATE_NO_SIZE);
+    long[] description = struct.describe(field, size != null ? size : Native.SERRATE_NO_SIZE);
     if (Layout.isAbsent(description)) {
       return null;
     }

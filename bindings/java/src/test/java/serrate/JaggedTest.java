@@ -82,6 +82,27 @@ class JaggedTest {
   }
 
   @OnEachDevice
+  void joinsSplitsAndBroadcasts(Context s) {
+    Tensor x = floats(s, 1, 2, 3);
+    Tensor xOffsets = ints(s, 0, 2, 3);
+    Tensor y = floats(s, 10, 20);
+    Tensor yOffsets = ints(s, 0, 1, 2);
+    var joined = JaggedRows.concat(s, x, xOffsets, y, yOffsets, new JaggedRows.ConcatOptions());
+    assertValues(joined.values(), 1, 2, 10, 3, 20);
+    assertArrayEquals(new int[] {0, 3, 5}, joined.offsets().toIntArray());
+    var parts = JaggedRows.split(s, joined.values(), xOffsets, yOffsets, 4, 0, new JaggedRows.SplitOptions());
+    assertValues(parts.x(), 1, 2, 3, 0);
+    assertValues(parts.y(), 10, 20);
+    var tooFew = new JaggedRows.ConcatOptions().total(4);
+    assertFault(s, "y_offsets[2] is 5", () -> JaggedRows.concat(s, x, xOffsets, y, yOffsets, tooFew));
+
+    var options = new JaggedRows.ElementwiseOptions().broadcast(JaggedRows.Broadcast.PER_SEGMENT);
+    assertValues(JaggedRows.add(s, x, xOffsets, y, options), 11, 12, 23);
+    options.broadcast(JaggedRows.Broadcast.PER_ROW);
+    assertValues(JaggedRows.multiply(s, floats(s, 1, 2, 3, 4).reshape(2, 2), yOffsets, y, options), 10, 20, 60, 80);
+  }
+
+  @OnEachDevice
   void aFaultInCountingASelectionGoesToItsStatus(Context s) {
     Tensor x = floats(s, 1, 2, 3);
     Tensor offsets = ints(s, 0, 3);
