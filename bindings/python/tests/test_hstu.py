@@ -1,4 +1,8 @@
-"""hstu_attention's arguments reach the library, and its gradients come back in order."""
+"""hstu_attention's arguments reach the library, its gradients come back in order, and the example learns."""
+
+import runpy
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,3 +63,17 @@ def test_bad_arguments_are_named(backend):
             seen_keys(backend, **options)
     with pytest.raises(serrate.FaultError, match="targets is 6 for sequence 0"):
         seen_keys(backend, contexts=2, targets=[6])
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_recommenders_loss_falls_and_follows_the_padded_one(device, monkeypatch, capsys):
+    torch = pytest.importorskip("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    monkeypatch.setattr(sys, "argv", ["hstu_recommender.py", "--steps=60", f"--device={device}"])
+    runpy.run_path(Path(__file__).parents[3] / "examples/python/hstu_recommender.py", run_name="__main__")
+    _, packed, padded = np.loadtxt(capsys.readouterr().out.splitlines()[1:]).T
+    np.testing.assert_allclose(packed, padded, atol=1e-3)
+    # A quarter of the candidates are liked, so a model that ignores the history cannot go below 0.56.
+    assert packed[-10:].mean() < 0.4
