@@ -2,6 +2,7 @@
 // kernels were missed. The cases are its units of work, so each is kept short.
 #include "attention_backward/check.hpp"
 #include "blocks/check.hpp"
+#include "hstu/check.hpp"
 #include "jagged/operations.hpp"
 #include "linear/forcer.hpp"
 #include "norm/embeddings.hpp"
@@ -57,11 +58,26 @@ void check_backward(int32_t dtype) {
 void check_options(int32_t dtype, int64_t dim) {
   using attention_tests::Case;
   const attention_tests::Term band{Fill::kBool, "b1qk", false, attention_tests::Placement::kAligned, true};
-  for (const Case& options : {Case{.softcap = 3}, Case{.alibi = {Fill::kNormal, "h"}},
-                              Case{.relative_bias = {Fill::kNormal, "he"}}, Case{.bias = band},
-                              Case{.softcap = 3, .dropout = {.rate = 0.3}}}) {
+  for (const Case& options :
+       {Case{.softcap = 3}, Case{.alibi = {Fill::kNormal, "h"}}, Case{.relative_bias = {Fill::kNormal, "he"}},
+        Case{.bias = band}, Case{.softcap = 3, .dropout = {.rate = 0.3}}}) {
     if (options.relative_bias || options.bias || options.dropout.rate != 0) check(mixed(dtype, dim, options));
     if (dim != 96) attention_tests::check_backward(mixed(dtype, dim, options));
+  }
+}
+
+void check_hstu(int32_t dtype) {
+  for (const int64_t dim : {32, 64, 96, 128, 256}) {
+    hstu_tests::Case c{.lengths = {3, 0, 270}, .dtype = dtype, .heads = 1, .kv_heads = 1, .dim = dim, .value_dim = dim};
+    c.targets = {1, 0, 230};
+    hstu_tests::check(c);
+    c.lengths = {70};
+    c.targets = {};
+    if (dim > 64 && dtype != kFloat32)
+      hstu_tests::check({.lengths = {200}, .dtype = dtype, .heads = 1, .kv_heads = 1, .dim = dim, .value_dim = dim},
+                        {hstu_tests::kForward});
+    c.positions = c.times = hstu_tests::Table::kVector;
+    if (dim == 32) hstu_tests::check(c);
   }
 }
 
@@ -145,10 +161,14 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
   TEST_CASE("attention: bfloat16 and narrow heads") { check_forward(kBFloat16, {32, 64, 96}); }
   TEST_CASE("attention: bfloat16 and wide heads") { check_forward(kBFloat16, {128, 256}); }
 
-  TEST_CASE("attention: options in float16 and narrow heads") { for (const int64_t dim : {32, 64, 96}) check_options(kFloat16, dim); }
+  TEST_CASE("attention: options in float16 and narrow heads") {
+    for (const int64_t dim : {32, 64, 96}) check_options(kFloat16, dim);
+  }
   TEST_CASE("attention: options in float16 and heads of 128") { check_options(kFloat16, 128); }
   TEST_CASE("attention: options in float16 and heads of 256") { check_options(kFloat16, 256); }
-  TEST_CASE("attention: options in bfloat16 and narrow heads") { for (const int64_t dim : {32, 64, 96}) check_options(kBFloat16, dim); }
+  TEST_CASE("attention: options in bfloat16 and narrow heads") {
+    for (const int64_t dim : {32, 64, 96}) check_options(kBFloat16, dim);
+  }
   TEST_CASE("attention: options in bfloat16 and heads of 128") { check_options(kBFloat16, 128); }
   TEST_CASE("attention: options in bfloat16 and heads of 256") { check_options(kBFloat16, 256); }
 
@@ -159,13 +179,18 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
       attention_tests::check_backward(banded[index], {.term_gradients = false});
     }
     for (const int32_t dtype : kHalfTypes) {
-      for (attention_tests::Case c : {attention_tests::spare_offsets_cases()[0], attention_tests::spare_offsets_cases()[1]}) {
+      for (attention_tests::Case c :
+           {attention_tests::spare_offsets_cases()[0], attention_tests::spare_offsets_cases()[1]}) {
         c.dtype = dtype;
         check(c);
       }
     }
     attention_tests::check_backward(attention_tests::spare_offsets_cases()[1]);
   }
+
+  TEST_CASE("HSTU: float16") { check_hstu(kFloat16); }
+  TEST_CASE("HSTU: bfloat16") { check_hstu(kBFloat16); }
+  TEST_CASE("HSTU: float32") { check_hstu(kFloat32); }
 
   TEST_CASE("attention: float32 and odd layouts") {
     check_forward(kFloat32, {32, 64, 96, 128, 256});

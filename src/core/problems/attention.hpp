@@ -121,9 +121,12 @@ struct HstuTerms {
 
   // Of a sequence that read_sequence() has passed.
   SERRATE_HOST_DEVICE HstuMask mask(int64_t index, int32_t keys) const {
-    const int32_t first_target = keys - static_cast<int32_t>(targets.of(index, keys));
+    return mask(keys, static_cast<int32_t>(contexts.of(index, keys)),
+                keys - static_cast<int32_t>(targets.of(index, keys)));
+  }
+  SERRATE_HOST_DEVICE HstuMask mask(int32_t keys, int32_t leading, int32_t first_target) const {
     const int32_t first_lifted = full_rows > 0 ? greater(first_target - full_rows, 0) : keys;
-    return {keys, static_cast<int32_t>(contexts.of(index, keys)), first_target, group_size, window, first_lifted};
+    return {keys, leading, first_target, group_size, window, first_lifted};
   }
 
   // `query` counts from the sequence's first query.

@@ -41,7 +41,6 @@ void check_time_bias(AttentionProblem& problem, const Tensor& table, const Tenso
 // What both passes share. `result` is out or its gradient.
 template <class Args>
 AttentionProblem check_either(Operands& operands, const Args& args, const Tensor& result) {
-  require_supported(!operands.context().is_cuda(), "HSTU attention has no CUDA kernels; use a CPU context");
   const Tensor q = require_packed({args.q, "q"});
   require_packed({args.k, "k"}).require_dtype({q.dtype()});
   serrate_attention_args rows{};

@@ -54,12 +54,13 @@ bool runs_short(const BackwardCall& call) {
     extents |= (tensor.batch_stride | tensor.row_stride | tensor.head_stride) * size_of(DType::kFloat32);
   }
   const bool fits_32_bits = extents >> 32 == 0;
-  return has_fast_layout(call) && fits_32_bits && widest_head(problem) <= kShortWidth && lanes_add_term_gradients(call);
+  return has_fast_layout(call) && !problem.hstu && fits_32_bits && widest_head(problem) <= kShortWidth &&
+         lanes_add_term_gradients(call);
 }
 
 bool runs_on_hopper(const Context& context, const BackwardCall& call) {
   const AttentionProblem& problem = call.problem.forward;
-  return context.is_hopper() && has_fast_layout(call) && lanes_add_term_gradients(call) &&
+  return context.is_hopper() && has_fast_layout(call) && !has_hstu_bias(problem) && lanes_add_term_gradients(call) &&
          can_map(problem.q, problem.query_side, problem.batch, problem.heads) &&
          can_map(call.problem.grad_out, problem.query_side, problem.batch, problem.heads) &&
          can_map(problem.k, problem.key_side, problem.batch, problem.kv_heads) &&
@@ -71,13 +72,14 @@ SerialAxes plan_serial_axes(const AttentionBackwardProblem& gradients, Arena& ar
   const AttentionProblem& problem = gradients.forward;
   const TermGradient& bias = gradients.grad_bias;
   const TermGradient& table = gradients.grad_relative_bias;
+  const TermGradient& times = gradients.grad_time_bias;
   const auto lacks_heads = [](const TermGradient& term) { return term && term.head_stride == 0; };
   const bool bias_lacks_batch = bias && bias.batch_stride == 0;
-  SerialAxes serial{.batch = problem.batch > 1 && (table || bias_lacks_batch),
-                    .heads = problem.kv_heads > 1 &&
-                             (lacks_heads(bias) || lacks_heads(gradients.grad_block_bias) || lacks_heads(table)),
-                    .keys = table || (bias && bias.column_stride == 0)};
-  if (!table || bias_lacks_batch) return serial;
+  SerialAxes serial{.batch = problem.batch > 1 && (table || times || bias_lacks_batch),
+                    .heads = problem.kv_heads > 1 && (lacks_heads(bias) || lacks_heads(gradients.grad_block_bias) ||
+                                                      lacks_heads(table) || lacks_heads(times)),
+                    .keys = table || times || (bias && bias.column_stride == 0)};
+  if (!table || times || bias_lacks_batch) return serial;
   // The copies take no more room than grad_k would in float32.
   const int64_t room = total_rows(problem.key_side, problem.batch) * problem.kv_heads * problem.head_dim;
   const int64_t copies = lesser(lesser(problem.batch, kMostTableCopies), room / table.elements);
@@ -220,7 +222,8 @@ void attention_backward(const Launch& launch, const AttentionBackwardProblem& gr
       most_entries(problem) > 0 && greater(problem.query_side.rows, problem.key_side.rows) > tiling.short_limit;
   call.listing.list = may_be_long ? plan.list : nullptr;
 
-  for (const TermGradient& term : {gradients.grad_bias, gradients.grad_block_bias, gradients.grad_relative_bias}) {
+  for (const TermGradient& term :
+       {gradients.grad_bias, gradients.grad_block_bias, gradients.grad_relative_bias, gradients.grad_time_bias}) {
     clear(launch, term.data, term.elements);
   }
   const bool copies_table = call.serial.table_copies > 1;
@@ -237,7 +240,8 @@ void attention_backward(const Launch& launch, const AttentionBackwardProblem& gr
     const int64_t most_items = most_tiles(problem, problem.key_side, call.schedule.tile.keys) * problem.kv_heads;
     if (call.on_hopper && problem.dtype == DType::kFloat16) launch_hopper<DType::kFloat16>(launch, call, most_items);
     if (call.on_hopper && problem.dtype == DType::kBFloat16) launch_hopper<DType::kBFloat16>(launch, call, most_items);
-    launch_portable(launch, call, call.on_hopper ? 2 * most_items : most_items);
+    // HSTU has no coarse rows.
+    if (!call.on_hopper || !problem.hstu) launch_portable(launch, call, call.on_hopper ? 2 * most_items : most_items);
   }
   if (copies_table) launch_table_sum(launch, call);
   if (gradients.grad_sinks) launch_sink_gradient(launch, call);

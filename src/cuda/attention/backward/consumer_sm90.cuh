@@ -15,7 +15,7 @@ class HopperConsumer {
   using KeyTile = typename Config::KeyTile;
   using ValueTile = typename Config::ValueTile;
   using ScoreTile = typename Config::ScoreTile;
-  using Scores = StepScores<Config>;
+  using Scores = std::conditional_t<Config::kIsHstu, HstuStepScores<Config>, StepScores<Config>>;
   using Packed = typename Scores::Packed;
   static constexpr bool kSplitsKeys = Config::kSplitsKeys;
   static constexpr int kWidth = Config::kWidth;
@@ -173,6 +173,7 @@ class HopperConsumer {
     pin_key_sums();
   }
 
+  __device__ __forceinline__ float value_factor() const { return Config::kIsHstu ? problem_.hstu.out_scale : 1; }
   __device__ __forceinline__ const Step& step(const Place& at) const { return pipeline_.steps[at.step.stage]; }
 
   __device__ __forceinline__ Scores scores_at(const Place& at) const {
@@ -344,7 +345,7 @@ class HopperConsumer {
     if constexpr (Config::kStaged) pipeline_.staged_read.wait(at.step.stage % 2 ^ 1);
     if (at.flags & kLastShare) {
       const Rows<T> tile{static_cast<T*>(step(at).grad_q), call_.problem.grad_q.row_stride, at.rows, problem_.head_dim};
-      store_chunks(tile.from(strip_, column), grad_q, problem_.scale);
+      store_chunks(tile.from(strip_, column), grad_q, problem_.scale * value_factor());
     } else if constexpr (Config::kStaged) {
       SharedSum<kCount>(pipeline_.staged, at.rows, call_.scratch.sum_columns, strip_, column).stage(grad_q);
     } else if (at.flags & kFirstShare) {
@@ -365,8 +366,8 @@ class HopperConsumer {
           rows.from(own.key + Config::first_key(consumer_) + strip_, kSplitsKeys ? 0 : consumer_ * kKeyColumns), sums,
           factor);
     };
-    store(call_.problem.grad_k, problem_.head_dim, grad_k_, problem_.scale);
-    store(call_.problem.grad_v, problem_.value_dim, grad_v_, 1);
+    store(call_.problem.grad_k, problem_.head_dim, grad_k_, problem_.scale * value_factor());
+    store(call_.problem.grad_v, problem_.value_dim, grad_v_, value_factor());
   }
 
   __device__ __forceinline__ void end_step(const Place& at) const {

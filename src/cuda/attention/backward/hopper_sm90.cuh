@@ -15,6 +15,7 @@
 #include "cuda/attention/backward/consumer_sm90.cuh"
 #include "cuda/attention/backward/kernels.hpp"
 #include "cuda/attention/backward/shares_sm90.cuh"
+#include "cuda/attention/backward/steps_sm90.cuh"
 #include "cuda/attention/common/only_shared_sm90.cuh"
 #include "cuda/ptx/grid_order.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -79,7 +80,7 @@ void launch_hopper(const Launch& launch, const BackwardCall& call, int64_t most_
             : void()),
        ...);
     };
-    launch_if_chosen.template operator()<kPlain, kSoftCap, kAlibi, kRelative, kDropout, kBias, kGeneral>();
+    launch_if_chosen.template operator()<kPlain, kSoftCap, kAlibi, kRelative, kDropout, kHstu, kBias, kGeneral>();
   });
 }
 

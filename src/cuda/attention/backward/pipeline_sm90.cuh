@@ -1,4 +1,4 @@
-// The shared memory of the Hopper backward kernel, and the two warps that fill it.
+// The shared memory of the Hopper backward kernel, and the warp that loads its tiles.
 #pragma once
 
 #include "core/math/attention_dropout.hpp"
@@ -26,6 +26,7 @@ struct HopperConfig {
   using Element = T;
   static constexpr int kWidth = kTileWidth;
   static constexpr ScoreKind kKind = kScoreKind;  // kBias stands for any bias, and has no gradient.
+  static constexpr bool kIsHstu = kKind == ScoreKind::kHstu;
   static constexpr bool kHasRanges = kKind >= ScoreKind::kBias;
   static constexpr bool kHasTerms = kKind == ScoreKind::kAlibi || kKind == ScoreKind::kRelative || kHasRanges;
   // Shares of grad_q leave by TMA from shared memory. Wider heads have no room for that, and the steps of narrower ones
@@ -93,7 +94,10 @@ struct Step : StepHead {
   int32_t query;
   int32_t awaited;
   float slope;  // ALiBi's.
-  AttentionMask dropout;
+  union {
+    AttentionMask dropout;
+    HstuMask pairs;
+  };
   KeyRange band;
 };
 
@@ -146,112 +150,6 @@ struct Pipeline {
     }
   }
 };
-
-// Which consumers have a score that the window or the sequence's end hides. Terms may be NaN past the last query.
-// `shown` counts from the step's first key.
-template <class Config>
-__device__ __forceinline__ uint32_t hiding_flags(const AttentionProblem& problem, const StepHead& head,
-                                                 KeyRange shown) {
-  uint32_t flags = 0;
-#pragma unroll
-  for (int consumer = 0; consumer < 2; ++consumer) {
-    const int key = Config::first_key(consumer), query = Config::first_query(consumer);
-    const int lead = head.lead + key - query;
-    const bool hides = lead + kWgmmaRows - 1 > problem.window_right || head.keys < key + kWgmmaRows ||
-                       lead + problem.window_left < Config::kScoreQueries - 1 ||
-                       (Config::kHasTerms && head.rows < query + Config::kScoreQueries);
-    const bool idles = lesser<int>(head.keys, shown.end) <= key || shown.begin >= key + kWgmmaRows ||
-                       lead - (head.rows - 1) > problem.window_right || lead + kWgmmaRows - 1 + problem.window_left < 0;
-    flags |= ((hides ? kHidesScores : 0) | (Config::kMayIdle && idles ? kIdles : 0)) << consumer;
-  }
-  return flags / kIdles == 3 ? flags - kIdles : flags;
-}
-
-// Posts the steps of one tile of keys. If the bias hides it from all, one step remains, to write its zeros.
-template <class Config>
-__device__ __forceinline__ void post_steps(const BackwardCall& call, const KeyItem& item, int key,
-                                           Pipeline<Config>& pipeline, RingCursor<kStepSlots>& at) {
-  constexpr StepTile kTile{Config::kQueries, Config::kKeys};
-  const AttentionProblem& problem = call.problem.forward;
-  const WorkEntry& entry = item.entry;
-  const auto range_at = [&](int query) {
-    return (Config::kHasRanges ? call.listing.mask_ranges : MaskRanges{}).of(entry, query);
-  };
-  const auto stepped_at = [&](int query) { return stepped_keys(problem, kTile, entry, query, range_at(query).shown); };
-  const auto is_hidden = [&](int query) {
-    return Config::kHasRanges && call.listing.mask_ranges && !takes_step(kTile, stepped_at(query), key);
-  };
-  QueryWalk walk = query_walk(problem, kTile, entry, key);
-#pragma unroll 1
-  while (walk.last < walk.first && is_hidden(walk.last)) walk.last += kTile.queries;
-  uint32_t opens = kOpensKeys;
-  const uint32_t finds_delta = Config::kMayFindDelta && call.leaves_delta(entry) ? kFindsDelta : 0;
-#pragma unroll 1
-  for (int query = walk.first; query >= walk.last; query -= kTile.queries) {
-    const bool has_share = !is_hidden(query);
-    if (!has_share && query > walk.last) continue;
-    const ReductionOrder order = reduction_order(kTile, stepped_at(query), key);
-    StepHead head{.rows = lesser(entry.queries - query, kTile.queries),
-                  .keys = lesser(entry.keys - key, kTile.keys),
-                  .lead = key - query - problem.diagonal(entry.queries, entry.keys)};
-    const MaskRange range = range_at(query);
-    head.flags = hiding_flags<Config>(problem, head, {range.shown.begin - key, range.shown.end - key});
-    if (has_share) head.flags |= (order.rank == 0 ? kFirstShare : kLaterShare) | (order.is_last ? kLastShare : 0);
-    if (has_share && (Config::kStaged || !item.has_all_keys()))
-      head.flags |= (order.rank > 0 ? kAwaits : 0) | (order.is_last ? 0 : kReports);
-    if (Config::has(ScoreKind::kBias, bool{problem.bias}) && !range.leaves_alone(key, kTile.keys))
-      head.flags |= range.is_band() ? kShowsBand : kReadsBias;
-#pragma unroll 1
-    for (int member = 0; member < call.group_size; ++member, opens = 0, at.advance()) {
-      const int query_head = item.kv_head * call.group_size + member;
-      const bool closes = query == walk.last && member == call.group_size - 1;
-      pipeline.step_ring.wait_empty(at);
-      if (!elect_one()) continue;
-      Step& step = pipeline.steps[at.stage];
-      static_cast<StepHead&>(step) = {head.flags | opens | finds_delta | (closes ? kClosesKeys : 0), head.rows,
-                                      head.keys, head.lead};
-      step.scratch_index = call.scratch.index(entry.sequence, entry.first_query + query, query_head);
-      step.grad_q = row_address<typename Config::Element>(call.problem.grad_q, entry.sequence,
-                                                          entry.first_query + query, query_head);
-      step.entry = entry;
-      step.kv_head = item.kv_head;
-      step.head = query_head;
-      step.key = key;
-      step.query = query;
-      if (Config::kHasRanges) step.band = range.unchanged;
-      step.awaited = order.awaited(call.problem.deterministic);
-      if (Config::has(ScoreKind::kAlibi, bool{problem.alibi_slopes}))
-        step.slope = alibi_slope(problem.alibi_slopes, {entry.sequence, query_head});
-      if (Config::has(ScoreKind::kDropout, call.drops))
-        step.dropout = AttentionMask(problem.dropout, entry.sequence, query_head);
-      pipeline.step_ring.full[at.stage].arrive();
-    }
-  }
-}
-
-template <class Config>
-__device__ __forceinline__ void take_items(const BackwardCall& call, Pipeline<Config>& pipeline) {
-  KeyItem& item = pipeline.item;
-  RingCursor<kStepSlots> at;
-  const KeyItems items(call);
-  const bool may_be_coarse = call.coarse_work->exists != 0;
-  for (;;) {
-    const uint32_t number = uniform(claim_item(call));
-    if (number >= items.count()) break;
-    const KeyItem next = items[number];
-    if (may_be_coarse && call.has_coarse_row[next.entry.sequence] != 0) continue;
-    if (lane_index() == 0) item = next;
-    __syncwarp();
-#pragma unroll 1
-    for (int key = item.keys.begin; key < item.keys.end; key += Config::kKeys)
-      post_steps(call, item, key, pipeline, at);
-    __syncwarp();
-  }
-  pipeline.step_ring.wait_empty(at);
-  if (!elect_one()) return;
-  pipeline.steps[at.stage].flags = kNoMoreSteps;
-  pipeline.step_ring.full[at.stage].arrive();
-}
 
 template <class Config, class Serve>
 __device__ __forceinline__ void follow_steps(Pipeline<Config>& pipeline, Serve&& serve) {
@@ -317,9 +215,13 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
   follow_steps(pipeline, [&](const Step& step, uint32_t) {
     Barrier& queries = pipeline.query_ring.full[query_at.stage];
     const bool finds_delta = Config::kMayFindDelta && (step.flags & kFindsDelta);
-    const LaneTerms terms(call.scratch, step, !finds_delta);
-    pipeline.query_ring.wait_empty(query_at);
-    terms.store(pipeline.terms[query_at.stage]);
+    if constexpr (Config::kIsHstu) {
+      pipeline.query_ring.wait_empty(query_at);
+    } else {
+      const LaneTerms terms(call.scratch, step, !finds_delta);
+      pipeline.query_ring.wait_empty(query_at);
+      terms.store(pipeline.terms[query_at.stage]);
+    }
     if (finds_delta) pipeline.out_ring.wait_empty(out_at);
     if (elect_one()) {
       using Tile = typename Config::QueryTile;

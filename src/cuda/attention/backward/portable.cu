@@ -28,7 +28,7 @@ constexpr int kWidestPaired = 128;
 constexpr int kWidestPaired = 64;
 #endif
 
-template <class T, int kWidth>
+template <class T, int kWidth, bool kHstu>
 struct PortableTiles {
   static constexpr int kSide = portable_tile(kWidth, std::is_same_v<T, float>).keys;
   static constexpr int kThreads = kSide == 64 ? 256 : 128;
@@ -45,6 +45,7 @@ struct PortableTiles {
   };
   float lse[kSide], minus_delta[kSide], shift[kSide];
   float diagonals[2 * kSide];
+  float time_sums[kHstu ? kThreads / kWarpSize : 1][kHstu ? kTimeBuckets : 1];
   KeyItem item;
   QueryItem query_item;
 };
@@ -61,9 +62,9 @@ __device__ __noinline__ void copy_elements(Word* tile, int stride, int rows, int
   }
 }
 
-template <class T, int kWidth>
+template <class T, int kWidth, bool kHstu>
 class PortableBlock {
-  using Tiles = PortableTiles<T, kWidth>;
+  using Tiles = PortableTiles<T, kWidth, kHstu>;
   static constexpr int kSide = Tiles::kSide;
   static constexpr StepTile kTile{kSide, kSide};
   static constexpr int kStrips = Tiles::kStrips;
@@ -83,18 +84,22 @@ class PortableBlock {
         part_(warp_index() / kStrips) {}
 
   __device__ __forceinline__ void run_tile(int key) const {
-    const QueryWalk walk = query_walk(problem_, kTile, entry_, key);
-    if (walk.first < walk.last) return;
+    const HstuWalk pairs{kHstu ? HstuTiles::of(problem_, entry_) : HstuTiles{}, kTile, key};
+    const QueryWalk walk = kHstu ? QueryWalk{pairs.first(), 0} : query_walk(problem_, kTile, entry_, key);
+    // The first kernel has zeroed the keys that no query sees, but for HSTU's.
+    if (!kHstu && walk.first < walk.last) return;
     const int kv_head = tiles_.item.kv_head;
     const int first_head = kv_head * call_.group_size;
     __syncthreads();
-    load_keys(kv_head, key);
-    load_queries(first_head, walk.first);
+    if (walk.first >= walk.last) {
+      load_keys(kv_head, key);
+      load_queries(first_head, walk.first);
+    }
     float grad_k[kColumns / 2] = {};
     float grad_v[kColumns / 2] = {};
     int32_t* unreported = nullptr;
     for (int head = first_head, query = walk.first; query >= walk.last;) {
-      weigh(head, query, key, unreported);
+      weigh(head, query, key, unreported, pairs.tiles);
       const int queries = lesser(entry_.queries - query, kSide);
       if (column() < problem_.value_dim) {
         multiply(grad_v, down_rows(tiles_.operands.weights, 0, row_), down_rows(tiles_.grad_out, 0, column()), queries);
@@ -102,7 +107,8 @@ class PortableBlock {
       if (column() < problem_.head_dim) {
         multiply(grad_k, down_rows(tiles_.operands.gradients, 0, row_), down_rows(tiles_.q, 0, column()), queries);
       }
-      const ReductionOrder order = reduction_order(kTile, stepped_keys(problem_, kTile, entry_, query), key);
+      const ReductionOrder order =
+          kHstu ? pairs.order(query) : reduction_order(kTile, stepped_keys(problem_, kTile, entry_, query), key);
       int32_t* shares = tiles_.item.has_all_keys() ? nullptr : call_.scratch.shares + scratch_index(head, query);
       if (threadIdx.x == 0 && shares != nullptr && order.rank > 0) {
         await_shares(shares, order.awaited(call_.problem.deterministic));
@@ -110,7 +116,7 @@ class PortableBlock {
       __syncthreads();
       const bool is_last_head = head + 1 == first_head + call_.group_size;
       const int next_head = is_last_head ? first_head : head + 1;
-      const int next_query = is_last_head ? query - kSide : query;
+      const int next_query = !is_last_head ? query : kHstu ? pairs.after(query) : query - kSide;
       if (next_query >= walk.last) load_queries(next_head, next_query);
       if (column() < problem_.head_dim) add_share(head, query, key, order);
       unreported = order.is_last ? nullptr : shares;
@@ -118,8 +124,8 @@ class PortableBlock {
       query = next_query;
     }
     sync_and_report(unreported);
-    store(key_rows<T>(call_.problem.grad_k, entry_, kv_head, problem_.head_dim), key, grad_k, problem_.scale);
-    store(key_rows<T>(call_.problem.grad_v, entry_, kv_head, problem_.value_dim), key, grad_v, 1);
+    store(key_rows<T>(call_.problem.grad_k, entry_, kv_head, problem_.head_dim), key, grad_k, dot_factor());
+    store(key_rows<T>(call_.problem.grad_v, entry_, kv_head, problem_.value_dim), key, grad_v, value_factor());
   }
 
   // Writes the terms of the coarse rows in a tile of queries, and clears its count of shares: the Hopper kernel's tiles
@@ -164,6 +170,8 @@ class PortableBlock {
   }
 
  private:
+  __device__ __forceinline__ float value_factor() const { return kHstu ? problem_.hstu.out_scale : 1; }
+  __device__ __forceinline__ float dot_factor() const { return problem_.scale * value_factor(); }
   __device__ __forceinline__ int column() const { return part_ * kColumns; }
   __device__ __forceinline__ int first_score() const { return part_ * kScoreKeys; }
 
@@ -216,7 +224,7 @@ class PortableBlock {
 
   __device__ __forceinline__ void load_queries(int head, int query) const {
     load_query_tiles(head, query);
-    if (threadIdx.x < kSide) {
+    if (!kHstu && threadIdx.x < kSide) {
       const int row = query + static_cast<int>(threadIdx.x);
       const int64_t index = scratch_index(head, row);
       const auto load_term = [&](float* terms, const float* scratch) {
@@ -230,15 +238,18 @@ class PortableBlock {
   }
 
   // Waits for the loads, and leaves P and dS in shared memory.
-  __device__ __forceinline__ void weigh(int head, int query, int key, int32_t* unreported) const {
+  __device__ __forceinline__ void weigh(int head, int query, int key, int32_t* unreported,
+                                        const HstuTiles& pairs) const {
     const LaneRows rows = strip_rows(entry_, head, query + row_);
     wait_copies<0>();
     sync_and_report(unreported);
     const int first = first_score();
     Strip strip;
     const bool is_needed = has_scores(query, key);
-    if (is_needed) {
-      multiply_rows(strip);
+    if (is_needed) multiply_rows(strip);
+    if (is_needed && kHstu) {
+      strip.differentiate_silu(call_, entry_, pairs, rows, key + first);
+    } else if (is_needed) {
       RowTerms terms[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -252,13 +263,15 @@ class PortableBlock {
       auto& tile = tiles_.term_gradients;
       if (is_needed) put_strip(tile, row_, first, strip.gradients);
       __syncthreads();
-      add_term_gradients(call_, entry_, head, query, key,
-                         {tile.rows[0], sizeof tile.rows[0] / sizeof(float), lesser(rows.queries - query, kSide),
-                          lesser(rows.keys - key, kSide)},
-                         tiles_.diagonals);
+      const GradientTile cut{tile.rows[0], sizeof tile.rows[0] / sizeof(float), lesser(rows.queries - query, kSide),
+                             lesser(rows.keys - key, kSide), kHstu ? dot_factor() : 1};
+      add_term_gradients(call_, entry_, head, query, key, cut, tiles_.diagonals);
+      if constexpr (kHstu) {
+        if (call_.problem.grad_time_bias) add_time_gradients(call_, entry_, head, query, key, cut, tiles_.time_sums);
+      }
       __syncthreads();
     }
-    if (is_needed) strip.apply_cap(problem_);
+    if (is_needed && !kHstu) strip.apply_cap(problem_);
     if (first < kSide) {
       put_strip(tiles_.operands.weights, row_, first, strip.weights);
       put_strip(tiles_.operands.gradients, row_, first, strip.gradients);
@@ -275,7 +288,7 @@ class PortableBlock {
     multiply(grad_q, along_rows(tiles_.operands.gradients, row_), down_rows(tiles_.k, 0, column()),
              lesser(entry_.keys - key, kSide));
     if (order.is_last) {
-      store(query_rows<T>(call_.problem.grad_q, entry_, head, problem_.head_dim), query, grad_q, problem_.scale);
+      store(query_rows<T>(call_.problem.grad_q, entry_, head, problem_.head_dim), query, grad_q, dot_factor());
     } else {
       order.rank == 0 ? sum.store(grad_q) : sum.add(grad_q);
     }
@@ -362,7 +375,8 @@ __device__ __noinline__ void take_query_item(const BackwardCall& call, QueryItem
 
 // Returns once every block's rows are written. A block waits only for tiles that running blocks hold.
 template <class T, int kWidth>
-__device__ __forceinline__ void recompute_coarse_rows(const BackwardCall& call, PortableTiles<T, kWidth>& tiles) {
+__device__ __forceinline__ void recompute_coarse_rows(const BackwardCall& call,
+                                                      PortableTiles<T, kWidth, false>& tiles) {
   const QueryItem& item = tiles.query_item;
   int32_t done = 0;
   for (;; ++done) {
@@ -370,8 +384,8 @@ __device__ __forceinline__ void recompute_coarse_rows(const BackwardCall& call, 
     __syncthreads();
     if (item.entry.queries == 0) break;
 #pragma unroll 1
-    for (int query = item.first; query < item.end; query += PortableTiles<T, kWidth>::kSide) {
-      PortableBlock<T, kWidth>(call, tiles, item.entry).recompute_rows(item.head, query);
+    for (int query = item.first; query < item.end; query += tiles.kSide) {
+      PortableBlock<T, kWidth, false>(call, tiles, item.entry).recompute_rows(item.head, query);
     }
     __syncthreads();
   }
@@ -383,25 +397,27 @@ __device__ __forceinline__ void recompute_coarse_rows(const BackwardCall& call, 
   __syncthreads();
 }
 
-template <class T, int kWidth>
-__global__ void __launch_bounds__(PortableTiles<T, kWidth>::kThreads, kWidth <= kWidestPaired ? 2 : 1)
+template <class T, int kWidth, bool kHstu>
+__global__ void __launch_bounds__(PortableTiles<T, kWidth, kHstu>::kThreads, kWidth <= kWidestPaired ? 2 : 1)
     attention_backward_portable(const __grid_constant__ BackwardCall call) {
-  using Tiles = PortableTiles<T, kWidth>;
+  using Tiles = PortableTiles<T, kWidth, kHstu>;
   extern __shared__ __align__(16) char shared[];
   Tiles& tiles = *reinterpret_cast<Tiles*>(shared);
   let_next_grid_start();
   wait_for_prior_grid();
-  if (call.coarse_work->exists != 0) [[unlikely]] {
-    recompute_coarse_rows(call, tiles);
-  } else if (call.on_hopper) {
-    return;
+  if constexpr (!kHstu) {
+    if (call.coarse_work->exists != 0) [[unlikely]] {
+      recompute_coarse_rows(call, tiles);
+    } else if (call.on_hopper) {
+      return;
+    }
   }
   for (SliceCursor cursor;;) {
     if (warp_index() == 0) take_item(call, cursor, tiles.item);
     __syncthreads();
     if (tiles.item.entry.queries == 0) return;
     for (int key = tiles.item.keys.begin; key < tiles.item.keys.end; key += Tiles::kSide) {
-      PortableBlock<T, kWidth>(call, tiles, tiles.item.entry).run_tile(key);
+      PortableBlock<T, kWidth, kHstu>(call, tiles, tiles.item.entry).run_tile(key);
     }
     __syncthreads();
   }
@@ -412,11 +428,14 @@ __global__ void __launch_bounds__(PortableTiles<T, kWidth>::kThreads, kWidth <= 
 void launch_portable(const Launch& launch, const BackwardCall& call, int64_t most_items) {
   with_narrow_float_type(call.problem.forward.dtype, [&](auto element) {
     with_width<64, kMaxHeadDim>(call.problem.forward, [&](auto width) {
-      using Tiles = PortableTiles<decltype(element), width()>;
       static_assert(hopper_tile(width()).keys == 2 * portable_tile(width(), false).keys);  // For half_of().
-      static_assert(sizeof(Tiles) <= 99 * 1024);
-      launch_persistent<attention_backward_portable<decltype(element), width()>>(launch, most_items, Tiles::kThreads,
-                                                                                 sizeof(Tiles), call);
+      const auto run = [&](auto is_hstu) {
+        using Tiles = PortableTiles<decltype(element), width(), is_hstu()>;
+        static_assert(sizeof(Tiles) <= 99 * 1024);
+        launch_persistent<attention_backward_portable<decltype(element), width(), is_hstu()>>(
+            launch, most_items, Tiles::kThreads, sizeof(Tiles), call);
+      };
+      call.problem.forward.hstu ? run(std::true_type{}) : run(std::false_type{});
     });
   });
 }

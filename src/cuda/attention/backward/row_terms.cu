@@ -86,6 +86,7 @@ __global__ void __launch_bounds__(kRowWarps* kWarpSize, 4)
   for (uint32_t number = blockIdx.x * kRowWarps + warp_index(); number < list.items; number += gridDim.x * kRowWarps) {
     const auto [entry, head, first, end] = query_item(call, list.entries, list.items - 1 - number);
     if (lane_index() == 0) call.scratch.shares[call.scratch.index(entry.sequence, entry.first_query + first, head)] = 0;
+    if (call.problem.forward.hstu) continue;
     if (call.leaves_delta(entry)) {
       const int own[] = {first + lane_index(), first + kWarpSize + lane_index()};
       const auto lse = [&](int query) {

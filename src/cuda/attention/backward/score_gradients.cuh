@@ -4,6 +4,7 @@
 #include "core/math/attention_dropout.hpp"
 #include "cuda/attention/backward/gradient_rows.cuh"
 #include "cuda/attention/backward/row_statistics.cuh"
+#include "cuda/attention/common/hstu.cuh"
 #include "cuda/attention/common/mask.cuh"
 
 namespace serrate::cuda::backward {
@@ -38,6 +39,19 @@ struct ScoreStrip {
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) gradients[i] = weights[i] * (gradients[i] - terms[row_of(i)].delta);
+  }
+
+  // HSTU's. The weights still lack out_scale, and the gradients that and the scale.
+  __device__ __forceinline__ void differentiate_silu(const BackwardCall& call, const WorkEntry& entry,
+                                                     const HstuTiles& tiles, const LaneRows& rows, int first_key) {
+    shape_hstu_scores<T>(weights, call.listing, entry, rows, first_key);
+    hide_pairs(weights, tiles, rows, first_key);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const Silu<T> silu(weights[i]);
+      weights[i] = silu.weight;
+      gradients[i] *= silu.slope;
+    }
   }
 
   // In place of differentiate(), whose scores and gradients of weights these are, to the bit.

@@ -4,6 +4,7 @@
 
 #include "cuda/attention/backward/lane_gradients.cuh"
 #include "cuda/attention/backward/pipeline_sm90.cuh"
+#include "cuda/attention/common/hstu.cuh"
 #include "cuda/attention/common/mask.cuh"
 
 namespace serrate::cuda::backward {
@@ -208,6 +209,64 @@ class StepScores {
   float columns_[kCount / 2];  // The lse of the lane's queries, and then their minus_delta.
   uint32_t kept_ = 0;
   Packed slopes_ = {};  // Of the cap.
+};
+
+// The same steps for HSTU. The weights still lack out_scale, and the gradients that and the scale.
+template <class Config>
+class HstuStepScores {
+  using T = typename Config::Element;
+  static constexpr int kCount = Config::kScoreQueries / 2;
+
+ public:
+  using Packed = uint32_t[kCount / 2];
+
+  float scores[kCount];  // K Q^T, and then SiLU's slope.
+  float dots[kCount];
+
+  __device__ __forceinline__ HstuStepScores(const BackwardCall& call, const StepHead& head, const Step& step,
+                                            const ColumnTerms&, int consumer, int strip)
+      : problem_(call.problem.forward),
+        head_(head),
+        step_(step),
+        consumer_(consumer),
+        key_(Config::first_key(consumer) + strip) {}
+
+  __device__ __forceinline__ static void draw_mask() {}
+  __device__ __forceinline__ static void load_lse() {}
+
+  __device__ __forceinline__ void exponentiate() {
+    pin(scores);
+    halve_scores(scores, problem_);
+    if (head_.flags & kHidesScores << consumer_) {
+      hide_transposed_pairs(scores, step_.pairs, step_.key + key_,
+                            step_.key - head_.lead + Config::first_query(consumer_));
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const Silu<T> first(scores[i]), second(scores[i + 1]);
+      weights_[i / 2] = pack_pair<T>(first.weight, second.weight);
+      scores[i] = first.slope;
+      scores[i + 1] = second.slope;
+    }
+    pin(scores);
+  }
+
+  __device__ __forceinline__ void differentiate(Packed& weights, Packed& gradients) {
+    pin(dots);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) dots[i] *= scores[i];
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) weights[i] = weights_[i];
+    pack_weights<T>(gradients, dots);
+  }
+
+ private:
+  const AttentionProblem& problem_;
+  const StepHead& head_;
+  const Step& step_;
+  const int consumer_;
+  const int key_;
+  Packed weights_;
 };
 
 }  // namespace serrate::cuda::backward

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/attention/backward/work.hpp"
+#include "cuda/attention/common/hstu.cuh"
 
 namespace serrate::cuda::backward {
 
@@ -12,8 +13,11 @@ struct GradientTile {
   int stride;
   int rows;
   int columns;
+  float factor;
 
-  __device__ __forceinline__ float operator()(int row, int column) const { return values[row * stride + column]; }
+  __device__ __forceinline__ float operator()(int row, int column) const {
+    return factor * values[row * stride + column];
+  }
 };
 
 // An axis of stride 0 is summed over.
@@ -56,6 +60,40 @@ __device__ __forceinline__ void add_to_table(float* table, int64_t stride, int c
 #pragma unroll 1
   for (int diagonal = own; diagonal < diagonals && entry(diagonal) == entry(own); ++diagonal) total += sums[diagonal];
   if (total != 0) atomicAdd(table + entry(own) * stride, total);
+}
+
+// By the whole block, with a row of `sums` for each warp. Neighbouring keys mostly share a bucket, so a warp takes 32
+// of them and sums one bucket at a time.
+static __device__ __noinline__ void add_time_gradients(const BackwardCall& call, const WorkEntry& entry, int head,
+                                                       int query, int key, GradientTile tile,
+                                                       float (*sums)[kTimeBuckets]) {
+  const HstuTerms& hstu = call.problem.forward.hstu;
+  const int warps = static_cast<int>(blockDim.x) / kWarpSize, lane = lane_index();
+  float* own = sums[warp_index()];
+  for (int bucket = lane; bucket < kTimeBuckets; bucket += kWarpSize) own[bucket] = 0;
+  __syncwarp();
+  for (int row = warp_index(); row < tile.rows; row += warps) {
+    const int64_t time = query_time(hstu, entry, query + row);
+    for (int first = 0; first < tile.columns; first += kWarpSize) {
+      const float value = first + lane < tile.columns ? tile(row, first + lane) : 0;
+      const int bucket = time_column(hstu, entry, time, key + first + lane);
+      for (uint32_t left = __ballot_sync(kAllLanes, value != 0); left != 0;) {
+        const int chosen = __shfl_sync(kAllLanes, bucket, __ffs(left) - 1);
+        float sum = bucket == chosen ? value : 0;
+#pragma unroll
+        for (int distance = 1; distance < kWarpSize; distance *= 2) sum += __shfl_xor_sync(kAllLanes, sum, distance);
+        if (lane == 0) own[chosen] += sum;
+        left &= ~__ballot_sync(kAllLanes, bucket == chosen);
+      }
+    }
+  }
+  __syncthreads();
+  const TermGradient& table = call.problem.grad_time_bias;
+  for (int bucket = static_cast<int>(threadIdx.x); bucket < kTimeBuckets; bucket += static_cast<int>(blockDim.x)) {
+    float total = 0;
+    for (int warp = 0; warp < warps; ++warp) total += sums[warp][bucket];
+    if (total != 0) atomicAdd(table.data + head * table.head_stride + bucket * table.column_stride, total);
+  }
 }
 
 // By the whole block.

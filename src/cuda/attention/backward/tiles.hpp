@@ -39,6 +39,6 @@ constexpr StepTile portable_tile(int width, bool is_float32) {
 constexpr StepTile hopper_tile(int width) { return {.queries = 64, .keys = width <= 128 ? 128 : 64}; }
 
 // Only narrow heads leave it room for `out`. A bias often makes rows coarse, and their sequences need delta beforehand.
-constexpr bool hopper_may_find_delta(int width, ScoreKind kind) { return width <= 64 && kind < ScoreKind::kMask; }
+constexpr bool hopper_may_find_delta(int width, ScoreKind kind) { return width <= 64 && kind < ScoreKind::kHstu; }
 
 }  // namespace serrate::cuda::backward

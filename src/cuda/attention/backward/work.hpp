@@ -9,6 +9,7 @@
 #include "core/problems/attention_backward.hpp"
 #include "cuda/attention/backward/tiles.hpp"
 #include "cuda/attention/common/call.hpp"
+#include "cuda/attention/common/hstu_tiles.hpp"
 
 namespace serrate::cuda::backward {
 
@@ -109,6 +110,22 @@ SERRATE_HOST_DEVICE ReductionOrder reduction_order(StepTile tile, KeyRange stepp
   return {key / tile.keys - stepped.begin / tile.keys, key + tile.keys >= stepped.end};
 }
 
+// HSTU's steps for one tile of keys. They fall from first(), until there is a negative one.
+struct HstuWalk {
+  HstuTiles tiles;
+  StepTile tile;
+  int32_t key;
+
+  SERRATE_HOST_DEVICE int32_t first() const { return after(kMaxSequenceLength); }
+  SERRATE_HOST_DEVICE int32_t after(int32_t query) const {
+    return tiles.queries_before(query, tile.queries, key, tile.keys);
+  }
+  SERRATE_HOST_DEVICE ReductionOrder order(int32_t query) const {
+    const KeyRuns runs = tiles.runs(query, tile.queries, tile.keys, tile.keys);
+    return reduction_order(tile, runs.keys, runs.without_gap(key));
+  }
+};
+
 // The workspace's arrays over [heads, rows of q].
 struct RowScratch {
   int64_t head_rows = 0;
@@ -173,7 +190,7 @@ struct BackwardCall {
   }
 
   SERRATE_HOST_DEVICE bool has_term_gradients() const {
-    return problem.grad_bias || problem.grad_block_bias || problem.grad_relative_bias;
+    return problem.grad_bias || problem.grad_block_bias || problem.grad_relative_bias || problem.grad_time_bias;
   }
 };
 

@@ -14,7 +14,7 @@ inline bool has_offsets_alone(const AttentionProblem& problem) {
   const IndexArray &a = queries.offsets, &b = keys.offsets;
   return a && a.data == b.data && a.stride == b.stride && a.is_wide == b.is_wide && queries.rows == keys.rows &&
          queries.rows <= kMaxSequenceLength && !queries.lengths && !keys.lengths && problem.pre_cache_length == 0 &&
-         !problem.bias && !problem.block_bias;
+         !problem.bias && !problem.block_bias && !problem.hstu;
 }
 
 // A compiled graph has room for a sequence for each token, and fills what it does not use with empty ones.

@@ -30,14 +30,22 @@ __device__ __forceinline__ void mask_scores(float (&scores)[kCount], const Atten
   }
 }
 
+// A bit for each of the lane's columns that come before `column`.
+template <int kCount>
+__device__ __forceinline__ uint32_t columns_before(int column) {
+  const int own = __vimin_s32_relu(column - lane_column(), 2 * kCount);
+  return __funnelshift_lc(~0U, 0, own / 8 * 2 + lesser(own % 8, 2));
+}
+
 // `shown` has a bit for each of the lane's columns in each row. They set predicates a byte at a time.
 template <int kCount>
-__device__ __forceinline__ void hide_scores(float (&scores)[kCount], const uint32_t (&shown)[2]) {
+__device__ __forceinline__ void hide_scores(float (&scores)[kCount], const uint32_t (&shown)[2],
+                                            float hidden = -INFINITY) {
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
 #pragma unroll
     for (int bit = 0; bit < kCount / 2; ++bit) {
-      if ((shown[row] & 1U << bit) == 0) scores[bit / 2 * 4 + 2 * row + bit % 2] = -INFINITY;
+      if ((shown[row] & 1U << bit) == 0) scores[bit / 2 * 4 + 2 * row + bit % 2] = hidden;
     }
   }
 }
@@ -47,17 +55,12 @@ __device__ __forceinline__ void hide_scores(float (&scores)[kCount], const uint3
 template <int kCount>
 __device__ __forceinline__ void mask_transposed_scores(float (&scores)[kCount], const AttentionProblem& problem,
                                                        int lead, int keys_left, int queries) {
-  // The bits of the lane's columns that come before `column`.
-  const auto before = [](int column) {
-    const int own = __vimin_s32_relu(column - lane_column(), 2 * kCount);
-    return (1U << (own / 8 * 2 + lesser(own % 8, 2))) - 1;
-  };
   uint32_t visible[2];
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const int key = lane_index() / 4 + 8 * row;
     const int end = key < keys_left ? lesser(lead + key + problem.window_left + 1, queries) : 0;
-    visible[row] = before(end) & ~before(lead + key - problem.window_right);
+    visible[row] = columns_before<kCount>(end) & ~columns_before<kCount>(lead + key - problem.window_right);
   }
   hide_scores(scores, visible);
 }
@@ -65,6 +68,13 @@ __device__ __forceinline__ void mask_transposed_scores(float (&scores)[kCount], 
 // The Hopper forward kernel's mask policy. Only the blocks at the edges of what a Q tile sees are masked.
 class WindowMask {
  public:
+  // What `count` queries from `query` on see.
+  template <class Position>
+  __device__ __forceinline__ static VisibleKeys visible(const Position& at, int query, int count) {
+    const WorkEntry& entry = at.posted().item.entry;
+    return visible_keys(at.call.problem, entry.queries, entry.keys, query, count);
+  }
+
   template <class Position>
   __device__ __forceinline__ void begin_q_tile(const Position&, const VisibleKeys& visible) {
     unmasked_ = {uniform(visible.to_all.begin), uniform(visible.to_all.end - Position::kKeys)};

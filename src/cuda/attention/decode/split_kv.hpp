@@ -124,7 +124,7 @@ inline bool may_split(const AttentionProblem& problem) {
 
 // All but the addresses.
 inline KeySplit choose_split(const AttentionProblem& problem, int processors) {
-  if (!may_split(problem)) return {};
+  if (!may_split(problem) || problem.hstu) return {};
   const SplitTiles tiles = split_tiles(split_width(problem) * size_of(problem.key_dtype()));
   KeySplit split;
   split.pack_heads = ceil_div(problem.group_size(), ceil_div(problem.group_size(), 1 << kMaxPackShift));

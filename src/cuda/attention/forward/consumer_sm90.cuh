@@ -100,8 +100,7 @@ class HopperConsumer {
     const PostedItem& posted = at.posted();
     const WorkItem& item = posted.item;
     const int count = at.call.tiling.q_tile_queries;
-    const VisibleKeys visible =
-        visible_keys(at.call.problem, item.entry.queries, item.entry.keys, item.query + at.q_tile * count, count);
+    const VisibleKeys visible = Config::Mask::visible(at, item.query + at.q_tile * count, count);
     mask.begin_q_tile(at, visible);
     at.key = at.item_keys().begin;
     at.key_end = at.item_keys().end;

@@ -54,7 +54,7 @@ enum class LongKernel { kPortable, kHopper, kHopperFloat };
 bool runs_on_hopper(const Context& context, const AttentionCall& call) {
   const AttentionProblem& problem = call.problem;
   const PageTable& pages = problem.cache.pages;
-  if (!context.is_hopper() || !has_fast_layout(call) || problem.cache.is_float8) return false;
+  if (!context.is_hopper() || !has_fast_layout(call) || problem.cache.is_float8 || has_hstu_bias(problem)) return false;
   if (pages && (pages.pages == 0 || pages.page_size % kPageBoxKeys != 0)) return false;
   // Pages are mapped as the entries of a padded batch are.
   const AttentionSide key_side = pages ? AttentionSide{{}, {}, pages.page_size} : problem.key_side;
@@ -82,7 +82,7 @@ Tiling choose_tiling(const AttentionCall& call, const KeySplit& split, LongKerne
   const PortableTiles portable = portable_tiles(width, portable_is_shaped(call), problem.dtype == DType::kFloat32);
   Tiling tiling;
   const bool may_be_short =
-      has_fast_layout(call) && !problem.cache && !split &&
+      has_fast_layout(call) && !problem.cache && !split && !problem.hstu &&
       greater(problem.q.row_stride, greater(problem.k.row_stride, problem.v.row_stride)) <= kMaxShortStride;
   tiling.short_limit = may_be_short ? short_tiles(width).limit : 0;
   tiling.split_queries = split.most_queries;

@@ -9,6 +9,7 @@
 
 #include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/forward/consumer_sm90.cuh"
+#include "cuda/attention/forward/hstu_sm90.cuh"
 #include "cuda/attention/forward/kernels.hpp"
 #include "cuda/attention/forward/padding.cuh"
 #include "cuda/attention/forward/pipeline_sm90.cuh"
@@ -42,9 +43,10 @@ struct HopperConfig {
   using ValueTile = SharedTile<kKeys, 2 * kValueWidth>;
 
   using Schedule = std::conditional_t<kTiles.ping_pong, PingPong, RoundRobin<kConsumers>>;
-  using Mask = WindowMask;
+  static constexpr bool kIsHstu = kKind == ScoreKind::kHstu;
+  using Mask = std::conditional_t<kIsHstu, PairMask, WindowMask>;
   using ScoreMod = ScoreModOf<T, kKeys, kKind>;
-  using Weighting = SoftmaxWeighting<T, ScoreMod>;
+  using Weighting = std::conditional_t<kIsHstu, SiluWeighting<T>, SoftmaxWeighting<T, ScoreMod>>;
 };
 
 template <class Config>
@@ -71,7 +73,7 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   publish_barriers();
   if (warp < 4) {
     shrink_registers<Config::kProducerRegisters>();
-    if (!Config::ScoreMod::kDescends && call.problem.cache.pages) {
+    if (!Config::ScoreMod::kDescends && !Config::kIsHstu && call.problem.cache.pages) {
       if (warp == 0) take_items_and_load_keys<true>(call, maps.k, pipeline, reader);
       if (warp == 1) load_values<true>(call, maps.v, pipeline);
     } else {

@@ -1,6 +1,7 @@
 // The shared memory of the Hopper attention kernel, and the producer warps that fill it.
 #pragma once
 
+#include "cuda/attention/common/hstu_tiles.hpp"
 #include "cuda/attention/common/page_lookup.cuh"
 #include "cuda/attention/common/ragged_maps.hpp"
 #include "cuda/attention/forward/static_scheduler.cuh"
@@ -18,8 +19,14 @@ struct PostedItem {
   WorkItem item;
   int32_t kv_head;
   int32_t first_key;
-  int32_t blocks;       // At least 1; all of it may be masked.
-  int32_t start_block;  // Under ALiBi: the block that comes first.
+  int32_t blocks;                                  // At least 1; all of it may be masked.
+  int32_t start_block;                             // Under ALiBi: the block that comes first.
+  int32_t gap_begin, gap, contexts, first_target;  // Under HSTU.
+
+  __device__ __forceinline__ KeyRuns runs() const { return {{}, gap_begin, gap}; }
+  __device__ __forceinline__ HstuTiles hstu_tiles(const AttentionProblem& problem) const {
+    return {problem.hstu.mask(item.entry.keys, contexts, first_target), item.entry.keys - item.entry.queries};
+  }
 
   // Under ALiBi, blocks run down from the diagonal, so that the highest scores come first, and then down from the end.
   // This gives the first key of the one that is `keys_done` into the item.
@@ -113,7 +120,9 @@ __device__ __forceinline__ void load_blocks(const AttentionCall& call, const Pos
 #pragma unroll 1
   for (int left = posted.blocks, next = Config::ScoreMod::kDescends ? 0 : posted.first_key; left > 0;
        --left, next += Config::kKeys, at.advance()) {
-    const int key = Config::ScoreMod::kDescends ? posted.descending_key<Config::kKeys>(next) : next;
+    const int key = Config::ScoreMod::kDescends ? posted.descending_key<Config::kKeys>(next)
+                    : Config::kIsHstu           ? posted.runs().with_gap(next)
+                                                : next;
     before_block(left);
     ring.wait_empty(at);
     if (elect_one())
@@ -124,9 +133,19 @@ __device__ __forceinline__ void load_blocks(const AttentionCall& call, const Pos
 template <bool kPaged, class Config>
 __device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Config>& pipeline, uint32_t slot,
                                           const WorkItem& item) {
+  PostedItem& posted = pipeline.items[slot];
   KeyRange keys = visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query,
                                item.q_tiles * call.tiling.q_tile_queries)
                       .to_some;
+  if (Config::kIsHstu && item.q_tiles > 0) {
+    const HstuTiles tiles = HstuTiles::of(call.problem, item.entry);
+    const KeyRuns runs = tiles.runs(item.query, item.q_tiles * call.tiling.q_tile_queries, Config::kKeys);
+    keys = runs.keys;
+    posted.gap_begin = runs.gap_begin;
+    posted.gap = runs.gap;
+    posted.contexts = tiles.mask.contexts;
+    posted.first_target = tiles.mask.first_target;
+  }
   if (Config::ScoreMod::kHasRanges && call.mask_ranges) {
     KeyRange shown{kNoWindow, 0};
 #pragma unroll 1
@@ -147,8 +166,11 @@ __device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Co
                          call.problem.diagonal(item.entry.queries, item.entry.keys);
     start_block = lesser(greater(position, 0) / Config::kKeys, start_block);
   }
-  pipeline.items[slot] = {item, static_cast<int32_t>(call.tiling.group_size.divide(item.head)), first_key, blocks,
-                          start_block};
+  posted.item = item;
+  posted.kv_head = static_cast<int32_t>(call.tiling.group_size.divide(item.head));
+  posted.first_key = first_key;
+  posted.blocks = blocks;
+  posted.start_block = start_block;
   pipeline.item_ring.full[slot].arrive();
 }
 

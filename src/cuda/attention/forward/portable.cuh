@@ -10,6 +10,7 @@
 
 #include "cuda/attention/common/dropout.cuh"
 #include "cuda/attention/common/epilogue.cuh"
+#include "cuda/attention/common/hstu.cuh"
 #include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/common/softmax.cuh"
 #include "cuda/attention/forward/kernels.hpp"
@@ -26,11 +27,13 @@
 namespace serrate::cuda {
 
 template <class T, int kTileWidth, bool kShapedScores,
-          PortableTiles kSizes = portable_tiles(kTileWidth, kShapedScores, std::is_same_v<T, float>)>
+          PortableTiles kSizes = portable_tiles(kTileWidth, kShapedScores, std::is_same_v<T, float>),
+          bool kHstu = false>
 struct PortableConfig {
   using Element = T;
   static constexpr int kWidth = kTileWidth;
   static constexpr bool kShaped = kShapedScores;
+  static constexpr bool kIsHstu = kHstu;
   static constexpr bool kIsFloat = std::is_same_v<T, float>;
   static constexpr PortableTiles kTiles = kSizes;
   static constexpr int kThreads = kTiles.warps * kTiles.parts * kWarpSize;
@@ -82,7 +85,9 @@ class PortableWarp {
       : call_(call), item_(item), shared_(shared), first_row_(Config::row_warp() * 16 * kStrips) {
     const int shift = call.tiling.pack_shift;
     const int query = item.query + (first_row_ >> shift);
-    visible_ = visible_keys(call.problem, item.entry.queries, item.entry.keys, query, 16 * kStrips >> shift);
+    const int count = 16 * kStrips >> shift;
+    visible_ = Config::kIsHstu ? HstuTiles::of(call.problem, item.entry).visible(query, count)
+                               : visible_keys(call.problem, item.entry.queries, item.entry.keys, query, count);
     if (query >= item.entry.queries) visible_.to_some = {};
   }
 
@@ -95,7 +100,11 @@ class PortableWarp {
   }
 
   __device__ __forceinline__ void add_values(Scores& scores, int key) {
-    weigh(scores, key);
+    if constexpr (Config::kIsHstu) {
+      weigh_by_silu(scores[0], key);
+    } else {
+      weigh(scores, key);
+    }
     is_exact() ? multiply_values<true>(scores) : multiply_values<false>(scores);
   }
 
@@ -171,6 +180,18 @@ class PortableWarp {
     for (int i = 0; i < kStrips * kCount; ++i) values[i / kCount][i % kCount] *= scale;
   }
 
+  __device__ __forceinline__ bool needs_mask(int key) const {
+    return key < visible_.to_all.begin || key + Config::kKeys > visible_.to_all.end;
+  }
+
+  __device__ __forceinline__ void weigh_by_silu(float (&scores)[Config::kKeys / 2], int key) const {
+    static_assert(kStrips == 1);
+    shape_hstu_scores<T>(scores, call_, item_.entry, rows(0), key);
+    if (needs_mask(key)) hide_pairs(scores, HstuTiles::of(call_.problem, item_.entry), rows(0), key);
+#pragma unroll
+    for (float& score : scores) score = Silu<T>(score).weight;
+  }
+
   __device__ __forceinline__ void weigh(Scores& scores, int key) {
     if constexpr (Config::kShaped) {
       if (call_.problem.cache.is_float8) scale_by(call_.problem.cache.k_scales, scores);
@@ -183,7 +204,7 @@ class PortableWarp {
         }
       }
     }
-    if (key < visible_.to_all.begin || key + Config::kKeys > visible_.to_all.end) {
+    if (needs_mask(key)) {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) mask_scores(scores[strip], call_.problem, rows(strip), key);
     }
@@ -237,7 +258,7 @@ class PortableWarp {
   uint32_t shared_;
   int first_row_;
   VisibleKeys visible_;
-  OnlineSoftmax<T, Config::kShaped> softmax_[kStrips];
+  std::conditional_t<Config::kIsHstu, HstuRows<T>, OnlineSoftmax<T, Config::kShaped>> softmax_[kStrips];
   float sums_[kStrips][Config::kWarpWidth / 2] = {};
 };
 
@@ -293,14 +314,18 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
     if (is_staged) staged.store(shared + offset);
     finish_loads();
   };
-  const KeyRange keys = item_keys<Config>(call, item);
+  const KeyRuns runs = Config::kIsHstu
+                           ? HstuTiles::of(problem, entry).runs(item.query, call.tiling.q_tile_queries, Config::kKeys)
+                           : KeyRuns{item_keys<Config>(call, item), 0, 0};
+  const KeyRange keys = runs.keys;
   if (keys.begin < keys.end) {
     load_queries<Config>(shared, query_source<T>(call, item), call.inputs_aligned,
                          [&] { load_keys(problem.k, problem.head_dim, Config::kKeyOffset, keys.begin); });
   }
   PortableWarp<Config> warp(call, item, shared_address(shared));
   const typename Config::Exchange exchange = Config::exchange(shared);
-  for (int key = keys.begin; key < keys.end; key += Config::kKeys) {
+  for (int block = keys.begin; block < keys.end; block += Config::kKeys) {
+    const int key = runs.with_gap(block), next = block + Config::kKeys;
     typename PortableWarp<Config>::Scores scores = {};
     finish_keys(Config::kKeyOffset);
     load_keys(problem.v, problem.value_dim, Config::kValueOffset, key);
@@ -308,7 +333,7 @@ __device__ __forceinline__ void attend_portable(const AttentionCall& call, const
     if constexpr (Config::kTiles.parts > 1) exchange.offer(scores[0]);
     finish_keys(Config::kValueOffset);
     if constexpr (Config::kTiles.parts > 1) exchange.total(scores[0]);
-    if (key + Config::kKeys < keys.end) load_keys(problem.k, problem.head_dim, Config::kKeyOffset, key + Config::kKeys);
+    if (next < keys.end) load_keys(problem.k, problem.head_dim, Config::kKeyOffset, runs.with_gap(next));
     if (warp.sees(key)) warp.add_values(scores, key);
   }
   warp.store();
@@ -347,9 +372,15 @@ void launch_portable(const Launch& launch, const AttentionCall& call, int64_t mo
   constexpr bool kIsFloat = kType == DType::kFloat32;
   with_tile_kind(tile_width(call.problem), portable_is_shaped(call), [&](auto width, auto shaped) {
     if constexpr (!kIsFloat || (shaped() && width() != 96)) {
-      using Config = PortableConfig<ElementOf<kType>, width(), shaped()>;
-      static_assert(Config::kSharedBytes <= 99 * 1024);
-      launch_persistent<attention_portable<Config>>(launch, most_items, Config::kThreads, Config::kSharedBytes, call);
+      const auto run = [&]<class Config>(Config) {
+        static_assert(Config::kSharedBytes <= 99 * 1024);
+        launch_persistent<attention_portable<Config>>(launch, most_items, Config::kThreads, Config::kSharedBytes, call);
+      };
+      using Softmax = PortableConfig<ElementOf<kType>, width(), shaped()>;
+      if constexpr (shaped()) {
+        if (call.problem.hstu) return run(PortableConfig<ElementOf<kType>, width(), false, Softmax::kTiles, true>{});
+      }
+      run(Softmax{});
     }
   });
 }

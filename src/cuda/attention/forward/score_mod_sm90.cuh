@@ -304,9 +304,9 @@ class WholeScores : public PlainScores {
 
 // In the order of ScoreKind.
 template <class T, int kKeys, ScoreKind kKind>
-using ScoreModOf =
-    std::tuple_element_t<static_cast<int>(kKind),
-                         std::tuple<PlainScores, SoftCapScores<T>, AlibiScores, RelativeScores<T>, DropoutScores,
-                                    MaskScores, WholeScores<T, kKeys, false>, WholeScores<T, kKeys, true>>>;
+using ScoreModOf = std::tuple_element_t<
+    static_cast<int>(kKind),
+    std::tuple<PlainScores, SoftCapScores<T>, AlibiScores, RelativeScores<T>, DropoutScores, PlainScores, MaskScores,
+               WholeScores<T, kKeys, false>, WholeScores<T, kKeys, true>>>;
 
 }  // namespace serrate::cuda

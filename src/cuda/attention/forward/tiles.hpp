@@ -57,7 +57,8 @@ struct PortableTiles {
 };
 
 inline bool portable_is_shaped(const AttentionCall& call) {
-  return shapes_scores(call.problem) || call.problem.dtype == DType::kFloat32 || call.problem.cache;
+  return shapes_scores(call.problem) || call.problem.dtype == DType::kFloat32 || call.problem.cache ||
+         call.problem.hstu;
 }
 
 // At most 99 KiB of shared memory, which is all that sm_86 and sm_89 have.
@@ -99,7 +100,8 @@ inline constexpr HopperTiles kSpread256{.consumers = 2, .keys = 64, .stages = 2,
 
 template <ScoreKind... kKinds>
 inline constexpr uint32_t kKindSet = (0U | ... | (1U << static_cast<int>(kKinds)));
-inline constexpr uint32_t kFoldedKinds = kKindSet<ScoreKind::kPlain, ScoreKind::kSoftCap, ScoreKind::kAlibi>;
+inline constexpr uint32_t kFoldedKinds =
+    kKindSet<ScoreKind::kPlain, ScoreKind::kSoftCap, ScoreKind::kAlibi, ScoreKind::kHstu>;
 inline constexpr uint32_t kNarrowKinds =
     kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kMask, ScoreKind::kBias>;
 inline constexpr uint32_t kWideKinds =
