@@ -2,7 +2,7 @@
 //
 // Work    A block strides through the output's tiles. In a cluster of two, the blocks take tiles one above the other,
 //         and share the weights.
-// Latency Where each block has one tile, a model's weights are loaded while the kernel before still runs.
+// Latency With few rows and one tile for each block, a model's weights are loaded while the kernel before still runs.
 // Tails   TMA loads zeros past the operands' ends. With few rows, the rest of x's tile is never written: it holds
 //         anything, but reaches only rows that are not stored.
 #include <bit>
@@ -148,8 +148,10 @@ void launch_tiles(const Launch& launch, const LinearProblem& problem, const Wgmm
   cluster_blocks = tiling.cluster;
   lead = C::kRows > kWgmmaRows && scheduler.steps >= C::kStages ? tiling.lead : 0;
 
+  constexpr int64_t kMostEarlyRows = 128;
   constexpr int64_t kMostEarlyBytes = 16 << 20;  // More would push each other out of L2.
-  scheduler.is_early = problem.has_constant_weight && tiling.cluster == 1 && tiles <= launch.context.processors() &&
+  scheduler.is_early = problem.has_constant_weight && problem.rows <= kMostEarlyRows && tiling.cluster == 1 &&
+                       tiles <= launch.context.processors() &&
                        problem.depth * problem.columns * kElementBytes <= kMostEarlyBytes;
   loader.early_steps = scheduler.is_early ? lesser(scheduler.steps, C::kStages) : 0;
 

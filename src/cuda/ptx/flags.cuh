@@ -25,16 +25,6 @@ __device__ __forceinline__ void store_relaxed(uint32_t* address, uint32_t word) 
   asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
 }
 
-__device__ __forceinline__ uint2 load_acquiring(const void* address) {
-  uint64_t word;
-  asm volatile("ld.acquire.gpu.global.b64 %0, [%1];" : "=l"(word) : "l"(address) : "memory");
-  return {static_cast<uint32_t>(word), static_cast<uint32_t>(word >> 32)};
-}
-
-__device__ __forceinline__ void store_releasing(void* address, uint2 pair) {
-  asm volatile("st.release.gpu.global.b64 [%0], %1;" ::"l"(address), "l"(uint64_t{pair.y} << 32 | pair.x) : "memory");
-}
-
 // Whoever sees the new count, and then calls acquire(), also sees what this thread has seen or written.
 __device__ __forceinline__ void count_and_release(uint32_t* counter) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");

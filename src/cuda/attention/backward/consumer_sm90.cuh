@@ -145,6 +145,13 @@ class HopperConsumer {
     issue_key_sums(now);
     wgmma_wait<1>();
     add_share(halves[0], now);
+    // In a fixed order, the next block waits for this share.
+    const bool is_urgent = call_.problem.deterministic && !(now.flags & kClosesKeys);
+    const auto end_share = [&] {
+      add_share(halves[1], now, kWidth / 4);
+      end_step(now);
+    };
+    if (is_urgent) end_share();
     wgmma_wait<0>();
     release_queries(now);
     read_head(next);
@@ -156,8 +163,7 @@ class HopperConsumer {
     }
     issue_scores(scores, next);
     issue_dots(scores, next);
-    add_share(halves[1], now, kWidth / 4);
-    end_step(now);
+    if (!is_urgent) end_share();
     weigh(scores, next);
     announce(next);
   }

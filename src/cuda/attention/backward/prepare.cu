@@ -102,10 +102,9 @@ __device__ __forceinline__ void prepare_and(const BackwardCall& call, FirstGrid 
   let_next_grid_start();
   wait_for_prior_grid();
   if (blockIdx.x == 0) {
-    open_work_list(call.listing);
-    write_work_list(call.listing);
+    const int checked = write_work_list(call.listing);
     if (call.listing.list != nullptr) number_key_items(call);
-    return;
+    return check_spare_offsets(call.listing, checked);
   }
   const uint32_t block = blockIdx.x - 1;
   if (block < grid.margin_blocks) {

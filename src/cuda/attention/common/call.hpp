@@ -26,7 +26,7 @@ struct AttentionCall {
   bool has_bias_alone = false;    // Nothing else but a moderate scale changes the scores.
   bool is_single_kernel = false;  // The Hopper kernel runs alone: it takes every sequence, and needs no list.
   bool may_spread = false;        // It takes spread tiles, if there are any for these heads.
-  bool long_kernel_pads = false;  // It zeroes the padding of its own sequences.
+  bool on_hopper = false;         // That kernel zeroes the padding of its own sequences.
   MaskRanges mask_ranges;
   Divisor static_blocks;
   ScoreKind kind = ScoreKind::kPlain;
@@ -34,7 +34,7 @@ struct AttentionCall {
   CapSeries cap_series;
 
   SERRATE_HOST_DEVICE bool pads_later(const Sequence& sequence) const {
-    return is_single_kernel || (long_kernel_pads && tiling.is_long(sequence));
+    return is_single_kernel || (on_hopper && tiling.is_long(sequence));
   }
 };
 

@@ -52,12 +52,10 @@ struct alignas(16) WorkEntry {
 };
 
 // Entries follow this header, costliest first.
-struct alignas(8) WorkList {
-  static constexpr uint32_t kUnwritten = UINT32_MAX;
-
-  uint32_t items;  // This and the next are stored as one word, after the entries.
-  uint32_t entries;
+struct WorkList {
   uint32_t next_item;
+  uint32_t items;
+  uint32_t entries;
 };
 
 struct WorkItem {

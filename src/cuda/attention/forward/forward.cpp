@@ -182,7 +182,7 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   const KeySplit split = has_fast_layout(call) ? plan.split : KeySplit{};
   call.may_spread = on_hopper && !split && should_spread(problem);
   call.tiling = choose_tiling(call, split, kernel);
-  call.long_kernel_pads = on_hopper;
+  call.on_hopper = on_hopper;
   if (on_hopper && !split) use_single_kernel_if_small(call, launch.context.processors());
   const bool may_be_long = problem.batch > 0 && problem.query_side.rows > split.most_queries &&
                            greater(problem.query_side.rows, problem.key_side.rows) > call.tiling.short_limit;

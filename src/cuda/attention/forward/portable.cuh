@@ -344,11 +344,10 @@ template <class Config, class Attend>
 __device__ __forceinline__ void for_each_item(const AttentionCall& call, char* shared, Attend&& attend) {
   WorkItem& item = *reinterpret_cast<WorkItem*>(shared + Config::kItemOffset);
   let_next_grid_start();
-  if (warp_index() == 0) WorkReader::await_list(call);
   for (uint32_t cursor = 0;;) {
     if (warp_index() == 0) {
       WorkReader reader(call, cursor);
-      reader.start<false>();
+      reader.start();
       reader.read([&](const WorkItem& next) { item = next; });
       cursor = reader.cursor();
     }

@@ -5,7 +5,7 @@
 // The rest      a warp or a block for each sequence and head: zeroes its padding, and computes it if it is short
 //
 // Those warps check only their own sequence, so they need not wait for the list. The second kernel starts as soon as
-// there is room, while the last of them still run, and waits for the list. Where few of those tasks are likely to have
+// the list is written and there is room, while the last of them still run. Where few of those tasks are likely to have
 // work, a smaller grid looks for them.
 #pragma once
 
@@ -63,9 +63,11 @@ template <int kTaskWarps = 1, bool kMayLook = true, class Attend>
 __device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGrid grid, Attend&& attend) {
   wait_for_prior_grid();
   if (blockIdx.x == 0) {
-    open_work_list(call);
+    const int checked = write_work_list(call);
+    __threadfence();
+    __syncthreads();
     let_next_grid_start();
-    return write_work_list(call);
+    return check_spare_offsets(call, checked);
   }
   let_next_grid_start();
   const uint32_t warp = (blockIdx.x - 1) * kPrepareWarps + warp_index();
@@ -75,7 +77,8 @@ __device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGr
     const int index = static_cast<int>(call.tiling.heads.divide(task));
     const int head = static_cast<int>(task) - index * call.problem.heads;
     // Read now, so that no warp ends by waiting for it.
-    const bool is_last = !kMayLook || grid.task_stride == 0 || starts_spare_offsets(call, call.tiling.heads.divide(task + grid.task_stride));
+    const bool is_last = !kMayLook || grid.task_stride == 0 ||
+                         starts_spare_offsets(call, call.tiling.heads.divide(task + grid.task_stride));
     Sequence sequence;
     if (index >= call.sequences || read_checked(call, index, sequence)) return;
     if (sequence.queries < sequence.query_slot && warp % kTaskWarps == 0 && !call.pads_later(sequence)) {
@@ -101,7 +104,8 @@ inline int most_task_blocks(const AttentionCall& call) {
   if (call.has_spare_offsets) return kSpareBlocks;
   const bool is_mostly_long =
       total_rows(problem.query_side, problem.batch) >= 2 * call.tiling.short_limit * problem.batch;
-  return is_mostly_long && !problem.query_side.lengths ? kOneWave : 0;
+  // The portable kernel needs the L1 cache, which it gets only where this one has left a multiprocessor.
+  return call.on_hopper && is_mostly_long && !problem.query_side.lengths ? kOneWave : 0;
 }
 
 struct PrepareExtras {

@@ -102,8 +102,7 @@ template <ScoreKind... kKinds>
 inline constexpr uint32_t kKindSet = (0U | ... | (1U << static_cast<int>(kKinds)));
 inline constexpr uint32_t kFoldedKinds =
     kKindSet<ScoreKind::kPlain, ScoreKind::kSoftCap, ScoreKind::kAlibi, ScoreKind::kHstu>;
-inline constexpr uint32_t kNarrowKinds =
-    kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kMask, ScoreKind::kBias>;
+inline constexpr uint32_t kNarrowKinds = kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kBias>;
 inline constexpr uint32_t kWideKinds =
     kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kDropout, ScoreKind::kMask>;
 inline constexpr uint32_t kAllKinds = kNarrowKinds | kWideKinds | kKindSet<ScoreKind::kGeneral>;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "cuda/attention/common/call.hpp"
-#include "cuda/ptx/flags.cuh"
 #include "cuda/ptx/warp.cuh"
 
 namespace serrate::cuda {
@@ -13,20 +12,11 @@ class WorkReader {
   __device__ __forceinline__ explicit WorkReader(const AttentionCall& call, uint32_t cursor = 0)
       : call_(call), cursor_(cursor) {}
 
-  // Returns its counts of items and entries.
-  __device__ __forceinline__ static uint2 await_list(const AttentionCall& call) {
-    uint2 counts;
-    spin_until([&] { return (counts = load_acquiring(call.list)).x != WorkList::kUnwritten; });
-    return counts;
-  }
-
-  // Claims the first item. Unless kAwaits, the warp has waited for the list already.
-  template <bool kAwaits = true>
+  // Claims the first item.
   __device__ __forceinline__ void start() {
     claim();
-    const uint2 counts = kAwaits ? await_list(call_) : __ldcg(reinterpret_cast<const uint2*>(call_.list));
-    items_ = counts.x;
-    entries_ = counts.y;
+    items_ = __ldcg(&call_.list->items);
+    entries_ = __ldcg(&call_.list->entries);
   }
 
   // Reserves the next item without waiting for the answer. A late claim balances the blocks best.

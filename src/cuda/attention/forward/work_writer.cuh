@@ -5,7 +5,6 @@
 
 #include "cuda/attention/common/call.hpp"
 #include "cuda/ptx/fault.cuh"
-#include "cuda/ptx/flags.cuh"
 #include "cuda/ptx/warp.cuh"
 
 namespace serrate::cuda {
@@ -122,19 +121,9 @@ static __device__ __noinline__ void check_spare_offsets(const AttentionCall& cal
   }
 }
 
-// After this, a reader may start. It waits for write_work_list().
-__device__ __forceinline__ void open_work_list(const AttentionCall& call) {
-  if (call.list == nullptr) return;
-  if (threadIdx.x == 0) {
-    *call.list = {.items = WorkList::kUnwritten, .entries = 0, .next_item = 0};
-    __threadfence();
-  }
-  __syncthreads();
-}
-
 // Reports the first fault, and lists the long sequences before it by a counting sort. The order within a rank
-// varies from run to run, which no result depends on.
-static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
+// varies from run to run, which no result depends on. Returns where check_spare_offsets() must go on.
+static __device__ __noinline__ int write_work_list(const AttentionCall& call) {
   using Scan = cub::BlockScan<uint32_t, kScheduleThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan;
   __shared__ uint32_t places[kScheduleThreads];
@@ -169,7 +158,7 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
     if (thread == 0) report_fault(call.faults, read_checked(call, valid, sequence));
     checked = call.sequences;
   }
-  if (call.list == nullptr) return check_spare_offsets(call, checked);
+  if (call.list == nullptr) return checked;
 
   uint32_t entries = 0;
   Scan(scan).ExclusiveSum(places[thread], places[thread], entries);
@@ -184,9 +173,8 @@ static __device__ __noinline__ void write_work_list(const AttentionCall& call) {
   const uint32_t items = number_items(
       entries, [&](uint32_t place) { return call.entries[place].items_end; },
       [&](uint32_t place, uint32_t end) { call.entries[place].items_end = end; });
-  __syncthreads();
-  if (thread == 0) store_releasing(call.list, {items, entries});
-  check_spare_offsets(call, checked);
+  if (thread == 0) *call.list = {0, items, entries};
+  return checked;
 }
 
 }  // namespace serrate::cuda
