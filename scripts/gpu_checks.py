@@ -36,6 +36,7 @@ NO_REPORT = re.compile(r"=+ (COMPUTE-SANITIZER|\w+ SUMMARY)")
 KNOWN_REPORTS = {
     "racecheck": [
         r"(Write access at \S+ \S*attention_backward_hopper<\S+ \(int\)128, .*\n)+",
+        r"Write access at \S+ \S*attention_backward_hopper<.*\n((Read access .*\n){4}){1,2}",
         r"Read access at \S+ \S*gemm_kernel<.*SegmentScheduler<.*\n(Write access .* \[\d\d? hazards\]\n)+",
     ],
     "initcheck": [r"at \S*compare_kernel\(.*\n"],

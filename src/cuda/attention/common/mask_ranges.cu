@@ -81,11 +81,10 @@ __global__ void __launch_bounds__(kThreads)
 MaskRanges plan_mask_ranges(const AttentionProblem& problem, Arena& arena) {
   constexpr int64_t kLeastMean = 128;
   const ScoreTerm& bias = problem.bias;
-  // Beside lengths, an additive bias is seldom a mask. A key whose bias is not read is rounded differently.
-  const bool may_be_mask = bias && bias.head_stride == 0 && bias.column_stride != 0 &&
-                           (bias.dtype == DType::kBool || !problem.key_side.lengths);
-  if (!may_be_mask || problem.batch_invariant || problem.cache || problem.dtype == DType::kFloat32 ||
-      problem.batch == 0 || total_rows(problem.key_side, problem.batch) < kLeastMean * problem.batch) {
+  // A key whose bias is not read is rounded differently, which batch_invariant rules out.
+  const bool may_be_mask = bias && bias.head_stride == 0 && bias.column_stride != 0;
+  if (!may_be_mask || problem.batch_invariant || problem.dtype == DType::kFloat32 || problem.batch == 0 ||
+      total_rows(problem.key_side, problem.batch) < kLeastMean * problem.batch) {
     return {};
   }
   const AttentionSide& side = problem.query_side;
@@ -95,7 +94,8 @@ MaskRanges plan_mask_ranges(const AttentionProblem& problem, Arena& arena) {
         static_cast<int32_t>(ceil_div<int64_t>(lesser<int64_t>(side.rows, kMaxSequenceLength), MaskRanges::kQueries));
   }
   ranges.tiles = arena.take<MaskRange>(ranges.index(problem.batch, side.is_packed ? side.rows : 0, 0));
-  return ranges;
+  // These depend on addresses, as the workspace must not. Beside lengths, an additive bias is seldom a mask.
+  return problem.cache || (bias.dtype != DType::kBool && problem.key_side.lengths) ? MaskRanges{} : ranges;
 }
 
 void find_mask_ranges(const Launch& launch, const AttentionProblem& problem, const MaskRanges& ranges) {

@@ -131,7 +131,9 @@ template <class T, int kWidth>
 void launch_short_width(const Launch& launch, const AttentionCall& call) {
   using enum ScoreKind;
   if constexpr (is_staged(kWidth)) {
-    if (call.kind == kPlain && most_task_blocks(call) == 0) return launch_staged<T, kWidth, kPlain, false>(launch, call);
+    // The narrowest heads spill less with the loop that looks for tasks.
+    if (call.kind == kPlain && most_task_blocks(call) == 0)
+      return launch_staged<T, kWidth, kPlain, kWidth == 32>(launch, call);
     if (call.kind == kPlain) return launch_staged<T, kWidth, kPlain>(launch, call);
     if (call.kind <= kAlibi) return launch_staged<T, kWidth, kSoftCap>(launch, call);
     if (call.kind == kRelative) return launch_staged<T, kWidth, kRelative>(launch, call);
