@@ -101,8 +101,17 @@ Schedule choose_schedule(const Context& context, const AttentionProblem& problem
                        (2 * tile_keys * schedule.processors);
   const double window = (static_cast<double>(problem.window_left) + problem.window_right) / tile_keys + 1;
   constexpr double kMostUnsplitTiles = 16;
-  const double tiles = greater(greater(std::sqrt(share), share / window), 1.0);
-  schedule.unsplit_keys = static_cast<int32_t>(lesser(tiles, kMostUnsplitTiles)) * schedule.tile.keys;
+  const auto most_tiles_for = [&](double cost) {
+    return std::floor(lesser(greater(greater(std::sqrt(cost), cost / window), 1.0), kMostUnsplitTiles));
+  };
+  // Split items of a few steps wait for one another in long chains, since a block claims several ahead. So if the
+  // share is large enough for sequences of the mean length, which cost least, to stay whole, they do.
+  constexpr int kLeastBusyGroup = 4;
+  const double mean = static_cast<double>(total_rows(problem.key_side, problem.batch)) /
+                      (tile_keys * static_cast<double>(greater<int64_t>(problem.batch, 1)));
+  const double whole = most_tiles_for(share * greater(lesser(mean, window), 1.0));
+  const bool stay_whole = mean <= whole && !problem.key_side.lengths && problem.group_size() < kLeastBusyGroup;
+  schedule.unsplit_keys = static_cast<int32_t>(stay_whole ? whole : most_tiles_for(share)) * schedule.tile.keys;
   const int row_bytes = (problem.head_dim + problem.value_dim) * size_of(problem.dtype) + 4 * problem.head_dim;
   schedule.cached_queries = kCachedQueryBytes / (row_bytes * problem.group_size());
   return schedule;
