@@ -49,7 +49,7 @@ def _forward(**options: Any) -> Call:
 
 
 def _both_ways(**options: Any) -> Call:
-    terms = ["relative_bias"] if "relative_bias" in options else []
+    terms: list[Any] = ["relative_bias"] if "relative_bias" in options else []
 
     def step(grad_out: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Any:
         out, lse = serrate.attention(q, k, v, return_lse=True, **options)

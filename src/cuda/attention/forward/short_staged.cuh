@@ -249,10 +249,10 @@ void launch_staged(const Launch& launch, const AttentionCall& call) {
     return static_cast<int>(ceil_div<int64_t>(keys, kStagedKeys)) * StagedKeys<T, kWidth>::kChunkBytes;
   };
   resident_blocks<attention_staged<T, kWidth, kKind, kMayLook>>(launch.context, kScheduleThreads,
-                                                      kPrepareWarps * warp_bytes(short_tiles(kWidth).limit));
+                                                                kPrepareWarps * warp_bytes(short_tiles(kWidth).limit));
   const int bytes = warp_bytes(lesser<int64_t>(call.tiling.short_limit, call.problem.key_side.rows));
-  launch_prepare_kernel<attention_staged<T, kWidth, kKind, kMayLook>>(launch, call, {.shared_bytes = kPrepareWarps * bytes},
-                                                            bytes);
+  launch_prepare_kernel<attention_staged<T, kWidth, kKind, kMayLook>>(launch, call,
+                                                                      {.shared_bytes = kPrepareWarps * bytes}, bytes);
 }
 
 }  // namespace serrate::cuda
