@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import serrate
 import torch
@@ -18,33 +19,42 @@ def cases(device: Device) -> list[Case]:
     return [case for case in attention.cases(device) if not case.get("padded_with_mask")]
 
 
+def least_work(case: Case, device: Device) -> tuple[int, int]:
+    """Forward moves q, k, v and out; backward moves them again, and a gradient of each. It has 5 products to 2."""
+    nbytes, operations = attention.least_work(case, device)
+    return 3 * nbytes, 7 * operations // 2
+
+
+def both_ways(deterministic: bool = False, **options: Any) -> Call:
+    """serrate's two passes, with the gradient of a relative bias if there is one."""
+    terms: list[Any] = ["relative_bias"] if "relative_bias" in options else []
+
+    def step(grad_out: Tensor, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
+        out, lse = serrate.attention(q, k, v, return_lse=True, **options)
+        return serrate.attention_backward(
+            grad_out, q, k, v, out, lse, grad_terms=terms, deterministic=deterministic, **options
+        )
+
+    return step
+
+
 def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
     total, heads, kv_heads, dim = sum(case["lengths"]), case["heads"], case["kv_heads"], case["head_dim"]
     offsets = device.offsets(case["lengths"])
-    causal, window = case.get("causal", False), tuple(case["window"]) if "window" in case else None
-
-    def both_ways(deterministic: bool) -> Call:
-        def step(grad_out: Tensor, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
-            out, lse = serrate.attention(q, k, v, offsets, causal=causal, window=window, return_lse=True)
-            return serrate.attention_backward(
-                grad_out, q, k, v, out, lse, offsets, causal=causal, window=window, deterministic=deterministic
-            )
-
-        return step
-
+    window = tuple(case["window"]) if "window" in case else None
+    options = {"q_offsets": offsets, "causal": case.get("causal", False), "window": window}
     peers = {name: differentiated(peer) for name, peer in _forward_peers(case, device, offsets).items()}
     if "cudnn" in peers:  # On packed input, PyTorch 2.11 gets wrong gradients from it. Its time still counts.
         peers["cudnn"] = replace(peers["cudnn"], same_result=False)
     if device.is_gpu:
-        peers["deterministic"] = Peer(both_ways(deterministic=True), ranked=False)
-    # Forward moves q, k, v and out; backward moves them again, and a gradient of each. It takes 5 products to their 2.
-    nbytes = 6 * device.element_bytes * total * dim * (heads + kv_heads)
+        peers["deterministic"] = Peer(both_ways(deterministic=True, **options), ranked=False)
+    nbytes, operations = least_work(case, device)
     yield Comparison(
         "attention forward + backward",
         nbytes,
-        14 * attention.visible_pairs(case) * heads * dim,
+        operations,
         inputs=rotation(lambda: [device.randn(total, n, dim) for n in (heads, heads, kv_heads, kv_heads)], nbytes),
-        serrate=both_ways(deterministic=False),
+        serrate=both_ways(**options),
         peers=peers,
     )
 

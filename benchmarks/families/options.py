@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import serrate
@@ -11,6 +11,7 @@ import torch
 
 from ..frame import Call, Case, Comparison, Device, Peer, Tensor, rotation, workloads
 from . import attention, attention_backward
+from .attention_backward import both_ways
 
 COMPILES = False
 
@@ -48,16 +49,6 @@ def _forward(**options: Any) -> Call:
     return lambda grad_out, q, k, v: serrate.attention(q, k, v, **options)
 
 
-def _both_ways(**options: Any) -> Call:
-    terms: list[Any] = ["relative_bias"] if "relative_bias" in options else []
-
-    def step(grad_out: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Any:
-        out, lse = serrate.attention(q, k, v, return_lse=True, **options)
-        return serrate.attention_backward(grad_out, q, k, v, out, lse, grad_terms=terms, **options)
-
-    return step
-
-
 def _in_float32(call: Call) -> Call:
     """The reference: float32 has kernels of its own."""
     return lambda *tensors: call(*(tensor.float() for tensor in tensors))
@@ -71,22 +62,22 @@ def _with_options(case: Case, device: Device) -> Iterator[Comparison]:
         "soft cap": {"softcap": 30.0},
         "ALiBi": {"alibi_slopes": torch.rand(heads, device=device.name) / 8},
     }
-    ways = {"": _forward}
+    ways: dict[str, Callable[..., Call]] = {"": _forward}
     if not case.get("is_shape"):
-        ways[_BOTH_WAYS] = _both_ways
+        ways[_BOTH_WAYS] = both_ways
         options["dropout"] = {"dropout": serrate.Dropout(0.1, seed=0)}
         options["relative bias"] = {"relative_bias": device.randn(heads, 2 * _RELATIVE_RADIUS + 1, dtype=torch.float32)}
         spare = offsets[-1:].expand(tokens + 1 - len(offsets))
         options["padded offsets"] = {"q_offsets": torch.cat([offsets, spare])}
-    nbytes, operations = attention.least_work(case, device)
+    nbytes, _ = attention.least_work(case, device)
     counts = (heads, heads, case["kv_heads"], case["kv_heads"])
     inputs = rotation(lambda: [device.randn(tokens, count, case["head_dim"]) for count in counts], nbytes)
     for (name, option), (suffix, way) in itertools.product(options.items(), ways.items()):
         call = way(**plain | option)
+        least_work = attention_backward.least_work if suffix else attention.least_work
         yield Comparison(
             name + suffix,
-            nbytes * (3 if suffix else 1),
-            operations * (3.5 if suffix else 1),
+            *least_work(case, device),
             inputs,
             call,
             {"plain": Peer(way(**plain), same_result=False)},
@@ -115,17 +106,16 @@ def _with_masks(case: Case, device: Device) -> Iterator[Comparison]:
         backends = {"mem_efficient": "EFFICIENT_ATTENTION", "cudnn": "CUDNN_ATTENTION"}
         return {name: sdpa(backend, mask) for name, backend in backends.items()}
 
-    by_lengths = {"lengths": Peer(_both_ways(kv_lengths=lengths, causal=causal), same_result=False)}
+    by_lengths = {"lengths": Peer(both_ways(kv_lengths=lengths, causal=causal), same_result=False)}
     masks = {
-        "a mask of the keys": (_both_ways(bias=keys, causal=causal), by_lengths),
-        "a dense bool mask": (_both_ways(bias=dense), sdpa_peers(dense)),
-        "a dense additive mask": (_both_ways(bias=additive), sdpa_peers(additive)),
+        "a mask of the keys": (both_ways(bias=keys, causal=causal), by_lengths),
+        "a dense bool mask": (both_ways(bias=dense), sdpa_peers(dense)),
+        "a dense additive mask": (both_ways(bias=additive), sdpa_peers(additive)),
     }
-    nbytes, operations = attention.least_work(case, device)
+    nbytes, _ = attention.least_work(case, device)
+    work = attention_backward.least_work(case, device)
     shape = (len(lengths), positions, case["heads"], case["head_dim"])
     inputs = rotation(lambda: [device.randn(*shape) for _ in range(4)], nbytes)
     for name, (call, peers) in masks.items():
-        wide = _both_ways(bias=additive.float()) if "additive" in name else call
-        yield Comparison(
-            name, 3 * nbytes, 3.5 * operations, inputs, call, peers, reference=_in_float32(wide), has_portable=False
-        )
+        wide = both_ways(bias=additive.float()) if "additive" in name else call
+        yield Comparison(name, *work, inputs, call, peers, reference=_in_float32(wide), has_portable=False)
