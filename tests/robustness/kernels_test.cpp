@@ -3,6 +3,7 @@
 #include "attention_backward/check.hpp"
 #include "blocks/check.hpp"
 #include "hstu/check.hpp"
+#include "jagged/joins.hpp"
 #include "jagged/operations.hpp"
 #include "linear/forcer.hpp"
 #include "norm/embeddings.hpp"
@@ -67,18 +68,19 @@ void check_options(int32_t dtype, int64_t dim) {
 }
 
 void check_hstu(int32_t dtype) {
+  using hstu_tests::Table;
+  const auto sized = [&](int64_t dim, hstu_tests::Case c) {
+    c.dtype = dtype;
+    c.heads = c.kv_heads = 1;
+    c.dim = c.value_dim = dim;
+    return c;
+  };
   for (const int64_t dim : {32, 64, 96, 128, 256}) {
-    hstu_tests::Case c{.lengths = {3, 0, 270}, .dtype = dtype, .heads = 1, .kv_heads = 1, .dim = dim, .value_dim = dim};
-    c.targets = {1, 0, 230};
-    hstu_tests::check(c);
-    c.lengths = {70};
-    c.targets = {};
-    if (dim > 64 && dtype != kFloat32)
-      hstu_tests::check({.lengths = {200}, .dtype = dtype, .heads = 1, .kv_heads = 1, .dim = dim, .value_dim = dim},
-                        {hstu_tests::kForward});
-    c.positions = c.times = hstu_tests::Table::kVector;
-    if (dim == 32) hstu_tests::check(c);
+    check(sized(dim, {.lengths = {3, 0, 270}, .targets = {1, 0, 230}}));
+    // With this mean length, wide heads do not take the spread tiles.
+    if (dim > 64 && dtype != kFloat32) check(sized(dim, {.lengths = {200}}), {hstu_tests::kForward});
   }
+  check(sized(32, {.lengths = {70}, .positions = Table::kVector, .times = Table::kVector}));
 }
 
 void check_jagged(int32_t dtype) {
@@ -220,6 +222,14 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     attention_tests::check_backward(
         mixed(kFloat16, 64, {.bias = {Fill::kNormal, "1hqk"}, .block_bias = {Fill::kNormal, "e"}}));
     attention_tests::check_backward({.queries = {70}, .keys = {700}, .heads = 1});
+  }
+
+  TEST_CASE("jagged: joins") {
+    using namespace jagged;
+    Random random(1);
+    for (const int64_t width : {3, 16}) {
+      check(Join(random, kBFloat16, width, batch_of({5, 0, 37}, 1, 2), batch_of({2, 3, 0}), 1));
+    }
   }
 
   TEST_CASE("jagged: 16-bit rows") {
