@@ -52,7 +52,7 @@ typedef struct serrate_hstu_attention_args {
   int64_t window;
   int64_t full_attention_rows; /**< m > 0 lifts the window for the queries with p >= h - m. */
   int32_t allow_tf32;          /**< Not 0: a GPU may round float32 operands to TF32, which is faster. */
-  int32_t reserved;
+  int32_t reserved;            /**< Must be 0. */
 } serrate_hstu_attention_args;
 
 /** The workspace that serrate_hstu_attention() needs. @since 1.1 */
