@@ -96,7 +96,9 @@ def main(rank, store):
     check_rotary_and_merging(mesh)
     check_flash_attention(mesh)
     check_dropout(mesh)
-    torch.distributed.destroy_process_group()
+    torch.distributed.barrier()
+    # DTensor's caches keep Gloo's threads alive, and one that frees a tensor while Python shuts down aborts.
+    os._exit(0)
 
 
 def test_two_processes_share_the_heads(tmp_path):
