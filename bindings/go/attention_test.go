@@ -153,8 +153,8 @@ func TestAttentionNamesBadArguments(t *testing.T) {
 		requireError(t, errorOf(ctx.Attention(x, x, x, &AttentionOptions{Out: x})), ErrInvalidArgument, "out overlaps q")
 		requireError(t, errorOf(ctx.Attention(x, x, x, &AttentionOptions{Window: &Window{-2, 0}})), ErrInvalidArgument,
 			"Window is -2")
-		wide := must(ctx.Zeros(Float32, 1, 1, 257))
-		requireError(t, errorOf(ctx.Attention(wide, wide, wide, nil)), ErrUnsupported, "head size 257")
+		wide := must(ctx.Zeros(Float32, 1, 1, 577))
+		requireError(t, errorOf(ctx.Attention(wide, wide, wide, nil)), ErrUnsupported, "head size 577")
 	})
 }
 

@@ -26,14 +26,19 @@ enum {
  *
  *  The score of query i, at position p, and key j is
  *    cap(scale * dot(q[i], k[j])) - slope * |j - p| + bias + block_bias + relative_bias.
+ *  With FP8 queries, Hopper's tensor cores keep about 14 bits of each dot product's sum; nothing else is narrowed.
  *  A row that sees no key gives zeros, and a log-sum-exp of -inf or its head's sink. Rows of `out` and `lse` that
  *  belong to no sequence are set to zero. */
 typedef struct serrate_attention_args {
   int64_t struct_size; /**< sizeof(serrate_attention_args), as the caller compiled it. */
-  serrate_tensor q;    /**< [..., heads, dim]; float32, float16 or bfloat16. dim is 1 to 256. */
+  serrate_tensor q;    /**< [..., heads, dim]; float32, float16, bfloat16 or FP8. dim is 1 to 576. */
   serrate_tensor k;    /**< [..., kv_heads, dim], of q's type or FP8. Head h uses head h / (heads / kv_heads). */
-  serrate_tensor v;    /**< [..., kv_heads, value_dim], of k's type. value_dim is 1 to 256. */
-  serrate_tensor out;  /**< Output: [..., heads, value_dim], of q's type. */
+  /** [..., kv_heads, value_dim], of k's type. value_dim is 1 to 576. It may be a view of k's first columns, as in
+   * latent attention: decoding on a GPU then reads each key once. */
+  serrate_tensor v;
+  /** Output: [..., heads, value_dim], of q's type. If q is FP8 it is float32, float16 or bfloat16, and "q's type" below
+   *  means this one. */
+  serrate_tensor out;
   /** Optional output, float32: the natural logarithm of each row's softmax denominator, the sink included.
    *  [heads, tokens] if q is packed, else [batch, heads, tokens]. */
   serrate_tensor lse;
@@ -79,6 +84,8 @@ typedef struct serrate_attention_args {
   int64_t dropout_offset;
   int32_t dropout_mode;
   int32_t dropout_inference;
+  /** Optional [1] or [heads]; float32, and only if q is FP8: a query is q * q_scale. By default, 1. @since 1.1 */
+  serrate_tensor q_scale;
 } serrate_attention_args;
 
 /** The workspace that serrate_attention() needs for these shapes and options. No tensor is read, so addresses may be

@@ -13,8 +13,9 @@ class TuningTable;
 struct Context {
   serrate_device_info device{};
   int64_t shared_bytes_per_block = 0;  // CUDA only: the most that a kernel may opt in to.
-  Fault* fault_record = nullptr;       // CUDA only: host memory that the device sees at the same address.
-  TuningTable* tuning = nullptr;       // Owned, and thread-safe.
+  int64_t shared_bytes_per_processor = 0;
+  Fault* fault_record = nullptr;  // CUDA only: host memory that the device sees at the same address.
+  TuningTable* tuning = nullptr;  // Owned, and thread-safe.
 
   bool is_cuda() const { return device.device_type == SERRATE_DEVICE_CUDA; }
   bool is_hopper() const { return device.path == SERRATE_PATH_HOPPER; }

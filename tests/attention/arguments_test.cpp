@@ -93,8 +93,8 @@ TEST_SUITE("attention/arguments") {
   }
 
   TEST_CASE("limits") {
-    refuses_tensor(kUnsupported, "q has head size 257; the limit is 256", &Args::q, kFloat16, {10, 4, 257});
-    refuses_tensor(kUnsupported, "v has head size 512; the limit is 256", &Args::v, kFloat16, {12, 2, 512});
+    refuses_tensor(kUnsupported, "q has head size 577; the limit is 576", &Args::q, kFloat16, {10, 4, 577});
+    refuses_tensor(kUnsupported, "v has head size 640; the limit is 576", &Args::v, kFloat16, {12, 2, 640});
     refuses_tensor(kUnsupported, "q has 65536 heads; the limit is 65535", &Args::q, kFloat16, {10, 65536, 8});
     refuses_tensor(kUnsupported, "the limit is 2^29", &Args::relative_bias, kFloat16, {(int64_t{1} << 30) + 3});
     refuses(kUnsupported, "the batch has 1073741825 sequences",

@@ -37,6 +37,11 @@ void choose_shapes(Case& c, Random& random) {
   c.heads = c.kv_heads * (c.kv_heads == 1 ? random.pick({1, 2, 3, 4}) : random.pick({1, 1, 2}));
   c.dim = random_dim(random);
   if (random.chance(0.2)) c.value_dim = random_dim(random);
+  // From a stream of its own, so that the other seeds keep their cases.
+  if (Random wide(~c.seed); wide.chance(0.06)) {
+    c.dim = wide.chance(0.7) ? wide.pick({320, 512, 576}) : wide.integer(257, 576);
+    if (c.value_dim == 0 && wide.chance(0.5)) c.value_dim = wide.pick({200, 512, 576});
+  }
 }
 
 void choose_layout(Case& c, Random& random) {

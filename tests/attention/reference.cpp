@@ -122,12 +122,29 @@ class Head {
       for (int64_t j = first_; j < end_; ++j) scores_[j] += q * k_by_column_[d * keys_ + j];
       for (int64_t j = first_; j < end_; ++j) plain_scores_[j] += plain_q * plain_k_[d * keys_ + j];
     }
+    for (int64_t j = first_; j < end_ && c_.has_float8_dots; ++j) plain_scores_[j] = float8_dot(q_row, j);
+  }
+
+  // 32 terms at a time. Each, and the sum so far, is cut to 14 bits of the largest among them.
+  float float8_dot(int64_t q_row, int64_t j) const {
+    const auto term = [&](int64_t d) { return in_.q[q_row * c_.dim + d] * k_by_column_[d * keys_ + j]; };
+    double sum = 0;
+    for (int64_t first = 0; first < c_.dim; first += 32) {
+      const int64_t end = std::min(first + 32, c_.dim);
+      double largest = std::abs(sum);
+      for (int64_t d = first; d < end; ++d) largest = std::max(largest, std::abs(term(d)));
+      if (!std::isnormal(largest)) continue;
+      const double unit = std::ldexp(1, std::ilogb(largest) - 13);
+      sum = std::trunc(sum / unit) * unit;
+      for (int64_t d = first; d < end; ++d) sum += std::trunc(term(d) / unit) * unit;
+    }
+    return static_cast<float>(sum);
   }
 
   void make_score(int64_t i, int64_t position, int64_t j) {
     double score = scale_ * scores_[j];
     float plain = stored(scale_ * plain_scores_[j]);
-    const double dot_roundoff = uses_tf32_ ? kTf32Roundoff : 8 * kFloatRoundoff;
+    const double dot_roundoff = uses_tf32_ ? kTf32Roundoff : c_.has_float8_dots ? 0x1p-10 : 8 * kFloatRoundoff;
     double slack = dot_roundoff * std::abs(scale_) * query_norm_ * key_norms_[j];
     if (c_.softcap > 0) {
       score = c_.softcap * std::tanh(score / c_.softcap);

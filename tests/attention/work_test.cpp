@@ -35,7 +35,9 @@ Tiling hopper_tiling(const AttentionProblem& problem, int32_t pack_shift) {
   tiling.pack_heads(problem, pack_shift);
   tiling.short_limit = short_tiles(tile_width(problem)).limit;
   tiling.q_tile_queries = 64 >> pack_shift;
-  tiling.item_q_tiles = hopper_kernel(problem, ScoreKind::kPlain, false).tiles.consumers;
+  AttentionCall call;
+  call.problem = problem;
+  tiling.item_q_tiles = hopper_kernel(call, HopperFamily::kUsual)->tiles.q_tiles();
   return tiling;
 }
 

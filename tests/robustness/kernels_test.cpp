@@ -67,6 +67,27 @@ void check_options(int32_t dtype, int64_t dim) {
   }
 }
 
+void check_wide(int32_t dtype) {
+  using attention_tests::Case;
+  for (const Case& options : {Case{.value_dim = 512}, Case{.value_dim = 512, .softcap = 3}}) {
+    for (const int64_t dim : {512, 576}) check(mixed(dtype, dim, options));
+    attention_tests::check_backward(mixed(dtype, 320, options));
+  }
+  const Case decoding{
+      .queries = {1, 1}, .keys = {400, 31}, .dtype = dtype, .heads = 16, .kv_heads = 1, .dim = 576, .value_dim = 512};
+  for (const bool float8 : {false, true})
+    serving_tests::check_cached(decoding, {.page_size = 16, .float8 = float8, .latent = true});
+}
+
+void check_float8_attention(int32_t dtype) {
+  for (const int64_t dim : {64, 128, 256}) {
+    for (const bool float8_queries : {false, true}) {
+      for (const double softcap : {0, 3})
+        serving_tests::check_cached(mixed(dtype, dim, {.softcap = softcap}), {16, true, float8_queries});
+    }
+  }
+}
+
 void check_hstu(int32_t dtype) {
   using hstu_tests::Table;
   const auto sized = [&](int64_t dim, hstu_tests::Case c) {
@@ -189,6 +210,12 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     }
     attention_tests::check_backward(attention_tests::spare_offsets_cases()[1]);
   }
+
+  TEST_CASE("attention: heads over 256 in float16") { check_wide(kFloat16); }
+  TEST_CASE("attention: heads over 256 in bfloat16") { check_wide(kBFloat16); }
+  TEST_CASE("attention: heads over 256 in float32") { check_wide(kFloat32); }
+  TEST_CASE("attention: FP8 into float16") { check_float8_attention(kFloat16); }
+  TEST_CASE("attention: FP8 into bfloat16") { check_float8_attention(kBFloat16); }
 
   TEST_CASE("HSTU: float16") { check_hstu(kFloat16); }
   TEST_CASE("HSTU: bfloat16") { check_hstu(kBFloat16); }

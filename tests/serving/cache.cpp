@@ -68,11 +68,22 @@ Array k_scales(int64_t heads) {
 
 Array v_scales() { return filled(kFloat32, {1}, 0.625); }
 
+Array q_scales(int64_t heads) {
+  Array scales = filled(kFloat32, {heads});
+  for (int64_t head = 0; head < heads; ++head)
+    scales[head] = head == 3 ? -0.25 : static_cast<double>(5 + head % 3) / 32;
+  return scales;
+}
+
 Inputs cached_inputs(const Case& c, const Format& format) {
   Inputs inputs(c);
   if (format.float8) {
     quantize(inputs.k, k_scales(c.key_heads()));
     quantize(inputs.v, v_scales());
+  }
+  if (format.float8_queries) quantize(inputs.q, q_scales(c.heads));
+  if (format.latent) {
+    for (int64_t i = 0; i < inputs.v.size(); ++i) inputs.v[i] = inputs.k[i / c.out_dim() * c.dim + i % c.out_dim()];
   }
   return inputs;
 }
@@ -81,9 +92,23 @@ CachedCall::CachedCall(const Backend& on, const Inputs& in, const Format& format
     : Call(on, in), places(c.key_counts(), format.page_size, c.index_dtype) {
   const Array scales[] = {format.float8 ? k_scales(c.key_heads()) : Array{}, format.float8 ? v_scales() : Array{}};
   args.k = k_cache = cache_of(on, in, in.k, places, scales[0]);
-  args.v = v_cache = cache_of(on, in, in.v, places, scales[1]);
   args.k_scale = k_scale = input(on, scales[0]);
-  args.v_scale = v_scale = input(on, scales[1]);
+  if (format.latent) {
+    args.v = args.k;
+    args.v.shape[3] = c.out_dim();
+    args.v_scale = args.k_scale;
+  } else {
+    args.v = v_cache = cache_of(on, in, in.v, places, scales[1]);
+    args.v_scale = v_scale = input(on, scales[1]);
+  }
+  if (format.float8_queries) {
+    const Array head_scales = q_scales(c.heads);
+    Array stored = filled(kFloat8, in.q.shape);
+    for (int64_t i = 0; i < stored.size(); ++i) stored[i] = in.q[i] / scale_at(head_scales, in.q, i);
+    const bool is_odd = c.memory == Memory::kOddGaps;
+    args.q = float8_q = input(on, stored, {is_odd ? strides_for(stored.shape, 3) : Sizes{}});
+    args.q_scale = q_scale = input(on, head_scales);
+  }
   const bool is_transposed = c.memory == Memory::kOddGaps && places.table;
   args.page_table = page_table =
       input(on, places.table, {is_transposed ? strides_for(places.table.shape, 0, {1, 0}) : Sizes{}});
@@ -92,10 +117,19 @@ CachedCall::CachedCall(const Backend& on, const Inputs& in, const Format& format
 }
 
 void check_cached(const Case& c, const Format& format) {
-  INFO("page size ", format.page_size, ", FP8 ", format.float8);
+  INFO("page size ", format.page_size, ", FP8 ", format.float8, ", FP8 queries ", format.float8_queries, ", latent ",
+       format.latent);
   const Inputs inputs = cached_inputs(c, format);
   const Reference reference(inputs);
-  for (const Backend& backend : backends()) check(CachedCall(backend, inputs, format), inputs, reference);
+  for (const Backend& backend : backends()) {
+    const CachedCall call(backend, inputs, format);
+    format.float8_queries ? check_float8(call, inputs) : check(call, inputs, reference);
+  }
+}
+
+void check_float8(const Call& call, Inputs inputs) {
+  inputs.c.has_float8_dots = call.backend.name == "hopper";
+  check(call, inputs, Reference(inputs));
 }
 
 void check_random_cached(uint64_t seed) {
@@ -105,7 +139,11 @@ void check_random_cached(uint64_t seed) {
   c.dropout = {};
   for (int64_t& queries : c.queries)
     queries = random.chance(0.6) ? random.integer(1, 3) : std::min<int64_t>(queries, 70);
-  check_cached(c, {random.pick({0, 1, 3, 16, 16, 32, 100}), random.chance(0.4)});
+  Format format{random.pick({0, 1, 3, 16, 16, 32, 100}), random.chance(0.4)};
+  format.float8_queries = format.float8 && random.chance(0.4);
+  format.latent = c.out_dim() <= c.dim && random.chance(c.dim > 256 ? 0.6 : 0.1);
+  if (format.latent && random.chance(0.5)) c.heads = 16 * c.key_heads();
+  check_cached(c, format);
 }
 
 void rotate(double* head, const Array& cos, const Array& sin, int64_t position, bool interleaved, bool inverse) {

@@ -12,6 +12,8 @@ inline constexpr int32_t kFloat8 = SERRATE_DTYPE_FLOAT8_E4M3;
 struct Format {
   int64_t page_size = 0;  // 0 for a contiguous cache.
   bool float8 = false;
+  bool float8_queries = false;  // Only with `float8`.
+  bool latent = false;          // The values are the keys' first columns.
 };
 
 // Where the keys of a batch lie. Pages are shuffled, two are spare, and the table's unused entries are -1.
@@ -31,6 +33,8 @@ struct Places {
 // The scales of an FP8 cache's heads. Their products with FP8 values are exact in float32.
 Array k_scales(int64_t heads);
 Array v_scales();
+// One is negative, which no kernel can fold into the softmax's scale.
+Array q_scales(int64_t heads);
 
 // The case's inputs, whose keys and values are those that the cache holds exactly.
 Inputs cached_inputs(const Case& c, const Format& format);
@@ -40,10 +44,12 @@ struct CachedCall : Call {
   CachedCall(const Backend& on, const Inputs& inputs, const Format& format);
 
   Places places;
-  DeviceTensor k_cache, v_cache, page_table, cache_lengths, k_scale, v_scale;
+  DeviceTensor k_cache, v_cache, page_table, cache_lengths, float8_q, q_scale, k_scale, v_scale;
 };
 
 void check_cached(const Case& c, const Format& format);
+// For a call whose queries are FP8.
+void check_float8(const Call& call, Inputs inputs);
 void check_random_cached(uint64_t seed);
 
 // Rotary embedding of one head in float64, as its header defines it.

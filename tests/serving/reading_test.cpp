@@ -161,7 +161,7 @@ TEST_SUITE("serving/reading") {
       refuses("page_table is float32", [](auto& args) { args.page_table.dtype = kFloat32; });
       refuses("page size of 0", [](auto& args) { args.k.shape[1] = args.v.shape[1] = 0; });
       refuses("v is float16", [](auto& args) { args.v.dtype = kFloat16; });
-      refuses("only an FP8 cache has scales", [](auto& args) { args.k.dtype = args.v.dtype = kFloat16; });
+      refuses("only FP8 has scales", [](auto& args) { args.k.dtype = args.v.dtype = kFloat16; });
       Call dropping = call;
       dropping.args.dropout_rate = 0.5;
       CHECK(fails_with(dropping.run(), SERRATE_ERROR_UNSUPPORTED, "a paged or FP8 cache takes none"));
@@ -219,6 +219,21 @@ TEST_SUITE("serving/reading") {
         return workspace_bytes(backend, args);
       };
       CHECK(bytes_for(1 << 28) == bytes_for(1 << 16));
+    }
+  }
+
+  TEST_CASE("the teams fill the blocks that a card's shared memory holds, and no more") {
+    serrate::AttentionProblem problem;
+    problem.dtype = serrate::DType::kBFloat16;
+    problem.heads = problem.kv_heads = 4;
+    problem.head_dim = problem.value_dim = 128;
+    problem.batch = problem.query_side.rows = 1;
+    problem.key_side.rows = 1 << 20;
+    serrate::Context context;
+    context.device.processors = 100;
+    for (const auto& [kibibytes, teams] : {std::pair{100, 100}, {164, 100}, {228, 200}}) {
+      context.shared_bytes_per_processor = kibibytes * 1024;
+      CHECK(serrate::cuda::choose_split(context, problem).teams == teams);
     }
   }
 

@@ -43,8 +43,8 @@ def test_a_bad_argument_is_named(changes, message):
 
 
 def test_a_limit_is_unsupported_and_not_invalid():
-    with pytest.raises(serrate.UnsupportedError, match="head size 257; the limit is 256"):
-        serrate.attention(*map(np.asfortranarray, make_qkv(2, dim=257)))
+    with pytest.raises(serrate.UnsupportedError, match="head size 577; the limit is 576"):
+        serrate.attention(*map(np.asfortranarray, make_qkv(2, dim=577)))
 
 
 def test_a_result_too_large_for_memory():

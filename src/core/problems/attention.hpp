@@ -26,7 +26,8 @@ inline constexpr int64_t kBadContextCount = tag("contexts");
 inline constexpr int64_t kBadTargetCount = tag("targets");
 inline constexpr int64_t kTooManyQueries = tag("queries");
 
-inline constexpr int kMaxHeadDim = 256;
+inline constexpr int kMaxHeadDim = 576;
+inline constexpr int kMaxHstuHeadDim = 256;
 // Sums of a position, a length and a window then fit in 32 bits.
 inline constexpr int32_t kMaxSequenceLength = 1 << 29;
 inline constexpr int32_t kNoWindow = 1 << 30;
@@ -137,7 +138,7 @@ struct HstuTerms {
 };
 
 struct AttentionProblem {
-  DType dtype = DType::kNone;
+  DType dtype = DType::kNone;  // Of out, and of q, k and v unless they are FP8.
   int32_t heads = 0;
   int32_t kv_heads = 0;
   int32_t head_dim = 0;
@@ -169,6 +170,7 @@ struct AttentionProblem {
   DisentangledTerms disentangled;
   HstuTerms hstu;
 
+  SERRATE_HOST_DEVICE DType query_dtype() const { return cache.has_float8_queries ? DType::kFloat8 : dtype; }
   SERRATE_HOST_DEVICE DType key_dtype() const { return cache.is_float8 ? DType::kFloat8 : dtype; }
   SERRATE_HOST_DEVICE int32_t group_size() const { return heads / kv_heads; }
   // Query i stands at position i + diagonal.

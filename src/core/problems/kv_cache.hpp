@@ -49,7 +49,7 @@ struct PageTable {
   }
 };
 
-// What the stored values of each key head must be multiplied by.
+// What the stored values of each head must be multiplied by.
 struct HeadScales {
   const float* data = nullptr;
   int64_t stride = 0;
@@ -59,11 +59,16 @@ struct HeadScales {
 
 struct CacheFormat {
   PageTable pages;
-  HeadScales k_scales, v_scales;
+  HeadScales q_scales, k_scales, v_scales;
   bool is_float8 = false;
+  bool has_float8_queries = false;  // Then the keys and values are FP8 too.
 
   // Whether keys and values are anything but evenly spaced rows of the queries' type.
   SERRATE_HOST_DEVICE explicit operator bool() const { return pages || is_float8; }
+  // From a dot product of stored values to the true one.
+  SERRATE_HOST_DEVICE float dot_scale(int32_t head, int32_t kv_head) const {
+    return q_scales[head] * k_scales[kv_head];
+  }
 };
 
 }  // namespace serrate

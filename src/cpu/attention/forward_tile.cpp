@@ -35,6 +35,14 @@ struct ScratchLayout {
   int64_t end;
 };
 
+void scale_rows(const Matrix& floats, int64_t rows, int64_t columns, float scale) {
+  if (scale == 1) return;
+  for (int64_t row = 0; row < rows; ++row) {
+    float* const values = floats.from(row).as<float>();
+    for (int64_t i = 0; i < columns; ++i) values[i] *= scale;
+  }
+}
+
 class TileRun {
  public:
   TileRun(const AttentionProblem& problem, const AttentionTile& tile, float* scratch)
@@ -94,12 +102,7 @@ class TileRun {
       }
       pack_floats(rows_at(place), run, dim, to.from(done).as<float>(), to.row_stride);
     }
-    if (const float scale = scales[kv_head]; scale != 1) {
-      for (int64_t row = 0; row < count; ++row) {
-        float* const values = to.from(row).as<float>();
-        for (int32_t i = 0; i < dim; ++i) values[i] *= scale;
-      }
-    }
+    scale_rows(to, count, dim, scales[kv_head]);
   }
 
   // A short sequence's tile is over before the processor has learnt its strides. So between its steps it fetches the
@@ -126,8 +129,10 @@ class TileRun {
     std::ranges::fill(state_.sum, 1.0F);
     if (problem_.hstu) set_seen_keys(problem_, tile_, seen_);
     for (int32_t head = 0; head < tile_.heads; ++head) {
-      pack_floats(query_rows(problem_.q, problem_.dtype, head).transposed(), problem_.head_dim, tile_.queries,
-                  scratch_ + layout_.queries + first_column(head), kScoreStride);
+      const Matrix queries(scratch_ + layout_.queries + first_column(head), kScoreStride);
+      pack_floats(query_rows(problem_.q, problem_.query_dtype(), head).transposed(), problem_.head_dim, tile_.queries,
+                  queries.as<float>(), kScoreStride);
+      scale_rows(queries, problem_.head_dim, tile_.queries, problem_.cache.q_scales[tile_.first_head + head]);
       if (problem_.sinks) {
         std::fill_n(state_.max + first_column(head), tile_.queries,
                     element_of(problem_.sinks, 0, tile_.first_head + head));

@@ -26,6 +26,18 @@ __device__ __forceinline__ uint2 widen_float8(uint32_t bytes) {
   return pairs;
 }
 
+// Four pairs of a 16-bit type from eight bytes. bfloat16 holds each value exactly too.
+template <class T>
+__device__ __forceinline__ uint4 widen_float8(uint2 bytes) {
+  const auto convert = [](uint32_t halves) {
+    if constexpr (kIsHalf<T>) return halves;
+    const float2 pair = unpack_pair<Half>(halves);
+    return __byte_perm(__float_as_uint(pair.x), __float_as_uint(pair.y), 0x7632);
+  };
+  const uint2 low = widen_float8(bytes.x), high = widen_float8(bytes.y);
+  return {convert(low.x), convert(low.y), convert(high.x), convert(high.y)};
+}
+
 // Two bytes, as Float8 rounds them.
 __device__ __forceinline__ uint32_t narrow_to_float8(float low, float high) {
 #if __CUDA_ARCH__ >= 890

@@ -84,6 +84,9 @@ void open_context(Context& context) {
   check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, context.device.device_index),
         "describe the device");
   context.shared_bytes_per_block = context.is_hopper() ? shared_bytes : lesser(shared_bytes, kPortableSharedBytes);
+  check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, context.device.device_index),
+        "describe the device");
+  context.shared_bytes_per_processor = shared_bytes;
   const RelaxedCapture relaxed;
   void* record = nullptr;
   check(cudaHostAlloc(&record, sizeof(Fault), cudaHostAllocMapped), "allocate the fault record");

@@ -10,13 +10,17 @@
 namespace serrate {
 namespace {
 
-OutputShape result_shape(const Tensor& q, const Tensor& v) { return OutputShape(q).with_size(-1, v.size(-1)); }
+OutputShape result_shape(const Tensor& q, const Tensor& v) {
+  return OutputShape(q).as(q.dtype() == DType::kFloat8 ? DType::kBFloat16 : q.dtype()).with_size(-1, v.size(-1));
+}
 
 void check_heads(AttentionProblem& problem, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out) {
-  require_head_axes(q.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16}));
-  require_head_axes(k.require_dtype({q.dtype(), DType::kFloat8}));
+  require_head_axes(q.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16, DType::kFloat8}));
+  const bool is_float8 = q.dtype() == DType::kFloat8;
+  require_head_axes(is_float8 ? k.require_dtype({DType::kFloat8}) : k.require_dtype({q.dtype(), DType::kFloat8}));
   require_head_axes(v);
-  problem.dtype = q.dtype();
+  problem.dtype =
+      is_float8 ? out.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16}).dtype() : q.dtype();
   problem.head_dim = head_size(q);
   problem.value_dim = head_size(v);
   require(k.size(-1) == q.size(-1), "q has head size {} and k has {}; they must be equal", q.size(-1), k.size(-1));
@@ -25,7 +29,7 @@ void check_heads(AttentionProblem& problem, const Tensor& q, const Tensor& k, co
   problem.heads = head_count(q);
   problem.kv_heads = head_count(k);
   require_rows_like(v.require_dtype({k.dtype()}), k, problem.kv_heads, problem.value_dim);
-  result_shape(q, v).require_of(out.require_dtype({q.dtype()}),
+  result_shape(q, v).require_of(out.require_dtype({problem.dtype}),
                                 is_packed(q) ? "[tokens, heads, value_dim]" : "[batch, tokens, heads, value_dim]");
   problem.q = head_rows(q);
   problem.k = head_rows(k);
@@ -50,6 +54,8 @@ void check_sequences(AttentionProblem& problem, Operands& operands, const serrat
   const CacheTensors cache{k, operands.input(args.page_table, "page_table"), operands.input(args.k_scale, "k_scale"),
                            operands.input(args.v_scale, "v_scale")};
   problem.cache = check_cache_format(cache);
+  problem.cache.has_float8_queries = q.dtype() == DType::kFloat8;
+  problem.cache.q_scales = check_scales(operands.input(args.q_scale, "q_scale"), q);
   if (cache.page_table) {
     problem.key_side = check_paged_side(cache, kv_offsets, kv_lengths, problem.batch);
     return;

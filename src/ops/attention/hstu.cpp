@@ -9,6 +9,12 @@ namespace {
 
 const Tensor& require_packed(const Tensor& rows) { return rows.require_rank(3, 3, "[tokens, heads, dim]"); }
 
+const Tensor& require_heads(const Tensor& rows) {
+  require_supported(require_packed(rows).size(2) <= kMaxHstuHeadDim, "{} has head size {}; HSTU's limit is {}",
+                    rows.name(), rows.size(2), kMaxHstuHeadDim);
+  return rows;
+}
+
 // A size beyond the longest sequence means the same as any other such.
 int32_t size_option(int64_t size, const char* name, int32_t for_zero) {
   require(size >= 0, "{} is {}; it must not be negative", name, size);
@@ -41,8 +47,10 @@ void check_time_bias(AttentionProblem& problem, const Tensor& table, const Tenso
 // What both passes share. `result` is out or its gradient.
 template <class Args>
 AttentionProblem check_either(Operands& operands, const Args& args, const Tensor& result) {
-  const Tensor q = require_packed({args.q, "q"});
+  const Tensor q = require_heads({args.q, "q"});
+  q.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16});
   require_packed({args.k, "k"}).require_dtype({q.dtype()});
+  require_heads({args.v, "v"});
   serrate_attention_args rows{};
   rows.q = args.q;
   rows.k = args.k;

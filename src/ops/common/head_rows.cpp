@@ -8,17 +8,6 @@ namespace {
 constexpr int64_t kMaxHeads = 65535;
 constexpr int64_t kMaxBatch = int64_t{1} << 30;
 
-HeadScales check_scales(const Tensor& scales, const Tensor& k) {
-  if (!scales) return {};
-  require(k.dtype() == DType::kFloat8, "{} is given, but {} is {}; only an FP8 cache has scales", scales.name(),
-          k.name(), name_of(k.dtype()));
-  scales.require_dtype({DType::kFloat32}).require_rank(0, 1, "[1] or [kv_heads]");
-  require(scales.elements() == 1 || scales.elements() == k.size(-2),
-          "{} has {} entries; it must have 1, or {} for the heads of {}", scales.name(), scales.elements(), k.size(-2),
-          k.name());
-  return {static_cast<const float*>(scales.data()), scales.rank() == 0 ? 0 : scales.stride(0)};
-}
-
 PageTable check_page_table(const Tensor& table, const Tensor& k) {
   if (!table) return {};
   table.require_dtype({DType::kInt32, DType::kInt64}).require_rank(2, 2, "[batch, columns]");
@@ -94,9 +83,23 @@ std::pair<AttentionSide, int64_t> check_side(const Tensor& rows, const Tensor& o
   return {side, batch};
 }
 
+HeadScales check_scales(const Tensor& scales, const Tensor& rows) {
+  if (!scales) return {};
+  require(rows.dtype() == DType::kFloat8, "{} is given, but {} is {}; only FP8 has scales", scales.name(), rows.name(),
+          name_of(rows.dtype()));
+  scales.require_dtype({DType::kFloat32}).require_rank(0, 1, "[1] or [heads]");
+  require(scales.elements() == 1 || scales.elements() == rows.size(-2),
+          "{} has {} entries; it must have 1, or {} for the heads of {}", scales.name(), scales.elements(),
+          rows.size(-2), rows.name());
+  return {static_cast<const float*>(scales.data()), scales.rank() == 0 ? 0 : scales.stride(0)};
+}
+
 CacheFormat check_cache_format(const CacheTensors& cache) {
-  return {check_page_table(cache.page_table, cache.k), check_scales(cache.k_scale, cache.k),
-          check_scales(cache.v_scale, cache.k), cache.k.dtype() == DType::kFloat8};
+  return {check_page_table(cache.page_table, cache.k),
+          {},
+          check_scales(cache.k_scale, cache.k),
+          check_scales(cache.v_scale, cache.k),
+          cache.k.dtype() == DType::kFloat8};
 }
 
 int64_t cache_capacity(const CacheTensors& cache) {

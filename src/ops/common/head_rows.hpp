@@ -26,6 +26,9 @@ HeadRows check_lse(const Tensor& lse, const Tensor& q);
 // Returns the side and its number of sequences.
 std::pair<AttentionSide, int64_t> check_side(const Tensor& rows, const Tensor& offsets, const Tensor& lengths);
 
+// Of FP8 rows: one for all heads, or one for each.
+HeadScales check_scales(const Tensor& scales, const Tensor& rows);
+
 struct CacheTensors {
   const Tensor& k;
   const Tensor& page_table;

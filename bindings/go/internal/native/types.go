@@ -52,6 +52,7 @@ type AttentionArgs struct {
 	DropoutOffset    int64
 	DropoutMode      int32
 	DropoutInference int32
+	QScale           Tensor
 }
 type PaddedAttentionArgs struct {
 	StructSize     int64

@@ -19,7 +19,7 @@ namespace {
 
 constexpr int64_t kMaxItems = int64_t{1} << 31;
 constexpr int64_t kMostTableCopies = 512;
-constexpr int32_t kLeastTile = portable_tile(kMaxHeadDim, true).keys;
+constexpr int32_t kLeastTile = portable_tile(kSliceWidth, true).keys;
 constexpr int32_t kCachedQueryBytes = 20 << 20;  // Under half of an H100's L2, whose two halves each keep a copy.
 
 int64_t most_entries(const AttentionProblem& problem) {
@@ -54,7 +54,7 @@ bool runs_short(const BackwardCall& call) {
     extents |= (tensor.batch_stride | tensor.row_stride | tensor.head_stride) * size_of(DType::kFloat32);
   }
   const bool fits_32_bits = extents >> 32 == 0;
-  return has_fast_layout(call) && !problem.hstu && fits_32_bits && widest_head(problem) <= kShortWidth &&
+  return has_fast_layout(call) && !has_hstu_bias(problem) && fits_32_bits && widest_head(problem) <= kShortWidth &&
          lanes_add_term_gradients(call);
 }
 
@@ -91,7 +91,7 @@ SerialAxes plan_serial_axes(const AttentionBackwardProblem& gradients, Arena& ar
 
 Schedule choose_schedule(const Context& context, const AttentionProblem& problem, bool on_hopper) {
   Schedule schedule;
-  schedule.tile = with_width<64, kMaxHeadDim>(problem, [&](int width) {
+  schedule.tile = with_width<64, kSliceWidth>(problem, [&](int width) {
     return on_hopper ? hopper_tile(width) : portable_tile(width, problem.dtype == DType::kFloat32);
   });
   schedule.processors = context.processors();
@@ -167,6 +167,7 @@ BackwardCall describe_call(const Launch& launch, const AttentionBackwardProblem&
   listing.block_bounds = plan.block_bounds;
   listing.kind = gradients.grad_bias ? ScoreKind::kGeneral : choose_score_kind(problem, true);
   if (listing.kind == ScoreKind::kMask) listing.kind = ScoreKind::kBias;
+  if (listing.kind != ScoreKind::kPlain && is_wide(problem)) listing.kind = ScoreKind::kGeneral;
   call.drops = static_cast<bool>(problem.dropout);
   call.shapes_scores = shapes_scores(listing.problem);
   return call;
@@ -176,6 +177,18 @@ void clear(const Launch& launch, float* data, int64_t elements) {
   if (elements == 0) return;
   check(cudaMemsetAsync(data, 0, elements * sizeof(float), static_cast<cudaStream_t>(launch.stream)),
         "clear a gradient");
+}
+
+void launch_slice(const Launch& launch, const BackwardCall& call) {
+  const AttentionProblem& problem = call.problem.forward;
+  launch_first(launch, call);
+  if (call.listing.list == nullptr) return;
+  launch_row_terms(launch, call, most_tiles(problem, problem.query_side, call.schedule.tile.queries) * problem.heads);
+  const int64_t most_items = most_tiles(problem, problem.key_side, call.schedule.tile.keys) * problem.kv_heads;
+  if (call.on_hopper && problem.dtype == DType::kFloat16) launch_hopper<DType::kFloat16>(launch, call, most_items);
+  if (call.on_hopper && problem.dtype == DType::kBFloat16) launch_hopper<DType::kBFloat16>(launch, call, most_items);
+  // HSTU has no coarse rows.
+  if (!call.on_hopper || !problem.hstu) launch_portable(launch, call, call.on_hopper ? 2 * most_items : most_items);
 }
 
 }  // namespace
@@ -200,7 +213,7 @@ AttentionBackwardPlan plan_attention_backward(const Context& /*context*/, const 
   backward::RowScratch& scratch = plan.scratch;
   scratch.head_rows = total_rows(forward.query_side, forward.batch);
   scratch.batch_rows = forward.query_side.is_packed ? 0 : forward.query_side.rows;
-  scratch.sum_columns = round_up(forward.head_dim, 8);
+  scratch.sum_columns = lesser(round_up(forward.head_dim, 8), kSliceWidth);
   const int64_t rows = scratch.head_rows * forward.heads;
   scratch.lse = arena.take<float>(rows);
   scratch.minus_delta = arena.take<float>(rows);
@@ -243,17 +256,14 @@ void attention_backward(const Launch& launch, const AttentionBackwardProblem& gr
     call.listing.mask_ranges = plan.mask_ranges;
     find_mask_ranges(launch, problem, plan.mask_ranges);
   }
-  launch_first(launch, call);
-  if (may_be_long) {
-    launch_row_terms(launch, call, most_tiles(problem, problem.query_side, call.schedule.tile.queries) * problem.heads);
-    const int64_t most_items = most_tiles(problem, problem.key_side, call.schedule.tile.keys) * problem.kv_heads;
-    if (call.on_hopper && problem.dtype == DType::kFloat16) launch_hopper<DType::kFloat16>(launch, call, most_items);
-    if (call.on_hopper && problem.dtype == DType::kBFloat16) launch_hopper<DType::kBFloat16>(launch, call, most_items);
-    // HSTU has no coarse rows.
-    if (!call.on_hopper || !problem.hstu) launch_portable(launch, call, call.on_hopper ? 2 * most_items : most_items);
-  }
+  launch_slice(launch, call);
   if (copies_table) launch_table_sum(launch, call);
   if (gradients.grad_sinks) launch_sink_gradient(launch, call);
+  if (!may_be_long) return;
+  // The first slice has given the terms' gradients.
+  call.problem.grad_bias = call.problem.grad_block_bias = call.problem.grad_relative_bias =
+      call.problem.grad_sinks = {};
+  while ((call.first_column += kSliceWidth) < widest_head(problem)) launch_slice(launch, call);
 }
 
 }  // namespace serrate::cuda

@@ -32,10 +32,11 @@ class HopperConsumer {
     Place now;
     read_head(now);
     if (now.flags & kNoMoreSteps) return;
-    wait_keys(now);
+    if constexpr (!Config::kIsSliced) wait_keys(now);
     if (works(now)) {
       Scores first = scores_at(now);
       first.draw_mask();
+      if constexpr (Config::kIsSliced) add_other_slices(first, now);
       first.load_lse();
       issue_scores(first, now);
       issue_dots(first, now);
@@ -156,16 +157,46 @@ class HopperConsumer {
     release_queries(now);
     read_head(next);
     scores.draw_mask();
+    if constexpr (Config::kIsSliced) {
+      if (!is_urgent) end_share();
+      if (now.flags & kClosesKeys) close_keys(now);
+      add_other_slices(scores, next);
+    }
     scores.load_lse();
-    if (now.flags & kClosesKeys) {
+    if (!Config::kIsSliced && (now.flags & kClosesKeys)) {
       close_keys(now);
       wait_keys(next);
     }
     issue_scores(scores, next);
     issue_dots(scores, next);
-    if (!is_urgent) end_share();
+    if (!Config::kIsSliced && !is_urgent) end_share();
     weigh(scores, next);
     announce(next);
+  }
+
+  // Takes the stages of load_other_slices(), and waits for the step's own tiles. Those are in the stage where `at`
+  // began, so `scores` finds its terms.
+  __device__ __forceinline__ void add_other_slices(Scores& scores, Place& at) const {
+    static_assert(Config::kQueryStages == 2 && KeyTile::kPanelBytes == QueryTile::kPanelBytes);
+    const auto add = [&](auto& sums) {
+      pin(sums);
+      issue_pairs<QueryTile>(sums, query_stage(pipeline_.grad_out, at), pipeline_.q, at);
+      wgmma_wait<0>();
+      pin(sums);
+      pipeline_.query_ring.release(at.queries);
+      at.queries.advance();
+      pipeline_.query_ring.wait_full(at.queries);
+    };
+#pragma unroll
+    for (int i = 0; i < Config::kScoreQueries / 2; ++i) scores.scores[i] = scores.dots[i] = 0;
+#pragma unroll 1
+    for (int left = at.flags & kNoMoreSteps ? 0 : call_.slices() - 1; left > 0; --left) {
+      add(scores.scores);
+      add(scores.dots);
+    }
+    pin(scores.scores);
+    pin(scores.dots);
+    wait_keys(at);
   }
 
   __device__ __forceinline__ bool works(const Place& at) const {
@@ -211,22 +242,22 @@ class HopperConsumer {
   }
 
   template <class Tile, int kCount>
-  __device__ __forceinline__ void issue_pairs(float (&sums)[kCount], const void* key_tiles, const void* query_tiles,
+  __device__ __forceinline__ void issue_pairs(float (&sums)[kCount], uint32_t key_tile, const void* query_tiles,
                                               const Place& at) const {
-    const TileOperand<Tile, Sum::kAlongRows> keys(key_stage(key_tiles, at) +
-                                                  Config::first_key(consumer_) * Tile::kSwizzleBytes);
+    const TileOperand<Tile, Sum::kAlongRows> keys(key_tile + Config::first_key(consumer_) * Tile::kSwizzleBytes);
     const TileOperand<QueryTile, Sum::kAlongRows> queries(query_stage(query_tiles, at) +
                                                           Config::first_query(consumer_) * QueryTile::kSwizzleBytes);
     wgmma_begin();
 #pragma unroll
-    for (int part = 0; part < kWidth / 16; ++part) wgmma<T, 0, 0>(sums, keys.step(part), queries.step(part), part > 0);
+    for (int part = 0; part < kWidth / 16; ++part)
+      wgmma<T, 0, 0>(sums, keys.step(part), queries.step(part), Config::kIsSliced || part > 0);
     wgmma_commit();
   }
   __device__ __forceinline__ void issue_scores(Scores& scores, const Place& at) const {
-    issue_pairs<KeyTile>(scores.scores, pipeline_.k, pipeline_.q, at);
+    issue_pairs<KeyTile>(scores.scores, key_stage(pipeline_.k, at), pipeline_.q, at);
   }
   __device__ __forceinline__ void issue_dots(Scores& scores, const Place& at) const {
-    issue_pairs<ValueTile>(scores.dots, pipeline_.v, pipeline_.grad_out, at);
+    issue_pairs<ValueTile>(scores.dots, key_stage(pipeline_.v, at), pipeline_.grad_out, at);
   }
 
   // With those two products, and no others, under way.
@@ -351,7 +382,7 @@ class HopperConsumer {
     if constexpr (Config::kStaged) pipeline_.staged_read.wait(at.step.stage % 2 ^ 1);
     if (at.flags & kLastShare) {
       const Rows<T> tile{static_cast<T*>(step(at).grad_q), call_.problem.grad_q.row_stride, at.rows, problem_.head_dim};
-      store_chunks(tile.from(strip_, column), grad_q, problem_.scale * value_factor());
+      store_chunks(tile.from(strip_, Config::first_column(call_) + column), grad_q, problem_.scale * value_factor());
     } else if constexpr (Config::kStaged) {
       SharedSum<kCount>(pipeline_.staged, at.rows, call_.scratch.sum_columns, strip_, column).stage(grad_q);
     } else if (at.flags & kFirstShare) {
@@ -368,9 +399,9 @@ class HopperConsumer {
     const Step& own = step(at);
     const auto store = [&](const HeadRows& tensor, int dim, const KeySums& sums, float factor) {
       const Rows<T> rows = key_rows<T>(tensor, own.entry, own.kv_head, dim);
-      store_chunks(
-          rows.from(own.key + Config::first_key(consumer_) + strip_, kSplitsKeys ? 0 : consumer_ * kKeyColumns), sums,
-          factor);
+      store_chunks(rows.from(own.key + Config::first_key(consumer_) + strip_,
+                             Config::first_column(call_) + (kSplitsKeys ? 0 : consumer_ * kKeyColumns)),
+                   sums, factor);
     };
     store(call_.problem.grad_k, problem_.head_dim, grad_k_, problem_.scale * value_factor());
     store(call_.problem.grad_v, problem_.value_dim, grad_v_, value_factor());

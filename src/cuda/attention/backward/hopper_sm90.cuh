@@ -7,6 +7,7 @@
 // Scores  They are transposed, a key in each row. For heads up to 128, a consumer has 64 of the 128 keys, and P and dS
 //         enter the products for grad_v and grad_k from its registers.
 // Wide    Wider heads have 64 keys. A consumer has half of the queries' scores, and half of each gradient's columns.
+//         Beyond 256, a launch computes one slice of the columns, and streams the others in for the scores.
 // Sync    The consumers meet only at scores_stored, so one's products run under the other's exponentials. Whoever
 //         passes that barrier knows that both have done with the other tile of scores.
 // Tails   Ragged maps load zeros past a sequence's end.
@@ -29,10 +30,8 @@ __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
   const int warp = warp_index();
   let_next_grid_start();
   if (warp == 1 && elect_one()) {
-    prefetch_map(maps.q.map);
-    prefetch_map(maps.k.map);
-    prefetch_map(maps.v.map);
-    prefetch_map(maps.grad_out.map);
+#pragma unroll
+    for (const Mapped tensor : {kMappedQ, kMappedK, kMappedV, kMappedGradOut}) prefetch_map(maps.maps[tensor]);
     pipeline.initialize();
   }
   publish_barriers();
@@ -60,20 +59,27 @@ void launch_hopper_config(const Launch& launch, const BackwardCall& call, int64_
   constexpr RaggedBox kQueries{Config::QueryTile::kSwizzleBytes / 2, 1, Config::kQueries};
   constexpr RaggedBox kKeys{Config::KeyTile::kSwizzleBytes / 2, 1, Config::kKeys};
   constexpr RaggedBox kValues{Config::ValueTile::kSwizzleBytes / 2, 1, Config::kKeys};
-  const HopperMaps maps{
-      map_rows(problem.q, problem.heads, problem.head_dim, kQueries),
-      map_rows(problem.k, problem.kv_heads, problem.head_dim, kKeys),
-      map_rows(problem.v, problem.kv_heads, problem.value_dim, kValues),
-      map_rows(call.problem.grad_out, problem.heads, problem.value_dim, kQueries),
-      call.delta_keys > 0 ? map_rows(problem.out, problem.heads, problem.value_dim, kQueries) : RaggedMap{}};
+  HopperMaps maps{};
+  maps.set(kMappedQ, map_rows(problem.q, problem.heads, problem.head_dim, kQueries));
+  maps.set(kMappedK, map_rows(problem.k, problem.kv_heads, problem.head_dim, kKeys));
+  maps.set(kMappedV, map_rows(problem.v, problem.kv_heads, problem.value_dim, kValues));
+  maps.set(kMappedGradOut, map_rows(call.problem.grad_out, problem.heads, problem.value_dim, kQueries));
+  if (call.delta_keys > 0) maps.set(kMappedOut, map_rows(problem.out, problem.heads, problem.value_dim, kQueries));
   launch_persistent<attention_backward_hopper<Config>>(launch, most_items, 3 * kWarpgroupThreads,
                                                        sizeof(Pipeline<Config>), call, maps);
 }
 
 template <DType kType>
 void launch_hopper(const Launch& launch, const BackwardCall& call, int64_t most_items) {
-  with_width<64, kMaxHeadDim>(call.problem.forward, [&](auto width) {
-    using enum ScoreKind;
+  using enum ScoreKind;
+  if (is_wide(call.problem.forward)) {
+    return call.listing.kind == kPlain
+               ? launch_hopper_config<HopperConfig<ElementOf<kType>, kSliceWidth, kPlain, true>>(launch, call,
+                                                                                                 most_items)
+               : launch_hopper_config<HopperConfig<ElementOf<kType>, kSliceWidth, kGeneral, true>>(launch, call,
+                                                                                                   most_items);
+  }
+  with_width<64, kSliceWidth>(call.problem.forward, [&](auto width) {
     const auto launch_if_chosen = [&]<ScoreKind... kKinds>() {
       ((call.listing.kind == kKinds
             ? launch_hopper_config<HopperConfig<ElementOf<kType>, width(), kKinds>>(launch, call, most_items)

@@ -21,12 +21,13 @@ struct HalvedTile : SharedTile<kRows, kRowBytes / 2> {
   static constexpr int kBytes = kRows * kRowBytes;
 };
 
-template <class T, int kTileWidth, ScoreKind kScoreKind>
+template <class T, int kTileWidth, ScoreKind kScoreKind, bool kSliced = false>
 struct HopperConfig {
   using Element = T;
   static constexpr int kWidth = kTileWidth;
   static constexpr ScoreKind kKind = kScoreKind;  // kBias stands for any bias, and has no gradient.
   static constexpr bool kIsHstu = kKind == ScoreKind::kHstu;
+  static constexpr bool kIsSliced = kSliced;
   static constexpr bool kHasRanges = kKind >= ScoreKind::kBias;
   static constexpr bool kHasTerms = kKind == ScoreKind::kAlibi || kKind == ScoreKind::kRelative || kHasRanges;
   // Shares of grad_q leave by TMA from shared memory. Wider heads have no room for that, and the steps of narrower ones
@@ -51,13 +52,26 @@ struct HopperConfig {
     return kKind == ScoreKind::kGeneral ? is_given : kKind == option;
   }
 
+  __device__ __forceinline__ static int first_column(const BackwardCall& call) {
+    return kSliced ? call.first_column : 0;
+  }
+
   // Of a consumer's scores, within the step.
   __device__ __forceinline__ static int first_key(int consumer) { return kSplitsKeys ? consumer * kWgmmaRows : 0; }
   __device__ __forceinline__ static int first_query(int consumer) { return kSplitsKeys ? 0 : consumer * kScoreQueries; }
 };
 
+enum Mapped { kMappedQ, kMappedGradOut, kMappedOut, kMappedK, kMappedV, kMappedTensors };
+
+// RaggedMaps without their padding, which would take the kernel's parameters past 4 KiB.
 struct HopperMaps {
-  RaggedMap q, k, v, grad_out, out;
+  CUtensorMap maps[kMappedTensors];
+  int32_t batch_rows[kMappedTensors];
+
+  void set(Mapped tensor, const RaggedMap& map) {
+    maps[tensor] = map.map;
+    batch_rows[tensor] = map.batch_rows;
+  }
 };
 
 enum StepFlag : uint32_t {
@@ -164,16 +178,17 @@ __device__ __forceinline__ void follow_steps(Pipeline<Config>& pipeline, Serve&&
 }
 
 template <class Tile>
-__device__ __forceinline__ void load_panels(char* tile, const RaggedMap& map, Barrier& barrier, const Step& step,
-                                            bool of_keys) {
+__device__ __forceinline__ void load_panels(char* tile, const HopperMaps& maps, Mapped tensor, Barrier& barrier,
+                                            const Step& step, int column, Eviction key_eviction = Eviction::kFirst) {
   const WorkEntry& entry = step.entry;
-  const RowRange range = of_keys ? rows_in(map, entry.sequence, entry.first_key, entry.keys)
-                                 : rows_in(map, entry.sequence, entry.first_query, entry.queries);
+  const bool of_keys = tensor >= kMappedK;
+  const RowRange range = of_keys ? rows_in(maps.batch_rows[tensor], entry.sequence, entry.first_key, entry.keys)
+                                 : rows_in(maps.batch_rows[tensor], entry.sequence, entry.first_query, entry.queries);
 #pragma unroll
   for (int panel = 0; panel < Tile::kPanels; ++panel) {
-    load_ragged_box(shared_address(tile) + panel * Tile::kPanelBytes, map.map, barrier, range,
+    load_ragged_box(shared_address(tile) + panel * Tile::kPanelBytes, maps.maps[tensor], barrier, range,
                     of_keys ? step.key : step.query, of_keys ? step.kv_head : step.head,
-                    panel * Tile::kSwizzleBytes / 2, of_keys ? Eviction::kFirst : Eviction::kNormal);
+                    column + panel * Tile::kSwizzleBytes / 2, of_keys ? key_eviction : Eviction::kNormal);
   }
 }
 
@@ -206,6 +221,29 @@ struct LaneTerms {
   }
 };
 
+// The other slices of a step's dot products go ahead of it through the ring of queries, two stages for each: Q with K,
+// and then dO with V.
+template <class Config>
+__device__ __forceinline__ void load_other_slices(const BackwardCall& call, const HopperMaps& maps,
+                                                  Pipeline<Config>& pipeline, const Step& step,
+                                                  RingCursor<Config::kQueryStages>& at) {
+  using Tile = typename Config::QueryTile;
+#pragma unroll 1
+  for (int index = 0; index < 2 * (call.slices() - 1); ++index, at.advance()) {
+    Barrier& barrier = pipeline.query_ring.full[at.stage];
+    pipeline.query_ring.wait_empty(at);
+    if (elect_one()) {
+      const int column = call.slice_column(index / 2);
+      barrier.arrive_expecting(2 * Tile::kBytes);
+      load_panels<Tile>(pipeline.q[at.stage], maps, index % 2 == 0 ? kMappedQ : kMappedGradOut, barrier, step, column);
+      load_panels<Tile>(pipeline.grad_out[at.stage], maps, index % 2 == 0 ? kMappedK : kMappedV, barrier, step, column,
+                        Eviction::kNormal);
+    } else {
+      barrier.arrive();
+    }
+  }
+}
+
 template <class Config>
 __device__ __forceinline__ void load_tiles(const BackwardCall& call, const HopperMaps& maps,
                                            Pipeline<Config>& pipeline) {
@@ -213,6 +251,8 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
   RingCursor<Config::kKeyStages> key_at;
   RingCursor<kOutStages> out_at;
   follow_steps(pipeline, [&](const Step& step, uint32_t) {
+    if constexpr (Config::kIsSliced) load_other_slices(call, maps, pipeline, step, query_at);
+    const int column = Config::first_column(call);
     Barrier& queries = pipeline.query_ring.full[query_at.stage];
     const bool finds_delta = Config::kMayFindDelta && (step.flags & kFindsDelta);
     if constexpr (Config::kIsHstu) {
@@ -228,13 +268,13 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
       Barrier& gradients = finds_delta ? pipeline.out_ring.full[out_at.stage] : queries;
       if (finds_delta) {
         gradients.arrive_expecting(2 * Tile::kBytes);
-        load_panels<Tile>(pipeline.out[out_at.stage], maps.out, gradients, step, false);
+        load_panels<Tile>(pipeline.out[out_at.stage], maps, kMappedOut, gradients, step, column);
       } else if (Config::kMayFindDelta) {
         queries.arrive();
       }
       queries.arrive_expecting((finds_delta ? 1 : 2) * Tile::kBytes);
-      load_panels<Tile>(pipeline.grad_out[query_at.stage], maps.grad_out, gradients, step, false);
-      load_panels<Tile>(pipeline.q[query_at.stage], maps.q, queries, step, false);
+      load_panels<Tile>(pipeline.grad_out[query_at.stage], maps, kMappedGradOut, gradients, step, column);
+      load_panels<Tile>(pipeline.q[query_at.stage], maps, kMappedQ, queries, step, column);
     } else {
       queries.arrive();
     }
@@ -245,8 +285,8 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
     pipeline.key_ring.wait_empty(key_at);
     if (elect_one()) {
       keys.arrive_expecting(2 * Config::KeyTile::kBytes);
-      load_panels<typename Config::KeyTile>(pipeline.k[key_at.stage], maps.k, keys, step, true);
-      load_panels<typename Config::ValueTile>(pipeline.v[key_at.stage], maps.v, keys, step, true);
+      load_panels<typename Config::KeyTile>(pipeline.k[key_at.stage], maps, kMappedK, keys, step, column);
+      load_panels<typename Config::ValueTile>(pipeline.v[key_at.stage], maps, kMappedV, keys, step, column);
     }
     key_at.advance();
   });

@@ -5,6 +5,7 @@
 //         grad_v, of grad_k, and, while the next step's Q and dO load, of grad_q.
 // Coarse  If some row's lse is coarse, the blocks first share out the tiles of queries, recompute the statistics of
 //         such rows, and wait for one another. After the Hopper kernel, only those rows' sequences are work.
+// Wide    A launch computes one slice of the gradients' columns. For the scores, every slice passes through the tiles.
 // Tails   Rows past a sequence's end and columns past the head size load as zeros: 0 * NaN would be NaN.
 #include "cuda/attention/backward/kernels.hpp"
 #include "cuda/attention/backward/score_gradients.cuh"
@@ -22,7 +23,7 @@ namespace serrate::cuda::backward {
 namespace {
 
 // Up to this width, a multiprocessor has the shared memory for two blocks, which is worth a few spilled registers.
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && __CUDA_ARCH__ < 1200
 constexpr int kWidestPaired = 128;
 #else
 constexpr int kWidestPaired = 64;
@@ -62,7 +63,7 @@ __device__ __noinline__ void copy_elements(Word* tile, int stride, int rows, int
   }
 }
 
-template <class T, int kWidth, bool kHstu>
+template <class T, int kWidth, bool kHstu, bool kSliced>
 class PortableBlock {
   using Tiles = PortableTiles<T, kWidth, kHstu>;
   static constexpr int kSide = Tiles::kSide;
@@ -92,7 +93,7 @@ class PortableBlock {
     const int first_head = kv_head * call_.group_size;
     __syncthreads();
     if (walk.first >= walk.last) {
-      load_keys(kv_head, key);
+      if constexpr (!kSliced) load_keys(kv_head, key);
       load_queries(first_head, walk.first);
     }
     float grad_k[kColumns / 2] = {};
@@ -101,10 +102,10 @@ class PortableBlock {
     for (int head = first_head, query = walk.first; query >= walk.last;) {
       weigh(head, query, key, unreported, pairs.tiles);
       const int queries = lesser(entry_.queries - query, kSide);
-      if (column() < problem_.value_dim) {
+      if (slice() + column() < problem_.value_dim) {
         multiply(grad_v, down_rows(tiles_.operands.weights, 0, row_), down_rows(tiles_.grad_out, 0, column()), queries);
       }
-      if (column() < problem_.head_dim) {
+      if (slice() + column() < problem_.head_dim) {
         multiply(grad_k, down_rows(tiles_.operands.gradients, 0, row_), down_rows(tiles_.q, 0, column()), queries);
       }
       const ReductionOrder order =
@@ -118,7 +119,7 @@ class PortableBlock {
       const int next_head = is_last_head ? first_head : head + 1;
       const int next_query = !is_last_head ? query : kHstu ? pairs.after(query) : query - kSide;
       if (next_query >= walk.last) load_queries(next_head, next_query);
-      if (column() < problem_.head_dim) add_share(head, query, key, order);
+      if (slice() + column() < problem_.head_dim) add_share(head, query, key, order);
       unreported = order.is_last ? nullptr : shares;
       head = next_head;
       query = next_query;
@@ -143,16 +144,16 @@ class PortableBlock {
     RowSums<T> sums[2];
 #pragma unroll 1
     for (int key = first_key; key < seen.end; key += kSide) {
-      if (key == first_key) load_query_tiles(head, query);
-      load_keys(head / call_.group_size, key);
-      commit_copies();
-      wait_copies<0>();
-      __syncthreads();
-      if (has_scores(query, key)) {
-        Strip strip;
-        multiply_rows(strip);
-        strip.add_to(sums, call_, rows, key + first_score());
+      if constexpr (!kSliced) {
+        if (key == first_key) load_query_tiles(head, query);
+        load_keys(head / call_.group_size, key);
+        commit_copies();
+        wait_copies<0>();
+        __syncthreads();
       }
+      Strip strip;
+      multiply_slices(strip, head, query, key);
+      if (has_scores(query, key)) strip.add_to(sums, call_, rows, key + first_score());
       __syncthreads();
     }
 #pragma unroll
@@ -172,6 +173,7 @@ class PortableBlock {
  private:
   __device__ __forceinline__ float value_factor() const { return kHstu ? problem_.hstu.out_scale : 1; }
   __device__ __forceinline__ float dot_factor() const { return problem_.scale * value_factor(); }
+  __device__ __forceinline__ int slice() const { return kSliced ? call_.first_column : 0; }
   __device__ __forceinline__ int column() const { return part_ * kColumns; }
   __device__ __forceinline__ int first_score() const { return part_ * kScoreKeys; }
 
@@ -180,10 +182,30 @@ class PortableBlock {
     return first_score() < kSide && query + row_ < entry_.queries && key + first_score() < entry_.keys;
   }
 
-  __device__ __forceinline__ void multiply_rows(Strip& strip) const {
-    multiply(strip.weights, along_rows(tiles_.q, row_), along_rows(tiles_.k, first_score()), problem_.head_dim);
+  __device__ __forceinline__ void multiply_rows(Strip& strip, int first = 0) const {
+    const auto depth = [&](int dim) { return kSliced ? lesser(dim - first, kWidth) : dim; };
+    multiply(strip.weights, along_rows(tiles_.q, row_), along_rows(tiles_.k, first_score()), depth(problem_.head_dim));
     multiply(strip.gradients, along_rows(tiles_.grad_out, row_), along_rows(tiles_.v, first_score()),
-             problem_.value_dim);
+             depth(problem_.value_dim));
+  }
+
+  // By the whole block, which must have done with the tiles. They are left with the gradients' slice.
+  __device__ __forceinline__ void multiply_slices(Strip& strip, int head, int query, int key) const {
+    if constexpr (kSliced) {
+#pragma unroll 1
+      for (int index = 0; index < call_.slices(); ++index) {
+        const int first = call_.slice_column(index);
+        if (index > 0) __syncthreads();
+        load_keys(head / call_.group_size, key, first);
+        load_query_tiles(head, query, first);
+        commit_copies();
+        wait_copies<0>();
+        __syncthreads();
+        if (has_scores(query, key)) multiply_rows(strip, first);
+      }
+    } else if (has_scores(query, key)) {
+      multiply_rows(strip);
+    }
   }
 
   __device__ __forceinline__ int64_t scratch_index(int head, int query) const {
@@ -212,18 +234,18 @@ class PortableBlock {
     }
   }
 
-  __device__ __forceinline__ void load_keys(int kv_head, int key) const {
-    load(tiles_.k, key_rows<T>(problem_.k, entry_, kv_head, problem_.head_dim).from(key, 0));
-    load(tiles_.v, key_rows<T>(problem_.v, entry_, kv_head, problem_.value_dim).from(key, 0));
+  __device__ __forceinline__ void load_keys(int kv_head, int key, int first = 0) const {
+    load(tiles_.k, key_rows<T>(problem_.k, entry_, kv_head, problem_.head_dim).from(key, first));
+    load(tiles_.v, key_rows<T>(problem_.v, entry_, kv_head, problem_.value_dim).from(key, first));
   }
 
-  __device__ __forceinline__ void load_query_tiles(int head, int query) const {
-    load(tiles_.q, query_rows<T>(problem_.q, entry_, head, problem_.head_dim).from(query, 0));
-    load(tiles_.grad_out, query_rows<T>(call_.problem.grad_out, entry_, head, problem_.value_dim).from(query, 0));
+  __device__ __forceinline__ void load_query_tiles(int head, int query, int first = 0) const {
+    load(tiles_.q, query_rows<T>(problem_.q, entry_, head, problem_.head_dim).from(query, first));
+    load(tiles_.grad_out, query_rows<T>(call_.problem.grad_out, entry_, head, problem_.value_dim).from(query, first));
   }
 
   __device__ __forceinline__ void load_queries(int head, int query) const {
-    load_query_tiles(head, query);
+    if constexpr (!kSliced) load_query_tiles(head, query);
     if (!kHstu && threadIdx.x < kSide) {
       const int row = query + static_cast<int>(threadIdx.x);
       const int64_t index = scratch_index(head, row);
@@ -246,9 +268,11 @@ class PortableBlock {
     const int first = first_score();
     Strip strip;
     const bool is_needed = has_scores(query, key);
-    if (is_needed) multiply_rows(strip);
+    multiply_slices(strip, head, query, key);
     if (is_needed && kHstu) {
-      strip.differentiate_silu(call_, entry_, pairs, rows, key + first);
+      shape_hstu_scores<T>(strip.weights, call_.listing, entry_, rows, key + first);
+      hide_pairs(strip.weights, pairs, rows, key + first);
+      strip.differentiate_silu();
     } else if (is_needed) {
       RowTerms terms[2];
 #pragma unroll
@@ -301,7 +325,7 @@ class PortableBlock {
 
   __device__ __forceinline__ void store(const Rows<T>& rows, int first, const float (&sums)[kColumns / 2],
                                         float factor) const {
-    store_strip(rows.from(first + row_, column()), sums, factor, call_.outputs_aligned);
+    store_strip(rows.from(first + row_, slice() + column()), sums, factor, call_.outputs_aligned);
   }
 
   const BackwardCall& call_;
@@ -374,7 +398,7 @@ __device__ __noinline__ void take_query_item(const BackwardCall& call, QueryItem
 }
 
 // Returns once every block's rows are written. A block waits only for tiles that running blocks hold.
-template <class T, int kWidth>
+template <bool kSliced, class T, int kWidth>
 __device__ __forceinline__ void recompute_coarse_rows(const BackwardCall& call,
                                                       PortableTiles<T, kWidth, false>& tiles) {
   const QueryItem& item = tiles.query_item;
@@ -385,7 +409,7 @@ __device__ __forceinline__ void recompute_coarse_rows(const BackwardCall& call,
     if (item.entry.queries == 0) break;
 #pragma unroll 1
     for (int query = item.first; query < item.end; query += tiles.kSide) {
-      PortableBlock<T, kWidth, false>(call, tiles, item.entry).recompute_rows(item.head, query);
+      PortableBlock<T, kWidth, false, kSliced>(call, tiles, item.entry).recompute_rows(item.head, query);
     }
     __syncthreads();
   }
@@ -397,7 +421,7 @@ __device__ __forceinline__ void recompute_coarse_rows(const BackwardCall& call,
   __syncthreads();
 }
 
-template <class T, int kWidth, bool kHstu>
+template <class T, int kWidth, bool kHstu, bool kSliced>
 __global__ void __launch_bounds__(PortableTiles<T, kWidth, kHstu>::kThreads, kWidth <= kWidestPaired ? 2 : 1)
     attention_backward_portable(const __grid_constant__ BackwardCall call) {
   using Tiles = PortableTiles<T, kWidth, kHstu>;
@@ -407,7 +431,7 @@ __global__ void __launch_bounds__(PortableTiles<T, kWidth, kHstu>::kThreads, kWi
   wait_for_prior_grid();
   if constexpr (!kHstu) {
     if (call.coarse_work->exists != 0) [[unlikely]] {
-      recompute_coarse_rows(call, tiles);
+      recompute_coarse_rows<kSliced>(call, tiles);
     } else if (call.on_hopper) {
       return;
     }
@@ -417,7 +441,7 @@ __global__ void __launch_bounds__(PortableTiles<T, kWidth, kHstu>::kThreads, kWi
     __syncthreads();
     if (tiles.item.entry.queries == 0) return;
     for (int key = tiles.item.keys.begin; key < tiles.item.keys.end; key += Tiles::kSide) {
-      PortableBlock<T, kWidth, kHstu>(call, tiles, tiles.item.entry).run_tile(key);
+      PortableBlock<T, kWidth, kHstu, kSliced>(call, tiles, tiles.item.entry).run_tile(key);
     }
     __syncthreads();
   }
@@ -427,15 +451,18 @@ __global__ void __launch_bounds__(PortableTiles<T, kWidth, kHstu>::kThreads, kWi
 
 void launch_portable(const Launch& launch, const BackwardCall& call, int64_t most_items) {
   with_narrow_float_type(call.problem.forward.dtype, [&](auto element) {
-    with_width<64, kMaxHeadDim>(call.problem.forward, [&](auto width) {
+    with_width<64, kSliceWidth>(call.problem.forward, [&](auto width) {
       static_assert(hopper_tile(width()).keys == 2 * portable_tile(width(), false).keys);  // For half_of().
-      const auto run = [&](auto is_hstu) {
+      const auto run = [&](auto is_hstu, auto is_sliced) {
         using Tiles = PortableTiles<decltype(element), width(), is_hstu()>;
         static_assert(sizeof(Tiles) <= 99 * 1024);
-        launch_persistent<attention_backward_portable<decltype(element), width(), is_hstu()>>(
+        launch_persistent<attention_backward_portable<decltype(element), width(), is_hstu(), is_sliced()>>(
             launch, most_items, Tiles::kThreads, sizeof(Tiles), call);
       };
-      call.problem.forward.hstu ? run(std::true_type{}) : run(std::false_type{});
+      if constexpr (width() == kSliceWidth) {
+        if (is_wide(call.problem.forward)) return run(std::false_type{}, std::true_type{});
+      }
+      call.problem.forward.hstu ? run(std::true_type{}, std::false_type{}) : run(std::false_type{}, std::false_type{});
     });
   });
 }

@@ -135,12 +135,12 @@ __global__ void __launch_bounds__(kScheduleThreads)
   prepare_and(call, grid, [](const WorkEntry&, int) {});
 }
 
-template <class T, int kWidth, bool kOptions>
+template <class T, int kWidth, ScoreKind kKind>
 __global__ void __launch_bounds__(kScheduleThreads, kWidth == 32 ? 5 : 256 / kWidth)
     attention_backward_short(const __grid_constant__ BackwardCall call, FirstGrid grid) {
   extern __shared__ __align__(16) char shared[];
   prepare_and(call, grid, [&](const WorkEntry& entry, int first_head) {
-    ShortTeam<T, kWidth, kOptions>(call, entry, *reinterpret_cast<ShortTiles<T, kWidth>*>(shared)).run(first_head);
+    ShortTeam<T, kWidth, kKind>(call, entry, *reinterpret_cast<ShortTiles<T, kWidth>*>(shared)).run(first_head);
   });
 }
 
@@ -165,9 +165,12 @@ template <class T>
 void launch_short(const Launch& launch, const BackwardCall& call) {
   with_width<32, kShortWidth>(call.problem.forward, [&](auto width) {
     constexpr int kBytes = sizeof(ShortTiles<T, width()>);
+    using enum ScoreKind;
+    if (call.listing.kind == kHstu)
+      return launch_over_sequences<attention_backward_short<T, width(), kHstu>>(launch, call, kBytes);
     call.shapes_scores || call.drops
-        ? launch_over_sequences<attention_backward_short<T, width(), true>>(launch, call, kBytes)
-        : launch_over_sequences<attention_backward_short<T, width(), false>>(launch, call, kBytes);
+        ? launch_over_sequences<attention_backward_short<T, width(), kGeneral>>(launch, call, kBytes)
+        : launch_over_sequences<attention_backward_short<T, width(), kPlain>>(launch, call, kBytes);
   });
 }
 

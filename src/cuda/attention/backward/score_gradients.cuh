@@ -41,11 +41,8 @@ struct ScoreStrip {
     for (int i = 0; i < kCount; ++i) gradients[i] = weights[i] * (gradients[i] - terms[row_of(i)].delta);
   }
 
-  // HSTU's. The weights still lack out_scale, and the gradients that and the scale.
-  __device__ __forceinline__ void differentiate_silu(const BackwardCall& call, const WorkEntry& entry,
-                                                     const HstuTiles& tiles, const LaneRows& rows, int first_key) {
-    shape_hstu_scores<T>(weights, call.listing, entry, rows, first_key);
-    hide_pairs(weights, tiles, rows, first_key);
+  // HSTU's, from half scores. The weights still lack out_scale, and the gradients that and the scale.
+  __device__ __forceinline__ void differentiate_silu() {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const Silu<T> silu(weights[i]);

@@ -25,8 +25,11 @@ struct ShortTiles {
   float lse_and_gradient[kShortWarps][2][16];
 };
 
-template <class T, int kWidth, bool kOptions>
+// kGeneral stands for every option of the softmax.
+template <class T, int kWidth, ScoreKind kKind>
 class ShortTeam {
+  static constexpr bool kOptions = kKind == ScoreKind::kGeneral;
+  static constexpr bool kIsHstu = kKind == ScoreKind::kHstu;
   using Sums = float[kWidth / 2];
   using Strip = ScoreStrip<T, 8, kOptions>;
 
@@ -58,6 +61,7 @@ class ShortTeam {
     const bool has_queries = exists && first_ < entry_.queries;
     const bool has_keys = exists && first_ < entry_.keys;
     const int team = row_ - first_;
+    const float value_factor = kIsHstu ? problem_.hstu.out_scale : 1;
     if (has_keys) {
       load(tiles_.k, problem_.k, kKeys, kv_head, problem_.head_dim);
       load(tiles_.v, problem_.v, kKeys, kv_head, problem_.value_dim);
@@ -69,7 +73,7 @@ class ShortTeam {
       commit_copies();
       wait_copies<0>();
       sync();
-      if (has_queries) weigh(head);
+      if (has_queries) kIsHstu ? weigh_by_silu(head) : weigh(head);
       sync();
       if (has_keys) {
         multiply(grad_v, down_rows(tiles_.scores, team, first_), down_rows(tiles_.grad_out, team, 0), entry_.queries);
@@ -81,11 +85,12 @@ class ShortTeam {
         multiply(grad_q, along_rows(tiles_.scores, row_, kShortLimit), down_rows(tiles_.k, team, 0), entry_.keys);
       }
       sync();
-      if (has_queries) store(gradients.grad_q, kQueries, head, problem_.head_dim, grad_q, problem_.scale);
+      if (has_queries)
+        store(gradients.grad_q, kQueries, head, problem_.head_dim, grad_q, problem_.scale * value_factor);
     } while (++head < (kv_head + 1) * call_.group_size);
     if (!has_keys) return;
-    store(gradients.grad_k, kKeys, kv_head, problem_.head_dim, grad_k, problem_.scale);
-    store(gradients.grad_v, kKeys, kv_head, problem_.value_dim, grad_v, 1);
+    store(gradients.grad_k, kKeys, kv_head, problem_.head_dim, grad_k, problem_.scale * value_factor);
+    store(gradients.grad_v, kKeys, kv_head, problem_.value_dim, grad_v, value_factor);
   }
 
   // The host has seen to it that rows and strides fit in 32 bits, which saves a quarter of this kernel's instructions.
@@ -144,6 +149,7 @@ class ShortTeam {
   __device__ __forceinline__ void load_queries(int head) const {
     load(tiles_.q, problem_.q, kQueries, head, problem_.head_dim);
     load(tiles_.grad_out, call_.problem.grad_out, kQueries, head, problem_.value_dim);
+    if constexpr (kIsHstu) return;
     load(tiles_.scores, problem_.out, kQueries, head, problem_.value_dim);
     if (lane_index() >= lesser(entry_.queries - first_, 16)) return;
     const auto load_term = [&](int which, const HeadRows& tensor) {
@@ -220,9 +226,28 @@ class ShortTeam {
       }
       if constexpr (kOptions) add_bias_gradients<false>(call_, entry_, head, first_, key, strip.gradients);
       strip.apply_cap(problem_);
-      put_strip(tiles_.scores, row_, key, strip.weights);
-      put_strip(tiles_.scores, row_, kShortLimit + key, strip.gradients);
+      put(strip, key);
     }
+  }
+
+  __device__ __forceinline__ void weigh_by_silu(int head) const {
+    ShortPairs pairs(HstuTiles::of(problem_, entry_), strip_rows(entry_, head, first_));
+    const int end = pairs.end();
+#pragma unroll 1
+    for (int key = 0; key < entry_.keys; key += 16) {
+      Strip strip;
+      if (key < end) {
+        strip = strip_at(key);
+        pairs.shape(strip.weights, problem_);
+        strip.differentiate_silu();
+      }
+      put(strip, key);
+    }
+  }
+
+  __device__ __forceinline__ void put(const Strip& strip, int key) const {
+    put_strip(tiles_.scores, row_, key, strip.weights);
+    put_strip(tiles_.scores, row_, kShortLimit + key, strip.gradients);
   }
 
   template <class A, class B>

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "core/problems/attention.hpp"
+#include "cuda/attention/common/layout.hpp"
 #include "cuda/attention/common/score_kind.hpp"
 
 namespace serrate::cuda::backward {
@@ -12,9 +12,8 @@ inline constexpr int kShortLimit = 64;  // The most queries and keys of a short 
 inline constexpr int kShortWarps = kShortLimit / 16;
 inline constexpr int kShortWidth = 128;  // Wider heads have no short kernel.
 
-inline int widest_head(const AttentionProblem& problem) { return greater(problem.head_dim, problem.value_dim); }
-
-// Calls body(width) with the first of kLeast, 2 * kLeast, ..., kMost that holds the heads, as a compile-time constant.
+// Calls body(width) with the first of kLeast, 2 * kLeast, ..., kMost that holds the heads, or else with kMost, as a
+// compile-time constant.
 template <int kLeast, int kMost, class Body>
 auto with_width(const AttentionProblem& problem, Body&& body) {
   if constexpr (kLeast < kMost) {

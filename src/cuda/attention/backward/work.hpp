@@ -176,8 +176,9 @@ struct BackwardCall {
   RowScratch scratch;
   SerialAxes serial;
   int32_t group_size = 0;
-  int32_t block_heads = 0;  // The key heads of a sequence that a block of the first kernel takes.
-  int32_t delta_keys = 0;   // The Hopper kernel itself finds delta for a sequence with no more keys.
+  int32_t block_heads = 0;   // The key heads of a sequence that a block of the first kernel takes.
+  int32_t delta_keys = 0;    // The Hopper kernel itself finds delta for a sequence with no more keys.
+  int32_t first_column = 0;  // Of the gradients' slice. The kernels run once for each, with heads of more than 256.
   // The schedule is the Hopper kernel's, and the portable one takes only the sequences with a coarse row.
   bool on_hopper = false;
   bool inputs_aligned = false;  // Every row of q, k, v, out and grad_out starts and ends on 16 bytes.
@@ -187,6 +188,15 @@ struct BackwardCall {
 
   SERRATE_HOST_DEVICE bool leaves_delta(const WorkEntry& entry) const {
     return delta_keys > 0 && entry.keys <= delta_keys;
+  }
+
+  SERRATE_HOST_DEVICE int32_t slices() const {
+    return ceil_div(greater(problem.forward.head_dim, problem.forward.value_dim), kSliceWidth);
+  }
+  // The slices enter a dot product in this order. The gradients' own is last, as the step goes on with it.
+  SERRATE_HOST_DEVICE int32_t slice_column(int32_t index) const {
+    const int32_t column = first_column + (index + 1) * kSliceWidth, end = slices() * kSliceWidth;
+    return column < end ? column : column - end;
   }
 
   SERRATE_HOST_DEVICE bool has_term_gradients() const {

@@ -19,7 +19,9 @@ struct LaneRows {
   int32_t query[2];
   int32_t queries;
   int32_t keys;
+  int32_t head_step = 0;  // To the second row's head. Only plain scores may have one.
 
+  __device__ __forceinline__ int head_of(int row) const { return head + row * head_step; }
   __device__ __forceinline__ int position(const AttentionProblem& problem, int row) const {
     return query[row] + problem.diagonal(queries, keys);
   }

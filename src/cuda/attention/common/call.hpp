@@ -4,6 +4,7 @@
 #include "cuda/attention/common/mask_ranges.hpp"
 #include "cuda/attention/common/score_kind.hpp"
 #include "cuda/attention/common/work.hpp"
+#include "cuda/attention/decode/split_kv.hpp"
 
 namespace serrate::cuda {
 
@@ -27,11 +28,13 @@ struct AttentionCall {
   bool is_single_kernel = false;  // The Hopper kernel runs alone: it takes every sequence, and needs no list.
   bool may_spread = false;        // It takes spread tiles, if there are any for these heads.
   bool on_hopper = false;         // That kernel zeroes the padding of its own sequences.
+  bool is_latent = false;
   MaskRanges mask_ranges;
   Divisor static_blocks;
   ScoreKind kind = ScoreKind::kPlain;
   float log2_unit = 0;  // score_unit() as a power of two.
   CapSeries cap_series;
+  KeySplit split;
 
   SERRATE_HOST_DEVICE bool pads_later(const Sequence& sequence) const {
     return is_single_kernel || (on_hopper && tiling.is_long(sequence));

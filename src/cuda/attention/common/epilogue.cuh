@@ -9,7 +9,7 @@ template <class T>
 __device__ __forceinline__ T* output_row(const AttentionProblem& problem, const LaneRows& rows, int64_t first_query,
                                          int row) {
   return static_cast<T*>(problem.out.data) +
-         problem.out.offset(rows.sequence, first_query + rows.query[row], rows.head);
+         problem.out.offset(rows.sequence, first_query + rows.query[row], rows.head_of(row));
 }
 
 // Four tiles' pairs from one row of `sums`, from tile 4 * part on.
@@ -46,13 +46,14 @@ __device__ __forceinline__ void store_aligned(const float (&sums)[kCount], const
 template <int kCount, class RowState>
 __device__ __forceinline__ void store_elements(const float (&sums)[kCount], const RowState& state,
                                                const AttentionProblem& problem, const LaneRows& rows,
-                                               int64_t first_query) {
+                                               int64_t first_query, int first_column) {
   using T = typename RowState::Element;
+  const int column = first_column + lane_column();
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const float factor = state.finish(problem, rows, first_query, row);
-    T* out = output_row<T>(problem, rows, first_query, row) + lane_column();
-    const int columns = rows.query[row] < rows.queries ? problem.value_dim - lane_column() : 0;
+    T* out = output_row<T>(problem, rows, first_query, row) + column;
+    const int columns = rows.query[row] < rows.queries ? problem.value_dim - column : 0;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       if (row_of(i) == row && column_of(i) < columns) out[column_of(i)] = static_cast<T>(sums[i] * factor);

@@ -52,16 +52,48 @@ __device__ __forceinline__ void halve_scores(float (&dots)[kCount], const Attent
   for (float& dot : dots) dot *= problem.scale / 2;
 }
 
+// A bit for each of the lane's columns from `first_key` on that a query sees.
+template <int kCount>
+__device__ __forceinline__ uint32_t shown_columns(const HstuTiles& tiles, int query, int first_key) {
+  const HstuKeys keys = tiles.mask.keys_of(tiles.position(query));
+  return columns_in<kCount>(keys.history, first_key) | columns_in<kCount>(keys.targets, first_key);
+}
+
 template <int kCount>
 __device__ __forceinline__ void hide_pairs(float (&half_scores)[kCount], const HstuTiles& tiles, const LaneRows& rows,
                                            int first_key) {
-  uint32_t shown[2];
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    const HstuKeys keys = tiles.mask.keys_of(tiles.position(rows.query[row]));
-    shown[row] = columns_in<kCount>(keys.history, first_key) | columns_in<kCount>(keys.targets, first_key);
-  }
+  const uint32_t shown[] = {shown_columns<kCount>(tiles, rows.query[0], first_key),
+                            shown_columns<kCount>(tiles, rows.query[1], first_key)};
   hide_scores(half_scores, shown, kHiddenHalfScore);
+}
+
+// The mask of a lane's rows over all the keys of a short sequence, which it takes 16 at a time from the first on.
+class ShortPairs {
+ public:
+  __device__ __forceinline__ ShortPairs(const HstuTiles& tiles, const LaneRows& rows)
+      : shown_{shown_columns<64>(tiles, rows.query[0], 0), shown_columns<64>(tiles, rows.query[1], 0)} {}
+
+  // The end of the keys that the warp's rows see, rounded up to 8.
+  __device__ __forceinline__ int end() const {
+    return (33 - __clz(__reduce_or_sync(kAllLanes, shown_[0] | shown_[1]))) / 2 * 8;
+  }
+
+  // From the next dot products to their half scores.
+  __device__ __forceinline__ void shape(float (&dots)[8], const AttentionProblem& problem) {
+    halve_scores(dots, problem);
+    hide_scores(dots, shown_, kHiddenHalfScore);
+    shown_[0] >>= 4;
+    shown_[1] >>= 4;
+  }
+
+ private:
+  uint32_t shown_[2];
+};
+
+template <class T, int kCount>
+__device__ __forceinline__ void apply_silu(float (&half_scores)[kCount]) {
+#pragma unroll
+  for (float& score : half_scores) score = Silu<T>(score).weight;
 }
 
 // For a warp's 16 keys from `first_key` on, one in each row, and the queries from `first_position` on.

@@ -5,6 +5,19 @@
 
 namespace serrate::cuda {
 
+// No warp has the registers for more columns. Wider heads are shared among warps, or taken a slice at a time.
+inline constexpr int kSliceWidth = 256;
+
+inline int widest_head(const AttentionProblem& problem) { return greater(problem.head_dim, problem.value_dim); }
+inline bool is_wide(const AttentionProblem& problem) { return widest_head(problem) > kSliceWidth; }
+
+// Whether the values are the keys' first columns.
+inline bool is_latent(const AttentionProblem& problem) {
+  const HeadRows &k = problem.k, &v = problem.v;
+  return k.data == v.data && k.batch_stride == v.batch_stride && k.row_stride == v.row_stride &&
+         k.head_stride == v.head_stride && problem.value_dim <= problem.head_dim;
+}
+
 inline int64_t total_rows(const AttentionSide& side, int64_t batch) {
   return side.is_packed ? side.rows : side.rows * batch;
 }

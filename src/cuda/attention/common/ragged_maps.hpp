@@ -12,6 +12,12 @@ struct RaggedMap {
   int32_t batch_rows;
 };
 
+// Maps count in 16-bit words, of which aligned rows of FP8 hold a whole number.
+inline HeadRows in_words(const HeadRows& tensor, DType dtype) {
+  if (dtype != DType::kFloat8) return tensor;
+  return {tensor.data, tensor.batch_stride / 2, tensor.row_stride / 2, tensor.head_stride / 2};
+}
+
 // Whether a 16-bit tensor with aligned rows can have a ragged map.
 bool can_map(const HeadRows& tensor, const AttentionSide& side, int64_t batch, int32_t heads);
 
@@ -23,8 +29,8 @@ struct RaggedBox {
 
 RaggedMap map_rows(const HeadRows& tensor, int32_t heads, int32_t dim, RaggedBox box);
 
-SERRATE_HOST_DEVICE RowRange rows_in(const RaggedMap& map, int sequence, int64_t first, int rows) {
-  return {sequence * map.batch_rows + static_cast<int32_t>(first), rows};
+SERRATE_HOST_DEVICE RowRange rows_in(int32_t batch_rows, int sequence, int64_t first, int rows) {
+  return {sequence * batch_rows + static_cast<int32_t>(first), rows};
 }
 
 }  // namespace serrate::cuda

@@ -38,7 +38,8 @@ class OnlineSoftmax {
   __device__ __forceinline__ OnlineSoftmax(float row_max, float total)
       : row_max_{row_max, row_max}, sum_{total / 4, total / 4} {}
 
-  __device__ __forceinline__ float row_max(int row) const { return row_max_[row]; }
+  // In natural units.
+  __device__ __forceinline__ float row_max(int row) const { return row_max_[row] * (kToLog2 == 1 ? kLn2 : 1); }
   __device__ __forceinline__ float total(int row) const { return quad_sum(sum_[row]); }
 
   __device__ __forceinline__ static auto exponent_of(const AttentionCall& call) {
@@ -127,10 +128,10 @@ class OnlineSoftmax {
   __device__ __forceinline__ float finish(const AttentionProblem& problem, const LaneRows& rows, int64_t first_query,
                                           int row) const {
     float total = quad_sum(sum_[row]);
-    float peak = row_max_[row] * (kToLog2 == 1 ? kLn2 : 1);
+    float peak = row_max(row);
     float share = 1;
     if (const ScoreTerm& sinks = problem.sinks) {
-      const float sink = load_as_float<T>(sinks.data, sinks.dtype, rows.head * sinks.head_stride);
+      const float sink = load_as_float<T>(sinks.data, sinks.dtype, rows.head_of(row) * sinks.head_stride);
       const float top = fmaxf(peak, sink);
       share = exp2_fast((peak - top) * kLog2E);
       total = total * share + exp2_fast((sink - top) * kLog2E);
@@ -138,7 +139,7 @@ class OnlineSoftmax {
     }
     if (problem.lse.data != nullptr && lane_column() == 0 && rows.query[row] < rows.queries) {
       static_cast<float*>(
-          problem.lse.data)[problem.lse.offset(rows.sequence, first_query + rows.query[row], rows.head)] =
+          problem.lse.data)[problem.lse.offset(rows.sequence, first_query + rows.query[row], rows.head_of(row))] =
           peak + (std::is_same_v<T, float> ? logf(total) : __logf(total));
     }
     if (total == 0) return 0;

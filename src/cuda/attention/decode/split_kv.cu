@@ -34,7 +34,8 @@ struct PartialSums {
 // narrower the slice, the more lanes share its KV chunks: so many KV chunks take no longer than few.
 template <class T>
 __global__ void __launch_bounds__(kMergeWarps* kWarpSize, 8)
-    attention_combine(const __grid_constant__ AttentionCall call, const __grid_constant__ KeySplit split) {
+    attention_combine(const __grid_constant__ AttentionCall call) {
+  const KeySplit& split = call.split;
   const AttentionProblem& problem = call.problem;
   const int team = static_cast<int>(blockIdx.y) + 1;
   const int head = static_cast<int>(blockIdx.x) * kMergeWarps + warp_index();
@@ -73,24 +74,25 @@ __global__ void __launch_bounds__(kMergeWarps* kWarpSize, 8)
 }
 
 template <class T>
-void launch_split_type(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
+void launch_split_type(const Launch& launch, const AttentionCall& call) {
   const int width = split_width(call.problem);
-  if (width == 64) launch_split_width<T, 64>(launch, call, split);
-  if (width == 128) launch_split_width<T, 128>(launch, call, split);
-  if (width == 256) launch_split_width<T, 256>(launch, call, split);
+  if (width == 64) launch_split_width<T, 64>(launch, call);
+  if (width == 128) launch_split_width<T, 128>(launch, call);
+  if (width == 256) launch_split_width<T, 256>(launch, call);
+  if (width == kMaxHeadDim) launch_split_width<T, kMaxHeadDim>(launch, call);
 }
 
 }  // namespace
 
-void launch_split(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
-  if (call.problem.dtype == DType::kFloat16) return launch_split_type<Half>(launch, call, split);
-  launch_split_type<BFloat16>(launch, call, split);
+void launch_split(const Launch& launch, const AttentionCall& call) {
+  if (call.problem.dtype == DType::kFloat16) return launch_split_type<Half>(launch, call);
+  launch_split_type<BFloat16>(launch, call);
 }
 
-void launch_combine(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
-  const Grid grid{dim3(ceil_div(call.problem.heads, kMergeWarps), split.teams - 1), kMergeWarps * kWarpSize};
-  if (call.problem.dtype == DType::kFloat16) return launch_kernel<attention_combine<Half>>(launch, grid, call, split);
-  launch_kernel<attention_combine<BFloat16>>(launch, grid, call, split);
+void launch_combine(const Launch& launch, const AttentionCall& call) {
+  const Grid grid{dim3(ceil_div(call.problem.heads, kMergeWarps), call.split.teams - 1), kMergeWarps * kWarpSize};
+  if (call.problem.dtype == DType::kFloat16) return launch_kernel<attention_combine<Half>>(launch, grid, call);
+  launch_kernel<attention_combine<BFloat16>>(launch, grid, call);
 }
 
 }  // namespace serrate::cuda

@@ -1,10 +1,12 @@
 // Attention of few queries over many keys: sm_80 and later, aligned 16-bit queries. It is bound by memory.
 //
-// Work    A warp holds 16 rows: the queries of a sequence, for a pack of heads. split.hpp says which keys it takes.
+// Work    A warp holds 16 rows: the queries of a sequence, for a pack of heads. split_kv.hpp says which keys it takes.
 // Loads   Each warp has its own ring of K and V tiles, filled by cp.async, so no warp ever waits for another. Every
 //         lane finds the page of one key, so pages may have any size.
 // FP8     Tiles stay 8 bits wide, and are widened to float16 in registers. A lane then holds four neighbouring columns
 //         rather than two pairs; see pair_column(). Bfloat16 queries are scaled into float16's range, row by row.
+// Wide    Three warps share a pack of heads of more than 256, and add up their dot products. Values that are the keys'
+//         first columns are read from the keys' tile.
 // Tails   Rows past the KV chunk's end, or in no page, load as zeros: 0 * NaN in V would be NaN.
 #pragma once
 
@@ -12,6 +14,8 @@
 #include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/common/page_lookup.cuh"
 #include "cuda/attention/common/softmax.cuh"
+#include "cuda/attention/common/warp_sums.cuh"
+#include "cuda/attention/decode/line.cuh"
 #include "cuda/attention/forward/kernels.hpp"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/fault.cuh"
@@ -27,15 +31,24 @@ template <class T, int kTileWidth, bool kFloat8Cache>
 struct SplitConfig {
   using Element = T;
   using Operand = std::conditional_t<kFloat8Cache, Half, T>;
-  static constexpr int kWidth = kTileWidth;
   static constexpr bool kIsFloat8 = kFloat8Cache;
   static constexpr int kElementBytes = kIsFloat8 ? 1 : 2;
+  static constexpr SplitTiles kTiles = split_tiles(kTileWidth, kElementBytes);
+  static constexpr bool kHasParts = kTiles.parts > 1;
+  static constexpr int kBlockPacks = kTiles.warps / kTiles.parts;
+  static constexpr int kWidth = kTileWidth / kTiles.parts;  // Of a warp.
   static constexpr int kRowBytes = kWidth * kElementBytes;
-  static constexpr SplitTiles kTiles = split_tiles(kRowBytes);
   static constexpr int kKeys = kTiles.keys;
   static constexpr int kStages = kTiles.stages;
   using Tile = SharedTile<kKeys, kRowBytes>;
   static constexpr int kStageBytes = 2 * Tile::kBytes;
+
+  __device__ __forceinline__ static int first_column() {
+    return kHasParts ? static_cast<int>(threadIdx.x) / kWarpSize * kWidth : 0;
+  }
+  __device__ __forceinline__ static bool loads_values(const AttentionCall& call) {
+    return !kHasParts || !call.is_latent;
+  }
 };
 
 // Loads the steps of one KV chunk, one after another.
@@ -46,11 +59,12 @@ class StepLoader {
   static constexpr int kRunKeys = 16;
 
  public:
-  __device__ __forceinline__ StepLoader(const AttentionProblem& problem, int index, int64_t first_key, int kv_head,
+  __device__ __forceinline__ StepLoader(const AttentionCall& call, int index, int64_t first_key, int kv_head,
                                         KeyRange keys)
-      : problem_(problem),
-        k_(first_byte(problem.k, first_key, kv_head)),
-        v_(first_byte(problem.v, first_key, kv_head)),
+      : problem_(call.problem),
+        k_(first_byte(problem_.k, first_key, kv_head)),
+        v_(first_byte(problem_.v, first_key, kv_head)),
+        loads_values_(Config::loads_values(call)),
         index_(index),
         key_(keys.begin),
         end_(keys.end) {
@@ -68,13 +82,14 @@ class StepLoader {
       const int64_t k_offset = byte_offset(problem_.k, place), v_offset = byte_offset(problem_.v, place);
       if (is_even) {
         load_runs(stage, k_, k_offset, problem_.k.row_stride, problem_.head_dim);
-        load_runs(stage + Tile::kBytes, v_, v_offset, problem_.v.row_stride, problem_.value_dim);
+        if (loads_values_) load_runs(stage + Tile::kBytes, v_, v_offset, problem_.v.row_stride, problem_.value_dim);
       } else {
         const uint32_t existing = __ballot_sync(kAllLanes, place.entry >= 0);
 #pragma unroll 2
         for (int row = first_row(); row < Config::kKeys; row += kPassRows) {
           const bool exists = (existing >> row & 1) != 0;
           load_row(stage, row, k_ + __shfl_sync(kAllLanes, k_offset, row), exists ? problem_.head_dim : 0);
+          if (!loads_values_) continue;
           load_row(stage + Tile::kBytes, row, v_ + __shfl_sync(kAllLanes, v_offset, row),
                    exists ? problem_.value_dim : 0);
         }
@@ -93,7 +108,8 @@ class StepLoader {
   __device__ __forceinline__ void look_up() { lookup_.start(problem_.cache.pages, index_, own_key(), end_); }
 
   __device__ __forceinline__ static const char* first_byte(const HeadRows& tensor, int64_t row, int head) {
-    return static_cast<const char*>(tensor.data) + tensor.offset(0, row, head) * Config::kElementBytes + 16 * chunk();
+    return static_cast<const char*>(tensor.data) +
+           (tensor.offset(0, row, head) + Config::first_column()) * Config::kElementBytes + 16 * chunk();
   }
 
   __device__ __forceinline__ static int64_t byte_offset(const HeadRows& tensor, CachePlace place) {
@@ -105,7 +121,7 @@ class StepLoader {
 #pragma unroll
     for (int panel = 0; panel < Tile::kPanels; ++panel) {
       copy_async(tile + Tile::offset(row, chunk()) + panel * Tile::kPanelBytes, source + panel * Tile::kSwizzleBytes,
-                 16 * chunk() + panel * Tile::kSwizzleBytes < dim * Config::kElementBytes);
+                 16 * chunk() + panel * Tile::kSwizzleBytes < (dim - Config::first_column()) * Config::kElementBytes);
     }
   }
 
@@ -125,6 +141,7 @@ class StepLoader {
   const AttentionProblem& problem_;
   const char* k_;
   const char* v_;
+  bool loads_values_;
   int index_;
   int key_;
   int end_;
@@ -152,7 +169,8 @@ class SplitRows {
     if constexpr (kIsFloat8) {
       value_factor_ = problem_.cache.v_scales[kv_head];
 #pragma unroll
-      for (int row = 0; row < 2; ++row) score_factor_[row] = convert_query(row) * problem_.cache.k_scales[kv_head];
+      for (int row = 0; row < 2; ++row)
+        score_factor_[row] = convert_query(row) * problem_.cache.dot_scale(rows.head, kv_head);
     }
   }
 
@@ -163,12 +181,13 @@ class SplitRows {
 #pragma unroll
       for (int i = 0; i < kKeys / 2; ++i) scores[i] *= score_factor_[row_of(i)];
     }
+    if constexpr (Config::kHasParts) sum_over_warps<Config::kTiles.parts>(scores, key / kKeys % 2);
     shape_scores<T>(scores, call_, rows_, key);
     if (key < unmasked_.begin || key + kKeys > unmasked_.end) mask_scores(scores, problem_, rows_, key);
     softmax_.update(scores, call_).apply(sums_);
     uint32_t weights[kKeys / 4];
     pack_weights<Operand>(weights, scores);
-    add_values(weights, stage + Tile::kBytes);
+    add_values(weights, stage + (Config::loads_values(call_) ? Tile::kBytes : 0));
   }
 
   __device__ __forceinline__ void store_result() const {
@@ -182,12 +201,13 @@ class SplitRows {
     }
   }
 
-  __device__ __forceinline__ void store_kv_chunk(const KeySplit& split, int team, bool has_start) const {
+  __device__ __forceinline__ void store_kv_chunk(int team, bool has_start) const {
+    const KeySplit& split = call_.split;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const int64_t place = split.kv_chunk_row(problem_.heads, team, has_start, rows_.query[row], rows_.head);
       const PartialSoftmax partial{softmax_.row_max(row), softmax_.total(row)};
-      if (exists(row) && lane_column() == 0) split.partials[place] = partial;
+      if (exists(row) && Config::first_column() + lane_column() == 0) split.partials[place] = partial;
       float* const sums = split.sums + place * problem_.value_dim;
       for_each_pair(row, value_factor_, [&](int column, float low, float high) {
         *reinterpret_cast<float2*>(sums + column) = {low, high};
@@ -198,20 +218,29 @@ class SplitRows {
  private:
   __device__ __forceinline__ bool exists(int row) const { return rows_.query[row] < rows_.queries; }
 
-  // Where the lane's two pairs lie within 16 columns, of the queries and of the sums alike.
+  // Where the lane's two pairs lie within the warp's first 16 columns, of the queries and of the sums alike.
   __device__ __forceinline__ static int pair_column(int pair) {
-    return kIsFloat8 ? 2 * lane_column() + 2 * pair : lane_column() + 8 * pair;
+    return Config::first_column() + (kIsFloat8 ? 2 * lane_column() + 2 * pair : lane_column() + 8 * pair);
   }
 
   __device__ __forceinline__ void load_query(int row) {
-    const T* const query = static_cast<const T*>(problem_.q.data) +
-                           problem_.q.offset(rows_.sequence, first_query_ + rows_.query[row], rows_.head);
+    const int64_t start = problem_.q.offset(rows_.sequence, first_query_ + rows_.query[row], rows_.head);
     const int dim = exists(row) ? problem_.head_dim : 0;
+    const auto load = [&](auto&& pair_at) {
 #pragma unroll
-    for (int i = 0; i < 2 * kSteps; ++i) {
-      const int column = i / 2 * 16 + pair_column(i % 2);
-      query_[2 * i + row] = column < dim ? __ldg(reinterpret_cast<const uint32_t*>(query + column)) : 0;
+      for (int i = 0; i < 2 * kSteps; ++i) {
+        const int column = i / 2 * 16 + pair_column(i % 2);
+        query_[2 * i + row] = column < dim ? pair_at(column) : 0;
+      }
+    };
+    if (kIsFloat8 && problem_.cache.has_float8_queries) {
+      const auto* bytes = static_cast<const uint8_t*>(problem_.q.data) + start;
+      return load([&](int column) {
+        return widen_float8<T>({__ldg(reinterpret_cast<const uint16_t*>(bytes + column)), 0}).x;
+      });
     }
+    const T* const query = static_cast<const T*>(problem_.q.data) + start;
+    load([&](int column) { return __ldg(reinterpret_cast<const uint32_t*>(query + column)); });
   }
 
   // Turns a row into float16, and returns the power of two that its products must be multiplied by.
@@ -324,14 +353,14 @@ static __device__ __noinline__ void report_bad_page(const AttentionCall& call, i
 }
 
 template <class Config>
-__device__ __forceinline__ void attend_kv_chunk(const AttentionCall& call, const KeySplit& split, int team, int pack,
-                                                int index, const Sequence& sequence, const KvChunk& kv_chunk,
-                                                uint32_t ring) {
+__device__ __forceinline__ void attend_kv_chunk(const AttentionCall& call, int team, int pack, int index,
+                                                const Sequence& sequence, const KvChunk& kv_chunk, uint32_t ring) {
   constexpr int kRingBytes = Config::kStages * Config::kStageBytes;
+  const KeySplit& split = call.split;
   const int kv_head = pack / split.group_packs;
-  StepLoader<Config> loader(call.problem, index, sequence.first_key, kv_head, kv_chunk.keys);
+  StepLoader<Config> loader(call, index, sequence.first_key, kv_head, kv_chunk.keys);
   uint32_t free_stage = 0;
-  __syncwarp();
+  Config::kHasParts ? __syncthreads() : __syncwarp();
 #pragma unroll 1
   for (; free_stage < kRingBytes - Config::kStageBytes; free_stage += Config::kStageBytes)
     loader.load(ring + free_stage);
@@ -345,66 +374,35 @@ __device__ __forceinline__ void attend_kv_chunk(const AttentionCall& call, const
     __syncwarp();
     rows.add_step(ring + free_stage, key);
   }
-  kv_chunk.has_start&& kv_chunk.has_end ? rows.store_result() : rows.store_kv_chunk(split, team, kv_chunk.has_start);
+  kv_chunk.has_start&& kv_chunk.has_end ? rows.store_result() : rows.store_kv_chunk(team, kv_chunk.has_start);
   if (__any_sync(kAllLanes, loader.lacks_page()) && lane_index() == 0) report_bad_page(call, index, kv_chunk.keys);
 }
 
-// Returns the first of `count` sequences that ends after `position`, of which there must be one.
-__device__ __forceinline__ int find_sequence(const LineEntry* line, int count, int64_t position, LineEntry& entry) {
-  for (int first = 0;;) {
-    const int stride = ceil_div(count, kWarpSize);
-    const auto* halves =
-        reinterpret_cast<const longlong2*>(line + first + lesser((lane_index() + 1) * stride, count) - 1);
-    const longlong2 sizes = __ldcg(halves), rows = __ldcg(halves + 1);
-    const int passed = __popc(__ballot_sync(kAllLanes, sizes.x <= position));
-    first += passed * stride;
-    count = lesser(stride, count - passed * stride);
-    if (stride > 1) continue;
-    const auto fetch = [&](int64_t value) { return __shfl_sync(kAllLanes, value, passed); };
-    const int64_t counts = fetch(sizes.y);
-    entry = {fetch(sizes.x), static_cast<int32_t>(counts), static_cast<int32_t>(counts >> 32), fetch(rows.x),
-             fetch(rows.y)};
-    return first;
-  }
-}
-
-// The kernel that wrote the line may still be running, so reads of it go to L2.
 template <class Config>
-__global__ void __launch_bounds__(Config::kTiles.warps* kWarpSize, kSplitBlocksPerProcessor)
-    attention_split(const __grid_constant__ AttentionCall call, const __grid_constant__ KeySplit split) {
+__global__ void __launch_bounds__(Config::kTiles.warps* kWarpSize, kMostSplitBlocks)
+    attention_split(const __grid_constant__ AttentionCall call) {
   extern __shared__ __align__(1024) char shared[];
   let_next_grid_start();
-  const int warp = static_cast<int>(blockIdx.x) * Config::kTiles.warps + warp_index();
+  const KeySplit& split = call.split;
+  const int warp = static_cast<int>(blockIdx.x) * Config::kBlockPacks + (Config::kHasParts ? 0 : warp_index());
   const int team = warp / split.packs;
   const int pack = warp % split.packs;
   const uint32_t ring = shared_address(shared) + warp_index() * Config::kStages * Config::kStageBytes;
-  const bool is_recorder = team < split.teams && pack == 0 && lane_index() == 0;
-  if (is_recorder) split.cuts[team] = {};
-  const int64_t total = __ldcg(&split.line[call.sequences - 1].end);
-  const int64_t share = split.share(total);
-  const int64_t share_end = lesser((team + 1) * share, total);
-  for (int64_t position = team * share; position < share_end;) {
-    LineEntry entry;
-    const int index = call.first_sequence + find_sequence(split.line, call.sequences, position, entry);
-    const Sequence sequence = entry.sequence();
-    const int64_t end = entry.end;
-    const int64_t begin = end - split.cost(call.problem, sequence);
-    if (is_recorder && begin < position) split.cuts[team] = {sequence.first_query, index, sequence.queries, begin, end};
-    const KvChunk kv_chunk = split.kv_chunk(call.problem, sequence, static_cast<int>(position - begin),
-                                            static_cast<int>(lesser(end, share_end) - begin));
-    attend_kv_chunk<Config>(call, split, team, pack, index, sequence, kv_chunk, ring);
-    position = end;
-  }
+  const bool is_recorder = team < split.teams && pack == 0 && lane_index() == 0 && Config::first_column() == 0;
+  for_each_kv_chunk(call, team, is_recorder, [&](int index, const Sequence& sequence, const KvChunk& kv_chunk) {
+    attend_kv_chunk<Config>(call, team, pack, index, sequence, kv_chunk, ring);
+  });
   if (blockIdx.x == 0) wait_for_prior_grid();  // The stream must not go on while the first kernel still runs.
 }
 
 template <class T, int kWidth>
-void launch_split_width(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
+void launch_split_width(const Launch& launch, const AttentionCall& call) {
   const auto launch_config = [&]<class Config>(Config) {
     constexpr int kThreads = Config::kTiles.warps * kWarpSize;
-    resident_blocks<attention_split<Config>>(launch.context, kThreads, kSplitSharedBytes);
-    const Grid grid{dim3(ceil_div(split.teams * split.packs, Config::kTiles.warps)), kThreads, kSplitSharedBytes};
-    launch_kernel<attention_split<Config>>(launch, grid, call, split);
+    constexpr int kBytes = Config::kTiles.warps * Config::kStages * Config::kStageBytes;
+    resident_blocks<attention_split<Config>>(launch.context, kThreads, kBytes);
+    const Grid grid{dim3(ceil_div(call.split.teams * call.split.packs, Config::kBlockPacks)), kThreads, kBytes};
+    launch_kernel<attention_split<Config>>(launch, grid, call);
   };
   if (call.problem.cache.is_float8) return launch_config(SplitConfig<T, kWidth, true>{});
   launch_config(SplitConfig<T, kWidth, false>{});

@@ -5,7 +5,9 @@
 // share can be cut, so a team leaves at most two KV chunks to merge, however long the sequences are.
 #pragma once
 
+#include "core/context.hpp"
 #include "cuda/attention/common/layout.hpp"
+#include "cuda/attention/common/score_kind.hpp"
 #include "cuda/attention/common/work.hpp"
 
 namespace serrate::cuda {
@@ -14,22 +16,39 @@ struct SplitTiles {
   int warps;   // In a block.
   int keys;    // In a step.
   int stages;  // Of each warp.
+  int parts;   // Warps that share a pack of heads, each with a part of the columns.
 };
 
-// A block fits in what sm_86 and sm_89 have, and an H100's multiprocessor holds two.
+// A block fits in what sm_86, sm_89 and sm_120 have. The multiprocessors of sm_90 and sm_100 hold two.
 inline constexpr int kSplitSharedBytes = 96 * 1024;
-inline constexpr int kSplitBlocksPerProcessor = 2;
+inline constexpr int kMostSplitBlocks = 2;
+
+inline int resident_split_blocks(const Context& context) {
+  constexpr int kReservedBytes = 1024;  // By the driver, for each block.
+  const auto fitting = static_cast<int>(context.shared_bytes_per_processor / (kSplitSharedBytes + kReservedBytes));
+  return context.processors() * greater(lesser(fitting, kMostSplitBlocks), 1);
+}
+
+inline constexpr int kSplitPartWidth = 192;
 
 inline int split_width(const AttentionProblem& problem) {
-  const int dim = greater(problem.head_dim, problem.value_dim);
-  return dim <= 64 ? 64 : dim <= 128 ? 128 : 256;
+  const int dim = widest_head(problem);
+  return dim <= 64 ? 64 : dim <= 128 ? 128 : dim <= kSliceWidth ? kSliceWidth : kMaxHeadDim;
 }
 
-constexpr SplitTiles split_tiles(int row_bytes) {
+constexpr SplitTiles split_tiles(int width, int element_bytes) {
+  // The warps' sums of their scores take 6 KiB.
+  if (width == kMaxHeadDim) return {3, 16, element_bytes == 1 ? 5 : 2, kMaxHeadDim / kSplitPartWidth};
+  const int row_bytes = width * element_bytes;
   const int warps = row_bytes <= 256 ? 4 : 2;
   const int keys = row_bytes <= 128 ? 32 : 16;
-  return {warps, keys, kSplitSharedBytes / (warps * 2 * keys * row_bytes)};
+  return {warps, keys, kSplitSharedBytes / (warps * 2 * keys * row_bytes), 1};
 }
+
+// Latent attention on Hopper: a block takes the place of a warp, with 64 rows.
+inline constexpr int kLatentValueWidth = 512;
+inline constexpr int kLatentKeys = 32;
+inline constexpr int kLatentRows = 64;
 
 // A sequence on the line. It starts where the one before ends.
 struct alignas(16) LineEntry {
@@ -77,6 +96,7 @@ struct KeySplit {
   int32_t packs = 0;
   int32_t teams = 0;
   int32_t step_keys = 0;
+  bool on_hopper = false;
   LineEntry* line = nullptr;           // With every sequence, even those that take no room.
   CutSequence* cuts = nullptr;         // Of each team.
   PartialSoftmax* partials = nullptr;  // Of each row of the KV chunks.
@@ -122,23 +142,33 @@ inline bool may_split(const AttentionProblem& problem) {
   return problem.cache || (keys / kLeastKeysPerQuery >= queries && keys / kLeastKeysPerSequence >= problem.batch);
 }
 
+// Whether the Hopper kernel can take the split, if the values turn out to be the keys' first columns. A lane's two rows
+// are then of different heads, and its blocks of keys start on whole pages.
+inline bool may_split_on_hopper(const AttentionProblem& problem) {
+  return is_wide(problem) && problem.value_dim <= kLatentValueWidth && problem.group_size() % KeySplit::kRows == 0 &&
+         !problem.cache.is_float8 && !shapes_scores(problem) && problem.window_left == kNoWindow;
+}
+
 // All but the addresses.
-inline KeySplit choose_split(const AttentionProblem& problem, int processors) {
+inline KeySplit choose_split(const Context& context, const AttentionProblem& problem, bool on_hopper = false) {
   if (!may_split(problem) || problem.hstu) return {};
-  const SplitTiles tiles = split_tiles(split_width(problem) * size_of(problem.key_dtype()));
-  KeySplit split;
-  split.pack_heads = ceil_div(problem.group_size(), ceil_div(problem.group_size(), 1 << kMaxPackShift));
-  split.group_packs = ceil_div(problem.group_size(), split.pack_heads);
+  const SplitTiles tiles = split_tiles(split_width(problem), size_of(problem.key_dtype()));
+  const int group = problem.group_size();
+  KeySplit split{.on_hopper = on_hopper};
+  split.pack_heads =
+      on_hopper ? lesser(group & -group, kLatentRows) : ceil_div(group, ceil_div(group, 1 << kMaxPackShift));
+  split.group_packs = ceil_div(group, split.pack_heads);
   while (1 << split.pack_shift < split.pack_heads) ++split.pack_shift;
-  split.most_queries =
-      static_cast<int32_t>(lesser<int64_t>(KeySplit::kRows >> split.pack_shift, problem.query_side.rows));
+  const int rows = on_hopper ? kLatentRows : KeySplit::kRows;
+  split.most_queries = static_cast<int32_t>(lesser<int64_t>(rows >> split.pack_shift, problem.query_side.rows));
   split.packs = split.group_packs * problem.kv_heads;
-  split.step_keys = tiles.keys;
+  split.step_keys = on_hopper ? kLatentKeys : tiles.keys;
   const int64_t most_steps =
-      total_rows(problem.key_side, problem.batch) / tiles.keys + problem.batch * (1 + KeySplit::kStartSteps);
-  const int resident_teams = greater(processors * kSplitBlocksPerProcessor * tiles.warps / split.packs, 1);
-  split.teams =
-      static_cast<int32_t>(lesser<int64_t>(resident_teams, ceil_div<int64_t>(most_steps, KeySplit::kLeastShare)));
+      total_rows(problem.key_side, problem.batch) / split.step_keys + problem.batch * (1 + KeySplit::kStartSteps);
+  const int resident_packs =
+      on_hopper ? context.processors() : resident_split_blocks(context) * tiles.warps / tiles.parts;
+  split.teams = static_cast<int32_t>(
+      lesser<int64_t>(greater(resident_packs / split.packs, 1), ceil_div<int64_t>(most_steps, KeySplit::kLeastShare)));
   return split;
 }
 

@@ -3,9 +3,10 @@
 #pragma once
 
 #include "cuda/attention/common/epilogue.cuh"
-#include "cuda/attention/forward/pipeline_sm90.cuh"
+#include "cuda/attention/forward/float8_sm90.cuh"
+#include "cuda/attention/forward/latent_sm90.cuh"
 #include "cuda/ptx/mma.cuh"
-#include "cuda/ptx/wgmma_sm90.cuh"
+#include "cuda/ptx/wgmma_bytes_sm90.cuh"
 
 namespace serrate::cuda {
 
@@ -31,7 +32,9 @@ struct Position {
 
   __device__ __forceinline__ LaneRows rows_of(RingCursor<Config::kItemSlots> at) const {
     const int warp = static_cast<int>(threadIdx.x) / kWarpSize % 4;
-    return lane_rows(pipeline.items[at.stage].item, call.tiling.pack_shift, kWgmmaRows * q_tile + 16 * warp);
+    LaneRows rows = lane_rows(pipeline.items[at.stage].item, call.tiling.pack_shift, kWgmmaRows * q_tile + 16 * warp);
+    if constexpr (Config::kIsLatent) rows.head_step = 8;
+    return rows;
   }
   __device__ __forceinline__ LaneRows rows() const { return rows_of(item); }
 
@@ -69,13 +72,18 @@ class HopperConsumer {
   using KeyTile = typename Config::KeyTile;
   using ValueTile = typename Config::ValueTile;
   static constexpr int kKeys = Config::kKeys;
-  static constexpr int kSteps = Config::kKeyWidth / 16;
+  using KeyElement = typename Config::KeyElement;
+  static constexpr int kSteps = Config::kKeyWidth * sizeof(KeyElement) / 32;
+  static constexpr int kParts = Config::kTiles.parts;
+  static constexpr int kColumns = Config::kValueWidth / kParts;
+  // One product must fit in the registers that a thread has at the launch.
+  static constexpr int kProductColumns = Config::kWidensValues ? lesser(kColumns, 128) : kColumns;
   static constexpr bool kQueryInRegisters = Config::kTiles.query_in_registers;
 
  public:
   __device__ __forceinline__ HopperConsumer(const AttentionCall& call, Pipeline<Config>& pipeline, int consumer)
-      : index(consumer), at{call, pipeline, consumer}, pipeline_(pipeline) {
-    query_at_.stage = consumer;
+      : index(consumer), at{call, pipeline, kParts > 1 ? 0 : consumer}, pipeline_(pipeline) {
+    query_at_.stage = at.q_tile;
   }
 
   // False once the work has run out.
@@ -166,7 +174,20 @@ class HopperConsumer {
   }
 
   __device__ __forceinline__ void store(RingCursor<Config::kItemSlots> item, const Weighting& state) const {
-    store_aligned(sums, state, at.call.problem, at.rows_of(item), pipeline_.items[item.stage].item.entry.first_query);
+    const AttentionProblem& problem = at.call.problem;
+    const PostedItem& posted = pipeline_.items[item.stage];
+    const auto store_rows = [&](const auto& rows) {
+      store_aligned(sums, rows, problem, at.rows_of(item), posted.item.entry.first_query, first_column());
+    };
+    if constexpr (Config::kWidensValues) {
+      store_rows(ScaledRows<Weighting>{state, problem.cache.v_scales[posted.kv_head]});
+    } else if constexpr (Config::kIsLatent) {
+      uniform(int{posted.ends.has_start && posted.ends.has_end})
+          ? store_rows(state)
+          : store_kv_chunk(sums, state, at.call, at.rows_of(item), posted.ends.has_start, first_column());
+    } else {
+      store_rows(state);
+    }
     __syncwarp();
   }
 
@@ -178,12 +199,15 @@ class HopperConsumer {
   bool has_sums = false;
   float scores[kKeys / 2];
   uint32_t weights[kKeys / 4];
-  float sums[Config::kValueWidth / 2];
+  float sums[kColumns / 2];
 
  private:
+  __device__ __forceinline__ int first_column() const { return kParts > 1 ? index * kColumns : 0; }
+
   __device__ __forceinline__ void issue_scores() {
-    const TileOperand<QueryTile, Sum::kAlongRows> queries(shared_address(pipeline_.q) +
-                                                          query_at_.stage * QueryTile::kBytes);
+    // The only slot is 0, by a way that hides it: descriptors that never change would be kept, and spilled.
+    const uint32_t slot = Config::kQuerySlots == 1 ? key_at_.stage / Config::kStages : query_at_.stage;
+    const TileOperand<QueryTile, Sum::kAlongRows> queries(shared_address(pipeline_.q) + slot * QueryTile::kBytes);
     const TileOperand<KeyTile, Sum::kAlongRows> keys(shared_address(pipeline_.k) + key_at_.stage * KeyTile::kBytes);
     pipeline_.k_ring.wait_full(key_at_);
     Schedule::acquire(at.call, index);
@@ -193,22 +217,28 @@ class HopperConsumer {
       if constexpr (kQueryInRegisters) {
         wgmma<T, 0>(scores, &query_[4 * step], keys.step(step), step > 0);
       } else {
-        wgmma<T, 0, 0>(scores, queries.step(step), keys.step(step), step > 0);
+        wgmma<KeyElement, 0, 0>(scores, queries.step(step), keys.step(step), step > 0);
       }
     }
     wgmma_commit();
   }
 
   __device__ __forceinline__ void issue_values(bool accumulate) {
-    const TileOperand<ValueTile, Sum::kDownRows> values(shared_address(pipeline_.v) +
-                                                        value_at_.stage * ValueTile::kBytes);
-    pipeline_.v_ring.wait_full(value_at_);
+    const TileOperand<ValueTile, Sum::kDownRows> values(
+        (Config::kIsLatent ? shared_address(pipeline_.k) + value_at_.stage * KeyTile::kBytes
+                           : shared_address(pipeline_.v) + value_at_.stage * ValueTile::kBytes) +
+        first_column() * kKeys * sizeof(T));
+    if constexpr (!Config::kIsLatent) pipeline_.v_ring.wait_full(value_at_);
     pin(sums);
     pin(weights);
     wgmma_begin();
 #pragma unroll
     for (int step = 0; step < kKeys / 16; ++step) {
-      wgmma<T, 1>(sums, &weights[4 * step], values.step(step), accumulate || step > 0);
+#pragma unroll
+      for (int column = 0; column < kColumns; column += kProductColumns) {
+        wgmma<T, 1>(reinterpret_cast<float(&)[kProductColumns / 2]>(sums[column / 2]), &weights[4 * step],
+                    values.step(step) + (column * kKeys * sizeof(T) >> 4), accumulate || step > 0);
+      }
     }
     wgmma_commit();
   }
@@ -216,10 +246,10 @@ class HopperConsumer {
   // Q's slot is free once it is in registers, or else after the last block.
   __device__ __forceinline__ void release_operands(bool is_first) {
     pin(scores);
-    pipeline_.k_ring.release(key_at_);
+    if constexpr (!Config::kIsLatent) pipeline_.k_ring.release(key_at_);
     if (kQueryInRegisters ? is_first : at.is_last_block()) {
       pipeline_.q_ring.release(query_at_);
-      query_at_.advance(Config::kConsumers);
+      query_at_.advance(Config::kQTiles);
     }
   }
 
@@ -227,7 +257,7 @@ class HopperConsumer {
     wgmma_wait<0>();
     pin(sums);
     pin(weights);
-    pipeline_.v_ring.release(value_at_);
+    (Config::kIsLatent ? pipeline_.k_ring : pipeline_.v_ring).release(value_at_);
   }
 
   Pipeline<Config>& pipeline_;

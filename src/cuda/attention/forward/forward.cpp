@@ -26,7 +26,7 @@ AttentionCall describe_call(const Launch& launch, const AttentionProblem& proble
   call.has_offsets_alone = has_offsets_alone(problem);
   call.has_spare_offsets = has_spare_offsets(problem);
   const DType dtype = problem.dtype;
-  call.inputs_aligned = rows_are_aligned(problem.q, problem.head_dim, dtype) &&
+  call.inputs_aligned = rows_are_aligned(problem.q, problem.head_dim, problem.query_dtype()) &&
                         rows_are_aligned(problem.k, problem.head_dim, problem.key_dtype()) &&
                         rows_are_aligned(problem.v, problem.value_dim, problem.key_dtype());
   call.output_aligned = rows_are_aligned(problem.out, problem.value_dim, dtype);
@@ -35,6 +35,8 @@ AttentionCall describe_call(const Launch& launch, const AttentionProblem& proble
       bias.dtype == dtype && bias.column_stride == 1 &&
       is_aligned(bias.data, bias.batch_stride | bias.head_stride | bias.row_stride | problem.bias_columns, dtype);
   call.kind = choose_score_kind(problem, call.bias_aligned);
+  if (call.kind != ScoreKind::kPlain && hopper_family(problem) != HopperFamily::kUsual) call.kind = ScoreKind::kGeneral;
+  call.is_latent = is_latent(problem);
   AttentionProblem unbiased = problem;
   unbiased.bias = {};
   unbiased.dropout = {};
@@ -54,14 +56,18 @@ enum class LongKernel { kPortable, kHopper, kHopperFloat };
 bool runs_on_hopper(const Context& context, const AttentionCall& call) {
   const AttentionProblem& problem = call.problem;
   const PageTable& pages = problem.cache.pages;
-  if (!context.is_hopper() || !has_fast_layout(call) || problem.cache.is_float8 || has_hstu_bias(problem)) return false;
+  const HopperFamily family = hopper_family(problem);
+  if (!context.is_hopper() || !has_fast_layout(call) || has_hstu_bias(problem) || !hopper_kernel(call, family))
+    return false;
+  if (!can_map(in_words(problem.q, problem.query_dtype()), problem.query_side, problem.batch, problem.heads))
+    return false;
+  if (family == HopperFamily::kFloat8Cache) return true;
   if (pages && (pages.pages == 0 || pages.page_size % kPageBoxKeys != 0)) return false;
   // Pages are mapped as the entries of a padded batch are.
   const AttentionSide key_side = pages ? AttentionSide{{}, {}, pages.page_size} : problem.key_side;
   const int64_t key_entries = pages ? pages.pages : problem.batch;
-  return can_map(problem.q, problem.query_side, problem.batch, problem.heads) &&
-         can_map(problem.k, key_side, key_entries, problem.kv_heads) &&
-         can_map(problem.v, key_side, key_entries, problem.kv_heads);
+  return can_map(in_words(problem.k, problem.key_dtype()), key_side, key_entries, problem.kv_heads) &&
+         (family == HopperFamily::kFloat8 || can_map(problem.v, key_side, key_entries, problem.kv_heads));
 }
 
 int choose_pack_shift(const AttentionProblem& problem) {
@@ -76,21 +82,21 @@ LongKernel choose_long_kernel(const Context& context, const AttentionCall& call)
                                                                             : LongKernel::kPortable;
 }
 
-Tiling choose_tiling(const AttentionCall& call, const KeySplit& split, LongKernel kernel) {
+Tiling choose_tiling(const AttentionCall& call, LongKernel kernel) {
   const AttentionProblem& problem = call.problem;
   const int width = tile_width(problem);
   const PortableTiles portable = portable_tiles(width, portable_is_shaped(call), problem.dtype == DType::kFloat32);
   Tiling tiling;
   const bool may_be_short =
-      has_fast_layout(call) && !problem.cache && !split && !problem.hstu &&
+      has_fast_layout(call) && !problem.cache && !call.split && !has_hstu_bias(problem) && !is_wide(problem) &&
       greater(problem.q.row_stride, greater(problem.k.row_stride, problem.v.row_stride)) <= kMaxShortStride;
   tiling.short_limit = may_be_short ? short_tiles(width).limit : 0;
-  tiling.split_queries = split.most_queries;
+  tiling.split_queries = call.split.most_queries;
   tiling.pack_heads(problem, choose_pack_shift(problem));
   const int q_tile_rows = kernel == LongKernel::kPortable ? portable.warps * portable.warp_rows : 64;
   tiling.q_tile_queries = q_tile_rows >> tiling.pack_shift;
   tiling.item_q_tiles =
-      kernel == LongKernel::kHopper ? hopper_kernel(problem, call.kind, call.may_spread).tiles.consumers : 1;
+      kernel == LongKernel::kHopper ? hopper_kernel(call, hopper_family(problem))->tiles.q_tiles() : 1;
   tiling.cached_keys = kCachedKeyBytes / ((problem.head_dim + problem.value_dim) * size_of(problem.dtype));
   return tiling;
 }
@@ -106,8 +112,8 @@ void use_single_kernel_if_small(AttentionCall& call, int processors) {
 }
 
 template <DType kType>
-void launch_first(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
-  if (call.sequences > 0 && (split || call.problem.cache.pages)) return launch_prepare_cache(launch, call, split);
+void launch_first(const Launch& launch, const AttentionCall& call) {
+  if (call.sequences > 0 && (call.split || call.problem.cache.pages)) return launch_prepare_cache(launch, call);
   if constexpr (kType != DType::kFloat32) {
     if (call.tiling.short_limit > 0) return launch_short<kType>(launch, call);
   }
@@ -115,34 +121,55 @@ void launch_first(const Launch& launch, const AttentionCall& call, const KeySpli
 }
 
 template <DType kType>
+void launch_few_queries(const Launch& launch, const AttentionCall& call) {
+  if constexpr (kType != DType::kFloat32) {
+    if (!call.split.on_hopper) return launch_split(launch, call);
+    AttentionCall packed = call;
+    packed.tiling.pack_heads(call.problem, call.split.pack_shift);
+    packed.tiling.q_tile_queries = kLatentRows >> call.split.pack_shift;
+    launch_hopper<kType, HopperFamily::kLatent>(launch, packed, call.split.teams * call.split.packs);
+  }
+}
+
+template <DType kType>
 void launch_long(const Launch& launch, const AttentionCall& call, LongKernel kernel) {
   const int64_t items = most_items(call.problem.query_side, call.tiling, call.sequences);
   if constexpr (kType != DType::kFloat32) {
-    if (kernel == LongKernel::kHopper) return launch_hopper<kType>(launch, call, items);
+    if (kernel == LongKernel::kHopper) {
+      using enum HopperFamily;
+      const HopperFamily family = hopper_family(call.problem);
+      if (family == kWide) return launch_hopper<kType, kWide>(launch, call, items);
+      if (family == kFloat8Cache) return launch_hopper<kType, kFloat8Cache>(launch, call, items);
+      if (family == kFloat8) return launch_hopper<kType, kFloat8>(launch, call, items);
+      return launch_hopper<kType, kUsual>(launch, call, items);
+    }
   }
   if (kernel == LongKernel::kHopperFloat) return launch_hopper_float(launch, call, items);
   launch_portable<kType>(launch, call, items);
 }
 
 template <DType kType>
-void launch_kernels(const Launch& launch, const AttentionCall& call, const KeySplit& split, LongKernel kernel) {
+void launch_kernels(const Launch& launch, const AttentionCall& call, LongKernel kernel) {
   if (call.block_bounds != nullptr) launch_block_bounds(launch, call);
   if (call.is_single_kernel) return launch_long<kType>(launch, call, kernel);
-  launch_first<kType>(launch, call, split);
+  launch_first<kType>(launch, call);
   // The long sequences' blocks take over multiprocessors as the split's leave them, so an empty list costs no time.
-  if (split) launch_split(launch, call, split);
+  if (call.split) launch_few_queries<kType>(launch, call);
   if (call.list != nullptr) launch_long<kType>(launch, call, kernel);
-  if (split.teams > 1) launch_combine(launch, call, split);
+  if (call.split.teams > 1) launch_combine(launch, call);
 }
 
-KeySplit plan_split(const Context& context, const AttentionProblem& problem, int32_t sequences, Arena& arena) {
-  KeySplit split = choose_split(problem, context.processors());
-  if (!split) return split;
-  split.line = arena.take<LineEntry>(sequences);
-  split.cuts = arena.take<CutSequence>(split.teams);
-  split.partials = arena.take<PartialSoftmax>(split.kv_chunk_rows(problem.heads));
-  split.sums = arena.take<float>(split.kv_chunk_rows(problem.heads) * problem.value_dim);
-  return split;
+// Only the addresses tell which of the two splits a call takes, so they share memory that holds either.
+void plan_splits(const Context& context, const AttentionProblem& problem, AttentionPlan& plan, Arena& arena) {
+  KeySplit &split = plan.split, &latent = plan.latent_split;
+  split = choose_split(context, problem);
+  if (!split) return;
+  if (context.is_hopper() && may_split_on_hopper(problem)) latent = choose_split(context, problem, true);
+  const int64_t rows = greater(split.kv_chunk_rows(problem.heads), latent.kv_chunk_rows(problem.heads));
+  split.line = latent.line = arena.take<LineEntry>(plan.sequences_at_once);
+  split.cuts = latent.cuts = arena.take<CutSequence>(greater(split.teams, latent.teams));
+  split.partials = latent.partials = arena.take<PartialSoftmax>(rows);
+  split.sums = latent.sums = arena.take<float>(rows * problem.value_dim);
 }
 
 // Whether the list has room for as many long sequences as the rows can hold. It ends at the first bad offset.
@@ -169,7 +196,7 @@ AttentionPlan plan_attention(const Context& context, const AttentionProblem& pro
   plan.list = arena.take<WorkList>(1);
   plan.entries = arena.take<WorkEntry>(plan.sequences_at_once);
   if (problem.block_bias) plan.block_bounds = arena.take<int64_t>(plan.sequences_at_once + 1);
-  plan.split = plan_split(context, problem, plan.sequences_at_once, arena);
+  plan_splits(context, problem, plan, arena);
   if (!plan.split) plan.mask_ranges = plan_mask_ranges(problem, arena);
   return plan;
 }
@@ -179,9 +206,11 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   AttentionCall call = describe_call(launch, problem);
   const LongKernel kernel = choose_long_kernel(launch.context, call);
   const bool on_hopper = kernel == LongKernel::kHopper;
-  const KeySplit split = has_fast_layout(call) ? plan.split : KeySplit{};
+  if (has_fast_layout(call))
+    call.split = on_hopper && call.is_latent && plan.latent_split ? plan.latent_split : plan.split;
+  const KeySplit& split = call.split;
   call.may_spread = on_hopper && !split && should_spread(problem);
-  call.tiling = choose_tiling(call, split, kernel);
+  call.tiling = choose_tiling(call, kernel);
   call.on_hopper = on_hopper;
   if (on_hopper && !split) use_single_kernel_if_small(call, launch.context.processors());
   const bool may_be_long = problem.batch > 0 && problem.query_side.rows > split.most_queries &&
@@ -196,9 +225,9 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   }
   do {
     call.sequences = static_cast<int32_t>(lesser<int64_t>(call.sequences_at_once, problem.batch - call.first_sequence));
-    if (problem.dtype == DType::kFloat16) launch_kernels<DType::kFloat16>(launch, call, split, kernel);
-    if (problem.dtype == DType::kBFloat16) launch_kernels<DType::kBFloat16>(launch, call, split, kernel);
-    if (problem.dtype == DType::kFloat32) launch_kernels<DType::kFloat32>(launch, call, split, kernel);
+    if (problem.dtype == DType::kFloat16) launch_kernels<DType::kFloat16>(launch, call, kernel);
+    if (problem.dtype == DType::kBFloat16) launch_kernels<DType::kBFloat16>(launch, call, kernel);
+    if (problem.dtype == DType::kFloat32) launch_kernels<DType::kFloat32>(launch, call, kernel);
     call.first_sequence += call.sequences;
   } while (call.first_sequence < problem.batch);
 }

@@ -13,6 +13,7 @@ struct AttentionPlan {
   WorkEntry* entries = nullptr;
   int64_t* block_bounds = nullptr;
   KeySplit split;
+  KeySplit latent_split;
   MaskRanges mask_ranges;
 };
 

@@ -2,6 +2,6 @@
 
 namespace serrate::cuda {
 
-template void launch_hopper<DType::kFloat16>(const Launch&, const AttentionCall&, int64_t);
+template void launch_hopper<DType::kFloat16, HopperFamily::kUsual>(const Launch&, const AttentionCall&, int64_t);
 
 }  // namespace serrate::cuda

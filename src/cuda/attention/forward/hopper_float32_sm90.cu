@@ -164,7 +164,8 @@ void launch_config(const Launch& launch, const AttentionCall& call, int64_t most
 
 bool suits_hopper_float(const Context& context, const AttentionCall& call, int pack_shift) {
   const AttentionProblem& problem = call.problem;
-  if (!context.is_hopper() || problem.dtype != DType::kFloat32 || !call.inputs_aligned || problem.cache || problem.hstu)
+  if (!context.is_hopper() || problem.dtype != DType::kFloat32 || !call.inputs_aligned || problem.cache ||
+      problem.hstu || is_wide(problem))
     return false;
   const int width = tile_width(problem);
   if (width != 256 || problem.batch_invariant) return width >= kWarpgroupWidth;

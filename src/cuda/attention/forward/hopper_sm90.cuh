@@ -4,6 +4,8 @@
 //         Items come from the first kernel's list, or in a small call from static_scheduler.cuh.
 // Roles   Warpgroup 0   three warps load K, V and Q by TMA; the first also takes the items. The fourth zeroes padding.
 //         The others    consumers. While one block's maxima are checked, the block before it is multiplied with V.
+//         With FP8      one more warpgroup widens tiles; see float8_sm90.cuh.
+// Wide    Two consumers take one Q tile of a head over 256, and half of the values' columns each.
 // Tails   Ragged maps load zeros past a sequence's end. Masking scores is not enough: 0 * NaN in V is NaN.
 #pragma once
 
@@ -33,19 +35,29 @@ struct HopperConfig {
   static constexpr int kConsumers = kTiles.consumers;
   static constexpr int kKeys = kTiles.keys;
   static constexpr int kStages = kTiles.stages;
-  static constexpr int kQuerySlots = kConsumers * kTiles.query_stages;
+  static constexpr HopperFamily kFamily = kHopperKernels[kIndex].family;
+  static constexpr bool kIsLatent = kFamily == HopperFamily::kLatent;
+  static constexpr bool kWidensKeys = kFamily == HopperFamily::kFloat8Cache;
+  static constexpr bool kWidensValues = kWidensKeys || kFamily == HopperFamily::kFloat8;
+  static constexpr int kWideningWarps = kWidensKeys ? 2 : 4;  // For each tile.
+  static constexpr bool kMayRunAlone = !kIsLatent && !kWidensValues;
+  static constexpr int kQTiles = kTiles.q_tiles();
+  static constexpr int kQuerySlots = kQTiles * kTiles.query_stages;
   static constexpr int kItemSlots = kHopperItemSlots;
-  static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
-  static constexpr int kConsumerRegisters = kConsumers == 2 ? 232 : kConsumers == 3 ? 160 : 112;
-  static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32;
-  using QueryTile = SharedTile<kWgmmaRows, 2 * kKeyWidth>;
-  using KeyTile = SharedTile<kKeys, 2 * kKeyWidth>;
+  static constexpr int kThreads = (1 + kConsumers + kWidensValues) * kWarpgroupThreads;
+  static constexpr int kConsumerRegisters = kWidensValues ? 208 : kConsumers == 2 ? 232 : kConsumers == 3 ? 160 : 112;
+  static constexpr int kProducerRegisters = kConsumers == 2 && !kWidensValues ? 40 : 32;
+  static constexpr int kWidenerRegisters = 64;
+  using KeyElement = std::conditional_t<kFamily == HopperFamily::kFloat8, Float8, T>;  // In shared memory, as Q is.
+  using QueryTile = SharedTile<kWgmmaRows, sizeof(KeyElement) * kKeyWidth>;
+  using KeyTile = SharedTile<kKeys, sizeof(KeyElement) * kKeyWidth>;
   using ValueTile = SharedTile<kKeys, 2 * kValueWidth>;
 
-  using Schedule = std::conditional_t<kTiles.ping_pong, PingPong, RoundRobin<kConsumers>>;
+  using Schedule = std::conditional_t<kTiles.ping_pong, PingPong<kTiles.parts != 1>, RoundRobin<kConsumers>>;
   static constexpr bool kIsHstu = kKind == ScoreKind::kHstu;
   using Mask = std::conditional_t<kIsHstu, PairMask, WindowMask>;
-  using ScoreMod = ScoreModOf<T, kKeys, kKind>;
+  using ScoreMod =
+      std::conditional_t<kWidensValues, ScaledScores<ScoreModOf<T, kKeys, kKind>>, ScoreModOf<T, kKeys, kKind>>;
   using Weighting = std::conditional_t<kIsHstu, SiluWeighting<T>, SoftmaxWeighting<T, ScoreMod>>;
 };
 
@@ -57,37 +69,45 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   const int warp = warp_index();
   if (warp == 2 && elect_one()) {
     prefetch_map(maps.q.map);
-    prefetch_map(maps.k.map);
-    prefetch_map(maps.v.map);
+    if constexpr (!Config::kWidensKeys) prefetch_map(maps.k.map);
+    if constexpr (!Config::kWidensValues) prefetch_map(maps.v.map);
   }
   pipeline.initialize(warp, Config::Schedule::has_one_consumer(call) ? 1 : Config::kConsumers);
   WorkReader reader(call);
   StaticScheduler scheduler(call, pipeline.costs, static_cast<int>(threadIdx.x) - kWarpgroupThreads);
-  if (call.is_single_kernel) {
+  if (Config::kMayRunAlone && call.is_single_kernel) {
     wait_for_prior_grid();
     if (warp >= 4) scheduler.read();
-  } else if (warp == 0) {
+  } else if (!Config::kIsLatent && warp == 0) {
     reader.start();
   }
   let_next_grid_start();
   publish_barriers();
   if (warp < 4) {
     shrink_registers<Config::kProducerRegisters>();
-    if (!Config::ScoreMod::kDescends && !Config::kIsHstu && call.problem.cache.pages) {
+    if constexpr (Config::kIsLatent) {
+      if (warp == 0) take_kv_chunks_and_load_keys(call, maps.k, pipeline);
+    } else if (!Config::ScoreMod::kDescends && !Config::kIsHstu && !Config::kWidensKeys && call.problem.cache.pages) {
       if (warp == 0) take_items_and_load_keys<true>(call, maps.k, pipeline, reader);
-      if (warp == 1) load_values<true>(call, maps.v, pipeline);
+      if (warp == 1 && !Config::kWidensValues) load_values<true>(call, maps.v, pipeline);
     } else {
       if (warp == 0) take_items_and_load_keys<false>(call, maps.k, pipeline, reader);
-      if (warp == 1) load_values<false>(call, maps.v, pipeline);
+      if (warp == 1 && !Config::kWidensValues) load_values<false>(call, maps.v, pipeline);
     }
     if (warp == 2) load_queries(call, maps.q, pipeline);
     if (warp == 3) {
       if (call.is_single_kernel && call.problem.query_side.offsets) zero_margins(call, blockIdx.x, gridDim.x);
-      if (call.problem.query_side.lengths) zero_later_padding(call, blockIdx.x, gridDim.x);
+      if (!Config::kIsLatent && call.problem.query_side.lengths) zero_later_padding(call, blockIdx.x, gridDim.x);
       if (blockIdx.x == 0) wait_for_prior_grid();  // The stream must not go on while the kernel before still runs.
     }
+  } else if (Config::kWidensValues && warp >= 4 * (1 + Config::kConsumers)) {
+    if constexpr (Config::kWidensValues) {
+      shrink_registers<Config::kWidenerRegisters>();
+      TileWidener<Config> widener(call.problem, pipeline, warp % 4);
+      follow_items(pipeline, [&](const PostedItem& posted) { widener.load_blocks(posted); });
+    }
   } else {
-    if (call.is_single_kernel) {
+    if (Config::kMayRunAlone && call.is_single_kernel) {
       scheduler.deal([&](uint32_t round, const WorkItem& item) { post_item<false>(call, pipeline, round, item); });
       __syncwarp();
     }
@@ -106,31 +126,41 @@ void launch_hopper_config(const Launch& launch, const AttentionCall& call, int64
   const RaggedBox queries{kColumns, 1 << call.tiling.pack_shift, call.tiling.q_tile_queries};
   const RaggedBox keys{kColumns, 1, problem.cache.pages ? kPageBoxKeys : Config::kKeys};
   const RaggedBox values{Config::ValueTile::kSwizzleBytes / 2, 1, keys.rows};
-  const HopperMaps maps{map_rows(problem.q, problem.heads, problem.head_dim, queries),
-                        map_rows(problem.k, problem.kv_heads, problem.head_dim, keys),
-                        map_rows(problem.v, problem.kv_heads, problem.value_dim, values)};
-  launch_persistent<attention_hopper<Config>>(launch, call.is_single_kernel ? int64_t{call.static_blocks} : most_items,
-                                              Config::kThreads, sizeof(Pipeline<Config>), call, maps);
+  const DType dtype = problem.query_dtype();
+  const int words = problem.head_dim * size_of(dtype) / 2;
+  const HopperMaps maps{
+      map_rows(in_words(problem.q, dtype), problem.heads, words, queries),
+      Config::kWidensKeys ? RaggedMap{} : map_rows(in_words(problem.k, dtype), problem.kv_heads, words, keys),
+      Config::kWidensValues ? RaggedMap{} : map_rows(problem.v, problem.kv_heads, problem.value_dim, values)};
+  constexpr int kBytes = sizeof(Pipeline<Config>);
+  if constexpr (Config::kIsLatent) {
+    resident_blocks<attention_hopper<Config>>(launch.context, Config::kThreads, kBytes);
+    launch_kernel<attention_hopper<Config>>(launch, {dim3(most_items), Config::kThreads, kBytes}, call, maps);
+  } else {
+    const int64_t blocks = call.is_single_kernel ? int64_t{call.static_blocks} : most_items;
+    launch_persistent<attention_hopper<Config>>(launch, blocks, Config::kThreads, kBytes, call, maps);
+  }
 }
 
-// Instantiates every row of kHopperKernels for each of its kinds, and launches the one that was chosen.
-template <class T, size_t kIndex = 0, ScoreKind kKind = ScoreKind::kPlain>
-void launch_chosen(const HopperKernel& chosen, const Launch& launch, const AttentionCall& call, int64_t most_items) {
-  if constexpr (kHopperKernels[kIndex].has(kKind)) {
-    if (&chosen == &kHopperKernels[kIndex] && call.kind == kKind) {
+// Instantiates a family's rows of kHopperKernels for each of their kinds, and launches the one that was chosen.
+template <class T, HopperFamily kFamily, size_t kIndex = 0, ScoreKind kKind = ScoreKind::kPlain>
+void launch_chosen(const HopperKernel* chosen, const Launch& launch, const AttentionCall& call, int64_t most_items) {
+  constexpr bool kIsOfFamily = kHopperKernels[kIndex].family == kFamily;
+  if constexpr (kIsOfFamily && kHopperKernels[kIndex].has(kKind)) {
+    if (chosen == &kHopperKernels[kIndex] && call.kind == kKind) {
       return launch_hopper_config<HopperConfig<T, kIndex, kKind>>(launch, call, most_items);
     }
   }
-  if constexpr (kKind != ScoreKind::kGeneral) {
-    launch_chosen<T, kIndex, ScoreKind{static_cast<int>(kKind) + 1}>(chosen, launch, call, most_items);
+  if constexpr (kIsOfFamily && kKind != ScoreKind::kGeneral) {
+    launch_chosen<T, kFamily, kIndex, ScoreKind{static_cast<int>(kKind) + 1}>(chosen, launch, call, most_items);
   } else if constexpr (kIndex + 1 < std::size(kHopperKernels)) {
-    launch_chosen<T, kIndex + 1>(chosen, launch, call, most_items);
+    launch_chosen<T, kFamily, kIndex + 1>(chosen, launch, call, most_items);
   }
 }
 
-template <DType kType>
+template <DType kType, HopperFamily kFamily>
 void launch_hopper(const Launch& launch, const AttentionCall& call, int64_t most_items) {
-  launch_chosen<ElementOf<kType>>(hopper_kernel(call.problem, call.kind, call.may_spread), launch, call, most_items);
+  launch_chosen<ElementOf<kType>, kFamily>(hopper_kernel(call, kFamily), launch, call, most_items);
 }
 
 }  // namespace serrate::cuda

@@ -37,8 +37,7 @@ struct SiluWeighting : HstuRows<T> {
     halve_scores(block.scores, block.at.call.problem);
     block.mask.apply(block.scores, block.at);
     wait();
-#pragma unroll
-    for (float& score : block.scores) score = Silu<T>(score).weight;
+    apply_silu<T>(block.scores);
     pack_weights<T>(block.weights, block.scores);
     pin(block.weights);
     block.advance_block();

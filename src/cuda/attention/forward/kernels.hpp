@@ -3,7 +3,7 @@
 
 #include "core/context.hpp"
 #include "cuda/attention/common/call.hpp"
-#include "cuda/attention/decode/split_kv.hpp"
+#include "cuda/attention/forward/tiles.hpp"
 
 namespace serrate::cuda {
 
@@ -18,19 +18,19 @@ void launch_short(const Launch& launch, const AttentionCall& call);
 
 // For a cache or split keys: launch_prepare(), which also checks the long sequences' pages and lays out the split's
 // line.
-void launch_prepare_cache(const Launch& launch, const AttentionCall& call, const KeySplit& split);
+void launch_prepare_cache(const Launch& launch, const AttentionCall& call);
 
 // The second runs the work list, which holds at most `most_items`.
 template <DType kType>
 void launch_portable(const Launch& launch, const AttentionCall& call, int64_t most_items);
-template <DType kType>
+template <DType kType, HopperFamily kFamily>
 void launch_hopper(const Launch& launch, const AttentionCall& call, int64_t most_items);
 // For float32, in Q tiles of 64 rows.
 bool suits_hopper_float(const Context& context, const AttentionCall& call, int pack_shift);
 void launch_hopper_float(const Launch& launch, const AttentionCall& call, int64_t most_items);
 
 // The sequences with few queries run before the work list, and their KV chunks are merged after it.
-void launch_split(const Launch& launch, const AttentionCall& call, const KeySplit& split);
-void launch_combine(const Launch& launch, const AttentionCall& call, const KeySplit& split);
+void launch_split(const Launch& launch, const AttentionCall& call);
+void launch_combine(const Launch& launch, const AttentionCall& call);
 
 }  // namespace serrate::cuda

@@ -19,8 +19,13 @@ struct PostedItem {
   WorkItem item;
   int32_t kv_head;
   int32_t first_key;
-  int32_t blocks;                                  // At least 1; all of it may be masked.
-  int32_t start_block;                             // Under ALiBi: the block that comes first.
+  int32_t blocks;  // At least 1; all of it may be masked.
+  union {
+    int32_t start_block;  // Under ALiBi: the block that comes first.
+    struct {
+      bool has_start, has_end;
+    } ends;  // Of a KV chunk.
+  };
   int32_t gap_begin, gap, contexts, first_target;  // Under HSTU.
 
   __device__ __forceinline__ KeyRuns runs() const { return {{}, gap_begin, gap}; }
@@ -41,7 +46,7 @@ template <class Config>
 struct Pipeline {
   alignas(1024) char q[Config::kQuerySlots][Config::QueryTile::kBytes];
   alignas(1024) char k[Config::kStages][Config::KeyTile::kBytes];
-  alignas(1024) char v[Config::kStages][Config::ValueTile::kBytes];
+  alignas(1024) char v[Config::kStages][Config::kIsLatent ? 1 : Config::ValueTile::kBytes];
   char bias[4 * Config::kConsumers]
            [Config::ScoreMod::kStagesBias ? 16 * 2 * Config::kKeys : 1];  // A tile for each consumer warp.
   PostedItem items[Config::kItemSlots];
@@ -50,24 +55,24 @@ struct Pipeline {
     SequenceCost costs[kSingleKernelSequences];                     // Such a call has no ranges.
   };
   Ring<Config::kItemSlots> item_ring;
-  Ring<Config::kQuerySlots> q_ring;  // Slot s belongs to consumer s % kConsumers.
+  Ring<Config::kQuerySlots> q_ring;  // Slot s holds an item's Q tile s % kQTiles.
   Ring<Config::kStages> k_ring;
   Ring<Config::kStages> v_ring;
 
   // By every warp, since each barrier takes one about 20 ns.
   __device__ __forceinline__ void initialize(int warp, int consumers) {
-    const auto share = [&](auto& ring, int consumer_warps) {
+    const auto share = [&](auto& ring, int consumer_warps, int producer_warps = 1) {
 #pragma unroll 1
       for (int stage = warp; stage < std::ssize(ring.full); stage += Config::kThreads / kWarpSize) {
-        ring.full[stage].initialize(1);
+        ring.full[stage].initialize(producer_warps);
         ring.empty[stage].initialize(consumer_warps);
       }
     };
     if (!elect_one()) return;
-    share(item_ring, 4 * consumers + 2);
-    share(q_ring, 4);
-    share(k_ring, 4 * consumers);
-    share(v_ring, 4 * consumers);
+    share(item_ring, 4 * consumers + (Config::kIsLatent ? 1 : Config::kWidensValues ? 5 : 2));
+    share(q_ring, 4 * Config::kTiles.parts);
+    share(k_ring, 4 * consumers, Config::kWidensKeys ? 1 + Config::kWideningWarps : 1);
+    share(v_ring, 4 * consumers, Config::kWidensValues ? Config::kWideningWarps : 1);
   }
 };
 
@@ -85,8 +90,9 @@ __device__ __forceinline__ void load_paged_blocks(const PageTable& pages, const 
 #pragma unroll 1
   for (int left = posted.blocks; left > 0; --left, at.advance()) {
     const CachePlace place = lookup.place(pages);
-    const RowRange own =
-        place.entry < 0 ? RowRange{} : rows_in(map, place.entry, place.row, lesser(entry.keys - key, kPageBoxKeys));
+    const RowRange own = place.entry < 0
+                             ? RowRange{}
+                             : rows_in(map.batch_rows, place.entry, place.row, lesser(entry.keys - key, kPageBoxKeys));
     key += Config::kKeys;
     lookup.start(pages, entry.sequence, key, entry.keys);
     before_block(left);
@@ -115,7 +121,7 @@ __device__ __forceinline__ void load_blocks(const AttentionCall& call, const Pos
   if (kPaged)
     return load_paged_blocks<Config, Tile>(call.problem.cache.pages, posted, map, ring, at, tiles, before_block);
   const WorkEntry& entry = posted.item.entry;
-  const RowRange range = rows_in(map, entry.sequence, entry.first_key, entry.keys);
+  const RowRange range = rows_in(map.batch_rows, entry.sequence, entry.first_key, entry.keys);
   const int head = posted.kv_head;
 #pragma unroll 1
   for (int left = posted.blocks, next = Config::ScoreMod::kDescends ? 0 : posted.first_key; left > 0;
@@ -125,7 +131,9 @@ __device__ __forceinline__ void load_blocks(const AttentionCall& call, const Pos
                                                 : next;
     before_block(left);
     ring.wait_empty(at);
-    if (elect_one())
+    if constexpr (Config::kWidensKeys) {
+      if (elect_one()) ring.full[at.stage].arrive();  // This warp only keeps pace, to claim the next item in time.
+    } else if (elect_one())
       load_ragged_tile<Tile>(tiles + at.stage * Tile::kBytes, map.map, ring.full[at.stage], range, key, head);
   }
 }
@@ -225,7 +233,7 @@ __device__ __forceinline__ void load_queries(const AttentionCall& call, const Ra
   RingCursor<Config::kQuerySlots> at;
   follow_items(pipeline, [&](const PostedItem& posted) {
     const WorkItem& item = posted.item;
-    const RowRange range = rows_in(map, item.entry.sequence, item.entry.first_query, item.entry.queries);
+    const RowRange range = rows_in(map.batch_rows, item.entry.sequence, item.entry.first_query, item.entry.queries);
 #pragma unroll 1
     for (int q_tile = 0; q_tile < Config::Schedule::q_tiles_run(call, item);
          ++q_tile, at.advance(Config::Schedule::has_one_consumer(call) ? 2 : 1)) {

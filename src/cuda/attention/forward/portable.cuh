@@ -5,6 +5,8 @@
 // Float32 Each tile is split into three bfloat16 planes on its way through registers; see mma_planes(). Few rows of
 //         the widest heads fit, so there two warps share their rows and take half of the columns each.
 // Caches  Pages and FP8 are read by the kernels for shaped scores, so that the plain ones know nothing of them.
+// Wide    Heads of more than 256 pass through the tiles a slice at a time, and the scores are computed again for each
+//         slice of the values.
 // Tails   Rows past a sequence's end and columns past the head size load as zeros: 0 * NaN in V would be NaN.
 #pragma once
 
@@ -28,12 +30,13 @@ namespace serrate::cuda {
 
 template <class T, int kTileWidth, bool kShapedScores,
           PortableTiles kSizes = portable_tiles(kTileWidth, kShapedScores, std::is_same_v<T, float>),
-          bool kHstu = false>
+          bool kHstu = false, bool kSliced = false>
 struct PortableConfig {
   using Element = T;
   static constexpr int kWidth = kTileWidth;
   static constexpr bool kShaped = kShapedScores;
   static constexpr bool kIsHstu = kHstu;
+  static constexpr bool kIsSliced = kSliced;
   static constexpr bool kIsFloat = std::is_same_v<T, float>;
   static constexpr PortableTiles kTiles = kSizes;
   static constexpr int kThreads = kTiles.warps * kTiles.parts * kWarpSize;
@@ -63,12 +66,6 @@ struct PortableConfig {
     return {shared + kExchangeOffset + row_warp() * Exchange::kBytes, first_column() == 0};
   }
 };
-
-__device__ __forceinline__ void finish_loads() {
-  commit_copies();
-  wait_copies<0>();
-  __syncthreads();
-}
 
 // One warp's rows of an item.
 template <class Config>
@@ -108,17 +105,17 @@ class PortableWarp {
     is_exact() ? multiply_values<true>(scores) : multiply_values<false>(scores);
   }
 
-  __device__ __forceinline__ void store() {
-    if (Config::kShaped && call_.problem.cache.is_float8) scale_by(call_.problem.cache.v_scales, sums_);
+  __device__ __forceinline__ void store(int column = 0) {
+    if (Config::kShaped && call_.problem.cache.is_float8) scale_by(call_.problem.cache.v_scales[kv_head()], sums_);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       const int64_t first_query = item_.entry.first_query;
       if constexpr (Config::kIsFloat) {
-        store_floats(sums_[strip], softmax_[strip], call_, rows(strip), first_query, Config::first_column());
+        store_floats(sums_[strip], softmax_[strip], call_, rows(strip), first_query, column + Config::first_column());
       } else if (call_.output_aligned) {
-        store_aligned(sums_[strip], softmax_[strip], call_.problem, rows(strip), first_query);
+        store_aligned(sums_[strip], softmax_[strip], call_.problem, rows(strip), first_query, column);
       } else {
-        store_elements(sums_[strip], softmax_[strip], call_.problem, rows(strip), first_query);
+        store_elements(sums_[strip], softmax_[strip], call_.problem, rows(strip), first_query, column);
       }
     }
   }
@@ -173,9 +170,10 @@ class PortableWarp {
     return lane_rows(item_, call_.tiling.pack_shift, first_row_ + 16 * strip);
   }
 
+  __device__ __forceinline__ int kv_head() const { return item_.head / call_.problem.group_size(); }
+
   template <int kCount>
-  __device__ __forceinline__ void scale_by(const HeadScales& scales, float (&values)[kStrips][kCount]) const {
-    const float scale = scales[item_.head / call_.problem.group_size()];
+  __device__ __forceinline__ static void scale_by(float scale, float (&values)[kStrips][kCount]) {
 #pragma unroll
     for (int i = 0; i < kStrips * kCount; ++i) values[i / kCount][i % kCount] *= scale;
   }
@@ -188,13 +186,12 @@ class PortableWarp {
     static_assert(kStrips == 1);
     shape_hstu_scores<T>(scores, call_, item_.entry, rows(0), key);
     if (needs_mask(key)) hide_pairs(scores, HstuTiles::of(call_.problem, item_.entry), rows(0), key);
-#pragma unroll
-    for (float& score : scores) score = Silu<T>(score).weight;
+    apply_silu<T>(scores);
   }
 
   __device__ __forceinline__ void weigh(Scores& scores, int key) {
     if constexpr (Config::kShaped) {
-      if (call_.problem.cache.is_float8) scale_by(call_.problem.cache.k_scales, scores);
+      if (call_.problem.cache.is_float8) scale_by(call_.problem.cache.dot_scale(rows(0).head, kv_head()), scores);
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) shape_scores<T>(scores[strip], call_, rows(strip), key);
       if (call_.problem.disentangled) {
@@ -288,55 +285,118 @@ __device__ __forceinline__ void load_queries(char* tile, const TileSource<T>& so
   meanwhile();
 }
 
+// Fills the block's tiles for an item, from `column` on. Each load of keys or values ends with finish().
 template <class Config>
-__device__ __forceinline__ void attend_portable(const AttentionCall& call, const WorkItem& item, char* shared) {
+class ItemLoader {
   using T = typename Config::Element;
-  const AttentionProblem& problem = call.problem;
-  const WorkEntry& entry = item.entry;
-  const int kv_head = item.head / problem.group_size();
-  const bool is_staged = Config::kIsFloat && call.inputs_aligned && !problem.cache;
-  StagedFloats<Config, typename Config::KeyTile> staged{};
-  const auto load_keys = [&](const HeadRows& tensor, int dim, int offset, int key) {
+
+ public:
+  __device__ __forceinline__ ItemLoader(const AttentionCall& call, const WorkItem& item, char* shared)
+      : call_(call),
+        item_(item),
+        shared_(shared),
+        kv_head_(item.head / call.problem.group_size()),
+        is_staged_(Config::kIsFloat && call.inputs_aligned && !call.problem.cache) {}
+
+  __device__ __forceinline__ void queries_and_keys(int key, int column = 0) {
     if constexpr (Config::kShaped) {
-      if (problem.cache) {
-        const int64_t start = tensor.offset(0, entry.first_key, kv_head);
-        const CacheSource source{problem.cache.pages, tensor, start, entry.sequence, key, entry.keys, dim};
-        return load_cache_tile<Config>(shared + offset, source, problem.cache.is_float8, call.inputs_aligned);
+      if (call_.problem.cache.has_float8_queries) {
+        keys(key, column);
+        return widen_queries<Config>(shared_, query_source<uint8_t>(call_, item_, column), call_.inputs_aligned);
       }
     }
-    const TileSource<T> source = key_source<T>(tensor, entry, kv_head, key, dim);
-    if constexpr (Config::kIsFloat) {
-      if (is_staged) return staged.fetch(source);
-    }
-    load_tile<Config, typename Config::KeyTile>(shared + offset, source, call.inputs_aligned);
-  };
-  const auto finish_keys = [&](int offset) {
-    if (is_staged) staged.store(shared + offset);
-    finish_loads();
-  };
-  const KeyRuns runs = Config::kIsHstu
-                           ? HstuTiles::of(problem, entry).runs(item.query, call.tiling.q_tile_queries, Config::kKeys)
-                           : KeyRuns{item_keys<Config>(call, item), 0, 0};
-  const KeyRange keys = runs.keys;
-  if (keys.begin < keys.end) {
-    load_queries<Config>(shared, query_source<T>(call, item), call.inputs_aligned,
-                         [&] { load_keys(problem.k, problem.head_dim, Config::kKeyOffset, keys.begin); });
+    load_queries<Config>(shared_, query_source<T>(call_, item_, column), call_.inputs_aligned,
+                         [&] { keys(key, column); });
   }
+  __device__ __forceinline__ void keys(int key, int column = 0) {
+    load(call_.problem.k, call_.problem.head_dim, Config::kKeyOffset, key, column);
+  }
+  __device__ __forceinline__ void values(int key, int column = 0) {
+    load(call_.problem.v, call_.problem.value_dim, Config::kValueOffset, key, column);
+  }
+
+  __device__ __forceinline__ void finish(int offset) const {
+    if (is_staged_) staged_.store(shared_ + offset);
+    commit_copies();
+    wait_copies<0>();
+    __syncthreads();
+  }
+
+ private:
+  __device__ __forceinline__ void load(const HeadRows& tensor, int dim, int offset, int key, int column) {
+    const WorkEntry& entry = item_.entry;
+    if constexpr (Config::kShaped) {
+      if (const CacheFormat& cache = call_.problem.cache) {
+        const int64_t start = tensor.offset(0, entry.first_key, kv_head_) + column;
+        const CacheSource source{cache.pages, tensor, start, entry.sequence, key, entry.keys, dim - column};
+        return load_cache_tile<Config>(shared_ + offset, source, cache.is_float8, call_.inputs_aligned);
+      }
+    }
+    const TileSource<T> source = key_source<T>(tensor, entry, kv_head_, key, dim, column);
+    if constexpr (Config::kIsFloat) {
+      if (is_staged_) return staged_.fetch(source);
+    }
+    load_tile<Config, typename Config::KeyTile>(shared_ + offset, source, call_.inputs_aligned);
+  }
+
+  const AttentionCall& call_;
+  const WorkItem& item_;
+  char* shared_;
+  int kv_head_;
+  bool is_staged_;
+  StagedFloats<Config, typename Config::KeyTile> staged_{};
+};
+
+template <class Config>
+__device__ __forceinline__ void attend_portable(const AttentionCall& call, const WorkItem& item, char* shared) {
+  ItemLoader<Config> load(call, item, shared);
+  const KeyRuns runs =
+      Config::kIsHstu
+          ? HstuTiles::of(call.problem, item.entry).runs(item.query, call.tiling.q_tile_queries, Config::kKeys)
+          : KeyRuns{item_keys<Config>(call, item), 0, 0};
+  const KeyRange keys = runs.keys;
+  if (keys.begin < keys.end) load.queries_and_keys(keys.begin);
   PortableWarp<Config> warp(call, item, shared_address(shared));
   const typename Config::Exchange exchange = Config::exchange(shared);
   for (int block = keys.begin; block < keys.end; block += Config::kKeys) {
     const int key = runs.with_gap(block), next = block + Config::kKeys;
     typename PortableWarp<Config>::Scores scores = {};
-    finish_keys(Config::kKeyOffset);
-    load_keys(problem.v, problem.value_dim, Config::kValueOffset, key);
+    load.finish(Config::kKeyOffset);
+    load.values(key);
     if (warp.sees(key)) warp.multiply_keys(scores);
     if constexpr (Config::kTiles.parts > 1) exchange.offer(scores[0]);
-    finish_keys(Config::kValueOffset);
+    load.finish(Config::kValueOffset);
     if constexpr (Config::kTiles.parts > 1) exchange.total(scores[0]);
-    if (next < keys.end) load_keys(problem.k, problem.head_dim, Config::kKeyOffset, runs.with_gap(next));
+    if (next < keys.end) load.keys(runs.with_gap(next));
     if (warp.sees(key)) warp.add_values(scores, key);
   }
   warp.store();
+}
+
+// The output's slice from `first_column` on.
+template <class Config>
+__device__ __forceinline__ void attend_slice(const AttentionCall& call, const WorkItem& item, char* shared,
+                                             int first_column) {
+  ItemLoader<Config> load(call, item, shared);
+  const KeyRange keys = item_keys<Config>(call, item);
+  PortableWarp<Config> warp(call, item, shared_address(shared));
+  const typename Config::Exchange exchange = Config::exchange(shared);
+  for (int key = keys.begin; key < keys.end; key += Config::kKeys) {
+    typename PortableWarp<Config>::Scores scores = {};
+#pragma unroll 1
+    for (int column = 0; column < call.problem.head_dim; column += Config::kWidth) {
+      if (column > 0) __syncthreads();
+      load.queries_and_keys(key, column);
+      load.finish(Config::kKeyOffset);
+      if (column + Config::kWidth >= call.problem.head_dim) load.values(key, first_column);
+      if (warp.sees(key)) warp.multiply_keys(scores);
+    }
+    if constexpr (Config::kTiles.parts > 1) exchange.offer(scores[0]);
+    load.finish(Config::kValueOffset);
+    if constexpr (Config::kTiles.parts > 1) exchange.total(scores[0]);
+    if (warp.sees(key)) warp.add_values(scores, key);
+  }
+  warp.store(first_column);
 }
 
 // A block's whole life: it calls attend(item) until the work list is empty.
@@ -363,7 +423,15 @@ template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
     attention_portable(const __grid_constant__ AttentionCall call) {
   extern __shared__ __align__(1024) char shared[];
-  for_each_item<Config>(call, shared, [&](const WorkItem& item) { attend_portable<Config>(call, item, shared); });
+  for_each_item<Config>(call, shared, [&](const WorkItem& item) {
+    if constexpr (Config::kIsSliced) {
+#pragma unroll 1
+      for (int column = 0; column < call.problem.value_dim; column += Config::kWidth)
+        attend_slice<Config>(call, item, shared, column);
+    } else {
+      attend_portable<Config>(call, item, shared);
+    }
+  });
 }
 
 template <DType kType>
@@ -378,6 +446,10 @@ void launch_portable(const Launch& launch, const AttentionCall& call, int64_t mo
       using Softmax = PortableConfig<ElementOf<kType>, width(), shaped()>;
       if constexpr (shaped()) {
         if (call.problem.hstu) return run(PortableConfig<ElementOf<kType>, width(), false, Softmax::kTiles, true>{});
+      }
+      if constexpr (shaped() && width() == kSliceWidth) {
+        if (is_wide(call.problem))
+          return run(PortableConfig<ElementOf<kType>, width(), true, Softmax::kTiles, false, true>{});
       }
       run(Softmax{});
     }

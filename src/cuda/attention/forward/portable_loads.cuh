@@ -26,21 +26,26 @@ struct TileSource {
   }
 };
 
+// From `column` on.
 template <class T>
-__device__ __forceinline__ TileSource<T> query_source(const AttentionCall& call, const WorkItem& item) {
+__device__ __forceinline__ TileSource<T> query_source(const AttentionCall& call, const WorkItem& item, int column = 0) {
   const HeadRows& q = call.problem.q;
   const WorkEntry& entry = item.entry;
   const T* first = static_cast<const T*>(q.data) + q.offset(entry.sequence, entry.first_query + item.query, item.head);
-  return {
-      first, q.row_stride, q.head_stride, call.tiling.pack_shift, entry.queries - item.query, call.problem.head_dim};
+  return {first + column,
+          q.row_stride,
+          q.head_stride,
+          call.tiling.pack_shift,
+          entry.queries - item.query,
+          call.problem.head_dim - column};
 }
 
-// Keys or values, from `key` on.
+// Keys or values, from `key` and `column` on.
 template <class T>
 __device__ __forceinline__ TileSource<T> key_source(const HeadRows& tensor, const WorkEntry& entry, int kv_head,
-                                                    int key, int dim) {
+                                                    int key, int dim, int column = 0) {
   const T* first = static_cast<const T*>(tensor.data) + tensor.offset(entry.sequence, entry.first_key + key, kv_head);
-  return {first, tensor.row_stride, 0, 0, entry.keys - key, dim};
+  return {first + column, tensor.row_stride, 0, 0, entry.keys - key, dim - column};
 }
 
 // Eight columns of a row, of which `count` exist.
@@ -83,7 +88,7 @@ __device__ __forceinline__ void convert_tile(char* tile, const TileSource<T>& so
   }
 }
 
-// By the whole block; finish_loads() completes it. Aligned float32 has a faster way, StagedFloats.
+// By the whole block; its copies must then be waited for. Aligned float32 has a faster way, StagedFloats.
 template <class Config, class Tile, class T>
 __device__ __forceinline__ void load_tile(char* tile, const TileSource<T>& source, bool is_aligned) {
   if (Config::kIsFloat || !is_aligned) return convert_tile<Config, Tile>(tile, source);
@@ -147,21 +152,35 @@ struct CachePasses {
 
 template <class Config, class Tile>
 __device__ __forceinline__ void store_float8_chunk(char* tile, int row, int chunk, uint2 bytes) {
-  using T = typename Config::Element;
-  const uint2 low = widen_float8(bytes.x), high = widen_float8(bytes.y);
-  uint32_t pairs[4] = {low.x, low.y, high.x, high.y};
-  if constexpr (!kIsHalf<T>) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float2 pair = unpack_pair<Half>(pairs[i]);
-      pairs[i] = pack_pair<BFloat16>(pair.x, pair.y);
-    }
-  }
-  // The first of a float32 value's planes holds an FP8 value whole.
+  // The first of a float32 value's planes, which are bfloat16, holds an FP8 value whole.
 #pragma unroll
   for (int plane = 0; plane < Config::kPlanes; ++plane) {
     *reinterpret_cast<uint4*>(tile + plane * Tile::kBytes + Tile::offset(row, chunk)) =
-        plane == 0 ? uint4{pairs[0], pairs[1], pairs[2], pairs[3]} : uint4{};
+        plane == 0 ? widen_float8<typename Config::Element>(bytes) : uint4{};
+  }
+}
+
+// Eight bytes at any address, of which `count` exist.
+__device__ __forceinline__ uint2 gather_bytes(const uint8_t* bytes, int count) {
+  uint32_t words[2] = {};
+#pragma unroll
+  for (int i = 0; i < 8; ++i) words[i / 4] |= (i < count ? uint32_t{__ldg(bytes + i)} : 0) << (i % 4 * 8);
+  return {words[0], words[1]};
+}
+
+template <class Config>
+__device__ __noinline__ void widen_queries(char* tile, TileSource<uint8_t> source, bool is_aligned) {
+  using Tile = typename Config::QueryTile;
+  constexpr int kChunks = Config::kWidth / 8;
+#pragma unroll 2
+  for (int index = static_cast<int>(threadIdx.x); index < Tile::kRows * kChunks; index += Config::kThreads) {
+    const int row = index / kChunks;
+    const int chunk = index % kChunks;
+    const uint8_t* bytes = source.at(row) + 8 * chunk;
+    const int count = row >> source.pack_shift < source.rows ? source.dim - 8 * chunk : 0;
+    store_float8_chunk<Config, Tile>(
+        tile, row, chunk,
+        is_aligned && count > 0 ? __ldg(reinterpret_cast<const uint2*>(bytes)) : gather_bytes(bytes, count));
   }
 }
 
@@ -182,10 +201,7 @@ __device__ __noinline__ void convert_cache_tile(char* tile, CacheSource source, 
       continue;
     }
     const uint8_t* bytes = static_cast<const uint8_t*>(source.tensor.data) + offset + 8 * chunk;
-    uint32_t words[2] = {};
-#pragma unroll
-    for (int i = 0; i < 8; ++i) words[i / 4] |= (i < count ? uint32_t{__ldg(bytes + i)} : 0) << (i % 4 * 8);
-    store_float8_chunk<Config, Tile>(tile, row, chunk, {words[0], words[1]});
+    store_float8_chunk<Config, Tile>(tile, row, chunk, gather_bytes(bytes, count));
   }
 }
 

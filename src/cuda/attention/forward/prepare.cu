@@ -34,7 +34,8 @@ __global__ void __launch_bounds__(kScheduleThreads)
 }
 
 // A sequence that is at fault takes no room.
-__device__ __forceinline__ void write_split_line(const AttentionCall& call, const KeySplit& split) {
+__device__ __forceinline__ void write_split_line(const AttentionCall& call) {
+  const KeySplit& split = call.split;
   using Scan = cub::BlockScan<int64_t, kScheduleThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan;
   int64_t total = 0;
@@ -54,11 +55,11 @@ __device__ __forceinline__ void write_split_line(const AttentionCall& call, cons
   }
 }
 
-// The long sequences' readers take a bad page as zeros, and do not wait for this. The split kernel checks its own.
+// Other kernels take a bad page as zeros, and do not wait for this. The split kernel checks its own.
 __device__ __forceinline__ void check_pages(const AttentionCall& call, int first, int step) {
   for (int index = first; index < call.sequences; index += step) {
     Sequence sequence;
-    if (read_checked(call, index, sequence) || !call.tiling.is_long(sequence)) continue;
+    if (read_checked(call, index, sequence) || !(call.tiling.is_long(sequence) || call.split.on_hopper)) continue;
     const KeyRange keys = seen_keys(call.problem, sequence);
     const Fault fault = call.problem.cache.pages.check(call.first_sequence + index, keys.begin, keys.end,
                                                        static_cast<int>(threadIdx.x), kScheduleThreads);
@@ -67,12 +68,11 @@ __device__ __forceinline__ void check_pages(const AttentionCall& call, int first
 }
 
 __global__ void __launch_bounds__(kScheduleThreads)
-    attention_prepare_cache(const __grid_constant__ AttentionCall call, PrepareGrid grid,
-                            const __grid_constant__ KeySplit split, int page_blocks) {
+    attention_prepare_cache(const __grid_constant__ AttentionCall call, PrepareGrid grid, int page_blocks) {
   const int from_last = static_cast<int>(gridDim.x - 1 - blockIdx.x);
   if (from_last > page_blocks) return prepare_and(call, grid, [](int, const Sequence&, int) {});
   wait_for_prior_grid();
-  if (from_last == page_blocks && split) write_split_line(call, split);
+  if (from_last == page_blocks && call.split) write_split_line(call);
   let_next_grid_start();
   if (from_last < page_blocks) check_pages(call, from_last, page_blocks);
 }
@@ -87,10 +87,10 @@ void launch_prepare(const Launch& launch, const AttentionCall& call) {
   launch_prepare_kernel<attention_prepare>(launch, call);
 }
 
-void launch_prepare_cache(const Launch& launch, const AttentionCall& call, const KeySplit& split) {
-  const int page_blocks =
-      call.problem.cache.pages && call.list != nullptr ? lesser(call.sequences, 4 * launch.context.processors()) : 0;
-  launch_prepare_kernel<attention_prepare_cache>(launch, call, {.blocks = 1U + page_blocks}, split, page_blocks);
+void launch_prepare_cache(const Launch& launch, const AttentionCall& call) {
+  const bool checks_pages = call.problem.cache.pages && (call.list != nullptr || call.split.on_hopper);
+  const int page_blocks = checks_pages ? lesser(call.sequences, 4 * launch.context.processors()) : 0;
+  launch_prepare_kernel<attention_prepare_cache>(launch, call, {.blocks = 1U + page_blocks}, page_blocks);
 }
 
 }  // namespace serrate::cuda

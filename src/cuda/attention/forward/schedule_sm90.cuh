@@ -11,16 +11,17 @@ namespace serrate::cuda {
 
 // For heads that are bound by the tensor cores. Two consumers share each item, and one runs its softmax under the
 // other's products. An item's first product with K is issued along with the last one with V of the item before.
+template <bool kShareQTile>
 struct PingPong {
   static constexpr bool kSkipsBlocks = false;
 
   // Where items have one Q tile, the second consumer has no work.
   __device__ __forceinline__ static bool has_one_consumer(const AttentionCall& call) {
-    return call.tiling.item_q_tiles == 1;
+    return !kShareQTile && call.tiling.item_q_tiles == 1;
   }
   // Each consumer takes a Q tile of every item, even one that lies past the sequence's end.
   __device__ __forceinline__ static int q_tiles_run(const AttentionCall& call, const WorkItem&) {
-    return call.tiling.item_q_tiles;
+    return kShareQTile ? 1 : int{call.tiling.item_q_tiles};
   }
 
   // The right to issue products, which the two hand back and forth.

@@ -9,8 +9,8 @@
 
 #include "cuda/attention/common/dropout.cuh"
 #include "cuda/attention/common/epilogue.cuh"
-#include "cuda/attention/common/mask.cuh"
-#include "cuda/attention/common/softmax.cuh"
+#include "cuda/attention/common/hstu.cuh"
+#include "cuda/attention/common/warp_sums.cuh"
 #include "cuda/attention/forward/kernels.hpp"
 #include "cuda/attention/forward/prepare.cuh"
 #include "cuda/attention/forward/short_rows.cuh"
@@ -39,33 +39,11 @@ __device__ __forceinline__ void add_values(float (&sums)[16 * kParts], const uin
   }
 }
 
-// Every warp of the block gets the same sums. Calls must alternate `buffer` between 0 and 1.
-template <int kCount>
-__device__ __forceinline__ void sum_over_warps(float (&scores)[kCount], int buffer) {
-  __shared__ float4 shares[2][kCount / 4][kScheduleThreads];
-#pragma unroll
-  for (int i = 0; i < kCount; i += 4) {
-    shares[buffer][i / 4][threadIdx.x] = {scores[i], scores[i + 1], scores[i + 2], scores[i + 3]};
-    scores[i] = scores[i + 1] = scores[i + 2] = scores[i + 3] = 0;
-  }
-  __syncthreads();
-#pragma unroll
-  for (int i = 0; i < kCount; i += 4) {
-#pragma unroll
-    for (int warp = 0; warp < kPrepareWarps; ++warp) {
-      const float4 share = shares[buffer][i / 4][warp * kWarpSize + lane_index()];
-      scores[i] += share.x;
-      scores[i + 1] += share.y;
-      scores[i + 2] += share.z;
-      scores[i + 3] += share.w;
-    }
-  }
-}
-
 template <class T, int kWidth, ScoreKind kKind>
 __device__ __forceinline__ void attend_short(const AttentionCall& call, int index, const Sequence& sequence, int head) {
   constexpr bool kShaped = kKind == ScoreKind::kGeneral;
   constexpr bool kCapOrAlibi = kKind == ScoreKind::kSoftCap;
+  constexpr bool kIsHstu = kKind == ScoreKind::kHstu;
   constexpr int kKeys = short_tiles(kWidth).keys;
   constexpr int kWarps = short_tiles(kWidth).warps;
   constexpr int kColumns = kWidth / kWarps;
@@ -79,18 +57,22 @@ __device__ __forceinline__ void attend_short(const AttentionCall& call, int inde
   k.prefetch(kKeys);
   v.prefetch(kKeys);
   q.prefetch(16);
+  const HstuTiles tiles = kIsHstu ? HstuTiles::of(problem, index, sequence.queries, sequence.keys) : HstuTiles{};
   int buffer = 0;
   uint4 q_chunks[2][Rows::kParts] = {}, k_chunks[kKeys / 8][Rows::kParts] = {};
   for (int query = 0; query < sequence.queries; query += 16) {
-    const KeyRange visible =
-        in_mask_tiles<kShaped>(problem, visible_keys(problem, sequence.queries, sequence.keys, query, 16).to_some);
     const int lane_query = query + lane_index() / 4;
     const LaneRows rows{index, head, {lane_query, lane_query + 8}, sequence.queries, sequence.keys};
+    ShortPairs pairs(tiles, rows);
+    const KeyRange visible =
+        kIsHstu ? KeyRange{0, pairs.end()}
+                : in_mask_tiles<kShaped>(problem,
+                                         visible_keys(problem, sequence.queries, sequence.keys, query, 16).to_some);
     uint4 v_chunks[kKeys / 8][Rows::kParts];
     q.load(q_chunks, query);
     k.load(k_chunks, visible.begin);
     v.load_or_zero(v_chunks, visible.begin);
-    OnlineSoftmax<T, kShaped> softmax;
+    std::conditional_t<kIsHstu, HstuRows<T>, OnlineSoftmax<T, kShaped>> softmax;
     LaneSlope alibi;
     if (kCapOrAlibi && problem.alibi_slopes) alibi.begin(call, rows);
     float sums[kColumns / 2] = {};
@@ -99,14 +81,19 @@ __device__ __forceinline__ void attend_short(const AttentionCall& call, int inde
       float scores[kKeys / 2] = {};
       multiply_keys<T>(scores, q_chunks, k_chunks);
       if (has_more) k.load(k_chunks, key + kKeys);
-      if constexpr (kWarps > 1) sum_over_warps(scores, buffer ^= 1);
-      if constexpr (kShaped) shape_scores<T>(scores, call, rows, key);
-      if (kCapOrAlibi && has_soft_cap(problem)) cap_scores<T>(scores, problem);
-      if (kCapOrAlibi && problem.alibi_slopes) subtract_distances(scores, alibi.slope, alibi.distance + key, 8);
-      mask_scores(scores, problem, rows, key);
-      const Rescale rescale = softmax.update(scores, call);
-      if constexpr (kShaped) drop_weights(scores, problem, rows, key);
-      if (key > visible.begin) rescale.apply(sums);
+      if constexpr (kWarps > 1) sum_over_warps<kWarps>(scores, buffer ^= 1);
+      if constexpr (kIsHstu) {
+        pairs.shape(scores, problem);
+        apply_silu<T>(scores);
+      } else {
+        if constexpr (kShaped) shape_scores<T>(scores, call, rows, key);
+        if (kCapOrAlibi && has_soft_cap(problem)) cap_scores<T>(scores, problem);
+        if (kCapOrAlibi && problem.alibi_slopes) subtract_distances(scores, alibi.slope, alibi.distance + key, 8);
+        mask_scores(scores, problem, rows, key);
+        const Rescale rescale = softmax.update(scores, call);
+        if constexpr (kShaped) drop_weights(scores, problem, rows, key);
+        if (key > visible.begin) rescale.apply(sums);
+      }
       uint32_t weights[kKeys / 4];
       pack_weights<T>(weights, scores);
       add_values<T>(sums, weights, v_chunks);
@@ -138,12 +125,14 @@ void launch_short_width(const Launch& launch, const AttentionCall& call) {
     if (call.kind <= kAlibi) return launch_staged<T, kWidth, kSoftCap>(launch, call);
     if (call.kind == kRelative) return launch_staged<T, kWidth, kRelative>(launch, call);
     if (call.kind == kDropout) return launch_staged<T, kWidth, kDropout>(launch, call);
+    if (call.kind == kHstu) return launch_staged<T, kWidth, kHstu>(launch, call);
     if (call.kind == kBias) return launch_staged<T, kWidth, kBias>(launch, call);
     launch_staged<T, kWidth, kGeneral>(launch, call);
   } else {
     constexpr int kWarps = short_tiles(kWidth).warps;
     if (call.kind == kPlain) return launch_prepare_kernel<attention_short<T, kWidth, kPlain>, kWarps>(launch, call);
     if (call.kind <= kAlibi) return launch_prepare_kernel<attention_short<T, kWidth, kSoftCap>, kWarps>(launch, call);
+    if (call.kind == kHstu) return launch_prepare_kernel<attention_short<T, kWidth, kHstu>, kWarps>(launch, call);
     launch_prepare_kernel<attention_short<T, kWidth, kGeneral>, kWarps>(launch, call);
   }
 }

@@ -10,8 +10,7 @@
 #include "core/math/activation.hpp"
 #include "cuda/attention/common/dropout.cuh"
 #include "cuda/attention/common/epilogue.cuh"
-#include "cuda/attention/common/mask.cuh"
-#include "cuda/attention/common/softmax.cuh"
+#include "cuda/attention/common/hstu.cuh"
 #include "cuda/attention/forward/prepare.cuh"
 #include "cuda/attention/forward/short_rows.cuh"
 #include "cuda/attention/forward/tiles.hpp"
@@ -233,13 +232,57 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
   }
 }
 
+// HSTU has no maximum to find, so its chunks of keys are independent.
+template <class T, int kWidth>
+__device__ __forceinline__ void attend_staged_hstu(const AttentionCall& call, char* memory, int index,
+                                                   const Sequence& sequence, int head) {
+  using Rows = ShortRows<T, kWidth>;
+  const AttentionProblem& problem = call.problem;
+  const int kv_head = static_cast<int>(call.tiling.group_size.divide(head));
+  const KeyRange keys{0, sequence.keys};
+  const StagedKeys<T, kWidth> staged(memory);
+  staged.fill({problem.k, index, sequence.first_key, kv_head, keys.end, problem.head_dim, 0},
+              {problem.v, index, sequence.first_key, kv_head, keys.end, problem.value_dim, 0}, keys);
+  const Rows q(problem.q, index, sequence.first_query, head, sequence.queries, problem.head_dim, 0);
+  uint4 q_chunks[2][Rows::kParts] = {};
+  q.load(q_chunks, 0);
+  q.prefetch(16);
+  const HstuTiles tiles = HstuTiles::of(problem, index, sequence.queries, sequence.keys);
+  staged.finish(keys);
+  for (int query = 0; query < sequence.queries; query += 16) {
+    uint4 next[2][Rows::kParts] = {};
+    q.load(next, query + 16);
+    const int lane_query = query + lane_index() / 4;
+    const LaneRows rows{index, head, {lane_query, lane_query + 8}, sequence.queries, sequence.keys};
+    ShortPairs pairs(tiles, rows);
+    float sums[kWidth / 2] = {};
+#pragma unroll 2
+    for (int chunk = 0, chunks = ceil_div(pairs.end(), kStagedKeys); chunk < chunks; ++chunk) {
+      float scores[8] = {};
+      staged.multiply(scores, q_chunks, chunk);
+      pairs.shape(scores, problem);
+      apply_silu<T>(scores);
+      uint32_t weights[4];
+      pack_weights<T>(weights, scores);
+      staged.add_values(sums, weights, chunk);
+    }
+    store_aligned<true>(sums, HstuRows<T>{}, problem, rows, sequence.first_query);
+    memcpy(q_chunks, next, sizeof next);
+  }
+}
+
 template <class T, int kWidth, ScoreKind kKind, bool kMayLook>
 __global__ void __launch_bounds__(kScheduleThreads, kStagedBlocks)
     attention_staged(const __grid_constant__ AttentionCall call, PrepareGrid grid, int warp_bytes) {
   extern __shared__ __align__(1024) char shared[];
   if (call.list == nullptr) let_next_grid_start();
   prepare_and<1, kMayLook>(call, grid, [&](int index, const Sequence& sequence, int head) {
-    attend_staged<T, kWidth, kKind>(call, shared + warp_index() * warp_bytes, index, sequence, head);
+    char* const memory = shared + warp_index() * warp_bytes;
+    if constexpr (kKind == ScoreKind::kHstu) {
+      attend_staged_hstu<T, kWidth>(call, memory, index, sequence, head);
+    } else {
+      attend_staged<T, kWidth, kKind>(call, memory, index, sequence, head);
+    }
   });
 }
 

@@ -10,8 +10,8 @@
 namespace serrate::cuda {
 
 inline int tile_width(const AttentionProblem& problem) {
-  const int dim = greater(problem.head_dim, problem.value_dim);
-  if (dim > 128) return 256;
+  const int dim = widest_head(problem);
+  if (dim > 128) return kSliceWidth;
   const int width = round_up(dim, 32);
   return width == 96 && problem.dtype == DType::kFloat32 ? 128 : width;
 }
@@ -58,7 +58,7 @@ struct PortableTiles {
 
 inline bool portable_is_shaped(const AttentionCall& call) {
   return shapes_scores(call.problem) || call.problem.dtype == DType::kFloat32 || call.problem.cache ||
-         call.problem.hstu;
+         call.problem.hstu || is_wide(call.problem);
 }
 
 // At most 99 KiB of shared memory, which is all that sm_86 and sm_89 have.
@@ -82,6 +82,9 @@ struct HopperTiles {
   int query_stages;        // For each consumer.
   bool ping_pong = false;  // Two consumers share each item. Otherwise they take Q tiles round-robin.
   bool query_in_registers = false;
+  int parts = 1;  // Consumers that take the same Q tile, each for a part of the values' columns.
+
+  constexpr int q_tiles() const { return consumers / parts; }
 };
 
 // Narrow heads leave shared memory unused: the short kernel runs under the same split, and needs the L1 cache.
@@ -97,6 +100,14 @@ inline constexpr HopperTiles kBias256{.consumers = 2, .keys = 64, .stages = 2, .
 // For sequences of a Q tile or two, of which these run several at once.
 inline constexpr HopperTiles kSpread128{.consumers = 3, .keys = 64, .stages = 4, .query_stages = 2};
 inline constexpr HopperTiles kSpread256{.consumers = 2, .keys = 64, .stages = 2, .query_stages = 1};
+// The loads that widen FP8 need some of the L1 cache.
+inline constexpr HopperTiles kWidened128{
+    .consumers = 2, .keys = 128, .stages = 2, .query_stages = 2, .ping_pong = true};
+// Both consumers compute the same scores.
+inline constexpr HopperTiles kShared512{
+    .consumers = 2, .keys = 32, .stages = 2, .query_stages = 1, .ping_pong = true, .parts = 2};
+inline constexpr HopperTiles kSharedLatent{
+    .consumers = 2, .keys = kLatentKeys, .stages = 4, .query_stages = 1, .ping_pong = true, .parts = 2};
 
 template <ScoreKind... kKinds>
 inline constexpr uint32_t kKindSet = (0U | ... | (1U << static_cast<int>(kKinds)));
@@ -106,6 +117,23 @@ inline constexpr uint32_t kNarrowKinds = kFoldedKinds | kKindSet<ScoreKind::kRel
 inline constexpr uint32_t kWideKinds =
     kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kDropout, ScoreKind::kMask>;
 inline constexpr uint32_t kAllKinds = kNarrowKinds | kWideKinds | kKindSet<ScoreKind::kGeneral>;
+inline constexpr uint32_t kPlainKind = kKindSet<ScoreKind::kPlain>;
+inline constexpr uint32_t kGeneralKind = kKindSet<ScoreKind::kGeneral>;
+
+// All but the first tell only plain scores from general ones.
+enum class HopperFamily {
+  kUsual,
+  kWide,
+  kLatent,       // The split's KV chunks, whose values are the keys' first columns.
+  kFloat8Cache,  // Keys and values are widened on their way to shared memory.
+  kFloat8,       // Only the values are: queries and keys meet on the FP8 tensor cores.
+};
+
+inline HopperFamily hopper_family(const AttentionProblem& problem) {
+  using enum HopperFamily;
+  if (problem.cache.is_float8) return problem.cache.has_float8_queries ? kFloat8 : kFloat8Cache;
+  return is_wide(problem) ? kWide : kUsual;
+}
 
 // The Hopper kernel is built for each of these kinds of score, in both 16-bit types.
 struct HopperKernel {
@@ -113,6 +141,7 @@ struct HopperKernel {
   int value_width;
   HopperTiles tiles;
   uint32_t kinds;
+  HopperFamily family = HopperFamily::kUsual;
   bool is_spread = false;
 
   constexpr bool has(ScoreKind kind) const { return (kinds >> static_cast<int>(kind) & 1) != 0; }
@@ -133,13 +162,26 @@ inline constexpr HopperKernel kHopperKernels[] = {
     {.key_width = 256, .value_width = 256, .tiles = kSpread256, .kinds = kFoldedKinds, .is_spread = true},
     {.key_width = 256, .value_width = 256, .tiles = kWide256, .kinds = kWideKinds},
     {.key_width = 256, .value_width = 256, .tiles = kBias256, .kinds = kAllKinds - kWideKinds},
+    {512, 512, kShared512, kPlainKind | kGeneralKind, HopperFamily::kWide},
+    {576, 512, kShared512, kPlainKind | kGeneralKind, HopperFamily::kWide},
+    {576, kLatentValueWidth, kSharedLatent, kPlainKind, HopperFamily::kLatent},
+    {64, 64, kWide96, kPlainKind, HopperFamily::kFloat8Cache},
+    {128, 128, kWidened128, kPlainKind, HopperFamily::kFloat8Cache},
+    {128, 128, kBias128, kGeneralKind, HopperFamily::kFloat8Cache},
+    {256, 256, kBias256, kPlainKind | kGeneralKind, HopperFamily::kFloat8Cache},
+    {64, 64, kWide96, kPlainKind, HopperFamily::kFloat8},
+    {128, 128, kWide96, kPlainKind, HopperFamily::kFloat8},
+    {128, 128, kBias128, kGeneralKind, HopperFamily::kFloat8},
+    {256, 256, kBias256, kPlainKind | kGeneralKind, HopperFamily::kFloat8},
 };
 
-inline const HopperKernel& hopper_kernel(const AttentionProblem& problem, ScoreKind kind, bool may_spread) {
-  return *std::find_if(std::begin(kHopperKernels), std::end(kHopperKernels), [&](const HopperKernel& kernel) {
-    return problem.head_dim <= kernel.key_width && problem.value_dim <= kernel.value_width && kernel.has(kind) &&
-           (may_spread || !kernel.is_spread);
+// Null if none suits the call.
+inline const HopperKernel* hopper_kernel(const AttentionCall& call, HopperFamily family) {
+  const auto found = std::ranges::find_if(kHopperKernels, [&](const HopperKernel& kernel) {
+    return call.problem.head_dim <= kernel.key_width && call.problem.value_dim <= kernel.value_width &&
+           kernel.has(call.kind) && kernel.family == family && (call.may_spread || !kernel.is_spread);
   });
+  return found == std::end(kHopperKernels) ? nullptr : found;
 }
 
 }  // namespace serrate::cuda

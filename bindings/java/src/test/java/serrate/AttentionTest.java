@@ -136,7 +136,7 @@ class AttentionTest {
   void namesBadArguments(Context context) {
     Tensor x = Tensor.zeros(context, DType.FLOAT32, 4, 3, 8);
     Tensor flat = Tensor.zeros(context, DType.FLOAT32);
-    Tensor wide = Tensor.zeros(context, DType.FLOAT32, 1, 1, 257);
+    Tensor wide = Tensor.zeros(context, DType.FLOAT32, 1, 1, 577);
     var none = new Options();
     assertInvalid("q has 3 heads and k has 2", () -> Attention.forward(context, x, x.narrow(1, 0, 2), x, none));
     assertInvalid("k is absent", () -> Attention.forward(context, x, null, x, none));
@@ -144,7 +144,7 @@ class AttentionTest {
     assertInvalid("out overlaps q", () -> Attention.forward(context, x, x, x, new Options().out(x)));
     assertInvalid("the window's left is -2", () -> none.window(-2, 0));
     assertFails(
-        SerrateException.Code.UNSUPPORTED, "head size 257", () -> Attention.forward(context, wide, wide, wide, none));
+        SerrateException.Code.UNSUPPORTED, "head size 577", () -> Attention.forward(context, wide, wide, wide, none));
   }
 
   @OnEachDevice

@@ -1,0 +1,10 @@
+#include "cuda/attention/forward/hopper_sm90.cuh"
+
+namespace serrate::cuda {
+
+template void launch_hopper<DType::kFloat16, HopperFamily::kFloat8Cache>(const Launch&, const AttentionCall&, int64_t);
+template void launch_hopper<DType::kBFloat16, HopperFamily::kFloat8Cache>(const Launch&, const AttentionCall&, int64_t);
+template void launch_hopper<DType::kFloat16, HopperFamily::kFloat8>(const Launch&, const AttentionCall&, int64_t);
+template void launch_hopper<DType::kBFloat16, HopperFamily::kFloat8>(const Launch&, const AttentionCall&, int64_t);
+
+}  // namespace serrate::cuda
