@@ -215,6 +215,7 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
   TEST_CASE("attention: heads over 256 in bfloat16") { check_wide(kBFloat16); }
   TEST_CASE("attention: heads over 256 in float32") { check_wide(kFloat32); }
   TEST_CASE("attention: FP8 into float16") { check_float8_attention(kFloat16); }
+  TEST_CASE("attention: FP8 into float32") { check_float8_attention(kFloat32); }
   TEST_CASE("attention: FP8 into bfloat16") { check_float8_attention(kBFloat16); }
 
   TEST_CASE("HSTU: float16") { check_hstu(kFloat16); }

@@ -85,7 +85,8 @@ LongKernel choose_long_kernel(const Context& context, const AttentionCall& call)
 Tiling choose_tiling(const AttentionCall& call, LongKernel kernel) {
   const AttentionProblem& problem = call.problem;
   const int width = tile_width(problem);
-  const PortableTiles portable = portable_tiles(width, portable_is_shaped(call), problem.dtype == DType::kFloat32);
+  const PortableTiles portable =
+      portable_tiles(portable_width(problem), portable_is_shaped(call), problem.dtype == DType::kFloat32);
   Tiling tiling;
   const bool may_be_short =
       has_fast_layout(call) && !problem.cache && !call.split && !has_hstu_bias(problem) && !is_wide(problem) &&

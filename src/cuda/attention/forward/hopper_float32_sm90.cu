@@ -127,8 +127,8 @@ __device__ __forceinline__ void attend_float(const AttentionCall& call, const Wo
   const auto fetch = [&](const HeadRows& tensor, int dim, int key) {
     staged.fetch(key_source<float>(tensor, item.entry, kv_head, key, key < keys.end ? dim : 0));
   };
-  load_queries<Config>(shared, query_source<float>(call, item), true,
-                       [&] { fetch(problem.k, problem.head_dim, keys.begin); });
+  stage_queries<Config>(shared, query_source<float>(call, item),
+                        [&] { fetch(problem.k, problem.head_dim, keys.begin); });
   staged.store(shared + Config::kKeyOffset);
   FloatWarpgroup<Config> warp(call, item, shared_address(shared));
   const typename Config::Exchange exchange = Config::exchange(shared);

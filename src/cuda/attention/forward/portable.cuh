@@ -28,15 +28,18 @@
 
 namespace serrate::cuda {
 
+// kAny also takes heads of more than 256, and FP8 queries. Those would cost the others registers.
+enum class PortableKind { kSoftmax, kHstu, kAny };
+
 template <class T, int kTileWidth, bool kShapedScores,
           PortableTiles kSizes = portable_tiles(kTileWidth, kShapedScores, std::is_same_v<T, float>),
-          bool kHstu = false, bool kSliced = false>
+          PortableKind kKind = PortableKind::kSoftmax>
 struct PortableConfig {
   using Element = T;
   static constexpr int kWidth = kTileWidth;
   static constexpr bool kShaped = kShapedScores;
-  static constexpr bool kIsHstu = kHstu;
-  static constexpr bool kIsSliced = kSliced;
+  static constexpr bool kIsHstu = kKind == PortableKind::kHstu;
+  static constexpr bool kTakesAny = kKind == PortableKind::kAny;
   static constexpr bool kIsFloat = std::is_same_v<T, float>;
   static constexpr PortableTiles kTiles = kSizes;
   static constexpr int kThreads = kTiles.warps * kTiles.parts * kWarpSize;
@@ -191,7 +194,8 @@ class PortableWarp {
 
   __device__ __forceinline__ void weigh(Scores& scores, int key) {
     if constexpr (Config::kShaped) {
-      if (call_.problem.cache.is_float8) scale_by(call_.problem.cache.dot_scale(rows(0).head, kv_head()), scores);
+      if (const CacheFormat& cache = call_.problem.cache; cache.is_float8)
+        scale_by(Config::kTakesAny ? cache.dot_scale(rows(0).head, kv_head()) : cache.k_scales[kv_head()], scores);
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) shape_scores<T>(scores[strip], call_, rows(strip), key);
       if (call_.problem.disentangled) {
@@ -267,21 +271,17 @@ __device__ __forceinline__ KeyRange item_keys(const AttentionCall& call, const W
 }
 
 // Calls meanwhile() once the loads are under way.
-template <class Config, class T, class Meanwhile>
-__device__ __forceinline__ void load_queries(char* tile, const TileSource<T>& source, bool is_aligned,
+template <class Config, class Meanwhile>
+__device__ __forceinline__ void load_queries(char* tile, const AttentionCall& call, const WorkItem& item, int column,
                                              Meanwhile&& meanwhile) {
   using Tile = typename Config::QueryTile;
+  const bool is_float8 = Config::kTakesAny && call.problem.cache.has_float8_queries;
+  const auto source = query_source<typename Config::Element>(call, item, column);
   if constexpr (Config::kIsFloat) {
-    if (is_aligned) {
-      StagedFloats<Config, Tile> staged;
-      staged.fetch(source);
-      meanwhile();
-      // A warp without queries reads nothing.
-      const int rows = lesser(source.rows, Tile::kRows) << source.pack_shift;
-      return staged.store(tile, round_up(rows, Config::kTiles.warp_rows));
-    }
+    if (call.inputs_aligned && !is_float8) return stage_queries<Config>(tile, source, meanwhile);
   }
-  load_tile<Config, Tile>(tile, source, is_aligned);
+  is_float8 ? widen_queries<Config>(tile, call, item, column)
+            : load_tile<Config, Tile>(tile, source, call.inputs_aligned);
   meanwhile();
 }
 
@@ -299,14 +299,7 @@ class ItemLoader {
         is_staged_(Config::kIsFloat && call.inputs_aligned && !call.problem.cache) {}
 
   __device__ __forceinline__ void queries_and_keys(int key, int column = 0) {
-    if constexpr (Config::kShaped) {
-      if (call_.problem.cache.has_float8_queries) {
-        keys(key, column);
-        return widen_queries<Config>(shared_, query_source<uint8_t>(call_, item_, column), call_.inputs_aligned);
-      }
-    }
-    load_queries<Config>(shared_, query_source<T>(call_, item_, column), call_.inputs_aligned,
-                         [&] { keys(key, column); });
+    load_queries<Config>(shared_, call_, item_, column, [&] { keys(key, column); });
   }
   __device__ __forceinline__ void keys(int key, int column = 0) {
     load(call_.problem.k, call_.problem.head_dim, Config::kKeyOffset, key, column);
@@ -386,7 +379,7 @@ __device__ __forceinline__ void attend_slice(const AttentionCall& call, const Wo
 #pragma unroll 1
     for (int column = 0; column < call.problem.head_dim; column += Config::kWidth) {
       if (column > 0) __syncthreads();
-      load.queries_and_keys(key, column);
+      key == keys.begin || call.problem.head_dim > Config::kWidth ? load.queries_and_keys(key, column) : load.keys(key);
       load.finish(Config::kKeyOffset);
       if (column + Config::kWidth >= call.problem.head_dim) load.values(key, first_column);
       if (warp.sees(key)) warp.multiply_keys(scores);
@@ -424,7 +417,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
     attention_portable(const __grid_constant__ AttentionCall call) {
   extern __shared__ __align__(1024) char shared[];
   for_each_item<Config>(call, shared, [&](const WorkItem& item) {
-    if constexpr (Config::kIsSliced) {
+    if constexpr (Config::kTakesAny) {
 #pragma unroll 1
       for (int column = 0; column < call.problem.value_dim; column += Config::kWidth)
         attend_slice<Config>(call, item, shared, column);
@@ -437,19 +430,20 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kLeastBlocks)
 template <DType kType>
 void launch_portable(const Launch& launch, const AttentionCall& call, int64_t most_items) {
   constexpr bool kIsFloat = kType == DType::kFloat32;
-  with_tile_kind(tile_width(call.problem), portable_is_shaped(call), [&](auto width, auto shaped) {
+  with_tile_kind(portable_width(call.problem), portable_is_shaped(call), [&](auto width, auto shaped) {
     if constexpr (!kIsFloat || (shaped() && width() != 96)) {
       const auto run = [&]<class Config>(Config) {
         static_assert(Config::kSharedBytes <= 99 * 1024);
         launch_persistent<attention_portable<Config>>(launch, most_items, Config::kThreads, Config::kSharedBytes, call);
       };
       using Softmax = PortableConfig<ElementOf<kType>, width(), shaped()>;
+      using enum PortableKind;
       if constexpr (shaped()) {
-        if (call.problem.hstu) return run(PortableConfig<ElementOf<kType>, width(), false, Softmax::kTiles, true>{});
+        if (call.problem.hstu) return run(PortableConfig<ElementOf<kType>, width(), false, Softmax::kTiles, kHstu>{});
       }
-      if constexpr (shaped() && width() == kSliceWidth) {
-        if (is_wide(call.problem))
-          return run(PortableConfig<ElementOf<kType>, width(), true, Softmax::kTiles, false, true>{});
+      if constexpr (shaped() && width() >= kLeastAnyWidth) {
+        if (takes_any_kernel(call.problem))
+          return run(PortableConfig<ElementOf<kType>, width(), true, Softmax::kTiles, kAny>{});
       }
       run(Softmax{});
     }

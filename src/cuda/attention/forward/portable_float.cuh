@@ -59,6 +59,18 @@ class StagedFloats {
   float4 packets_[kPasses][Tile::kPanels];
 };
 
+// Calls meanwhile() once the loads are under way.
+template <class Config, class Meanwhile>
+__device__ __forceinline__ void stage_queries(char* tile, const TileSource<float>& source, Meanwhile&& meanwhile) {
+  using Tile = typename Config::QueryTile;
+  StagedFloats<Config, Tile> staged;
+  staged.fetch(source);
+  meanwhile();
+  // A warp without queries reads nothing.
+  const int rows = lesser(source.rows, Tile::kRows) << source.pack_shift;
+  staged.store(tile, round_up(rows, Config::kTiles.warp_rows));
+}
+
 // Adds up the dot products of two warps that each hold half of the columns. There is room for only one warp's share,
 // so the total goes back the same way. Every warp of the block calls both functions, with a barrier in between.
 template <int kCount>

@@ -169,10 +169,11 @@ __device__ __forceinline__ uint2 gather_bytes(const uint8_t* bytes, int count) {
 }
 
 template <class Config>
-__device__ __noinline__ void widen_queries(char* tile, TileSource<uint8_t> source, bool is_aligned) {
+__device__ __noinline__ void widen_queries(char* tile, const AttentionCall& call, const WorkItem& item, int column) {
+  const TileSource<uint8_t> source = query_source<uint8_t>(call, item, column);
   using Tile = typename Config::QueryTile;
   constexpr int kChunks = Config::kWidth / 8;
-#pragma unroll 2
+#pragma unroll 1
   for (int index = static_cast<int>(threadIdx.x); index < Tile::kRows * kChunks; index += Config::kThreads) {
     const int row = index / kChunks;
     const int chunk = index % kChunks;
@@ -180,7 +181,7 @@ __device__ __noinline__ void widen_queries(char* tile, TileSource<uint8_t> sourc
     const int count = row >> source.pack_shift < source.rows ? source.dim - 8 * chunk : 0;
     store_float8_chunk<Config, Tile>(
         tile, row, chunk,
-        is_aligned && count > 0 ? __ldg(reinterpret_cast<const uint2*>(bytes)) : gather_bytes(bytes, count));
+        call.inputs_aligned && count > 0 ? __ldg(reinterpret_cast<const uint2*>(bytes)) : gather_bytes(bytes, count));
   }
 }
 

@@ -56,6 +56,16 @@ struct PortableTiles {
   int parts = 1;  // Warps that share those rows, each with a part of the columns.
 };
 
+inline constexpr int kLeastAnyWidth = 128;
+
+inline bool takes_any_kernel(const AttentionProblem& problem) {
+  return is_wide(problem) || problem.cache.has_float8_queries;
+}
+
+inline int portable_width(const AttentionProblem& problem) {
+  return greater(tile_width(problem), takes_any_kernel(problem) ? kLeastAnyWidth : 0);
+}
+
 inline bool portable_is_shaped(const AttentionCall& call) {
   return shapes_scores(call.problem) || call.problem.dtype == DType::kFloat32 || call.problem.cache ||
          call.problem.hstu || is_wide(call.problem);
