@@ -1,5 +1,6 @@
 #include "linear/products.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 namespace linear_tests {
@@ -20,9 +21,12 @@ Product random_product(Random& random, Shape shape, int32_t dtype, int32_t out_d
                        int32_t bias_dtype) {
   const double spread = 1 / std::sqrt(static_cast<double>(shape.k) + 1);
   Product product{.x = {}, .weight = {}, .out_dtype = out_dtype, .activation = activation};
-  if (dtype == kInt8) {
-    product.x = random.integers(kInt8, {shape.m, shape.k}, -128, 127);
-    product.weight = random.integers(kInt8, {shape.n, shape.k}, -128, 127);
+  if (dtype_bytes(dtype) == 1) {
+    const auto bytes = [&](const Sizes& sizes) {
+      return dtype == kInt8 ? random.integers(kInt8, sizes, -128, 127) : random.normals(kFloat8, sizes, 74);
+    };
+    product.x = bytes({shape.m, shape.k});
+    product.weight = bytes({shape.n, shape.k});
     if (out_dtype == kInt32) return product;
     product.x_scale = random.uniforms(kFloat32, {shape.m}, 0.005, 0.02);
     product.weight_scale = random.uniforms(kFloat32, {shape.n}, 0.005 * spread, 0.02 * spread);
@@ -74,6 +78,15 @@ Verdict is_right(const Array& found, const Expected& expected) {
                                : is_accurate(found, expected.exact, expected.plain);
 }
 
+Verdict is_right(const Placed& placed, const Expected& expected) {
+  Array found = placed.result();
+  for (int64_t i = 0; placed.backend.is_gpu && i < expected.slack.size(); ++i) {
+    const double error = found[i] - expected.exact[i];
+    if (std::isfinite(error)) found[i] -= std::clamp(error, -expected.slack[i], expected.slack[i]);
+  }
+  return is_right(found, expected);
+}
+
 void check_everywhere(const Product& product, const Layouts& layouts) {
   const Expected expected = reference(product);
   const std::string about =
@@ -85,16 +98,17 @@ void check_everywhere(const Product& product, const Layouts& layouts) {
            static_cast<int>(layouts.weight.misalignment), static_cast<int>(layouts.out.misalignment));
   for (const Backend& backend : backends()) {
     INFO(backend.name, " ", std::string(dtype_name(product.x.dtype)), " ", about);
-    CHECK(is_right(Placed(backend, product, layouts).result(), expected));
+    CHECK(is_right(Placed(backend, product, layouts), expected));
   }
 }
 
-void check_quantize(const Array& x, const Array& fixed_scale, const Layout& layout) {
-  const Quantized wanted = quantized(x, fixed_scale);
+void check_quantize(const Array& x, const Array& fixed_scale, const Layout& layout, int32_t dtype) {
+  const Quantized wanted = quantized(x, fixed_scale, dtype);
   for (const Backend& backend : backends()) {
-    INFO(backend.name, " ", std::string(dtype_name(x.dtype)), " ", list_text(x.shape));
+    INFO(backend.name, " ", std::string(dtype_name(x.dtype)), " ", list_text(x.shape), " into ",
+         std::string(dtype_name(dtype)));
     const DeviceTensor in = input(backend, x, layout);
-    const DeviceTensor out = output(backend, kInt8, x.shape, layout);
+    const DeviceTensor out = output(backend, dtype, x.shape, layout);
     const DeviceTensor scale =
         fixed_scale ? input(backend, fixed_scale) : output(backend, kFloat32, wanted.scale.shape);
     const serrate_quantize_args args{sizeof args, in, out, scale, fixed_scale ? 1 : 0, 0};

@@ -31,7 +31,7 @@ class Placed {
   // Calls body(query, operation, args) with those of the operation that the types select.
   template <class Body>
   auto with_operation(const Body& body) const {
-    if (x.raw().dtype != kInt8) {
+    if (dtype_bytes(x.raw().dtype) > 1) {
       return body(serrate_linear_workspace_size, serrate_linear,
                   serrate_linear_args{sizeof(serrate_linear_args), x, weight, bias, out, activation, allow_tf32});
     }
@@ -58,10 +58,12 @@ class Placed {
 inline int64_t enough_columns(int64_t rows) { return 64 / rows * 8; }
 
 Verdict is_right(const Array& found, const Expected& expected);
+// Runs the product. A GPU is allowed the slack.
+Verdict is_right(const Placed& placed, const Expected& expected);
 void check_everywhere(const Product& product, const Layouts& layouts = {});
 
 // The conversions, bit for bit, on every back end.
-void check_quantize(const Array& x, const Array& fixed_scale = {}, const Layout& layout = {});
+void check_quantize(const Array& x, const Array& fixed_scale = {}, const Layout& layout = {}, int32_t dtype = kInt8);
 void check_dequantize(const Array& x, const Array& scale, const Array& column_scale, int32_t dtype,
                       const Layout& layout);
 

@@ -1,4 +1,4 @@
-// Dense products and INT8 conversions, written from the header's words.
+// Dense products and 8-bit conversions, written from the header's words.
 #pragma once
 
 #include "serrate/linear.h"
@@ -7,6 +7,8 @@
 namespace linear_tests {
 
 using harness::Array;
+
+inline constexpr int32_t kFloat8 = SERRATE_DTYPE_FLOAT8_E4M3;
 
 // `weight` is [out, in]. Scales are absent in a float product, and everything after `weight` in an exact one.
 struct Product {
@@ -21,6 +23,8 @@ struct Product {
 struct Expected {
   Array exact;  // In float64.
   Array plain;  // Summed in float32, and rounded to the output's type after each step.
+  // Only in FP8: what tensor cores that keep about 14 bits of each 128 terms' sum may add to each element's error.
+  Array slack = {};
 };
 
 Expected reference(const Product& product);
@@ -30,6 +34,6 @@ struct Quantized {
 };
 
 // With `scale` absent, each row gets its own.
-Quantized quantized(const Array& x, const Array& scale = {});
+Quantized quantized(const Array& x, const Array& scale = {}, int32_t dtype = harness::kInt8);
 
 }  // namespace linear_tests
