@@ -16,6 +16,8 @@ using namespace harness;
 namespace {
 
 using attention_tests::Fill;
+using linear_tests::kFloat8;
+using robustness::OnnxWriter;
 
 constexpr int32_t kHalfTypes[] = {kFloat16, kBFloat16};
 
@@ -146,8 +148,9 @@ void check_norms(int32_t dtype) {
   norm_tests::check_embeddings(dtype, 72, 2, 0);
 }
 
-linear_tests::Product activated_product(Random& random, int64_t rows, int32_t dtype) {
-  return linear_tests::random_product(random, {rows, 48, 104}, dtype, dtype == kInt8 ? kInt32 : dtype,
+linear_tests::Product activated_product(Random& random, int64_t rows, int32_t dtype, int64_t columns = 104) {
+  const int32_t out_dtype = dtype == kInt8 ? kInt32 : dtype == kFloat8 ? kFloat16 : dtype;
+  return linear_tests::random_product(random, {rows, 48, columns}, dtype, out_dtype,
                                       dtype == kInt8 ? 0 : SERRATE_ACTIVATION_GELU);
 }
 
@@ -157,23 +160,109 @@ void check_many_rows(Random& random, int32_t dtype) {
   linear_tests::check_everywhere(product, {.x = {{96, 2}}, .weight = {.misalignment = 1}});
 }
 
+// The graph's one output.
+Array run_graph(const Backend& backend, const std::string& file, const serrate_model_options& options,
+                const std::vector<Array>& inputs) {
+  const robustness::Model model = robustness::make_model(backend, file, options);
+  std::vector<DeviceTensor> placed;
+  std::vector<serrate_tensor> in;
+  for (const Array& values : inputs) in.push_back(placed.emplace_back(input(backend, values)));
+  serrate_tensor sizes;
+  must(serrate_model_size_output(model.get(), in.data(), std::ssize(in), 0, &sizes, backend.stream));
+  const DeviceTensor out = output(backend, sizes.dtype, shape_of(sizes));
+  must(serrate_model_run(model.get(), in.data(), std::ssize(in), &out.raw(), 1, backend.stream));
+  must(finish(backend));
+  return out.read();
+}
+
+std::string matrix_input(OnnxWriter& onnx, const std::string& name, const Array& x) {
+  return onnx.input(name, x.dtype, {std::to_string(x.shape[0]), std::to_string(x.shape[1])});
+}
+
+// The graph is in float32, which holds the product's values exactly.
+std::string linear_node(OnnxWriter& onnx, const std::string& x, const linear_tests::Product& product) {
+  const std::string weight = onnx.node("Transpose", {onnx.constant(converted(product.weight, kFloat32))});
+  return onnx.node("Add", {onnx.node("MatMul", {x, weight}), onnx.constant(converted(product.bias, kFloat32))});
+}
+
 // `build` gives the name of the one output, which is compared with the CPU's.
-void check_graph(const Array& x, const std::function<std::string(robustness::OnnxWriter&, const std::string&)>& build) {
-  robustness::OnnxWriter onnx;
-  const std::string name = onnx.input("x", x.dtype, {std::to_string(x.shape[0]), std::to_string(x.shape[1])});
-  const std::string file = onnx.finish({build(onnx, name)});
+void check_graph(const Array& x, const std::function<std::string(OnnxWriter&, const std::string&)>& build) {
+  OnnxWriter onnx;
+  const std::string file = onnx.finish({build(onnx, matrix_input(onnx, "x", x))});
   const auto result = [&](const Backend& backend) {
-    const robustness::Model model = robustness::make_model(backend, file, {.disabled_passes = SERRATE_PASS_ALL});
-    const DeviceTensor in = input(backend, x);
-    serrate_tensor sizes;
-    must(serrate_model_size_output(model.get(), &in.raw(), 1, 0, &sizes, backend.stream));
-    const DeviceTensor out = output(backend, sizes.dtype, shape_of(sizes));
-    must(serrate_model_run(model.get(), &in.raw(), 1, &out.raw(), 1, backend.stream));
-    must(finish(backend));
-    return out.read();
+    return run_graph(backend, file, {.disabled_passes = SERRATE_PASS_ALL}, {x});
   };
   const linear_tests::OwnContext cpu({"cpu"});
   for (const Backend& backend : backends()) CHECK(is_close(result(backend), result(cpu), 0));
+}
+
+// Only a model's weights are known to be constant, which the widest blocks for few rows need.
+void check_constant_weight(Random& random, int32_t dtype) {
+  using namespace linear_tests;
+  const bool is_quantized = dtype_bytes(dtype) == 1;
+  const int32_t compute_type = is_quantized ? kFloat16 : dtype;
+  const int64_t depth = dtype == kFloat8 ? 528 : 48;  // A model leaves depths below 512 out of FP8.
+  // Over twice as many blocks of 8 by 16 as 132 multiprocessors.
+  Product product = random_product(random, {13, depth, 2120}, compute_type, compute_type);
+  const Array x = converted(product.x, kFloat32), exact = reference(product).exact;
+  OnnxWriter onnx;
+  const std::string file = onnx.finish({linear_node(onnx, matrix_input(onnx, "x", x), product)});
+  if (is_quantized) {
+    const Quantized rows = quantized(product.x, {}, dtype), weight = quantized(product.weight, {}, dtype);
+    product = {rows.values, weight.values, compute_type, product.bias, rows.scale, weight.scale};
+  }
+  const serrate_model_options options{
+      .dtype = compute_type, .int8_linears = dtype == kInt8, .fp8_linears = dtype == kFloat8};
+  INFO(std::string(dtype_name(dtype)));
+  CHECK(is_accurate(run_graph(gpu_backends().front(), file, options, {x}), exact, reference(product).plain));
+}
+
+// A product, a residual and a norm, which Hopper fuses unless the norm's result is the graph's.
+struct NormalizedProduct {
+  int32_t dtype;
+  // In float16 any residual makes the sum float32; in bfloat16 only one of integers does.
+  int32_t residual_dtype = SERRATE_DTYPE_NONE;
+  // The norm is read by a product, and so is stored in `dtype`. Otherwise it keeps the sum's type, and is negated.
+  bool is_projected = false;
+};
+
+void check_normalized_product(Random& random, int64_t rows, int64_t depth, const NormalizedProduct& c) {
+  using linear_tests::Product;
+  using norm_tests::Precision;
+  constexpr int64_t kWidth = 64;
+  const Product first = linear_tests::random_product(random, {rows, depth, kWidth}, c.dtype, c.dtype);
+  Product last = linear_tests::random_product(random, {0, kWidth, kWidth}, c.dtype, c.dtype);
+  norm_tests::Inputs norm;
+  norm.scale = random.normals(c.dtype, {kWidth}, 0.1, 1);
+  norm.bias = random.normals(c.dtype, {kWidth}, 0.1);
+
+  OnnxWriter onnx;
+  std::vector inputs{converted(first.x, kFloat32)};
+  std::string y = linear_node(onnx, matrix_input(onnx, "x", inputs[0]), first);
+  if (c.residual_dtype != SERRATE_DTYPE_NONE) {
+    norm.residual = random.integers(c.dtype, {rows, kWidth}, -2, 2);
+    inputs.push_back(converted(norm.residual, c.residual_dtype));
+    // As the second term, the cast would run between the product and the norm, and keep them apart.
+    y = onnx.node("Add", {onnx.node("Cast", {matrix_input(onnx, "residual", inputs[1])}, "to", {1}), y});
+  }
+  y = onnx.node("LayerNormalization",
+                {y, onnx.constant(converted(norm.scale, kFloat32)), onnx.constant(converted(norm.bias, kFloat32))});
+  const std::string file = onnx.finish({c.is_projected ? linear_node(onnx, y, last) : onnx.node("Neg", {y})});
+
+  const auto wanted = [&](Precision precision) {
+    const auto multiply = [&](const Product& product) {
+      const linear_tests::Expected expected = reference(product);
+      return precision == Precision::kExact ? expected.exact : expected.plain;
+    };
+    norm.x = multiply(first);
+    last.x = reference_norm(norm, precision).out;
+    if (c.is_projected) return multiply(last);
+    for (double& value : last.x.values) value = -value;
+    return last.x;
+  };
+  INFO(std::string(dtype_name(c.dtype)), ", residual ", std::string(dtype_name(c.residual_dtype)), ", depth ", depth);
+  const Array found = run_graph(gpu_backends().front(), file, {.dtype = c.dtype}, inputs);
+  CHECK(is_accurate(found, wanted(Precision::kExact), wanted(Precision::kPlain)));
 }
 
 }  // namespace
@@ -300,7 +389,11 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
   }
 
   TEST_CASE("norms: 16-bit rows") {
-    for (const int32_t dtype : kHalfTypes) check_norms(dtype);
+    for (const int32_t dtype : kHalfTypes) {
+      check_norms(dtype);
+      // Two sizes of heads, and a width that fills three packets of each lane.
+      for (const int64_t width : {128, 256, 384}) norm_tests::check_forward({dtype, {5, width}});
+    }
   }
 
   TEST_CASE("norms: wide types and rounding") {
@@ -318,8 +411,8 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
   TEST_CASE("dense products: every tiling") {
     using namespace linear_tests;
     Random random(5);
-    for (const int32_t dtype : {kInt8, kFloat16, kBFloat16}) {
-      const int32_t out_dtype = dtype == kInt8 ? kFloat16 : dtype;
+    for (const int32_t dtype : {kInt8, kFloat8, kFloat16, kBFloat16}) {
+      const int32_t out_dtype = dtype_bytes(dtype) == 1 ? kFloat16 : dtype;
       const Product product = random_product(random, {136, 144, 72}, dtype, out_dtype);
       const Expected expected = reference(product);
       // Only int8 is tuned, since cuBLASLt's 16-bit kernels do not run under racecheck.
@@ -331,7 +424,7 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
         if (dtype != kInt8 && choice == "kernel=cublaslt_first") continue;
         forcer.force(choice);
         placed.out.poison();
-        CHECK(is_right(placed.result(), expected));
+        CHECK(is_right(placed, expected));
       }
     }
   }
@@ -339,15 +432,26 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
   TEST_CASE("dense products: few rows and conversions") {
     using namespace linear_tests;
     Random random(6);
-    for (const int32_t dtype : {kInt8, kFloat16, kBFloat16, kFloat32}) {
+    for (const int32_t dtype : {kInt8, kFloat8, kFloat16, kBFloat16, kFloat32}) {
       for (const int64_t rows : {3, 13}) check_everywhere(activated_product(random, rows, dtype));
     }
-    check_many_rows(random, kInt8);
-    check_many_rows(random, kFloat32);
+    for (const int32_t dtype : {kInt8, kFloat8, kFloat32}) check_many_rows(random, dtype);
     check_everywhere(random_product(random, {2, 131088, 3}, kInt8, kInt32));
-    for (const int32_t dtype : kFloatTypes) check_quantize(random.normals(dtype, {3, 40}));
-    for (const int32_t dtype : {kInt8, kInt32}) {
+    for (const int32_t dtype : kFloatTypes) {
+      for (const int32_t out_dtype : {kInt8, kFloat8})
+        check_quantize(random.normals(dtype, {3, 40}), {}, {}, out_dtype);
+    }
+    for (const int32_t dtype : {kInt8, kFloat8, kInt32}) {
       check_dequantize(random.integers(dtype, {3, 40}, -9, 9), filled(kFloat32, {}, 0.5), {}, kFloat16, {});
+    }
+  }
+
+  TEST_CASE("dense products: few rows and many columns") {
+    Random random(8);
+    for (const int32_t dtype : {kInt8, kFloat8, kFloat16, kBFloat16}) {
+      // More blocks of 8 by 16 than 132 multiprocessors.
+      check_everywhere(activated_product(random, 13, dtype, 1064));
+      check_constant_weight(random, dtype);
     }
   }
 
@@ -380,7 +484,6 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
   }
 
   TEST_CASE("models") {
-    using robustness::OnnxWriter;
     Random random(7);
     for (const int32_t dtype : {kFloat32, kFloat64, kInt64}) {
       for (const int64_t width : {7, 40}) {
@@ -400,5 +503,24 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     // So few rows that no product is stored by TMA, which initcheck does not see.
     const robustness::Model narrow = robustness::make_encoder(backend, {.dtype = kFloat16, .zero_padding = 1});
     CHECK(encodes(backend, narrow, robustness::Sentences(random, {1, 12}), 2e-2));
+  }
+
+  // With more than 16 rows the parts would be stored by TMA, which initcheck does not see.
+  TEST_CASE("models: norms that add up a product's parts") {
+    Random random(9);
+    for (const int64_t depth : {40, 1032, 2056}) {  // One, two and four parts.
+      for (const NormalizedProduct& c : {NormalizedProduct{kFloat16},
+                                         {kFloat16, kFloat32},
+                                         {kFloat16, kFloat32, true},
+                                         {kBFloat16, kFloat32},
+                                         {kBFloat16, kInt32, true}}) {
+        check_normalized_product(random, 7, depth, c);
+      }
+    }
+  }
+
+  TEST_CASE("models: a chain with a norm") {
+    Random random(10);
+    check_normalized_product(random, 4097, 16, {kBFloat16, kFloat32});  // The fewest rows that take a chain.
   }
 }
