@@ -22,7 +22,7 @@ extern "C" {
 typedef struct serrate_rotary_args {
   int64_t struct_size; /**< sizeof(serrate_rotary_args), as the caller compiled it. */
   /** [tokens, heads, dim] (packed) or [batch, tokens, heads, dim] (padded); float32, float16 or bfloat16. dim is 1 to
-   *  256, and the last axis is contiguous. */
+   *  576, and the last axis is contiguous. */
   serrate_tensor x;
   /** Output, with the shape and type of x. It may be x itself. Rows that belong to no sequence are set to zero. */
   serrate_tensor out;
@@ -46,7 +46,10 @@ SERRATE_API serrate_error* serrate_rotary_workspace_size(serrate_context* contex
 SERRATE_API serrate_error* serrate_rotary(serrate_context* context, const serrate_rotary_args* args, void* workspace,
                                           int64_t workspace_bytes, void* stream);
 
-/** Arguments of serrate_append_to_cache(). New token t of sequence b gets position cache_lengths[b] + t. */
+/** Arguments of serrate_append_to_cache(). New token t of sequence b gets position cache_lengths[b] + t.
+ *
+ *  In a latent cache (since 1.1), v_cache is a view of k_cache's first columns, and only k is written. v is then absent
+ *  or the same view of k, v_scale is k_scale itself, and cos and sin are absent. */
 typedef struct serrate_append_to_cache_args {
   int64_t struct_size;
   serrate_tensor k;             /**< The new keys, as x of serrate_rotary_args. */

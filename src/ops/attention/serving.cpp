@@ -60,24 +60,50 @@ TokenRoute cached_route(const Tensor& x, const Tensor& cache, const HeadScales& 
   return result;
 }
 
+bool views_first_columns(const Tensor& part, const Tensor& whole) {
+  if (!part || !whole || part.rank() == 0 || part.rank() != whole.rank() || part.size(-1) > whole.size(-1))
+    return false;
+  serrate_tensor columns = whole.raw();
+  columns.shape[whole.rank() - 1] = part.size(-1);
+  return same_view(part, Tensor(columns, whole.name()));
+}
+
+// The values are written as a part of the keys, so nothing may set them apart.
+void check_latent(const serrate_append_to_cache_args& args, const Tensor& k, const Tensor& v,
+                  const CacheTensors& cache) {
+  constexpr const char* kCause = "k_cache overlaps v_cache, as in a latent cache";
+  require(!v || v.elements() == 0 || views_first_columns(v, k),
+          "{}; v must then be absent or a view of k's first columns", kCause);
+  require(cache.k_scale ? same_view(cache.k_scale, cache.v_scale) : !cache.v_scale,
+          "{}; k_scale and v_scale must then be one tensor", kCause);
+  require_supported(args.cos.dtype == SERRATE_DTYPE_NONE,
+                    "{}; cos and sin would rotate its values, so rotate k's last columns beforehand", kCause);
+}
+
 void check_cache(AppendProblem& problem, Operands& operands, const serrate_append_to_cache_args& args,
                  const Tensor& k) {
-  const Tensor& v = require_head_axes(operands.input(args.v, "v").require_dtype({k.dtype()}));
-  require_rows_like(v, k, k.size(-2), v.size(-1));
+  const Tensor& v = operands.input(args.v, "v");
+  if (v) require_rows_like(require_head_axes(v.require_dtype({k.dtype()})), k, k.size(-2), v.size(-1));
   const CacheTensors cache{operands.output(args.k_cache, "k_cache"), operands.input(args.page_table, "page_table"),
                            operands.input(args.k_scale, "k_scale"), operands.input(args.v_scale, "v_scale")};
-  const Tensor& v_cache = operands.output(args.v_cache, "v_cache");
+  const Tensor v_cache(args.v_cache, "v_cache");
+  // Without memory, as in a workspace query, two separate caches have one address too.
+  const bool has_memory = cache.k.data() != nullptr && cache.k.elements() > 0;
+  const bool is_latent = views_first_columns(v_cache, cache.k) && (has_memory || !v);
+  require(v || is_latent, "v is absent; it is needed unless v_cache is a view of k_cache's first columns");
   const char* axes = cache.page_table ? "[pages, page_size, kv_heads, dim]" : "[batch, capacity, kv_heads, dim]";
   cache.k.require_dtype({k.dtype(), DType::kFloat8}).require_rank(4, 4, axes);
   const CacheFormat format = check_cache_format(cache);
   const int64_t entries = format.pages ? cache.k.size(0) : problem.batch;
   cache.k.require_shape({entries, cache.k.size(1), k.size(-2), k.size(-1)}, axes);
-  v_cache.require_dtype({cache.k.dtype()}).require_shape({entries, cache.k.size(1), k.size(-2), v.size(-1)}, axes);
+  v_cache.require_dtype({cache.k.dtype()})
+      .require_shape({entries, cache.k.size(1), k.size(-2), (v ? v : v_cache).size(-1)}, axes);
   if (format.pages) cache.page_table.require_shape({problem.batch, cache.page_table.size(1)}, "[batch, columns]");
   problem.capacity = cache_capacity(cache);
   problem.pages = format.pages;
   problem.routes[1] = cached_route(k, cache.k, format.k_scales);
-  problem.routes[2] = cached_route(v, v_cache, format.v_scales);
+  if (is_latent) return check_latent(args, k, v, cache);
+  problem.routes[2] = cached_route(v, operands.output(args.v_cache, "v_cache"), format.v_scales);
 }
 
 AttentionResult check_result(const Tensor& out, const Tensor& lse, const Tensor& like) {
