@@ -53,6 +53,10 @@ type AttentionOptions struct {
 
 	// PageTable makes k and v a paged cache, whose key counts are KVLengths. KScale and VScale are for FP8. See [KVCache].
 	PageTable, KScale, VScale *Tensor
+	// QScale is [1] or [heads], float32: an FP8 q stands for q * QScale. By default it is 1. k and v are then FP8 too.
+	QScale *Tensor
+	// DType is the type of a new result for an FP8 q: Float32, Float16 or, by default, BFloat16. "q's type" then means it.
+	DType DType
 
 	Dropout        Dropout // Applied to the weights. The log-sum-exp does not change.
 	BatchInvariant bool    // A sequence's result has the same bits whatever else is in the batch.
@@ -67,11 +71,12 @@ type AttentionOptions struct {
 // Attention computes softmax(scale * q * k) * v for each sequence and head. Each tensor is packed, as [tokens, heads,
 // dim] with offsets, or padded, as [batch, tokens, heads, dim] with lengths. k and v may have fewer heads than q. The
 // result has q's type and shape, with v's last size. A row that sees no key, or belongs to no sequence, is zero.
+// v may be a view of k's first columns, as in latent attention.
 func (s *Stream) Attention(q, k, v *Tensor, options *AttentionOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()
 	args := c.attentionArgs(q, k, v, o)
-	return prepare(c, native.AttentionOperation, args).result("out", &args.Out, o.Out)
+	return prepare(c, native.AttentionOperation, args).typed(o.DType).result("out", &args.Out, o.Out)
 }
 
 func (c *call) attentionArgs(q, k, v *Tensor, o *AttentionOptions) *native.AttentionArgs {
@@ -82,7 +87,7 @@ func (c *call) attentionArgs(q, k, v *Tensor, o *AttentionOptions) *native.Atten
 		QLengths: c.use(o.QLengths), KvLengths: c.use(o.KVLengths),
 		Bias: c.use(o.Bias), BlockBias: c.use(o.BlockBias), RelativeBias: c.use(o.RelativeBias),
 		AlibiSlopes: c.use(o.ALiBiSlopes), Sinks: c.use(o.Sinks),
-		PageTable: c.use(o.PageTable), KScale: c.use(o.KScale), VScale: c.use(o.VScale),
+		PageTable: c.use(o.PageTable), QScale: c.use(o.QScale), KScale: c.use(o.KScale), VScale: c.use(o.VScale),
 		Scale: o.Scale, Softcap: o.Softcap, Causal: flag(o.Causal), Align: int32(o.Align),
 		BatchInvariant: flag(o.BatchInvariant), AllowTf32: flag(o.AllowTF32),
 		DropoutRate: d.Rate, DropoutSeed: d.Seed, DropoutOffset: d.Offset, DropoutState: c.use(d.State),

@@ -4,7 +4,7 @@ import "serrate/internal/native"
 
 // AttentionBackwardOptions are the options of [Stream.AttentionBackward]. The zero value of each field is its default.
 type AttentionBackwardOptions struct {
-	Forward       AttentionOptions // As the forward call had them. Its Out, LSE, Status and BatchInvariant are not used.
+	Forward       AttentionOptions // As the forward call had them. Its outputs, DType and BatchInvariant are not used.
 	GradLSE       *Tensor          // The gradient of the log-sum-exp, if that was used too.
 	Deterministic bool             // The same call gives the same bits. The CPU always does.
 
@@ -29,7 +29,7 @@ func (s *Stream) AttentionBackward(
 	c, o := s.begin(), orZero(options)
 	defer c.end()
 	f := o.Forward
-	if f.PageTable != nil || f.KScale != nil || f.VScale != nil {
+	if f.PageTable != nil || f.QScale != nil || f.KScale != nil || f.VScale != nil {
 		return nil, c.fail(failure(ErrUnsupported, "a paged or FP8 cache has no gradient"))
 	}
 	f.LSE, f.Status = lse, o.Status

@@ -18,7 +18,7 @@ const (
 	Int8     DType = native.SERRATE_DTYPE_INT8
 	Uint8    DType = native.SERRATE_DTYPE_UINT8
 
-	Float8E4M3 DType = native.SERRATE_DTYPE_FLOAT8_E4M3 // For a [KVCache].
+	Float8E4M3 DType = native.SERRATE_DTYPE_FLOAT8_E4M3 // For a [KVCache], attention and quantized products.
 )
 
 var dtypeNames = map[DType]string{

@@ -12,7 +12,7 @@ type Rotation struct {
 // KVCache is one layer's keys and values, in tensors that the caller owns.
 type KVCache struct {
 	// K and V are [batch, capacity, kv_heads, dim], or with a PageTable [pages, page_size, kv_heads, dim]. Their type is
-	// that of the keys, or [Float8E4M3].
+	// that of the keys, or [Float8E4M3]. In a latent cache V is a view of K's first columns, and VScale is KScale.
 	K, V *Tensor
 	// Lengths is [batch], int32 or int64: the keys that each sequence has.
 	Lengths *Tensor
@@ -65,7 +65,8 @@ type AppendOptions struct {
 
 // AppendToCache writes each sequence's new keys and values after those that it has, and advances the cache's Lengths. k
 // and v are packed or padded like q of [Stream.Attention]. An append past the capacity or the rotation's tables, or to a
-// bad page, is an [ErrFault] and writes nothing. The result is the rotated queries, or nil if there are none.
+// bad page, is an [ErrFault] and writes nothing. The result is the rotated queries, or nil if there are none. For a latent
+// cache, v is nil or a view of k's first columns.
 func (s *Stream) AppendToCache(k, v *Tensor, cache KVCache, options *AppendOptions) (*Tensor, error) {
 	c, o := s.begin(), orZero(options)
 	defer c.end()

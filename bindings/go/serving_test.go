@@ -75,3 +75,50 @@ func TestABlockContinuesFromItsCache(t *testing.T) {
 		requireClose(t, must(s.FusedAttention(must(x.Narrow(0, 4, 1)), qkv, output, 2, options)), whole[32:])
 	})
 }
+
+func TestALatentCacheHoldsItsValuesInItsKeys(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		s := ctx.Stream
+		values := func(keys *Tensor) *Tensor { return must(keys.Narrow(-1, 0, 512)) }
+		pool := must(s.Zeros(BFloat16, 1, 8, 1, 576))
+		cache := KVCache{K: pool, V: values(pool), Lengths: int32s(s, 0)}
+		q, k := randomTensor(s, 1, BFloat16, 1, 16, 576), randomTensor(s, 2, BFloat16, 5, 1, 576)
+		prompt, token := must(k.Narrow(0, 0, 4)), must(k.Narrow(0, 4, 1))
+		must(s.AppendToCache(prompt, nil, cache, nil))
+		must(s.AppendToCache(token, values(token), cache, nil))
+		want, _ := referenceAttention(q, k, values(k), []sequence{{0, 1, 0, 5}},
+			func(dot float64, _ scorePoint) float64 { return dot / 24 }, nil)
+		requireClose(t, must(s.Attention(q, cache.K, cache.V, &AttentionOptions{KVLengths: cache.Lengths})), want)
+	})
+}
+
+func TestAttentionTakesFP8Queries(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, ctx *Context) {
+		s := ctx.Stream
+		scale := must(FromSlice(s, []float32{0.125}))
+		// FP8 holds these eighths exactly, and a GPU adds up their products exactly.
+		rounded := func(seed int) (narrow, wide *Tensor) {
+			data := make([]float32, 5*2*16)
+			for i := range data {
+				data[i] = float32((i*i+seed*i)%17-8) / 8
+			}
+			wide = must(FromSlice(s, data, 5, 2, 16))
+			return must(s.Quantize(wide, &QuantizeOptions{FixedScale: scale, DType: Float8E4M3})).Values, wide
+		}
+		q, wideQ := rounded(1)
+		k, wideK := rounded(2)
+		v, wideV := rounded(3)
+		want, _ := referenceAttention(wideQ, wideK, wideV, []sequence{{0, 5, 0, 5}},
+			func(dot float64, at scorePoint) float64 { return dot / 4 * float64(1+at.head) }, nil)
+		options := AttentionOptions{QScale: must(FromSlice(s, []float32{0.125, 0.25})), KScale: scale, VScale: scale}
+		for asked, got := range map[DType]DType{noDType: BFloat16, Float16: Float16, Float32: Float32} {
+			options.DType = asked
+			out := must(s.Attention(q, k, v, &options))
+			requireEqual(t, out.DType(), got)
+			requireClose(t, out, want)
+		}
+		backward := &AttentionBackwardOptions{Forward: AttentionOptions{QScale: scale}}
+		requireError(t, errorOf(s.AttentionBackward(wideQ, q, k, v, wideQ, nil, backward)), ErrUnsupported, "no gradient")
+		requireError(t, errorOf(s.Attention(wideQ, k, v, &options)), ErrInvalidArgument, "q_scale is given, but q is")
+	})
+}

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args, overload
 
 from . import _native
-from ._call import Array, Arrays, ArrayT, operation
+from ._call import Array, Arrays, ArrayT, operation, run_to_type
 from ._dropout import Dropout, dropout_fields
 from ._dtypes import FLOAT8
 from ._errors import InvalidArgumentError
 from ._options import choose, explicit
-from ._serving import cache_inputs
+from ._serving import cache_inputs, scale_input
 
 Align: TypeAlias = Literal["bottom_right", "top_left"]
 Window: TypeAlias = tuple[int | None, int | None]
@@ -47,11 +47,13 @@ class _Options(TypedDict, total=False):
     block_bias: Array | None
     relative_bias: Array | None
     page_table: Array | None
+    q_scale: Array | float | None
     k_scale: Array | float | None
     v_scale: Array | float | None
     dropout: Dropout | None
     batch_invariant: bool
     allow_tf32: bool
+    dtype: Any
     out: Array | None
     status: Array | None
 
@@ -148,12 +150,14 @@ def attention(
     block_bias: Array | None = None,
     relative_bias: Array | None = None,
     page_table: Array | None = None,
+    q_scale: Array | float | None = None,
     k_scale: Array | float | None = None,
     v_scale: Array | float | None = None,
     dropout: Dropout | None = None,
     batch_invariant: bool = False,
     allow_tf32: bool = False,
     return_lse: bool = False,
+    dtype: Any = None,
     out: Array | None = None,
     status: Array | None = None,
 ) -> Any:
@@ -167,9 +171,9 @@ def attention(
     A row that sees no key, and a row that belongs to no sequence, gives zeros.
 
     Args:
-        q: [..., heads, dim]; float32, float16 or bfloat16. dim is 1 to 256.
-        k: [..., kv_heads, dim], where kv_heads divides heads.
-        v: [..., kv_heads, value_dim]. value_dim is 1 to 256.
+        q: [..., heads, dim]; float32, float16, bfloat16 or float8_e4m3fn. dim is 1 to 576.
+        k: [..., kv_heads, dim], where kv_heads divides heads. Of q's type, or float8_e4m3fn.
+        v: [..., kv_heads, value_dim], of k's type. value_dim is 1 to 576. It may be a view of k's first columns.
         q_offsets: [batch + 1] integers: the row where each packed sequence starts, then the end of the last.
             Without them a packed tensor is one sequence.
         kv_offsets: The same for k and v. Defaults to q_offsets.
@@ -188,6 +192,7 @@ def attention(
         relative_bias: [2R + 1] or [heads, 2R + 1]. Entry R + d is added where j - p = d; greater distances take
             the nearer end.
         page_table: Makes k and v a paged cache, whose key counts are kv_lengths. See `KVCache`.
+        q_scale: An FP8 q stands for q * q_scale: a number, or [1] or [heads] of float32. Defaults to 1.
         k_scale: The scale of an FP8 k, as in `KVCache`.
         v_scale: The same for v.
         dropout: Applied to the weights. The log-sum-exp does not change.
@@ -195,6 +200,8 @@ def attention(
         allow_tf32: A GPU may round float32 operands to TF32, which is faster.
         return_lse: Also return the logarithm of each row's softmax denominator: float32, [heads, tokens] if q is
             packed, else [batch, heads, tokens]. It is -inf, or the sink, where a row sees no key.
+        dtype: For an FP8 q, the result's type or its name: float32, float16 or, by default, bfloat16. "q's type" then
+            means this one.
         out: Where to write the result. It must not overlap an input.
         status: Four int64 that receive this call's fault on a GPU, for `check_status`.
 
@@ -219,9 +226,12 @@ def attention(
         fields |= _converted(scale, align, window)
     if page_table is not None or k_scale is not None or v_scale is not None:
         fields |= cache_inputs(page_table, k_scale, v_scale)
+    if q_scale is not None:
+        fields["q_scale"] = scale_input("q_scale", q_scale)
     if dropout is not None:
         fields |= dropout_fields(dropout)
-    return _ATTENTION(fields, {"out": out, "lse": None} if return_lse else {"out": out})
+    outputs = {"out": out, "lse": None} if return_lse else {"out": out}
+    return _ATTENTION(fields, outputs) if dtype is None else run_to_type(_ATTENTION, fields, outputs, dtype)
 
 
 def attention_backward(

@@ -21,9 +21,10 @@ from numpy.typing import NDArray
 from . import _native
 from ._devices import CPU, current_context, raise_faults, ready_context
 from ._dtypes import FLOAT64, INT32, INT64
-from ._errors import REFUSALS, OutOfMemoryError, refuse
+from ._errors import REFUSALS, InvalidArgumentError, OutOfMemoryError, refuse
 from ._kinds import HOOKS, Kind, kind_of
 from ._memory import View, to_host
+from ._options import dtype_code
 
 Array: TypeAlias = Any
 """A NumPy array, a DLPack tensor, or a list of numbers."""
@@ -63,12 +64,16 @@ def _list_values(values: Sequence[Any], keep_float64: bool) -> NDArray[Any]:
 class Arrays:
     """The arrays of one call, of any kind. It keeps alive all that it has given a view of."""
 
-    __slots__ = ("_copied", "_device", "_first", "_held", "_kind", "_must_wait", "_operation", "arguments", "stream")
+    __slots__ = (
+        *("_copied", "_device", "_first", "_held", "_kind", "_last_list", "_must_wait", "_operation"),
+        *("arguments", "stream"),
+    )
 
     def __init__(self, operation: str, arguments: dict[str, Any]) -> None:
         self._operation, self.arguments = operation, arguments
         self._held: list[object] = []
         self._copied: tuple[str, ...] = ()
+        self._last_list: tuple[Array, Array] = (None, None)
         name, first = next(iter(arguments.items()))
         if type(first) in _LISTS:
             first = arguments[name] = _list_values(first, keep_float64=True)
@@ -131,11 +136,17 @@ class Arrays:
             view = self._kind.view(array, self.stream)
         else:
             if isinstance(array, _LISTS):
-                keep_float64 = self.peek(next(iter(self.arguments))).dtype == FLOAT64
-                array = self._kind.from_host(self._first, _list_values(array, keep_float64))
+                array = self._from_list(array)
             view = self._join(array).view(array, self.stream)
         self._held.append(view)
         return view
+
+    def _from_list(self, values: Array) -> Array:
+        """A list that is given twice in a row becomes one array."""
+        if values is not self._last_list[0]:
+            keep_float64 = self.peek(next(iter(self.arguments))).dtype == FLOAT64
+            self._last_list = values, self._kind.from_host(self._first, _list_values(values, keep_float64))
+        return self._last_list[1]
 
     def _allocate(self, name: str, allocate: Callable[[Any, Any, Any], Any], size: Any, detail: Any) -> Any:
         try:
@@ -169,6 +180,14 @@ def peek(run: Operation, name: str, array: Array) -> View:
         return Arrays(run.__name__, {name: array}).peek(name)
     except REFUSALS as error:
         refuse(f"{run.__name__}: {name}", error)
+
+
+def run_to_type(run: Operation, inputs: dict[str, Any], outputs: dict[str, Array | None], dtype: Any) -> Any:
+    """Calls an operation whose `out` has the type that the caller's `dtype` names, unless that is None."""
+    code = dtype_code("dtype", dtype)
+    if code and outputs["out"] is not None and code != peek(run, "out", outputs["out"]).dtype:
+        raise InvalidArgumentError("dtype differs from the type of out; give only one of them")
+    return run(inputs, outputs, None, code)
 
 
 def read_offsets(run: Operation, arguments: dict[str, Any], field: str = "offsets") -> NDArray[np.int64]:

@@ -5,9 +5,8 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _native
-from ._call import Array, ArrayT, Operation, operation, peek
-from ._errors import InvalidArgumentError
-from ._options import choose, dtype_code
+from ._call import Array, ArrayT, operation, run_to_type
+from ._options import choose
 
 Activation = Literal["relu", "silu", "gelu", "gelu_tanh"]
 _ACTIVATIONS: dict[str, int] = {
@@ -31,13 +30,6 @@ def activation_code(activation: Activation | None) -> int:
 
 def _scale(scale: Array | float | None) -> Array | None:
     return [float(scale)] if isinstance(scale, int | float | np.integer | np.floating) else scale
-
-
-def _run_to_type(run: Operation, inputs: dict[str, Any], outputs: dict[str, Array | None], dtype: Any) -> Any:
-    code = dtype_code("dtype", dtype)
-    if code and outputs["out"] is not None and code != peek(run, "out", outputs["out"]).dtype:
-        raise InvalidArgumentError("dtype differs from the type of out; give only one of them")
-    return run(inputs, outputs, None, code)
 
 
 def linear(
@@ -109,7 +101,7 @@ def quantized_linear(
     """
     inputs = {"x_scale": _scale(x_scale), "weight": weight, "weight_scale": _scale(weight_scale), "bias": bias}
     inputs = {"x": x, **inputs, "activation": activation_code(activation)}
-    result: ArrayT = _run_to_type(_QUANTIZED_LINEAR, inputs, {"out": out}, dtype)
+    result: ArrayT = run_to_type(_QUANTIZED_LINEAR, inputs, {"out": out}, dtype)
     return result
 
 
@@ -129,10 +121,8 @@ def quantize(
         The values, and the scale.
     """
     if scale is not None:
-        return _run_to_type(
-            _QUANTIZE, {"x": x, "scale": _scale(scale), "fixed_scale": True}, {"out": out}, dtype
-        ), scale
-    results: tuple[ArrayT, Any] = _run_to_type(_QUANTIZE, {"x": x}, {"out": out, "scale": None}, dtype)
+        return run_to_type(_QUANTIZE, {"x": x, "scale": _scale(scale), "fixed_scale": True}, {"out": out}, dtype), scale
+    results: tuple[ArrayT, Any] = run_to_type(_QUANTIZE, {"x": x}, {"out": out, "scale": None}, dtype)
     return results
 
 
@@ -154,5 +144,5 @@ def dequantize(
         out: Where to write the result.
     """
     inputs = {"x": x, "scale": _scale(scale), "column_scale": _scale(column_scale)}
-    result: ArrayT = _run_to_type(_DEQUANTIZE, inputs, {"out": out}, dtype)
+    result: ArrayT = run_to_type(_DEQUANTIZE, inputs, {"out": out}, dtype)
     return result

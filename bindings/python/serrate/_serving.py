@@ -32,6 +32,7 @@ class KVCache(NamedTuple):
     k: Array
     """[batch, capacity, kv_heads, dim], or [pages, page_size, kv_heads, dim]; of the keys' type, or float8_e4m3fn."""
     v: Array
+    """The same for the values. In a latent cache it is a view of k's first columns, and v_scale is k_scale."""
     lengths: Array
     """[batch] integers: the keys that each sequence has."""
     page_table: Array | None = None
@@ -41,7 +42,8 @@ class KVCache(NamedTuple):
     v_scale: Array | float | None = None
 
 
-def _scale_input(name: str, scale: Array | None) -> Array | None:
+def scale_input(name: str, scale: Array | None) -> Array | None:
+    """The scale of FP8 values, with a number as a list."""
     if scale is None or not isinstance(scale, Real):
         return scale
     if scale == 0 or not math.isfinite(scale):
@@ -51,11 +53,10 @@ def _scale_input(name: str, scale: Array | None) -> Array | None:
 
 def cache_inputs(page_table: Array | None, k_scale: Array | None, v_scale: Array | None) -> dict[str, Array]:
     """The inputs that say how a cache is laid out and scaled."""
-    return {
-        "page_table": page_table,
-        "k_scale": _scale_input("k_scale", k_scale),
-        "v_scale": _scale_input("v_scale", v_scale),
-    }
+    k_scale, v_scale = scale_input("k_scale", k_scale), scale_input("v_scale", v_scale)
+    # A latent cache needs one array for both.
+    is_shared = isinstance(k_scale, list) and isinstance(v_scale, list) and k_scale == v_scale
+    return {"page_table": page_table, "k_scale": k_scale, "v_scale": k_scale if is_shared else v_scale}
 
 
 def append_inputs(cache: KVCache | None, rotation: Rotation | None) -> dict[str, Array]:
@@ -114,7 +115,7 @@ def rotary(
 
 def append_to_cache(
     k: Array,
-    v: Array,
+    v: Array | None,
     cache: KVCache,
     offsets: Array | None = None,
     *,
@@ -131,7 +132,7 @@ def append_to_cache(
 
     Args:
         k: [tokens, kv_heads, dim] with offsets, or [batch, tokens, kv_heads, dim] with lengths.
-        v: The same, with rows of value_dim.
+        v: The same, with rows of value_dim. For a latent cache, None or a view of k's first columns.
         cache: Where they go.
         offsets: As q_offsets of `attention`.
         lengths: As q_lengths of `attention`.

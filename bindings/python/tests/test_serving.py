@@ -79,6 +79,66 @@ def test_an_fp8_cache_holds_the_nearest_values(backend):
     assert_close(out, reference.padded(q[:, :1], *held, [1, 1], [70, 70])[0])
 
 
+@pytest.mark.parametrize("dtype", [None, "float16", np.float32])
+def test_fp8_queries_with_scales_give_each_type(backend, dtype):
+    # Whole numbers, whose products a GPU adds up exactly.
+    q, k, v = ((4 * normal(70, heads, 64, seed=seed)).round().astype(FLOAT8) for seed, heads in enumerate((4, 2, 2)))
+    q_scale, offsets = np.array([0.25, 0.5, 0.1, 0.3], np.float32), offsets_of([50, 0, 20])
+    options = {"q_scale": q_scale, "k_scale": 0.25, "v_scale": 0.125, "causal": True, "dtype": dtype}
+    out, lse = backend.run(serrate.attention, q, k, v, offsets, return_lse=True, **options)
+    held = (rows.astype(np.float64) * scale for rows, scale in ((q, q_scale[:, None]), (k, 0.25), (v, 0.125)))
+    wanted, wanted_lse = reference.packed(*held, offsets, causal=True)
+    assert out.dtype == np.dtype(dtype or ml_dtypes.bfloat16)
+    assert_close(out, wanted)
+    assert_close(lse, wanted_lse)
+
+
+def test_the_arguments_of_fp8_queries_are_checked():
+    x = normal(3, 2, 8)
+    narrow = x.astype(FLOAT8)
+    out = serrate.attention(narrow, narrow, narrow, q_scale=0.5, out=np.empty_like(x))
+    assert_close(out, reference.attend(narrow.astype(np.float64) / 2, narrow, narrow)[0])
+    for q, options, message in [
+        (x, {"q_scale": 2}, "q_scale is given, but q is float32"),
+        (x, {"dtype": "float16"}, "out is float16"),
+        (narrow, {"q_scale": 0}, "q_scale is 0"),
+        (narrow, {"dtype": "int8"}, "out is int8"),
+        (narrow, {"dtype": "float16", "out": out}, "dtype differs from the type of out"),
+    ]:
+        with pytest.raises(serrate.InvalidArgumentError, match=message):
+            serrate.attention(q, narrow, narrow, **options)
+
+
+@pytest.mark.parametrize("is_fp8", [False, True])
+@pytest.mark.parametrize("gives_v", [False, True])
+def test_a_latent_cache_holds_its_values_in_its_keys(is_fp8, gives_v, monkeypatch):
+    monkeypatch.delattr("serrate._call.Arrays.copy")
+    q, k = normal(2, 16, 576, seed=1), normal(43, 1, 576)
+    pool, scale = np.full((10, 16, 1, 576), np.nan, FLOAT8 if is_fp8 else np.float32), 0.25 if is_fp8 else None
+    cache = serrate.KVCache(pool, pool[..., :512], np.zeros(2, np.int32), PAGES, scale, scale)
+    serrate.append_to_cache(k, k[..., :512] if gives_v else None, cache, [0, 40, 43])
+    keys = {"kv_lengths": cache.lengths, "page_table": PAGES, "k_scale": scale, "v_scale": scale}
+    held = (4 * k).astype(FLOAT8).astype(np.float64) / 4 if is_fp8 else k
+    wanted, _ = reference.packed(q, held, held[..., :512], [0, 1, 2], [0, 40, 43])
+    assert_close(serrate.attention(q, cache.k, cache.v, [0, 1, 2], **keys), wanted)
+
+
+def test_a_latent_cache_refuses_what_would_set_its_values_apart():
+    k, pool = normal(3, 1, 32), np.zeros((1, 4, 1, 32), FLOAT8)
+    cache = serrate.KVCache(pool, pool[..., :16], np.zeros(1, np.int32))
+    for v, changes, rotation, message in [
+        (k[..., 16:], {}, None, "v must then be absent or a view of k's first columns"),
+        (k[..., :8], {}, None, "v_cache has shape"),
+        (None, {"v": pool[..., 16:]}, None, "v is absent; it is needed unless"),
+        (None, {"k_scale": 0.5}, None, "k_scale and v_scale must then be one tensor"),
+        (None, {"k_scale": 0.5, "v_scale": 0.25}, None, "k_scale and v_scale must then be one tensor"),
+        (None, {}, serrate.Rotation(COS, SIN), "would rotate its values"),
+    ]:
+        with pytest.raises((serrate.InvalidArgumentError, serrate.UnsupportedError), match=message):
+            serrate.append_to_cache(k, v, cache._replace(**changes), rotation=rotation)
+    assert not pool.any()
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize("is_paged", [False, True])
 def test_a_block_with_a_cache_continues_its_sequences(backend, dtype, is_paged):

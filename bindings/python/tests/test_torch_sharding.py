@@ -48,6 +48,15 @@ def check_attention(mesh, kv_heads, kv_placements, out_placements, wrap=lambda f
     return collectives.get_total_counts()
 
 
+def check_fp8(mesh):
+    rows = [torch.randn(12, heads, DIM).to(torch.float8_e4m3fn) for heads in (6, 2, 2)]
+    scales = {"q_scale": torch.rand(6), "k_scale": torch.rand(2), "v_scale": torch.rand(1)}
+    out = st.attention(*(spread(mesh, each, HEADS).detach() for each in rows), dtype=torch.float32, **scales)
+    assert out.placements == HEADS
+    held = (each.float() * scale[:, None] for each, scale in zip(rows, scales.values(), strict=True))
+    reference.assert_close(out.full_tensor(), reference.attend(*held)[0])
+
+
 def check_rotary_and_merging(mesh):
     x, (cos, sin) = torch.randn(6, 4, DIM), torch.randn(2, 6, DIM // 2)
     q = st.rotary(spread(mesh, x, HEADS), cos, sin)
@@ -93,6 +102,7 @@ def main(rank, store):
     assert check_attention(mesh, 1, WHOLE, HEADS) == 0
     assert check_attention(mesh, 3, HEADS, WHOLE) > 0  # A key head would be parted from one of its query heads.
     check_attention(mesh, 2, HEADS, HEADS, torch.compile(fullgraph=True, backend="aot_eager"))
+    check_fp8(mesh)
     check_rotary_and_merging(mesh)
     check_flash_attention(mesh)
     check_dropout(mesh)

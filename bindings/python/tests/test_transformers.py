@@ -158,6 +158,32 @@ def test_checkpointed_layers_keep_the_sequences_apart(family, reentrant, device,
     assert_same_step((ours, stock), [found, stock(ids, attention_mask=kept).last_hidden_state[kept]])
 
 
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_gemma_4_trains_with_its_real_head_sizes(is_packed, device, monkeypatch):
+    config = SIZES | {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.02}
+    config |= {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 3}
+    config |= {"vocab_size_per_layer_input": 50, "hidden_size_per_layer_input": 8}
+    monkeypatch.setitem(CONFIGS, "gemma4_text", config)
+    (ours, stock), (ids, kept) = models("gemma4_text", device, transformers.AutoModelForCausalLM), batch(device)
+    assert [layer.self_attn.head_dim for layer in ours.model.layers] == [256, 512]
+    positions = kept.cumsum(1) - 1
+    padded = {"input_ids": ids, "attention_mask": kept, "labels": ids.masked_fill(~kept | (positions == 0), -100)}
+    packed = {name: padded[name][kept][None] for name in ("input_ids", "labels")}
+    packed["position_ids"] = positions[kept][None]
+    losses = [ours.train()(**packed if is_packed else padded).loss, stock.train()(**padded).loss]
+    torch.testing.assert_close(*losses, rtol=1e-4, atol=1e-4)
+    for loss in losses:
+        loss.backward()
+    for (name, found), wanted in zip(ours.named_parameters(), stock.parameters(), strict=True):
+        assert (found.grad - wanted.grad).norm() < 1e-3 * wanted.grad.norm(), name
+
+
+def test_a_head_beyond_the_limit_is_refused(device, monkeypatch):
+    monkeypatch.setitem(CONFIGS, "llama", DECODER | {"head_dim": 578})
+    with pytest.raises(serrate.UnsupportedError, match="LlamaAttention has heads wider than 576"):
+        models("llama", device)[0](batch(device)[0])
+
+
 def test_a_mask_of_the_callers_own(device):
     pair, (ids, _) = models("llama", device), batch(device)
     mask = torch.where(torch.rand(3, 1, 9, 9, device=device) + torch.eye(9, device=device) > 0.5, 0, -torch.inf)

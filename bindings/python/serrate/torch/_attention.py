@@ -8,8 +8,9 @@ from .. import _blocks as blocks
 from .._attention import TERMS, Align, Term, Window, attention_backward
 from .._attention import attention as plain_attention
 from .._blocks import WeightLayout
-from .._errors import UnsupportedError
+from .._errors import InvalidArgumentError, UnsupportedError
 from .._norm import NormKind
+from .._serving import scale_input
 from . import _flops as flops
 from ._blocks import FRAME_PARAMETERS, frame_arguments, present
 from ._library import Arguments, Operator, Saved, Tensor, dropout_arguments, with_dropout
@@ -24,6 +25,8 @@ _PARAMETERS = (
     "Tensor q, Tensor k, Tensor v, Tensor? q_offsets, Tensor? kv_offsets, Tensor? q_lengths, Tensor? kv_lengths, "
     f"str align, bool batch_invariant, {_SCORE_PARAMETERS}"
 )
+_FLOAT8 = torch.float8_e4m3fn
+_SCALES = ("q_scale", "k_scale", "v_scale")
 _BLOCK_PARAMETERS = (
     "Tensor x, Tensor qkv_weight, Tensor out_weight, Tensor? qkv_bias, Tensor? out_bias, Tensor? offsets, "
     f"Tensor? lengths, int? heads, int? kv_heads, float attention_dropout_rate, {FRAME_PARAMETERS}, {_SCORE_PARAMETERS}"
@@ -33,6 +36,20 @@ _BLOCK_PARAMETERS = (
 def _term_arguments(rows: Tensor, *terms: Tensor | None) -> Arguments:
     """Takes those of TERMS, and then ALiBi's slopes."""
     return dict(zip((*TERMS, "alibi_slopes"), as_parameters(rows, *terms), strict=True))
+
+
+def _scale_arguments(rows: Tensor, *scales: Tensor | float | None) -> Arguments:
+    """Takes those of _SCALES. A number is filled in on the device, which a CUDA graph can capture."""
+    arguments = {}
+    for name, scale in zip(_SCALES, scales, strict=True):
+        if isinstance(scale, int | float):
+            scale_input(name, scale)
+            arguments[name] = torch.full((1,), scale, dtype=torch.float32, device=rows.device)
+        elif scale is None or isinstance(scale, torch.Tensor):
+            arguments[name] = scale
+        else:
+            raise InvalidArgumentError(f"{name} is a {type(scale).__name__}; it must be a tensor, an int or a float")
+    return arguments
 
 
 def _window_sides(window: Window) -> list[int]:
@@ -83,7 +100,12 @@ def _pages_in_use(saved: Saved) -> Tensor:
 
 
 def _gradient(saved: Saved, grad_out: Tensor, grad_lse: Tensor | None) -> Arguments:
+    for name in "qk":
+        if saved[name].dtype == _FLOAT8:
+            raise UnsupportedError(f"{name} is float8_e4m3fn, and attention has no gradient in FP8; train in 16 bits")
     arguments, terms = _backward_arguments(saved, grad_out)
+    for name in (*_SCALES, "dtype"):
+        arguments.pop(name, None)
     if grad_lse is not None:
         arguments["grad_lse"] = grad_lse
     # The backward kernels read no pages, so they get a padded copy of each sequence's.
@@ -119,7 +141,7 @@ _BACKWARD = Operator(
 )
 _FORWARD = Operator(
     "attention",
-    f"{_PARAMETERS}, Tensor? page_table",
+    f"{_PARAMETERS}, Tensor? page_table, Tensor? q_scale, Tensor? k_scale, Tensor? v_scale, ScalarType? dtype",
     "(Tensor, Tensor)",
     _forward,
     flops=flops.attention,
@@ -163,16 +185,21 @@ def attention(
     block_bias: Tensor | None = None,
     relative_bias: Tensor | None = None,
     page_table: Tensor | None = None,
+    q_scale: Tensor | float | None = None,
+    k_scale: Tensor | float | None = None,
+    v_scale: Tensor | float | None = None,
     dropout_p: float = 0.0,
     dropout_state: Tensor | None = None,
     batch_invariant: bool = False,
     deterministic: bool = False,
     allow_tf32: bool = False,
     return_lse: bool = False,
+    dtype: torch.dtype | None = None,
 ) -> Any:
     """`serrate.attention`, with gradients for q, k, v, the biases and the sinks, through both results.
 
-    Nested tensors are [batch, ragged, heads, dim], and the result is then nested like q.
+    Nested tensors are [batch, ragged, heads, dim], and the result is then nested like q. FP8 inputs have no
+    gradient, and autocast leaves them as they are.
 
     Args:
         page_table: The forward pass reads the pages in place, and the backward pass copies them.
@@ -183,7 +210,11 @@ def attention(
     """
     queries, q_offsets, q_lengths = sequences_of(q, "q", q_offsets, q_lengths)
     keys, kv_offsets, kv_lengths = sequences_of(k, "k", kv_offsets, kv_lengths)
-    queries, keys, values = autocast(queries, keys, rows_beside(v, "v", k))
+    values = rows_beside(v, "v", k)
+    if keys.dtype != _FLOAT8:
+        queries, keys, values = autocast(queries, keys, values)
+    elif queries.dtype != _FLOAT8:
+        (queries,) = autocast(queries)
     arguments = {"q": queries, "k": keys, "v": values, "q_offsets": q_offsets, "align": align}
     if causal:
         arguments["causal"] = True
@@ -195,6 +226,8 @@ def attention(
         arguments["kv_offsets"] = kv_offsets
     if q_lengths is not None or kv_lengths is not None or page_table is not None:
         arguments |= {"q_lengths": q_lengths, "kv_lengths": kv_lengths, "page_table": page_table}
+    if not (q_scale is None and k_scale is None and v_scale is None and dtype is None):
+        arguments |= _scale_arguments(queries, q_scale, k_scale, v_scale) | {"dtype": dtype}
     if not (bias is None and block_bias is None and relative_bias is None and sinks is None and alibi_slopes is None):
         arguments |= _term_arguments(queries, bias, block_bias, relative_bias, sinks, alibi_slopes)
     if dropout_p != 0 or dropout_state is not None:

@@ -111,7 +111,8 @@ def _fake_step(q: Tensor, k_cache: Tensor, v_cache: Tensor, k: Tensor | None, **
         _make_offset_static(k_cache)
         _make_offset_static(v_cache)
     *batch, tokens, heads, _ = q.shape
-    out = q.new_empty((*batch, tokens, heads, v_cache.shape[-1]))
+    dtype = torch.bfloat16 if q.dtype == torch.float8_e4m3fn else q.dtype
+    out = q.new_empty((*batch, tokens, heads, v_cache.shape[-1]), dtype=dtype)
     return out, q.new_empty((*batch, heads, tokens), dtype=torch.float32)
 
 

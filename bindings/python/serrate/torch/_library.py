@@ -23,7 +23,7 @@ from ._sharding import run_on_own_heads
 Tensor: TypeAlias = torch.Tensor
 Arguments: TypeAlias = dict[str, Any]
 
-_PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter, type(None), bool, int, float, str, list))
+_PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter, torch.dtype, type(None), bool, int, float, str, list))
 _ZEROS = {"bool": False, "float": 0.0}
 
 

@@ -11,7 +11,7 @@ from .._errors import UnsupportedError
 _HEAD_AXES = {
     **dict.fromkeys(("q", "k", "v", "k_cache", "v_cache", "x", "out_a", "out_b", "lse_a", "lse_b"), -2),
     **dict.fromkeys(("block_bias", "relative_bias"), -2),
-    **dict.fromkeys(("alibi_slopes", "sinks"), -1),
+    **dict.fromkeys(("alibi_slopes", "sinks", "q_scale", "k_scale", "v_scale"), -1),
     "bias": -3,
 }
 

@@ -18,7 +18,7 @@ _FOR_OTHER_PARTS |= {"labels", "shift_labels", "num_items_in_batch", "logits_to_
 _FOR_OTHER_PARTS |= {"token_type_ids", "mm_token_type_ids", "special_tokens_mask", "length", "past_key_values"}
 _KNOWN = frozenset(_APPLIED | _IN_THE_MASK | _FOR_OTHER_PARTS)
 
-_MAX_HEAD_SIZE = 256
+_MAX_HEAD_SIZE = 576
 
 
 def _objections(module: Any, head_size: int, mask: Tensor | None, options: dict[str, Any]) -> list[Objection]:

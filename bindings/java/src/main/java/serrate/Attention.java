@@ -25,6 +25,8 @@ public final class Attention {
 
   /** The options of {@link Attention#forward}. */
   public static final class Options extends CallOptions<Options> {
+    private DType dtype;
+
     /** Selects every default. */
     public Options() {}
 
@@ -112,6 +114,20 @@ public final class Attention {
       return fields.set("page_table", pageTable);
     }
 
+    /** Gives [1] or [heads], float32: an FP8 q stands for q * qScale. By default, 1. k and v are then FP8 too. */
+    public Options qScale(Tensor qScale) {
+      return fields.set("q_scale", qScale);
+    }
+
+    /**
+     * Sets the type of a new result for an FP8 q: float32, float16 or, by default, bfloat16. "q's type" then means this
+     * one.
+     */
+    public Options dtype(DType dtype) {
+      this.dtype = dtype;
+      return this;
+    }
+
     /** Gives the scales of an FP8 k. See {@link KVCache}. */
     public Options kScale(Tensor kScale) {
       return fields.set("k_scale", kScale);
@@ -182,12 +198,18 @@ public final class Attention {
 
   /**
    * Computes softmax(scale * q * k) * v for each sequence and head. Each tensor is packed, as [tokens, heads, dim] with
-   * offsets, or padded, as [batch, tokens, heads, dim] with lengths. k and v may have fewer heads than q.
+   * offsets, or padded, as [batch, tokens, heads, dim] with lengths. k and v may have fewer heads than q. v may be a
+   * view of k's first columns, as in latent attention.
    *
    * @return q's type and shape, with v's last size. A row that sees no key, or belongs to no sequence, is zero.
    */
   public static Tensor forward(Stream stream, Tensor q, Tensor k, Tensor v, Options options) {
-    return new Operation("attention", options.fields).set("q", q).set("k", k).set("v", v).run(stream, "out");
+    return new Operation("attention", options.fields)
+        .set("q", q)
+        .set("k", k)
+        .set("v", v)
+        .dtype(options.dtype)
+        .run(stream, "out");
   }
 
   /**

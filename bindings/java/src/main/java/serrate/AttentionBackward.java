@@ -25,7 +25,7 @@ public final class AttentionBackward {
     final Fields<Options> fields = new Fields<>(this);
     private final Attention.Options forward;
 
-    /** Takes the forward call's options. Their out, lse, status and batchInvariant are not used. */
+    /** Takes the forward call's options. Their out, lse, status, dtype and batchInvariant are not used. */
     public Options(Attention.Options forward) {
       this.forward = forward;
     }
@@ -88,7 +88,7 @@ public final class AttentionBackward {
   public static Gradients run(
       Stream stream, Tensor gradOut, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Options options) {
     Fields<?> forward = options.forward.fields;
-    if (forward.has("page_table") || forward.has("k_scale") || forward.has("v_scale")) {
+    if (forward.has("page_table") || forward.has("q_scale") || forward.has("k_scale") || forward.has("v_scale")) {
       throw SerrateException.unsupported("a paged or FP8 cache has no gradient");
     }
     var operation = new Operation("attention_backward", forward).without("status", "batch_invariant");

@@ -8,7 +8,7 @@ import java.util.Map;
  *
  * @param k [batch, capacity, kv_heads, dim], or with a page table [pages, page_size, kv_heads, dim]; of the keys' type,
  *     or {@link DType#FLOAT8_E4M3}
- * @param v the same for the values
+ * @param v the same for the values. In a latent cache it is a view of k's first columns, and vScale is kScale.
  * @param lengths [batch], int32 or int64: the keys that each sequence has
  * @param pageTable null, or [batch, columns], int32 or int64: key j of sequence b is row j % page_size of the page at
  *     [b, j / page_size]

@@ -91,7 +91,7 @@ public final class Serving {
   /**
    * Writes each sequence's new keys and values after those that it has, and advances the cache's lengths. k and v are
    * packed or padded like q of {@link Attention#forward}. An append past the capacity or the rotation's tables, or to a
-   * bad page, is a fault and writes nothing.
+   * bad page, is a fault and writes nothing. For a latent cache, v is null or a view of k's first columns.
    *
    * @return the rotated queries, or null if there are none
    */

@@ -2,12 +2,15 @@ package serrate;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static serrate.Support.assertClose;
+import static serrate.Support.assertFails;
 import static serrate.Support.assertFault;
 import static serrate.Support.ints;
 import static serrate.Support.randomTensor;
 import static serrate.Support.valuesOf;
 
 import java.util.Arrays;
+import java.util.List;
+import serrate.AttentionReference.Sequence;
 import serrate.Serving.AppendOptions;
 
 class ServingTest {
@@ -30,6 +33,50 @@ class ServingTest {
     assertEquals(0x40, cache.v().toByteArray()[8]); // 2, at the start of page 2.
     assertFault(context, "sequence 0 would have 6 keys",
         () -> Serving.appendToCache(context, k, v, cache, new AppendOptions()));
+  }
+
+  @OnEachDevice
+  void aLatentCacheHoldsItsValuesInItsKeys(Context context) {
+    Tensor pool = Tensor.zeros(context, DType.BFLOAT16, 1, 8, 1, 576);
+    var cache = new KVCache(pool, pool.narrow(3, 0, 512), ints(context, 0));
+    Tensor q = randomTensor(context, 1, DType.BFLOAT16, 1, 16, 576);
+    Tensor k = randomTensor(context, 2, DType.BFLOAT16, 5, 1, 576);
+    Tensor v = k.narrow(2, 0, 512);
+    Serving.appendToCache(context, k.narrow(0, 0, 4), null, cache, new AppendOptions());
+    Serving.appendToCache(context, k.narrow(0, 4, 1), v.narrow(0, 4, 1), cache, new AppendOptions());
+    assertClose(AttentionReference.of(q, k, v, List.of(new Sequence(0, 1, 0, 5)), (dot, at) -> dot / 24).out(),
+        Attention.forward(context, q, cache.k(), cache.v(), new Attention.Options().kvLengths(cache.lengths())));
+  }
+
+  // FP8 holds these exactly, and a GPU adds up their products exactly.
+  private static Tensor eighths(Stream context, int seed) {
+    float[] data = new float[5 * 2 * 16];
+    for (int i = 0; i < data.length; i++) {
+      data[i] = ((i * i + seed * i) % 17 - 8) / 8f;
+    }
+    return Tensor.of(context, data, 5, 2, 16);
+  }
+
+  @OnEachDevice
+  void attentionTakesFp8Queries(Context context) {
+    Tensor scale = Tensor.of(context, new float[] {0.125f});
+    Tensor[] wide = {eighths(context, 1), eighths(context, 2), eighths(context, 3)};
+    Tensor[] narrow = new Tensor[3];
+    Arrays.setAll(narrow,
+        i -> Quantized.of(context, wide[i], scale, Tensor.empty(context, DType.FLOAT8_E4M3, 5, 2, 16)).values());
+    AttentionReference.Rule rule = (dot, at) -> dot / 4 * (1 + at.head());
+    double[] expected = AttentionReference.of(wide[0], wide[1], wide[2], List.of(new Sequence(0, 5, 0, 5)), rule).out();
+    var options = new Attention.Options().qScale(Tensor.of(context, new float[] {0.125f, 0.25f}));
+    assertFails(SerrateException.Code.UNSUPPORTED, "no gradient",
+        ()
+            -> AttentionBackward.run(context, wide[0], narrow[0], narrow[1], narrow[2], wide[0], null,
+                new AttentionBackward.Options(options)));
+    options.kScale(scale).vScale(scale);
+    for (DType dtype : Arrays.asList(null, DType.FLOAT16, DType.FLOAT32)) {
+      Tensor out = Attention.forward(context, narrow[0], narrow[1], narrow[2], options.dtype(dtype));
+      assertEquals(dtype == null ? DType.BFLOAT16 : dtype, out.dtype());
+      assertClose(expected, out);
+    }
   }
 
   @OnEachDevice
