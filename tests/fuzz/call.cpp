@@ -28,8 +28,8 @@ int64_t Call::extreme() {
 }
 
 int64_t Call::size() {
-  constexpr int64_t kSizes[] = {2,  1,  0,  3,  4,  5,  7,  8,  1,   2,   9,   15,
-                                16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 256, 257};
+  constexpr int64_t kSizes[] = {2,  1,  0,  3,  4,  5,  7,   8,   1,   2,   9,   15,  16,  17,
+                                31, 32, 33, 63, 64, 65, 127, 129, 256, 257, 320, 512, 576, 577};
   const int drawn = byte();
   return drawn >= kTwist ? extreme() : kSizes[drawn % (drawn < 144 ? 10 : std::size(kSizes))];
 }
@@ -138,6 +138,14 @@ void Call::output(serrate_tensor& field, int32_t dtype, const Sizes& shape, cons
   }
   field = *in_place;
   for (Operand& operand : operands_) operand.is_input &= operand.field != in_place;
+  operands_.push_back({&field, nullptr, 0, false});
+}
+
+void Call::first_columns(serrate_tensor& field, const serrate_tensor& whole, int64_t columns) {
+  field = whole;
+  if (field.rank > 0 && field.rank <= SERRATE_MAX_RANK) {
+    field.shape[field.rank - 1] = std::min(field.shape[field.rank - 1], columns);
+  }
   operands_.push_back({&field, nullptr, 0, false});
 }
 

@@ -61,6 +61,8 @@ class Call {
   void input(serrate_tensor& field, int32_t dtype, const Sizes& shape);
   // Half of the time it is `in_place` itself, if that is given.
   void output(serrate_tensor& field, int32_t dtype, const Sizes& shape, const serrate_tensor* in_place = nullptr);
+  // A view of at most so many of another tensor's first columns.
+  void first_columns(serrate_tensor& field, const serrate_tensor& whole, int64_t columns);
   void maybe_input(serrate_tensor& field, int32_t dtype, const Sizes& shape);
   void maybe_output(serrate_tensor& field, int32_t dtype, const Sizes& shape);
   void status(serrate_tensor& field) { maybe_output(field, SERRATE_DTYPE_INT64, {SERRATE_STATUS_SIZE}); }

@@ -3,6 +3,11 @@
 namespace fuzz {
 namespace {
 
+void keys_and_values(Call& c, auto& a, const Heads& h, int32_t type, const Sizes& axes, bool is_latent) {
+  c.input(a.k, type, axes + Sizes{h.kv, h.dim});
+  is_latent ? c.first_columns(a.v, a.k, h.value_dim) : c.input(a.v, type, axes + Sizes{h.kv, h.value_dim});
+}
+
 void attention(Call& c) {
   serrate_attention_args a{};
   const Heads h(c);
@@ -20,9 +25,10 @@ void attention(Call& c) {
   } else if (c.flip()) {
     keys.describe(c, a.kv_offsets, a.kv_lengths);
   }
-  c.input(a.q, h.type, queries.axes() + Sizes{h.q, h.dim});
-  c.input(a.k, kv_type, kv_axes + Sizes{h.kv, h.dim});
-  c.input(a.v, kv_type, kv_axes + Sizes{h.kv, h.value_dim});
+  const int32_t q_type = kv_type == kF8 && c.flip() ? kF8 : h.type;
+  if (q_type == kF8 || c.twists()) c.maybe_input(a.q_scale, kF32, {or_one(c, h.q)});
+  c.input(a.q, q_type, queries.axes() + Sizes{h.q, h.dim});
+  keys_and_values(c, a, h, kv_type, kv_axes, h.draws_latent(c));
   c.output(a.out, h.type, queries.axes() + Sizes{h.q, h.value_dim});
   c.maybe_output(a.lse, kF32, queries.lse(h.q));
   scores(c, a, h, queries.count, most_keys);
@@ -38,8 +44,7 @@ void attention_backward(Call& c) {
   queries.describe(c, a.q_offsets, a.q_lengths);
   if (c.flip()) keys.describe(c, a.kv_offsets, a.kv_lengths);
   c.input(a.q, h.type, queries.axes() + Sizes{h.q, h.dim});
-  c.input(a.k, h.type, keys.axes() + Sizes{h.kv, h.dim});
-  c.input(a.v, h.type, keys.axes() + Sizes{h.kv, h.value_dim});
+  keys_and_values(c, a, h, h.type, keys.axes(), h.draws_latent(c));
   c.input(a.out, h.type, queries.axes() + Sizes{h.q, h.value_dim});
   c.input(a.lse, kF32, queries.lse(h.q));
   c.input(a.grad_out, h.type, shape_of(a.out));
@@ -105,9 +110,10 @@ void append_to_cache(Call& c) {
   const Heads h(c);
   const Tokens tokens(c, h.batch);
   tokens.describe(c, a.offsets, a.lengths);
-  c.input(a.k, h.type, tokens.axes() + Sizes{h.kv, h.dim});
-  c.input(a.v, h.type, tokens.axes() + Sizes{h.kv, h.value_dim});
-  cache(c, a, h);
+  const bool is_latent = h.draws_latent(c);
+  keys_and_values(c, a, h, h.type, tokens.axes(), is_latent);
+  if (is_latent && c.flip()) a.v = {};
+  cache(c, a, h, is_latent);
   if (c.flip()) rotary_tables(c, a, h);
   if (c.flip()) {
     c.input(a.q, h.type, tokens.axes() + Sizes{h.q, h.dim});

@@ -30,6 +30,9 @@ struct Heads {
         dim(c.size()),
         value_dim(c.flip() ? c.size() : dim) {}
 
+  // Whether the values are to be the keys' first columns.
+  bool draws_latent(Call& c) const { return value_dim <= dim && c.byte() % 4 == 3; }
+
   int32_t type;
   int64_t batch, kv, q, dim, value_dim;
 };
@@ -82,12 +85,17 @@ void rotary_tables(Call& c, auto& a, const Heads& h) {
   c.option(a.interleaved, 2);
 }
 
-void cache(Call& c, auto& a, const Heads& h) {
+void cache(Call& c, auto& a, const Heads& h, bool is_latent = false) {
   const bool is_paged = c.flip();
   const int64_t entries = is_paged ? c.size() : h.batch, rows = Call::plus(c.size(), is_paged ? 0 : 4);
   const int32_t type = cache_type(c, a, h), index = c.index_type();
   c.output(a.k_cache, type, {entries, rows, h.kv, h.dim});
-  c.output(a.v_cache, type, {entries, rows, h.kv, h.value_dim});
+  if (is_latent) {
+    c.first_columns(a.v_cache, a.k_cache, h.value_dim);
+    c.first_columns(a.v_scale, a.k_scale, h.kv);
+  } else {
+    c.output(a.v_cache, type, {entries, rows, h.kv, h.value_dim});
+  }
   if (is_paged) c.indices(a.page_table, {h.batch, c.size()}, Call::plus(entries, -1));
   c.indices(a.cache_lengths, {h.batch}, rows / 2, index);
   if (c.flip()) c.output(a.new_cache_lengths, index, {h.batch}, &a.cache_lengths);
