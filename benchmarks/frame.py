@@ -5,7 +5,7 @@ import importlib
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -89,6 +89,8 @@ class Comparison:
     """Whether forcing the portable path changes the kernels, and so earns a column."""
     by_wall_clock: bool = False
     """For GPU calls that wait. The CPU is always timed so."""
+    published: dict[str, float] = field(default_factory=dict)
+    """Microseconds that others state for the same work, by column. They count in the ratio."""
 
 
 class Family(Protocol):
@@ -120,6 +122,11 @@ def workloads(section: str, names: Sequence[str] | None = None) -> list[Case]:
 def rotation(make: Callable[[], Arguments], nbytes: float) -> list[Arguments]:
     """Enough input sets, for calls that move `nbytes` each, that none is still in the cache when its turn comes."""
     return [make() for _ in range(min(16, math.ceil(_ROTATION_BYTES / nbytes)))]
+
+
+def in_float32(call: Call) -> Call:
+    """The call on float32 copies of its tensors, as a reference."""
+    return lambda *tensors: call(*(tensor.float() for tensor in tensors))
 
 
 def optional(module: str) -> Any:

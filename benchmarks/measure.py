@@ -114,7 +114,8 @@ def warm(comparison: Comparison, is_chosen: Callable[[str], bool]) -> None:
     torch.compiler.reset()
     for name, peer in comparison.peers.items():
         if peer.build and is_chosen(name):
-            _first_result(comparison, peer, peer.build())
+            with contextlib.suppress(Exception) if peer.may_refuse else contextlib.nullcontext():
+                _first_result(comparison, peer, peer.build())
 
 
 def rehearse(comparison: Comparison, device: Device, is_chosen: Callable[[str], bool]) -> None:
@@ -176,7 +177,8 @@ def measure(
     for each in (timer, "kernels"):
         with _noting_errors(row.failures, f"the {each} timer"):
             times |= medians(each, {key: sample for key, sample in samplers.items() if key[1] == each}, effort)
-    _rank(row, comparison.peers, times)
+    times |= {(name, timer): time for name, time in comparison.published.items() if is_chosen(name)}
+    _rank(row, comparison.peers | dict.fromkeys(comparison.published, Peer()), times)
     row.serrate_kernels = times.pop((SERRATE, "kernels"), None)
     row.times = {name: time for (name, _), time in times.items()}
     return row

@@ -15,6 +15,8 @@ _SECTIONS: tuple[tuple[str, str, Layout], ...] = (
     ("(soft cap|ALiBi|dropout|relative bias|padded offsets).*|float32", "options", tables.options),
     ("a .*mask.*", "masks", tables.by_call),
     ("tenfold", "tenfold", tables.tenfold),
+    ("HSTU with biases.*", "HSTU's biases", tables.options),
+    ("HSTU.*", "HSTU", tables.by_call),
     ("(decode|prefill).*", "KV caches", tables.by_call),
     ("(?!.*bmm).*jagged.*", "other jagged operations", tables.by_operation),
 )

@@ -97,7 +97,7 @@ def packed_peers(case: Case, offsets: Tensor) -> dict[str, Peer]:
     if left is None and not is_grouped:
         peers["mem_efficient"] = Peer(mem_efficient)
     if statistics.median(lengths) < 1024 and not is_grouped:
-        peers["flex"] = Peer(build=lambda: _packed_flex(lengths, causal, left, right))
+        peers["flex"] = Peer(build=lambda: packed_flex(lengths, causal, left, right))
     if len(set(lengths)) == 1:
         peers["cudnn_dense"] = Peer(cudnn_dense)
     return peers | flash_attention_4(*segments, causal=causal, window_size=(left, right))
@@ -137,7 +137,7 @@ def _flex_blocks(lengths: list[int], causal: bool, left: int | None, right: int 
     return [indices.int()[None, None] for indices in lists]
 
 
-def _packed_flex(lengths: list[int], causal: bool, left: int | None, right: int | None) -> Call:
+def packed_flex(lengths: list[int], causal: bool, left: int | None, right: int | None) -> Call:
     """FlexAttention over one long sequence with a block-diagonal mask. Building that mask is not timed."""
     from torch.nn.attention.flex_attention import BlockMask, flex_attention
 

@@ -67,17 +67,19 @@ def _forward_peers(case: Case, device: Device, offsets: Tensor) -> dict[str, Pee
     return {name: peer for name, peer in attention.packed_peers(case, offsets).items() if name not in left_out}
 
 
+def with_backward(forward: Call) -> Call:
+    """The call under autograd: it takes the gradient of its result first, and returns those of its inputs."""
+
+    def step(grad_out: Tensor, *qkv: Tensor) -> tuple[Tensor, ...]:
+        leaves = [tensor.detach().requires_grad_() for tensor in qkv]
+        with torch.enable_grad():
+            return tuple(torch.autograd.grad(forward(*leaves), leaves, grad_out))
+
+    return step
+
+
 def differentiated(peer: Peer) -> Peer:
-    """The peer under autograd: it takes the gradient of its result first, and returns those of its inputs."""
-
-    def with_backward(forward: Call) -> Call:
-        def step(grad_out: Tensor, *qkv: Tensor) -> tuple[Tensor, ...]:
-            leaves = [tensor.detach().requires_grad_() for tensor in qkv]
-            with torch.enable_grad():
-                return tuple(torch.autograd.grad(forward(*leaves), leaves, grad_out))
-
-        return step
-
+    """The peer, `with_backward`."""
     call, build, restore = peer.call, peer.build, peer.restore
     return replace(
         peer,

@@ -1,4 +1,4 @@
-"""Attention over a KV cache: decoding from contiguous, paged and FP8 caches, and prefill from pages."""
+"""Attention over a KV cache: decoding from contiguous, paged, FP8 and latent caches, and prefill from pages."""
 
 import dataclasses
 import itertools
@@ -9,21 +9,58 @@ import serrate
 import torch
 import torch.nn.functional as F
 
-from ..frame import Case, Comparison, Device, Peer, Tensor, workloads
+from ..frame import Case, Comparison, Device, Peer, Tensor, in_float32, workloads
 from . import attention
 
 COMPILES = True
 
 _PAGE_SIZE = 16
-_FLOAT8_SCALE = 1 / 64
+FLOAT8_SCALE = 1 / 64
+_LATENT_PAGE_SIZE = 64
 
 
 def cases(device: Device) -> list[Case]:
-    return [*workloads("decode"), *workloads("attention", ("chat",))] if device.is_gpu else workloads("decode")
+    if not device.is_gpu:
+        return workloads("decode")
+    (chat,) = workloads("decode", ("decode-chat",))
+    shape = {"lengths": chat["lengths"], "head_dim": 576, "latent_dim": 512}
+    latent = [shape | {"name": f"latent-{heads}", "heads": heads} for heads in (16, 128)]
+    return [*workloads("decode"), *workloads("attention", ("chat",)), *latent]
 
 
 def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
     """Each cache is far larger than a processor's caches, so one set of inputs is enough."""
+    return (_latent if "latent_dim" in case else _of_each_kind)(case, device)
+
+
+def _latent(case: Case, device: Device) -> Iterator[Comparison]:
+    """One key head, whose first columns are the values. The floor reads each key once."""
+    lengths, heads, dim, value_dim = case["lengths"], case["heads"], case["head_dim"], case["latent_dim"]
+    q, k = device.randn(len(lengths), heads, dim), device.randn(sum(lengths), 1, dim)
+    pages = _Pages(lengths, device, _LATENT_PAGE_SIZE)
+    q_offsets, kv_lengths = device.offsets([1] * len(lengths)), device.offsets(lengths).diff()
+
+    def paged(q: Tensor, pool: Tensor) -> Tensor:
+        return serrate.attention(
+            q, pool, pool[..., :value_dim], q_offsets, page_table=pages.table, kv_lengths=kv_lengths
+        )
+
+    def plain(q: Tensor, k: Tensor) -> Tensor:
+        sequences = zip(q / math.sqrt(dim), k[:, 0].split(lengths), strict=True)
+        return torch.stack([(query @ keys.T).softmax(1) @ keys[:, :value_dim] for query, keys in sequences])
+
+    yield Comparison(
+        f"decode, latent pages of {_LATENT_PAGE_SIZE}",
+        k.nbytes + q.nbytes // dim * (dim + value_dim),
+        2 * sum(lengths) * heads * (dim + value_dim),
+        inputs=[(q, pages.pool(k))],
+        serrate=paged,
+        peers={},
+        reference=lambda *_: in_float32(plain)(q, k),
+    )
+
+
+def _of_each_kind(case: Case, device: Device) -> Iterator[Comparison]:
     lengths, heads, kv_heads, dim = case["lengths"], case["heads"], case["kv_heads"], case["head_dim"]
     is_decoding = "query_length" in case
     query_lengths = [case["query_length"]] * len(lengths) if is_decoding else lengths
@@ -40,7 +77,7 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
     if is_decoding:
         yield contiguous
 
-    pages = _Pages(lengths, device)
+    pages = _Pages(lengths, device, _PAGE_SIZE)
     kv_lengths = kv_offsets.diff()
 
     def paged(q: Tensor, k: Tensor, v: Tensor, scale: Tensor = None) -> Tensor:
@@ -56,9 +93,9 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
         peers={"unpaged": Peer(unpaged, prepare=lambda *_: (q, k, v))},
     )
 
-    scale = torch.tensor([_FLOAT8_SCALE], device=device.name)
-    narrow = [(pool / _FLOAT8_SCALE).to(torch.float8_e4m3fn) for pool in pools[1:]]
-    wide = Peer(paged, prepare=lambda q, *kv: (q, *(t.to(q.dtype) * _FLOAT8_SCALE for t in kv)))
+    scale = torch.tensor([FLOAT8_SCALE], device=device.name)
+    narrow = [(pool / FLOAT8_SCALE).to(torch.float8_e4m3fn) for pool in pools[1:]]
+    wide = Peer(paged, prepare=lambda q, *kv: (q, *(t.to(q.dtype) * FLOAT8_SCALE for t in kv)))
     yield dataclasses.replace(
         contiguous,
         table=f"{'decode' if is_decoding else 'prefill'}, FP8 pages",
@@ -72,17 +109,17 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
 class _Pages:
     """Shuffled pages for sequences of these lengths."""
 
-    def __init__(self, lengths: list[int], device: Device) -> None:
-        counts = [math.ceil(length / _PAGE_SIZE) for length in lengths]
-        self.count = sum(counts)
+    def __init__(self, lengths: list[int], device: Device, size: int) -> None:
+        counts = [math.ceil(length / size) for length in lengths]
+        self.count, self.size = sum(counts), size
         owned = torch.randperm(self.count).split(counts)
         self.table = torch.nn.utils.rnn.pad_sequence(list(owned), batch_first=True).to(device.name, torch.int32)
-        rows = [(pages[:, None] * _PAGE_SIZE + torch.arange(_PAGE_SIZE)).flatten() for pages in owned]
+        rows = [(pages[:, None] * size + torch.arange(size)).flatten() for pages in owned]
         self.rows = torch.cat([each[:length] for each, length in zip(rows, lengths, strict=True)]).to(device.name)
 
     def pool(self, packed: Tensor) -> Tensor:
-        rows = packed.new_zeros(self.count * _PAGE_SIZE, *packed.shape[1:]).index_copy_(0, self.rows, packed)
-        return rows.unflatten(0, (self.count, _PAGE_SIZE))
+        rows = packed.new_zeros(self.count * self.size, *packed.shape[1:]).index_copy_(0, self.rows, packed)
+        return rows.unflatten(0, (self.count, self.size))
 
 
 def _decode_peers(lengths: list[int], q_offsets: Tensor, kv_offsets: Tensor, device: Device) -> dict[str, Peer]:

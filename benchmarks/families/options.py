@@ -9,7 +9,7 @@ from typing import Any
 import serrate
 import torch
 
-from ..frame import Call, Case, Comparison, Device, Peer, Tensor, rotation, workloads
+from ..frame import Call, Case, Comparison, Device, Peer, Tensor, in_float32, rotation, workloads
 from . import attention, attention_backward
 from .attention_backward import both_ways
 
@@ -49,11 +49,6 @@ def _forward(**options: Any) -> Call:
     return lambda grad_out, q, k, v: serrate.attention(q, k, v, **options)
 
 
-def _in_float32(call: Call) -> Call:
-    """The reference: float32 has kernels of its own."""
-    return lambda *tensors: call(*(tensor.float() for tensor in tensors))
-
-
 def _with_options(case: Case, device: Device) -> Iterator[Comparison]:
     """The peer is the same call without the option."""
     tokens, heads, offsets = sum(case["lengths"]), case["heads"], device.offsets(case["lengths"])
@@ -81,7 +76,7 @@ def _with_options(case: Case, device: Device) -> Iterator[Comparison]:
             inputs,
             call,
             {"plain": Peer(way(**plain), same_result=False)},
-            reference=_in_float32(call),
+            reference=in_float32(call),  # float32 has kernels of its own.
             has_portable=False,
         )
 
@@ -118,4 +113,4 @@ def _with_masks(case: Case, device: Device) -> Iterator[Comparison]:
     inputs = rotation(lambda: [device.randn(*shape) for _ in range(4)], nbytes)
     for name, (call, peers) in masks.items():
         wide = both_ways(bias=additive.float()) if "additive" in name else call
-        yield Comparison(name, *work, inputs, call, peers, reference=_in_float32(wide), has_portable=False)
+        yield Comparison(name, *work, inputs, call, peers, reference=in_float32(wide), has_portable=False)

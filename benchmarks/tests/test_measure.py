@@ -1,11 +1,13 @@
 """The rules that keep a ratio honest. A made-up timer stands in for the clock."""
 
+import dataclasses
+
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from benchmarks import measure, report
-from benchmarks.families import attention, tenfold
+from benchmarks.families import attention, decode, fp8, hstu, tenfold, wide_heads
 from benchmarks.families import options as options_family
 from benchmarks.frame import Comparison, Device, Peer
 
@@ -88,3 +90,35 @@ def test_each_option_is_timed_beside_a_peer(kind, count, monkeypatch):
     rows = [row_of(comparison) for comparison in options_family.comparisons(case, CPU)]
     assert len({row.table for row in rows}) == count
     assert all(row.best_peer and not row.failures and not row.refusals for row in rows)
+
+
+def test_a_published_time_counts_in_the_ratio():
+    row = row_of(dataclasses.replace(doubling(costing(10), peer=Peer(costing(30))), published={"paper": 15}))
+    assert (row.times["paper"], row.ratios["paper"], row.best_peer) == (15, 1.5, "paper")
+
+
+class Bfloat16Cpu(Device):
+    dtype = torch.bfloat16
+
+
+@pytest.mark.parametrize("device", [CPU, Bfloat16Cpu("cpu")], ids=["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("family", "name", "peers"),
+    [
+        (hstu, "128x512", ["nvidia_h100"] * 2),
+        (hstu, "sessions", ["softmax", "plain"] * 2),
+        (wide_heads, "chat", ["torch_loop"] * 2),
+        (decode, "latent-16", [None]),
+        (decode, "latent-128", [None]),
+        (decode, "chat", ["unpaged", "float32_pages"]),
+        (fp8, "documents", ["{dtype}"]),
+        (fp8, "even", ["{dtype}"]),
+    ],
+)
+def test_a_gpus_case_gives_right_results_on_short_sequences(family, name, peers, device):
+    (case,) = (case for case in family.cases(Device("cuda")) if case["name"] == name)
+    rows = [row_of(comparison) for comparison in family.comparisons(case | {"lengths": [70, 1, 9]}, device)]
+    assert [row.failures | row.refusals for row in rows] == [{}] * len(peers)
+    dtype = str(device.dtype).removeprefix("torch.")
+    assert [row.best_peer for row in rows] == [peer and peer.format(dtype=dtype) for peer in peers]
+    assert all(row.table in report.markdown("", rows) for row in rows)
