@@ -4,7 +4,6 @@
 namespace jagged {
 namespace {
 
-constexpr int32_t kFloat8 = SERRATE_DTYPE_FLOAT8_E4M3;
 constexpr int32_t kCopiedTypes[] = {kFloat32, kFloat16, kBFloat16, kFloat64, kFloat8,
                                     kInt32,   kInt64,   kInt8,     kUInt8,   kBool};
 const Placement kPlacements[] = {{}, {8, 8, kInt32}, {4, 2, kInt64}, {1, 1, kInt32}};

@@ -8,8 +8,6 @@ namespace linear_tests {
 
 using harness::Array;
 
-inline constexpr int32_t kFloat8 = SERRATE_DTYPE_FLOAT8_E4M3;
-
 // `weight` is [out, in]. Scales are absent in a float product, and everything after `weight` in an exact one.
 struct Product {
   Array x, weight;

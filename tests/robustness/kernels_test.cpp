@@ -16,7 +16,6 @@ using namespace harness;
 namespace {
 
 using attention_tests::Fill;
-using linear_tests::kFloat8;
 using robustness::OnnxWriter;
 
 constexpr int32_t kHalfTypes[] = {kFloat16, kBFloat16};
@@ -217,6 +216,11 @@ void check_constant_weight(Random& random, int32_t dtype) {
   CHECK(is_accurate(run_graph(gpu_backends().front(), file, options, {x}), exact, reference(product).plain));
 }
 
+Array multiply_in(norm_tests::Precision precision, const linear_tests::Product& product) {
+  const linear_tests::Expected expected = reference(product);
+  return precision == norm_tests::Precision::kExact ? expected.exact : expected.plain;
+}
+
 // A product, a residual and a norm, which Hopper fuses unless the norm's result is the graph's.
 struct NormalizedProduct {
   int32_t dtype;
@@ -250,18 +254,44 @@ void check_normalized_product(Random& random, int64_t rows, int64_t depth, const
   const std::string file = onnx.finish({c.is_projected ? linear_node(onnx, y, last) : onnx.node("Neg", {y})});
 
   const auto wanted = [&](Precision precision) {
-    const auto multiply = [&](const Product& product) {
-      const linear_tests::Expected expected = reference(product);
-      return precision == Precision::kExact ? expected.exact : expected.plain;
-    };
-    norm.x = multiply(first);
+    norm.x = multiply_in(precision, first);
     last.x = reference_norm(norm, precision).out;
-    if (c.is_projected) return multiply(last);
+    if (c.is_projected) return multiply_in(precision, last);
     for (double& value : last.x.values) value = -value;
     return last.x;
   };
   INFO(std::string(dtype_name(c.dtype)), ", residual ", std::string(dtype_name(c.residual_dtype)), ", depth ", depth);
   const Array found = run_graph(gpu_backends().front(), file, {.dtype = c.dtype}, inputs);
+  CHECK(is_accurate(found, wanted(Precision::kExact), wanted(Precision::kPlain)));
+}
+
+// Two heads of 128 between two products. The second head lies in two of a chain's tiles.
+void check_normalized_heads(Random& random, int32_t dtype) {
+  using norm_tests::Precision;
+  constexpr int64_t kRows = 4097, kSize = 128;
+  const linear_tests::Product first = linear_tests::random_product(random, {kRows, 16, 2 * kSize}, dtype, dtype);
+  linear_tests::Product last = linear_tests::random_product(random, {0, 2 * kSize, 64}, dtype, dtype);
+  norm_tests::Inputs norm;
+  norm.is_rms = true;
+  norm.scale = random.normals(dtype, {kSize}, 0.1, 1);
+
+  OnnxWriter onnx;
+  const Array x = converted(first.x, kFloat32);
+  const auto reshaped = [&](const std::string& value, const Sizes& shape) {
+    return onnx.node("Reshape", {value, onnx.constant(vector_of(kInt64, shape))});
+  };
+  std::string y = reshaped(linear_node(onnx, matrix_input(onnx, "x", x), first), {kRows, 2, kSize});
+  y = onnx.node("SimplifiedLayerNormalization", {y, onnx.constant(converted(norm.scale, kFloat32))});
+  const std::string file = onnx.finish({linear_node(onnx, reshaped(y, {kRows, 2 * kSize}), last)});
+
+  const auto wanted = [&](Precision precision) {
+    norm.x = multiply_in(precision, first);
+    norm.x.shape = {2 * kRows, kSize};
+    last.x = reference_norm(norm, precision).out;
+    last.x.shape = {kRows, 2 * kSize};
+    return multiply_in(precision, last);
+  };
+  const Array found = run_graph(gpu_backends().front(), file, {.dtype = dtype}, {x});
   CHECK(is_accurate(found, wanted(Precision::kExact), wanted(Precision::kPlain)));
 }
 
@@ -517,6 +547,11 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
         check_normalized_product(random, 7, depth, c);
       }
     }
+  }
+
+  TEST_CASE("models: a chain with norms of heads") {
+    Random random(11);
+    for (const int32_t dtype : kHalfTypes) check_normalized_heads(random, dtype);
   }
 
   TEST_CASE("models: a chain with a norm") {

@@ -7,8 +7,6 @@ namespace serving_tests {
 
 using namespace attention_tests;
 
-inline constexpr int32_t kFloat8 = SERRATE_DTYPE_FLOAT8_E4M3;
-
 struct Format {
   int64_t page_size = 0;  // 0 for a contiguous cache.
   bool float8 = false;

@@ -16,6 +16,7 @@ inline constexpr int32_t kFloat64 = SERRATE_DTYPE_FLOAT64;
 inline constexpr int32_t kFloat32 = SERRATE_DTYPE_FLOAT32;
 inline constexpr int32_t kFloat16 = SERRATE_DTYPE_FLOAT16;
 inline constexpr int32_t kBFloat16 = SERRATE_DTYPE_BFLOAT16;
+inline constexpr int32_t kFloat8 = SERRATE_DTYPE_FLOAT8_E4M3;
 inline constexpr int32_t kInt64 = SERRATE_DTYPE_INT64;
 inline constexpr int32_t kInt32 = SERRATE_DTYPE_INT32;
 inline constexpr int32_t kInt8 = SERRATE_DTYPE_INT8;

@@ -21,6 +21,8 @@ MODELS = [
     ("llama", 256, 2, 448),
     ("llama", 96, 3, 128),
     ("qwen3", 512, 4, 576),
+    ("qwen3", 192, 3, 128),
+    ("qwen3", 256, 1, 128),
 ]
 # The worst token's relative error.
 TOLERANCES = {"float16": 4e-3, "bfloat16": 2.5e-2, "int8_linears": 4e-2, "fp8_linears": 0.12}
@@ -123,6 +125,12 @@ def test_a_stream_beyond_float16_stays_right(gpu, tmp_path):
     files = files_of("llama", 256, 2, 448)
     files["model.safetensors"]["layers.0.mlp.down_proj.weight"] *= 200_000
     check(tiny_folder.write(tmp_path, files), gpu.device, TOLERANCES["float16"], dtype="float16")
+
+
+def test_heads_whose_squares_overflow_are_still_normalised(gpu, tmp_path):
+    files = files_of("qwen3", 256, 2, 128)
+    files["model.safetensors"]["layers.1.self_attn.k_proj.weight"] *= 1e20
+    check(tiny_folder.write(tmp_path, files), gpu.device, TOLERANCES["bfloat16"], [100, 4097], dtype="bfloat16")
 
 
 @pytest.mark.parametrize("tokens", [7, 100, 4200])

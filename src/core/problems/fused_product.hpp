@@ -28,6 +28,14 @@ struct FusedNorm {
   SERRATE_HOST_DEVICE explicit operator bool() const { return dtype != DType::kNone; }
 };
 
+// The RMS norm of each head in the columns up to `end`, from the end of the one before. Its scale is a dense constant.
+struct HeadNorm {
+  const void* scale = nullptr;
+  DType dtype = DType::kNone;
+  int32_t end = 0;
+  float epsilon = 0;
+};
+
 // Rotary embedding of the first columns, in heads of 2 * pairs. Row r takes row r % positions of the dense tables.
 struct FusedRotation {
   const float* cos = nullptr;
@@ -35,8 +43,10 @@ struct FusedRotation {
   int32_t positions = 0;
   int32_t pairs = 0;
   int32_t columns = 0;
+  HeadNorm query_norm{}, key_norm{};  // They come before it. If there is one, it is both.
 
-  SERRATE_HOST_DEVICE explicit operator bool() const { return columns != 0; }
+  SERRATE_HOST_DEVICE explicit operator bool() const { return pairs != 0; }
+  SERRATE_HOST_DEVICE int32_t normed_columns() const { return key_norm.end; }
 };
 
 // The result once more, as the next product reads it.

@@ -79,8 +79,12 @@ void Dispatcher::chain(const FusedProduct& product) {
   while (!try_append(context_, chain_, product)) launch_chain();
 }
 
-bool Dispatcher::try_rotate_last(const FusedRotation& rotation) {
-  return serrate::try_rotate_last(context_, chain_, rotation);
+bool Dispatcher::try_rotate_last(int32_t first_column, const FusedRotation& rotation) {
+  return serrate::try_rotate_last(context_, chain_, first_column, rotation);
+}
+
+bool Dispatcher::try_normalize_last(int32_t first_column, int32_t head_size, const HeadNorm& norm) {
+  return serrate::try_normalize_last(context_, chain_, first_column, head_size, norm);
 }
 
 void Dispatcher::launch_chain() {

@@ -50,7 +50,8 @@ class Dispatcher {
   const LinearProblem* last_product() const {
     return chain_.count == 0 ? nullptr : &chain_.steps[chain_.count - 1].product;
   }
-  bool try_rotate_last(const FusedRotation& rotation);
+  bool try_rotate_last(int32_t first_column, const FusedRotation& rotation);
+  bool try_normalize_last(int32_t first_column, int32_t head_size, const HeadNorm& norm);
   void flush() {
     if (chain_.count > 0) launch_chain();
   }

@@ -33,8 +33,10 @@ class Pass {
       call.outputs.push_back(call.operands[0]);
     } else if (step.op == Op::kOffsets) {
       call.outputs.push_back(run_offsets(call, is_last ? frame_.count : nullptr));
-    } else if (step.op == Op::kRotary && is_only_reader_of_columns(call) && try_rotating_product(call)) {
-      call.outputs.push_back(call.operands[0]);
+    } else if (joins_last_product(call)) {
+      call.outputs.resize(step.outputs.size());
+      call.outputs[0] = call.operands[0];
+      views_of_product_.push_back(step.outputs[0]);
     } else if (next != nullptr && reads_[step.outputs[0]] == 1 && leaves_work_to(program_, call, *next)) {
       waiting_ = std::make_unique<Call>(std::move(call));
       return;
@@ -94,24 +96,29 @@ class Pass {
     return &(quantized_[index] = {slot.quantization, reads == reads_[index] && slot.guarded_output < 0, reads});
   }
 
-  // Whether x is the first columns of the waiting product, and all its other views that are still to be read lie
-  // beyond.
-  bool is_only_reader_of_columns(const Call& call) const {
-    const View& x = call.operands[operand::kRotaryX];
-    const LinearProblem* product = dispatcher_.last_product();
-    if (product == nullptr || product->out.row_stride == 0 || program_.slots[call.step.outputs[0]].guarded_output >= 0)
-      return false;
-    const int64_t width = product->out.row_stride;
+  // Gives a rotation or a norm of heads to the waiting product, if that can do it in place.
+  bool joins_last_product(const Call& call) const {
+    const Step& step = call.step;
+    const bool is_norm = step.op == Op::kNorm && call.earlier == nullptr && reads_[step.outputs[1]] == 0;
+    if ((!is_norm && step.op != Op::kRotary) || program_.slots[step.outputs[0]].guarded_output >= 0) return false;
+    const std::optional<Columns> columns = heads_in_last_product(call);
+    if (!columns || !is_only_reader(call.operands[0], *columns)) return false;
+    return is_norm ? try_normalizing_product(program_, call, *columns) : try_rotating_product(call, *columns);
+  }
+
+  // Whether all the product's other views that are still to be read lie outside x's columns.
+  bool is_only_reader(const View& x, Columns columns) const {
+    const int64_t width = dispatcher_.last_product()->out.row_stride;
     return std::ranges::all_of(views_of_product_, [&](int slot) {
       const View& other = values_[slot];
       if (!other || other.hold != x.hold || other.elements() == 0) return true;
-      const int64_t first = (other.data - x.data) / size_of(x.dtype) % width;
+      const int64_t first = ((other.data - x.data) / size_of(x.dtype) + columns.first) % width;
       int64_t last = first;
       for (int axis = 0; axis < other.rank(); ++axis) {
         if (other.strides[axis] < 0) return false;
         if (other.strides[axis] % width != 0) last += other.strides[axis] * (other.shape[axis] - 1);
       }
-      return first >= x.shape.end()[-2] * x.shape.back() && last < width;
+      return last < columns.first || (first >= columns.end && last < width);
     });
   }
 

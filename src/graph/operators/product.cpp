@@ -185,30 +185,51 @@ void launch_product_and_norm(const Call& call) {
   product.launch_fused(call);
 }
 
-bool try_rotating_product(const Call& call) {
+std::optional<Columns> heads_in_last_product(const Call& call) {
+  const View& x = call.operands[0];
+  const LinearProblem* product = call.dispatcher.last_product();
+  if (product == nullptr || product->out.row_stride == 0 || !x || x.rank() < 3 || x.elements() == 0) return {};
+  const int64_t width = x.shape.end()[-2] * x.shape.back();
+  const int64_t first = (x.data - static_cast<char*>(product->out.data)) / size_of(x.dtype);
+  if (x.dtype != product->out_dtype || x.dtype != call.step.precision.stored || first < 0 ||
+      first + width > product->columns || x.elements() != product->rows * width) {
+    return {};
+  }
+  const std::optional<View> rows = x.reshaped({product->rows, width});
+  if (!rows || rows->strides[1] != 1 || (product->rows > 1 && rows->strides[0] != product->out.row_stride)) return {};
+  return Columns{static_cast<int32_t>(first), static_cast<int32_t>(first + width)};
+}
+
+bool try_rotating_product(const Call& call, Columns columns) {
   const View &x = call.operands[operand::kRotaryX], &cos = call.operands[operand::kCosines];
   const View& sin = call.operands[operand::kSines];
-  const LinearProblem* product = call.dispatcher.last_product();
   const auto is_table = [](const View& table) {
     return table.dtype == DType::kFloat32 && table.is_dense() && table.hold && table.elements() <= INT32_MAX &&
            reinterpret_cast<intptr_t>(table.data) % cuda::kPacketBytes == 0;
   };
-  if (product == nullptr || call.step.integer("interleaved") != 0 || !is_table(cos) || !is_table(sin)) return false;
-  const int64_t heads = x.shape.end()[-2], size = x.shape.back(), pairs = cos.shape.back();
-  if (x.data != product->out.data || x.dtype != call.dtype() || size != 2 * pairs || x.elements() == 0 ||
-      x.elements() != product->rows * heads * size || heads * size > product->columns) {
-    return false;
-  }
-  const std::optional<View> rows = x.reshaped({product->rows, heads * size});
-  if (!rows || rows->strides[1] != 1 || (product->rows > 1 && rows->strides[0] != product->out.row_stride))
+  const int64_t pairs = cos.shape.back();
+  if (call.step.integer("interleaved") != 0 || !is_table(cos) || !is_table(sin) || x.shape.back() != 2 * pairs)
     return false;
   // The tables may repeat, but only along the first axes.
   const auto varying = std::ranges::find_if(cos.shape, [](int64_t each) { return each != 1; });
   if (!std::equal(varying, std::max(varying, cos.shape.end() - 1), x.shape.begin() + (varying - cos.shape.begin())))
     return false;
   return call.dispatcher.try_rotate_last(
-      {reinterpret_cast<const float*>(cos.data), reinterpret_cast<const float*>(sin.data),
-       static_cast<int32_t>(cos.elements() / pairs), static_cast<int32_t>(pairs), static_cast<int32_t>(heads * size)});
+      columns.first, {reinterpret_cast<const float*>(cos.data), reinterpret_cast<const float*>(sin.data),
+                      static_cast<int32_t>(cos.elements() / pairs), static_cast<int32_t>(pairs), columns.end});
+}
+
+bool try_normalizing_product(const Program& program, const Call& call, Columns columns) {
+  const Step& step = call.step;
+  const View& scale = call.operands[operand::kNormScale];
+  if (step.integer("kind") != SERRATE_NORM_RMS || call.operands[operand::kNormResidual] ||
+      call.operands[operand::kNormBias] || !scale || !program.slots[step.operands[operand::kNormScale]].constant ||
+      !scale.is_dense()) {
+    return false;
+  }
+  return call.dispatcher.try_normalize_last(
+      columns.first, static_cast<int32_t>(call.operands[operand::kNormX].shape.back()),
+      {scale.data, scale.dtype, columns.end, static_cast<float>(step.number("epsilon"))});
 }
 
 }  // namespace serrate::graph

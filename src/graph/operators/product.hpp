@@ -18,7 +18,14 @@ bool leaves_work_to(const Program& program, const Call& call, const Step& norm);
 // For such a norm.
 void launch_product_and_norm(const Call& call);
 
-// Has the last product rotate its own columns, if x is those. Nothing else may read them.
-bool try_rotating_product(const Call& call);
+struct Columns {
+  int32_t first, end;
+};
+
+// Where a call's first operand lies in the waiting product's rows, if it is heads of them and has the result's type.
+std::optional<Columns> heads_in_last_product(const Call& call);
+// Each has that product do the call's work in place. Nothing else may read those columns.
+bool try_rotating_product(const Call& call, Columns columns);
+bool try_normalizing_product(const Program& program, const Call& call, Columns columns);
 
 }  // namespace serrate::graph

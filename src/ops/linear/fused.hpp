@@ -26,8 +26,14 @@ inline bool try_append(const Context& context, ChainProblem& chain, const FusedP
   return false;
 }
 
-inline bool try_rotate_last(const Context& context, ChainProblem& chain, const FusedRotation& rotation) {
-  SERRATE_IF_CUDA (context) return cuda::try_rotate_last(chain, rotation);
+inline bool try_rotate_last(const Context& context, ChainProblem& chain, int32_t first, const FusedRotation& rotation) {
+  SERRATE_IF_CUDA (context) return cuda::try_rotate_last(chain, first, rotation);
+  return false;
+}
+
+inline bool try_normalize_last(const Context& context, ChainProblem& chain, int32_t first, int32_t head_size,
+                               const HeadNorm& norm) {
+  SERRATE_IF_CUDA (context) return cuda::try_normalize_last(context, chain, first, head_size, norm);
   return false;
 }
 

@@ -62,6 +62,8 @@ auto spans_of(const FusedProduct& fused) {
                     whole(p.column_scale, p.columns),
                     whole(norm.scale, p.columns),
                     whole(norm.bias, p.columns),
+                    whole({fused.rotation.query_norm.scale, fused.rotation.query_norm.dtype}, 2 * fused.rotation.pairs),
+                    whole({fused.rotation.key_norm.scale, fused.rotation.key_norm.dtype}, 2 * fused.rotation.pairs),
                     whole({fused.rotation.cos, DType::kFloat32}, angles),
                     whole({fused.rotation.sin, DType::kFloat32}, angles)};
 }
@@ -121,7 +123,7 @@ ChainStep cut_into_tiles(const FusedProduct& fused) {
   step.units = static_cast<int32_t>(problem.columns / kUnitColumns);
   step.depth_steps = static_cast<int32_t>(ceil_div<int64_t>(depth_bytes, kWgmmaStepBytes));
   step.distance = fused.is_gated ? step.units : fused.rotation ? fused.rotation.pairs / kGroupColumns : 1;
-  if (fused.rotation) step.positions = fused.rotation.positions;
+  if (fused.rotation.columns > 0) step.positions = fused.rotation.positions;
   return step;
 }
 
@@ -153,6 +155,25 @@ ProductParts plan_parts(const Context& context, const LinearProblem& problem, Fu
   }
   parts.data = arena.take<float>(parts.count * problem.columns * parts.rows);
   return parts;
+}
+
+bool try_replace_rotation(ChainProblem& chain, const FusedRotation& rotation) {
+  FusedProduct rotated = chain.steps[chain.count - 1];
+  const bool is_plain = !rotated.is_gated && rotated.product.out_dtype != DType::kFloat32 &&
+                        rotated.product.activation == Activation::kNone && !rotated.quantized && !rotated.norm;
+  if (!is_plain || (rotated.rotation && rotated.rotation.pairs != rotation.pairs) ||
+      rotation.pairs % kGroupColumns != 0 || rotated.product.columns % (2 * rotation.pairs) != 0) {
+    return false;
+  }
+  rotated.rotation = rotation;
+  // The tables and scales must not be results of the chain, its last step included.
+  const auto spans = spans_of(rotated);
+  for (const Span& table : std::span(spans).last(4)) {
+    if (std::ranges::any_of(spans, [&](const Span& span) { return table.conflicts_with(span); })) return false;
+  }
+  if (!may_follow(chain, chain.count - 1, rotated)) return false;
+  chain.steps[chain.count - 1] = rotated;
+  return true;
 }
 
 }  // namespace
@@ -197,23 +218,33 @@ bool try_append(const Context& context, ChainProblem& chain, const FusedProduct&
   return true;
 }
 
-bool try_rotate_last(ChainProblem& chain, const FusedRotation& rotation) {
-  FusedProduct rotated = chain.steps[chain.count - 1];
-  const bool is_plain = !rotated.is_gated && rotated.product.out_dtype != DType::kFloat32 &&
-                        rotated.product.activation == Activation::kNone && !rotated.quantized && !rotated.rotation &&
-                        !rotated.norm;
-  if (!is_plain || rotation.pairs % kGroupColumns != 0 || rotated.product.columns % (2 * rotation.pairs) != 0) {
+bool try_rotate_last(ChainProblem& chain, int32_t first, const FusedRotation& rotation) {
+  const FusedRotation& before = chain.steps[chain.count - 1].rotation;
+  const bool has_same_angles =
+      before.cos == rotation.cos && before.sin == rotation.sin && before.positions == rotation.positions;
+  if (first != before.columns || (first > 0 && !has_same_angles)) return false;
+  FusedRotation longer = rotation;
+  longer.query_norm = before.query_norm;
+  longer.key_norm = before.key_norm;
+  return try_replace_rotation(chain, longer);
+}
+
+bool try_normalize_last(const Context& context, ChainProblem& chain, int32_t first, int32_t head_size,
+                        const HeadNorm& norm) {
+  const FusedProduct& last = chain.steps[chain.count - 1];
+  FusedRotation normed = last.rotation;
+  const HeadNorm& before = normed.query_norm;
+  const bool follows = first == 0 || (before.dtype == norm.dtype && before.epsilon == norm.epsilon);
+  // The lengths of a head's units lie in one packet.
+  const bool fits = head_size == kUnitColumns || head_size == 2 * kUnitColumns || head_size == 4 * kUnitColumns;
+  if (first != before.end || first != normed.normed_columns() || first < normed.columns || !follows || !fits ||
+      fusion_for(context, last) != Fusion::kChain) {
     return false;
   }
-  rotated.rotation = rotation;
-  // The tables must not be results of the chain, its last step included.
-  const auto spans = spans_of(rotated);
-  for (const Span& table : std::span(spans).last(2)) {
-    if (std::ranges::any_of(spans, [&](const Span& span) { return table.conflicts_with(span); })) return false;
-  }
-  if (!may_follow(chain, chain.count - 1, rotated)) return false;
-  chain.steps[chain.count - 1] = rotated;
-  return true;
+  normed.pairs = head_size / 2;
+  if (first == 0) normed.query_norm = norm;
+  normed.key_norm = norm;
+  return try_replace_rotation(chain, normed);
 }
 
 ChainPlan plan_chain(const Context& context, const ChainProblem& chain, Arena& arena) {
@@ -242,6 +273,7 @@ ChainPlan plan_chain(const Context& context, const ChainProblem& chain, Arena& a
     if (i + 1 < chain.count) step.done = take(step.row_blocks);
     if (step.fused.norm) step.moments = take(rows * step.words_for(2));
     if (step.fused.quantized) step.largest = take(rows * step.words_for(1));
+    if (step.length_words() > 0) step.lengths = take(rows * step.length_words());
   }
   return plan;
 }

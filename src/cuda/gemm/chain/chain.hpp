@@ -15,7 +15,10 @@ bool may_fuse_quantizing(const Context& context, const FusedProduct& fused);
 
 // Each returns false, and changes nothing, if the chain must run first.
 bool try_append(const Context& context, ChainProblem& chain, const FusedProduct& step);
-bool try_rotate_last(ChainProblem& chain, const FusedRotation& rotation);
+// These two take the last product's heads from the column `first` on, which must be where the same step ended before.
+bool try_rotate_last(ChainProblem& chain, int32_t first, const FusedRotation& rotation);
+bool try_normalize_last(const Context& context, ChainProblem& chain, int32_t first, int32_t head_size,
+                        const HeadNorm& norm);
 
 struct ChainPlan {
   ChainSchedule schedule;

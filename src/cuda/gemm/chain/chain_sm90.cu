@@ -10,6 +10,8 @@
 //         Warp 11  counts finished tiles, which takes a fence that a consumer has no time for
 // Sync    A slot passes from the scheduler (posted) to the terms' warp (ready), a warpgroup (written), the counting
 //         warp (free) and back.
+#include <algorithm>
+
 #include "cuda/gemm/chain/chain.hpp"
 #include "cuda/gemm/chain/epilogue_sm90.cuh"
 #include "cuda/gemm/chain/feeders_sm90.cuh"
@@ -60,7 +62,7 @@ __device__ __forceinline__ void multiply(ChainShared& shared, const ChainStep& s
 
 // While it waits for its first turn, the second warpgroup rehearses the epilogues on no rows, a step to each warp.
 // Their code is then in the cache; to fetch it under load takes twice as long as to run it.
-template <class T>
+template <class T, bool kMayNormHeads>
 __device__ __forceinline__ void consume(const ChainSchedule& schedule, ChainShared& shared, int warp) {
   const int warpgroup = warp / 4;
   for (int turn = -warpgroup;; ++turn) {
@@ -82,7 +84,7 @@ __device__ __forceinline__ void consume(const ChainSchedule& schedule, ChainShar
       slot.ready.wait(parity);
     }
     if (rehearses || slot.tile.row_block < step.row_blocks) {
-      ChainEpilogue<T>(sums, step, slot.tile, slot.terms).run([&] {
+      ChainEpilogue<T, kMayNormHeads>(sums, step, slot.tile, slot.terms).run([&] {
         if (!rehearses && elect_one()) slot.exchanged.arrive();
       });
     } else if (step.fused.quantized && elect_one()) {
@@ -93,7 +95,7 @@ __device__ __forceinline__ void consume(const ChainSchedule& schedule, ChainShar
   }
 }
 
-template <class T>
+template <class T, bool kMayNormHeads>
 __global__ void __launch_bounds__(kThreads, 1) chain_kernel(const __grid_constant__ ChainCall call) {
   extern __shared__ __align__(1024) uint8_t shared_bytes[];
   auto& shared = *reinterpret_cast<ChainShared*>(shared_bytes);
@@ -132,7 +134,7 @@ __global__ void __launch_bounds__(kThreads, 1) chain_kernel(const __grid_constan
     if (role == 3 && elect_one()) count_tiles(call.schedule, shared);
   } else {
     grow_registers<232>();
-    consume<T>(call.schedule, shared, warp);
+    consume<T, kMayNormHeads>(call.schedule, shared, warp);
   }
 }
 
@@ -162,9 +164,14 @@ CUtensorMap map_weight(const ChainStep& step) {
 template <class T>
 void launch_typed(const Launch& launch, const ChainCall& call) {
   const int clusters = lesser(call.schedule.tickets(), launch.context.processors() / kChainCluster);
-  resident_blocks<chain_kernel<T>>(launch.context, kThreads, sizeof(ChainShared));
-  launch_kernel<chain_kernel<T>>(launch, {dim3(clusters * kChainCluster), kThreads, sizeof(ChainShared), kChainCluster},
-                                 call);
+  const auto run = [&]<auto kKernel>() {
+    resident_blocks<kKernel>(launch.context, kThreads, sizeof(ChainShared));
+    launch_kernel<kKernel>(launch, {dim3(clusters * kChainCluster), kThreads, sizeof(ChainShared), kChainCluster},
+                           call);
+  };
+  std::ranges::any_of(call.schedule.steps, &ChainStep::normed_units)
+      ? run.template operator()<chain_kernel<T, true>>()
+      : run.template operator()<chain_kernel<T, false>>();
 }
 
 }  // namespace

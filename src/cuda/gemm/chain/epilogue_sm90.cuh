@@ -1,4 +1,5 @@
 // A chain's epilogue: a warp finishes its rows of a tile where they lie. T is the 16-bit type.
+// Chains that normalise heads have a kernel of their own, as that code would make the other epilogues spill.
 #pragma once
 
 #include "cuda/gemm/chain/whole_rows_sm90.cuh"
@@ -6,7 +7,7 @@
 
 namespace serrate::cuda::chain {
 
-template <class T>
+template <class T, bool kMayNormHeads>
 class ChainEpilogue : public WholeRows {
  public:
   using WholeRows::WholeRows;
@@ -28,6 +29,12 @@ class ChainEpilogue : public WholeRows {
       case Form::kGatedSilu:
         return stream<false, Pairing::kGate>([](float x) { return activations::silu(x); });
       case Form::kRotated:
+#pragma unroll
+        for (int unit = 0; unit < kTileUnits && kMayNormHeads; ++unit) {
+          scale_and_shift<true>(2 * unit);
+          scale_and_shift<true>(2 * unit + 1);
+          if (is_in_normed_head(unit)) leave_length(unit);
+        }
         return stream<true, Pairing::kRotation>(same);
       default:
         return run_in_passes(has_scales);
@@ -96,8 +103,12 @@ class ChainEpilogue : public WholeRows {
     for (int group = 0; group < kTileGroups; group += 2) {
       if (group > 0 && !has(group)) break;
       const int columns[] = {tile_.columns[group], tile_.columns[group + 1]};
-      scale_and_shift<kScaled>(group);
-      if (kPairing != Pairing::kNone) scale_and_shift<kScaled>(group + 1);
+      if constexpr (kMayNormHeads && kPairing == Pairing::kRotation) {
+        if (is_in_normed_head(group / 2)) normalize_head(group / 2);
+      } else {
+        scale_and_shift<kScaled>(group);
+        if (kPairing != Pairing::kNone) scale_and_shift<kScaled>(group + 1);
+      }
       if (kPairing == Pairing::kRotation && columns[0] < step_.fused.rotation.columns && tile_.row_block != kNoRowBlock)
         rotate(group);
       for_each_value_of(group, [&](float& value, int) { value = function(value); });

@@ -202,21 +202,26 @@ __device__ __forceinline__ void load_terms(const ChainSchedule& schedule, ChainS
       }
     }
     const bool is_scaled = problem.row_scale || step.fused.rotation;
+    const FusedRotation& rotation = step.fused.rotation;
     const int within = lane_index() / kRunColumns * step.run_stride() + lane_index() % kRunColumns;
     // Not unrolled: the instruction cache is for the epilogue.
 #pragma unroll 1
-    for (int term = 0; term < (norm ? TileTerms::kCount : is_scaled ? 2 : 1); ++term) {
-      const StridedVector& vector = term == TileTerms::kBias          ? problem.bias
-                                    : term == TileTerms::kColumnScale ? problem.column_scale
-                                    : term == TileTerms::kNormScale   ? norm.scale
-                                                                      : norm.bias;
+    for (int term = 0; term < (norm ? TileTerms::kCount : step.lengths ? 3 : is_scaled ? 2 : 1); ++term) {
+      const bool is_of_heads = term == TileTerms::kNormScale && !norm;
+      const StridedVector vector = is_of_heads ? StridedVector{rotation.query_norm.scale, rotation.query_norm.dtype}
+                                   : term == TileTerms::kBias        ? problem.bias
+                                   : term == TileTerms::kColumnScale ? problem.column_scale
+                                   : term == TileTerms::kNormScale   ? norm.scale
+                                                                     : norm.bias;
       const bool is_wide = vector.dtype == DType::kFloat32;
       const auto stride = static_cast<uint64_t>(vector.stride * (is_wide ? 4 : 2));
       uint32_t bits[kTileGroups] = {};
 #pragma unroll
       for (int group = 0; group < kTileGroups; ++group) {
-        const char* address =
-            static_cast<const char*>(vector.data) + static_cast<uint32_t>(tile.columns[group] + within) * stride;
+        const int column = tile.columns[group] + within;
+        const void* start = is_of_heads && column >= rotation.query_norm.end ? rotation.key_norm.scale : vector.data;
+        const uint32_t index = is_of_heads ? column & (2 * rotation.pairs - 1) : column;
+        const char* address = static_cast<const char*>(start) + index * stride;
         if (!vector || group >= 2 * tile.units) continue;
         bits[group] =
             is_wide ? *reinterpret_cast<const uint32_t*>(address) : *reinterpret_cast<const uint16_t*>(address);

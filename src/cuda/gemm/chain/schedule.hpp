@@ -60,17 +60,20 @@ struct ChainStep {
   // The scratch, which starts as zeros. Each is null if it is not needed.
   uint32_t* done = nullptr;     // [row_blocks]: how many tiles were written.
   uint32_t* moments = nullptr;  // [rows, words_for(2)]: each tile's mean and deviation.
+  uint32_t* lengths = nullptr;  // [rows, length_words()]: of each unit of a head that is normalised.
   uint32_t* largest = nullptr;  // [rows, words_for(1)]: each tile's greatest magnitude.
   int32_t conflict_count = 0;
   Conflict conflicts[kMostConflicts]{};
 
   // Whether the tiles of the same rows wait for each other.
-  SERRATE_HOST_DEVICE bool exchanges() const { return fused.norm || fused.quantized; }
+  SERRATE_HOST_DEVICE bool exchanges() const { return fused.norm || fused.quantized || normed_units() > 0; }
   // Whether a unit's groups are interleaved, in runs of 8 columns, so that a thread has a block of mixed channels.
   SERRATE_HOST_DEVICE bool is_interleaved() const { return fused.quantized.form.is_mixed && !fused.is_gated; }
   // From one of a group's runs to the next.
   SERRATE_HOST_DEVICE int32_t run_stride() const { return is_interleaved() ? 2 * kRunColumns : kRunColumns; }
   SERRATE_HOST_DEVICE int32_t words_for(int32_t each) const { return round_up(order.columns * each, 4); }
+  SERRATE_HOST_DEVICE int32_t normed_units() const { return fused.rotation.normed_columns() / kUnitColumns; }
+  SERRATE_HOST_DEVICE int32_t length_words() const { return round_up(normed_units(), 4); }
   SERRATE_HOST_DEVICE int32_t end_ticket() const { return first_ticket + order.count(); }
   // The first group of a unit.
   SERRATE_HOST_DEVICE int32_t group_of(int32_t unit) const {

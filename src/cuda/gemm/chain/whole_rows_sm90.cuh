@@ -1,4 +1,4 @@
-// The steps of a chain's epilogue that need whole rows: the norm, and quantising.
+// The steps of a chain's epilogue that need whole rows or heads: the norms, and quantising.
 //
 // Each tile leaves its share in the scratch, and waits for the others'. A word is stored inverted, so that 0 says that
 // it has not come. Shares are merged in one order, so a result does not depend on which came first.
@@ -118,6 +118,67 @@ class WholeRows : public TileSums {
                  [&](float value, int row, float scale, float bias) {
                    return fmaf(fmaf(value, factors[row], shifts[row]), scale, bias);
                  });
+    }
+  }
+
+  // A head has one, two or four units, of which some may lie in the tile before or after. So each unit leaves the
+  // length of its rows in the scratch.
+  __device__ __forceinline__ bool is_in_normed_head(int unit) const {
+    return tile_.row_block != kNoRowBlock && tile_.across * kTileUnits + unit < step_.normed_units();
+  }
+  __device__ __forceinline__ uint32_t* own_lengths() const {
+    return step_.lengths + int64_t{row_ + below(quad_lane_)} * step_.length_words();
+  }
+
+  __device__ __forceinline__ void leave_length(int unit) const {
+    const auto length_in = [&](float factor) {
+      float squares[kRows] = {};
+#pragma unroll
+      for (int group = 2 * unit; group < 2 * unit + 2; ++group) {
+        for_each_value_of(
+            group, [&](float value, int row) { squares[row] = fmaf(value * factor, value * factor, squares[row]); });
+      }
+      float length = sum_of_own_row(squares);
+      asm("sqrt.approx.f32 %0, %0;" : "+f"(length));
+      return length;
+    };
+    float length = length_in(1);
+    if (__any_sync(kAllLanes, length == INFINITY)) [[unlikely]] {
+      const float shrunk = length_in(kOverflowUnit<float>);
+      if (length == INFINITY) length = shrunk * (1 / kOverflowUnit<float>);
+    }
+    store_relaxed(own_lengths() + tile_.across * kTileUnits + unit, ~__float_as_uint(length));
+  }
+
+  __device__ __forceinline__ void normalize_head(int unit) const {
+    const FusedRotation& rotation = step_.fused.rotation;
+    const uint32_t index = tile_.across * kTileUnits + unit;
+    const auto is_of_head = [&](uint32_t i) { return (i ^ index % 4) < static_cast<uint32_t>(step_.distance); };
+    Packet packet;
+    spin_until([&] {
+      packet = load_relaxed_packet(own_lengths() + index / 4 * 4);
+      bool have_come = true;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) have_come &= !is_of_head(i) || packet.values[i] != 0;
+      return __all_sync(kAllLanes, have_come);
+    });
+    constexpr float kUnit = kOverflowUnit<float>;
+    float squares = 0, shrunk = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float length = is_of_head(i) ? __uint_as_float(~packet.values[i]) : 0;
+      squares = fmaf(length, length, squares);
+      shrunk = fmaf(length * kUnit, length * kUnit, shrunk);
+    }
+    const float share = __fdividef(0.5F, static_cast<float>(rotation.pairs));
+    float factors[kRows];
+    spread(
+        squares < INFINITY ? rsqrtf(fmaf(squares, share, rotation.query_norm.epsilon)) : rsqrtf(shrunk * share) * kUnit,
+        factors);
+#pragma unroll
+    for (int group = 2 * unit; group < 2 * unit + 2; ++group) {
+      with_terms(group, TileTerms::kNormScale, TileTerms::kNormScale,
+                 [&](float value, int row, float scale, float) { return value * factors[row] * scale; });
     }
   }
 

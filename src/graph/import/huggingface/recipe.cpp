@@ -183,21 +183,25 @@ class Recipe : Builder {
     return x;
   }
 
-  Value* rotate(Value* heads, bool has_window) {
+  // The cosines and sines, which are null if nothing is rotated.
+  std::pair<Value*, Value*> angles_for(bool has_window) {
     const std::vector<float>& frequencies = has_window ? a_.window_frequencies : a_.frequencies;
-    if (frequencies.empty()) return heads;
     auto& [cos, sin] = rotations_[frequencies];
-    if (cos == nullptr) {
+    if (cos == nullptr && !frequencies.empty()) {
       Value* column = reshape(widened(positions_), joined(positions_->shape(), Shape{1}));
       Value* angles = add(Op::kMultiply, {column, floats(frequencies)});
       cos = add(Op::kCos, {angles});
       sin = add(Op::kSin, {angles});
     }
-    return add(Op::kRotary, {heads, cos, sin});
+    return {cos, sin};
   }
 
   Value* attend(Value* x, bool has_window) {
     const int64_t heads = a_.heads, kv_heads = a_.kv_heads, size = a_.head_size, all = heads + 2 * kv_heads;
+    const auto angles = angles_for(has_window);  // Ahead of the product, so that its epilogue can rotate.
+    const auto rotate = [&](Value* part) {
+      return angles.first == nullptr ? part : add(Op::kRotary, {part, angles.first, angles.second});
+    };
     Value* qkv = m_.query.empty()
                      ? linear(x, {{m_.query_key_value, all * size}}, a_.has_qkv_bias)
                      : linear(x, {{m_.query, heads * size}, {m_.key, kv_heads * size}, {m_.value, kv_heads * size}},
@@ -207,11 +211,11 @@ class Recipe : Builder {
     Value* v = slice(qkv, -2, a_.interleaves_heads ? 2 : heads + kv_heads, kv_heads, step);
     // Queries and keys are rotated in one call, unless a norm comes between.
     const bool rotates_both = !a_.frequencies.empty() && m_.query_norm.empty();
-    if (rotates_both) qkv = rotate(slice(qkv, -2, 0, heads + kv_heads), has_window);
+    if (rotates_both) qkv = rotate(slice(qkv, -2, 0, heads + kv_heads));
     Value *q = slice(qkv, -2, 0, heads, step), *k = slice(qkv, -2, first_key, kv_heads, step);
     if (!rotates_both) {
-      q = rotate(norm(q, m_.query_norm), has_window);
-      k = rotate(norm(k, m_.key_norm), has_window);
+      q = rotate(norm(q, m_.query_norm));
+      k = rotate(norm(k, m_.key_norm));
     }
     Value* keys = is_real_ == nullptr ? nullptr : reshape(is_real_, {tokens_[0], 1, 1, tokens_[1]});
     const int64_t span = has_window ? a_.span : 0;
