@@ -32,6 +32,13 @@ DIST := $(CURDIR)/dist
 STAGE_ENV := PKG_CONFIG_PATH="$(STAGE)/lib/pkgconfig" LD_LIBRARY_PATH="$(STAGE)/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
+# This machine's GPUs that can be used, as in 86 120.
+gpus = $(filter-out 5% 6% 7%,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+                                     | grep -xE '[0-9]+\.[0-9]' | tr -d .))
+architectures = -DSERRATE_CUDA_ARCHITECTURES=$(shell echo $1 | tr ' ' ,)
+# Hopper's code holds both paths. Every build for the tests takes the same, so ccache compiles each file once.
+TEST_CMAKE_ARGS = $(call architectures,90 $(gpus)) $(CMAKE_ARGS)
+
 # Quotes a path for the shell. Some shells leave the ~ of PREFIX=~/dir to us.
 shell_path = '$(subst ','\'',$(if $(filter ~/%,$(firstword $1)),$(patsubst ~/%,$(HOME)/%,$1),$1))'
 
@@ -47,7 +54,7 @@ setup-%: always
 	@scripts/setup.sh "$(VENV)" $*
 
 configure: setup-library setup-command setup-bindings setup-test
-	cmake --preset dev -DPython_EXECUTABLE="$(PYTHON)" $(CMAKE_ARGS)
+	cmake --preset dev -DPython_EXECUTABLE="$(PYTHON)" $(TEST_CMAKE_ARGS)
 
 build: configure
 	cmake --build --preset dev

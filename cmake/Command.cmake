@@ -15,11 +15,17 @@ set_target_properties(serrate_command PROPERTIES OUTPUT_NAME serrate RUNTIME_OUT
 # Linked apart. CMake would make room for this run path in the other with an empty entry, which is the working folder.
 add_executable(serrate_installed_command $<TARGET_OBJECTS:serrate_command>)
 target_link_libraries(serrate_installed_command PRIVATE serrate)
-file(RELATIVE_PATH command_to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(serrate_installed_command PROPERTIES
   OUTPUT_NAME serrate
   LINKER_LANGUAGE CXX
   RUNTIME_OUTPUT_DIRECTORY to_install
-  BUILD_WITH_INSTALL_RPATH ON
-  INSTALL_RPATH $ORIGIN/${command_to_library})
-install(TARGETS serrate_installed_command)
+  BUILD_WITH_INSTALL_RPATH ON)
+if(SKBUILD)
+  # Beside the library, since the way there from bin/ differs with each Python. _command.py starts it.
+  set_target_properties(serrate_installed_command PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS serrate_installed_command DESTINATION serrate COMPONENT python)
+else()
+  file(RELATIVE_PATH command_to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(serrate_installed_command PROPERTIES INSTALL_RPATH $ORIGIN/${command_to_library})
+  install(TARGETS serrate_installed_command)
+endif()

@@ -9,7 +9,7 @@ include(${PROJECT_SOURCE_DIR}/bindings/operations.cmake)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(SWIG 4.1 REQUIRED COMPONENTS python)
 if(SKBUILD_SABI_COMPONENT AND SWIG_VERSION VERSION_LESS 4.2)
-  message(FATAL_ERROR "SWIG is ${SWIG_VERSION}; an abi3 wheel needs 4.2 or later.")
+  message(FATAL_ERROR "SWIG is ${SWIG_VERSION}; an abi3 wheel needs 4.2 or later, which `pip install swig` gives.")
 endif()
 
 block()
@@ -36,7 +36,9 @@ block()
     LIBRARY_OUTPUT_DIRECTORY ${package}
     C_VISIBILITY_PRESET hidden
     INSTALL_RPATH $ORIGIN)
-  if(SWIG_VERSION VERSION_GREATER_EQUAL 4.2)
+  if(SKBUILD_SABI_COMPONENT)
+    # A function outside the stable ABI is then undeclared, which C lets pass.
+    target_compile_options(serrate_python PRIVATE -Werror=implicit-function-declaration)
     target_compile_definitions(serrate_python PRIVATE Py_LIMITED_API=0x030B0000)
     set_target_properties(serrate_python PROPERTIES SUFFIX .abi3.so)
   endif()

@@ -2,10 +2,7 @@
 
 INPUT = examples/text/sample.txt
 
-gpu_capabilities = $(sort $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
-                                  | grep -xE '[0-9]+\.[0-9]'))
-for_this_machine = -DSERRATE_CUDA=$(if $(filter-out 5.% 6.% 7.%,$(gpu_capabilities)),ON,OFF) \
-                   -DSERRATE_HOPPER_ONLY=$(if $(filter-out 9.0,$(gpu_capabilities)),OFF,ON)
+for_this_machine = $(if $(gpus),-DSERRATE_CUDA=ON $(call architectures,$(gpus)),-DSERRATE_CUDA=OFF)
 require_input = test -e $(call shell_path,$(value INPUT)) \
                 || { echo "INPUT does not exist:" $(call shell_path,$(value INPUT)) >&2; false; }
 

@@ -69,6 +69,18 @@ if(robustness/operations.cpp IN_LIST sources)
   include(robustness/robustness.cmake)
 endif()
 
+# Shows that the portable kernels use no instruction of later cards. Only machine code does: PTX is not checked.
+if(SERRATE_WITH_CUDA)
+  file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*.cu)
+  list(FILTER portable_sources EXCLUDE REGEX "_sm90\\.cu$")
+  add_library(portable_for_sm80 OBJECT EXCLUDE_FROM_ALL ${portable_sources})
+  target_link_libraries(portable_for_sm80 PRIVATE serrate_internal)
+  target_compile_definitions(portable_for_sm80 PRIVATE SERRATE_WITH_CUDA=1)
+  target_compile_options(portable_for_sm80 PRIVATE -gencode=arch=compute_80,code=sm_80 ${SERRATE_CUDA_HASTE})
+else()
+  add_custom_target(portable_for_sm80 COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no CUDA.")
+endif()
+
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 set(compilers CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})
 add_subdirectory(abi/v1.0)

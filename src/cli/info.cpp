@@ -20,8 +20,21 @@ std::string driver_status(const serrate_cuda_info& cuda) {
                      new_enough && cuda.device_count == 0 ? ", but no GPU is visible" : "");
 }
 
-const char* path_name(int32_t path) {
-  switch (path) {
+// The error of opening it says what the card is, and after a semicolon why it is refused.
+std::string why_unusable(const serrate_device_info& info) {
+  try {
+    open_context(info.device_type, info.device_index);
+  } catch (const std::runtime_error& error) {
+    const std::string message = error.what();
+    if (const size_t semicolon = message.find("; "); semicolon != std::string::npos)
+      return message.substr(semicolon + 2);
+    throw;
+  }
+  throw std::logic_error("a device without a path was opened");
+}
+
+std::string path_name(const serrate_device_info& info) {
+  switch (info.path) {
     case SERRATE_PATH_CPU:
       return "cpu";
     case SERRATE_PATH_PORTABLE:
@@ -29,7 +42,7 @@ const char* path_name(int32_t path) {
     case SERRATE_PATH_HOPPER:
       return "hopper";
     default:
-      return "none (needs compute capability 8.0 or later)";
+      return fmt::format("none ({})", why_unusable(info));
   }
 }
 
@@ -44,7 +57,7 @@ bool print_device(const std::string& label, int32_t device_type, int32_t device_
           : fmt::format("compute capability {}.{}, {} multiprocessors", info.compute_capability / 10,
                         info.compute_capability % 10, info.processors);
   fmt::print("{:<8} {}, {}, {:.1f} GiB; path: {}\n", label, info.name, processors,
-             static_cast<double>(info.memory_bytes) / kGibibyte, path_name(info.path));
+             static_cast<double>(info.memory_bytes) / kGibibyte, path_name(info));
   return info.path != SERRATE_PATH_NONE;
 }
 

@@ -65,11 +65,9 @@ std::shared_ptr<const Context> open_context(const serrate_context_options& optio
     device = context->host.device;
     return context;
   }
-  require_supported(device.path != SERRATE_PATH_NONE,
-                    "{} has compute capability {}.{}; this library needs 8.0 or later", device.name,
-                    device.compute_capability / 10, device.compute_capability % 10);
-  if (options.force_portable != 0) device.path = SERRATE_PATH_PORTABLE;
   if constexpr (cuda::kBuilt) {
+    cuda::require_usable(device);
+    if (options.force_portable != 0) device.path = SERRATE_PATH_PORTABLE;
     const DeviceScope scope(*context);
     cuda::open_context(*context);
   }

@@ -14,7 +14,7 @@ make() {
   local word words=()
   for word; do words+=("${word/#INPUT=/INPUT=$PWD/}"); done
   case $1 in
-    run | embed | install | build | dist* | setup-*) in_checkout make "VENV=$VENV" "${words[@]}" ;;
+    run | embed | install | build | dist* | setup-*) in_checkout make "VENV=$VENV" "DIST=$SERRATE_DIST" "${words[@]}" ;;
     *) dry_run make --dry-run "VENV=$VENV" "${words[@]}" ;;
   esac
 }

@@ -75,7 +75,8 @@ def caches():
 
 
 def run_sh(block):
-    for entry in {*os.listdir(ROOT), "dist"} - {".git", *os.listdir()}:
+    Path("dist").symlink_to(os.environ["SERRATE_DIST"])
+    for entry in set(os.listdir(ROOT)) - {".git", *os.listdir()}:
         Path(entry).symlink_to(ROOT / entry)
     for other in BLOCKS:
         if other.page == block.page and "file" in other.marks:

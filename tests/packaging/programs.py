@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
+DIST = Path(os.environ.get("SERRATE_DIST", ROOT / "dist"))
 VERSION = ".".join(re.findall(r"define SERRATE_VERSION_\w+ (\d+)", (ROOT / "include/serrate/core.h").read_text()))
 STRICT_C99 = ["cc", "-std=c99", "-pedantic-errors", "-Wall", "-Wextra", "-Werror", "-O2"]
 HIDDEN_VARIABLES = ("PYTHONPATH", "PKG_CONFIG_PATH", "MAKEFLAGS", "MAKELEVEL", "MFLAGS")
@@ -31,14 +32,18 @@ def compile_by_pkg_config(prefix, program, *arguments):
 
 
 def package(pattern):
-    found = list((ROOT / "dist").glob(pattern))
-    assert len(found) == 1, f"dist/{pattern} matches {found}; run `make dist`"
+    found = list(DIST.glob(pattern))
+    assert len(found) == 1, f"{DIST}/{pattern} matches {found}; run `make dist`"
     return found[0]
 
 
 def unpack(archive, folder):
     run("tar", "--extract", "--file", archive, "--directory", folder, "--strip-components=1")
     return folder
+
+
+def go_variables(prefix):
+    return {"PKG_CONFIG_PATH": prefix / "lib/pkgconfig", "LD_LIBRARY_PATH": prefix / "lib", "GOPROXY": "off"}
 
 
 def report(output):

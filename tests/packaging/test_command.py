@@ -46,7 +46,7 @@ def test_info_says_whether_the_driver_is_new_enough(info_on, machine, driver):
 
 def test_info_gives_each_path_and_the_first_usable_gpu(info_on):
     info = info_on("13000 13000 75 86 90")
-    assert info["cuda:0"].endswith("path: none (needs compute capability 8.0 or later)")
+    assert info["cuda:0"].endswith("path: none (it is too old)")
     assert info["cuda:1"] == "Mock 1, compute capability 8.6, 8 multiprocessors, 1.5 GiB; path: portable"
     assert info["cuda:2"].endswith("path: hopper")
     assert info["default"] == "cuda:1"

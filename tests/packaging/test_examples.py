@@ -2,10 +2,9 @@
 
 import re
 import shutil
-import sys
 
 import numpy as np
-from programs import EXAMPLES, STRICT_C99, VERSION, compile_by_pkg_config, package, run
+from programs import EXAMPLES, STRICT_C99, VERSION, compile_by_pkg_config, go_variables, package, run
 
 
 def expected_numbers():
@@ -22,15 +21,6 @@ def assert_right_numbers(output):
     assert [int(token) for token, _ in rows] == list(range(8)), output
     found = [[float(number) for number in numbers.split()] for _, numbers in rows]
     np.testing.assert_allclose(found, expected_numbers(), rtol=0, atol=1e-5)  # Five decimals are printed.
-
-
-def assert_python_example_runs(requirement, folder):
-    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
-    python = folder / "venv/bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", requirement)
-    assert_right_numbers(run(python, shutil.copy(EXAMPLES / "python/attention.py", folder), cwd=folder))
-    installed = {path.name.split("-")[0] for path in folder.glob("venv/lib/*/site-packages/*.dist-info")}
-    assert installed == {"numpy", "serrate"}
 
 
 def test_c_by_pkg_config(prefix, tmp_path):
@@ -51,20 +41,9 @@ def test_cpp_by_find_package(prefix, tmp_path):
     assert_right_numbers(run(tmp_path / "build/attention"))
 
 
-def test_python_from_the_wheel(tmp_path):
-    assert_python_example_runs(package(f"serrate-{VERSION}-*manylinux_2_*_x86_64.whl"), tmp_path)
-    loaded = run(tmp_path / "venv/bin/python", "-c", "import serrate; print(open('/proc/self/maps').read())")
-    assert "libserrate" in loaded
-    assert not re.search(r"libgomp|serrate\.libs", loaded)
-
-
-def test_python_from_a_git_url(source, tmp_path):
-    (source / "PKG-INFO").unlink()
-    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
-    run(*git, "init")
-    run(*git, "add", "--all")
-    run(*git, "commit", "--message=Snapshot")
-    assert_python_example_runs(f"git+{source.as_uri()}", tmp_path)
+def test_python(environment, tmp_path):
+    example = shutil.copy(EXAMPLES / "python/attention.py", tmp_path)
+    assert_right_numbers(run(environment / "bin/python", example, cwd=tmp_path))
 
 
 def test_java_from_the_jar(tmp_path):
@@ -73,6 +52,5 @@ def test_java_from_the_jar(tmp_path):
     assert_right_numbers(run("java", "-cp", f"{jar}:.", "AttentionExample", cwd=tmp_path))
 
 
-def test_go_as_another_module(prefix, source):
-    variables = {"PKG_CONFIG_PATH": prefix / "lib/pkgconfig", "LD_LIBRARY_PATH": prefix / "lib", "GOPROXY": "off"}
-    assert_right_numbers(run("go", "run", ".", cwd=source / "examples/go", **variables))
+def test_go_as_another_module(prefix, go_examples):
+    assert_right_numbers(run("go", "run", ".", cwd=go_examples, **go_variables(prefix)))

@@ -70,5 +70,7 @@ def test_the_prefix_tarball(prefix):
     assert {name: (prefix / "share/doc/serrate" / name).read_bytes() for name in TEXTS} == TEXTS
 
 
-def test_the_source_archive(source):
-    assert {name: (source / name).read_bytes() for name in TEXTS} == TEXTS
+@pytest.mark.parametrize("folder", [".", "bindings/go"])
+def test_the_source_archive_and_the_go_module(source, folder):
+    """Go leaves links out of a module, so it has copies."""
+    assert {name: (source / folder / name).read_bytes() for name in TEXTS} == TEXTS

@@ -8,8 +8,9 @@ import tempfile
 import unittest
 from pathlib import Path
 
-NAME = "libcublasLt.so.13"
-PIP = f"packages/nvidia/cu13/lib/{NAME}"
+MAJOR = os.environ["SERRATE_CUDA_VERSION"].partition(".")[0]
+NAME = f"libcublasLt.so.{MAJOR}"
+PIP = f"packages/nvidia/{'cublas' if MAJOR == '12' else f'cu{MAJOR}'}/lib/{NAME}"
 NOBODY = 65534
 # Loads the library, runs a shell command, makes a call that needs cuBLASLt, and prints the one that was loaded.
 PROGRAM = """

@@ -76,7 +76,8 @@ class Server {
 }  // namespace
 
 TEST_SUITE("robustness/mock_cuda" * needs_mock()) {
-  TEST_CASE_FIXTURE(Machine, "a missing driver, an old one and an old card are named, and the default is the CPU") {
+  TEST_CASE_FIXTURE(Machine,
+                    "a missing driver, an old one and a card without code are named, and the default is the CPU") {
     const auto check = [](int32_t code, const char* message) {
       CHECK(fails_with(open(SERRATE_DEVICE_CUDA), code, message));
       int32_t type = 0;
@@ -86,8 +87,14 @@ TEST_SUITE("robustness/mock_cuda" * needs_mock()) {
     CHECK(succeeds(open(SERRATE_DEVICE_CUDA)));
     mock.compute_capability = 75;
     check(SERRATE_ERROR_UNSUPPORTED, "Mock has compute capability 7.5; this library needs 8.0 or later");
-    mock.driver_version = 12080;
-    check(SERRATE_ERROR_UNAVAILABLE, "the NVIDIA driver supports CUDA 12.8; this library needs 13.0 or later");
+    mock.compute_capability = 87;  // A Jetson, which takes neither another card's machine code nor the PTX.
+    check(SERRATE_ERROR_UNSUPPORTED, "Mock has compute capability 8.7; this library has no code for that card");
+    auto cuda = defaults<serrate_cuda_info>();
+    must(serrate_cuda_describe(&cuda));
+    mock.driver_version = 12040;
+    check(SERRATE_ERROR_UNAVAILABLE, text("the NVIDIA driver supports CUDA 12.4; this library needs %d.%d or later",
+                                          cuda.required_driver_version / 1000, cuda.required_driver_version % 1000 / 10)
+                                         .c_str());
     mock.driver_version = 0;
     check(SERRATE_ERROR_UNAVAILABLE, "no NVIDIA driver is installed");
   }

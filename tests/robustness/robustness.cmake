@@ -41,7 +41,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 add_test(NAME robustness/library_search
          COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/robustness/check_library_search.py)
 set_property(TEST robustness/library_search PROPERTY
-  ENVIRONMENT SERRATE_LIBRARY=$<TARGET_FILE:serrate_on_mock_cuda> CC=${CMAKE_C_COMPILER})
+  ENVIRONMENT SERRATE_LIBRARY=$<TARGET_FILE:serrate_on_mock_cuda> CC=${CMAKE_C_COMPILER}
+              SERRATE_CUDA_VERSION=${CMAKE_CUDA_COMPILER_VERSION})
 if(TARGET serrate_command)
   set_property(TEST robustness/library_search APPEND PROPERTY ENVIRONMENT SERRATE_COMMAND=$<TARGET_FILE:serrate_command>)
 endif()

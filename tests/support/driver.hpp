@@ -5,6 +5,12 @@
 #include <cuda_runtime_api.h>
 #include <doctest/doctest.h>
 
+// CUDA 12's header names an older version than its driver gives.
+#if CUDA_VERSION < 13000
+#undef cuCtxCreate
+#define cuCtxCreate cuCtxCreate_v4
+#endif
+
 namespace harness {
 
 template <class Function>

@@ -12,7 +12,7 @@ namespace {
 struct Driver {
   decltype(cuCtxGetCurrent)* get = find_in_driver<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
   decltype(cuCtxSetCurrent)* set = find_in_driver<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
-  decltype(cuCtxGetDevice_v2)* device_of = find_in_driver<decltype(cuCtxGetDevice_v2)>("cuCtxGetDevice", 13000);
+  CUresult (*get_device)(CUdevice*) = find_in_driver<CUresult(CUdevice*)>("cuCtxGetDevice");
   decltype(cuStreamGetCtx_v2)* owner_of = find_in_driver<decltype(cuStreamGetCtx_v2)>("cuStreamGetCtx", 12050);
 };
 
@@ -27,9 +27,14 @@ CUcontext current_context() {
   return context;
 }
 
+// Before CUDA 13, only the current context can be asked.
 CUdevice device_of(CUcontext context) {
+  CUcontext callers = current_context();
+  if (context != callers) check(driver().set(context), "select a context");
   CUdevice device = 0;
-  check(driver().device_of(&device, context), "find a context's device");
+  const CUresult status = driver().get_device(&device);
+  if (context != callers) check(driver().set(callers), "restore the current context");
+  check(status, "find a context's device");
   return device;
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/require.hpp"
+#include "cuda/runtime/architectures.hpp"
 #include "cuda/runtime/check.hpp"
 #include "cuda/runtime/pools.hpp"
 #include "cuda/runtime/relaxed_capture.hpp"
@@ -10,8 +11,7 @@
 namespace serrate::cuda {
 namespace {
 
-// Any driver of the toolkit's major version runs its machine code.
-constexpr int kRequiredDriver = CUDART_VERSION / 1000 * 1000;
+constexpr int kRequiredDriver = least_driver(CUDART_VERSION);
 
 // All that sm_86, sm_89 and sm_120 give a block. The portable path keeps to it on every card, so that any can test it.
 constexpr int kPortableSharedBytes = 99 * 1024;
@@ -22,6 +22,10 @@ bool is_page_locked(const void* address) {
   cudaPointerAttributes attributes{};
   check(cudaPointerGetAttributes(&attributes, address), "describe host memory");
   return attributes.type == cudaMemoryTypeHost;
+}
+
+PathChoice path_of(int compute_capability, int driver_version) {
+  return choose_path({{SERRATE_MACHINE_CODE}, SERRATE_HAS_PTX, CUDART_VERSION}, compute_capability, driver_version);
 }
 
 }  // namespace
@@ -55,8 +59,8 @@ serrate_device_info describe_device(int index) {
   const serrate_cuda_info driver = describe_driver();
   if (driver.driver_version == 0) fail(SERRATE_ERROR_UNAVAILABLE, "no NVIDIA driver is installed");
   if (driver.driver_version < kRequiredDriver) {
-    fail(SERRATE_ERROR_UNAVAILABLE, "the NVIDIA driver supports CUDA {}.{}; this library needs {}.0 or later",
-         driver.driver_version / 1000, driver.driver_version % 1000 / 10, kRequiredDriver / 1000);
+    fail(SERRATE_ERROR_UNAVAILABLE, "the NVIDIA driver supports CUDA {}; this library needs {} or later",
+         version_text(driver.driver_version), version_text(kRequiredDriver));
   }
   if (index < 0 || index >= driver.device_count) {
     fail(SERRATE_ERROR_UNAVAILABLE, "device_index is {}; this process sees {} CUDA devices", index,
@@ -69,14 +73,18 @@ serrate_device_info describe_device(int index) {
   info.device_type = SERRATE_DEVICE_CUDA;
   info.device_index = index;
   info.compute_capability = 10 * properties.major + properties.minor;
-  info.path = info.compute_capability == 90   ? SERRATE_PATH_HOPPER
-              : info.compute_capability >= 80 ? SERRATE_PATH_PORTABLE
-                                              : SERRATE_PATH_NONE;
+  info.path = path_of(info.compute_capability, driver.driver_version).path;
   info.processors = properties.multiProcessorCount;
   info.memory_bytes = static_cast<int64_t>(properties.totalGlobalMem);
   static_assert(sizeof info.name == sizeof properties.name);
   std::memcpy(info.name, properties.name, sizeof info.name - 1);
   return info;
+}
+
+void require_usable(const serrate_device_info& device) {
+  if (device.path != SERRATE_PATH_NONE) return;
+  fail(SERRATE_ERROR_UNSUPPORTED, "{} has compute capability {}.{}; {}", device.name, device.compute_capability / 10,
+       device.compute_capability % 10, path_of(device.compute_capability, describe_driver().driver_version).refusal);
 }
 
 void open_context(Context& context) {

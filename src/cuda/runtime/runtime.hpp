@@ -18,6 +18,8 @@ inline constexpr bool kBuilt = SERRATE_WITH_CUDA;
 
 serrate_cuda_info describe_driver();
 serrate_device_info describe_device(int index);
+// Fails with the reason if the library has no code that this card and the driver can run.
+void require_usable(const serrate_device_info& device);
 
 // Starts the device, and fills in the rest of a context whose `device` is set.
 void open_context(Context& context);

@@ -91,7 +91,7 @@ CUresult launch(const CUlaunchConfig* config, CUfunction, void**, void**) {
 
 CUresult current_context(MockContext** context) { return static_cast<CUresult>(answer(context, mock.current)); }
 CUresult select_context(MockContext* context) { return static_cast<CUresult>(answer(&mock.current, context)); }
-CUresult device_of(int* device, MockContext* context) { return static_cast<CUresult>(answer(device, context->device)); }
+CUresult current_device(int* device) { return static_cast<CUresult>(answer(device, mock.current->device)); }
 
 CUresult owner_of(CUstream stream, MockContext** context, MockContext** green) {
   MockContext* owner = context_of(stream);
@@ -146,7 +146,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** entry, u
                        : name == "cuTensorMapEncodeTiled" ? reinterpret_cast<void*>(encode_map)
                        : name == "cuCtxGetCurrent"        ? reinterpret_cast<void*>(current_context)
                        : name == "cuCtxSetCurrent"        ? reinterpret_cast<void*>(select_context)
-                       : name == "cuCtxGetDevice"         ? reinterpret_cast<void*>(device_of)
+                       : name == "cuCtxGetDevice"         ? reinterpret_cast<void*>(current_device)
                        : name == "cuStreamGetCtx"         ? reinterpret_cast<void*>(owner_of)
                                                           : nullptr);
 }

@@ -20,14 +20,14 @@ void* open_library() {
     fail(SERRATE_ERROR_UNAVAILABLE, "SERRATE_CUBLASLT names a cuBLASLt that cannot be opened: {}", dlerror());
   }
   const std::string name = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
+  constexpr bool kIs12 = CUBLAS_VER_MAJOR == 12;
+  const std::string pip_folder = kIs12 ? "nvidia/cublas/lib" : fmt::format("nvidia/cu{}/lib", CUBLAS_VER_MAJOR);
   std::string failures;
-  if (void* library = search_for_library(name, fmt::format("nvidia/cu{}/lib", CUBLAS_VER_MAJOR), failures)) {
-    return library;
-  }
+  if (void* library = search_for_library(name, pip_folder, failures)) return library;
   fail(SERRATE_ERROR_UNAVAILABLE,
-       "this call needs cuBLASLt. Install it (in Python, serrate[cuda]), or set SERRATE_CUBLASLT to the path of {}. "
+       "this call needs cuBLASLt. Install it (in Python, serrate[{}]), or set SERRATE_CUBLASLT to the path of {}. "
        "Tried: {}",
-       name, failures);
+       kIs12 ? "cuda12" : "cuda", name, failures);
 }
 
 CublasLt find_entries() {
