@@ -47,8 +47,9 @@ if(TARGET serrate_command)
   set_property(TEST robustness/library_search APPEND PROPERTY ENVIRONMENT SERRATE_COMMAND=$<TARGET_FILE:serrate_command>)
 endif()
 
-# scripts/gpu_checks.py has the driver load this, to learn which kernels ran.
-find_path(SERRATE_CUPTI_INCLUDE cupti.h HINTS ${SERRATE_CUDA_INCLUDE} ${SERRATE_CUDA_INCLUDE}/../extras/CUPTI/include)
+# scripts/gpu_checks.py has the driver load this, to learn which kernels ran. Another toolkit's CUPTI would not compile.
+find_path(SERRATE_CUPTI_INCLUDE cupti.h NO_DEFAULT_PATH
+          HINTS ${SERRATE_CUDA_INCLUDE} ${SERRATE_CUDA_INCLUDE}/../extras/CUPTI/include)
 find_library(SERRATE_CUPTI cupti HINTS ${SERRATE_CUPTI_INCLUDE}/../lib64 ${SERRATE_CUPTI_INCLUDE}/../lib)
 if(SERRATE_CUPTI_INCLUDE AND SERRATE_CUPTI)
   add_library(launch_log MODULE robustness/launch_log.c)
