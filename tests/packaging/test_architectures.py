@@ -38,7 +38,7 @@ def choices(folder):
 def test_packages_have_every_architecture_whatever_was_built_before(folder):
     configure(folder, f"-D{OPTION}=86")
     configure(folder)
-    portable = "80:sm_80 89:sm_89 90:sm_90 90:sm_100 90:sm_120 90:compute_90"
+    portable = "80:sm_80 89:sm_89 90:sm_90 100:sm_100 120:sm_120 90:compute_90"
     assert choices(folder) == [portable, "90a:sm_90a", "80,89,90,100,120", "true"]
     assert (
         tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["scikit-build"]["cmake"]["define"][OPTION] == "all"
@@ -49,7 +49,7 @@ def test_packages_have_every_architecture_whatever_was_built_before(folder):
     ("listed", "wanted"),
     [
         ("90,90", ["90:sm_90", "90a:sm_90a", "90", "false"]),
-        ("120;86", ["80:sm_86 90:sm_120", "90a:compute_90a", "86,120", "false"]),
+        ("120;86", ["86:sm_86 120:sm_120", "90a:compute_90a", "86,120", "false"]),
         ("990", ["90:compute_90", "90a:compute_90a", "", "true"]),
     ],
 )
