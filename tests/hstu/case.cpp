@@ -81,7 +81,11 @@ Inputs::Inputs(const Case& given)
   const auto times = [&](int64_t count) {
     const bool is_wide = c.index_dtype == kInt64;
     Array array = filled(c.index_dtype, {count}, is_wide ? 0x1p50 : -1000);
-    for (double& time : array.values) time += std::floor(std::exp(random.uniform(0, is_wide ? 30 : 20)));
+    double now = 0;
+    for (double& time : array.values) {
+      time += std::floor(c.mean_gap > 0 ? now += random.uniform(0, 2 * c.mean_gap)
+                                        : std::exp(random.uniform(0, is_wide ? 30 : 20)));
+    }
     return array;
   };
   q = rows(q_offsets, c.heads, c.dim);

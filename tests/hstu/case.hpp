@@ -29,6 +29,7 @@ struct Case {
   int64_t radius = 40, buckets = 129;
   bool has_narrow_tables = false;  // Of `dtype`, not float32.
   bool has_query_times = false;
+  double mean_gap = 0;  // Not 0: times rise by about this much from row to row, as real ones do.
   bool wants_table_gradients = true;
   bool deterministic = false;
   int32_t index_dtype = kInt32;

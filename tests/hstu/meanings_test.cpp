@@ -53,6 +53,22 @@ TEST_SUITE("hstu/meanings") {
     check_variants({.lengths = {3, 20, 135}, .heads = 6, .target_count = 2, .positions = Table::kEachHead});
   }
 
+  TEST_CASE("times that rise, in seconds and in milliseconds") {
+    const Case rising{
+        .lengths = {40, 640}, .heads = 1, .kv_heads = 1, .positions = Table::kVector, .times = Table::kVector};
+    for (const auto& [gap, buckets] : {std::pair{0.4, 129}, {3600.0, 129}, {3600.0, 46}, {4e6, 129}}) {
+      for (const int64_t dim : {64, 128}) {
+        Case c = rising;
+        c.dtype = dim == 64 ? kFloat16 : kBFloat16;
+        c.dim = c.value_dim = dim;
+        c.buckets = buckets;
+        c.mean_gap = gap;
+        c.index_dtype = gap > 1e6 ? kInt64 : kInt32;
+        check(c);
+      }
+    }
+  }
+
   TEST_CASE("the biases, before alpha, and their gradients") {
     for (const Table table : {Table::kVector, Table::kEachHead}) {
       check_variants({.lengths = {1, 30, 200}, .context_count = 1, .positions = table});

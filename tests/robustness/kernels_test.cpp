@@ -99,10 +99,11 @@ void check_hstu(int32_t dtype) {
   };
   for (const int64_t dim : {32, 64, 96, 128, 256}) {
     check(sized(dim, {.lengths = {3, 0, 270}, .targets = {1, 0, 230}}));
+    check(sized(dim, {.lengths = {20, 130}, .positions = Table::kVector, .times = Table::kVector}));
     // With this mean length, wide heads do not take the spread tiles.
     if (dim > 64 && dtype != kFloat32) check(sized(dim, {.lengths = {200}}), {hstu_tests::kForward});
   }
-  check(sized(32, {.lengths = {70}, .positions = Table::kVector, .times = Table::kVector}));
+  check(sized(32, {.lengths = {70}, .positions = Table::kVector, .times = Table::kVector, .deterministic = true}));
 }
 
 void check_jagged(int32_t dtype) {

@@ -25,6 +25,12 @@ __device__ __forceinline__ float quad_sum(float value) {
   return value + __shfl_xor_sync(kAllLanes, value, 2);
 }
 
+__device__ __forceinline__ float warp_sum(float value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
 // Word w of lane l changes places with word l of lane w. It turns a lane's column pairs from four 8-column
 // accumulator tiles into 8 neighbouring columns, for one 16-byte access, and back.
 __device__ __forceinline__ uint4 quad_transpose(uint4 words) {

@@ -54,13 +54,13 @@ bool runs_short(const BackwardCall& call) {
     extents |= (tensor.batch_stride | tensor.row_stride | tensor.head_stride) * size_of(DType::kFloat32);
   }
   const bool fits_32_bits = extents >> 32 == 0;
-  return has_fast_layout(call) && !has_hstu_bias(problem) && fits_32_bits && widest_head(problem) <= kShortWidth &&
-         lanes_add_term_gradients(call);
+  return has_fast_layout(call) && fits_32_bits && widest_head(problem) <= kShortWidth && lanes_add_term_gradients(call);
 }
 
 bool runs_on_hopper(const Context& context, const BackwardCall& call) {
   const AttentionProblem& problem = call.problem.forward;
-  return context.is_hopper() && has_fast_layout(call) && !has_hstu_bias(problem) && lanes_add_term_gradients(call) &&
+  if (problem.hstu && problem.relative_bias && problem.relative_bias.column_stride != 1) return false;
+  return context.is_hopper() && has_fast_layout(call) && lanes_add_term_gradients(call) &&
          can_map(problem.q, problem.query_side, problem.batch, problem.heads) &&
          can_map(call.problem.grad_out, problem.query_side, problem.batch, problem.heads) &&
          can_map(problem.k, problem.key_side, problem.batch, problem.kv_heads) &&

@@ -86,7 +86,8 @@ void launch_hopper(const Launch& launch, const BackwardCall& call, int64_t most_
             : void()),
        ...);
     };
-    launch_if_chosen.template operator()<kPlain, kSoftCap, kAlibi, kRelative, kDropout, kHstu, kBias, kGeneral>();
+    launch_if_chosen
+        .template operator()<kPlain, kSoftCap, kAlibi, kRelative, kDropout, kHstu, kHstuBias, kBias, kGeneral>();
   });
 }
 

@@ -2,14 +2,9 @@
 #pragma once
 
 #include "cuda/attention/backward/work.hpp"
-#include "cuda/attention/common/terms.cuh"
+#include "cuda/attention/common/time_bias.cuh"
 
 namespace serrate::cuda::backward {
-
-__device__ __forceinline__ void add_unless_zero(float* sum, float value) {
-  asm volatile("{ .reg .pred p; setp.neu.f32 p, %1, 0f00000000; @p red.global.add.f32 [%0], %1; }" ::"l"(sum),
-               "f"(value));
-}
 
 // Sums the warp's diagonals. With g = lane / 4, a lane's value n lies 8 * (n - 2) + lane_column() - g from the main
 // one. Each round hands a lane's sums to one a few rows up that holds the same diagonals, until rows 0 and 1 have them
@@ -23,9 +18,7 @@ __device__ __forceinline__ void add_diagonals(float* table, int64_t stride, cons
     float sums[2] = {};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) sums[i % 2] += values[i];
-    float sum = quad_sum(sums[0] + sums[1]);
-#pragma unroll
-    for (int distance = 4; distance < kWarpSize; distance *= 2) sum += __shfl_xor_sync(kAllLanes, sum, distance);
+    const float sum = warp_sum(sums[0] + sums[1]);
     return add_unless_zero(table + window.clamped(0) * stride, lane == 0 ? sum : 0);
   }
   const auto own = [&](int group, int column) {
@@ -49,6 +42,19 @@ __device__ __forceinline__ void add_diagonals(float* table, int64_t stride, cons
 #pragma unroll
   for (int n = 0; n < kGroups + 3; ++n)
     add_unless_zero(table + window.clamped(8 * (n - 2)) * stride, lane < 8 ? sums[n] : 0);
+}
+
+// HSTU's two tables. The gradients still lack both of its factors, and get them.
+template <int kCount, int kStep>
+__device__ __forceinline__ void add_hstu_gradients(const BackwardCall& call, int head,
+                                                   const TableWindow<kCount, kStep>& window,
+                                                   const TimeBuckets<kCount>& buckets, float (&gradients)[kCount]) {
+  const AttentionBackwardProblem& problem = call.problem;
+#pragma unroll
+  for (float& gradient : gradients) gradient *= problem.forward.scale * problem.forward.hstu.out_scale;
+  if (const TermGradient& table = problem.grad_relative_bias)
+    add_diagonals(table.data + head * table.head_stride, table.column_stride, window, gradients);
+  if (problem.grad_time_bias) buckets.add_gradients(problem.grad_time_bias, head, gradients);
 }
 
 // For a warp's block of dS from `query` and `key` on. kTransposed: its rows are keys.

@@ -26,7 +26,7 @@ struct HopperConfig {
   using Element = T;
   static constexpr int kWidth = kTileWidth;
   static constexpr ScoreKind kKind = kScoreKind;  // kBias stands for any bias, and has no gradient.
-  static constexpr bool kIsHstu = kKind == ScoreKind::kHstu;
+  static constexpr bool kIsHstu = is_hstu(kKind);
   static constexpr bool kIsSliced = kSliced;
   static constexpr bool kHasRanges = kKind >= ScoreKind::kBias;
   static constexpr bool kHasTerms = kKind == ScoreKind::kAlibi || kKind == ScoreKind::kRelative || kHasRanges;

@@ -270,7 +270,8 @@ class PortableBlock {
     const bool is_needed = has_scores(query, key);
     multiply_slices(strip, head, query, key);
     if (is_needed && kHstu) {
-      shape_hstu_scores<T>(strip.weights, call_.listing, entry_, rows, key + first);
+      add_hstu_biases<T>(strip.weights, call_.listing, rows, key + first, entry_);
+      halve_scores(strip.weights, problem_);
       hide_pairs(strip.weights, pairs, rows, key + first);
       strip.differentiate_silu();
     } else if (is_needed) {
@@ -378,9 +379,7 @@ __device__ __noinline__ void take_item(const BackwardCall& call, SliceCursor& cu
     const int kv_head = static_cast<int>(cursor.slice % head_slices + cursor.left % heads);
     Sequence sequence;
     if (read_checked(call.listing, index, sequence) || sequence.queries == 0) continue;
-    return post({{sequence.first_query, sequence.first_key, index, sequence.queries, sequence.keys, 0},
-                 kv_head,
-                 {0, sequence.keys}});
+    return post({entry_of(index, sequence), kv_head, {0, sequence.keys}});
   }
 }
 

@@ -122,8 +122,7 @@ __device__ __forceinline__ void prepare_and(const BackwardCall& call, FirstGrid 
     if (kv_head < lesser(first_head + call.block_heads, call.problem.forward.kv_heads))
       zero_unwritten(call, index, sequence, kv_head);
     if (sequence.queries > 0 && call.listing.tiling.is_short(sequence)) {
-      compute(WorkEntry{sequence.first_query, sequence.first_key, index, sequence.queries, sequence.keys, 0},
-              first_head);
+      compute(entry_of(index, sequence), first_head);
     }
     if (is_last) return;
     __syncthreads();
@@ -168,6 +167,8 @@ void launch_short(const Launch& launch, const BackwardCall& call) {
     using enum ScoreKind;
     if (call.listing.kind == kHstu)
       return launch_over_sequences<attention_backward_short<T, width(), kHstu>>(launch, call, kBytes);
+    if (call.listing.kind == kHstuBias)
+      return launch_over_sequences<attention_backward_short<T, width(), kHstuBias>>(launch, call, kBytes);
     call.shapes_scores || call.drops
         ? launch_over_sequences<attention_backward_short<T, width(), kGeneral>>(launch, call, kBytes)
         : launch_over_sequences<attention_backward_short<T, width(), kPlain>>(launch, call, kBytes);

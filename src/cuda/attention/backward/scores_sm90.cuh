@@ -216,6 +216,7 @@ template <class Config>
 class HstuStepScores {
   using T = typename Config::Element;
   static constexpr int kCount = Config::kScoreQueries / 2;
+  static constexpr bool kHasBias = Config::kKind == ScoreKind::kHstuBias;
 
  public:
   using Packed = uint32_t[kCount / 2];
@@ -225,17 +226,34 @@ class HstuStepScores {
 
   __device__ __forceinline__ HstuStepScores(const BackwardCall& call, const StepHead& head, const Step& step,
                                             const ColumnTerms&, int consumer, int strip)
-      : problem_(call.problem.forward),
+      : call_(call),
+        problem_(call.problem.forward),
         head_(head),
         step_(step),
         consumer_(consumer),
         key_(Config::first_key(consumer) + strip) {}
 
   __device__ __forceinline__ static void draw_mask() {}
-  __device__ __forceinline__ static void load_lse() {}
+
+  // Its early loads are the times.
+  __device__ __forceinline__ void load_lse() {
+    const HstuTerms& hstu = problem_.hstu;
+    if (!has_bias() || !hstu.time_bias) return;
+#pragma unroll
+    for (int row = 0; row < 2; ++row)
+      times_.rows[row] = key_time(hstu, step_.entry, step_.key + key_ + lane_index() / 4 + 8 * row);
+    times_.load_columns([&](int column) {
+      return query_time(hstu, step_.entry, step_.query + Config::first_query(consumer_) + column);
+    });
+  }
 
   __device__ __forceinline__ void exponentiate() {
     pin(scores);
+    if (has_bias() && problem_.relative_bias) {
+      window().template add_to<T>(scores, problem_.relative_bias, step_.head,
+                                  [](float dot, float term) { return dot + term; });
+    }
+    if (has_bias() && problem_.hstu.time_bias) buckets_.template add_bias<T>(scores, problem_.hstu, step_.head, times_);
     halve_scores(scores, problem_);
     if (head_.flags & kHidesScores << consumer_) {
       hide_transposed_pairs(scores, step_.pairs, step_.key + key_,
@@ -258,15 +276,25 @@ class HstuStepScores {
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i) weights[i] = weights_[i];
     pack_weights<T>(gradients, dots);
+    if (has_bias()) add_hstu_gradients(call_, step_.head, window(), buckets_, dots);
   }
 
  private:
+  __device__ __forceinline__ bool has_bias() const { return kHasBias && head_.flags != kNoMoreSteps; }
+  __device__ __forceinline__ TableWindow<kCount, -1> window() const {
+    const int lead = head_.lead + key_ - Config::first_query(consumer_);
+    return {problem_.relative_radius + lead + lane_index() / 4 - lane_column(), 2 * problem_.relative_radius};
+  }
+
+  const BackwardCall& call_;
   const AttentionProblem& problem_;
   const StepHead& head_;
   const Step& step_;
   const int consumer_;
   const int key_;
   Packed weights_;
+  PairTimes<kCount> times_{};
+  TimeBuckets<kCount> buckets_{};
 };
 
 }  // namespace serrate::cuda::backward

@@ -29,7 +29,7 @@ struct ShortTiles {
 template <class T, int kWidth, ScoreKind kKind>
 class ShortTeam {
   static constexpr bool kOptions = kKind == ScoreKind::kGeneral;
-  static constexpr bool kIsHstu = kKind == ScoreKind::kHstu;
+  static constexpr bool kIsHstu = is_hstu(kKind);
   using Sums = float[kWidth / 2];
   using Strip = ScoreStrip<T, 8, kOptions>;
 
@@ -231,17 +231,24 @@ class ShortTeam {
   }
 
   __device__ __forceinline__ void weigh_by_silu(int head) const {
-    ShortPairs pairs(HstuTiles::of(problem_, entry_), strip_rows(entry_, head, first_));
+    const LaneRows rows = strip_rows(entry_, head, first_);
+    ShortPairs pairs(HstuTiles::of(problem_, entry_), rows);
     const int end = pairs.end();
 #pragma unroll 1
     for (int key = 0; key < entry_.keys; key += 16) {
-      Strip strip;
-      if (key < end) {
-        strip = strip_at(key);
-        pairs.shape(strip.weights, problem_);
-        strip.differentiate_silu();
+      if (key >= end) {
+        put({}, key);
+        continue;
       }
+      Strip strip = strip_at(key);
+      TimeBuckets<8> buckets;
+      if constexpr (kKind == ScoreKind::kHstuBias)
+        buckets = add_hstu_biases<T>(strip.weights, call_.listing, rows, key, entry_);
+      pairs.shape(strip.weights, problem_);
+      strip.differentiate_silu();
       put(strip, key);
+      if constexpr (kKind == ScoreKind::kHstuBias)
+        add_hstu_gradients(call_, head, table_window<8>(problem_, rows, key), buckets, strip.gradients);
     }
   }
 

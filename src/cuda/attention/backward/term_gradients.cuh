@@ -76,12 +76,11 @@ static __device__ __noinline__ void add_time_gradients(const BackwardCall& call,
     const int64_t time = query_time(hstu, entry, query + row);
     for (int first = 0; first < tile.columns; first += kWarpSize) {
       const float value = first + lane < tile.columns ? tile(row, first + lane) : 0;
-      const int bucket = time_column(hstu, entry, time, key + first + lane);
+      const int bucket =
+          lesser(time_bucket(time_distance(time, key_time(hstu, entry, key + first + lane))), hstu.last_bucket);
       for (uint32_t left = __ballot_sync(kAllLanes, value != 0); left != 0;) {
         const int chosen = __shfl_sync(kAllLanes, bucket, __ffs(left) - 1);
-        float sum = bucket == chosen ? value : 0;
-#pragma unroll
-        for (int distance = 1; distance < kWarpSize; distance *= 2) sum += __shfl_xor_sync(kAllLanes, sum, distance);
+        const float sum = warp_sum(bucket == chosen ? value : 0);
         if (lane == 0) own[chosen] += sum;
         left &= ~__ballot_sync(kAllLanes, bucket == chosen);
       }

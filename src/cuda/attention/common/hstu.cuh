@@ -5,6 +5,7 @@
 #include "cuda/attention/common/hstu_tiles.hpp"
 #include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/common/softmax.cuh"
+#include "cuda/attention/common/time_bias.cuh"
 
 namespace serrate::cuda {
 
@@ -112,37 +113,34 @@ __device__ __forceinline__ void hide_transposed_pairs(float (&half_scores)[kCoun
   hide_scores(half_scores, shown, kHiddenHalfScore);
 }
 
-__device__ __forceinline__ int64_t query_time(const HstuTerms& hstu, const WorkEntry& entry, int query) {
-  return hstu.query_time({entry.first_query, entry.first_key, 0, entry.queries, entry.keys},
-                         lesser(query, entry.queries - 1));
-}
-
-// The pair's column of the time bias.
-__device__ __forceinline__ int time_column(const HstuTerms& hstu, const WorkEntry& entry, int64_t query_time, int key) {
-  const int64_t key_time = hstu.key_times[entry.first_key + lesser(key, entry.keys - 1)];
-  return lesser(time_bucket(time_distance(query_time, key_time)), hstu.last_bucket);
-}
-
-// From dot products to half scores, with both biases.
+// Adds both biases to dot products whose rows are queries. The times need be loaded only if there is a time bias.
 template <class T, int kCount>
-__device__ __forceinline__ void shape_hstu_scores(float (&scores)[kCount], const AttentionCall& call,
-                                                  const WorkEntry& entry, const LaneRows& rows, int first_key) {
+__device__ __forceinline__ TimeBuckets<kCount> add_hstu_biases(float (&dots)[kCount], const AttentionCall& call,
+                                                               const LaneRows& rows, int first_key,
+                                                               const PairTimes<kCount>& times) {
   const AttentionProblem& problem = call.problem;
-  if (problem.relative_bias) {
-    add_term<T>(scores, term_rows(call, problem.relative_bias, 1, rows), first_key,
-                [](float dot, float term) { return dot + term; });
+  const auto add = [](float dot, float term) { return dot + term; };
+  if (const ScoreTerm& table = problem.relative_bias) {
+    table.column_stride == 1
+        ? table_window<kCount>(problem, rows, first_key).template add_to<T>(dots, table, rows.head, add)
+        : add_term<T>(dots, term_rows(call, table, 1, rows), first_key, add);
   }
-  if (const ScoreTerm& table = problem.hstu.time_bias) {
-    const int64_t times[] = {query_time(problem.hstu, entry, rows.query[0]),
-                             query_time(problem.hstu, entry, rows.query[1])};
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const int column = time_column(problem.hstu, entry, times[row_of(i)], first_key + lane_column() + column_of(i));
-      scores[i] +=
-          load_as_float<T>(table.data, table.dtype, rows.head * table.head_stride + column * table.column_stride);
-    }
+  TimeBuckets<kCount> buckets{};
+  if (problem.hstu.time_bias) buckets.template add_bias<T>(dots, problem.hstu, rows.head, times);
+  return buckets;
+}
+
+// The same, for a kernel that does not load the times ahead.
+template <class T, int kCount>
+__device__ __forceinline__ TimeBuckets<kCount> add_hstu_biases(float (&dots)[kCount], const AttentionCall& call,
+                                                               const LaneRows& rows, int first_key,
+                                                               const WorkEntry& entry) {
+  PairTimes<kCount> times{};
+  if (const HstuTerms& hstu = call.problem.hstu; hstu.time_bias) {
+    times.load_queries(hstu, entry, rows);
+    times.load_keys(hstu, entry, first_key);
   }
-  halve_scores(scores, problem);
+  return add_hstu_biases<T>(dots, call, rows, first_key, times);
 }
 
 }  // namespace serrate::cuda

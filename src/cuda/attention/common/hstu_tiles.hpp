@@ -24,12 +24,8 @@ struct HstuTiles {
   HstuMask mask;
   int32_t diagonal;
 
-  SERRATE_HOST_DEVICE static HstuTiles of(const AttentionProblem& problem, int32_t index, int32_t queries,
-                                          int32_t keys) {
-    return {problem.hstu.mask(index, keys), keys - queries};
-  }
   SERRATE_HOST_DEVICE static HstuTiles of(const AttentionProblem& problem, const WorkEntry& entry) {
-    return of(problem, entry.sequence, entry.queries, entry.keys);
+    return {problem.hstu.mask(entry.sequence, entry.keys), entry.keys - entry.queries};
   }
 
   // A query past the end counts as the last.

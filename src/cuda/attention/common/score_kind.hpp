@@ -14,11 +14,14 @@ enum class ScoreKind {
   kAlibi,     // Or ALiBi.
   kRelative,  // Or a relative bias.
   kDropout,   // Or dropout.
-  kHstu,      // SiLU in place of the softmax, under HSTU's mask. Only the portable kernels take its biases.
+  kHstu,      // SiLU in place of the softmax, under HSTU's mask.
+  kHstuBias,  // The same, with one or both of its biases.
   kMask,      // Or a bool bias.
   kBias,      // Or an aligned bias.
   kGeneral,   // Anything: the scale is multiplied in before the softmax.
 };
+
+constexpr bool is_hstu(ScoreKind kind) { return kind == ScoreKind::kHstu || kind == ScoreKind::kHstuBias; }
 
 SERRATE_HOST_DEVICE bool has_soft_cap(const AttentionProblem& problem) { return problem.softcap > 0; }
 
@@ -31,10 +34,6 @@ SERRATE_HOST_DEVICE float score_unit(const AttentionProblem& problem) {
 inline bool shapes_scores(const AttentionProblem& problem) {
   return has_soft_cap(problem) || !(problem.scale > 0) || problem.alibi_slopes || problem.bias || problem.block_bias ||
          problem.relative_bias || problem.disentangled || problem.dropout;
-}
-
-inline bool has_hstu_bias(const AttentionProblem& problem) {
-  return problem.hstu && (problem.relative_bias || problem.hstu.time_bias);
 }
 
 // A soft cap for small dot products s, as a power of two: s * (linear + cubic * s^2 + quintic * s^4). Within `reach` it
@@ -67,7 +66,7 @@ inline CapSeries fit_cap_series(const AttentionProblem& problem) {
 
 inline ScoreKind choose_score_kind(const AttentionProblem& problem, bool bias_is_aligned) {
   using enum ScoreKind;
-  if (problem.hstu) return kHstu;
+  if (problem.hstu) return problem.relative_bias || problem.hstu.time_bias ? kHstuBias : kHstu;
   if (!shapes_scores(problem)) return kPlain;
   const int options = int{has_soft_cap(problem)} + int{bool{problem.alibi_slopes}} + int{bool{problem.relative_bias}} +
                       int{bool{problem.dropout}} + int{bool{problem.bias}};

@@ -8,6 +8,11 @@
 
 namespace serrate::cuda {
 
+__device__ __forceinline__ void add_unless_zero(float* sum, float value) {
+  asm volatile("{ .reg .pred p; setp.neu.f32 p, %1, 0f00000000; @p red.global.add.f32 [%0], %1; }" ::"l"(sum),
+               "f"(value));
+}
+
 // Column j of the lane's row takes the element at start + clamp(j + shift, 0, last) * stride.
 struct TermRows {
   const void* data;

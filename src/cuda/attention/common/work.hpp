@@ -51,6 +51,10 @@ struct alignas(16) WorkEntry {
   uint32_t items_end;
 };
 
+SERRATE_HOST_DEVICE WorkEntry entry_of(int32_t index, const Sequence& sequence) {
+  return {sequence.first_query, sequence.first_key, index, sequence.queries, sequence.keys, 0};
+}
+
 // Entries follow this header, costliest first.
 struct WorkList {
   uint32_t next_item;

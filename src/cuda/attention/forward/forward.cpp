@@ -57,8 +57,7 @@ bool runs_on_hopper(const Context& context, const AttentionCall& call) {
   const AttentionProblem& problem = call.problem;
   const PageTable& pages = problem.cache.pages;
   const HopperFamily family = hopper_family(problem);
-  if (!context.is_hopper() || !has_fast_layout(call) || has_hstu_bias(problem) || !hopper_kernel(call, family))
-    return false;
+  if (!context.is_hopper() || !has_fast_layout(call) || !hopper_kernel(call, family)) return false;
   if (!can_map(in_words(problem.q, problem.query_dtype()), problem.query_side, problem.batch, problem.heads))
     return false;
   if (family == HopperFamily::kFloat8Cache) return true;
@@ -89,7 +88,7 @@ Tiling choose_tiling(const AttentionCall& call, LongKernel kernel) {
       portable_tiles(portable_width(problem), portable_is_shaped(call), problem.dtype == DType::kFloat32);
   Tiling tiling;
   const bool may_be_short =
-      has_fast_layout(call) && !problem.cache && !call.split && !has_hstu_bias(problem) && !is_wide(problem) &&
+      has_fast_layout(call) && !problem.cache && !call.split && !is_wide(problem) &&
       greater(problem.q.row_stride, greater(problem.k.row_stride, problem.v.row_stride)) <= kMaxShortStride;
   tiling.short_limit = may_be_short ? short_tiles(width).limit : 0;
   tiling.split_queries = call.split.most_queries;

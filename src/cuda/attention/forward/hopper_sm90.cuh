@@ -54,7 +54,7 @@ struct HopperConfig {
   using ValueTile = SharedTile<kKeys, 2 * kValueWidth>;
 
   using Schedule = std::conditional_t<kTiles.ping_pong, PingPong<kTiles.parts != 1>, RoundRobin<kConsumers>>;
-  static constexpr bool kIsHstu = kKind == ScoreKind::kHstu;
+  static constexpr bool kIsHstu = is_hstu(kKind);
   using Mask = std::conditional_t<kIsHstu, PairMask, WindowMask>;
   using ScoreMod =
       std::conditional_t<kWidensValues, ScaledScores<ScoreModOf<T, kKeys, kKind>>, ScoreModOf<T, kKeys, kKind>>;

@@ -34,6 +34,7 @@ struct SiluWeighting : HstuRows<T> {
 
   template <class Block, class Wait, class Correct>
   __device__ __forceinline__ static void next_block(Block& block, bool is_first, Wait&& wait, Correct&& correct) {
+    block.score_mod.begin_block(block.scores, block.at);
     halve_scores(block.scores, block.at.call.problem);
     block.mask.apply(block.scores, block.at);
     wait();

@@ -187,7 +187,8 @@ class PortableWarp {
 
   __device__ __forceinline__ void weigh_by_silu(float (&scores)[Config::kKeys / 2], int key) const {
     static_assert(kStrips == 1);
-    shape_hstu_scores<T>(scores, call_, item_.entry, rows(0), key);
+    add_hstu_biases<T>(scores, call_, rows(0), key, item_.entry);
+    halve_scores(scores, call_.problem);
     if (needs_mask(key)) hide_pairs(scores, HstuTiles::of(call_.problem, item_.entry), rows(0), key);
     apply_silu<T>(scores);
   }

@@ -8,7 +8,7 @@
 
 #include "cuda/attention/common/dropout.cuh"
 #include "cuda/attention/common/exponents.cuh"
-#include "cuda/attention/common/mask.cuh"
+#include "cuda/attention/common/hstu.cuh"
 #include "cuda/attention/forward/staged_bias.cuh"
 
 namespace serrate::cuda {
@@ -302,11 +302,39 @@ class WholeScores : public PlainScores {
   DropoutScores dropout_;
 };
 
+// The keys' times are loaded a block ahead.
+template <class T, int kKeys>
+class HstuBiasScores : public PlainScores {
+ public:
+  template <class Position>
+  __device__ __forceinline__ void begin_q_tile(const Position& at) {
+    const HstuTerms& hstu = at.call.problem.hstu;
+    if (hstu.time_bias) times_.load_queries(hstu, at.posted().item.entry, at.rows());
+    load_times(at, at.key);
+  }
+
+  template <class Position>
+  __device__ __forceinline__ void begin_block(float (&dots)[kKeys / 2], const Position& at) {
+    const PairTimes<kKeys / 2> times = times_;
+    load_times(at, at.key + kKeys);
+    add_hstu_biases<T>(dots, at.call, at.rows(), at.posted().runs().with_gap(at.key), times);
+  }
+
+ private:
+  template <class Position>
+  __device__ __forceinline__ void load_times(const Position& at, int key) {
+    const HstuTerms& hstu = at.call.problem.hstu;
+    if (hstu.time_bias) times_.load_keys(hstu, at.posted().item.entry, at.posted().runs().with_gap(key));
+  }
+
+  PairTimes<kKeys / 2> times_;
+};
+
 // In the order of ScoreKind.
 template <class T, int kKeys, ScoreKind kKind>
 using ScoreModOf = std::tuple_element_t<
     static_cast<int>(kKind),
-    std::tuple<PlainScores, SoftCapScores<T>, AlibiScores, RelativeScores<T>, DropoutScores, PlainScores, MaskScores,
-               WholeScores<T, kKeys, false>, WholeScores<T, kKeys, true>>>;
+    std::tuple<PlainScores, SoftCapScores<T>, AlibiScores, RelativeScores<T>, DropoutScores, PlainScores,
+               HstuBiasScores<T, kKeys>, MaskScores, WholeScores<T, kKeys, false>, WholeScores<T, kKeys, true>>>;
 
 }  // namespace serrate::cuda

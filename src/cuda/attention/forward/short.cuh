@@ -43,7 +43,7 @@ template <class T, int kWidth, ScoreKind kKind>
 __device__ __forceinline__ void attend_short(const AttentionCall& call, int index, const Sequence& sequence, int head) {
   constexpr bool kShaped = kKind == ScoreKind::kGeneral;
   constexpr bool kCapOrAlibi = kKind == ScoreKind::kSoftCap;
-  constexpr bool kIsHstu = kKind == ScoreKind::kHstu;
+  constexpr bool kIsHstu = is_hstu(kKind);
   constexpr int kKeys = short_tiles(kWidth).keys;
   constexpr int kWarps = short_tiles(kWidth).warps;
   constexpr int kColumns = kWidth / kWarps;
@@ -57,7 +57,7 @@ __device__ __forceinline__ void attend_short(const AttentionCall& call, int inde
   k.prefetch(kKeys);
   v.prefetch(kKeys);
   q.prefetch(16);
-  const HstuTiles tiles = kIsHstu ? HstuTiles::of(problem, index, sequence.queries, sequence.keys) : HstuTiles{};
+  const HstuTiles tiles = kIsHstu ? HstuTiles::of(problem, entry_of(index, sequence)) : HstuTiles{};
   int buffer = 0;
   uint4 q_chunks[2][Rows::kParts] = {}, k_chunks[kKeys / 8][Rows::kParts] = {};
   for (int query = 0; query < sequence.queries; query += 16) {
@@ -82,6 +82,8 @@ __device__ __forceinline__ void attend_short(const AttentionCall& call, int inde
       multiply_keys<T>(scores, q_chunks, k_chunks);
       if (has_more) k.load(k_chunks, key + kKeys);
       if constexpr (kWarps > 1) sum_over_warps<kWarps>(scores, buffer ^= 1);
+      if constexpr (kKind == ScoreKind::kHstuBias)
+        add_hstu_biases<T>(scores, call, rows, key, entry_of(index, sequence));
       if constexpr (kIsHstu) {
         pairs.shape(scores, problem);
         apply_silu<T>(scores);
@@ -105,7 +107,7 @@ __device__ __forceinline__ void attend_short(const AttentionCall& call, int inde
 
 template <class T, int kWidth, ScoreKind kKind>
 __global__ void __launch_bounds__(kScheduleThreads,
-                                  lesser(short_tiles(kWidth).blocks, kKind == ScoreKind::kGeneral ? 3 : 8))
+                                  lesser(short_tiles(kWidth).blocks, kKind >= ScoreKind::kHstuBias ? 3 : 8))
     attention_short(const __grid_constant__ AttentionCall call, PrepareGrid grid) {
   // With no list, the next kernel is another call's, and may as well start on what it can do alone.
   if (call.list == nullptr) let_next_grid_start();
@@ -126,6 +128,7 @@ void launch_short_width(const Launch& launch, const AttentionCall& call) {
     if (call.kind == kRelative) return launch_staged<T, kWidth, kRelative>(launch, call);
     if (call.kind == kDropout) return launch_staged<T, kWidth, kDropout>(launch, call);
     if (call.kind == kHstu) return launch_staged<T, kWidth, kHstu>(launch, call);
+    if (call.kind == kHstuBias) return launch_staged<T, kWidth, kHstuBias>(launch, call);
     if (call.kind == kBias) return launch_staged<T, kWidth, kBias>(launch, call);
     launch_staged<T, kWidth, kGeneral>(launch, call);
   } else {
@@ -133,6 +136,8 @@ void launch_short_width(const Launch& launch, const AttentionCall& call) {
     if (call.kind == kPlain) return launch_prepare_kernel<attention_short<T, kWidth, kPlain>, kWarps>(launch, call);
     if (call.kind <= kAlibi) return launch_prepare_kernel<attention_short<T, kWidth, kSoftCap>, kWarps>(launch, call);
     if (call.kind == kHstu) return launch_prepare_kernel<attention_short<T, kWidth, kHstu>, kWarps>(launch, call);
+    if (call.kind == kHstuBias)
+      return launch_prepare_kernel<attention_short<T, kWidth, kHstuBias>, kWarps>(launch, call);
     launch_prepare_kernel<attention_short<T, kWidth, kGeneral>, kWarps>(launch, call);
   }
 }

@@ -233,7 +233,7 @@ __device__ __forceinline__ void attend_staged(const AttentionCall& call, char* m
 }
 
 // HSTU has no maximum to find, so its chunks of keys are independent.
-template <class T, int kWidth>
+template <class T, int kWidth, ScoreKind kKind>
 __device__ __forceinline__ void attend_staged_hstu(const AttentionCall& call, char* memory, int index,
                                                    const Sequence& sequence, int head) {
   using Rows = ShortRows<T, kWidth>;
@@ -247,7 +247,7 @@ __device__ __forceinline__ void attend_staged_hstu(const AttentionCall& call, ch
   uint4 q_chunks[2][Rows::kParts] = {};
   q.load(q_chunks, 0);
   q.prefetch(16);
-  const HstuTiles tiles = HstuTiles::of(problem, index, sequence.queries, sequence.keys);
+  const HstuTiles tiles = HstuTiles::of(problem, entry_of(index, sequence));
   staged.finish(keys);
   for (int query = 0; query < sequence.queries; query += 16) {
     uint4 next[2][Rows::kParts] = {};
@@ -256,10 +256,12 @@ __device__ __forceinline__ void attend_staged_hstu(const AttentionCall& call, ch
     const LaneRows rows{index, head, {lane_query, lane_query + 8}, sequence.queries, sequence.keys};
     ShortPairs pairs(tiles, rows);
     float sums[kWidth / 2] = {};
-#pragma unroll 2
+#pragma unroll(kKind == ScoreKind::kHstu ? 2 : 1)
     for (int chunk = 0, chunks = ceil_div(pairs.end(), kStagedKeys); chunk < chunks; ++chunk) {
       float scores[8] = {};
       staged.multiply(scores, q_chunks, chunk);
+      if constexpr (kKind == ScoreKind::kHstuBias)
+        add_hstu_biases<T>(scores, call, rows, chunk * kStagedKeys, entry_of(index, sequence));
       pairs.shape(scores, problem);
       apply_silu<T>(scores);
       uint32_t weights[4];
@@ -278,8 +280,8 @@ __global__ void __launch_bounds__(kScheduleThreads, kStagedBlocks)
   if (call.list == nullptr) let_next_grid_start();
   prepare_and<1, kMayLook>(call, grid, [&](int index, const Sequence& sequence, int head) {
     char* const memory = shared + warp_index() * warp_bytes;
-    if constexpr (kKind == ScoreKind::kHstu) {
-      attend_staged_hstu<T, kWidth>(call, memory, index, sequence, head);
+    if constexpr (is_hstu(kKind)) {
+      attend_staged_hstu<T, kWidth, kKind>(call, memory, index, sequence, head);
     } else {
       attend_staged<T, kWidth, kKind>(call, memory, index, sequence, head);
     }

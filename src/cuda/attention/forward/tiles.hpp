@@ -126,7 +126,7 @@ inline constexpr uint32_t kFoldedKinds =
 inline constexpr uint32_t kNarrowKinds = kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kBias>;
 inline constexpr uint32_t kWideKinds =
     kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kDropout, ScoreKind::kMask>;
-inline constexpr uint32_t kAllKinds = kNarrowKinds | kWideKinds | kKindSet<ScoreKind::kGeneral>;
+inline constexpr uint32_t kAllKinds = kNarrowKinds | kWideKinds | kKindSet<ScoreKind::kHstuBias, ScoreKind::kGeneral>;
 inline constexpr uint32_t kPlainKind = kKindSet<ScoreKind::kPlain>;
 inline constexpr uint32_t kGeneralKind = kKindSet<ScoreKind::kGeneral>;
 
