@@ -90,3 +90,9 @@ add_test(NAME abi/includes COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE
 add_custom_target(abi_baseline VERBATIM COMMAND ${CMAKE_COMMAND} -E env ${compilers}
                   ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/abi/interface.py $<TARGET_FILE:serrate>)
 add_dependencies(abi_baseline serrate)
+
+add_subdirectory(abi/v1.1)
+set(jar $<$<BOOL:${SERRATE_JAVA}>:${PROJECT_BINARY_DIR}/java/serrate.jar>)
+add_test(NAME abi/surface COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/abi/check_surface.py)
+set_property(TEST abi/surface PROPERTY ENVIRONMENT ${compilers} SERRATE_LIBRARY=$<TARGET_FILE:serrate> SERRATE_JAR=${jar}
+             SERRATE_CLIENTS=$<TARGET_FILE:serrate_client_1_0>:$<TARGET_FILE:serrate_client_1_1>)

@@ -1,5 +1,6 @@
-"""All that release 1.0 made public is still there, in each language, and docs/api.md lists today's entries."""
+"""All that each release made public is still there, in each language, and docs/api.md lists today's entries."""
 
+import functools
 import os
 import re
 import unittest
@@ -7,15 +8,22 @@ import unittest
 import languages
 from interface import HEADERS, INCLUDE, ROOT, describe, exported_symbols, read_header, run
 
-RELEASE = ROOT / "tests/abi/v1.0"
-RELEASED_HEADERS = sorted((RELEASE / "vendor/serrate").glob("*.h"))
+RELEASES = sorted(folder.name.removeprefix("v") for folder in (ROOT / "tests/abi").glob("v*"))
 SYMBOLS = exported_symbols(os.environ["SERRATE_LIBRARY"])
 JAR = os.environ["SERRATE_JAR"]
 needs_java = unittest.skipUnless(JAR, "the build has no Java package")
 
 
-def released_entries():
-    return {name for path in RELEASED_HEADERS for name in read_header(path).functions}
+def released_headers(release):
+    return sorted((ROOT / f"tests/abi/v{release}/vendor/serrate").glob("*.h"))
+
+
+@functools.cache
+def released_entries(release):
+    """Each with the symbol version of the first release that had it."""
+    names = [name for path in released_headers(release) for name in read_header(path).functions]
+    place = RELEASES.index(release)
+    return dict.fromkeys(names, f"SERRATE_{release}") | (released_entries(RELEASES[place - 1]) if place else {})
 
 
 def c_promises(headers, symbols):
@@ -31,29 +39,34 @@ def c_promises(headers, symbols):
                 yield f"{path.name}: {line}"
 
 
-def recorded(language):
-    return (RELEASE / f"{language}.txt").read_text().splitlines()
+def recorded(release, language):
+    return (ROOT / f"tests/abi/v{release}/{language}.txt").read_text().splitlines()
 
 
 class Growth(unittest.TestCase):
-    def assert_keeps(self, promised, found):
-        promised = set(promised)
-        self.assertGreater(len(promised), 300)
-        self.assertEqual(sorted(promised - set(found)), [], "release 1.0 promised these")
+    def assert_keeps(self, promises_of, found):
+        found = set(found)
+        for release in RELEASES:
+            promised = set(promises_of(release))
+            self.assertGreater(len(promised), 300)
+            self.assertEqual(sorted(promised - found), [], f"release {release} promised these")
 
     def test_c(self):
-        released = dict.fromkeys(released_entries(), "SERRATE_1.0")
-        self.assert_keeps(c_promises(RELEASED_HEADERS, released), c_promises(HEADERS, SYMBOLS))
+        self.assert_keeps(
+            lambda release: c_promises(released_headers(release), released_entries(release)),
+            c_promises(HEADERS, SYMBOLS),
+        )
 
     def test_python(self):
-        self.assert_keeps(*map(languages.python_promises, (recorded("python"), languages.python())))
+        promises = languages.python_promises
+        self.assert_keeps(lambda release: promises(recorded(release, "python")), promises(languages.python()))
 
     @needs_java
     def test_java(self):
-        self.assert_keeps(recorded("java"), languages.java(JAR))
+        self.assert_keeps(lambda release: recorded(release, "java"), languages.java(JAR))
 
     def test_go(self):
-        self.assert_keeps(recorded("go"), languages.go())
+        self.assert_keeps(lambda release: recorded(release, "go"), languages.go())
 
     def test_a_python_function_may_only_gain_defaults(self):
         def keeps(signature):
@@ -63,11 +76,10 @@ class Growth(unittest.TestCase):
         for broken in ("f(a, b=0, *, c=2)", "f(a, d=0, b=1, *, c=2)", "f(a, b=1, *, c=2, d)", "f(a, *, b=1, c=2)"):
             self.assertFalse(keeps(broken), broken)
 
-    def test_the_client_calls_every_released_entry(self):
-        called = re.findall(
-            r"\b(serrate_\w+)@SERRATE_1.0$", run("nm", "-Du", os.environ["SERRATE_CLIENT"]), re.MULTILINE
-        )
-        self.assertEqual(set(called), released_entries())
+    def test_each_client_calls_every_entry_of_its_release(self):
+        for release, client in zip(RELEASES, os.environ["SERRATE_CLIENTS"].split(":"), strict=True):
+            called = re.findall(r"\b(serrate_\w+)@(\S+)$", run("nm", "-Du", client), re.MULTILINE)
+            self.assertEqual(dict(called), released_entries(release))
 
 
 class Manual(unittest.TestCase):

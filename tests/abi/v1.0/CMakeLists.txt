@@ -8,8 +8,3 @@ target_compile_options(serrate_client_1_0 PRIVATE -O0 -Wall -Wextra -pedantic-er
 target_link_libraries(serrate_client_1_0 PRIVATE $<LINK_ONLY:serrate> m)
 set_target_properties(serrate_client_1_0 PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 add_test(NAME abi/client_1_0 COMMAND serrate_client_1_0 ${CMAKE_CURRENT_SOURCE_DIR}/tuning.txt)
-
-set(jar $<$<BOOL:${SERRATE_JAVA}>:${PROJECT_BINARY_DIR}/java/serrate.jar>)
-add_test(NAME abi/surface COMMAND Python::Interpreter -B ${PROJECT_SOURCE_DIR}/tests/abi/check_surface.py)
-set_property(TEST abi/surface PROPERTY ENVIRONMENT ${compilers} SERRATE_LIBRARY=$<TARGET_FILE:serrate>
-             SERRATE_CLIENT=$<TARGET_FILE:serrate_client_1_0> SERRATE_JAR=${jar})
