@@ -125,6 +125,29 @@ TEST_SUITE("attention_backward/large_scores") {
     }
   }
 
+  TEST_CASE("keys whose weights are too small for float16 still get their gradients") {
+    constexpr int64_t kKeys = 200, kDim = 64;
+    Inputs inputs({.queries = {kKeys}, .heads = 1, .dim = kDim, .scale = 1.0 / 64});
+    // The first key leads by 17, so the others' weights are about 2^-24. Their values are large.
+    for (int64_t key = 0; key < kKeys; ++key) {
+      inputs.q[key * kDim] = 32;
+      inputs.k[key * kDim] = key == 0 ? 34 : 0;
+      for (int64_t d = 0; d < kDim && key > 0; ++d) inputs.v[key * kDim + d] *= 1024;
+    }
+    const BackwardReference reference(inputs, {});
+    for (const Backend& backend : backends()) {
+      const BackwardCall call(backend, inputs, reference);
+      must(call.run());
+      const Array found = call.result()[kGradK];
+      double error = 0, total = 0;
+      for (int64_t i = kDim; i < found.size(); ++i) {
+        error += std::abs(found[i] - reference.exact[kGradK][i]);
+        total += std::abs(reference.exact[kGradK][i]);
+      }
+      CHECK_MESSAGE(error < 0.002 * total, backend.name);
+    }
+  }
+
   TEST_CASE("large scores change no bit of another sequence's gradients") {
     for (const int32_t dtype : kFloatTypes) {
       const Inputs small({.queries = {200, 20, 200, 20}, .dtype = dtype});

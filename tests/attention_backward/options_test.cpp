@@ -39,6 +39,20 @@ TEST_SUITE("attention_backward/options") {
     }
   }
 
+  TEST_CASE("windows and grouped heads over many tiles, in each width") {
+    for (const int64_t dim : {40, 96, 128, 256}) {
+      const Case c{.queries = {300, 70},
+                   .keys = {420, 161},
+                   .dtype = dim == 128 ? kFloat16 : kBFloat16,
+                   .kv_heads = 1,
+                   .dim = dim,
+                   .value_dim = dim == 96 ? 64 : 0,
+                   .left_span = 170,
+                   .right_span = 30};
+      check_backward(c, {.deterministic = dim == 96});
+    }
+  }
+
   TEST_CASE("wide heads that end within a consumer's columns, over several tiles of keys") {
     for (const int64_t dim : {136, 192, 200}) check_backward({.queries = {70, 193}, .heads = 1, .dim = dim});
   }

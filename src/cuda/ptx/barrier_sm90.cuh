@@ -1,6 +1,7 @@
 // What the warps of a specialised Hopper kernel use to hand work and registers to each other.
 #pragma once
 
+#include "cuda/ptx/named_barrier.cuh"
 #include "cuda/ptx/shared_tile.cuh"
 #include "cuda/ptx/warp.cuh"
 
@@ -96,15 +97,6 @@ __device__ __forceinline__ void fence_async_proxy() { asm volatile("fence.proxy.
 
 // The same for the writes to global memory that this thread has seen.
 __device__ __forceinline__ void fence_async_proxy_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
-
-// Hardware barriers 1 to 15; 0 is __syncthreads().
-__device__ __forceinline__ void named_sync(int id, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
-
-__device__ __forceinline__ void named_arrive(int id, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
 
 // By a whole warpgroup, at the top of its branch.
 template <int kRegisters>

@@ -1,15 +1,22 @@
 // Launches go straight to the driver: the run-time's look-ups would add to the host time of every call.
 #include "cuda/runtime/enqueue.hpp"
 
+#include <algorithm>
+
 #include "cuda/runtime/driver.hpp"
 
 namespace serrate::cuda {
 
+// All that sm_86, sm_89 and sm_120 give a block. The portable path keeps to it on every card, so that any can test it.
+constexpr int64_t kPortableSharedBytes = 99 * 1024;
+
 void enqueue(const Launch& launch, const Grid& grid, const void* kernel, KernelHandle& handle, const void** arguments) {
   static auto* const launch_in_driver = find_in_driver<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
-  require_supported(grid.shared_bytes <= launch.context.shared_bytes_per_block,
+  int64_t allowed = launch.context.shared_bytes_per_block;
+  if (!launch.context.is_hopper() && !grid.has_substitute) allowed = std::min(allowed, kPortableSharedBytes);
+  require_supported(grid.shared_bytes <= allowed,
                     "a kernel needs {} bytes of shared memory; this device and path allow {}", grid.shared_bytes,
-                    launch.context.shared_bytes_per_block);
+                    allowed);
   cudaKernel_t known = handle.load(std::memory_order_acquire);
   if (known == nullptr) {
     check(cudaGetKernel(&known, kernel), "load a kernel");

@@ -13,7 +13,8 @@ struct Grid {
   dim3 blocks;
   int threads = 0;
   int shared_bytes = 0;
-  unsigned cluster = 1;  // Blocks in a cluster, along x; more than 1 needs sm_90.
+  unsigned cluster = 1;         // Blocks in a cluster, along x; more than 1 needs sm_90.
+  bool has_substitute = false;  // Another kernel runs on the cards that lack the shared memory.
 };
 
 // The driver's name for a kernel, on every device. The first launch fills it in.

@@ -13,9 +13,6 @@ namespace {
 
 constexpr int kRequiredDriver = least_driver(CUDART_VERSION);
 
-// All that sm_86, sm_89 and sm_120 give a block. The portable path keeps to it on every card, so that any can test it.
-constexpr int kPortableSharedBytes = 99 * 1024;
-
 cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream); }
 
 bool is_page_locked(const void* address) {
@@ -91,7 +88,7 @@ void open_context(Context& context) {
   int shared_bytes = 0;
   check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, context.device.device_index),
         "describe the device");
-  context.shared_bytes_per_block = context.is_hopper() ? shared_bytes : lesser(shared_bytes, kPortableSharedBytes);
+  context.shared_bytes_per_block = shared_bytes;
   check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, context.device.device_index),
         "describe the device");
   context.shared_bytes_per_processor = shared_bytes;

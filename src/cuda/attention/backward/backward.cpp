@@ -67,6 +67,14 @@ bool runs_on_hopper(const Context& context, const BackwardCall& call) {
          can_map(problem.v, problem.key_side, problem.batch, problem.kv_heads);
 }
 
+LongKernel choose_long_kernel(const Context& context, const BackwardCall& call) {
+  if (runs_on_hopper(context, call)) return LongKernel::kHopper;
+  const AttentionProblem& problem = call.problem.forward;
+  const bool is_plain = has_fast_layout(call) && !shapes_scores(problem) && !problem.hstu && !is_wide(problem);
+  return is_plain && plain_shared_bytes(problem) <= context.shared_bytes_per_block ? LongKernel::kPlain
+                                                                                   : LongKernel::kGeneral;
+}
+
 SerialAxes plan_serial_axes(const AttentionBackwardProblem& gradients, Arena& arena) {
   if (!gradients.deterministic) return {};
   const AttentionProblem& problem = gradients.forward;
@@ -89,10 +97,11 @@ SerialAxes plan_serial_axes(const AttentionBackwardProblem& gradients, Arena& ar
   return serial;
 }
 
-Schedule choose_schedule(const Context& context, const AttentionProblem& problem, bool on_hopper) {
+Schedule choose_schedule(const Context& context, const AttentionProblem& problem, LongKernel kernel) {
   Schedule schedule;
   schedule.tile = with_width<64, kSliceWidth>(problem, [&](int width) {
-    return on_hopper ? hopper_tile(width) : portable_tile(width, problem.dtype == DType::kFloat32);
+    if (kernel == LongKernel::kGeneral) return portable_tile(width, problem.dtype == DType::kFloat32);
+    return kernel == LongKernel::kHopper ? hopper_tile(width) : plain_tile(width);
   });
   schedule.processors = context.processors();
   // An item of t tiles costs about t * min(t, the window's tiles). It may be half of a processor's least share.
@@ -121,8 +130,9 @@ Schedule choose_schedule(const Context& context, const AttentionProblem& problem
 int32_t choose_delta_keys(const BackwardCall& call) {
   const AttentionBackwardProblem& gradients = call.problem;
   const AttentionProblem& problem = gradients.forward;
-  if (!call.on_hopper || !hopper_may_find_delta(widest_head(problem), call.listing.kind) || gradients.grad_sinks ||
-      gradients.grad_lse.data != nullptr || !can_map(problem.out, problem.query_side, problem.batch, problem.heads)) {
+  if (call.kernel != LongKernel::kHopper || !hopper_may_find_delta(widest_head(problem), call.listing.kind) ||
+      gradients.grad_sinks || gradients.grad_lse.data != nullptr ||
+      !can_map(problem.out, problem.query_side, problem.batch, problem.heads)) {
     return 0;
   }
   const int32_t keys = call.schedule.tile.keys;
@@ -185,10 +195,15 @@ void launch_slice(const Launch& launch, const BackwardCall& call) {
   if (call.listing.list == nullptr) return;
   launch_row_terms(launch, call, most_tiles(problem, problem.query_side, call.schedule.tile.queries) * problem.heads);
   const int64_t most_items = most_tiles(problem, problem.key_side, call.schedule.tile.keys) * problem.kv_heads;
-  if (call.on_hopper && problem.dtype == DType::kFloat16) launch_hopper<DType::kFloat16>(launch, call, most_items);
-  if (call.on_hopper && problem.dtype == DType::kBFloat16) launch_hopper<DType::kBFloat16>(launch, call, most_items);
-  // HSTU has no coarse rows.
-  if (!call.on_hopper || !problem.hstu) launch_portable(launch, call, call.on_hopper ? 2 * most_items : most_items);
+  if (call.kernel == LongKernel::kGeneral) return launch_portable(launch, call, most_items);
+  if (call.kernel == LongKernel::kPlain) {
+    launch_plain(launch, call, most_items);
+  } else if (problem.dtype == DType::kFloat16) {
+    launch_hopper<DType::kFloat16>(launch, call, most_items);
+  } else {
+    launch_hopper<DType::kBFloat16>(launch, call, most_items);
+  }
+  if (!problem.hstu) launch_portable(launch, call, 2 * most_items);  // HSTU has no coarse rows.
 }
 
 }  // namespace
@@ -231,8 +246,8 @@ void attention_backward(const Launch& launch, const AttentionBackwardProblem& gr
   using namespace backward;
   const AttentionProblem& problem = gradients.forward;
   BackwardCall call = describe_call(launch, gradients, plan);
-  call.on_hopper = runs_on_hopper(launch.context, call);
-  call.schedule = choose_schedule(launch.context, problem, call.on_hopper);
+  call.kernel = choose_long_kernel(launch.context, call);
+  call.schedule = choose_schedule(launch.context, problem, call.kernel);
   call.delta_keys = choose_delta_keys(call);
   call.block_heads = choose_block_heads(launch.context, problem);
   Tiling& tiling = call.listing.tiling;
@@ -252,7 +267,7 @@ void attention_backward(const Launch& launch, const AttentionBackwardProblem& gr
   if (copies_table) clear(launch, call.serial.tables, call.serial.table_copies * gradients.grad_relative_bias.elements);
   if (gradients.grad_sinks) clear(launch, call.scratch.sink_terms, call.scratch.head_rows * problem.heads);
   if (plan.block_bounds != nullptr) launch_block_bounds(launch, call.listing);
-  if (plan.mask_ranges && call.on_hopper && may_be_long) {
+  if (plan.mask_ranges && call.kernel == LongKernel::kHopper && may_be_long) {
     call.listing.mask_ranges = plan.mask_ranges;
     find_mask_ranges(launch, problem, plan.mask_ranges);
   }

@@ -13,11 +13,14 @@ void launch_first(const Launch& launch, const BackwardCall& call);
 // marks those that have a row whose lse is coarse.
 void launch_row_terms(const Launch& launch, const BackwardCall& call, int64_t most_tiles);
 
-// These compute the long sequences, which make at most `most_items`. The Hopper kernel leaves the marked ones out, so
-// the portable one follows it.
+// These compute the long sequences, which make at most `most_items`. The first two leave the marked ones out, so the
+// general one follows them.
 template <DType kType>
 void launch_hopper(const Launch& launch, const BackwardCall& call, int64_t most_items);
+void launch_plain(const Launch& launch, const BackwardCall& call, int64_t most_items);
 void launch_portable(const Launch& launch, const BackwardCall& call, int64_t most_items);
+
+int64_t plain_shared_bytes(const AttentionProblem& problem);
 
 // Sums the copies of the relative table's gradient; see SerialAxes.
 void launch_table_sum(const Launch& launch, const BackwardCall& call);

@@ -1,10 +1,10 @@
-// The gradients of long sequences with mma.sync: sm_80 and later, any option, type, head size, stride and alignment.
+// The general kernel for long sequences, with mma.sync: sm_80 and later, any option, type, head size and layout.
 //
 // Work    Persistent blocks walk the items of work.hpp.
 // Step    Each warp turns a strip of the scores into P and dS, which go to shared memory. Then each takes a strip of
 //         grad_v, of grad_k, and, while the next step's Q and dO load, of grad_q.
 // Coarse  If some row's lse is coarse, the blocks first share out the tiles of queries, recompute the statistics of
-//         such rows, and wait for one another. After the Hopper kernel, only those rows' sequences are work.
+//         such rows, and wait for one another. After another long kernel, only those rows' sequences are work.
 // Wide    A launch computes one slice of the gradients' columns. For the scores, every slice passes through the tiles.
 // Tails   Rows past a sequence's end and columns past the head size load as zeros: 0 * NaN would be NaN.
 #include "cuda/attention/backward/kernels.hpp"
@@ -129,8 +129,8 @@ class PortableBlock {
     store(key_rows<T>(call_.problem.grad_v, entry_, kv_head, problem_.value_dim), key, grad_v, value_factor());
   }
 
-  // Writes the terms of the coarse rows in a tile of queries, and clears its count of shares: the Hopper kernel's tiles
-  // may be larger. Where delta was left to that kernel, every row is recomputed.
+  // Writes the terms of the coarse rows in a tile of queries, and clears its count of shares: the kernel before may
+  // have larger tiles. Where delta was left to the Hopper kernel, every row is recomputed.
   __device__ __forceinline__ void recompute_rows(int head, int query) const {
     const int own = query + static_cast<int>(threadIdx.x);
     const bool has_coarse_row =
@@ -348,7 +348,7 @@ __device__ __noinline__ void take_item(const BackwardCall& call, SliceCursor& cu
   const auto post = [&](const KeyItem& next) {
     if (lane_index() == 0) item = next;
   };
-  if (call.on_hopper) {
+  if (call.kernel != LongKernel::kGeneral) {
     const KeyItems items(call);
     for (;;) {
       const uint32_t half = uniform(claim(&call.coarse_work->next_half));
@@ -431,7 +431,7 @@ __global__ void __launch_bounds__(PortableTiles<T, kWidth, kHstu>::kThreads, kWi
   if constexpr (!kHstu) {
     if (call.coarse_work->exists != 0) [[unlikely]] {
       recompute_coarse_rows<kSliced>(call, tiles);
-    } else if (call.on_hopper) {
+    } else if (call.kernel != LongKernel::kGeneral) {
       return;
     }
   }

@@ -43,33 +43,38 @@ class SharedSum {
     return word;
   }
 
-  __device__ __forceinline__ static void add_word(float2* address, float2 word) {
 #if __CUDA_ARCH__ >= 900
+  using WholeWord = float4;
+
+  __device__ __forceinline__ static void add_word(float2* address, float2 word) {
     asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(address), "f"(word.x), "f"(word.y) : "memory");
-#else
-    asm volatile("red.global.add.f32 [%0], %1; red.global.add.f32 [%0 + 4], %2;" ::"l"(address), "f"(word.x),
-                 "f"(word.y)
-                 : "memory");
-#endif
   }
 
   __device__ __forceinline__ static void add_word(float4* address, float4 word) {
-#if __CUDA_ARCH__ >= 900
     asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(word.x), "f"(word.y), "f"(word.z),
                  "f"(word.w)
                  : "memory");
-#else
-    add_word(reinterpret_cast<float2*>(address), {word.x, word.y});
-    add_word(reinterpret_cast<float2*>(address) + 1, {word.z, word.w});
-#endif
   }
+#else
+  using WholeWord = float;  // These cards add one float for each lane at a time.
+
+  __device__ __forceinline__ static void add_word(float* address, float word) {
+    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(address), "f"(word) : "memory");
+  }
+
+  __device__ __forceinline__ static void add_word(float2* address, float2 word) {
+    add_word(&address->x, word.x);
+    add_word(&address->y, word.y);
+  }
+#endif
 
   // Calls visit(address, the index of its first sum).
   template <class Visit>
   __device__ __forceinline__ void for_each_word(Visit&& visit) const {
     if (rows_ == 16 && columns_ >= 2 * kCount) {
 #pragma unroll
-      for (int i = 0; i < kCount; i += 4) visit(reinterpret_cast<float4*>(first_) + lane_index() + 8 * i, i);
+      for (int i = 0; i < kCount; i += sizeof(WholeWord) / sizeof(float))
+        visit(reinterpret_cast<WholeWord*>(first_ + kWarpSize * i) + lane_index(), i);
       return;
     }
 #pragma unroll

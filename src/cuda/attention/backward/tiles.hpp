@@ -37,6 +37,11 @@ constexpr StepTile portable_tile(int width, bool is_float32) {
 // The registers of two warpgroups hold the gradients of this many keys and values.
 constexpr StepTile hopper_tile(int width) { return {.queries = 64, .keys = width <= 128 ? 128 : 64}; }
 
+// The same keys, for the portable kernel of plain scores. Two steps' queries fit the shared memory of sm_80.
+constexpr StepTile plain_tile(int width) {
+  return {.queries = width <= 128 ? 64 : 32, .keys = hopper_tile(width).keys};
+}
+
 // Only narrow heads leave it room for `out`. A bias often makes rows coarse, and their sequences need delta beforehand.
 constexpr bool hopper_may_find_delta(int width, ScoreKind kind) { return width <= 64 && kind < ScoreKind::kHstu; }
 

@@ -55,7 +55,7 @@ SERRATE_HOST_DEVICE KeyItem decode_key_item(const AttentionProblem& problem, con
   return {entry, static_cast<int32_t>(first_head + index % width), {key, lesser(key + schedule.tile.keys, entry.keys)}};
 }
 
-// The portable kernel's tiles have half the keys of the Hopper kernel's, so it takes each of that kernel's items as
+// The general kernel's tiles have half the keys of the other long kernels', so it takes each of their items as
 // two. They keep their order. The second may be empty, and always is for an item with all keys.
 SERRATE_HOST_DEVICE KeyRange half_of(const Schedule& schedule, const KeyItem& item, bool is_second) {
   const KeyRange keys = item.keys;
@@ -157,13 +157,16 @@ struct SerialAxes {
   SERRATE_HOST_DEVICE explicit operator bool() const { return batch || heads || keys; }
 };
 
-// The portable kernel's progress with long sequences that have a row whose lse is coarse. The first kernel clears it.
+// The general kernel's progress with long sequences that have a row whose lse is coarse. The first kernel clears it.
 struct CoarseWork {
   int32_t exists;
   uint32_t next_tile;  // Of queries.
   int32_t tiles_done;
-  uint32_t next_half;  // Of the Hopper kernel's items.
+  uint32_t next_half;  // Of the items of the kernel before.
 };
+
+// Whose schedule a call has. The general kernel follows the other two, and takes only the sequences with a coarse row.
+enum class LongKernel : uint8_t { kHopper, kPlain, kGeneral };
 
 // What every kernel of one call is given.
 struct BackwardCall {
@@ -179,8 +182,7 @@ struct BackwardCall {
   int32_t block_heads = 0;   // The key heads of a sequence that a block of the first kernel takes.
   int32_t delta_keys = 0;    // The Hopper kernel itself finds delta for a sequence with no more keys.
   int32_t first_column = 0;  // Of the gradients' slice. The kernels run once for each, with heads of more than 256.
-  // The schedule is the Hopper kernel's, and the portable one takes only the sequences with a coarse row.
-  bool on_hopper = false;
+  LongKernel kernel = LongKernel::kGeneral;
   bool inputs_aligned = false;  // Every row of q, k, v, out and grad_out starts and ends on 16 bytes.
   bool outputs_aligned = false;
   bool shapes_scores = false;  // They take more than a positive scale and a mask.

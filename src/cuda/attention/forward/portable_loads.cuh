@@ -88,11 +88,10 @@ __device__ __forceinline__ void convert_tile(char* tile, const TileSource<T>& so
   }
 }
 
-// By the whole block; its copies must then be waited for. Aligned float32 has a faster way, StagedFloats.
-template <class Config, class Tile, class T>
-__device__ __forceinline__ void load_tile(char* tile, const TileSource<T>& source, bool is_aligned) {
-  if (Config::kIsFloat || !is_aligned) return convert_tile<Config, Tile>(tile, source);
-  constexpr int kPassRows = Config::kThreads / Tile::kPanelChunks;
+// For aligned 16-bit rows.
+template <int kThreads, class Tile, class T>
+__device__ __forceinline__ void copy_tile(char* tile, const TileSource<T>& source) {
+  constexpr int kPassRows = kThreads / Tile::kPanelChunks;
   const int row = static_cast<int>(threadIdx.x) / Tile::kPanelChunks;
   const int chunk = static_cast<int>(threadIdx.x) % Tile::kPanelChunks;
   const uint32_t destination = shared_address(tile) + Tile::offset(row, chunk);
@@ -108,6 +107,13 @@ __device__ __forceinline__ void load_tile(char* tile, const TileSource<T>& sourc
     }
     elements += (kPassRows >> source.pack_shift) * source.row_stride;
   }
+}
+
+// By the whole block; its copies must then be waited for. Aligned float32 has a faster way, StagedFloats.
+template <class Config, class Tile, class T>
+__device__ __forceinline__ void load_tile(char* tile, const TileSource<T>& source, bool is_aligned) {
+  if (Config::kIsFloat || !is_aligned) return convert_tile<Config, Tile>(tile, source);
+  copy_tile<Config::kThreads, Tile>(tile, source);
 }
 
 // A block of one head's keys or values in a cache.
