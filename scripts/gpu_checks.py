@@ -132,9 +132,8 @@ def kernels_in(tests: str) -> set[str]:
     """The names by which the library that the tests load registers its kernels."""
     (library,) = re.findall(r"libserrate\S* => (\S+)", output_of("ldd", tests))
     strings = output_of("readelf", "--string-dump=.rodata", library)
-    return {
-        name for name in re.findall(r"\]\s+(_ZN(?:7serrate|3cub)\w+)$", strings, re.M) if NEVER_LAUNCHED not in name
-    }
+    # A name may follow other data with no zero in between, so it need not start its line.
+    return {name for name in re.findall(r"_ZN(?:7serrate|3cub)\w+$", strings, re.M) if NEVER_LAUNCHED not in name}
 
 
 def report_launches(tests: str, log: str) -> bool:

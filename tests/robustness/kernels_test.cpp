@@ -557,6 +557,7 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
 
   TEST_CASE("models: a chain with a norm") {
     Random random(10);
-    check_normalized_product(random, 4097, 16, {kBFloat16, kFloat32});  // The fewest rows that take a chain.
+    // The fewest rows that take a chain.
+    for (const int32_t dtype : kHalfTypes) check_normalized_product(random, 4097, 16, {dtype, kFloat32});
   }
 }
