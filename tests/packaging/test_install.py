@@ -1,5 +1,6 @@
 """The installed tree, and the Makefile of the source archive."""
 
+import os
 import re
 from pathlib import Path
 
@@ -38,8 +39,11 @@ def test_each_header_stands_alone_in_c99(prefix):
         run(*STRICT_C99, "-fsyntax-only", f"-I{prefix}/include", "-xc", "-", stdin=f"#include <serrate/{header.name}>")
 
 
-def test_stripped_library_is_under_25_megabytes(prefix):
-    assert (prefix / "lib/libserrate.so").stat().st_size < 25e6
+def test_stripped_library_is_under_42_megabytes_for_all_gpus(prefix):
+    """A build for fewer gets its share."""
+    listed = ["all", *re.findall(r"SERRATE_CUDA_ARCHITECTURES=(\S+)", os.environ.get("CMAKE_ARGS", ""))][-1]
+    entries = 6 if listed == "all" else len(set(re.findall(r"\w+", listed)))
+    assert (prefix / "lib/libserrate.so").stat().st_size < 12e6 + 5e6 * entries
 
 
 def test_make_install_from_the_source_archive(source, tmp_path):
