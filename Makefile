@@ -7,6 +7,7 @@ make test               every suite that needs neither PyTorch nor a model
 make test-models        the suites that do
 make test-transformers  every model type of transformers, against its eager attention
 make test-gpu           10,000 random draws and compute-sanitizer, on a GPU
+make test-aarch64       the C++ suites of an aarch64 build, under qemu
 make sanitize           the suites under AddressSanitizer, UBSan and ThreadSanitizer
 make fuzz               each fuzzer, for 10 minutes
 make lint [FILES=...]   check with the formatters, linters and type checker

@@ -57,6 +57,13 @@ target_include_directories(serrate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(serrate PRIVATE $<BUILD_INTERFACE:serrate_internal> ${SERRATE_PCRE2} ${SERRATE_UTF8PROC})
 # Only the pragma `omp simd`, which needs no run-time.
 target_compile_options(serrate PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # Every such processor can fuse a * b + c, so the compiler would, and plain code would round otherwise than on x86-64.
+  # The kernels fuse where they say so.
+  target_compile_options(serrate PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+  # GCC's early scheduler moves a step's loads to its start, and the micro-kernels' sums then spill.
+  target_compile_options(serrate PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-schedule-insns>)
+endif()
 set_source_files_properties(src/cpu/threads/workers.cpp PROPERTIES COMPILE_FLAGS "-isystem \"${SERRATE_EIGEN_INCLUDE}\"")
 if(SERRATE_WITH_CUDA)
   target_link_libraries(serrate PRIVATE $<BUILD_INTERFACE:serrate_cudart>)

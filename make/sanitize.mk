@@ -13,6 +13,7 @@ TEST_PROGRAM := "$(BUILD)/tests/serrate_tests" --no-intro \
 RUN_FUZZERS := "$(PYTHON)" tests/fuzz/run.py build/asan $(FUZZERS)
 # Without guard bytes, a read past a tensor's end is seen too.
 ALL_SUITES = SERRATE_TEST_BACKENDS=cpu SERRATE_TEST_GUARD_BYTES=0 $(ASAN) $(TEST_PROGRAM)
+INSTRUCTION_SETS = $(if $(filter aarch64,$(shell uname -m)),dotprod,avx512 avx2) baseline
 THREADED_SUITES := robustness/threads,runtime/allocator,attention/streams,core/errors,linear/tuning_file
 GRAPH_TESTS := attention_fuse bad_files every_position executor generic_kernels import precision random_graphs remove_padding rules
 
@@ -23,7 +24,7 @@ sanitize-short: sanitize-graphs fuzz-short tsan test-program
 	$(TSAN) $(TEST_PROGRAM) --test-suite='$(THREADED_SUITES)'
 
 sanitize-address: asan test-program
-	for isa in avx512 avx2 baseline; do SERRATE_CPU_ISA=$$isa $(ALL_SUITES) || exit; done
+	for isa in $(INSTRUCTION_SETS); do SERRATE_CPU_ISA=$$isa $(ALL_SUITES) || exit; done
 
 sanitize-thread: tsan test-program
 	$(TSAN) $(TEST_PROGRAM)

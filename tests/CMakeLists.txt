@@ -9,9 +9,10 @@ list(TRANSFORM patterns APPEND "/*.cpp")
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
 # Some folders use other families' helpers, so those are built with any choice of folders.
 file(GLOB helpers RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
-     attention/*.cpp attention_backward/*.cpp blocks/*.cpp hstu/*.cpp jagged/*.cpp linear/*.cpp norm/*.cpp serving/*.cpp)
+     attention/*.cpp attention_backward/*.cpp blocks/*.cpp hstu/*.cpp jagged/*.cpp linear/*.cpp norm/*.cpp serving/*.cpp
+     robustness/encoder.cpp)
 list(FILTER helpers EXCLUDE REGEX "_test\\.cpp$")
-if(SERRATE_TEST_FOLDERS MATCHES "attention_backward|blocks|elementwise|robustness|serving")
+if(SERRATE_TEST_FOLDERS MATCHES "attention_backward|blocks|elementwise|graph|robustness|serving")
   list(APPEND sources ${helpers})
 endif()
 list(REMOVE_DUPLICATES sources)
@@ -41,10 +42,16 @@ set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # The program also runs from any folder that holds libserrate.so.1.
 set_target_properties(serrate_tests PROPERTIES BUILD_RPATH $ORIGIN)
 
+set(suite_options "")
+set(suite_seconds 900)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  include(emulated.cmake)
+endif()
+
 # Runs the cases in the files that match `files`. Further arguments are environment variables.
 function(serrate_add_suite name files)
-  add_test(NAME ${name} COMMAND serrate_tests --source-file=*/${files} --no-intro)
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 ENVIRONMENT "${ARGN}")
+  add_test(NAME ${name} COMMAND serrate_tests --source-file=*/${files} --no-intro ${suite_options})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${suite_seconds} ENVIRONMENT "${ARGN}")
 endfunction()
 
 foreach(source IN LISTS sources)
@@ -60,9 +67,15 @@ list(TRANSFORM sources REPLACE "/.*" "" OUTPUT_VARIABLE families)
 list(REMOVE_DUPLICATES families)
 list(REMOVE_ITEM families core robustness support)
 foreach(family IN LISTS families)
-  foreach(isa avx2 baseline)
-    serrate_add_suite(${family}@${isa} ${family}/*_test.cpp SERRATE_CPU_ISA=${isa} SERRATE_TEST_BACKENDS=cpu)
-  endforeach()
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    foreach(isa avx2 baseline)
+      serrate_add_suite(${family}@${isa} ${family}/*_test.cpp SERRATE_CPU_ISA=${isa} SERRATE_TEST_BACKENDS=cpu)
+    endforeach()
+  elseif(family MATCHES "^(graph|linear)$")
+    # On aarch64 only the int8 products differ. qemu plays a processor that lacks sdot, which tests the check for it too.
+    serrate_add_suite(${family}@baseline ${family}/*_test.cpp SERRATE_TEST_BACKENDS=cpu
+                      $<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,QEMU_CPU=cortex-a53,SERRATE_CPU_ISA=baseline>)
+  endif()
 endforeach()
 
 if(robustness/operations.cpp IN_LIST sources)
@@ -82,11 +95,13 @@ else()
 endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
-set(compilers CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})
+list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
+set(compilers CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER} "EMULATOR=${emulator}")
 add_subdirectory(abi/v1.0)
-add_test(NAME abi/baseline COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/abi/check_abi.py)
+# By its path: CTest would run the target Python::Interpreter under the emulator too.
+add_test(NAME abi/baseline COMMAND ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/abi/check_abi.py)
 set_tests_properties(abi/baseline PROPERTIES ENVIRONMENT "SERRATE_LIBRARY=$<TARGET_FILE:serrate>;${compilers}")
-add_test(NAME abi/includes COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/abi/check_includes.py)
+add_test(NAME abi/includes COMMAND ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/abi/check_includes.py)
 add_custom_target(abi_baseline VERBATIM COMMAND ${CMAKE_COMMAND} -E env ${compilers}
                   ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/abi/interface.py $<TARGET_FILE:serrate>)
 add_dependencies(abi_baseline serrate)

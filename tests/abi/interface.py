@@ -17,6 +17,7 @@ HEADERS = sorted((INCLUDE / "serrate").glob("*.h"))
 BASELINE = Path(__file__).resolve().parent / "baseline"
 CC = os.environ.get("CC", "cc")
 CXX = os.environ.get("CXX", "c++")
+EMULATOR = os.environ.get("EMULATOR", "").split()  # Runs what a cross compiler builds.
 
 STRUCT = re.compile(r"typedef struct (\w+) \{([^{}]*)\} \1;")
 HANDLE = re.compile(r"typedef struct (\w+) \1;")
@@ -105,7 +106,7 @@ def evaluate(path, lines):
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "print_abi"
         run(CC, "-std=c99", "-I", path.parents[1], "-x", "c", "-", "-o", program, stdin=source)
-        return run(program)
+        return run(*EMULATOR, program)
 
 
 def describe(path, symbols):

@@ -63,6 +63,20 @@ void wait_until_workers_sleep() {
 
 void set_default_threads(const char* count) { setenv("OMP_NUM_THREADS", count, 1); }
 
+// C has no call for this mode.
+void set_flush_to_zero(bool is_on) {
+  femode_t mode{};
+  fegetmode(&mode);
+#ifdef __aarch64__
+  constexpr unsigned kFlush = 1U << 24;
+  mode = is_on ? mode | kFlush : mode & ~kFlush;
+#else
+  constexpr unsigned kFlush = 1U << 15;
+  mode.__mxcsr = is_on ? mode.__mxcsr | kFlush : mode.__mxcsr & ~kFlush;
+#endif
+  fesetmode(&mode);
+}
+
 void pin_to_one_core() {
   Affinity one{};
   CPU_SET_S(sched_getcpu(), sizeof one, one.data());
@@ -263,6 +277,13 @@ TEST_SUITE("robustness/pool") {
               meet(3, [&](int64_t, int) {
                 const volatile float tiny = 1e-30F;
                 if ((1 + tiny > 1) != (mode == FE_UPWARD)) is_right = false;
+              });
+            }
+            for (const bool flushes : {true, false, true}) {
+              set_flush_to_zero(flushes);
+              meet(3, [&](int64_t, int) {
+                const volatile float tiny = 1e-30F, subnormal = tiny * 1e-10F;
+                if ((subnormal == 0) != flushes) is_right = false;
               });
             }
             return is_right.load();

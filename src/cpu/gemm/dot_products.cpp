@@ -1,7 +1,7 @@
 #include "cpu/gemm/dot_products.hpp"
 
 #include "core/host_device.hpp"
-#include "cpu/gemm/vnni_products.hpp"
+#include "cpu/gemm/int8_panels.hpp"
 
 #define HWY_TARGET_INCLUDE "cpu/gemm/dot_products.cpp"
 #include "cpu/simd/targets.hpp"
@@ -60,22 +60,26 @@ void multiply_few_rows(const Matrix& x, int64_t rows, const Matrix& weight, int6
   multiply(x, rows, weight, columns, depth, sums, stride);
 }
 
-constexpr int kBlockRows = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+// NEON needs two registers for each sum, so 3 rows by 4 columns take 24 of its 32.
+constexpr int kBlockRows = HWY_TARGET == HWY_AVX3 ? 4 : HWY_TARGET == HWY_NEON ? 3 : 2;
 
 // Returns how much of the depth it covered.
 template <int kRows, int kColumns>
 HWY_INLINE int64_t add_vectors([[maybe_unused]] Int8Rows left, [[maybe_unused]] Int8Rows right,
                                [[maybe_unused]] int64_t depth, [[maybe_unused]] uint32_t (&sums)[kRows * kColumns]) {
   int64_t done = 0;
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
   constexpr hn::ScalableTag<int32_t> kInts;
   constexpr hn::ScalableTag<int16_t> kShorts;
   constexpr hn::Rebind<int8_t, hn::ScalableTag<int16_t>> kBytes;
   constexpr int64_t kStep = hn::MaxLanes(kShorts);
-  hn::Vec<hn::ScalableTag<int32_t>> lanes[kRows * kColumns];
-  auto unused = hn::Zero(kInts);  // x86 adds each pair of products into the first sum.
+  // NEON puts half of the products in a second sum. x86 adds each pair into the first, and leaves one zero unused.
+  constexpr int kSeconds = HWY_TARGET == HWY_NEON ? kRows * kColumns : 1;
+  hn::Vec<hn::ScalableTag<int32_t>> lanes[kRows * kColumns], seconds[kSeconds];
 #pragma GCC unroll 16
   for (auto& lane : lanes) lane = hn::Zero(kInts);
+#pragma GCC unroll 16
+  for (auto& lane : seconds) lane = hn::Zero(kInts);
   for (; done + kStep <= depth; done += kStep) {
     hn::Vec<hn::ScalableTag<int16_t>> rows[kRows];
 #pragma GCC unroll 4
@@ -86,13 +90,16 @@ HWY_INLINE int64_t add_vectors([[maybe_unused]] Int8Rows left, [[maybe_unused]] 
       const auto column = hn::PromoteTo(kShorts, hn::LoadU(kBytes, right.data + j * right.stride + done));
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) {
-        lanes[i * kColumns + j] =
-            hn::ReorderWidenMulAccumulate(kInts, rows[i], column, lanes[i * kColumns + j], unused);
+        const int at = i * kColumns + j;
+        lanes[at] = hn::ReorderWidenMulAccumulate(kInts, rows[i], column, lanes[at], seconds[at % kSeconds]);
       }
     }
   }
 #pragma GCC unroll 16
-  for (int i = 0; i < kRows * kColumns; ++i) sums[i] = hn::GetLane(hn::SumOfLanes(kInts, lanes[i]));
+  for (int i = 0; i < kRows * kColumns; ++i) {
+    if constexpr (HWY_TARGET == HWY_NEON) lanes[i] += seconds[i];
+    sums[i] = hn::GetLane(hn::SumOfLanes(kInts, lanes[i]));
+  }
 #endif
   return done;
 }
@@ -150,7 +157,7 @@ void multiply_few_rows(const Matrix& x, int64_t rows, const Matrix& weight, int6
 }
 
 void add_int8_products(Int8Rows left, Int8Rows right, int64_t depth, uint32_t* sums, int64_t stride) {
-  if (has_vnni()) return add_vnni_products(left, right, depth, sums, stride);
+  if (has_int8_panels()) return add_panel_products(left, right, depth, sums, stride);
   SERRATE_SIMD(add_int8_products)(left, right, depth, sums, stride);
 }
 

@@ -7,9 +7,9 @@
 #include "cpu/device.hpp"
 #include "cpu/elementwise/activation.hpp"
 #include "cpu/gemm/dot_products.hpp"
+#include "cpu/gemm/int8_panels.hpp"
 #include "cpu/gemm/int8_steps.hpp"
 #include "cpu/gemm/matmul.hpp"
-#include "cpu/gemm/vnni_products.hpp"
 
 namespace serrate::cpu {
 namespace {

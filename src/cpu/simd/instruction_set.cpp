@@ -3,16 +3,39 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <string>
 #include <string_view>
 
 #include "core/require.hpp"
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace serrate::cpu {
 namespace {
+
+struct Names {
+  InstructionSet set;
+  std::string_view setting;
+  const char* shown;
+};
+
+// This architecture's sets, the best first.
+constexpr Names kSets[] = {
+#ifdef __x86_64__
+    {InstructionSet::kAvx512, "avx512", "AVX-512"},
+    {InstructionSet::kAvx2, "avx2", "AVX2"},
+    {InstructionSet::kBaseline, "baseline", "baseline"},
+#elif defined(__aarch64__)
+    {InstructionSet::kDotProduct, "dotprod", "NEON+dotprod"},
+    {InstructionSet::kBaseline, "baseline", "NEON"},
+#else
+    {InstructionSet::kBaseline, "baseline", "baseline"},
+#endif
+};
 
 InstructionSet best_supported() {
 #ifdef __x86_64__
@@ -24,6 +47,8 @@ InstructionSet best_supported() {
   const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
   if (has_avx2) return has_avx512 ? InstructionSet::kAvx512 : InstructionSet::kAvx2;
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) return InstructionSet::kDotProduct;
 #endif
   return InstructionSet::kBaseline;
 }
@@ -31,10 +56,13 @@ InstructionSet best_supported() {
 InstructionSet best_allowed() {
   const char* setting = std::getenv("SERRATE_CPU_ISA");  // NOLINT(concurrency-mt-unsafe)
   const std::string_view name = setting == nullptr ? "" : setting;
-  if (name.empty() || name == "avx512") return InstructionSet::kAvx512;
-  if (name == "avx2") return InstructionSet::kAvx2;
-  require(name == "baseline", "SERRATE_CPU_ISA is '{}'; it must be avx512, avx2 or baseline", name);
-  return InstructionSet::kBaseline;
+  std::string known;
+  for (const Names& names : kSets) {
+    if (name.empty() || name == names.setting) return names.set;
+    if (!known.empty()) known += names.set == InstructionSet::kBaseline ? " or " : ", ";
+    known += names.setting;
+  }
+  fail(SERRATE_ERROR_INVALID_ARGUMENT, "SERRATE_CPU_ISA is '{}'; it must be {}", name, known);
 }
 
 }  // namespace
@@ -44,9 +72,6 @@ InstructionSet instruction_set() {
   return chosen;
 }
 
-const char* name_of(InstructionSet set) {
-  if (set == InstructionSet::kAvx512) return "AVX-512";
-  return set == InstructionSet::kAvx2 ? "AVX2" : "baseline";
-}
+const char* name_of(InstructionSet set) { return std::ranges::find(kSets, set, &Names::set)->shown; }
 
 }  // namespace serrate::cpu

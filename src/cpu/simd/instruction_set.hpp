@@ -4,7 +4,8 @@
 
 namespace serrate::cpu {
 
-enum class InstructionSet { kBaseline, kAvx2, kAvx512 };
+// Each architecture's sets are in rising order. On aarch64 the baseline is NEON, and kDotProduct adds sdot to it.
+enum class InstructionSet { kBaseline, kAvx2, kAvx512, kDotProduct };
 
 // Floats in the widest vector of any instruction set.
 inline constexpr int64_t kMaxLanes = 16;

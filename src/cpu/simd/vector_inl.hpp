@@ -59,7 +59,7 @@ HWY_INLINE void store(Floats vector, BFloat16* to) {
 }
 
 // Highway's emulation, where there is no instruction, mishandles infinities and does not round.
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
 inline constexpr hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> kHalves;
 
 HWY_INLINE Floats load(const Half* from) {

@@ -21,6 +21,8 @@ bool spin_until(std::chrono::nanoseconds limit, const Condition& condition) {
       if (condition()) return true;
 #ifdef __x86_64__
       __builtin_ia32_pause();  // Leaves the core to its other hardware thread.
+#elif defined(__aarch64__)
+      asm volatile("isb");  // A short wait. Most cores take `yield` as no instruction at all.
 #endif
     }
   }

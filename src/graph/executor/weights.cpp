@@ -1,8 +1,8 @@
 #include "graph/executor/weights.hpp"
 
+#include "cpu/gemm/int8_panels.hpp"
 #include "cpu/gemm/matmul.hpp"
 #include "cpu/gemm/tile_product.hpp"
-#include "cpu/gemm/vnni_products.hpp"
 #include "graph/executor/dispatcher.hpp"
 #include "ops/linear/linear.hpp"
 
@@ -83,7 +83,7 @@ Weight WeightLoader::load_weight(Constant constant, WeightForm form) {
 // The source may be int8 already.
 Weight WeightLoader::quantize(const View& source, WeightForm form) {
   const int64_t columns = source.shape[0], depth = source.shape[1], panel_bytes = cpu::int8_panel_bytes(depth, columns);
-  const bool packs = !context_->is_cuda() && form.dtype == DType::kInt8 && cpu::has_vnni() &&
+  const bool packs = !context_->is_cuda() && form.dtype == DType::kInt8 && cpu::has_int8_panels() &&
                      panel_bytes <= 2 * source.elements() + kSliceElements;
   Weight weight{allocate(form.dtype, packs ? Integers{panel_bytes} : source.shape), {}};
   if (packs) weight.layout = WeightLayout::kPanels;

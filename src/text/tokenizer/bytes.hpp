@@ -1,4 +1,5 @@
-// Tests of sixteen bytes at once. Every x86-64 processor has such vectors, so nothing is chosen at run time.
+// Tests of sixteen bytes at once. All x86-64 and aarch64 processors have such vectors, so nothing is chosen at run
+// time.
 #pragma once
 
 #include <algorithm>
@@ -9,6 +10,8 @@
 
 #ifdef __SSE2__
 #include <emmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace serrate::text {
@@ -32,6 +35,11 @@ inline ByteFlags is_between(Bytes bytes, uint8_t first, uint8_t last) {
 inline uint64_t bits_of(ByteFlags flags) {
 #ifdef __SSE2__
   return static_cast<uint32_t>(_mm_movemask_epi8(std::bit_cast<__m128i>(flags)));
+#elif defined(__aarch64__)
+  // Each flag keeps its own bit of a byte, and three rounds of adding neighbours leave two bytes.
+  uint8x16_t bits = std::bit_cast<uint8x16_t>(flags) & vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201));
+  for (int round = 0; round < 3; ++round) bits = vpaddq_u8(bits, bits);
+  return vgetq_lane_u16(vreinterpretq_u16_u8(bits), 0);
 #else
   uint64_t bits = 0;
   for (int i = 0; i < 16; ++i) bits |= (flags[i] & 1) << i;
