@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <utility>
 
 #include "core/math/overflow_unit.hpp"
 #include "core/math/quantize.hpp"
@@ -19,14 +18,14 @@
 #define HWY_TARGET_INCLUDE "cpu/norm/norm.cpp"
 #include "cpu/simd/targets.hpp"
 // Only after targets.hpp:
-#include "cpu/simd/vector_inl.hpp"
+#include "cpu/norm/row_loops_inl.hpp"
 
-// The loops are plain, and the compiler vectorises them for each instruction set.
 HWY_BEFORE_NAMESPACE();
 namespace serrate::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kElementsPerItem = 8192;
+constexpr int64_t kRecentRows = 16;  // A column's sum over so many rows is taken before it is widened to double.
 
 void widen(const void* from, DType dtype, int64_t count, float* to) { to_floats(from, dtype, count, to); }
 void widen(const void* from, DType, int64_t count, double* to) {
@@ -93,76 +92,6 @@ void add(Real* to, const Term* terms, int64_t width) {
   for (int64_t i = 0; i < width; ++i) to[i] += terms[i];
 }
 
-constexpr int64_t kSumLanes = 16;
-
-// A sum that is more precise than its terms, which come one at a time or a lane each.
-template <class Real>
-class Total;
-
-template <>
-class Total<float> {
- public:
-  void add(float term) { rest_ += term; }
-  void add(const float (&lanes)[kSumLanes]) {
-#pragma omp simd
-    for (int64_t lane = 0; lane < kSumLanes; ++lane) sums_[lane] += lanes[lane];
-  }
-  double value() const {
-    double quarters[4];
-#pragma omp simd
-    for (int i = 0; i < 4; ++i) quarters[i] = (sums_[i] + sums_[i + 8]) + (sums_[i + 4] + sums_[i + 12]);
-    return (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]) + rest_;
-  }
-
- private:
-  double sums_[kSumLanes] = {};
-  double rest_ = 0;
-};
-
-// With no wider type to sum in, it keeps what each addition loses.
-template <>
-class Total<double> {
- public:
-  void add(double term) {
-    const double sum = sum_ + term;
-    lost_ += (sum_ - (sum - (sum - sum_))) + (term - (sum - sum_));
-    sum_ = sum;
-  }
-  void add(const double (&lanes)[kSumLanes]) {
-    for (int64_t lane = 0; lane < kSumLanes / 2; ++lane) add(lanes[lane] + lanes[lane + kSumLanes / 2]);
-  }
-  double value() const { return std::isfinite(lost_) ? sum_ + lost_ : sum_; }
-
- private:
-  double sum_ = 0;
-  double lost_ = 0;
-};
-
-// The sum of term(i), which may also write to place i. Short runs are summed in vector lanes and the runs in a Total,
-// so width adds no error.
-template <class Term>
-double sum_of(int64_t width, Term term) {
-  using Real = decltype(term(0));
-  constexpr int64_t kRun = 16 * kSumLanes;
-  Total<Real> total;
-  const int64_t whole = width / kSumLanes * kSumLanes;
-  for (int64_t first = 0; first < whole; first += kRun) {
-    Real lanes[kSumLanes] = {};
-    for (int64_t i = first; i < std::min(first + kRun, whole); i += kSumLanes) {
-#pragma omp simd
-      for (int64_t lane = 0; lane < kSumLanes; ++lane) lanes[lane] += term(i + lane);
-    }
-    total.add(lanes);
-  }
-  for (int64_t i = whole; i < width; ++i) total.add(term(i));
-  return total.value();
-}
-
-template <class Term>
-double mean_of(int64_t width, Term term) {
-  return sum_of(width, term) / static_cast<double>(width);
-}
-
 // Returns `to`, which may be `from`.
 template <class Real>
 const Real* shrink(const Real* from, int64_t width, Real* to) {
@@ -170,20 +99,28 @@ const Real* shrink(const Real* from, int64_t width, Real* to) {
   return to;
 }
 
-// What the rounding of a mean left over. Centring subtracts the one and then the other.
+// Centring subtracts a rounded mean, and then the rest that its rounding left over.
 template <class Real>
-Real rest_of_mean(const Real* values, int64_t width, Real rounded_mean) {
-  return static_cast<Real>(mean_of(width, [=](int64_t i) { return values[i] - rounded_mean; }));
-}
+struct Spread {
+  Real rest;
+  double squares;  // Of the centred values.
+};
 
-// Returns the sum of the centred values' squares. `to` may be `from`.
 template <class Real>
-double centre(const Real* from, int64_t width, Real rounded_mean, Real rest, Real* to) {
-  return sum_of(width, [=](int64_t i) {
-    const Real centred = from[i] - rounded_mean - rest;
-    to[i] = centred;
-    return centred * centred;
+HWY_INLINE Spread<Real> spread_of(const Real* values, int64_t width, Real rounded_mean, bool is_rms) {
+  const auto [offsets, squares] = sums_of<Real>(width, [=](auto at) HWY_ATTR {
+    const auto offset = at(values) - at(rounded_mean);
+    return std::array{offset, offset * offset};
   });
+  if (is_rms) return {0, squares};
+  const auto rest = static_cast<Real>(offsets / static_cast<double>(width));
+  // Only in a row that is almost constant is the rest large enough for this difference to lose precision.
+  const double excess = offsets * rest;
+  if (!(64 * excess > squares)) return {rest, squares - excess};
+  return {rest, sums_of<Real>(width, [=](auto at) HWY_ATTR {
+            const auto centred = at(values) - at(rounded_mean) - at(rest);
+            return std::array{centred * centred};
+          })[0]};
 }
 
 // Returns where the result is: in `to`, which may be `from`, or without dropout in `from`.
@@ -252,22 +189,19 @@ void normalize(const NormProblem& problem, int64_t row, const Real* scale, const
                Real* values) {
   const int64_t width = problem.width;
   const auto count = static_cast<double>(width);
-  const auto find_pivot = [&] { return static_cast<Real>(mean_of(width, [=](int64_t i) { return sum[i]; })); };
   Real unit = 1;  // What the values, the pivot and the rest have been multiplied by.
-  Real pivot = problem.is_rms ? 0 : find_pivot();
-  if (!std::isfinite(pivot * pivot)) {
+  Real pivot = 0;
+  Spread<Real> spread{};
+  for (;;) {
+    if (!problem.is_rms)
+      pivot = static_cast<Real>(sums_of<Real>(width, [=](auto at) HWY_ATTR { return std::array{at(sum)}; })[0] / count);
+    spread = spread_of(sum, width, pivot, problem.is_rms);
+    if (unit != 1 || (std::isfinite(pivot * pivot) && std::isfinite(spread.squares))) break;
     sum = shrink(sum, width, values);
     unit = kOverflowUnit<Real>;
-    pivot = find_pivot();
   }
-  Real rest = problem.is_rms ? 0 : rest_of_mean(sum, width, pivot);
-  double squares = centre(sum, width, pivot, rest, values);
-  if (std::isinf(squares) && unit == 1) {
-    unit = kOverflowUnit<Real>;
-    pivot *= unit;
-    rest *= unit;
-    squares = centre<Real>(shrink(values, width, values), width, 0, 0, values);
-  }
+  const Real rest = spread.rest;
+  const double squares = spread.squares;
   const double variance = squares / count;
   // Near zero, the differences were rounded more than the pivot was, and their mean would only add noise.
   if (problem.mean) *problem.mean.row<Real>(row) = (pivot * pivot < variance ? pivot : pivot + rest) / unit;
@@ -277,7 +211,9 @@ void normalize(const NormProblem& problem, int64_t row, const Real* scale, const
   Real factor = inverse_deviation<Real>(variance, epsilon);
   if constexpr (std::is_same_v<Real, double>) factor = refined_root(factor, squares, count, 1 / count, epsilon);
   Real* out = place_for(problem.out, row, values);
-  for (int64_t i = 0; i < width; ++i) out[i] = values[i] * factor * scale[i] + bias[i];
+  for_columns<Real>(width, [=](auto at) HWY_ATTR {
+    at.put((at(sum) - at(pivot) - at(rest)) * at(factor) * at(scale) + at(bias), out);
+  });
   if (problem.out_scales) return store_quantized(problem, row, out);
   store(out, width, problem.out, row);
 }
@@ -303,44 +239,47 @@ void forward(const Context& context, const NormProblem& problem, const NormScrat
   });
 }
 
-// The part's own share of each column sum, or null.
-using ColumnSums = std::array<double*, NormBackwardProblem::kColumnSums>;
+// A part's sums over its last few rows, for each of the problem's column sums.
+template <class Real>
+using RecentSums = std::array<Real*, NormBackwardProblem::kColumnSums>;
 
 template <class Real>
 void backward_row(const NormBackwardProblem& problem, int64_t row, const NormScratch<Real>& scratch, int64_t part,
-                  const ColumnSums& sums) {
+                  const RecentSums<Real>& sums) {
   const int64_t width = problem.width;
   const Real* scale = scratch.parameter(0);
-  Real* unit = scratch.row(part, 0);
+  Real* values = scratch.row(part, 0);
   Real* grad = scratch.row(part, 1);
   fetch_next(problem.x, row, problem);
-  const Real* x = read(problem.x.address(row), problem, unit);
+  const Real* x = read(problem.x.address(row), problem, values);
   const Real* grad_out = read(problem.grad_out.address(row), problem, grad);
   double variance = *problem.variance.row<Real>(row);
   const bool has_overflowed = std::isinf(variance);
   const Real shrinkage = has_overflowed ? kOverflowUnit<Real> : 1;
-  if (has_overflowed) x = shrink(x, width, unit);
-  Real mean = problem.is_rms ? 0 : *problem.mean.row<Real>(row) * shrinkage;
-  Real rest = problem.is_rms ? 0 : rest_of_mean(x, width, mean);
-  if (has_overflowed) {
-    const double squares = centre(x, width, std::exchange(mean, 0), std::exchange(rest, 0), unit);
-    variance = std::max<double>(squares / static_cast<double>(width), kLeastShrunkVariance<Real>);
-  }
-  Real factor = inverse_deviation<Real>(variance, problem.epsilon * shrinkage * shrinkage);
-  for (int64_t i = 0; i < width; ++i) unit[i] = (x[i] - mean - rest) * factor;
-  factor *= shrinkage;
-  for (int64_t i = 0; i < width && sums[0] != nullptr; ++i) sums[0][i] += grad_out[i] * unit[i];
+  if (has_overflowed) x = shrink(x, width, values);
+  const Real mean = problem.is_rms ? 0 : *problem.mean.row<Real>(row) * shrinkage;
+  const double share = 1 / static_cast<double>(width);
+  if (has_overflowed)
+    variance = std::max<double>(spread_of(x, width, mean, problem.is_rms).squares * share, kLeastShrunkVariance<Real>);
+  const Real factor = inverse_deviation<Real>(variance, problem.epsilon * shrinkage * shrinkage);
+  const auto [offsets, grads, products] = sums_of<Real>(width, [=](auto at) HWY_ATTR {
+    const auto offset = (at(x) - at(mean)) * at(factor), scaled = at(grad_out) * at(scale);
+    return std::array{offset, scaled, scaled * offset};
+  });
   fetch_next(problem.grad_out, row, problem);  // Apart from x's, so that the processor can take both bursts.
-  if (sums[1] != nullptr) add(sums[1], grad_out, width);
-  const auto slope = static_cast<Real>(mean_of(width, [=](int64_t i) {
-    grad[i] = grad_out[i] * scale[i];
-    return grad[i] * unit[i];
-  }));
-  const auto level = static_cast<Real>(problem.is_rms ? 0 : mean_of(width, [=](int64_t i) { return grad[i]; }));
+  // What the mean's rounding left in each offset.
+  const auto rest = static_cast<Real>(problem.is_rms ? 0 : offsets * share);
+  const auto level = static_cast<Real>(problem.is_rms ? 0 : grads * share);
+  const auto slope = static_cast<Real>(products * share - static_cast<double>(rest) * level);
   // grad_x may be grad_sum, which is yet to be read.
   Real* result = problem.grad_sum ? grad : place_for(problem.grad_x, row, grad);
-  for (int64_t i = 0; i < width; ++i) result[i] = factor * (grad[i] - level - unit[i] * slope);
-  if (problem.grad_sum) add(result, read(problem.grad_sum.address(row), problem, unit), width);
+  for_columns<Real>(width, [=, of_scale = sums[0], of_bias = sums[1]](auto at) HWY_ATTR {
+    const auto normalized = (at(x) - at(mean)) * at(factor) - at(rest), upstream = at(grad_out);
+    if (of_scale != nullptr) at.put(at(of_scale) + upstream * normalized, of_scale);
+    if (of_bias != nullptr) at.put(at(of_bias) + upstream, of_bias);
+    at.put(at(factor * shrinkage) * (upstream * at(scale) - at(level) - normalized * at(slope)), result);
+  });
+  if (problem.grad_sum) add(result, read(problem.grad_sum.address(row), problem, values), width);
   store(result, width, problem.grad_residual, row);
   drop(problem.dropout, row, width, result, result);
   store(result, width, problem.grad_x, row);
@@ -354,11 +293,13 @@ void backward(const Context& context, const NormBackwardProblem& problem, const 
   const int64_t parts = busy_threads(context, problem);
   widen<Real>(problem.scale, width, 1, scratch.parameter(0));
   parallel_for(context, parts, [&](int64_t part, int) {
-    ColumnSums sums{};
+    const auto total = [&](int i) { return static_cast<double*>(plan.column_sums[i]) + part * width; };
+    RecentSums<Real> recent{};
     for (int i = 0; i < NormBackwardProblem::kColumnSums; ++i) {
       if (!problem.column_sum(i)) continue;
-      sums[i] = static_cast<double*>(plan.column_sums[i]) + part * width;
-      std::fill_n(sums[i], width, 0.0);
+      recent[i] = scratch.row(part, kNormRowsPerThread + i);
+      std::fill_n(recent[i], width, Real{0});
+      std::fill_n(total(i), width, 0.0);
     }
     const int64_t share = ceil_div(problem.rows, parts), step = rows_per_item(problem);
     const int64_t part_end = std::min((part + 1) * share, problem.rows);
@@ -366,7 +307,15 @@ void backward(const Context& context, const NormBackwardProblem& problem, const 
       const int64_t end = std::min(first + step, part_end);
       populate(problem.grad_residual, first, end, problem);
       populate(problem.grad_x, first, end, problem);
-      for (int64_t row = first; row < end; ++row) backward_row(problem, row, scratch, part, sums);
+      for (int64_t row = first; row < end; ++row) {
+        backward_row(problem, row, scratch, part, recent);
+        if ((row + 1) % kRecentRows != 0 && row + 1 != part_end) continue;
+        for (int i = 0; i < NormBackwardProblem::kColumnSums; ++i) {
+          if (recent[i] == nullptr) continue;
+          add(total(i), recent[i], width);
+          std::fill_n(recent[i], width, Real{0});
+        }
+      }
     }
   });
   for (int i = 0; i < NormBackwardProblem::kColumnSums; ++i) {
@@ -385,13 +334,15 @@ void backward(const Context& context, const NormBackwardProblem& problem, const 
 
 void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan) {
   require_ids_in_range(launch, problem);
-  if (problem.dtype == DType::kFloat64) return forward<double>(launch.context, problem, {problem, plan});
-  forward<float>(launch.context, problem, {problem, plan});
+  if (problem.dtype == DType::kFloat64)
+    return forward<double>(launch.context, problem, {problem, plan, kNormRowsPerThread});
+  forward<float>(launch.context, problem, {problem, plan, kNormRowsPerThread});
 }
 
 void norm_backward(const Launch& launch, const NormBackwardProblem& problem, const NormPlan& plan) {
-  if (problem.dtype == DType::kFloat64) return backward<double>(launch.context, problem, plan, {problem, plan});
-  backward<float>(launch.context, problem, plan, {problem, plan});
+  if (problem.dtype == DType::kFloat64)
+    return backward<double>(launch.context, problem, plan, {problem, plan, kNormBackwardRowsPerThread});
+  backward<float>(launch.context, problem, plan, {problem, plan, kNormBackwardRowsPerThread});
 }
 
 }  // namespace
@@ -402,7 +353,7 @@ HWY_AFTER_NAMESPACE();
 namespace serrate::cpu {
 
 NormPlan plan_norm(const Context& context, const NormRows& problem, Arena& arena) {
-  return {arena.take<char>(norm_scratch_bytes(context, problem))};
+  return {arena.take<char>(norm_scratch_bytes(context, problem, kNormRowsPerThread))};
 }
 
 void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan) {
@@ -410,7 +361,7 @@ void norm(const Launch& launch, const NormProblem& problem, const NormPlan& plan
 }
 
 NormPlan plan_norm_backward(const Context& context, const NormBackwardProblem& problem, Arena& arena) {
-  NormPlan plan = plan_norm(context, problem, arena);
+  NormPlan plan{arena.take<char>(norm_scratch_bytes(context, problem, kNormBackwardRowsPerThread))};
   const int64_t parts = busy_threads(context, problem);
   for (int i = 0; i < NormBackwardProblem::kColumnSums; ++i) {
     if (problem.column_sum(i)) plan.column_sums[i] = arena.take<double>(parts * problem.width);
