@@ -20,6 +20,7 @@ from ._memory import (
     View,
     to_host,
 )
+from ._result_pool import LARGE_BYTES, prefer_huge_pages
 
 
 class Hooks(NamedTuple):
@@ -217,7 +218,10 @@ class _TorchKind(Kind):
 
     def empty(self, like: Any, shape: Sequence[int], dtype: int) -> Any:
         sizes = shape or ((),)  # PyTorch parses separate sizes in half the time of a tuple.
-        return like.new_empty(*sizes, dtype=self._dtypes[dtype])
+        array = like.new_empty(*sizes, dtype=self._dtypes[dtype])
+        if array.nbytes >= LARGE_BYTES and array.is_cpu:
+            prefer_huge_pages(array.data_ptr(), array.nbytes)
+        return array
 
     def workspace(self, like: Any, size: int, stream: int) -> tuple[int, object]:
         array = like.new_empty(size, dtype=self._torch.uint8)

@@ -1,8 +1,10 @@
-"""Large NumPy results reuse the memory of earlier ones. Faulting in new pages takes longer than a GPU's run."""
+"""Memory for large results on the host. Faulting in new pages takes longer than a GPU's run, or a light CPU kernel."""
 
 import collections
 import contextlib
+import ctypes
 import math
+import mmap
 import weakref
 from typing import Any
 
@@ -10,9 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Below this, malloc reuses memory itself.
-_LEAST_BYTES = 32 << 20
+LARGE_BYTES = 32 << 20
 # In `result = model.run(...)`, the last result lives until the next is made.
 _MOST_BLOCKS = 2
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    """For a new array, as NumPy does for its own. A system that has none refuses, which changes nothing."""
+    skipped = -address % mmap.PAGESIZE
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), mmap.MADV_HUGEPAGE)
 
 
 class _Lease:
@@ -32,7 +40,7 @@ class ResultPool:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         """As `np.empty`."""
         size = math.prod(shape) * dtype.itemsize
-        if size < _LEAST_BYTES:
+        if size < LARGE_BYTES:
             return np.empty(shape, dtype)
         lease = _Lease(self._take(size), size)
         weakref.finalize(lease, self._give_back, weakref.ref(self), lease.block)

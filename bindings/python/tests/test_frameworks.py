@@ -1,5 +1,8 @@
 """Gradients, streams, CUDA graphs and allocators of PyTorch, CuPy and JAX."""
 
+import re
+from pathlib import Path
+
 import attention_reference as reference
 import numpy as np
 import pytest
@@ -39,6 +42,19 @@ def on_gpu(gpu, torch):
     torch.cuda._sleep(1)
     torch.cuda.synchronize()
     return tensors
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="the system has no huge pages")
+def test_a_large_result_asks_for_huge_pages_but_a_callers_tensor_is_left_alone(torch):
+    def asks(tensor):
+        maps = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S)
+        middle = tensor.data_ptr() + tensor.nbytes // 2
+        return next("hg" in flags.split() for start, end, flags in maps if int(start, 16) <= middle < int(end, 16))
+
+    x = torch.ones(32768, 1024)
+    result = serrate.rms_norm(x, out=torch.empty_like(x))
+    assert not asks(result)
+    assert asks(serrate.rms_norm(x))
 
 
 @pytest.mark.parametrize("name", ["q", "v", "sinks", "out"])
