@@ -1,12 +1,14 @@
 """What is the wheel's own: its tag, its command, and a module that another SWIG wrote for the stable ABI."""
 
 import os
+import platform
 import re
 import signal
 import subprocess
 import sys
 import zipfile
 
+import pytest
 from programs import ROOT, VERSION, package, report, run
 
 
@@ -15,6 +17,11 @@ def test_one_wheel_serves_every_python_from_3_11():
     assert re.fullmatch(rf"serrate-{VERSION}-cp311-abi3-manylinux_2_\d+_\w+\.whl", wheel.name)
     libraries = [name for name in zipfile.ZipFile(wheel).namelist() if ".so" in name]
     assert sorted(libraries) == ["serrate/_native.abi3.so", "serrate/libserrate.so.1"]
+
+
+@pytest.mark.skipif(platform.libc_ver() != ("glibc", "2.36"), reason="a newer glibc renames functions that we call")
+def test_a_wheel_from_debian_12_runs_on_rhel_9():
+    assert "-manylinux_2_34_" in package("*.whl").name
 
 
 def test_the_library_is_the_only_one_that_it_brings(environment):

@@ -9,6 +9,12 @@
 
 #include "cpu/threads/cores.hpp"
 
+#ifdef __GLIBCXX__
+// Eigen calls condition_variable::wait. Its newer version differs only for a cancelled thread, and RHEL 9 lacks it.
+#define SERRATE_WAIT "_ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE"
+asm(".symver " SERRATE_WAIT ", " SERRATE_WAIT "@GLIBCXX_3.4.11");
+#endif
+
 namespace serrate::cpu {
 namespace {
 

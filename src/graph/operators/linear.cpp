@@ -79,9 +79,9 @@ double bound_linear(Magnitudes& known, const Node& node, int64_t first, const Di
         centre[j] += factor * shift;
       }
     }
-    double offset = 0;
-    for (int64_t j = 0; j < width; ++j) offset = std::hypot(offset, centre[j] + entry(bias, start + j, 0));
-    most = greater_or_unknown(most, ball.radius * bound_stretch(block) + offset);
+    double squares = 0;
+    for (int64_t j = 0; j < width; ++j) squares += std::pow(centre[j] + entry(bias, start + j, 0), 2);
+    most = greater_or_unknown(most, ball.radius * bound_stretch(block) + std::sqrt(squares));
   }
   return most;
 }

@@ -25,8 +25,8 @@ Type infer_rotary(const Checker& c) {
 // A pair is stretched by the length of its cosine and sine, and no part of a head is longer than the whole.
 double bound_rotary(Magnitudes& known, const Node& node, int64_t /*first*/, const Dim& /*count*/, int64_t width) {
   const Value& x = *node.operands[operand::kRotaryX];
-  const double stretch =
-      std::hypot(known.each(node.operands[operand::kCosines]), known.each(node.operands[operand::kSines]));
+  const double cosine = known.each(node.operands[operand::kCosines]), sine = known.each(node.operands[operand::kSines]);
+  const double stretch = std::sqrt(cosine * cosine + sine * sine);
   if (width > 1 && !x.size(-1).is_constant()) return kInfinity;
   return greater_or_unknown(stretch, 1) *
          (width == 1 ? std::sqrt(2) * known.each(&x) : known.of(x, x.rank() - 1, x.size(-1).constant()));
