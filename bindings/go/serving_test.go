@@ -117,6 +117,7 @@ func TestAttentionTakesFP8Queries(t *testing.T) {
 			requireEqual(t, out.DType(), got)
 			requireClose(t, out, want)
 		}
+		options.DType = noDType
 		backward := &AttentionBackwardOptions{Forward: AttentionOptions{QScale: scale}}
 		requireError(t, errorOf(s.AttentionBackward(wideQ, q, k, v, wideQ, nil, backward)), ErrUnsupported, "no gradient")
 		requireError(t, errorOf(s.Attention(wideQ, k, v, &options)), ErrInvalidArgument, "q_scale is given, but q is")

@@ -98,6 +98,7 @@ def test_the_arguments_of_fp8_queries_are_checked():
     narrow = x.astype(FLOAT8)
     out = serrate.attention(narrow, narrow, narrow, q_scale=0.5, out=np.empty_like(x))
     assert_close(out, reference.attend(narrow.astype(np.float64) / 2, narrow, narrow)[0])
+    assert serrate.attention(narrow, narrow, narrow, sinks=np.zeros(2, np.float16)).dtype == np.float16
     for q, options, message in [
         (x, {"q_scale": 2}, "q_scale is given, but q is float32"),
         (x, {"dtype": "float16"}, "out is float16"),

@@ -244,7 +244,12 @@ AttentionProblem check_padded_attention(Operands& operands, const serrate_padded
 
 Outputs outputs_of(const serrate_attention_args& args) {
   const Tensor q = require_head_axes(shape_only(args.q, "q"));
-  return {{"out", result_shape(q, require_head_axes(shape_only(args.v, "v")))}, {"lse", lse_shape(q)}};
+  OutputShape out = result_shape(q, require_head_axes(shape_only(args.v, "v")));
+  // A 16-bit term must have the result's type.
+  for (const int32_t dtype : {args.bias.dtype, args.block_bias.dtype, args.relative_bias.dtype, args.sinks.dtype}) {
+    if (q.dtype() == DType::kFloat8 && dtype == SERRATE_DTYPE_FLOAT16) out = out.as(DType::kFloat16);
+  }
+  return {{"out", out}, {"lse", lse_shape(q)}};
 }
 
 Outputs outputs_of(const serrate_padded_attention_args& args) {
