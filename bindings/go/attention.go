@@ -55,7 +55,8 @@ type AttentionOptions struct {
 	PageTable, KScale, VScale *Tensor
 	// QScale is [1] or [heads], float32: an FP8 q stands for q * QScale. By default it is 1. k and v are then FP8 too.
 	QScale *Tensor
-	// DType is the type of a new result for an FP8 q: Float32, Float16 or, by default, BFloat16. "q's type" then means it.
+	// DType is the type of a new result for an FP8 q: Float32, Float16 or BFloat16. By default it is the last,
+	// unless a bias or the sinks are Float16. "q's type" then means it.
 	DType DType
 
 	Dropout        Dropout // Applied to the weights. The log-sum-exp does not change.

@@ -200,8 +200,8 @@ def attention(
         allow_tf32: A GPU may round float32 operands to TF32, which is faster.
         return_lse: Also return the logarithm of each row's softmax denominator: float32, [heads, tokens] if q is
             packed, else [batch, heads, tokens]. It is -inf, or the sink, where a row sees no key.
-        dtype: For an FP8 q, the result's type or its name: float32, float16 or, by default, bfloat16. "q's type" then
-            means this one.
+        dtype: For an FP8 q, the result's type or its name: float32, float16 or bfloat16. By default it is the last,
+            unless a bias or the sinks are float16. "q's type" then means this one.
         out: Where to write the result. It must not overlap an input.
         status: Four int64 that receive this call's fault on a GPU, for `check_status`.
 

@@ -120,8 +120,8 @@ public final class Attention {
     }
 
     /**
-     * Sets the type of a new result for an FP8 q: float32, float16 or, by default, bfloat16. "q's type" then means this
-     * one.
+     * Sets the type of a new result for an FP8 q: float32, float16 or bfloat16. By default it is the last, unless a
+     * bias or the sinks are float16. "q's type" then means this one.
      */
     public Options dtype(DType dtype) {
       this.dtype = dtype;
