@@ -16,13 +16,11 @@ LENGTHS = [3, 0, 6, 2]
 ROWS = sum(LENGTHS) + 1  # The last belongs to no sequence.
 
 
-@pytest.fixture(params=["cpu", "cuda"], autouse=True)
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no GPU")
+@pytest.fixture(autouse=True)
+def device(device):
     torch.manual_seed(0)
     torch.compiler.reset()
-    return request.param
+    return device
 
 
 class Maker:

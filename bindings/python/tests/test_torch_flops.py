@@ -13,12 +13,10 @@ FlopCounterMode = pytest.importorskip("torch.utils.flop_counter").FlopCounterMod
 ENDS, KV_ENDS = [0, 3, 3, 12], [0, 7, 9, 15]
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no GPU")
-    with torch.device(request.param):
-        yield request.param
+@pytest.fixture
+def device(device):
+    with torch.device(device):
+        yield device
 
 
 def leaves(*shapes):

@@ -13,14 +13,12 @@ ENDS = [0, 5, 5, 12]
 WAYS = {"eager": lambda function: function, "compiled": torch.compile(fullgraph=True, backend="aot_eager")}
 
 
-@pytest.fixture(params=["cpu", "cuda"], autouse=True)
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no GPU")
+@pytest.fixture(autouse=True)
+def device(device):
     torch.manual_seed(0)
     torch.compiler.reset()
-    with torch.device(request.param):
-        yield request.param
+    with torch.device(device):
+        yield device
 
 
 def fp8_qkv():

@@ -29,13 +29,6 @@ CONFIGS["llama4_text"] |= {"intermediate_size_mlp": 32}
 LENGTHS = [9, 4, 6]
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no GPU")
-    return request.param
-
-
 def models(family, device, kind=transformers.AutoModel):
     """With serrate's attention, and with the model's own."""
     pair = []

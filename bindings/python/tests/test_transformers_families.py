@@ -15,14 +15,12 @@ sweep = pytest.importorskip("transformers_sweep")
 tiny = pytest.importorskip("tiny_transformers")
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request, monkeypatch):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no GPU")
+@pytest.fixture
+def device(device, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with torch.no_grad():
-        yield request.param
+        yield device
 
 
 def models(family, device, kind=None, **changes):
