@@ -9,7 +9,7 @@ namespace serrate::cuda {
 namespace {
 
 constexpr int kMostPackets = 4;
-constexpr int64_t kBytesAhead = 4 << 20;
+constexpr int64_t kBytesAhead = 3 << 20;
 constexpr int64_t kCachedResultBytes = 32 << 20;
 constexpr int64_t kNarrowRowBytes = 512;  // Up to here, more threads with fewer packets touch fewer lines in each load.
 
@@ -57,8 +57,11 @@ void launch_passes(const Launch& launch, const NormProblem& problem, const NormP
   if (blocks > INT32_MAX) throw Error(SERRATE_ERROR_UNSUPPORTED, "a GPU norm takes rows for at most 2^31 - 1 blocks");
   const int64_t block_bytes =
       (int64_t{split.chunk_columns} << split.log2_groups) * sizeof(T) * (problem.residual ? 2 : 1);
-  // Narrow rows, and rows with a residual, keep enough loads in flight by themselves, unless edges take the registers.
-  const bool gains = Config::kEdges || (!problem.residual && problem.width * sizeof(T) > kNarrowRowBytes);
+  // Rows with a residual keep enough loads in flight by themselves, unless edges take the registers. So nearly do
+  // narrow ones, which gain only if one request covers a block's.
+  const bool is_one_piece = kLanes > 0 && problem.x.fold_count == 0 && problem.x.stride == problem.width;
+  const bool is_wide = kLanes == 0 && problem.width * sizeof(T) > kNarrowRowBytes;
+  const bool gains = Config::kEdges || (!problem.residual && (is_wide || is_one_piece));
   const auto blocks_ahead =
       gains ? round_up(static_cast<uint32_t>(kBytesAhead / block_bytes), split.cluster_blocks()) : 0;
   // A result that fits in L2 should stay there for the next kernel, in place of the inputs.

@@ -3,7 +3,8 @@
 // Work      Part of a warp, a block or a cluster holds a row in registers (row_split.hpp), so memory is read once.
 //           A source functor makes the row and a sink stores it.
 // Moments   The first reduction finds a pivot near the mean. The second sums the differences from it and their
-//           squares, which gives the variance and what rounding took from the mean.
+//           squares, which gives the variance and what rounding took from the mean. For a 16-bit row whose mean is
+//           within its deviation, 0 is near enough, which saves a reduction.
 // Overflow  If the pivot's square or the squares' sum overflows, the row is shrunk by a power of two and summed again.
 // Passes    A row too long for that is cut into chunks. One launch leaves each chunk's moments in the workspace
 //           and the next merges them; an int8 result needs a launch between the two for its largest magnitude.
@@ -113,6 +114,7 @@ struct RowNorm {
   using Real = typename Config::Real;
   static constexpr bool kMayOverflow = Config::kGeneral || !std::is_same_v<typename Config::Element, Half>;
   static constexpr Real kUnit = kOverflowUnit<Real>;
+  static constexpr bool kTriesZero = sizeof(typename Config::Element) == 2 && !Config::kPasses;
 
   const NormCall& call;
   const Group& group;
@@ -157,20 +159,27 @@ struct RowNorm {
       moments.sum = sums[0];
       moments.squares = sums[1];
     };
+    // In a large, nearly constant row, the pivot's error outweighs the spread, which would be lost beside it.
+    const auto is_off_centre = [&] {
+      return !call.problem.is_rms & (2 * inverse * moments.sum * moments.sum > moments.squares);
+    };
     if (!call.problem.is_rms) {
+      bool is_centred = false;
+      if constexpr (kTriesZero) {
+        sum_differences(0);
+        is_centred = (moments.squares < INFINITY) & !is_off_centre();
+        if (__all_sync(kAllLanes, is_centred)) return moments;
+      }
       find_pivot(0);
       const bool is_far = !(moments.pivot * moments.pivot < INFINITY);
       if (kMayOverflow && __any_sync(kAllLanes, is_far)) [[unlikely]] {
         if (is_far) shrink(values, moments);
         find_pivot(1);
       }
+      if (is_centred) moments.pivot = 0;  // A row's bits must not depend on its neighbours.
       fragment.subtract(values, moments.pivot);
     }
     sum_differences(0);
-    // In a large, nearly constant row, the pivot's error outweighs the spread, which would be lost beside it.
-    const auto is_off_centre = [&] {
-      return !call.problem.is_rms & (2 * inverse * moments.sum * moments.sum > moments.squares);
-    };
     if (!kMayOverflow || !__any_sync(kAllLanes, (moments.squares == INFINITY) | is_off_centre())) [[likely]] {
       return moments;
     }
@@ -232,7 +241,8 @@ struct RowNorm {
     const bool is_shrunk = kMayOverflow && moments.unit != 1;
     const Real spread = moments.squares * inverse_width;
     // Near zero, the differences were rounded more than the pivot was, and their sum would only add noise.
-    const bool keeps_pivot = problem.is_rms || moments.pivot * moments.pivot < spread;
+    const bool keeps_pivot =
+        problem.is_rms || (moments.pivot * moments.pivot < spread && (!kTriesZero || moments.pivot != 0));
     const Real rest = keeps_pivot ? 0 : moments.sum * inverse_width;
     const Real variance = greater<Real>(spread - rest * rest, 0);
     if (is_leader && chunk == 0) {
@@ -345,6 +355,13 @@ __global__ void __launch_bounds__(most_threads(Config::kGeneral || Config::kEdge
     later.columns = call.split.columns_of(place.chunk);
     later.start = int64_t{place.chunk} * call.split.chunk_columns;
     Source::prefetch(problem, later);
+  }
+  if (Config::kLanes > 0 && call.blocks_ahead > 0 && threadIdx.x == 0 && blockIdx.x + call.blocks_ahead < gridDim.x) {
+    // The rows of a block are neighbours, and these blocks run backwards.
+    constexpr int kElements = kHeadSplit.block_threads() * Config::kEdge;
+    const auto* x = static_cast<const typename Config::Element*>(problem.x.data);
+    prefetch_bytes_to_l2(x + int64_t{gridDim.x - 1 - blockIdx.x - call.blocks_ahead} * kElements,
+                         kElements * sizeof *x);
   }
   Values<Config> values = {};
   Source::load(call, fragment, norm.is_leader, values);

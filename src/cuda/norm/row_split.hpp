@@ -34,7 +34,7 @@ struct RowSplit {
   // Whether the row is too long to be held at once.
   SERRATE_HOST_DEVICE bool needs_passes() const { return chunks > 1 && !is_cluster; }
   SERRATE_HOST_DEVICE uint32_t cluster_blocks() const { return is_cluster ? chunks : 1; }
-  SERRATE_HOST_DEVICE int block_threads() const { return threads << log2_groups; }
+  SERRATE_HOST_DEVICE constexpr int block_threads() const { return threads << log2_groups; }
 
   SERRATE_HOST_DEVICE int columns_of(uint32_t chunk) const {
     return chunk + 1 == chunks ? last_columns : chunk_columns;
