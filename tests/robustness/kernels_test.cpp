@@ -100,6 +100,7 @@ void check_hstu(int32_t dtype) {
   for (const int64_t dim : {32, 64, 96, 128, 256}) {
     check(sized(dim, {.lengths = {3, 0, 270}, .targets = {1, 0, 230}}));
     check(sized(dim, {.lengths = {20, 130}, .positions = Table::kVector, .times = Table::kVector}));
+    if (dim <= 64) check(sized(dim, {.lengths = {2, 0, 0, 1}}), {hstu_tests::kForward});  // Spare offsets.
     // With this mean length, wide heads do not take the spread tiles.
     if (dim > 64 && dtype != kFloat32) check(sized(dim, {.lengths = {200}}), {hstu_tests::kForward});
   }
@@ -469,8 +470,9 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
     for (const int32_t dtype : {kInt8, kFloat8, kFloat32}) check_many_rows(random, dtype);
     check_everywhere(random_product(random, {2, 131088, 3}, kInt8, kInt32));
     for (const int32_t dtype : kFloatTypes) {
-      for (const int32_t out_dtype : {kInt8, kFloat8})
-        check_quantize(random.normals(dtype, {3, 40}), {}, {}, out_dtype);
+      for (const int32_t out_dtype : {kInt8, kFloat8}) {
+        for (const int64_t width : {40, 64}) check_quantize(random.normals(dtype, {3, width}), {}, {}, out_dtype);
+      }
     }
     for (const int32_t dtype : {kInt8, kFloat8, kInt32}) {
       check_dequantize(random.integers(dtype, {3, 40}, -9, 9), filled(kFloat32, {}, 0.5), {}, kFloat16, {});

@@ -12,23 +12,22 @@ namespace {
 
 constexpr int kMostThreads = 512;
 constexpr int kSharedThreads = 128;  // Of a block with several teams.
-constexpr int kRuns = 4;             // That a thread holds.
+constexpr int kMostRuns = 4;         // That a thread holds.
 
-__device__ __forceinline__ float team_largest(float largest, int team) {
-  __shared__ float of_warp[kMostThreads / kWarpSize];
-  const auto across = [&](int lanes) {
-    for (int distance = lanes / 2; distance > 0; distance /= 2) {
-      largest = greater_magnitude(largest, __shfl_xor_sync(kAllLanes, largest, distance));
-    }
-  };
-  across(min(team, kWarpSize));
-  if (team <= kWarpSize) return largest;
+// As integers, magnitudes sort with NaN on top.
+__device__ __forceinline__ float team_largest(float own, int team) {
+  __shared__ uint32_t of_warp[kMostThreads / kWarpSize];
+  uint32_t largest = __float_as_uint(own);
+  if (team < kWarpSize) {
+    for (int distance = team / 2; distance > 0; distance /= 2)
+      largest = max(largest, __shfl_xor_sync(kAllLanes, largest, distance));
+    return __uint_as_float(largest);
+  }
+  largest = __reduce_max_sync(kAllLanes, largest);
+  if (team == kWarpSize) return __uint_as_float(largest);
   if (lane_index() == 0) of_warp[threadIdx.x / kWarpSize] = largest;
   __syncthreads();
-  const int warp = lane_index() % (kMostThreads / kWarpSize);
-  largest = warp * kWarpSize < team ? of_warp[warp] : 0;
-  across(kMostThreads / kWarpSize);
-  return largest;
+  return __uint_as_float(__reduce_max_sync(kAllLanes, lane_index() * kWarpSize < team ? of_warp[lane_index()] : 0));
 }
 
 // Brings a value within the range of a given scale.
@@ -39,7 +38,7 @@ __device__ __forceinline__ float clamp_to(float bound, float value) {
 }
 
 // `holds` says that the row is whole, aligned runs, and at most kRuns for each thread.
-template <class T, class Byte>
+template <class T, class Byte, int kRuns>
 __global__ __launch_bounds__(kMostThreads, 2) void quantize_kernel(const __grid_constant__ QuantizeProblem problem,
                                                                    int team, int log2_teams, bool holds,
                                                                    uint32_t wave) {
@@ -81,12 +80,10 @@ __global__ __launch_bounds__(kMostThreads, 2) void quantize_kernel(const __grid_
     for (int i = 0; i < kRuns; ++i) {
       if (i * step < static_cast<int>(left)) loaded[i] = LoadedRun<T>::from(x + i * step);
     }
-    Run runs[kRuns] = {};
+    Run runs[kRuns];
     const auto for_each_run = [&](const auto& body) {
 #pragma unroll
-      for (int i = 0; i < kRuns; ++i) {
-        if (i * step < static_cast<int>(problem.width)) body(runs[i], i);
-      }
+      for (int i = 0; i < kRuns; ++i) body(runs[i], i);
     };
     for_each_run([&](Run& values, int run) {
 #pragma unroll
@@ -130,7 +127,7 @@ __global__ __launch_bounds__(kMostThreads, 2) void quantize_kernel(const __grid_
 
 template <class T, class Byte>
 void launch_typed(const Launch& launch, const QuantizeProblem& problem) {
-  const int64_t needed = ceil_div<int64_t>(problem.width, kRuns * kRun);
+  const int64_t needed = ceil_div<int64_t>(problem.width, kMostRuns * kRun);
   // A block of mixed channels takes two lanes.
   int team =
       needed > kWarpSize ? static_cast<int>(lesser<int64_t>(round_up<int64_t>(needed, kWarpSize), kMostThreads)) : 2;
@@ -145,8 +142,11 @@ void launch_typed(const Launch& launch, const QuantizeProblem& problem) {
       (problem.width | problem.out.row_stride | reinterpret_cast<intptr_t>(problem.out.data)) % kRun == 0 &&
       (problem.x.row_stride * sizeof(T) | reinterpret_cast<uintptr_t>(problem.x.data)) % kPacketBytes == 0;
   const uint32_t wave = launch.context.processors() * (2 * kMostThreads / (team << log2_teams));
-  launch_kernel<quantize_kernel<T, Byte>>(launch, {dim3(blocks), team << log2_teams}, problem, team, log2_teams, holds,
-                                          wave);
+  const Grid grid{dim3(blocks), team << log2_teams};
+  // Widths such as 768 leave a fourth run empty.
+  if (problem.width <= (kMostRuns - 1) * kRun * team)
+    return launch_kernel<quantize_kernel<T, Byte, kMostRuns - 1>>(launch, grid, problem, team, log2_teams, holds, wave);
+  launch_kernel<quantize_kernel<T, Byte, kMostRuns>>(launch, grid, problem, team, log2_teams, holds, wave);
 }
 
 }  // namespace
