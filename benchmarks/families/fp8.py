@@ -11,6 +11,9 @@ from .decode import FLOAT8_SCALE
 
 COMPILES = False
 
+# Rounding to e4m3 moves a weight by 2.7% in the root mean square, and random values do not average that out.
+_TOLERANCE = 0.03
+
 
 def cases(device: Device) -> list[Case]:
     return workloads("attention", ("documents", "even")) if device.is_gpu else []
@@ -38,8 +41,9 @@ def comparisons(case: Case, device: Device) -> Iterator[Comparison]:
     yield Comparison(
         "FP8 attention",
         nbytes,
-        3 * operations // 4,  # The scores are an 8-bit product, and the weights have 16 bits.
+        operations // 2,
         inputs=rotation(rounded, nbytes),
         serrate=narrow,
         peers={str(device.dtype).removeprefix("torch."): Peer(attention.packed_call(case, offsets), prepare=widened)},
+        tolerance=_TOLERANCE,
     )

@@ -16,8 +16,9 @@ extern "C" {
  *
  *  An output that goes with an absent input, such as the gradient of a bias that is not given, is absent. Where an
  *  output may have several types, it gets that of the input it stems from; but a norm's `out` is int8 once `out_scale`
- *  is set, a mask's offsets are int32 if they are sure to fit, and floats from int8 have the type of the bias or are
- *  float32. `status` and what an append updates are the caller's, and have no description.
+ *  is set, a mask's offsets are int32 if they are sure to fit, floats from int8 have the type of the bias or are
+ *  float32, and attention on FP8 queries gives bfloat16, or float16 if a bias or the sinks are. `status` and what an
+ *  append updates are the caller's, and have no description.
  *
  *  @param operation The entry's name without its prefix, such as "attention".
  *  @param operation_args That entry's arguments struct. The outputs need not be set.

@@ -87,9 +87,10 @@ struct Case {
   bool lse = true;
   bool batch_invariant = false;
   bool allow_tf32 = false;
-  bool has_float8_dots = false;  // The reference sums them as Hopper's FP8 tensor cores do.
-  bool paddle = false;           // Call serrate_padded_attention().
-  int64_t pre_cache = 0;         // Counted in `keys`.
+  bool has_float8_dots = false;     // The reference sums them as Hopper's FP8 tensor cores do.
+  bool has_float8_weights = false;  // And rounds the weights to e4m3.
+  bool paddle = false;              // Call serrate_padded_attention().
+  int64_t pre_cache = 0;            // Counted in `keys`.
 
   double q_deviation = 1;
   double padding = kNaN;  // In every input element that no sequence uses.

@@ -12,6 +12,8 @@ namespace {
 
 constexpr double kFloatRoundoff = 0x1p-24;
 constexpr double kTf32Roundoff = 0x1p-11;
+// An FP8 weight is this times its share of the greatest in its block of keys.
+constexpr double kGreatestFloat8Weight = 256;
 
 double term_at(const Array& term, std::initializer_list<int64_t> place) {
   const int64_t index = term_index(term, place);
@@ -182,7 +184,9 @@ class Head {
     const int64_t dim = c_.out_dim();
     double* out = &result.out[(row * c_.heads + h_) * dim];
     double* slack = &result.out_slack[(row * c_.heads + h_) * dim];
-    const double weight_roundoff = uses_tf32_ ? 2 * kTf32Roundoff : spacing(c_.dtype, 1) / 2;
+    const int32_t weight_type = c_.has_float8_weights ? kFloat8 : c_.dtype;
+    const double weight_roundoff = uses_tf32_ ? 2 * kTf32Roundoff : spacing(weight_type, 1) / 2;
+    const double least_weight = spacing(weight_type, 0) / (c_.has_float8_weights ? kGreatestFloat8Weight : 1);
     const double sum_roundoff = kFloatRoundoff * (16 + static_cast<double>(std::max<int64_t>(end_ - first_, 0)) / 2);
     double total = std::exp(sink_ - top);
     double total_slack = 0;
@@ -191,7 +195,7 @@ class Head {
       if (weight == 0) continue;
       total += weight;
       total_slack += weight * score_slacks_[j];
-      const double weight_slack = weight * (score_slacks_[j] + weight_roundoff + sum_roundoff) + spacing(c_.dtype, 0);
+      const double weight_slack = weight * (score_slacks_[j] + weight_roundoff + sum_roundoff) + least_weight;
       const float* v = &v_[j * dim];
       for (int64_t d = 0; d < dim; ++d) out[d] += weight * dropout_[j] * v[d];
       for (int64_t d = 0; d < dim; ++d) slack[d] += weight_slack * dropout_[j] * std::abs(v[d]);
@@ -203,8 +207,10 @@ class Head {
     }
     result.lse[lse_at] += std::log(total);
     // A kernel for 16-bit types may take exponentials to little more than the accuracy of their weights.
-    result.lse_slack[lse_at] =
-        relative_slack + 8 * kFloatRoundoff * std::abs(top) + (c_.dtype == kFloat32 ? 0 : 0x1p-12);
+    result.lse_slack[lse_at] = relative_slack + 8 * kFloatRoundoff * std::abs(top) +
+                               (c_.has_float8_weights  ? weight_roundoff
+                                : c_.dtype == kFloat32 ? 0
+                                                       : 0x1p-12);
   }
 
   void weigh_plainly(int64_t row, Reference& result) {
@@ -216,6 +222,9 @@ class Head {
     const int64_t dim = c_.out_dim();
     plain_sums_.assign(dim, 0);
     for (int64_t j = first_; j < end_; ++j) {
+      if (c_.has_float8_weights)
+        plain_scores_[j] =
+            static_cast<float>(round_to(kFloat8, plain_scores_[j] * kGreatestFloat8Weight) / kGreatestFloat8Weight);
       const float weight = as_operand(stored(stored(plain_scores_[j] / total) * dropout_[j]));
       if (weight < 1e-30F) continue;  // Subnormal products are slow, and change nothing.
       for (int64_t d = 0; d < dim; ++d) plain_sums_[d] += weight * plain_v_[j * dim + d];

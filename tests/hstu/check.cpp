@@ -115,8 +115,10 @@ Verdict matches(const Call& call, Pass pass, const Reference& reference) {
   return all;
 }
 
-void check(const Case& c, std::initializer_list<Pass> passes) {
-  const Inputs in(c);
+void check(const Case& c, std::initializer_list<Pass> passes) { check(Inputs(c), passes); }
+
+void check(const Inputs& in, std::initializer_list<Pass> passes) {
+  const Case& c = in.c;
   const Reference reference(in);
   for (const Backend& backend : backends()) {
     INFO(backend.name, ": ", describe(c));

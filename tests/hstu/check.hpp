@@ -33,6 +33,7 @@ Verdict matches(const Call& call, Pass pass, const Reference& reference);
 
 // On every back end.
 void check(const Case& c, std::initializer_list<Pass> passes = {kForward, kBackward});
+void check(const Inputs& in, std::initializer_list<Pass> passes = {kForward, kBackward});
 // The same in each type, with the head sizes that have kernels of their own.
 void check_variants(Case c);
 

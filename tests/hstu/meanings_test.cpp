@@ -1,4 +1,5 @@
 // Each option in turn, forward and backward, on lengths that cross the edges of every back end's tiles.
+#include "core/math/hstu.hpp"
 #include "hstu/check.hpp"
 
 using namespace hstu_tests;
@@ -65,6 +66,29 @@ TEST_SUITE("hstu/meanings") {
         c.mean_gap = gap;
         c.index_dtype = gap > 1e6 ? kInt64 : kInt32;
         check(c);
+      }
+    }
+  }
+
+  TEST_CASE("distances on both sides of each bucket's edge") {
+    constexpr int64_t kEdges = 74;  // The last ones are past 2^31.
+    // The other keys lie at the edge too, or in the first buckets.
+    for (const bool is_narrow : {true, false}) {
+      for (const int64_t length : {6, 70}) {
+        Inputs in({.lengths = Sizes(kEdges, length),
+                   .dtype = kBFloat16,
+                   .heads = 1,
+                   .kv_heads = 1,
+                   .alpha = 1,
+                   .times = Table::kVector,
+                   .has_query_times = true,
+                   .index_dtype = kInt64});
+        for (int64_t row = 0; row < kEdges * length; ++row) {
+          const auto edge = static_cast<int64_t>(serrate::time_thresholds()[row / length]);
+          in.q_timestamps[row] = 0;
+          in.timestamps[row] = static_cast<double>(is_narrow || row % length < 2 ? edge - row % 2 : row % 3);
+        }
+        check(in);
       }
     }
   }

@@ -106,19 +106,6 @@ TEST_SUITE("hstu/rules") {
     }
   }
 
-  TEST_CASE("the short way finds the same bucket for every distance below 2^31") {
-    const auto agrees = [](uint64_t distance) {
-      return distance >> 31 != 0 || near_time_bucket(static_cast<uint32_t>(distance)) == time_bucket(distance);
-    };
-    // Its estimate never falls as the distance grows, so the ends of each bucket decide.
-    for (int32_t bucket = 0; bucket < kTimeBuckets; ++bucket) {
-      CAPTURE(bucket);
-      CHECK(agrees(time_thresholds()[bucket] - 1));
-      CHECK(agrees(time_thresholds()[bucket]));
-    }
-    CHECK(agrees(INT32_MAX));
-  }
-
   TEST_CASE("a bucket is the logarithm's, at any distance") {
     Random random(setting("SERRATE_TEST_SEED", 1));
     for (int round = 0; round < 20000; ++round) {

@@ -128,7 +128,10 @@ void check_cached(const Case& c, const Format& format) {
 }
 
 void check_float8(const Call& call, Inputs inputs) {
-  inputs.c.has_float8_dots = call.backend.name == "hopper";
+  Case& c = inputs.c;
+  c.has_float8_dots = call.backend.name == "hopper";
+  c.has_float8_weights = c.has_float8_dots && std::max(c.dim, c.out_dim()) <= 128 && c.softcap == 0 && !inputs.bias &&
+                         !inputs.block_bias && !inputs.relative_bias && !inputs.alibi;
   check(call, inputs, Reference(inputs));
 }
 

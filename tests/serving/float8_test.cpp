@@ -1,4 +1,5 @@
 // Attention whose queries are FP8 too, and prefill over FP8 pages. The reference takes the same rounded inputs.
+#include <algorithm>
 #include <cmath>
 
 #include "serving/cache.hpp"
@@ -13,6 +14,14 @@ Case mixed(Case c) {
   c.queries = {150, 1, 0, 40, 3};
   c.keys = {150, 333, 20, 400, 0};
   return c;
+}
+
+Call float8_call(const Backend& backend, const Inputs& rounded) {
+  Call call(backend, rounded);
+  call.args.q = call.q = input(backend, converted(rounded.q, kFloat8));
+  call.args.k = call.k = input(backend, converted(rounded.k, kFloat8));
+  call.args.v = call.v = input(backend, converted(rounded.v, kFloat8));
+  return call;
 }
 
 }  // namespace
@@ -43,13 +52,39 @@ TEST_SUITE("serving/float8") {
   TEST_CASE("packed FP8 needs no cache") {
     Inputs rounded({.queries = {200, 0, 9}, .dtype = kBFloat16, .dim = 128});
     for (Array* rows : {&rounded.q, &rounded.k, &rounded.v}) rows->values = converted(*rows, kFloat8).values;
-    for (const Backend& backend : backends()) {
-      Call call(backend, rounded);
-      call.args.q = call.q = input(backend, converted(rounded.q, kFloat8));
-      call.args.k = call.k = input(backend, converted(rounded.k, kFloat8));
-      call.args.v = call.v = input(backend, converted(rounded.v, kFloat8));
-      check_float8(call, rounded);
+    for (const Backend& backend : backends()) check_float8(float8_call(backend, rounded), rounded);
+  }
+
+  TEST_CASE("FP8 weights keep many small terms, after one large one or among equals") {
+    constexpr int64_t kKeys = 8192, kDim = 128;
+    for (const double first_key : {0.0, 1.0}) {
+      Inputs inputs({.queries = {70}, .keys = {kKeys}, .heads = 1, .dim = kDim});
+      std::ranges::fill(inputs.q.values, 1);
+      for (int64_t i = 0; i < kKeys * kDim; ++i) {
+        inputs.k[i] = i < kDim ? first_key : -0.0625;
+        inputs.v[i] = i < kDim ? 0 : 1.875;
+      }
+      const Reference reference(inputs);
+      for (const Backend& backend : backends()) {
+        CAPTURE(backend.name);
+        const Call call = float8_call(backend, inputs);
+        REQUIRE(succeeds(call.run()));
+        CHECK(is_close(call.out.read(), reference.out, 0, 0.01));
+      }
     }
+  }
+
+  TEST_CASE("bfloat16 queries beyond float16's range meet FP8 keys") {
+    for (const double deviation : {0x1p-30, 0x1p30}) {
+      for (const int64_t dim : {64, 128})
+        check_cached(mixed({.dtype = kBFloat16, .dim = dim, .scale = 0.1 / deviation, .q_deviation = deviation}),
+                     kBoth[0]);
+    }
+  }
+
+  TEST_CASE("FP8 queries take tiny and huge scores") {
+    for (const double scale : {1e-3, 3e3, 1e9})
+      check_cached(mixed({.dim = 128, .scale = scale, .causal = true}), kBoth[1]);
   }
 
   TEST_CASE("a NaN among FP8 values stays one in bfloat16") {

@@ -4,7 +4,6 @@
 // the sequence. Every range that is returned is exact.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 
 #include "core/host_device.hpp"
@@ -127,17 +126,6 @@ SERRATE_HOST_DEVICE int32_t time_bucket(uint64_t distance, const uint64_t* thres
   constexpr int32_t kBucketsPerBit = 9432;  // ln 2 / 0.301 in 4096ths, rounded down.
   const int32_t next = lesser((log2 * kBucketsPerBit >> 20) + 1, kTimeBuckets - 1);
   return distance >= thresholds[next] ? next : next - 1;
-}
-
-// The same in fewer steps, for a distance below 2^31.
-SERRATE_HOST_DEVICE int32_t near_time_bucket(uint32_t distance) {
-  distance = greater(distance, 1U);
-  // A float's bits are log2 in 2^23rds, low by less than a fifth of a bucket. Three quarters of a bucket are added.
-  constexpr uint32_t kOrigin = 0x3F800000 - 2732000;
-  constexpr uint64_t kBucketsPerBit = 1179;  // ln 2 / 0.301 in 512ths.
-  const uint32_t log2 = std::bit_cast<uint32_t>(static_cast<float>(distance)) - kOrigin;
-  const auto next = static_cast<uint32_t>(log2 * kBucketsPerBit >> 32);
-  return static_cast<int32_t>(next) - (distance < static_cast<uint32_t>(time_thresholds()[next]) ? 1 : 0);
 }
 
 }  // namespace serrate

@@ -112,6 +112,12 @@ struct HstuTerms {
 
   SERRATE_HOST_DEVICE explicit operator bool() const { return group_size != 0; }
 
+  SERRATE_HOST_DEVICE bool has_counts() const {
+    return has_own_counts() || contexts.common != 0 || targets.common != 0;
+  }
+  // Whether even an empty sequence may have a bad one.
+  SERRATE_HOST_DEVICE bool has_own_counts() const { return contexts.each || targets.each; }
+
   SERRATE_HOST_DEVICE Fault check(int64_t index, int64_t queries, int64_t keys) const {
     if (queries > keys) return {kTooManyQueries, 0, index, queries};
     const int64_t leading = contexts.of(index, keys), trailing = targets.of(index, keys);

@@ -49,4 +49,43 @@ __device__ __forceinline__ uint32_t narrow_to_float8(float low, float high) {
 #endif
 }
 
+__device__ __forceinline__ uint32_t narrow_to_float8(float a, float b, float c, float d) {
+  uint32_t bytes;
+  asm("mov.b32 %0, {%1, %2};"
+      : "=r"(bytes)
+      : "h"(static_cast<uint16_t>(narrow_to_float8(a, b))), "h"(static_cast<uint16_t>(narrow_to_float8(c, d))));
+  return bytes;
+}
+
+// A row of bfloat16 becomes float16 to meet widened FP8. These two find its largest magnitude, and then scale it.
+class HalfRange {
+ public:
+  __device__ __forceinline__ void add(uint32_t pair) {
+    both_ = __hmax2(both_, __habs2(reinterpret_cast<__nv_bfloat162&>(pair)));
+  }
+  __device__ __forceinline__ float largest() const { return fmaxf(__low2float(both_), __high2float(both_)); }
+
+ private:
+  __nv_bfloat162 both_{};
+};
+
+struct HalfScale {
+  float unit;  // The power of two that the row's products must be multiplied by, which is 1 unless it is tiny or huge.
+  __nv_bfloat162 factor;
+
+  __device__ __forceinline__ explicit HalfScale(float largest) {
+    const bool fits = largest == 0 || (largest >= 0x1p-4F && largest < 0x1p15F);
+    // Otherwise the largest value lands just below 2^15.
+    const uint32_t exponent = fits ? 127 << 23 : (__float_as_uint(fmaxf(largest, 0x1p-100F)) & 0x7F800000) - (14 << 23);
+    unit = __uint_as_float(exponent);
+    factor = __float2bfloat162_rn(__uint_as_float((254 << 23) - exponent));
+  }
+
+  __device__ __forceinline__ uint32_t convert(uint32_t pair) const {
+    reinterpret_cast<__nv_bfloat162&>(pair) *= factor;
+    const float2 wide = unpack_pair<BFloat16>(pair);
+    return pack_pair<Half>(wide.x, wide.y);
+  }
+};
+
 }  // namespace serrate::cuda

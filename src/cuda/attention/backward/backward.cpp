@@ -21,6 +21,7 @@ constexpr int64_t kMaxItems = int64_t{1} << 31;
 constexpr int64_t kMostTableCopies = 512;
 constexpr int32_t kLeastTile = portable_tile(kSliceWidth, true).keys;
 constexpr int32_t kCachedQueryBytes = 20 << 20;  // Under half of an H100's L2, whose two halves each keep a copy.
+constexpr double kWholeQueryBytes = 72e6;        // Half of them, on average, under a causal mask.
 
 int64_t most_entries(const AttentionProblem& problem) {
   return lesser(problem.batch, total_rows(problem.query_side, problem.batch));
@@ -113,16 +114,23 @@ Schedule choose_schedule(const Context& context, const AttentionProblem& problem
   const auto most_tiles_for = [&](double cost) {
     return std::floor(lesser(greater(greater(std::sqrt(cost), cost / window), 1.0), kMostUnsplitTiles));
   };
-  // Split items of a few steps wait for one another in long chains, since a block claims several ahead. So if the
-  // share is large enough for sequences of the mean length, which cost least, to stay whole, they do.
+  // Split items of a few steps wait for one another. So if the share is large enough for sequences of the mean length,
+  // which cost least, to stay whole, they do.
   constexpr int kLeastBusyGroup = 4;
   const double mean = static_cast<double>(total_rows(problem.key_side, problem.batch)) /
                       (tile_keys * static_cast<double>(greater<int64_t>(problem.batch, 1)));
   const double whole = most_tiles_for(share * greater(lesser(mean, window), 1.0));
   const bool stay_whole = mean <= whole && !problem.key_side.lengths && problem.group_size() < kLeastBusyGroup;
-  schedule.unsplit_keys = static_cast<int32_t>(stay_whole ? whole : most_tiles_for(share)) * schedule.tile.keys;
   const int row_bytes = (problem.head_dim + problem.value_dim) * size_of(problem.dtype) + 4 * problem.head_dim;
+  // A whole item goes through its queries again for each tile, so those of all blocks must mostly stay in L2.
+  const double cached = std::floor(kWholeQueryBytes / (tile_keys * row_bytes * schedule.processors));
+  const double unsplit = stay_whole ? whole : most_tiles_for(share);
+  schedule.unsplit_keys =
+      static_cast<int32_t>(window > cached ? lesser(unsplit, greater(cached, 1.0)) : unsplit) * schedule.tile.keys;
   schedule.cached_queries = kCachedQueryBytes / (row_bytes * problem.group_size());
+  // Under a causal mask each item ends by waiting for those before it. A claim takes about a step of a wide head.
+  if ((problem.window_right != kNoWindow || problem.hstu) && window > cached)
+    schedule.steps_ahead = widest_head(problem) <= 64 || problem.group_size() >= kLeastBusyGroup ? 4 : 2;
   return schedule;
 }
 
@@ -171,6 +179,7 @@ BackwardCall describe_call(const Launch& launch, const AttentionBackwardProblem&
   listing.problem.dropout = {};
   listing.faults = launch.faults;
   listing.has_offsets_alone = has_offsets_alone(problem);
+  listing.has_counts = problem.hstu.has_counts();
   listing.has_spare_offsets = has_spare_offsets(problem);
   listing.sequences = listing.sequences_at_once = static_cast<int32_t>(problem.batch);
   listing.entries = plan.entries;

@@ -283,6 +283,14 @@ class HopperConsumer {
 
   __device__ __forceinline__ void put(Scores& scores, const Place& at) {
     scores.differentiate(weights_, gradients_);
+    if constexpr (Config::kKind == ScoreKind::kHstuBias) {
+      // The warp borrows the rows that it is about to store. Where two share those, each takes one tile's.
+      static_assert(4 * kTimeSumWords <= 16 * ScoreTile::kSwizzleBytes);
+      char* const tile = pipeline_.scores[at.step.stage % 2][kSplitsKeys ? 0 : consumer_];
+      scores.add_table_gradients(
+          reinterpret_cast<int32_t*>(tile + (Config::first_key(consumer_) + strip_) * ScoreTile::kSwizzleBytes));
+      if constexpr (!kSplitsKeys) named_sync(1 + strip_ / 16, 2 * kWarpSize);
+    }
     store_scores(kGradients, gradients_, at);
     if constexpr (!kSplitsKeys) store_scores(kWeights, weights_, at);
   }

@@ -11,7 +11,7 @@ namespace serrate::cuda::backward {
 // all.
 template <int kCount, int kStep>
 __device__ __forceinline__ void add_diagonals(float* table, int64_t stride, const TableWindow<kCount, kStep>& window,
-                                              const float (&values)[kCount]) {
+                                              const float (&values)[kCount], float factor = 1) {
   constexpr int kGroups = kCount / 4;
   const int lane = lane_index();
   if (window.is_beyond()) {
@@ -19,7 +19,7 @@ __device__ __forceinline__ void add_diagonals(float* table, int64_t stride, cons
 #pragma unroll
     for (int i = 0; i < kCount; ++i) sums[i % 2] += values[i];
     const float sum = warp_sum(sums[0] + sums[1]);
-    return add_unless_zero(table + window.clamped(0) * stride, lane == 0 ? sum : 0);
+    return add_unless_zero(table + window.clamped(0) * stride, lane == 0 ? sum * factor : 0);
   }
   const auto own = [&](int group, int column) {
     const bool has_first = group >= 0 && group < kGroups, has_second = group >= -1 && group + 1 < kGroups;
@@ -39,22 +39,31 @@ __device__ __forceinline__ void add_diagonals(float* table, int64_t stride, cons
       sums[n] += __shfl_sync(kAllLanes, lane % 4 < rows / 2 ? sums[n + 1] : sums[n], source);
     }
   }
+  // Each 8 lanes take one of four sums, so that all of them have something to add.
+  const int entry = __shfl_sync(kAllLanes, window.entry, lane % 8) + kStep * 8 * (lane / 8 - 2);
 #pragma unroll
-  for (int n = 0; n < kGroups + 3; ++n)
-    add_unless_zero(table + window.clamped(8 * (n - 2)) * stride, lane < 8 ? sums[n] : 0);
+  for (int first = 0; first < kGroups + 3; first += 4) {
+    float sum = lane < 8 ? sums[first] : 0;
+#pragma unroll
+    for (int n = 1; n < 4 && first + n < kGroups + 3; ++n) {
+      const float other = __shfl_sync(kAllLanes, sums[first + n], lane % 8);
+      if (lane / 8 == n) sum = other;
+    }
+    add_unless_zero(table + __vimin_s32_relu(entry + kStep * 8 * first, window.last) * stride, sum * factor);
+  }
 }
 
-// HSTU's two tables. The gradients still lack both of its factors, and get them.
+// HSTU's two tables. The gradients still lack both of its factors. `room` has kTimeSumWords for this warp.
 template <int kCount, int kStep>
 __device__ __forceinline__ void add_hstu_gradients(const BackwardCall& call, int head,
                                                    const TableWindow<kCount, kStep>& window,
-                                                   const TimeBuckets<kCount>& buckets, float (&gradients)[kCount]) {
+                                                   const TimeBuckets<kCount>& buckets, const float (&gradients)[kCount],
+                                                   int32_t* room) {
   const AttentionBackwardProblem& problem = call.problem;
-#pragma unroll
-  for (float& gradient : gradients) gradient *= problem.forward.scale * problem.forward.hstu.out_scale;
+  const float factor = problem.forward.scale * problem.forward.hstu.out_scale;
   if (const TermGradient& table = problem.grad_relative_bias)
-    add_diagonals(table.data + head * table.head_stride, table.column_stride, window, gradients);
-  if (problem.grad_time_bias) buckets.add_gradients(problem.grad_time_bias, head, gradients);
+    add_diagonals(table.data + head * table.head_stride, table.column_stride, window, gradients, factor);
+  if (problem.grad_time_bias) buckets.add_gradients(problem.grad_time_bias, head, gradients, factor, room);
 }
 
 // For a warp's block of dS from `query` and `key` on. kTransposed: its rows are keys.

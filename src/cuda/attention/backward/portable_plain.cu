@@ -6,7 +6,8 @@
 //         The first takes K Q^T, P and grad_v. The second takes V dO^T, and with the first's P, dS and grad_k.
 // Step    There is one barrier. The first warps then start at once, while the second ones load the next step's Q and
 //         dO. Each warp also takes a part of the last step's grad_q: the second ones before their own products, and the
-//         first ones after, so that one multiplies while the other exponentiates.
+//         first ones after, so that one multiplies while the other exponentiates. The first ones end by handling the
+//         semaphores.
 #include "cuda/attention/backward/gradient_rows.cuh"
 #include "cuda/attention/backward/kernels.hpp"
 #include "cuda/attention/backward/shared_sum.cuh"
@@ -147,13 +148,16 @@ class PlainBlock {
       const Step next = is_last_head ? Step{first_head, step.query - kTile.queries} : Step{step.head + 1, step.query};
       if (role_ == 1) {
         if (next.query >= walk.last) load_queries(next, stage ^ 1);
-        if (threadIdx.x == kLoaders - 1 && unreported != nullptr) report_share(unreported);
-        if (threadIdx.x == 0 && step.query >= walk.last) await_turn(step);
-        __syncwarp();
         if (last.query >= walk.last) add_share(last, stage ^ 1);
       }
       if (step.query >= walk.last && first_key() < entry_.keys) add_step(sums, step, stage);
-      if (role_ == 0 && last.query >= walk.last) add_share(last, stage ^ 1);
+      if (role_ == 0) {
+        if (threadIdx.x == 2 * kLoaders - 1 && unreported != nullptr) report_share(unreported);
+        __syncwarp();
+        if (last.query >= walk.last) add_share(last, stage ^ 1);
+        if (threadIdx.x == kLoaders && step.query >= walk.last) await_turn(step);
+        __syncwarp();
+      }
       unreported = last.query >= walk.last && !order_of(last).is_last ? shares_of(last) : nullptr;
       last = step;
       step = next;
@@ -198,14 +202,16 @@ class PlainBlock {
 
   __device__ __forceinline__ void load_queries(Step step, int stage) const {
     using Tile = typename Tiles::Queries;
-    load<Tile>(tiles_.queries[stage][0], query_rows<T>(problem_.q, entry_, step.head, problem_.head_dim), step.query);
-    load<Tile>(tiles_.queries[stage][1], query_rows<T>(call_.problem.grad_out, entry_, step.head, problem_.value_dim),
-               step.query);
+    // The item is read first, as a read of shared memory waits behind the copies.
+    const Rows<T> q = query_rows<T>(problem_.q, entry_, step.head, problem_.head_dim);
+    const Rows<T> grad_out = query_rows<T>(call_.problem.grad_out, entry_, step.head, problem_.value_dim);
     if (const int role = pair_ / 2, row = static_cast<int>(threadIdx.x) % (kLoaders / 2); row < kTile.queries) {
       const float* terms = role == 0 ? call_.scratch.lse : call_.scratch.minus_delta;
       copy_async<4>(shared_address(&tiles_.terms[stage][role][row]), terms + scratch_index(step) + row,
-                    step.query + row < entry_.queries);
+                    step.query + row < q.rows);
     }
+    load<Tile>(tiles_.queries[stage][0], q, step.query);
+    load<Tile>(tiles_.queries[stage][1], grad_out, step.query);
     commit_copies();
   }
 

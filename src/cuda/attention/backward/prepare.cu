@@ -135,11 +135,12 @@ __global__ void __launch_bounds__(kScheduleThreads)
 }
 
 template <class T, int kWidth, ScoreKind kKind>
-__global__ void __launch_bounds__(kScheduleThreads, kWidth == 32 ? 5 : 256 / kWidth)
+__global__ void __launch_bounds__(kScheduleThreads,
+                                  (kWidth == 32 ? 5 : 256 / kWidth) - (kKind == ScoreKind::kHstuBias && kWidth < 128))
     attention_backward_short(const __grid_constant__ BackwardCall call, FirstGrid grid) {
   extern __shared__ __align__(16) char shared[];
   prepare_and(call, grid, [&](const WorkEntry& entry, int first_head) {
-    ShortTeam<T, kWidth, kKind>(call, entry, *reinterpret_cast<ShortTiles<T, kWidth>*>(shared)).run(first_head);
+    ShortTeam<T, kWidth, kKind>(call, entry, *reinterpret_cast<ShortTiles<T, kWidth, kKind>*>(shared)).run(first_head);
   });
 }
 
@@ -163,15 +164,14 @@ void launch_over_sequences(const Launch& launch, const BackwardCall& call, int s
 template <class T>
 void launch_short(const Launch& launch, const BackwardCall& call) {
   with_width<32, kShortWidth>(call.problem.forward, [&](auto width) {
-    constexpr int kBytes = sizeof(ShortTiles<T, width()>);
     using enum ScoreKind;
-    if (call.listing.kind == kHstu)
-      return launch_over_sequences<attention_backward_short<T, width(), kHstu>>(launch, call, kBytes);
-    if (call.listing.kind == kHstuBias)
-      return launch_over_sequences<attention_backward_short<T, width(), kHstuBias>>(launch, call, kBytes);
-    call.shapes_scores || call.drops
-        ? launch_over_sequences<attention_backward_short<T, width(), kGeneral>>(launch, call, kBytes)
-        : launch_over_sequences<attention_backward_short<T, width(), kPlain>>(launch, call, kBytes);
+    const auto run = [&]<ScoreKind kKind>() {
+      launch_over_sequences<attention_backward_short<T, width(), kKind>>(launch, call,
+                                                                         sizeof(ShortTiles<T, width(), kKind>));
+    };
+    if (call.listing.kind == kHstu) return run.template operator()<kHstu>();
+    if (call.listing.kind == kHstuBias) return run.template operator()<kHstuBias>();
+    call.shapes_scores || call.drops ? run.template operator()<kGeneral>() : run.template operator()<kPlain>();
   });
 }
 

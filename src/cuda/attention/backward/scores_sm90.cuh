@@ -276,7 +276,10 @@ class HstuStepScores {
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i) weights[i] = weights_[i];
     pack_weights<T>(gradients, dots);
-    if (has_bias()) add_hstu_gradients(call_, step_.head, window(), buckets_, dots);
+  }
+
+  __device__ __forceinline__ void add_table_gradients(int32_t* room) const {
+    if (has_bias()) add_hstu_gradients(call_, step_.head, window(), buckets_, dots, room);
   }
 
  private:

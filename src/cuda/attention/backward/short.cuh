@@ -17,12 +17,15 @@ namespace serrate::cuda::backward {
 
 static_assert(kShortWarps == kPrepareWarps && kShortWidth <= 2 * kShortLimit);
 
-template <class T, int kWidth>
+template <class T, int kWidth, ScoreKind kKind>
 struct ShortTiles {
   PaddedTile<T, kShortLimit, kWidth> q, k, v, grad_out;
   // P and dS, side by side. Before them it holds `out`, and after them each gradient on its way to memory.
   PaddedTile<T, kShortLimit, 2 * kShortLimit> scores;
-  float lse_and_gradient[kShortWarps][2][16];
+  union {
+    float lse_and_gradient[kShortWarps][2][16];
+    int32_t time_sums[kShortWarps][kKind == ScoreKind::kHstuBias ? kTimeSumWords : 1];
+  };
 };
 
 // kGeneral stands for every option of the softmax.
@@ -34,7 +37,8 @@ class ShortTeam {
   using Strip = ScoreStrip<T, 8, kOptions>;
 
  public:
-  __device__ __forceinline__ ShortTeam(const BackwardCall& call, const WorkEntry& entry, ShortTiles<T, kWidth>& tiles)
+  __device__ __forceinline__ ShortTeam(const BackwardCall& call, const WorkEntry& entry,
+                                       ShortTiles<T, kWidth, kKind>& tiles)
       : call_(call),
         problem_(call.problem.forward),
         entry_(entry),
@@ -248,7 +252,8 @@ class ShortTeam {
       strip.differentiate_silu();
       put(strip, key);
       if constexpr (kKind == ScoreKind::kHstuBias)
-        add_hstu_gradients(call_, head, table_window<8>(problem_, rows, key), buckets, strip.gradients);
+        add_hstu_gradients(call_, head, table_window<8>(problem_, rows, key), buckets, strip.gradients,
+                           tiles_.time_sums[row_ / 16]);
     }
   }
 
@@ -270,7 +275,7 @@ class ShortTeam {
   const BackwardCall& call_;
   const AttentionProblem& problem_;
   const WorkEntry& entry_;
-  ShortTiles<T, kWidth>& tiles_;
+  ShortTiles<T, kWidth, kKind>& tiles_;
   int team_shift_;  // The logarithm of a team's warps.
   int row_;         // The warp's first in the tiles.
   int first_;       // The same in the sequence.

@@ -157,6 +157,12 @@ __device__ __forceinline__ void take_items(const BackwardCall& call, Pipeline<Co
       StepPoster<Config> poster{call, item, key, pipeline, at};
       Config::kIsHstu ? poster.post_hstu_steps() : poster.post_steps();
     }
+    // The next item is likely to be a part too, and others would wait for it while it stood behind this one's steps.
+    if (call.schedule.steps_ahead > 0 && !item.has_all_keys()) {
+      RingCursor<kStepSlots> behind = at;
+      behind.advance(kStepSlots - call.schedule.steps_ahead);
+      pipeline.share_added[behind.stage].wait(behind.parity ^ 1);
+    }
     __syncwarp();
   }
   pipeline.step_ring.wait_empty(at);

@@ -18,6 +18,8 @@ struct Schedule {
   int32_t unsplit_keys = 0;    // A sequence with no more keys is one item for each key head, which awaits no other.
   int32_t cached_queries = 0;  // Queries, times key heads, that should stay in L2 while their items run.
   int32_t processors = 0;
+  // After an item that is not whole, the Hopper kernel claims the next with this many steps to go; or if 0, at once.
+  int32_t steps_ahead = 0;
 
   // Items for each key head.
   SERRATE_HOST_DEVICE uint32_t items(int32_t keys) const {

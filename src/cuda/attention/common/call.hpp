@@ -20,6 +20,7 @@ struct AttentionCall {
   WorkEntry* entries = nullptr;
   int64_t* block_bounds = nullptr;  // With a block bias: where each of these sequences' blocks starts, then the end.
   bool has_offsets_alone = false;   // One set of offsets says all about the sequences, so they are quick to check.
+  bool has_counts = false;          // But for HSTU's counts of contexts or targets.
   bool has_spare_offsets = false;   // They are so many that most of them likely repeat the last.
   bool inputs_aligned = false;      // Every row of q, k and v starts and ends on 16 bytes.
   bool output_aligned = false;

@@ -27,12 +27,12 @@ inline bool has_offsets_alone(const AttentionProblem& problem) {
   const IndexArray &a = queries.offsets, &b = keys.offsets;
   return a && a.data == b.data && a.stride == b.stride && a.is_wide == b.is_wide && queries.rows == keys.rows &&
          queries.rows <= kMaxSequenceLength && !queries.lengths && !keys.lengths && problem.pre_cache_length == 0 &&
-         !problem.bias && !problem.block_bias && !problem.hstu;
+         !problem.bias && !problem.block_bias;
 }
 
 // A compiled graph has room for a sequence for each token, and fills what it does not use with empty ones.
 inline bool has_spare_offsets(const AttentionProblem& problem) {
-  return has_offsets_alone(problem) && 2 * problem.batch > problem.query_side.rows;
+  return has_offsets_alone(problem) && !problem.hstu.has_own_counts() && 2 * problem.batch > problem.query_side.rows;
 }
 
 inline bool is_aligned(const void* data, int64_t combined_strides, DType dtype) {

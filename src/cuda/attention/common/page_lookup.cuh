@@ -8,6 +8,11 @@ namespace serrate::cuda {
 // never waits for the table.
 class PageLookup {
  public:
+  __device__ __forceinline__ static const uint32_t* address(const PageTable& table, int sequence, uint32_t column) {
+    const int64_t index = sequence * table.batch_stride + column * table.column_stride;
+    return static_cast<const uint32_t*>(table.data) + (table.is_wide ? 2 * index : index);
+  }
+
   // A key from `end` on has no place.
   __device__ __forceinline__ void start(const PageTable& table, int sequence, int key, int end) {
     low_ = sequence;
@@ -16,8 +21,7 @@ class PageLookup {
     if (!table || key >= end) return;
     const uint32_t column = static_cast<uint32_t>(key) / static_cast<uint32_t>(table.page_size);
     row_ -= static_cast<int>(column) * table.page_size;
-    const int64_t index = sequence * table.batch_stride + column * table.column_stride;
-    const uint32_t* words = static_cast<const uint32_t*>(table.data) + (table.is_wide ? 2 * index : index);
+    const uint32_t* words = address(table, sequence, column);
     low_ = __ldg(words);
     if (table.is_wide) high_ = __ldg(words + 1);
   }

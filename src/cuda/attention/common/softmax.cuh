@@ -69,11 +69,7 @@ class OnlineSoftmax {
       for (int i = 4; i < kCount; ++i) {
         if (row_of(i) == row) peaks[i % 2] = fmaxf(peaks[i % 2], scores[i]);
       }
-      const float peak = exponent.top(quad_max(fmaxf(peaks[0], peaks[1])), row);
-      const float row_max = peak > row_max_[row] + kLag ? peak : row_max_[row];
-      rescale.factor[row] = exp2_fast((row_max_[row] - row_max) * kToLog2);
-      row_max_[row] = row_max;
-      sum_[row] = __fmul_rn(sum_[row], rescale.factor[row]);
+      rescale.factor[row] = raise_row_max(row, exponent.top(quad_max(fmaxf(peaks[0], peaks[1])), row));
     }
     return rescale;
   }
@@ -147,7 +143,16 @@ class OnlineSoftmax {
     return std::is_same_v<T, float> ? share / total : __fdividef(share, total);
   }
 
- private:
+ protected:
+  // Returns what the row's sums must be multiplied by.
+  __device__ __forceinline__ float raise_row_max(int row, float peak) {
+    const float row_max = peak > row_max_[row] + kLag ? peak : row_max_[row];
+    const float factor = exp2_fast((row_max_[row] - row_max) * kToLog2);
+    row_max_[row] = row_max;
+    sum_[row] = __fmul_rn(sum_[row], factor);
+    return factor;
+  }
+
   static constexpr float kToLog2 = kShaped ? kLog2E : 1;
   // The running maximum may lag the true maximum by a factor of 16, so that it, and the sums, seldom change.
   static constexpr float kLag = std::is_same_v<T, float> ? 0 : 4 / kToLog2;

@@ -246,21 +246,13 @@ class SplitRows {
   // Turns a row into float16, and returns the power of two that its products must be multiplied by.
   __device__ __forceinline__ float convert_query(int row) {
     if constexpr (kIsHalf<T>) return 1;
-    float largest = 0x1p-100f;
+    HalfRange range;
 #pragma unroll
-    for (int i = row; i < 4 * kSteps; i += 2) {
-      const float2 pair = unpack_pair<T>(query_[i]);
-      largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
-    }
-    // The largest value lands just below 2^15.
-    const uint32_t exponent = (__float_as_uint(quad_max(largest)) & 0x7F800000) - (14 << 23);
-    const float factor = __uint_as_float((254 << 23) - exponent);
+    for (int i = row; i < 4 * kSteps; i += 2) range.add(query_[i]);
+    const HalfScale scale(quad_max(range.largest()));
 #pragma unroll
-    for (int i = row; i < 4 * kSteps; i += 2) {
-      const float2 pair = unpack_pair<T>(query_[i]);
-      query_[i] = pack_pair<Half>(pair.x * factor, pair.y * factor);
-    }
-    return __uint_as_float(exponent);
+    for (int i = row; i < 4 * kSteps; i += 2) query_[i] = scale.convert(query_[i]);
+    return scale.unit;
   }
 
   __device__ __forceinline__ void multiply_keys(float (&scores)[kKeys / 2], uint32_t tile) const {

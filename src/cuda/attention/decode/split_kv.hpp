@@ -84,8 +84,6 @@ struct KvChunk {
 };
 
 struct KeySplit {
-  // A sequence costs this many steps more, for the wait for its first keys. It also gives one without keys a place.
-  static constexpr int kStartSteps = 1;
   static constexpr int kLeastShare = 4;
   static constexpr int kRows = 16;
 
@@ -96,6 +94,8 @@ struct KeySplit {
   int32_t packs = 0;
   int32_t teams = 0;
   int32_t step_keys = 0;
+  // A sequence costs this many steps more, for its queries and results. It also gives one without keys a place.
+  int32_t start_steps = 1;
   bool on_hopper = false;
   LineEntry* line = nullptr;           // With every sequence, even those that take no room.
   CutSequence* cuts = nullptr;         // Of each team.
@@ -107,7 +107,7 @@ struct KeySplit {
   SERRATE_HOST_DEVICE int32_t cost(const AttentionProblem& problem, const Sequence& sequence) const {
     if (sequence.queries == 0 || sequence.queries > most_queries) return 0;
     const KeyRange keys = seen_keys(problem, sequence);
-    return kStartSteps + ceil_div(greater(keys.end - keys.begin, 0), step_keys);
+    return start_steps + ceil_div(greater(keys.end - keys.begin, 0), step_keys);
   }
 
   SERRATE_HOST_DEVICE int64_t share(int64_t total) const {
@@ -118,7 +118,7 @@ struct KeySplit {
   SERRATE_HOST_DEVICE KvChunk kv_chunk(const AttentionProblem& problem, const Sequence& sequence, int32_t from,
                                        int32_t to) const {
     const KeyRange keys = seen_keys(problem, sequence);
-    const auto key_at = [&](int32_t step) { return keys.begin + greater(step - kStartSteps, 0) * step_keys; };
+    const auto key_at = [&](int32_t step) { return keys.begin + greater(step - start_steps, 0) * step_keys; };
     return {{key_at(from), lesser(key_at(to), keys.end)}, from == 0, to == cost(problem, sequence)};
   }
 
@@ -154,7 +154,7 @@ inline KeySplit choose_split(const Context& context, const AttentionProblem& pro
   if (!may_split(problem) || problem.hstu) return {};
   const SplitTiles tiles = split_tiles(split_width(problem), size_of(problem.key_dtype()));
   const int group = problem.group_size();
-  KeySplit split{.on_hopper = on_hopper};
+  KeySplit split{.start_steps = on_hopper ? 4 : 1, .on_hopper = on_hopper};
   split.pack_heads =
       on_hopper ? lesser(group & -group, kLatentRows) : ceil_div(group, ceil_div(group, 1 << kMaxPackShift));
   split.group_packs = ceil_div(group, split.pack_heads);
@@ -164,7 +164,7 @@ inline KeySplit choose_split(const Context& context, const AttentionProblem& pro
   split.packs = split.group_packs * problem.kv_heads;
   split.step_keys = on_hopper ? kLatentKeys : tiles.keys;
   const int64_t most_steps =
-      total_rows(problem.key_side, problem.batch) / split.step_keys + problem.batch * (1 + KeySplit::kStartSteps);
+      total_rows(problem.key_side, problem.batch) / split.step_keys + problem.batch * (1 + split.start_steps);
   const int resident_packs =
       on_hopper ? context.processors() : resident_split_blocks(context) * tiles.warps / tiles.parts;
   split.teams = static_cast<int32_t>(

@@ -4,7 +4,6 @@
 
 #include "cuda/attention/common/epilogue.cuh"
 #include "cuda/attention/forward/float8_sm90.cuh"
-#include "cuda/attention/forward/latent_sm90.cuh"
 #include "cuda/ptx/mma.cuh"
 #include "cuda/ptx/wgmma_bytes_sm90.cuh"
 
@@ -15,6 +14,7 @@ template <class Config>
 struct Position {
   static constexpr int kKeys = Config::kKeys;
   static constexpr bool kDescends = Config::ScoreMod::kDescends;
+  static constexpr bool kScalesRows = Config::kConvertsQueries;
 
   const AttentionCall& call;
   Pipeline<Config>& pipeline;
@@ -32,9 +32,7 @@ struct Position {
 
   __device__ __forceinline__ LaneRows rows_of(RingCursor<Config::kItemSlots> at) const {
     const int warp = static_cast<int>(threadIdx.x) / kWarpSize % 4;
-    LaneRows rows = lane_rows(pipeline.items[at.stage].item, call.tiling.pack_shift, kWgmmaRows * q_tile + 16 * warp);
-    if constexpr (Config::kIsLatent) rows.head_step = 8;
-    return rows;
+    return lane_rows(pipeline.items[at.stage].item, call.tiling.pack_shift, kWgmmaRows * q_tile + 16 * warp);
   }
   __device__ __forceinline__ LaneRows rows() const { return rows_of(item); }
 
@@ -77,13 +75,16 @@ class HopperConsumer {
   static constexpr int kParts = Config::kTiles.parts;
   static constexpr int kColumns = Config::kValueWidth / kParts;
   // One product must fit in the registers that a thread has at the launch.
-  static constexpr int kProductColumns = Config::kWidensValues ? lesser(kColumns, 128) : kColumns;
+  static constexpr int kProductColumns = Config::kConvertsValues ? lesser(kColumns, 128) : kColumns;
   static constexpr bool kQueryInRegisters = Config::kTiles.query_in_registers;
+  static constexpr bool kHasFloat8Weights = Config::kHasFloat8Weights;
+  static constexpr int kSums = (kColumns + (kHasFloat8Weights ? kRowsOfOnes : 0)) / 2;
 
  public:
   __device__ __forceinline__ HopperConsumer(const AttentionCall& call, Pipeline<Config>& pipeline, int consumer)
       : index(consumer), at{call, pipeline, kParts > 1 ? 0 : consumer}, pipeline_(pipeline) {
     query_at_.stage = at.q_tile;
+    if constexpr (kHasFloat8Weights) block_sums.clear(sums);
   }
 
   // False once the work has run out.
@@ -126,7 +127,14 @@ class HopperConsumer {
     weighting = {};
     has_sums = false;
     score_mod.begin_q_tile(at);
-    pipeline_.q_ring.wait_full(query_at_);
+    if constexpr (Config::kConvertsQueries) {
+      pipeline_.q_converted[query_at_.stage].wait(query_at_.parity);
+      const float* scales =
+          pipeline_.row_scales + query_at_.stage * kWgmmaRows + threadIdx.x / kWarpSize % 4 * 16 + lane_index() / 4;
+      score_mod.scale_rows(scales[0], scales[8]);
+    } else {
+      pipeline_.q_ring.wait_full(query_at_);
+    }
     if constexpr (kQueryInRegisters) {
       const uint32_t start = QueryTile::offset(threadIdx.x / kWarpSize % 4 * 16 + lane_index() % 16, lane_index() / 16);
 #pragma unroll
@@ -135,6 +143,7 @@ class HopperConsumer {
                       shared_address(pipeline_.q[query_at_.stage]) + QueryTile::advance(start, 0, step));
       }
     }
+    if constexpr (Config::kConvertsValues) score_mod.fold_scales(at);
   }
 
   // The prologue: one block's weights, with no product with V to hide them under.
@@ -171,20 +180,20 @@ class HopperConsumer {
   __device__ __forceinline__ void last_values() {
     issue_values(has_sums);
     finish_values();
+    if constexpr (kHasFloat8Weights) block_sums.add_to(sums);
   }
 
-  __device__ __forceinline__ void store(RingCursor<Config::kItemSlots> item, const Weighting& state) const {
+  __device__ __forceinline__ void store(RingCursor<Config::kItemSlots> item, const Weighting& state) {
     const AttentionProblem& problem = at.call.problem;
     const PostedItem& posted = pipeline_.items[item.stage];
     const auto store_rows = [&](const auto& rows) {
       store_aligned(sums, rows, problem, at.rows_of(item), posted.item.entry.first_query, first_column());
     };
-    if constexpr (Config::kWidensValues) {
+    if constexpr (kHasFloat8Weights) {
+      store_rows(ScaledRows<Weighting>{state.with_totals(sums), problem.cache.v_scales[posted.kv_head]});
+      block_sums.clear(sums);
+    } else if constexpr (Config::kConvertsValues) {
       store_rows(ScaledRows<Weighting>{state, problem.cache.v_scales[posted.kv_head]});
-    } else if constexpr (Config::kIsLatent) {
-      uniform(int{posted.ends.has_start && posted.ends.has_end})
-          ? store_rows(state)
-          : store_kv_chunk(sums, state, at.call, at.rows_of(item), posted.ends.has_start, first_column());
     } else {
       store_rows(state);
     }
@@ -198,8 +207,9 @@ class HopperConsumer {
   Weighting weighting;
   bool has_sums = false;
   float scores[kKeys / 2];
-  uint32_t weights[kKeys / 4];
-  float sums[kColumns / 2];
+  uint32_t weights[kKeys / 8 * sizeof(typename Config::ValueElement)];
+  float sums[kSums];
+  BlockSums<kSums> block_sums;  // With FP8 weights.
 
  private:
   __device__ __forceinline__ int first_column() const { return kParts > 1 ? index * kColumns : 0; }
@@ -215,7 +225,7 @@ class HopperConsumer {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       if constexpr (kQueryInRegisters) {
-        wgmma<T, 0>(scores, &query_[4 * step], keys.step(step), step > 0);
+        wgmma<KeyElement, 0>(scores, &query_[4 * step], keys.step(step), step > 0);
       } else {
         wgmma<KeyElement, 0, 0>(scores, queries.step(step), keys.step(step), step > 0);
       }
@@ -223,12 +233,22 @@ class HopperConsumer {
     wgmma_commit();
   }
 
+  __device__ __forceinline__ void issue_values(bool) requires kHasFloat8Weights {
+    const TileOperand<ValueTile, Sum::kAlongRows> values(shared_address(pipeline_.v) +
+                                                         value_at_.stage * ValueTile::kBytes);
+    pipeline_.v_ring.wait_full(value_at_);
+    pin(weights);
+    wgmma_begin();
+#pragma unroll
+    for (int step = 0; step < kKeys / 32; ++step)
+      wgmma_float8(block_sums.sums, &weights[4 * step], values.step(step), step > 0);
+    wgmma_commit();
+  }
+
   __device__ __forceinline__ void issue_values(bool accumulate) {
     const TileOperand<ValueTile, Sum::kDownRows> values(
-        (Config::kIsLatent ? shared_address(pipeline_.k) + value_at_.stage * KeyTile::kBytes
-                           : shared_address(pipeline_.v) + value_at_.stage * ValueTile::kBytes) +
-        first_column() * kKeys * sizeof(T));
-    if constexpr (!Config::kIsLatent) pipeline_.v_ring.wait_full(value_at_);
+        shared_address(pipeline_.v) + value_at_.stage * ValueTile::kBytes + first_column() * kKeys * sizeof(T));
+    pipeline_.v_ring.wait_full(value_at_);
     pin(sums);
     pin(weights);
     wgmma_begin();
@@ -236,8 +256,9 @@ class HopperConsumer {
     for (int step = 0; step < kKeys / 16; ++step) {
 #pragma unroll
       for (int column = 0; column < kColumns; column += kProductColumns) {
-        wgmma<T, 1>(reinterpret_cast<float(&)[kProductColumns / 2]>(sums[column / 2]), &weights[4 * step],
-                    values.step(step) + (column * kKeys * sizeof(T) >> 4), accumulate || step > 0);
+        wgmma<typename Config::ValueElement, 1>(
+            reinterpret_cast<float(&)[kProductColumns / 2]>(sums[column / 2]), &weights[4 * step],
+            values.step(step) + (column * kKeys * sizeof(T) >> 4), accumulate || step > 0);
       }
     }
     wgmma_commit();
@@ -246,7 +267,7 @@ class HopperConsumer {
   // Q's slot is free once it is in registers, or else after the last block.
   __device__ __forceinline__ void release_operands(bool is_first) {
     pin(scores);
-    if constexpr (!Config::kIsLatent) pipeline_.k_ring.release(key_at_);
+    pipeline_.k_ring.release(key_at_);
     if (kQueryInRegisters ? is_first : at.is_last_block()) {
       pipeline_.q_ring.release(query_at_);
       query_at_.advance(Config::kQTiles);
@@ -255,9 +276,9 @@ class HopperConsumer {
 
   __device__ __forceinline__ void finish_values() {
     wgmma_wait<0>();
-    pin(sums);
+    pin(kHasFloat8Weights ? block_sums.sums : sums);
     pin(weights);
-    (Config::kIsLatent ? pipeline_.k_ring : pipeline_.v_ring).release(value_at_);
+    pipeline_.v_ring.release(value_at_);
   }
 
   Pipeline<Config>& pipeline_;

@@ -1,105 +1,11 @@
-// What the Hopper kernel does only for FP8: a warpgroup that widens tiles, and the scales.
-//
-// The weights stay 16 bits wide, so the values must be too. That keeps their sums in float32, where the FP8 tensor
-// cores would keep 14 bits, over any number of keys.
+// The Hopper kernel's policies for FP8: the scales, and weights that are FP8 themselves.
 #pragma once
 
-#include "cuda/attention/forward/pipeline_sm90.cuh"
+#include "cuda/attention/forward/float8_tiles_sm90.cuh"
 #include "cuda/attention/forward/score_mod_sm90.cuh"
-#include "cuda/ptx/float8.cuh"
-#include "cuda/ptx/packet.cuh"
+#include "cuda/ptx/wgmma_sm90.cuh"
 
 namespace serrate::cuda {
-
-// One warp's rows of each tile of K, or of V. They pass through its registers, 16 bytes to a lane. Every lane finds the
-// page of a row of its own, so pages may have any size.
-template <class Config>
-class TileWidener {
-  using Tile = typename Config::ValueTile;
-  static constexpr int kRows = Config::kKeys / Config::kWideningWarps;
-  static constexpr int kRowLanes = Config::kValueWidth / 16;
-  static constexpr int kPassRows = kWarpSize / kRowLanes;
-  static constexpr int kPasses = kRows / kPassRows;
-  static constexpr int kInFlight = lesser(kPasses, 8);
-  static constexpr int kLookups = ceil_div(kRows, kWarpSize);
-
- public:
-  __device__ __forceinline__ TileWidener(const AttentionProblem& problem, Pipeline<Config>& pipeline, int warp)
-      : pages_(problem.cache.pages),
-        tensor_(warp < Config::kWideningWarps ? problem.v : problem.k),
-        ring_(warp < Config::kWideningWarps ? pipeline.v_ring : pipeline.k_ring),
-        tiles_(warp < Config::kWideningWarps ? pipeline.v[0] : pipeline.k[0]),
-        first_row_(warp % Config::kWideningWarps * kRows),
-        has_column_(16 * packet() < (warp < Config::kWideningWarps ? problem.value_dim : problem.head_dim)) {}
-
-  __device__ __forceinline__ void load_blocks(const PostedItem& posted) {
-    int key = posted.first_key + first_row_ + lane_index() % kRows;
-    look_up(posted, key);
-#pragma unroll 1
-    for (int left = posted.blocks; left > 0; --left, at_.advance()) {
-      find_rows(posted);
-      Packet packets[kInFlight];
-#pragma unroll
-      for (int pass = 0; pass < kInFlight; ++pass) packets[pass] = fetch(pass);
-      ring_.wait_empty(at_);
-#pragma unroll
-      for (int pass = 0; pass < kPasses; ++pass) {
-        store(pass, packets[pass % kInFlight]);
-        if (pass + kInFlight < kPasses) packets[pass % kInFlight] = fetch(pass + kInFlight);
-        // The fence waits for every load, so the next block's must be early enough.
-        if (pass == kPasses - kInFlight) look_up(posted, key += Config::kKeys);
-      }
-      fence_async_proxy();
-      __syncwarp();
-      if (elect_one()) ring_.full[at_.stage].arrive();
-    }
-  }
-
- private:
-  __device__ __forceinline__ static int packet() { return lane_index() % kRowLanes; }
-
-  __device__ __forceinline__ void look_up(const PostedItem& posted, int key) {
-#pragma unroll
-    for (int i = 0; i < kLookups; ++i)
-      lookups_[i].start(pages_, posted.item.entry.sequence, key + i * kWarpSize, posted.item.entry.keys);
-  }
-
-  __device__ __forceinline__ void find_rows(const PostedItem& posted) {
-#pragma unroll
-    for (int i = 0; i < kLookups; ++i) {
-      const CachePlace place = lookups_[i].place(pages_);
-      const int64_t offset = tensor_.offset(place.entry, posted.item.entry.first_key + place.row, posted.kv_head);
-      rows_[i] = place.entry < 0 ? 0 : reinterpret_cast<uint64_t>(tensor_.data) + offset;
-    }
-  }
-
-  __device__ __forceinline__ Packet fetch(int pass) const {
-    const int first = pass * kPassRows;
-    const uint64_t row = __shfl_sync(kAllLanes, rows_[first / kWarpSize], first % kWarpSize + lane_index() / kRowLanes);
-    return load_packet<Reuse::kNone>(reinterpret_cast<const Packet*>(row) + packet(), row != 0 && has_column_);
-  }
-
-  // Each second panel's lanes store their halves in the other order, which avoids bank conflicts.
-  __device__ __forceinline__ void store(int pass, const Packet& bytes) const {
-    const uint32_t swaps = packet() / 4 % 2;
-    const uint2 low{bytes.values[0], bytes.values[1]}, high{bytes.values[2], bytes.values[3]};
-    const uint32_t first = pass * kPassRows;
-    const uint32_t start = Tile::offset(first % 8 + lane_index() / kRowLanes, 2 * packet() + swaps);
-    char* const rows = tiles_ + at_.stage * Tile::kBytes + (first_row_ + first / 8 * 8) * Tile::kSwizzleBytes;
-    *reinterpret_cast<uint4*>(rows + start) = widen_float8<typename Config::Element>(swaps ? high : low);
-    *reinterpret_cast<uint4*>(rows + (start ^ 16)) = widen_float8<typename Config::Element>(swaps ? low : high);
-  }
-
-  const PageTable& pages_;
-  const HeadRows& tensor_;
-  Ring<Config::kStages>& ring_;
-  char* tiles_;
-  int first_row_;
-  bool has_column_;
-  RingCursor<Config::kStages> at_;
-  PageLookup lookups_[kLookups];
-  uint64_t rows_[kLookups];  // 0 for one that does not exist.
-};
 
 // Another policy for the scores, after the scales of the queries and the keys.
 template <class Policy>
@@ -108,22 +14,37 @@ class ScaledScores : public Policy {
   template <class Position>
   __device__ __forceinline__ void begin_q_tile(const Position& at) {
     Policy::begin_q_tile(at);
-    scale_ = at.call.problem.cache.dot_scale(at.rows().head, at.posted().kv_head);
+    scales_[0] = scales_[1] = at.call.problem.cache.dot_scale(at.rows().head, at.posted().kv_head);
   }
 
-  template <class Scores, class Position>
-  __device__ __forceinline__ auto begin_block(Scores& scores, const Position& at) {
-    if constexpr (std::is_same_v<Policy, PlainScores>) {
-      const float unit = scale_ * at.call.log2_unit;
-      if (__all_sync(kAllLanes, unit > 0x1p-60F && unit < 0x1p60F)) return ScaledExponent{unit};
+  __device__ __forceinline__ void scale_rows(float first, float second) {
+    scales_[0] *= first;
+    scales_[1] *= second;
+  }
+
+  // Once the scales are known. Plain scores take a usual one within their exponent.
+  template <class Position>
+  __device__ __forceinline__ void fold_scales(const Position& at) {
+    const float unit = scales_[0] * at.call.log2_unit;
+    is_folded_ = kIsPlain && __all_sync(kAllLanes, unit > 0x1p-60F && unit < 0x1p60F && scales_[0] == scales_[1]);
+    if (is_folded_) scales_[0] = unit;
+  }
+
+  template <int kCount, class Position>
+  __device__ __forceinline__ auto begin_block(float (&scores)[kCount], const Position& at) {
+    if constexpr (kIsPlain) {
+      if (is_folded_) return ScaledExponent{scales_[0]};
     }
 #pragma unroll
-    for (float& score : scores) score *= scale_;
+    for (int i = 0; i < kCount; ++i) scores[i] *= scales_[Position::kScalesRows ? row_of(i) : 0];
     return Policy::begin_block(scores, at);
   }
 
  private:
-  float scale_;
+  static constexpr bool kIsPlain = std::is_same_v<Policy, PlainScores>;
+
+  float scales_[2];
+  bool is_folded_;
 };
 
 // Another RowState, and then the values' scale.
@@ -136,6 +57,140 @@ struct ScaledRows {
   __device__ __forceinline__ float finish(const AttentionProblem& problem, const LaneRows& rows, int64_t first_query,
                                           int row) const {
     return state.finish(problem, rows, first_query, row) * scale;
+  }
+};
+
+// The FP8 tensor cores keep about 14 bits of a sum. So they sum one block of keys, which is then added in float32.
+template <int kCount>
+struct BlockSums {
+  static constexpr int kTotals = kCount - kRowsOfOnes / 2;  // Where each row has its sum of weights, twice.
+
+  float sums[kCount];
+  float factors[2];  // From the block's weights to the running maxima.
+
+  // One row's part of 16 columns.
+  __device__ __forceinline__ void add_to(float (&all)[kCount], int first, int row, float factor) const {
+#pragma unroll
+    for (int i = first; i < first + 8; ++i) {
+      if (row_of(i) == row && (i < kTotals || (i < kCount && i % 2 == 0))) all[i] = fmaf(sums[i], factor, all[i]);
+    }
+  }
+
+  __device__ __forceinline__ void add_to(float (&all)[kCount], int first = 0) const {
+#pragma unroll
+    for (int i = first; i < kCount; i += 8) {
+      add_to(all, i, 0, factors[0]);
+      add_to(all, i, 1, factors[1]);
+    }
+  }
+
+  __device__ __forceinline__ static void clear(float (&all)[kCount]) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) all[i] = 0;
+  }
+};
+
+// As SoftmaxWeighting. e4m3 has little range, so a row's greatest weight in each block is 256, whatever came before.
+template <class T>
+class Float8Weighting : public OnlineSoftmax<T, false> {
+ public:
+  template <class Block>
+  __device__ __forceinline__ void first_block(Block& block) {
+    take_slow_path(block, shape(block), [](const Rescale&) {});
+    block.advance_block();
+  }
+
+  template <class Block, class Wait, class Correct>
+  __device__ __forceinline__ void next_block(Block& block, bool is_first, Wait&& wait, Correct&& correct) {
+    const float unit = shape(block);
+    float offsets[] = {upper_bound(block.scores, 0), upper_bound(block.scores, 1)};
+    bool holds = !is_first;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const float peak = quad_max(offsets[row]) * unit;
+      offsets[row] = kTopPower - peak;
+      holds &= (peak > 0) & (peak <= fminf(this->row_max_[row] + this->kLag, kLarge));
+    }
+    if (__all_sync(kAllLanes, holds)) [[likely]] {
+      wait();
+      make_weights<true>(block, unit, offsets);
+#pragma unroll
+      for (int row = 0; row < 2; ++row) block.block_sums.factors[row] = exp2_fast(-offsets[row] - this->row_max_[row]);
+    } else {
+      take_slow_path(block, unit, [&](const Rescale& rescale) {
+        wait();
+        block.block_sums.add_to(block.sums);
+        correct(rescale);
+      });
+    }
+    block.advance_block();
+    __syncwarp();  // Without one end to the loop, ptxas takes its counters out of the uniform registers.
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ Float8Weighting with_totals(const float (&sums)[kCount]) const {
+    Float8Weighting whole = *this;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) whole.sum_[row] = sums[BlockSums<kCount>::kTotals + 2 * row] / 4;
+    return whole;
+  }
+
+ private:
+  static constexpr float kTopPower = 8;
+  static constexpr float kLarge = 0x1p16F;  // Beyond this, a peak's rounding would move the weights.
+
+  template <class Block>
+  __device__ __forceinline__ static float shape(Block& block) {
+    const float unit = block.score_mod.begin_block(block.scores, block.at).unit;
+    block.mask.apply(block.scores, block.at);
+    return unit;
+  }
+
+  // With kAddsSums, the block before is added while the exponentials wait for their unit.
+  template <bool kAddsSums, class Block>
+  __device__ __forceinline__ static void make_weights(Block& block, float unit, const float (&offsets)[2]) {
+    const auto weight = [&](int i) { return exp2_fast(fmaf(block.scores[i], unit, offsets[row_of(i)])); };
+    constexpr int kWords = std::extent_v<decltype(block.weights)>;
+#pragma unroll
+    for (int word = 0; word < kWords; ++word) {
+      const int row = word % 2, first = word / 2 * 8, i = first + 2 * row;
+      const float lead = weight(i);
+      block.weights[word] = narrow_to_float8(lead, weight(i + 1), weight(i + 4), weight(i + 5));
+      // Unless they depend on a weight, ptxas puts all of these sums first.
+      if (kAddsSums) block.block_sums.add_to(block.sums, first, row, fmaf(lead, 0, block.block_sums.factors[row]));
+    }
+    if (kAddsSums) block.block_sums.add_to(block.sums, 4 * kWords);
+    pin(block.weights);
+  }
+
+  // For rows with no positive score, a new maximum, or a huge one. end_block(rescale) comes before the weights.
+  template <class Block, class EndBlock>
+  __device__ __forceinline__ void take_slow_path(Block& block, float unit, EndBlock&& end_block) {
+    auto& scores = block.scores;
+    constexpr int kCount = std::extent_v<decltype(block.scores)>;
+    Rescale rescale;
+    float tops[2] = {-FLT_MAX, -FLT_MAX}, powers[2], offsets[2];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) tops[row_of(i)] = fmaxf(tops[row_of(i)], scores[i]);
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      tops[row] = quad_max(tops[row]);
+      const bool is_hidden = tops[row] == -FLT_MAX;
+      const float peak = is_hidden ? -FLT_MAX : __fmul_rn(tops[row], unit);
+      rescale.factor[row] = this->raise_row_max(row, peak);
+      powers[row] = peak - this->row_max_[row] - kTopPower;
+      const bool is_huge = !is_hidden && fabsf(peak) > kLarge;
+      offsets[row] = is_huge ? kTopPower : kTopPower - peak;
+      if (!is_huge) tops[row] = 0;
+    }
+    if (__any_sync(kAllLanes, tops[0] != 0 || tops[1] != 0)) [[unlikely]] {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) scores[i] -= tops[row_of(i)];
+    }
+    end_block(rescale);
+#pragma unroll
+    for (int row = 0; row < 2; ++row) block.block_sums.factors[row] = exp2_fast(powers[row]);
+    make_weights<false>(block, unit, offsets);
   }
 };
 

@@ -24,6 +24,7 @@ AttentionCall describe_call(const Launch& launch, const AttentionProblem& proble
   call.problem = problem;
   call.faults = launch.faults;
   call.has_offsets_alone = has_offsets_alone(problem);
+  call.has_counts = problem.hstu.has_counts();
   call.has_spare_offsets = has_spare_offsets(problem);
   const DType dtype = problem.dtype;
   call.inputs_aligned = rows_are_aligned(problem.q, problem.head_dim, problem.query_dtype()) &&
@@ -60,13 +61,12 @@ bool runs_on_hopper(const Context& context, const AttentionCall& call) {
   if (!context.is_hopper() || !has_fast_layout(call) || !hopper_kernel(call, family)) return false;
   if (!can_map(in_words(problem.q, problem.query_dtype()), problem.query_side, problem.batch, problem.heads))
     return false;
-  if (family == HopperFamily::kFloat8Cache) return true;
   if (pages && (pages.pages == 0 || pages.page_size % kPageBoxKeys != 0)) return false;
   // Pages are mapped as the entries of a padded batch are.
   const AttentionSide key_side = pages ? AttentionSide{{}, {}, pages.page_size} : problem.key_side;
   const int64_t key_entries = pages ? pages.pages : problem.batch;
   return can_map(in_words(problem.k, problem.key_dtype()), key_side, key_entries, problem.kv_heads) &&
-         (family == HopperFamily::kFloat8 || can_map(problem.v, key_side, key_entries, problem.kv_heads));
+         can_map(in_words(problem.v, problem.key_dtype()), key_side, key_entries, problem.kv_heads);
 }
 
 int choose_pack_shift(const AttentionProblem& problem) {
@@ -121,17 +121,6 @@ void launch_first(const Launch& launch, const AttentionCall& call) {
 }
 
 template <DType kType>
-void launch_few_queries(const Launch& launch, const AttentionCall& call) {
-  if constexpr (kType != DType::kFloat32) {
-    if (!call.split.on_hopper) return launch_split(launch, call);
-    AttentionCall packed = call;
-    packed.tiling.pack_heads(call.problem, call.split.pack_shift);
-    packed.tiling.q_tile_queries = kLatentRows >> call.split.pack_shift;
-    launch_hopper<kType, HopperFamily::kLatent>(launch, packed, call.split.teams * call.split.packs);
-  }
-}
-
-template <DType kType>
 void launch_long(const Launch& launch, const AttentionCall& call, LongKernel kernel) {
   const int64_t items = most_items(call.problem.query_side, call.tiling, call.sequences);
   if constexpr (kType != DType::kFloat32) {
@@ -154,7 +143,7 @@ void launch_kernels(const Launch& launch, const AttentionCall& call, LongKernel 
   if (call.is_single_kernel) return launch_long<kType>(launch, call, kernel);
   launch_first<kType>(launch, call);
   // The long sequences' blocks take over multiprocessors as the split's leave them, so an empty list costs no time.
-  if (call.split) launch_few_queries<kType>(launch, call);
+  if (call.split) (call.split.on_hopper ? launch_latent : launch_split)(launch, call);
   if (call.list != nullptr) launch_long<kType>(launch, call, kernel);
   if (call.split.teams > 1) launch_combine(launch, call);
 }

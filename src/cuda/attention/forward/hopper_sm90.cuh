@@ -4,7 +4,7 @@
 //         Items come from the first kernel's list, or in a small call from static_scheduler.cuh.
 // Roles   Warpgroup 0   three warps load K, V and Q by TMA; the first also takes the items. The fourth zeroes padding.
 //         The others    consumers. While one block's maxima are checked, the block before it is multiplied with V.
-//         With FP8      one more warpgroup widens tiles; see float8_sm90.cuh.
+//         With FP8      one more warpgroup widens or transposes tiles; see float8_sm90.cuh.
 // Wide    Two consumers take one Q tile of a head over 256, and half of the values' columns each.
 // Tails   Ragged maps load zeros past a sequence's end. Masking scores is not enough: 0 * NaN in V is NaN.
 #pragma once
@@ -36,29 +36,42 @@ struct HopperConfig {
   static constexpr int kKeys = kTiles.keys;
   static constexpr int kStages = kTiles.stages;
   static constexpr HopperFamily kFamily = kHopperKernels[kIndex].family;
-  static constexpr bool kIsLatent = kFamily == HopperFamily::kLatent;
   static constexpr bool kWidensKeys = kFamily == HopperFamily::kFloat8Cache;
-  static constexpr bool kWidensValues = kWidensKeys || kFamily == HopperFamily::kFloat8;
-  static constexpr int kWideningWarps = kWidensKeys ? 2 : 4;  // For each tile.
-  static constexpr bool kMayRunAlone = !kIsLatent && !kWidensValues;
+  static constexpr bool kConvertsValues = kWidensKeys || kFamily == HopperFamily::kFloat8;
+  static constexpr bool kHasFloat8Weights = kTiles.float8_weights;
+  static constexpr int kConvertingWarps = kWidensKeys ? 2 : 4;  // For each tile.
+  static constexpr bool kMayRunAlone = !kConvertsValues;
   static constexpr int kQTiles = kTiles.q_tiles();
   static constexpr int kQuerySlots = kQTiles * kTiles.query_stages;
   static constexpr int kItemSlots = kHopperItemSlots;
-  static constexpr int kThreads = (1 + kConsumers + kWidensValues) * kWarpgroupThreads;
-  static constexpr int kConsumerRegisters = kWidensValues ? 208 : kConsumers == 2 ? 232 : kConsumers == 3 ? 160 : 112;
-  static constexpr int kProducerRegisters = kConsumers == 2 && !kWidensValues ? 40 : 32;
-  static constexpr int kWidenerRegisters = 64;
-  using KeyElement = std::conditional_t<kFamily == HopperFamily::kFloat8, Float8, T>;  // In shared memory, as Q is.
+  static constexpr int kThreads = (1 + kConsumers + kConvertsValues) * kWarpgroupThreads;
+  static constexpr int kConsumerRegisters = kConvertsValues && !kHasFloat8Weights ? 224
+                                            : kConsumers == 2                     ? 232
+                                            : kConsumers == 3                     ? 160
+                                                                                  : 112;
+  static constexpr int kProducerRegisters = kHasFloat8Weights ? 24 : kConsumers == 2 && !kConvertsValues ? 40 : 32;
+  // The operands of the two products. FP8 widens to float16 in a quarter of the instructions that bfloat16 takes.
+  using KeyElement =
+      std::conditional_t<kFamily == HopperFamily::kFloat8, Float8, std::conditional_t<kWidensKeys, Half, T>>;
+  using ValueElement = std::conditional_t<kHasFloat8Weights, Float8, std::conditional_t<kConvertsValues, Half, T>>;
+  static constexpr bool kConvertsQueries = kWidensKeys && !kIsHalf<T>;
   using QueryTile = SharedTile<kWgmmaRows, sizeof(KeyElement) * kKeyWidth>;
   using KeyTile = SharedTile<kKeys, sizeof(KeyElement) * kKeyWidth>;
-  using ValueTile = SharedTile<kKeys, 2 * kValueWidth>;
+  using ValueTile = std::conditional_t<kHasFloat8Weights, SharedTile<kValueWidth + kRowsOfOnes, round_up(kKeys, 64)>,
+                                       SharedTile<kKeys, 2 * kValueWidth>>;
+  using RawTile = SharedTile<kKeys, round_up(kValueWidth, 64)>;
+  using LoadedKeys = std::conditional_t<kWidensKeys, RawTile, KeyTile>;
+  using LoadedValues = std::conditional_t<kConvertsValues, RawTile, ValueTile>;
 
-  using Schedule = std::conditional_t<kTiles.ping_pong, PingPong<kTiles.parts != 1>, RoundRobin<kConsumers>>;
+  using Schedule =
+      std::conditional_t<kTiles.ping_pong, PingPong<kTiles.parts != 1, kMayRunAlone>, RoundRobin<kConsumers>>;
   static constexpr bool kIsHstu = is_hstu(kKind);
   using Mask = std::conditional_t<kIsHstu, PairMask, WindowMask>;
   using ScoreMod =
-      std::conditional_t<kWidensValues, ScaledScores<ScoreModOf<T, kKeys, kKind>>, ScoreModOf<T, kKeys, kKind>>;
-  using Weighting = std::conditional_t<kIsHstu, SiluWeighting<T>, SoftmaxWeighting<T, ScoreMod>>;
+      std::conditional_t<kConvertsValues, ScaledScores<ScoreModOf<T, kKeys, kKind>>, ScoreModOf<T, kKeys, kKind>>;
+  using Weighting = std::conditional_t<
+      kIsHstu, SiluWeighting<T>,
+      std::conditional_t<kHasFloat8Weights, Float8Weighting<T>, SoftmaxWeighting<T, ScoreMod, ValueElement>>>;
 };
 
 template <class Config>
@@ -69,8 +82,8 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   const int warp = warp_index();
   if (warp == 2 && elect_one()) {
     prefetch_map(maps.q.map);
-    if constexpr (!Config::kWidensKeys) prefetch_map(maps.k.map);
-    if constexpr (!Config::kWidensValues) prefetch_map(maps.v.map);
+    prefetch_map(maps.k.map);
+    prefetch_map(maps.v.map);
   }
   pipeline.initialize(warp, Config::Schedule::has_one_consumer(call) ? 1 : Config::kConsumers);
   WorkReader reader(call);
@@ -78,33 +91,30 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   if (Config::kMayRunAlone && call.is_single_kernel) {
     wait_for_prior_grid();
     if (warp >= 4) scheduler.read();
-  } else if (!Config::kIsLatent && warp == 0) {
+  } else if (warp == 0) {
     reader.start();
   }
   let_next_grid_start();
   publish_barriers();
   if (warp < 4) {
     shrink_registers<Config::kProducerRegisters>();
-    if constexpr (Config::kIsLatent) {
-      if (warp == 0) take_kv_chunks_and_load_keys(call, maps.k, pipeline);
-    } else if (!Config::ScoreMod::kDescends && !Config::kIsHstu && !Config::kWidensKeys && call.problem.cache.pages) {
+    if (!Config::ScoreMod::kDescends && !Config::kIsHstu && call.problem.cache.pages) {
       if (warp == 0) take_items_and_load_keys<true>(call, maps.k, pipeline, reader);
-      if (warp == 1 && !Config::kWidensValues) load_values<true>(call, maps.v, pipeline);
+      if (warp == 1) load_values<true>(call, maps.v, pipeline);
     } else {
       if (warp == 0) take_items_and_load_keys<false>(call, maps.k, pipeline, reader);
-      if (warp == 1 && !Config::kWidensValues) load_values<false>(call, maps.v, pipeline);
+      if (warp == 1) load_values<false>(call, maps.v, pipeline);
     }
     if (warp == 2) load_queries(call, maps.q, pipeline);
     if (warp == 3) {
       if (call.is_single_kernel && call.problem.query_side.offsets) zero_margins(call, blockIdx.x, gridDim.x);
-      if (!Config::kIsLatent && call.problem.query_side.lengths) zero_later_padding(call, blockIdx.x, gridDim.x);
+      if (call.problem.query_side.lengths) zero_later_padding(call, blockIdx.x, gridDim.x);
       if (blockIdx.x == 0) wait_for_prior_grid();  // The stream must not go on while the kernel before still runs.
     }
-  } else if (Config::kWidensValues && warp >= 4 * (1 + Config::kConsumers)) {
-    if constexpr (Config::kWidensValues) {
-      shrink_registers<Config::kWidenerRegisters>();
-      TileWidener<Config> widener(call.problem, pipeline, warp % 4);
-      follow_items(pipeline, [&](const PostedItem& posted) { widener.load_blocks(posted); });
+  } else if (Config::kConvertsValues && warp >= 4 * (1 + Config::kConsumers)) {
+    if constexpr (Config::kConvertsValues) {
+      shrink_registers<Config::kProducerRegisters>();
+      convert_tiles(pipeline, warp % 4);
     }
   } else {
     if (Config::kMayRunAlone && call.is_single_kernel) {
@@ -122,24 +132,19 @@ template <class Config>
 void launch_hopper_config(const Launch& launch, const AttentionCall& call, int64_t most_items) {
   static_assert(sizeof(Pipeline<Config>) <= 227 * 1024);
   const AttentionProblem& problem = call.problem;
-  constexpr int kColumns = Config::KeyTile::kSwizzleBytes / 2;
-  const RaggedBox queries{kColumns, 1 << call.tiling.pack_shift, call.tiling.q_tile_queries};
-  const RaggedBox keys{kColumns, 1, problem.cache.pages ? kPageBoxKeys : Config::kKeys};
-  const RaggedBox values{Config::ValueTile::kSwizzleBytes / 2, 1, keys.rows};
-  const DType dtype = problem.query_dtype();
-  const int words = problem.head_dim * size_of(dtype) / 2;
+  const int keys = problem.cache.pages ? kPageBoxKeys : Config::kKeys;
+  const auto map = [](const HeadRows& tensor, DType dtype, int heads, int dim, RaggedBox box) {
+    return map_rows(in_words(tensor, dtype), heads, dim * size_of(dtype) / 2, box);
+  };
   const HopperMaps maps{
-      map_rows(in_words(problem.q, dtype), problem.heads, words, queries),
-      Config::kWidensKeys ? RaggedMap{} : map_rows(in_words(problem.k, dtype), problem.kv_heads, words, keys),
-      Config::kWidensValues ? RaggedMap{} : map_rows(problem.v, problem.kv_heads, problem.value_dim, values)};
-  constexpr int kBytes = sizeof(Pipeline<Config>);
-  if constexpr (Config::kIsLatent) {
-    resident_blocks<attention_hopper<Config>>(launch.context, Config::kThreads, kBytes);
-    launch_kernel<attention_hopper<Config>>(launch, {dim3(most_items), Config::kThreads, kBytes}, call, maps);
-  } else {
-    const int64_t blocks = call.is_single_kernel ? int64_t{call.static_blocks} : most_items;
-    launch_persistent<attention_hopper<Config>>(launch, blocks, Config::kThreads, kBytes, call, maps);
-  }
+      map(problem.q, problem.query_dtype(), problem.heads, problem.head_dim,
+          {Config::QueryTile::kSwizzleBytes / 2, 1 << call.tiling.pack_shift, call.tiling.q_tile_queries}),
+      map(problem.k, problem.key_dtype(), problem.kv_heads, problem.head_dim,
+          {Config::LoadedKeys::kSwizzleBytes / 2, 1, keys}),
+      map(problem.v, problem.key_dtype(), problem.kv_heads, problem.value_dim,
+          {Config::LoadedValues::kSwizzleBytes / 2, 1, keys})};
+  const int64_t blocks = call.is_single_kernel ? int64_t{call.static_blocks} : most_items;
+  launch_persistent<attention_hopper<Config>>(launch, blocks, Config::kThreads, sizeof(Pipeline<Config>), call, maps);
 }
 
 // Instantiates a family's rows of kHopperKernels for each of their kinds, and launches the one that was chosen.

@@ -31,6 +31,7 @@ void launch_hopper_float(const Launch& launch, const AttentionCall& call, int64_
 
 // The sequences with few queries run before the work list, and their KV chunks are merged after it.
 void launch_split(const Launch& launch, const AttentionCall& call);
+void launch_latent(const Launch& launch, const AttentionCall& call);
 void launch_combine(const Launch& launch, const AttentionCall& call);
 
 }  // namespace serrate::cuda

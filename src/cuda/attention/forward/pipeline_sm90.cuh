@@ -8,6 +8,7 @@
 #include "cuda/attention/forward/tiles.hpp"
 #include "cuda/attention/forward/work_reader.cuh"
 #include "cuda/ptx/tma_sm90.cuh"
+#include "cuda/ptx/wgmma_sm90.cuh"
 
 namespace serrate::cuda {
 
@@ -42,22 +43,41 @@ struct PostedItem {
   }
 };
 
+// A ring's tiles, and the place of the warp that fills them.
+template <int kStages>
+struct TileRing {
+  Ring<kStages>& ring;
+  uint32_t tiles;
+  RingCursor<kStages> at{};
+};
+
 template <class Config>
 struct Pipeline {
   alignas(1024) char q[Config::kQuerySlots][Config::QueryTile::kBytes];
   alignas(1024) char k[Config::kStages][Config::KeyTile::kBytes];
-  alignas(1024) char v[Config::kStages][Config::kIsLatent ? 1 : Config::ValueTile::kBytes];
+  alignas(1024) char v[Config::kStages][Config::ValueTile::kBytes];
+  // FP8 as it arrives: of the values, and then of the keys.
+  static constexpr int kRawTensors = Config::kConvertsValues + Config::kWidensKeys;
+  static constexpr int kRawStages = kRawTensors > 0 ? Config::kTiles.raw_stages : 1;
+  struct None {};
+  [[no_unique_address]] std::conditional_t<kRawTensors == 0, None,
+                                           char[greater(kRawTensors, 1)][kRawStages][Config::RawTile::kBytes]>
+      raw;
   char bias[4 * Config::kConsumers]
            [Config::ScoreMod::kStagesBias ? 16 * 2 * Config::kKeys : 1];  // A tile for each consumer warp.
   PostedItem items[Config::kItemSlots];
   union {
-    MaskRange mask_ranges[Config::kItemSlots][Config::kConsumers];  // Of each item's Q tiles.
-    SequenceCost costs[kSingleKernelSequences];                     // Such a call has no ranges.
+    MaskRange mask_ranges[Config::kItemSlots][Config::kConsumers];          // Of each item's Q tiles.
+    SequenceCost costs[Config::kMayRunAlone ? kSingleKernelSequences : 1];  // Such a call has no ranges.
   };
   Ring<Config::kItemSlots> item_ring;
   Ring<Config::kQuerySlots> q_ring;  // Slot s holds an item's Q tile s % kQTiles.
   Ring<Config::kStages> k_ring;
   Ring<Config::kStages> v_ring;
+  Ring<kRawStages> raw_rings[greater(kRawTensors, 1)];
+  // Where queries become float16: what each row's products must be multiplied by.
+  Barrier q_converted[Config::kConvertsQueries ? Config::kQuerySlots : 1];
+  float row_scales[Config::kConvertsQueries ? Config::kQuerySlots * kWgmmaRows : 1];
 
   // By every warp, since each barrier takes one about 20 ns.
   __device__ __forceinline__ void initialize(int warp, int consumers) {
@@ -69,20 +89,38 @@ struct Pipeline {
       }
     };
     if (!elect_one()) return;
-    share(item_ring, 4 * consumers + (Config::kIsLatent ? 1 : Config::kWidensValues ? 5 : 2));
+    share(item_ring, 4 * consumers + (Config::kConvertsValues ? 6 : 2));
     share(q_ring, 4 * Config::kTiles.parts);
-    share(k_ring, 4 * consumers, Config::kWidensKeys ? 1 + Config::kWideningWarps : 1);
-    share(v_ring, 4 * consumers, Config::kWidensValues ? Config::kWideningWarps : 1);
+    share(k_ring, 4 * consumers, Config::kWidensKeys ? Config::kConvertingWarps : 1);
+    share(v_ring, 4 * consumers, Config::kConvertsValues ? Config::kConvertingWarps : 1);
+    if (Config::kConvertsQueries && warp < Config::kQuerySlots) q_converted[warp].initialize(kWgmmaRows);
+    for (int tensor = 0; tensor < kRawTensors; ++tensor) share(raw_rings[tensor], Config::kConvertingWarps);
+  }
+
+  // Where TMA puts each.
+  __device__ __forceinline__ auto loaded_keys() {
+    if constexpr (Config::kWidensKeys) {
+      return TileRing<kRawStages>{raw_rings[1], shared_address(raw[1])};
+    } else {
+      return TileRing<Config::kStages>{k_ring, shared_address(k)};
+    }
+  }
+  __device__ __forceinline__ auto loaded_values() {
+    if constexpr (Config::kConvertsValues) {
+      return TileRing<kRawStages>{raw_rings[0], shared_address(raw[0])};
+    } else {
+      return TileRing<Config::kStages>{v_ring, shared_address(v)};
+    }
   }
 };
 
 // load_blocks() for a paged cache. Lane b finds the page of box b, a block ahead. A box in no page loads as zeros.
-template <class Config, class Tile, class BeforeBlock>
+template <class Tile, int kStages, class BeforeBlock>
 __device__ __forceinline__ void load_paged_blocks(const PageTable& pages, const PostedItem& posted,
-                                                  const RaggedMap& map, Ring<Config::kStages>& ring,
-                                                  RingCursor<Config::kStages>& at, uint32_t tiles,
+                                                  const RaggedMap& map, TileRing<kStages>& to,
                                                   BeforeBlock&& before_block) {
-  constexpr int kBoxes = Config::kKeys / kPageBoxKeys;
+  constexpr int kBoxes = Tile::kRows / kPageBoxKeys;
+  auto& [ring, tiles, at] = to;
   const WorkEntry& entry = posted.item.entry;
   int key = posted.first_key + lesser(lane_index(), kBoxes - 1) * kPageBoxKeys;
   PageLookup lookup;
@@ -93,7 +131,7 @@ __device__ __forceinline__ void load_paged_blocks(const PageTable& pages, const 
     const RowRange own = place.entry < 0
                              ? RowRange{}
                              : rows_in(map.batch_rows, place.entry, place.row, lesser(entry.keys - key, kPageBoxKeys));
-    key += Config::kKeys;
+    key += Tile::kRows;
     lookup.start(pages, entry.sequence, key, entry.keys);
     before_block(left);
     ring.wait_empty(at);
@@ -113,29 +151,34 @@ __device__ __forceinline__ void load_paged_blocks(const PageTable& pages, const 
   }
 }
 
-// Loads an item's blocks of K or V, calling before_block(blocks left) ahead of each.
-template <class Config, class Tile, bool kPaged, class BeforeBlock>
-__device__ __forceinline__ void load_blocks(const AttentionCall& call, const PostedItem& posted, const RaggedMap& map,
-                                            Ring<Config::kStages>& ring, RingCursor<Config::kStages>& at,
-                                            uint32_t tiles, BeforeBlock&& before_block) {
-  if (kPaged)
-    return load_paged_blocks<Config, Tile>(call.problem.cache.pages, posted, map, ring, at, tiles, before_block);
+// Loads an item's blocks of K or V, calling before_block(blocks left) ahead of each. key_at(keys done) is its first
+// key.
+template <class Tile, int kStages, class KeyAt, class BeforeBlock>
+__device__ __forceinline__ void load_blocks(const PostedItem& posted, const RaggedMap& map, TileRing<kStages>& to,
+                                            KeyAt&& key_at, BeforeBlock&& before_block) {
+  auto& [ring, tiles, at] = to;
   const WorkEntry& entry = posted.item.entry;
   const RowRange range = rows_in(map.batch_rows, entry.sequence, entry.first_key, entry.keys);
   const int head = posted.kv_head;
 #pragma unroll 1
-  for (int left = posted.blocks, next = Config::ScoreMod::kDescends ? 0 : posted.first_key; left > 0;
-       --left, next += Config::kKeys, at.advance()) {
-    const int key = Config::ScoreMod::kDescends ? posted.descending_key<Config::kKeys>(next)
-                    : Config::kIsHstu           ? posted.runs().with_gap(next)
-                                                : next;
+  for (int left = posted.blocks, done = 0; left > 0; --left, done += Tile::kRows, at.advance()) {
+    const int key = key_at(done);
     before_block(left);
     ring.wait_empty(at);
-    if constexpr (Config::kWidensKeys) {
-      if (elect_one()) ring.full[at.stage].arrive();  // This warp only keeps pace, to claim the next item in time.
-    } else if (elect_one())
+    if (elect_one())
       load_ragged_tile<Tile>(tiles + at.stage * Tile::kBytes, map.map, ring.full[at.stage], range, key, head);
   }
+}
+
+template <class Config, class Tile, bool kPaged, int kStages, class BeforeBlock>
+__device__ __forceinline__ void load_item(const AttentionCall& call, const PostedItem& posted, const RaggedMap& map,
+                                          TileRing<kStages>& to, BeforeBlock&& before_block) {
+  if (kPaged) return load_paged_blocks<Tile>(call.problem.cache.pages, posted, map, to, before_block);
+  const auto key_at = [&, first = posted.first_key](int done) {
+    if (Config::ScoreMod::kDescends) return posted.descending_key<Config::kKeys>(done);
+    return Config::kIsHstu ? posted.runs().with_gap(first + done) : first + done;
+  };
+  load_blocks<Tile>(posted, map, to, key_at, before_block);
 }
 
 template <bool kPaged, class Config>
@@ -145,7 +188,13 @@ __device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Co
   KeyRange keys = visible_keys(call.problem, item.entry.queries, item.entry.keys, item.query,
                                item.q_tiles * call.tiling.q_tile_queries)
                       .to_some;
-  if (Config::kIsHstu && item.q_tiles > 0) {
+  if (Config::kIsHstu && !call.has_counts && call.problem.hstu.window == kNoWindow) {
+    // Short items wait for this warp, so a causal mask takes a shorter way.
+    keys.end = lesser(item.query + item.q_tiles * call.tiling.q_tile_queries - item.entry.queries, 0) + item.entry.keys;
+    posted.gap_begin = kNoWindow;
+    posted.gap = posted.contexts = 0;
+    posted.first_target = item.entry.keys;
+  } else if (Config::kIsHstu && item.q_tiles > 0) {
     const HstuTiles tiles = HstuTiles::of(call.problem, item.entry);
     const KeyRuns runs = tiles.runs(item.query, item.q_tiles * call.tiling.q_tile_queries, Config::kKeys);
     keys = runs.keys;
@@ -187,7 +236,7 @@ __device__ __forceinline__ void post_item(const AttentionCall& call, Pipeline<Co
 template <bool kPaged, class Config>
 __device__ __forceinline__ void take_items_and_load_keys(const AttentionCall& call, const RaggedMap& map,
                                                          Pipeline<Config>& pipeline, WorkReader& reader) {
-  RingCursor<Config::kStages> key_at;
+  auto keys = pipeline.loaded_keys();
   for (RingCursor<Config::kItemSlots> at;; at.advance()) {
     const PostedItem& posted = pipeline.items[at.stage];
     if (call.is_single_kernel) {
@@ -198,16 +247,15 @@ __device__ __forceinline__ void take_items_and_load_keys(const AttentionCall& ca
     }
     if (posted.item.q_tiles == 0) return;
     const int claim_at = call.is_single_kernel ? 0 : lesser(posted.blocks, 2);
-    load_blocks<Config, typename Config::KeyTile, kPaged>(call, posted, map, pipeline.k_ring, key_at,
-                                                          shared_address(pipeline.k), [&](int left) {
-                                                            if (left == claim_at) reader.claim();
-                                                          });
+    load_item<Config, typename Config::LoadedKeys, kPaged>(call, posted, map, keys, [&](int left) {
+      if (left == claim_at) reader.claim();
+    });
   }
 }
 
-template <class Config, class Load>
-__device__ __forceinline__ void follow_items(Pipeline<Config>& pipeline, Load&& load) {
-  for (RingCursor<Config::kItemSlots> at;; at.advance()) {
+template <class Shared, class Load>
+__device__ __forceinline__ void follow_items(Shared& pipeline, Load&& load) {
+  for (typename decltype(pipeline.item_ring)::Cursor at;; at.advance()) {
     pipeline.item_ring.wait_full(at);
     const PostedItem& posted = pipeline.items[at.stage];
     if (posted.item.q_tiles == 0) return;
@@ -220,10 +268,9 @@ __device__ __forceinline__ void follow_items(Pipeline<Config>& pipeline, Load&& 
 template <bool kPaged, class Config>
 __device__ __forceinline__ void load_values(const AttentionCall& call, const RaggedMap& map,
                                             Pipeline<Config>& pipeline) {
-  RingCursor<Config::kStages> at;
+  auto values = pipeline.loaded_values();
   follow_items(pipeline, [&](const PostedItem& posted) {
-    load_blocks<Config, typename Config::ValueTile, kPaged>(call, posted, map, pipeline.v_ring, at,
-                                                            shared_address(pipeline.v), [](int) {});
+    load_item<Config, typename Config::LoadedValues, kPaged>(call, posted, map, values, [](int) {});
   });
 }
 

@@ -11,13 +11,13 @@ namespace serrate::cuda {
 
 // For heads that are bound by the tensor cores. Two consumers share each item, and one runs its softmax under the
 // other's products. An item's first product with K is issued along with the last one with V of the item before.
-template <bool kShareQTile>
+template <bool kShareQTile, bool kMayRunAlone>
 struct PingPong {
   static constexpr bool kSkipsBlocks = false;
 
   // Where items have one Q tile, the second consumer has no work.
   __device__ __forceinline__ static bool has_one_consumer(const AttentionCall& call) {
-    return !kShareQTile && call.tiling.item_q_tiles == 1;
+    return kMayRunAlone && !kShareQTile && call.tiling.item_q_tiles == 1;
   }
   // Each consumer takes a Q tile of every item, even one that lies past the sequence's end.
   __device__ __forceinline__ static int q_tiles_run(const AttentionCall& call, const WorkItem&) {

@@ -127,6 +127,7 @@ void launch_short_width(const Launch& launch, const AttentionCall& call) {
     if (call.kind <= kAlibi) return launch_staged<T, kWidth, kSoftCap>(launch, call);
     if (call.kind == kRelative) return launch_staged<T, kWidth, kRelative>(launch, call);
     if (call.kind == kDropout) return launch_staged<T, kWidth, kDropout>(launch, call);
+    if (call.kind == kHstu && most_task_blocks(call) == 0) return launch_staged<T, kWidth, kHstu, false>(launch, call);
     if (call.kind == kHstu) return launch_staged<T, kWidth, kHstu>(launch, call);
     if (call.kind == kHstuBias) return launch_staged<T, kWidth, kHstuBias>(launch, call);
     if (call.kind == kBias) return launch_staged<T, kWidth, kBias>(launch, call);

@@ -92,7 +92,9 @@ struct HopperTiles {
   int query_stages;        // For each consumer.
   bool ping_pong = false;  // Two consumers share each item. Otherwise they take Q tiles round-robin.
   bool query_in_registers = false;
-  int parts = 1;  // Consumers that take the same Q tile, each for a part of the values' columns.
+  int parts = 1;       // Consumers that take the same Q tile, each for a part of the values' columns.
+  int raw_stages = 2;  // Of FP8 tiles that wait to be converted.
+  bool float8_weights = false;
 
   constexpr int q_tiles() const { return consumers / parts; }
 };
@@ -107,17 +109,29 @@ inline constexpr HopperTiles kWide256{.consumers = 2, .keys = 80, .stages = 2, .
 // Each consumer warp's tile of the bias takes shared memory from the keys.
 inline constexpr HopperTiles kBias128{.consumers = 2, .keys = 64, .stages = 4, .query_stages = 2, .ping_pong = true};
 inline constexpr HopperTiles kBias256{.consumers = 2, .keys = 64, .stages = 2, .query_stages = 1, .ping_pong = true};
-// For sequences of a Q tile or two, of which these run several at once.
+// For sequences of a Q tile or two, of which these run several at once. A third consumer also hides the waits of HSTU's
+// biases.
 inline constexpr HopperTiles kSpread128{.consumers = 3, .keys = 64, .stages = 4, .query_stages = 2};
 inline constexpr HopperTiles kSpread256{.consumers = 2, .keys = 64, .stages = 2, .query_stages = 1};
-// The loads that widen FP8 need some of the L1 cache.
-inline constexpr HopperTiles kWidened128{
-    .consumers = 2, .keys = 128, .stages = 2, .query_stages = 2, .ping_pong = true};
+// FP8 tiles take shared memory before they are converted too.
+inline constexpr HopperTiles kWidened{
+    .consumers = 2, .keys = 128, .stages = 2, .query_stages = 1, .ping_pong = true, .query_in_registers = true};
+inline constexpr HopperTiles kWidenedBias{
+    .consumers = 2, .keys = 64, .stages = 3, .query_stages = 2, .ping_pong = true};
+inline constexpr HopperTiles kWidened256{
+    .consumers = 2, .keys = 64, .stages = 2, .query_stages = 1, .ping_pong = true, .raw_stages = 1};
+inline constexpr HopperTiles kWidenedBias256{
+    .consumers = 2, .keys = 32, .stages = 3, .query_stages = 1, .ping_pong = true};
+inline constexpr HopperTiles kAllFloat8{.consumers = 2,
+                                        .keys = 128,
+                                        .stages = 4,
+                                        .query_stages = 2,
+                                        .ping_pong = true,
+                                        .raw_stages = 3,
+                                        .float8_weights = true};
 // Both consumers compute the same scores.
 inline constexpr HopperTiles kShared512{
     .consumers = 2, .keys = 32, .stages = 2, .query_stages = 1, .ping_pong = true, .parts = 2};
-inline constexpr HopperTiles kSharedLatent{
-    .consumers = 2, .keys = kLatentKeys, .stages = 4, .query_stages = 1, .ping_pong = true, .parts = 2};
 
 template <ScoreKind... kKinds>
 inline constexpr uint32_t kKindSet = (0U | ... | (1U << static_cast<int>(kKinds)));
@@ -127,6 +141,7 @@ inline constexpr uint32_t kNarrowKinds = kFoldedKinds | kKindSet<ScoreKind::kRel
 inline constexpr uint32_t kWideKinds =
     kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kDropout, ScoreKind::kMask>;
 inline constexpr uint32_t kAllKinds = kNarrowKinds | kWideKinds | kKindSet<ScoreKind::kHstuBias, ScoreKind::kGeneral>;
+inline constexpr uint32_t kHstuBiasKind = kKindSet<ScoreKind::kHstuBias>;
 inline constexpr uint32_t kPlainKind = kKindSet<ScoreKind::kPlain>;
 inline constexpr uint32_t kGeneralKind = kKindSet<ScoreKind::kGeneral>;
 
@@ -134,9 +149,8 @@ inline constexpr uint32_t kGeneralKind = kKindSet<ScoreKind::kGeneral>;
 enum class HopperFamily {
   kUsual,
   kWide,
-  kLatent,       // The split's KV chunks, whose values are the keys' first columns.
-  kFloat8Cache,  // Keys and values are widened on their way to shared memory.
-  kFloat8,       // Only the values are: queries and keys meet on the FP8 tensor cores.
+  kFloat8Cache,  // Keys and values are widened in shared memory.
+  kFloat8,       // Queries and keys meet on the FP8 tensor cores. The values are widened, or else transposed.
 };
 
 inline HopperFamily hopper_family(const AttentionProblem& problem) {
@@ -165,22 +179,23 @@ inline constexpr HopperKernel kHopperKernels[] = {
     {.key_width = 64, .value_width = 64, .tiles = kNarrowGeneral, .kinds = kAllKinds - kNarrowKinds},
     {.key_width = 96, .value_width = 96, .tiles = kSpread128, .kinds = kFoldedKinds, .is_spread = true},
     {.key_width = 96, .value_width = 96, .tiles = kWide96, .kinds = kWideKinds},
-    {.key_width = 96, .value_width = 96, .tiles = kBias128, .kinds = kAllKinds - kWideKinds},
+    {.key_width = 96, .value_width = 96, .tiles = kBias128, .kinds = kAllKinds - kWideKinds - kHstuBiasKind},
     {.key_width = 128, .value_width = 128, .tiles = kSpread128, .kinds = kFoldedKinds, .is_spread = true},
     {.key_width = 128, .value_width = 128, .tiles = kWide128, .kinds = kWideKinds},
-    {.key_width = 128, .value_width = 128, .tiles = kBias128, .kinds = kAllKinds - kWideKinds},
+    {.key_width = 128, .value_width = 128, .tiles = kBias128, .kinds = kAllKinds - kWideKinds - kHstuBiasKind},
+    {.key_width = 128, .value_width = 128, .tiles = kSpread128, .kinds = kHstuBiasKind},
     {.key_width = 256, .value_width = 256, .tiles = kSpread256, .kinds = kFoldedKinds, .is_spread = true},
     {.key_width = 256, .value_width = 256, .tiles = kWide256, .kinds = kWideKinds},
     {.key_width = 256, .value_width = 256, .tiles = kBias256, .kinds = kAllKinds - kWideKinds},
     {512, 512, kShared512, kPlainKind | kGeneralKind, HopperFamily::kWide},
     {576, 512, kShared512, kPlainKind | kGeneralKind, HopperFamily::kWide},
-    {576, kLatentValueWidth, kSharedLatent, kPlainKind, HopperFamily::kLatent},
-    {64, 64, kWide96, kPlainKind, HopperFamily::kFloat8Cache},
-    {128, 128, kWidened128, kPlainKind, HopperFamily::kFloat8Cache},
-    {128, 128, kBias128, kGeneralKind, HopperFamily::kFloat8Cache},
-    {256, 256, kBias256, kPlainKind | kGeneralKind, HopperFamily::kFloat8Cache},
-    {64, 64, kWide96, kPlainKind, HopperFamily::kFloat8},
-    {128, 128, kWide96, kPlainKind, HopperFamily::kFloat8},
+    {64, 64, kWidened, kPlainKind, HopperFamily::kFloat8Cache},
+    {128, 128, kWidened, kPlainKind, HopperFamily::kFloat8Cache},
+    {128, 128, kWidenedBias, kGeneralKind, HopperFamily::kFloat8Cache},
+    {256, 256, kWidened256, kPlainKind, HopperFamily::kFloat8Cache},
+    {256, 256, kWidenedBias256, kGeneralKind, HopperFamily::kFloat8Cache},
+    {64, 64, kAllFloat8, kPlainKind, HopperFamily::kFloat8},
+    {128, 128, kAllFloat8, kPlainKind, HopperFamily::kFloat8},
     {128, 128, kBias128, kGeneralKind, HopperFamily::kFloat8},
     {256, 256, kBias256, kPlainKind | kGeneralKind, HopperFamily::kFloat8},
 };

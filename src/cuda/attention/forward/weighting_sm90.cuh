@@ -8,7 +8,7 @@ namespace serrate::cuda {
 
 // `block` is the consumer, which holds the scores, the weights and the other policies. A copy of this keeps what the
 // epilogue needs of a Q tile.
-template <class T, class ScoreMod>
+template <class T, class ScoreMod, class Weight>
 class SoftmaxWeighting : public OnlineSoftmax<T, ScoreMod::kMakesWholeScores, ScoreMod::kDrops> {
  public:
   template <class Block>
@@ -59,7 +59,7 @@ class SoftmaxWeighting : public OnlineSoftmax<T, ScoreMod::kMakesWholeScores, Sc
   __device__ __forceinline__ void make_weights(Block& block, const Exponent& exponent) {
     this->weigh(block.scores, exponent);
     block.score_mod.drop(block.scores, block.at);
-    pack_weights<T>(block.weights, block.scores);
+    pack_weights<Weight>(block.weights, block.scores);
     pin(block.weights);
     this->pin_sums();
   }

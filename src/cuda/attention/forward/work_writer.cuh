@@ -18,7 +18,9 @@ __device__ __forceinline__ Fault read_checked(const AttentionCall& call, int ind
     const int64_t first = side.offsets[call.first_sequence + index],
                   end = side.offsets[call.first_sequence + index + 1];
     const auto length = static_cast<int32_t>(end - first);
-    if (first >= 0 && first <= end && end <= side.rows) {
+    const HstuTerms& hstu = call.problem.hstu;
+    if (first >= 0 && first <= end && end <= side.rows &&
+        !(call.has_counts && hstu.check(call.first_sequence + index, length, length))) {
       sequence = {first, first, length, length, length};
       return {};
     }
@@ -134,6 +136,7 @@ static __device__ __noinline__ int write_work_list(const AttentionCall& call) {
     // The first sequence is always read, as that checks an offset which all the others repeat.
     if (call.has_spare_offsets) checked = greater(guess_used(call), 1);
     used = greater(count_used(call, 0, checked), 1);
+    if (call.problem.hstu.has_own_counts()) used = checked;
   }
   int valid = used;
   Sequence sequence;
