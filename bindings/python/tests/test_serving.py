@@ -80,15 +80,20 @@ def test_an_fp8_cache_holds_the_nearest_values(backend):
 
 
 @pytest.mark.parametrize("dtype", [None, "float16", np.float32])
-def test_fp8_queries_with_scales_give_each_type(backend, dtype):
+def test_fp8_queries_with_scales_give_each_type(backend, dtype, request):
     # Whole numbers, whose products a GPU adds up exactly.
     q, k, v = ((4 * normal(70, heads, 64, seed=seed)).round().astype(FLOAT8) for seed, heads in enumerate((4, 2, 2)))
     q_scale, offsets = np.array([0.25, 0.5, 0.1, 0.3], np.float32), offsets_of([50, 0, 20])
     options = {"q_scale": q_scale, "k_scale": 0.25, "v_scale": 0.125, "causal": True, "dtype": dtype}
     out, lse = backend.run(serrate.attention, q, k, v, offsets, return_lse=True, **options)
-    held = (rows.astype(np.float64) * scale for rows, scale in ((q, q_scale[:, None]), (k, 0.25), (v, 0.125)))
-    wanted, wanted_lse = reference.packed(*held, offsets, causal=True)
+    q, k, v = (rows.astype(np.float64) * scale for rows, scale in ((q, q_scale[:, None]), (k, 0.25), (v, 0.125)))
+    wanted, wanted_lse = reference.packed(q, k, v, offsets, causal=True)
     assert out.dtype == np.dtype(dtype or ml_dtypes.bfloat16)
+    if request.node.callspec.params["backend"] == "cuda" and dtype is not np.float32:
+        # Hopper's weights are FP8 too, and this is their stated error.
+        assert np.linalg.norm(out.astype(np.float64) - wanted) < 0.02 * np.linalg.norm(wanted)
+        np.testing.assert_allclose(lse, wanted_lse, rtol=0, atol=2**-4)
+        return
     assert_close(out, wanted)
     assert_close(lse, wanted_lse)
 

@@ -127,22 +127,12 @@ class HopperConsumer {
     weighting = {};
     has_sums = false;
     score_mod.begin_q_tile(at);
-    if constexpr (Config::kConvertsQueries) {
-      pipeline_.q_converted[query_at_.stage].wait(query_at_.parity);
-      const float* scales =
-          pipeline_.row_scales + query_at_.stage * kWgmmaRows + threadIdx.x / kWarpSize % 4 * 16 + lane_index() / 4;
-      score_mod.scale_rows(scales[0], scales[8]);
-    } else {
-      pipeline_.q_ring.wait_full(query_at_);
-    }
+    pipeline_.q_ring.wait_full(query_at_);
     if constexpr (kQueryInRegisters) {
-      const uint32_t start = QueryTile::offset(threadIdx.x / kWarpSize % 4 * 16 + lane_index() % 16, lane_index() / 16);
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        load_matrices(&query_[4 * step],
-                      shared_address(pipeline_.q[query_at_.stage]) + QueryTile::advance(start, 0, step));
-      }
+      for (int step = 0; step < kSteps; ++step) load_matrices(&query_[4 * step], query_address(step));
     }
+    if constexpr (Config::kConvertsQueries) convert_queries();
     if constexpr (Config::kConvertsValues) score_mod.fold_scales(at);
   }
 
@@ -213,6 +203,35 @@ class HopperConsumer {
 
  private:
   __device__ __forceinline__ int first_column() const { return kParts > 1 ? index * kColumns : 0; }
+
+  __device__ __forceinline__ uint32_t query_address(int step) const {
+    const uint32_t start = QueryTile::offset(threadIdx.x / kWarpSize % 4 * 16 + lane_index() % 16, lane_index() / 16);
+    return shared_address(pipeline_.q[query_at_.stage]) + QueryTile::advance(start, 0, step);
+  }
+
+  // From bfloat16 to float16, where they lie.
+  __device__ __forceinline__ void convert_queries() {
+    const auto for_each_word = [&](bool changes, const auto& visit) {
+#pragma unroll(kQueryInRegisters ? kSteps : 4)
+      for (int step = 0; step < kSteps; ++step) {
+        uint32_t* const words = &query_[kQueryInRegisters ? 4 * step : 0];
+        if (!kQueryInRegisters) load_matrices(words, query_address(step));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) visit(words[i], i % 2);
+        if (!kQueryInRegisters && changes) store_matrices(query_address(step), words[0], words[1], words[2], words[3]);
+      }
+    };
+    HalfRange ranges[2];
+    for_each_word(false, [&](uint32_t word, int row) { ranges[row].add(word); });
+    const HalfScale scales[] = {HalfScale(quad_max(ranges[0].largest())), HalfScale(quad_max(ranges[1].largest()))};
+    for_each_word(true, [&](uint32_t& word, int row) { word = scales[row].convert(word); });
+    score_mod.scale_rows(scales[0].unit, scales[1].unit);
+    if constexpr (!kQueryInRegisters) {
+      constexpr int kFirstBarrier = 3;  // After the schedule's.
+      fence_async_proxy();
+      named_sync(kFirstBarrier + index, kWarpgroupThreads);
+    }
+  }
 
   __device__ __forceinline__ void issue_scores() {
     // The only slot is 0, by a way that hides it: descriptors that never change would be kept, and spilled.

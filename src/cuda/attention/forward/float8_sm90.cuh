@@ -96,32 +96,35 @@ class Float8Weighting : public OnlineSoftmax<T, false> {
  public:
   template <class Block>
   __device__ __forceinline__ void first_block(Block& block) {
-    take_slow_path(block, shape(block), [](const Rescale&) {});
+    const float unit = shape(block);
+    Peaks peaks;
+    take_slow_path(block.scores, unit, peaks);
+    make_weights<false>(block, unit, peaks);
     block.advance_block();
   }
 
   template <class Block, class Wait, class Correct>
   __device__ __forceinline__ void next_block(Block& block, bool is_first, Wait&& wait, Correct&& correct) {
     const float unit = shape(block);
-    float offsets[] = {upper_bound(block.scores, 0), upper_bound(block.scores, 1)};
+    Peaks peaks{{upper_bound(block.scores, 0), upper_bound(block.scores, 1)}};
     bool holds = !is_first;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const float peak = quad_max(offsets[row]) * unit;
-      offsets[row] = kTopPower - peak;
+      const float peak = quad_max(peaks.offsets[row]) * unit;
+      peaks.offsets[row] = kTopPower - peak;
+      peaks.powers[row] = -peaks.offsets[row] - this->row_max_[row];
       holds &= (peak > 0) & (peak <= fminf(this->row_max_[row] + this->kLag, kLarge));
     }
-    if (__all_sync(kAllLanes, holds)) [[likely]] {
-      wait();
-      make_weights<true>(block, unit, offsets);
-#pragma unroll
-      for (int row = 0; row < 2; ++row) block.block_sums.factors[row] = exp2_fast(-offsets[row] - this->row_max_[row]);
+    const bool is_slow = !__all_sync(kAllLanes, holds);
+    Rescale rescale;
+    if (is_slow) rescale = take_slow_path(block.scores, unit, peaks);
+    wait();  // The warps of a warpgroup must wait at the same instruction.
+    if (!is_slow) [[likely]] {
+      make_weights<true>(block, unit, peaks);
     } else {
-      take_slow_path(block, unit, [&](const Rescale& rescale) {
-        wait();
-        block.block_sums.add_to(block.sums);
-        correct(rescale);
-      });
+      block.block_sums.add_to(block.sums);
+      correct(rescale);
+      make_weights<false>(block, unit, peaks);
     }
     block.advance_block();
     __syncwarp();  // Without one end to the loop, ptxas takes its counters out of the uniform registers.
@@ -139,6 +142,11 @@ class Float8Weighting : public OnlineSoftmax<T, false> {
   static constexpr float kTopPower = 8;
   static constexpr float kLarge = 0x1p16F;  // Beyond this, a peak's rounding would move the weights.
 
+  struct Peaks {
+    float offsets[2];  // What is added to each row's exponents.
+    float powers[2];   // From its weights to the running maximum.
+  };
+
   template <class Block>
   __device__ __forceinline__ static float shape(Block& block) {
     const float unit = block.score_mod.begin_block(block.scores, block.at).unit;
@@ -148,8 +156,8 @@ class Float8Weighting : public OnlineSoftmax<T, false> {
 
   // With kAddsSums, the block before is added while the exponentials wait for their unit.
   template <bool kAddsSums, class Block>
-  __device__ __forceinline__ static void make_weights(Block& block, float unit, const float (&offsets)[2]) {
-    const auto weight = [&](int i) { return exp2_fast(fmaf(block.scores[i], unit, offsets[row_of(i)])); };
+  __device__ __forceinline__ static void make_weights(Block& block, float unit, const Peaks& peaks) {
+    const auto weight = [&](int i) { return exp2_fast(fmaf(block.scores[i], unit, peaks.offsets[row_of(i)])); };
     constexpr int kWords = std::extent_v<decltype(block.weights)>;
 #pragma unroll
     for (int word = 0; word < kWords; ++word) {
@@ -161,15 +169,15 @@ class Float8Weighting : public OnlineSoftmax<T, false> {
     }
     if (kAddsSums) block.block_sums.add_to(block.sums, 4 * kWords);
     pin(block.weights);
+#pragma unroll
+    for (int row = 0; row < 2; ++row) block.block_sums.factors[row] = exp2_fast(peaks.powers[row]);
   }
 
-  // For rows with no positive score, a new maximum, or a huge one. end_block(rescale) comes before the weights.
-  template <class Block, class EndBlock>
-  __device__ __forceinline__ void take_slow_path(Block& block, float unit, EndBlock&& end_block) {
-    auto& scores = block.scores;
-    constexpr int kCount = std::extent_v<decltype(block.scores)>;
+  // For rows with no positive score, a new maximum, or a huge one.
+  template <int kCount>
+  __device__ __forceinline__ Rescale take_slow_path(float (&scores)[kCount], float unit, Peaks& peaks) {
     Rescale rescale;
-    float tops[2] = {-FLT_MAX, -FLT_MAX}, powers[2], offsets[2];
+    float tops[2] = {-FLT_MAX, -FLT_MAX};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) tops[row_of(i)] = fmaxf(tops[row_of(i)], scores[i]);
 #pragma unroll
@@ -178,19 +186,16 @@ class Float8Weighting : public OnlineSoftmax<T, false> {
       const bool is_hidden = tops[row] == -FLT_MAX;
       const float peak = is_hidden ? -FLT_MAX : __fmul_rn(tops[row], unit);
       rescale.factor[row] = this->raise_row_max(row, peak);
-      powers[row] = peak - this->row_max_[row] - kTopPower;
+      peaks.powers[row] = peak - this->row_max_[row] - kTopPower;
       const bool is_huge = !is_hidden && fabsf(peak) > kLarge;
-      offsets[row] = is_huge ? kTopPower : kTopPower - peak;
+      peaks.offsets[row] = is_huge ? kTopPower : kTopPower - peak;
       if (!is_huge) tops[row] = 0;
     }
     if (__any_sync(kAllLanes, tops[0] != 0 || tops[1] != 0)) [[unlikely]] {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) scores[i] -= tops[row_of(i)];
     }
-    end_block(rescale);
-#pragma unroll
-    for (int row = 0; row < 2; ++row) block.block_sums.factors[row] = exp2_fast(powers[row]);
-    make_weights<false>(block, unit, offsets);
+    return rescale;
   }
 };
 

@@ -60,31 +60,6 @@ __device__ __forceinline__ void transpose_rows(const char* from, char* to, int w
   }
 }
 
-// One row of a Q tile, from bfloat16 to float16 where it lies.
-template <class Config>
-__device__ __forceinline__ void convert_queries(Pipeline<Config>& pipeline, RingCursor<Config::kQuerySlots> at,
-                                                int row) {
-  using Tile = typename Config::QueryTile;
-  const auto for_each_chunk = [&](auto&& visit) {
-#pragma unroll 4
-    for (int chunk = 0; chunk < Config::kKeyWidth / 8; ++chunk)
-      visit(*reinterpret_cast<uint4*>(pipeline.q[at.stage] + Tile::offset(row, chunk)));
-  };
-  pipeline.q_ring.wait_full(at);
-  HalfRange range;
-  for_each_chunk([&](const uint4 words) {
-    for (const uint32_t pair : {words.x, words.y, words.z, words.w}) range.add(pair);
-  });
-  const HalfScale scale(range.largest());
-  for_each_chunk([&](uint4& chunk) {
-    const uint4 words = chunk;
-    chunk = {scale.convert(words.x), scale.convert(words.y), scale.convert(words.z), scale.convert(words.w)};
-  });
-  pipeline.row_scales[at.stage * kWgmmaRows + row] = scale.unit;
-  fence_async_proxy();
-  pipeline.q_converted[at.stage].arrive();
-}
-
 template <class Config>
 __device__ __forceinline__ void convert_tiles(Pipeline<Config>& pipeline, int warp) {
   const int tensor = warp / Config::kConvertingWarps;
@@ -100,7 +75,6 @@ __device__ __forceinline__ void convert_tiles(Pipeline<Config>& pipeline, int wa
   }
   RingCursor<Pipeline<Config>::kRawStages> raw_at;
   RingCursor<Config::kStages> at;
-  RingCursor<Config::kQuerySlots> query_at{static_cast<uint32_t>(tensor)};  // Each pair of warps takes one Q tile.
   follow_items(pipeline, [&](const PostedItem& posted) {
 #pragma unroll 1
     for (int left = uniform(posted.blocks); left > 0; --left, raw_at.advance(), at.advance()) {
@@ -117,12 +91,6 @@ __device__ __forceinline__ void convert_tiles(Pipeline<Config>& pipeline, int wa
       __syncwarp();
       raw_ring.release(raw_at);
       if (elect_one()) ring.full[at.stage].arrive();
-      // Not sooner, as the queries' slot may be free only when the item before has ended.
-      if constexpr (Config::kConvertsQueries) {
-        if (left != posted.blocks) continue;
-        convert_queries(pipeline, query_at, warp * kWarpSize + lane_index());
-        query_at.advance(Config::kQTiles);
-      }
     }
   });
 }

@@ -75,9 +75,6 @@ struct Pipeline {
   Ring<Config::kStages> k_ring;
   Ring<Config::kStages> v_ring;
   Ring<kRawStages> raw_rings[greater(kRawTensors, 1)];
-  // Where queries become float16: what each row's products must be multiplied by.
-  Barrier q_converted[Config::kConvertsQueries ? Config::kQuerySlots : 1];
-  float row_scales[Config::kConvertsQueries ? Config::kQuerySlots * kWgmmaRows : 1];
 
   // By every warp, since each barrier takes one about 20 ns.
   __device__ __forceinline__ void initialize(int warp, int consumers) {
@@ -93,7 +90,6 @@ struct Pipeline {
     share(q_ring, 4 * Config::kTiles.parts);
     share(k_ring, 4 * consumers, Config::kWidensKeys ? Config::kConvertingWarps : 1);
     share(v_ring, 4 * consumers, Config::kConvertsValues ? Config::kConvertingWarps : 1);
-    if (Config::kConvertsQueries && warp < Config::kQuerySlots) q_converted[warp].initialize(kWgmmaRows);
     for (int tensor = 0; tensor < kRawTensors; ++tensor) share(raw_rings[tensor], Config::kConvertingWarps);
   }
 
