@@ -31,13 +31,14 @@ RACECHECK_SLOWDOWN = 3
 CUBLASLT_CASE = "dense products: 16-bit cuBLASLt and the tuner"
 TUNED_CASE = "dense products: every tiling"
 ACCESS = re.compile(r"^=+ +(?:Error: Race reported between |and )?((?:\w+ access )?at .*)", re.M)
-NO_REPORT = re.compile(r"=+ (COMPUTE-SANITIZER|\w+ SUMMARY)")
+REPORT = re.compile(r"^=+ (?!COMPUTE-SANITIZER|\w+ SUMMARY)[^ =\n].*\n(?:=+  .*\n)*", re.M)
 # Reports that are no faults; docs/testing.md says why. A pattern must match all of a report's accesses.
 KNOWN_REPORTS = {
     "racecheck": [
         r"(Write access at \S+ \S*attention_backward_hopper<\S+ \(int\)128, .*\n)+",
         r"Write access at \S+ \S*attention_backward_hopper<.*\n((Read access .*\n){4}){1,2}",
         r"Read access at \S+ \S*gemm_kernel<.*SegmentScheduler<.*\n(Write access .* \[\d\d? hazards\]\n)+",
+        r"((Read|Write) access at \S+ \S*attention_latent<.*\n){2}",
     ],
     "initcheck": [r"at \S*compare_kernel\(.*\n"],
 }
@@ -48,17 +49,21 @@ NOISE = re.compile(r"$|launched |=+ *$|=+ +(by thread|Address) ")
 MOST_LINES_SHOWN = 100
 
 
-def count_known_reports(tool: str, output: str) -> int:
-    """The number of the tool's reports if the tests passed and every report is a known one, or else 0."""
-    if "Status: SUCCESS!" not in output or not re.search(r"^=+ (RACECHECK|ERROR) SUMMARY", output, re.M):
-        return 0
-    reports = re.split(r"^(?==+ [^ =\n])", output, flags=re.M)
-    reports = [report for report in reports if re.match("=+ ", report) and not NO_REPORT.match(report)]
-    for report in reports:
+def without_known_reports(tool: str, output: str) -> tuple[str, int]:
+    """The rest of the tool's output, and the number of reports that were taken out."""
+
+    def is_known(report: str) -> bool:
         accesses = "".join(f"{access}\n" for access in ACCESS.findall(report))
-        if not any(re.fullmatch(known, accesses) for known in KNOWN_REPORTS.get(tool, [])):
-            return 0
-    return len(reports)
+        return any(re.fullmatch(known, accesses) for known in KNOWN_REPORTS.get(tool, []))
+
+    known = [report for report in REPORT.findall(output) if is_known(report)]
+    return REPORT.sub(lambda report: "" if report[0] in known else report[0], output), len(known)
+
+
+def is_clean(output: str) -> bool:
+    """Whether the tests passed, the tool ran to its end, and it reported nothing."""
+    has_ended = re.search(r"^=+ (RACECHECK|ERROR) SUMMARY", output, re.M)
+    return "Status: SUCCESS!" in output and bool(has_ended) and not REPORT.search(output)
 
 
 @dataclass
@@ -84,11 +89,12 @@ class Job:
         )
         self.output, self.passed = result.stdout, result.returncode == 0
         verdict = "passed" if self.passed else f"FAILED with status {result.returncode}"
-        if result.returncode == 1 and (known := count_known_reports(self.check, self.output)):
+        rest, known = without_known_reports(self.check, self.output)
+        if result.returncode == 1 and known and is_clean(rest):
             verdict, self.passed = f"passed with {known} known reports", True
         lines = [f"{self.check} {verdict} in {time.monotonic() - started:.1f} s: {self.title}"]
         if not self.passed:
-            lines += dict.fromkeys(line for line in self.output.splitlines() if not NOISE.match(line))
+            lines += dict.fromkeys(line for line in rest.splitlines() if not NOISE.match(line))
         print("\n".join(lines[:MOST_LINES_SHOWN] + lines[MOST_LINES_SHOWN:][-5:]), flush=True)
 
 

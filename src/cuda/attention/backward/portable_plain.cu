@@ -334,14 +334,14 @@ class PlainBlock {
 };
 
 // One warp finds the block's next item, which has no queries if the work has run out.
-__device__ __noinline__ void take_item(const BackwardCall& call, KeyItem& item) {
+__device__ __noinline__ KeyItem take_item(const BackwardCall& call) {
   const KeyItems items(call);
   KeyItem next;
   do {
     const uint32_t number = uniform(claim_item(call));
     next = number < items.count() ? items[number] : KeyItem{};
   } while (next.entry.queries > 0 && call.has_coarse_row[next.entry.sequence] != 0);
-  if (lane_index() == 0) item = next;
+  return next;
 }
 
 template <class T, int kWidth>
@@ -352,9 +352,13 @@ __global__ void __launch_bounds__(PlainTiles<kWidth>::kThreads, 1)
   let_next_grid_start();
   wait_for_prior_grid();
   for (;;) {
-    if (warp_index() == 0) take_item(call, tiles.item);
-    __syncthreads();
-    if (tiles.item.entry.queries == 0) return;
+    bool has_item = false;
+    if (warp_index() == 0) {
+      const KeyItem next = take_item(call);
+      if (lane_index() == 0) tiles.item = next;
+      has_item = next.entry.queries > 0;
+    }
+    if (!__syncthreads_or(has_item)) return;
 #pragma unroll 1
     for (int key = tiles.item.keys.begin; key < tiles.item.keys.end; key += tiles.kTile.keys)
       PlainBlock<T, kWidth>(call, tiles, key).run();
