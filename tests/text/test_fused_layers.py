@@ -10,7 +10,7 @@ import tiny_folder
 
 VOCABULARY, LAYERS = 100, 4
 # One product at a time, in parts of the depth, separate passes, gated chains, and chains with whole and cut tiles.
-TOKENS = [1, 7, 16, 17, 100, 256, 257, 700, 4097, 4352, 9001]
+TOKENS = [1, 7, 16, 17, 32, 33, 100, 256, 257, 700, 4097, 4352, 9001]
 # The kind, the width, the heads, and the feed-forward's width.
 MODELS = [
     ("bert", 64, 2, 64),
@@ -140,6 +140,18 @@ def test_an_overflow_inside_a_layer_is_an_error(gpu, tmp_path, tokens):
     model = serrate.Model.load(tiny_folder.write(tmp_path, files), gpu.device, dtype="float16", zero_padding=True)
     with pytest.raises(serrate.FaultError, match="float16"):
         states(model, tokens)
+
+
+def test_fp8_keeps_the_largest_rows_that_a_norm_can_give(gpu, tmp_path):
+    """Each token is one large channel, and one hidden unit reads all of it. So that reaches its proved bound."""
+    files = files_of("bert", 576, 9, 832)
+    weights = files["model.safetensors"]
+    for layer in range(LAYERS):
+        weights[f"encoder.layer.{layer}.attention.output.dense.bias"][5] = 1000
+        weights[f"encoder.layer.{layer}.attention.output.LayerNorm.weight"][5] = 3
+        weights[f"encoder.layer.{layer}.intermediate.dense.weight"][7] = 4 * (np.arange(576) == 5)
+    folder = tiny_folder.write(tmp_path, files)
+    check(folder, gpu.device, TOLERANCES["fp8_linears"], [4097], dtype="float16", fp8_linears=True)
 
 
 def test_callers_whose_chains_share_the_device_get_their_own_results(gpu, tmp_path):

@@ -54,6 +54,7 @@ struct QuantizedRows {
   Quantization form;
   void* values = nullptr;  // Dense, like the scales.
   float* scales = nullptr;
+  float fixed_scale = 0;  // If not 0, that of every row. Only for FP8, which needs no tight one.
 
   SERRATE_HOST_DEVICE explicit operator bool() const { return form.dtype != DType::kNone; }
 };

@@ -25,6 +25,18 @@ __device__ __forceinline__ float gelu_for_bfloat16(float x) {
   return activations::relu(x) - a * activations::power_of_two(log2_tail);
 }
 
+// The same with a cubic, for a finite x. It is within 0.16% of |result| + 0.01.
+__device__ __forceinline__ float gelu_for_float8(float x) {
+  const float a = fabsf(x);
+  const float log2_tail = ((-0.0230150900F * a - 0.501812780F) * a - 1.13277460F) * a - 1.0F;
+  return activations::relu(x) - a * activations::power_of_two(log2_tail);
+}
+
+template <class T>
+__device__ __forceinline__ float gelu_for(float x) {
+  return kIsHalf<T> ? activations::gelu(x) : gelu_for_bfloat16(x);
+}
+
 template <class T, int kCount>
 __device__ __forceinline__ void store_as(const float (&values)[kCount], void* data, int64_t index, int64_t count) {
   Vector<T, kCount> run;

@@ -16,14 +16,11 @@ constexpr int kMostBounds = 128;
 // Weights go through here, so it takes them in chunks. Magnitudes are ordered as their bits are, with NaN last.
 double greatest_magnitude(const Constant& constant) {
   constexpr int64_t kChunk = 1024;
-  const bool fits_float = is_float(constant.dtype()) && constant.dtype() != DType::kFloat64;
   uint32_t most = 0;
   for (int64_t first = 0; first < constant.elements(); first += kChunk) {
     float values[kChunk];
     const int64_t count = std::min(constant.elements() - first, kChunk);
-    const char* address = static_cast<const char*>(constant.data()) + first * size_of(constant.dtype());
-    if (fits_float) cpu::to_floats(address, constant.dtype(), count, values);
-    for (int64_t i = 0; !fits_float && i < count; ++i) values[i] = static_cast<float>(constant.number(first + i));
+    read_floats(constant, first, {values, static_cast<size_t>(count)});
 #pragma omp simd reduction(max : most)
     for (int64_t i = 0; i < count; ++i) most = std::max(most, std::bit_cast<uint32_t>(values[i]) & 0x7FFFFFFF);
   }
@@ -33,6 +30,14 @@ double greatest_magnitude(const Constant& constant) {
 bool is_multiple(const Dim& size, int64_t width) { return size.is_constant() && size.constant() % width == 0; }
 
 }  // namespace
+
+void read_floats(const Constant& constant, int64_t first, std::span<float> values) {
+  if (is_float(constant.dtype()) && constant.dtype() != DType::kFloat64) {
+    const char* address = static_cast<const char*>(constant.data()) + first * size_of(constant.dtype());
+    return cpu::to_floats(address, constant.dtype(), std::ssize(values), values.data());
+  }
+  for (float& value : values) value = static_cast<float>(constant.number(first++));
+}
 
 double greater_or_unknown(double a, double b) { return std::isnan(a) || std::isnan(b) ? kInfinity : std::max(a, b); }
 

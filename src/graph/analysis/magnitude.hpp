@@ -16,6 +16,9 @@ double bound_dot(const Value& a, int a_axis, const Value& b, int b_axis);
 
 // The rest is for the layers' own bounds.
 
+// A constant's elements from `first` on, quickly enough for weights.
+void read_floats(const Constant& constant, int64_t first, std::span<float> values);
+
 // The greater of two bounds, or infinity if one is NaN.
 double greater_or_unknown(double a, double b);
 

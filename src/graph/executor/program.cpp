@@ -4,6 +4,7 @@
 
 #include "core/fault_site.hpp"
 #include "core/require.hpp"
+#include "graph/analysis/magnitude.hpp"
 #include "runtime/context.hpp"
 
 namespace serrate::graph {
@@ -61,6 +62,14 @@ int64_t fault_site_of(const Node& node, const std::vector<const Value*>& sources
                                   origin_of(node.operands[i])));
   }
   return origins.empty() ? kModelTag : add_fault_site(origins);
+}
+
+// A product of a norm's rows is bounded, and FP8 has the range to spare for that. The norm's own rows keep a scale
+// each: that makes their outlier channel exact, whose rounding would otherwise outweigh all the rest.
+float find_float8_scale(const Value& x) {
+  if (!x.producer || x.producer->op != Op::kLinear || !ball_of_norm(x.producer->operands[0])) return 0;
+  const double scale = bound_each(x) / kFloat8Limit;
+  return scale > 0x1p-60 && scale < 0x1p60 ? static_cast<float>(scale) : 0;
 }
 
 // The views of a linear layer's result follow it at once, so a later step can tell which columns are still to be read.
@@ -146,17 +155,24 @@ class ProgramBuilder {
     const Precision& precision = step.precision;
     const Value* x = node.operands[0];
     while (x->producer && is_view(x->producer->op)) x = x->producer->operands[0];
-    // There, the product before quantises its own result. Attention's would take a pass, which costs what it saves.
-    const bool needs_pass =
-        is_hopper_ && size_of(precision.computed) == 2 && x->producer && x->producer->op == Op::kAttention;
+    const bool is_fused = is_hopper_ && size_of(precision.computed) == 2;
+    const float fixed_scale =
+        is_fused && options_.quantized == DType::kFloat8 ? find_float8_scale(*node.operands[0]) : 0;
+    // There, the product before quantises its own result. Attention's would take a pass, which costs what it saves. So
+    // does finding the scales of a product's wide rows, whose tiles must all wait for each other.
+    const auto follows = [&](Op op) { return x->producer && x->producer->op == op; };
+    const bool costs_more = is_fused && (follows(Op::kAttention) ||
+                                         (fixed_scale == 0 && (follows(Op::kLinear) || follows(Op::kGatedLinear))));
     // The last layers cancel large activations, and FP8's three bits do not bear that.
     const bool is_late = options_.quantized == DType::kFloat8 && attentions_ > 0 && attentions_done_ + 1 >= attentions_;
-    const DType quantized = precision.may_round && !needs_pass && !is_late ? options_.quantized : DType::kNone;
+    const DType quantized = precision.may_round && !costs_more && !is_late ? options_.quantized : DType::kNone;
     loader_.request(*value.constant, form_of(node, precision.computed, quantized), step.weight.emplace());
     step.has_constant_parameters = std::all_of(node.operands.begin() + 1, node.operands.end(),
                                                [](const Value* each) { return each == nullptr || each->constant; });
-    Quantization& wanted = program_.slots[node.operands[0]->id].quantization;
-    if (wanted.dtype == DType::kNone) wanted = step.weight->form;
+    Slot& slot = program_.slots[node.operands[0]->id];
+    if (slot.quantization.dtype != DType::kNone) return;
+    slot.quantization = step.weight->form;
+    if (slot.quantization.dtype == DType::kFloat8) slot.fixed_scale = fixed_scale;
   }
 
   void add_count(const Node& node) {

@@ -20,6 +20,7 @@ struct Slot {
   int output = -1;            // An output of the graph that is this value, or a reshaping of it.
   int guarded_output = -1;    // As in Precision.
   Quantization quantization;  // What the first 8-bit product that reads it needs.
+  float fixed_scale = 0;      // If not 0, a scale for that which is proved to hold every row.
 };
 
 struct Step : Operation {

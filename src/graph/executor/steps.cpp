@@ -93,7 +93,8 @@ class Pass {
     const int reads = routine_.quantized_reads[index];
     if (reads == 0) return nullptr;
     const Slot& slot = program_.slots[index];
-    return &(quantized_[index] = {slot.quantization, reads == reads_[index] && slot.guarded_output < 0, reads});
+    return &(quantized_[index] = {slot.quantization, slot.fixed_scale,
+                                  reads == reads_[index] && slot.guarded_output < 0, reads});
   }
 
   // Gives a rotation or a norm of heads to the waiting product, if that can do it in place.

@@ -31,6 +31,7 @@ struct Quantized {
 // A step may make its result in this form too.
 struct QuantizedResult {
   Quantization form;
+  float fixed_scale = 0;
   bool is_all_that_is_read = false;  // The result itself may then be left unwritten.
   int reads = 0;                     // Those still to come.
   Quantized made{};

@@ -48,6 +48,44 @@ double entry(const Value* vector, int64_t index, double otherwise) {
   return vector == nullptr ? otherwise : vector->constant->number(index);
 }
 
+// bound_linear() for single columns, in one pass over the weight.
+double bound_each_column(const Node& node, const Ball& ball, int64_t first, int64_t count) {
+  const Constant& weight = *node.operands[operand::kLinearWeight]->constant;
+  const bool transposed = node.integer("transposed") != 0;
+  const int64_t depth = weight.shape()[transposed ? 0 : 1];
+  std::vector<double> scale(depth), shift(depth), squares(count), centre(count);
+  for (int64_t i = 0; i < depth; ++i) {
+    scale[i] = entry(ball.scale, i, 1);
+    shift[i] = entry(ball.bias, i, 0);
+  }
+  std::vector<float> line(transposed ? count : depth);
+  for (int64_t i = 0; transposed && i < depth; ++i) {
+    read_floats(weight, i * weight.shape()[1] + first, line);
+#pragma omp simd
+    for (int64_t j = 0; j < count; ++j) {
+      squares[j] += line[j] * scale[i] * (line[j] * scale[i]);
+      centre[j] += line[j] * shift[i];
+    }
+  }
+  double most = 0;
+  for (int64_t j = 0; j < count; ++j) {
+    double square = squares[j], middle = centre[j];
+    if (!transposed) {
+      read_floats(weight, (first + j) * depth, line);
+#pragma omp simd reduction(+ : square, middle)
+      for (int64_t i = 0; i < depth; ++i) {
+        square += line[i] * scale[i] * (line[i] * scale[i]);
+        middle += line[i] * shift[i];
+      }
+    }
+    const double factor = entry(node.operands[operand::kLinearScales], first + j, 1);
+    most = greater_or_unknown(most,
+                              ball.radius * std::sqrt(square) * std::abs(factor) +
+                                  std::abs(middle * factor + entry(node.operands[operand::kLinearBias], first + j, 0)));
+  }
+  return most;
+}
+
 // Each block of `width` columns stretches the ball of x's rows only so far, and moves its centre.
 double bound_linear(Magnitudes& known, const Node& node, int64_t first, const Dim& count, int64_t width) {
   const Value &x = *node.operands[operand::kLinearX], *bias = node.operands[operand::kLinearBias];
@@ -59,12 +97,7 @@ double bound_linear(Magnitudes& known, const Node& node, int64_t first, const Di
   const std::optional<Ball> normed = ball_of_norm(&x);
   const Ball ball = normed ? *normed : Ball{known.of(x, x.rank() - 1, depth)};
   if (ball.radius == kInfinity || first < 0 || first + count.constant() > columns) return kInfinity;
-  if (width == 1) {
-    const double length =
-        ball.radius * (ball.scale ? known.each(ball.scale) : 1) + std::sqrt(depth) * known.each(ball.bias);
-    const double greatest = known.each(node.operands[operand::kLinearWeight]) * (scales ? known.each(scales) : 1);
-    return length * std::sqrt(depth) * greatest + known.each(bias);
-  }
+  if (width == 1) return bound_each_column(node, ball, first, count.constant());
   const bool transposed = node.integer("transposed") != 0;
   double most = 0;
   for (int64_t start = first; start + width <= first + count.constant(); start += width) {

@@ -86,7 +86,8 @@ class Product {
     fused_.product.out = {out.data, out.shape.back()};
     if (QuantizedResult* wanted = last.quantized_result; wanted && may_fuse_quantizing(dispatcher_.context(), fused_)) {
       wanted->made = allocate_quantized(wanted->form, out.shape.back());
-      fused_.quantized = {wanted->form, wanted->made.values.data, reinterpret_cast<float*>(wanted->made.scales.data)};
+      fused_.quantized = {wanted->form, wanted->made.values.data, reinterpret_cast<float*>(wanted->made.scales.data),
+                          wanted->fixed_scale};
       if (wanted->is_all_that_is_read) fused_.product.out = {};
     }
     dispatcher_.chain(fused_);

@@ -11,7 +11,7 @@
 namespace serrate::cuda {
 namespace {
 
-constexpr int64_t kMostFewRows = 16, kMostRowsInParts = 256;
+constexpr int64_t kMostFewRows = 32, kMostRowsInParts = 256;
 // With fewer, a step's tiles do not fill the device, and each step waits for the one before. A gate saves two passes.
 constexpr int64_t kLeastChainRows = 4097, kLeastGatedRows = 512;
 // Conflicts count packets in 32 bits, and the kernel rows and tickets.
@@ -105,9 +105,10 @@ ChainStep::Form form_of(const FusedProduct& fused) {
   const LinearProblem& problem = fused.product;
   const Activation activation = problem.activation;
   if (fused.rotation) return Form::kRotated;
+  const bool is_gelu = activation == Activation::kGelu && !fused.is_gated && !fused.norm;
+  if (is_gelu && fused.quantized.fixed_scale != 0 && problem.out.row_stride == 0) return Form::kGeluToFloat8;
   if (fused.norm || fused.quantized || problem.out_dtype == DType::kFloat32) return Form::kAny;
-  if (activation == Activation::kNone && !fused.is_gated) return problem.is_quantized() ? Form::kScaled : Form::kPlain;
-  if (problem.is_quantized()) return Form::kAny;
+  if (activation == Activation::kNone && !fused.is_gated) return Form::kPlain;
   if (activation == Activation::kGelu) return fused.is_gated ? Form::kGatedGelu : Form::kGelu;
   return activation == Activation::kSilu && fused.is_gated ? Form::kGatedSilu : Form::kAny;
 }
@@ -272,7 +273,7 @@ ChainPlan plan_chain(const Context& context, const ChainProblem& chain, Arena& a
     const int64_t rows = int64_t{step.row_blocks} * kChainRows;
     if (i + 1 < chain.count) step.done = take(step.row_blocks);
     if (step.fused.norm) step.moments = take(rows * step.words_for(2));
-    if (step.fused.quantized) step.largest = take(rows * step.words_for(1));
+    if (step.finds_scales()) step.largest = take(rows * step.words_for(1));
     if (step.length_words() > 0) step.lengths = take(rows * step.length_words());
   }
   return plan;

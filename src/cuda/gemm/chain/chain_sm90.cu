@@ -87,7 +87,7 @@ __device__ __forceinline__ void consume(const ChainSchedule& schedule, ChainShar
       ChainEpilogue<T, kMayNormHeads>(sums, step, slot.tile, slot.terms).run([&] {
         if (!rehearses && elect_one()) slot.exchanged.arrive();
       });
-    } else if (step.fused.quantized && elect_one()) {
+    } else if (step.finds_scales() && elect_one()) {
       slot.exchanged.arrive();
     }
     __syncwarp();

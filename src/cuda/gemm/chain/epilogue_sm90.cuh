@@ -15,19 +15,19 @@ class ChainEpilogue : public WholeRows {
   // A lone warp pays some 30 cycles for each branch, so the usual cases have code of their own with none.
   template <class HasScales>
   __device__ __forceinline__ void run(const HasScales& has_scales) {
-    const auto gelu = [](float x) { return gelu_for(x); };
+    const auto gelu = [](float x) { return gelu_for<T>(x); };
     const auto same = [](float x) { return x; };
     switch (step_.form) {
       case Form::kPlain:
-        return stream<false, Pairing::kNone>(same);
-      case Form::kScaled:
-        return stream<true, Pairing::kNone>(same);
+        return stream<Pairing::kNone>(same);
       case Form::kGelu:
-        return stream<false, Pairing::kNone>(gelu);
+        return stream<Pairing::kNone>(gelu);
+      case Form::kGeluToFloat8:
+        return stream_gelu_to_float8();
       case Form::kGatedGelu:
-        return stream<false, Pairing::kGate>(gelu);
+        return stream<Pairing::kGate>(gelu);
       case Form::kGatedSilu:
-        return stream<false, Pairing::kGate>([](float x) { return activations::silu(x); });
+        return stream<Pairing::kGate>([](float x) { return activations::silu(x); });
       case Form::kRotated:
 #pragma unroll
         for (int unit = 0; unit < kTileUnits && kMayNormHeads; ++unit) {
@@ -45,10 +45,6 @@ class ChainEpilogue : public WholeRows {
   using Form = ChainStep::Form;
   enum class Pairing { kNone, kGate, kRotation };
 
-  __device__ __forceinline__ static float gelu_for(float x) {
-    return kIsHalf<T> ? activations::gelu(x) : gelu_for_bfloat16(x);
-  }
-
   template <bool kScaled>
   __device__ __forceinline__ void scale_and_shift(int group) const {
     float scales[kRows] = {};
@@ -65,7 +61,7 @@ class ChainEpilogue : public WholeRows {
   __device__ __forceinline__ void with_activation(const Body& body) const {
     const Activation activation = problem_.activation;
     if (activation == Activation::kNone) return;
-    if (activation == Activation::kGelu) return body([](float x) { return gelu_for(x); });
+    if (activation == Activation::kGelu) return body([](float x) { return gelu_for<T>(x); });
     if (activation == Activation::kSilu) return body([](float x) { return activations::silu(x); });
     if (activation == Activation::kGeluTanh) return body([](float x) { return activations::gelu_tanh(x); });
     body([](float x) { return activations::relu(x); });
@@ -118,6 +114,36 @@ class ChainEpilogue : public WholeRows {
       if (kPairing == Pairing::kNone) scale_and_shift<kScaled>(group + 1);
       for_each_value_of(group + 1, [&](float& value, int) { value = function(value); });
       store_group<T>(places, group + 1, columns[1]);
+    }
+  }
+
+  template <Pairing kPairing, class Function>
+  __device__ __forceinline__ void stream(const Function& function) const {
+    problem_.is_quantized() ? stream<true, kPairing>(function) : stream<false, kPairing>(function);
+  }
+
+  __device__ __forceinline__ void stream_gelu_to_float8() const {
+    const QuantizedRows& quantized = step_.fused.quantized;
+    store_scale(quantized.fixed_scale);
+    const float factor = __fdividef(1, quantized.fixed_scale);
+    const Places places = places_in({quantized.values, problem_.columns}, 1);
+#pragma unroll
+    for (int group = 0; group < kTileGroups; group += 2) {
+      if (group > 0 && !has(group)) break;
+      uint2 bytes[2][kRows];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        scale_and_shift<true>(group + half);
+        for_each_row(group + half, [&](Run& values, int row) {
+          activations::transform<gelu_for_float8>(values);
+          bytes[half][row] = pack_bytes<Float8>(values, factor);
+        });
+      }
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        store_if(exists(row), places.at(below(row), tile_.columns[group]),
+                 uint4{bytes[0][row].x, bytes[0][row].y, bytes[1][row].x, bytes[1][row].y});
+      }
     }
   }
 

@@ -30,7 +30,7 @@ struct Slot {
   ChainTile tile;
   RingCursor<kStages> first_stage;
   Barrier posted, ready, written, free;
-  Barrier exchanged;  // Only a tile that quantises arrives, once it has its scales.
+  Barrier exchanged;  // Only a tile that must find its scales arrives, once it has them.
 };
 
 struct ChainShared {
@@ -72,7 +72,7 @@ class Scheduler {
         const uint32_t passed = stage.stage + step.depth_steps;
         stage = {passed % kStages, stage.parity ^ passed / kStages % 2};
         note_exchange(step, tile.across);
-        quantizing_ |= (step.fused.quantized ? 1 : 0) << at.stage;
+        quantizing_ |= (step.finds_scales() ? 1 : 0) << at.stage;
         if (tile.row_block < step.row_blocks) wait_for_conflicts(step, tile.row_block);
       }
       __syncwarp();
@@ -201,7 +201,7 @@ __device__ __forceinline__ void load_terms(const ChainSchedule& schedule, ChainS
         for (int byte = 0; byte < tile.units * kUnitColumns * size; byte += 128) prefetch_to_l2(start + byte);
       }
     }
-    const bool is_scaled = problem.row_scale || step.fused.rotation;
+    const bool is_scaled = problem.row_scale || step.fused.rotation || step.form == ChainStep::Form::kGeluToFloat8;
     const FusedRotation& rotation = step.fused.rotation;
     const int within = lane_index() / kRunColumns * step.run_stride() + lane_index() % kRunColumns;
     // Not unrolled: the instruction cache is for the epilogue.

@@ -45,7 +45,7 @@ struct ChainStep {
   static constexpr int kMostConflicts = 8;
 
   // The cases that have an epilogue of their own.
-  enum class Form : int32_t { kAny, kPlain, kScaled, kGelu, kGatedGelu, kGatedSilu, kRotated };
+  enum class Form : int32_t { kAny, kPlain, kGelu, kGeluToFloat8, kGatedGelu, kGatedSilu, kRotated };
 
   FusedProduct fused;
   Form form = Form::kAny;
@@ -66,9 +66,13 @@ struct ChainStep {
   Conflict conflicts[kMostConflicts]{};
 
   // Whether the tiles of the same rows wait for each other.
-  SERRATE_HOST_DEVICE bool exchanges() const { return fused.norm || fused.quantized || normed_units() > 0; }
-  // Whether a unit's groups are interleaved, in runs of 8 columns, so that a thread has a block of mixed channels.
-  SERRATE_HOST_DEVICE bool is_interleaved() const { return fused.quantized.form.is_mixed && !fused.is_gated; }
+  SERRATE_HOST_DEVICE bool exchanges() const { return fused.norm || finds_scales() || normed_units() > 0; }
+  SERRATE_HOST_DEVICE bool finds_scales() const { return fused.quantized && fused.quantized.fixed_scale == 0; }
+  // Whether a unit's groups are interleaved, in runs of 8 columns, so that a thread has a block of mixed channels, or a
+  // packet of bytes.
+  SERRATE_HOST_DEVICE bool is_interleaved() const {
+    return (fused.quantized.form.is_mixed && !fused.is_gated) || form == Form::kGeluToFloat8;
+  }
   // From one of a group's runs to the next.
   SERRATE_HOST_DEVICE int32_t run_stride() const { return is_interleaved() ? 2 * kRunColumns : kRunColumns; }
   SERRATE_HOST_DEVICE int32_t words_for(int32_t each) const { return round_up(order.columns * each, 4); }

@@ -194,15 +194,8 @@ class WholeRows : public TileSums {
     }
   }
 
-  // Calls has_scales() once it waits for no other tile.
-  template <class HasScales>
-  __device__ __forceinline__ void quantize(const HasScales& has_scales) {
-    const QuantizedRows& quantized = step_.fused.quantized;
-    if (quantized.form.is_mixed) {
-      for_each_group([&](int group) {
-        if (group % 2 == 0) mix(group);
-      });
-    }
+  // Of the lane's row.
+  __device__ __forceinline__ float find_scale() const {
     clear_unused_groups();
     float rows[kRows] = {};
     for_each_value([&](float value, int row) { rows[row] = greater_magnitude(rows[row], value); });
@@ -214,13 +207,33 @@ class WholeRows : public TileSums {
     float largest = 0;
     exchange(step_.largest, {own_of(rows)},
              [&](int, const float(&other)[1]) { largest = greater_magnitude(largest, other[0]); });
-    has_scales();
     // quantize_scale(), with no call of a division's slow path.
-    const float inverse_limit = quantized.form.dtype == DType::kInt8 ? 1 / kInt8Limit : 1 / kFloat8Limit;
-    const float scale = greater_magnitude(4 * FLT_MIN, largest * inverse_limit);
-    if (tile_.across == 0 && exists(quad_lane_)) {
+    const float inverse_limit = step_.fused.quantized.form.dtype == DType::kInt8 ? 1 / kInt8Limit : 1 / kFloat8Limit;
+    return greater_magnitude(4 * FLT_MIN, largest * inverse_limit);
+  }
+
+  __device__ __forceinline__ void store_scale(float scale) const {
+    const QuantizedRows& quantized = step_.fused.quantized;
+    if (tile_.across == 0 && exists(quad_lane_))
       quantized.scales[row_ + below(quad_lane_)] = quantized.form.stored(scale);
+  }
+
+  // If it must find the scales, it calls has_scales() once it waits for no other tile.
+  template <class HasScales>
+  __device__ __forceinline__ void quantize(const HasScales& has_scales) {
+    const QuantizedRows& quantized = step_.fused.quantized;
+    if (quantized.form.is_mixed) {
+      for_each_group([&](int group) {
+        if (group % 2 == 0) mix(group);
+      });
     }
+    float scale = quantized.fixed_scale;
+    if (scale == 0) {
+      scale = find_scale();
+      has_scales();
+    }
+    store_scale(scale);
+    float rows[kRows];
     spread(__fdividef(1, scale), rows);
     const Places places = places_in({quantized.values, step_.fused.width()}, 1);
     const auto store_bytes = [&]<class Byte>(Byte) {
