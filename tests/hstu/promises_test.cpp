@@ -111,7 +111,7 @@ TEST_SUITE("hstu/promises") {
   TEST_CASE("bad arguments are refused by name") {
     using Args = serrate_hstu_attention_args;
     const std::pair<const char*, std::function<void(Args&)>> changes[] = {
-        {"scale is 0; it has no default", [](Args& a) { a.scale = 0; }},
+        {"scale is 0 or absent; it has no default", [](Args& a) { a.scale = 0; }},
         {"scale is nan", [](Args& a) { a.scale = kNaN; }},
         {"alpha is inf", [](Args& a) { a.alpha = kInfinity; }},
         {"window is -1", [](Args& a) { a.window = -1; }},

@@ -1,6 +1,5 @@
 """What generating text needs beside `attention`: KV caches, rotary embedding and the merging of partial results."""
 
-import math
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -46,8 +45,8 @@ def scale_input(name: str, scale: Array | None) -> Array | None:
     """The scale of FP8 values, with a number as a list."""
     if scale is None or not isinstance(scale, Real):
         return scale
-    if scale == 0 or not math.isfinite(scale):
-        raise InvalidArgumentError(f"{name} is {scale}; it must be finite and not zero")
+    if not 2.0**-126 <= abs(float(scale)) < 2.0**127:
+        raise InvalidArgumentError(f"{name} is {scale}; it must be finite and not zero, as a float32 too")
     return [float(scale)]
 
 

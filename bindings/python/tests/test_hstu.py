@@ -63,6 +63,9 @@ def test_bad_arguments_are_named(backend):
             seen_keys(backend, **options)
     with pytest.raises(serrate.FaultError, match="targets is 6 for sequence 0"):
         seen_keys(backend, contexts=2, targets=[6])
+    rows = np.ones((6, 1, 8), np.float32)
+    with pytest.raises(serrate.InvalidArgumentError, match="q has 2 rows and k 6, but kv_offsets is not given"):
+        backend.run(serrate.hstu_attention, rows[:2], rows, rows, [0, 1, 2], scale=1)
 
 
 @pytest.mark.frameworks

@@ -198,6 +198,8 @@ def test_broadcasts(backend):
     assert_array_equal(found, x * values[:, None, None])
     with pytest.raises(serrate.InvalidArgumentError, match="broadcast is 'rows'; it must be 'per_segment' or"):
         backend.run(serrate.jagged_add, x, OFFSETS, values, broadcast="rows")
+    with pytest.raises(serrate.InvalidArgumentError, match=r"it must be \[batch, ...\] with the last axes of x"):
+        backend.run(serrate.jagged_add, x, OFFSETS, rows[:, :1], broadcast="per_segment")
 
 
 def test_concat_and_split(place):

@@ -108,6 +108,8 @@ def test_the_arguments_of_fp8_queries_are_checked():
         (x, {"q_scale": 2}, "q_scale is given, but q is float32"),
         (x, {"dtype": "float16"}, "out is float16"),
         (narrow, {"q_scale": 0}, "q_scale is 0"),
+        (narrow, {"k_scale": 1e50}, "k_scale is 1e.50"),
+        (narrow, {"v_scale": 1e-50}, "v_scale is 1e-50"),
         (narrow, {"dtype": "int8"}, "out is int8"),
         (narrow, {"dtype": "float16", "out": out}, "dtype differs from the type of out"),
     ]:

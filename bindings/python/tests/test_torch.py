@@ -406,6 +406,7 @@ def test_offsets_may_be_lists(device):
     x = m(5, 2, 8)
     results = [with_gradients([st.attention(x, x, x, offsets)], [x]) for offsets in ([0, 2, 5], m.ints([0, 2, 5]))]
     torch.testing.assert_close(*results)
+    assert st.hstu_attention(x[:0], x[:0], x[:0], [0], scale=1, targets=[]).shape == (0, 2, 8)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script", "ignore:Converting a tensor with requires_grad")

@@ -49,7 +49,9 @@ template <class Args>
 AttentionProblem check_either(Operands& operands, const Args& args, const Tensor& result) {
   const Tensor q = require_heads({args.q, "q"});
   q.require_dtype({DType::kFloat32, DType::kFloat16, DType::kBFloat16});
-  require_packed({args.k, "k"}).require_dtype({q.dtype()});
+  const Tensor k = require_packed({args.k, "k"}).require_dtype({q.dtype()});
+  require(Tensor(args.kv_offsets, "kv_offsets") || k.size(0) == q.size(0),
+          "q has {} rows and k {}, but kv_offsets is not given; cached queries need it", q.size(0), k.size(0));
   require_heads({args.v, "v"});
   serrate_attention_args rows{};
   rows.q = args.q;
@@ -60,7 +62,7 @@ AttentionProblem check_either(Operands& operands, const Args& args, const Tensor
   AttentionProblem problem = check_attention_rows(operands, rows, result);
 
   constexpr double kLargest = 1e18;  // Kernels multiply the two.
-  require(args.scale != 0, "scale is 0; it has no default, and is usually 1 / the model's longest length");
+  require(args.scale != 0, "scale is 0 or absent; it has no default, and is usually 1 / the model's longest length");
   require(std::abs(args.scale) <= kLargest, "scale is {}; it must be finite and within 1e18 of zero", args.scale);
   require(std::abs(args.alpha) <= kLargest, "alpha is {}; it must be finite and within 1e18 of zero", args.alpha);
   problem.scale =

@@ -33,8 +33,6 @@ std::pair<Rows, bool> stored_matrices(const Tensor& tensor) {
   return {{tensor.data(), tensor.stride(2), tensor.stride(0), tensor.size(2), true}, true};
 }
 
-constexpr const char* kOnePerSegment = "one for each segment";
-
 Mask check_mask(const Tensor& mask) {
   mask.require_dtype({DType::kBool, DType::kInt8, DType::kUInt8, DType::kInt32, DType::kInt64});
   mask.require_rank(2, 2, "[batch, positions]");
@@ -112,7 +110,7 @@ Selection check_selection(Operands& operands, const Args& args, int64_t rows, in
 
 Rows broadcast_rows(const Tensor& y, int64_t broadcast, const Tensor& x, int64_t batch) {
   if (broadcast == SERRATE_BROADCAST_PER_SEGMENT) {
-    const Rows rows = RowShape(x, 1).jagged(y, batch, kOnePerSegment);
+    const Rows rows = RowShape(x, 1).per_segment(y, batch);
     return {rows.data, 0, rows.row_stride, kNoMaxLength, true};
   }
   y.require_dtype({x.dtype()});
@@ -262,8 +260,7 @@ ColumnProblem check_jagged_reduce(Operands& operands, const serrate_jagged_reduc
   const Tensor& values = operands.input(args.values, "values");
   ColumnProblem problem = column_problem(operands, args, reduction_of(args.reduction, kSum, kMean, kMax), values);
   problem.x = jagged_rows(values);
-  problem.summary =
-      RowShape(values, 1).jagged(operands.output(args.out, "out"), problem.segments.count, kOnePerSegment);
+  problem.summary = RowShape(values, 1).per_segment(operands.output(args.out, "out"), problem.segments.count);
   return problem;
 }
 
@@ -275,7 +272,7 @@ ColumnProblem check_jagged_reduce_backward(Operands& operands, const serrate_jag
       operands, args, reduction_of(args.reduction, kSumBackward, kMeanBackward, kMaxBackward), grad_values);
   const RowShape shape(grad_values, 1);
   problem.out = jagged_rows(grad_values);
-  problem.summary = shape.jagged(operands.input(args.grad_out, "grad_out"), problem.segments.count, kOnePerSegment);
+  problem.summary = shape.per_segment(operands.input(args.grad_out, "grad_out"), problem.segments.count);
   if (problem.operation == kMaxBackward) problem.x = shape.like_model(operands.input(args.values, "values"));
   return problem;
 }

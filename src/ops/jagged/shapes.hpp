@@ -84,6 +84,10 @@ class RowShape {
     return result;
   }
 
+  Rows per_segment(const Tensor& tensor, int64_t batch) const {
+    return jagged(require_like(tensor, 1, "[batch, ...]"), batch, "one for each segment");
+  }
+
   Rows like_model(const Tensor& tensor) const {
     return jagged(tensor, model_.size(0), "as the other jagged tensors do");
   }

@@ -81,7 +81,8 @@ def as_indices(indices: Any, like: Tensor) -> Any:
     """They may be a list or a NumPy array, as in `serrate`, but an operator takes only tensors."""
     if indices is None or isinstance(indices, torch.Tensor):
         return indices
-    return torch.as_tensor(indices, device=like.device)
+    tensor = torch.as_tensor(indices, device=like.device)
+    return tensor if tensor.numel() else tensor.long()  # An empty list would be floats.
 
 
 def sequences_of(tensor: Tensor, name: str, offsets: Tensor | None, lengths: Tensor | None) -> tuple[Any, Any, Any]:
