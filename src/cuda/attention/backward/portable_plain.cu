@@ -15,7 +15,7 @@
 #include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/forward/portable_loads.cuh"
 #include "cuda/ptx/grid_order.cuh"
-#include "cuda/ptx/named_barrier.cuh"
+#include "cuda/ptx/split_barrier.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace serrate::cuda::backward {
@@ -38,6 +38,7 @@ struct PlainTiles {
   char scores[2][Scores::kBytes];       // P^T, and then dS^T.
   float terms[2][2][kTile.queries];     // lse and minus_delta.
   KeyItem item;
+  SplitBarrier weights_stored[kPairs];
 };
 
 // An operand in a swizzled tile, from `row` and `column` on. Its summed axis runs down the rows, or else along them.
@@ -222,7 +223,7 @@ class PlainBlock {
     if (role_ == 0) {
       exponentiate(dots, step, stage);
     } else {
-      named_sync(1 + pair_, 2 * kWarpSize);
+      tiles_.weights_stored[pair_].arrive_and_wait();
       differentiate(dots, stage);
     }
     Packed packed;
@@ -237,7 +238,7 @@ class PlainBlock {
         asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(packed.words[strip][i]) : "memory");
       }
     }
-    if (role_ == 0) named_arrive(1 + pair_, 2 * kWarpSize);
+    if (role_ == 0) tiles_.weights_stored[pair_].arrive();
     add_product<T>(sums, packed, TileOperand<typename Tiles::Queries, true, true>(tiles_.queries[stage][1 - role_]), 0,
                    kTile.queries / 16);
   }
@@ -349,16 +350,16 @@ __global__ void __launch_bounds__(PlainTiles<kWidth>::kThreads, 1)
     attention_backward_plain(const __grid_constant__ BackwardCall call) {
   extern __shared__ __align__(1024) char shared[];
   auto& tiles = *reinterpret_cast<PlainTiles<kWidth>*>(shared);
+  if (threadIdx.x < kPairs) tiles.weights_stored[threadIdx.x].initialize(2 * kWarpSize);
   let_next_grid_start();
   wait_for_prior_grid();
   for (;;) {
-    bool has_item = false;
     if (warp_index() == 0) {
       const KeyItem next = take_item(call);
       if (lane_index() == 0) tiles.item = next;
-      has_item = next.entry.queries > 0;
     }
-    if (!__syncthreads_or(has_item)) return;
+    __syncthreads();
+    if (tiles.item.entry.queries == 0) return;
 #pragma unroll 1
     for (int key = tiles.item.keys.begin; key < tiles.item.keys.end; key += tiles.kTile.keys)
       PlainBlock<T, kWidth>(call, tiles, key).run();
