@@ -28,7 +28,7 @@ type ModelOptions struct {
 	DisabledPasses Passes // AllPasses runs the graph as it came.
 	DType          DType  // The type to compute in; by default, the graph's. Inputs and outputs keep theirs.
 	Int8Linears    bool   // Quantise the products with weights, which costs accuracy.
-	Fp8Linears     bool   // The same to FP8, which gains only on Hopper.
+	FP8Linears     bool   // The same to FP8, which gains only on Hopper.
 	AllowTF32      bool   // Let a GPU round float32 operands to TF32, which is faster.
 	DumpDirectory  string // Where to write the program before and after the passes, once for each program.
 	// ZeroPadding says that no padded position of an output is read. Padding is then dropped unread, costs nothing and
@@ -254,7 +254,7 @@ func (ctx *Context) makeModel(o *ModelOptions, entry func(*native.ModelOptions, 
 		DisabledPasses: int32(o.DisabledPasses),
 		Dtype:          int32(o.DType),
 		Int8Linears:    flag(o.Int8Linears),
-		Fp8Linears:     flag(o.Fp8Linears),
+		Fp8Linears:     flag(o.FP8Linears),
 		AllowTf32:      flag(o.AllowTF32),
 		ZeroPadding:    flag(o.ZeroPadding),
 	}, &handle))

@@ -25,7 +25,7 @@ type TextModelOptions struct {
 	MaxTokens   int  // In place of the folder's limit.
 	BatchTokens int  // The most tokens of a batch. Fewer take less memory.
 	Int8Linears bool // Quantise the products with weights, which costs accuracy.
-	Fp8Linears  bool // The same to FP8, which gains only on Hopper.
+	FP8Linears  bool // The same to FP8, which gains only on Hopper.
 }
 
 // TextModelInfo describes a [TextModel].
@@ -93,7 +93,7 @@ func (ctx *Context) LoadTextModel(folder string, options *TextModelOptions) (*Te
 		return native.TextModelLoad(context, folder, &native.TextModelOptions{
 			Dtype:       int32(o.DType),
 			Int8Linears: flag(o.Int8Linears),
-			Fp8Linears:  flag(o.Fp8Linears),
+			Fp8Linears:  flag(o.FP8Linears),
 			MaxTokens:   int64(o.MaxTokens),
 			BatchTokens: int64(o.BatchTokens),
 		}, &handle)

@@ -27,7 +27,7 @@ enum {
  *  The score of query i, at position p, and key j is
  *    cap(scale * dot(q[i], k[j])) - slope * |j - p| + bias + block_bias + relative_bias.
  *  With FP8 queries, Hopper's tensor cores keep about 14 bits of each dot product's sum, and the weights may be
- *  rounded to FP8 too; see docs/attention.md.
+ *  rounded to FP8 too.
  *  A row that sees no key gives zeros, and a log-sum-exp of -inf or its head's sink. Rows of `out` and `lse` that
  *  belong to no sequence are set to zero. */
 typedef struct serrate_attention_args {

@@ -186,7 +186,7 @@ void add_tune_command(CLI::App& app) {
   command.add_option("--type", options->type, "The operands' type")
       ->transform(one_of({"int8", "float8_e4m3", "bfloat16", "float16", "float32"}))
       ->capture_default_str();
-  command.add_option("--out-type", options->out_type, "With int8, a float type here tunes the quantised linear")
+  command.add_option("--out-type", options->out_type, "With 8 bits, a float type here tunes the quantised linear")
       ->transform(one_of({"int32", "bfloat16", "float16", "float32"}));
   command.add_option("--bias", options->bias, "The bias's type")
       ->transform(one_of({"none", "bfloat16", "float16", "float32"}))
