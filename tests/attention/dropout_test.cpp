@@ -14,6 +14,12 @@ TEST_SUITE("attention/dropout") {
     check_variants({.queries = {20, 70}, .memory = Memory::kMisaligned, .dropout = {.rate = 0.5}});
   }
 
+  TEST_CASE("rates on either side of a half") {
+    for (const double steps : {1, 32767, 32768, 32769, 50000}) {
+      for (const int64_t dim : {64, 128}) check({.queries = {30, 150}, .dim = dim, .dropout = {.rate = steps / 65536}});
+    }
+  }
+
   TEST_CASE("a window that starts at any key does not move the mask") {
     for (const int64_t span : {2, 11, 70}) {
       check_variants({.queries = {25, 150}, .keys = {30, 201}, .left_span = span, .dropout = {.rate = 0.4}});

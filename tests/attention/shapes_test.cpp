@@ -19,6 +19,18 @@ TEST_SUITE("attention/shapes") {
     }
   }
 
+  TEST_CASE("narrow heads over thousands of keys, beside short and empty sequences" * needs_gpu()) {
+    for (const int64_t dim : {24, 32, 64}) {
+      for (const int32_t dtype : {kFloat16, kBFloat16}) {
+        check({.queries = {2193, 70, 0, 5, 400},
+               .keys = {2197, 129, 3, 7, 8100},
+               .dtype = dtype,
+               .heads = 1,
+               .dim = dim});
+      }
+    }
+  }
+
   TEST_CASE("query and key lengths that differ") {
     Case c{.heads = 1};
     for (const int64_t queries : {0, 1, 16, 17, 64, 65, 129, 200}) {

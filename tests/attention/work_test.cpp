@@ -108,9 +108,17 @@ TEST_SUITE("attention/work") {
     CHECK(is_single_kernel(packed_problem(1, 4096, 8, 128)));
     CHECK_FALSE(is_single_kernel(packed_problem(1, 16384, 8, 128)));
     AttentionProblem problem = packed_problem(4, 200, 2, 256);
-    CHECK((is_single_kernel(problem) && should_spread(problem)));
+    CHECK((is_single_kernel(problem) && likely_lengths(problem) == Lengths::kShort));
     problem.batch_invariant = true;
-    CHECK_FALSE((is_single_kernel(problem) || should_spread(problem)));
+    CHECK_FALSE((is_single_kernel(problem) || likely_lengths(problem) != Lengths::kAny));
+  }
+
+  TEST_CASE("long blocks of keys are for long sequences whose every key is seen") {
+    CHECK(likely_lengths(packed_problem(4, 4 * 2047, 2, 64)) == Lengths::kAny);
+    AttentionProblem problem = packed_problem(4, 4 * 2048, 2, 64);
+    CHECK(likely_lengths(problem) == Lengths::kLong);
+    problem.window_right = 0;
+    CHECK(likely_lengths(problem) == Lengths::kAny);
   }
 
   TEST_CASE("a sequence's items cover each query of each head once") {

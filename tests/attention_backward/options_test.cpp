@@ -93,6 +93,21 @@ TEST_SUITE("attention_backward/options") {
     for (const Case& c : banded_cases()) check_backward(c, {.term_gradients = false});
   }
 
+  TEST_CASE("a mask of the keys that hides whole tiles, and leaves queries nothing to see") {
+    for (uint64_t seed = 0; seed < 12; ++seed) {
+      check_backward({.queries = {420, 300, 150},
+                      .keys = {420, 520, 290},
+                      .heads = 1,
+                      .dim = 64 << seed % 3,
+                      .left_span = seed % 4 == 2 ? 90 : 0,
+                      .causal = seed % 4 != 0,
+                      .top_left = seed % 4 == 1,
+                      .bias = {Fill::kBool, "b11k", false, Placement::kAligned, true},
+                      .seed = seed},
+                     {.term_gradients = false});
+    }
+  }
+
   TEST_CASE("offsets that are padded with empty sequences") {
     for (const Case& c : spare_offsets_cases()) check_backward(c);
   }
@@ -109,6 +124,7 @@ TEST_SUITE("attention_backward/options") {
     check_backward_variants(uneven({.heads = 4, .kv_heads = 2, .dropout = {.rate = 0.5}}));
     check_backward_variants(uneven({.left_span = 11, .dropout = {.rate = 0.2, .downscales = true, .has_state = true}}));
     check_backward(uneven({.dropout = {.rate = 0.2, .downscales = true, .is_inference = true}}));
+    for (const double steps : {1, 32768, 32769}) check_backward(uneven({.dropout = {.rate = steps / 65536}}));
     check_backward(uneven({.sinks = {Fill::kNormal, "h"}, .dropout = {.rate = 1}}), {.grad_lse = true});
   }
 

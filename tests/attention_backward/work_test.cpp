@@ -125,6 +125,32 @@ TEST_SUITE("attention_backward/work") {
     }
   }
 
+  TEST_CASE("under a mask of the keys, a tile of queries gets every share of its sum, or none if it sees nothing") {
+    harness::Random random(15);
+    for (int round = 0; round < 500; ++round) {
+      const Draw draw(random);
+      const StepTile tile = draw.schedule.tile;
+      const KeyRange shown{static_cast<int32_t>(random.integer(0, 300)),
+                           static_cast<int32_t>(random.integer(0, draw.entry.keys))};
+      std::map<int32_t, std::vector<ReductionOrder>> orders;
+      for (int32_t key = 0; key < draw.entry.keys; key += tile.keys) {
+        const QueryWalk steps = query_walk(draw.problem, tile, draw.entry, key, shown);
+        for (int32_t query = steps.first; query >= steps.last; query -= tile.queries)
+          orders[query].push_back(
+              reduction_order(tile, stepped_keys(draw.problem, tile, draw.entry, query, shown), key));
+      }
+      CAPTURE(round);
+      for (int32_t query = 0; query < draw.entry.queries; query += tile.queries) {
+        const KeyRange seen = overlap(
+            shown, visible_keys(draw.problem, draw.entry.queries, draw.entry.keys, query, tile.queries).to_some);
+        const std::vector<ReductionOrder>& own = orders[query];
+        REQUIRE(own.empty() == (seen.begin >= seen.end));
+        if (!own.empty())
+          CHECK((own.front().rank == 0 && own.back().is_last && own.back().rank + 1 == std::ssize(own)));
+      }
+    }
+  }
+
   TEST_CASE("a step waits only for earlier items, and each sum is closed by its last share") {
     harness::Random random(12);
     for (int round = 0; round < 300; ++round) {

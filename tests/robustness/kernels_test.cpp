@@ -39,6 +39,8 @@ void check_forward(int32_t dtype, std::initializer_list<int64_t> dims) {
       if (dtype == kFloat32 && (options.softcap != 0 || options.alibi || options.dropout.rate != 0)) continue;
       check(mixed(dtype, dim, options));
     }
+    if (dtype != kFloat32 && dim <= 64)
+      check(Case{.queries = {520}, .keys = {2050}, .dtype = dtype, .heads = 1, .dim = dim});
   }
 }
 
@@ -49,7 +51,7 @@ void check_backward(int32_t dtype) {
     raised.queries.push_back(1);  // The last sequence's scores stay as they are.
     raised.keys.push_back(1);
     attention_tests::check_raised_scores(raised);
-    if (dtype != kFloat32 && dim > 32) attention_tests::check_backward(mixed(dtype, dim, {.dropout = {.rate = 0.3}}));
+    if (dtype != kFloat32) attention_tests::check_backward(mixed(dtype, dim, {.dropout = {.rate = 0.3}}));
   }
   attention_tests::check_backward(
       mixed(dtype, 32, {.relative_bias = {Fill::kNormal, "he"}, .sinks = {Fill::kNormal, "h"}}),

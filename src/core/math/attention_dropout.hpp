@@ -36,6 +36,8 @@ class AttentionMask {
     return Dropout::draw(draws, place) >= threshold_;
   }
 
+  SERRATE_HOST_DEVICE uint32_t threshold() const { return threshold_; }
+
   // Bit n says whether the patch keeps place 2 * n, and bit 16 + n the same of place 2 * n + 1. A word's two draws are
   // compared at once: their low 15 bits by a carry, and then their top bits.
   SERRATE_HOST_DEVICE uint32_t kept(int32_t query, int32_t key) const {

@@ -210,7 +210,7 @@ class HopperConsumer {
     pin_key_sums();
   }
 
-  __device__ __forceinline__ float value_factor() const { return Config::kIsHstu ? problem_.hstu.out_scale : 1; }
+  __device__ __forceinline__ float value_factor() const { return Config::late_factor(problem_); }
   __device__ __forceinline__ const Step& step(const Place& at) const { return pipeline_.steps[at.step.stage]; }
 
   __device__ __forceinline__ Scores scores_at(const Place& at) const {
@@ -391,6 +391,7 @@ class HopperConsumer {
     if (at.flags & kLastShare) {
       const Rows<T> tile{static_cast<T*>(step(at).grad_q), call_.problem.grad_q.row_stride, at.rows, problem_.head_dim};
       store_chunks(tile.from(strip_, Config::first_column(call_) + column), grad_q, problem_.scale * value_factor());
+      if (ends_sum(at)) shared_sum<kCount>(at, column).discard();
     } else if constexpr (Config::kStaged) {
       SharedSum<kCount>(pipeline_.staged, at.rows, call_.scratch.sum_columns, strip_, column).stage(grad_q);
     } else if (at.flags & kFirstShare) {

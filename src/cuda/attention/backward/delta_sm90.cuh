@@ -13,15 +13,15 @@ class DeltaFinder {
   using Tile = typename Config::QueryTile;
 
  public:
-  __device__ __forceinline__ void serve(Pipeline<Config>& pipeline, const Step& step) {
+  __device__ __forceinline__ void serve(Pipeline<Config>& pipeline, const Step& step, float unit) {
     if constexpr (Config::kMayFindDelta) {
-      if (step.flags & kFindsDelta) find(pipeline);
+      if (step.flags & kFindsDelta) find(pipeline, unit);
       queries_.advance();
     }
   }
 
  private:
-  __device__ __forceinline__ void find(Pipeline<Config>& pipeline) {
+  __device__ __forceinline__ void find(Pipeline<Config>& pipeline, float unit) {
     const int lane = lane_index(), row = lane / 4;
     const uint32_t left_start = queries_.stage * Tile::kBytes + Tile::offset(lane % 16, lane / 16);
     const uint32_t right_start = out_.stage * Tile::kBytes + Tile::offset(lane % 8 + lane / 16 * 8, lane / 8 % 2);
@@ -45,8 +45,8 @@ class DeltaFinder {
       }
       if (lane % 4 == row / 2) {
         float* terms = pipeline.terms[queries_.stage].minus_delta + first;
-        terms[ColumnTerms::place(row)] = -(row % 2 == 0 ? dots[0] : dots[1]);
-        terms[ColumnTerms::place(row + 8)] = -(row % 2 == 0 ? dots[6] : dots[7]);
+        terms[ColumnTerms::place(row)] = -unit * (row % 2 == 0 ? dots[0] : dots[1]);
+        terms[ColumnTerms::place(row + 8)] = -unit * (row % 2 == 0 ? dots[6] : dots[7]);
       }
     }
     __syncwarp();

@@ -52,6 +52,15 @@ struct HopperConfig {
     return kKind == ScoreKind::kGeneral ? is_given : kKind == option;
   }
 
+  // What all weights lack, and the gradients get last. So delta is divided by it.
+  __device__ __forceinline__ static float late_factor(const AttentionProblem& problem) {
+    if (kKind == ScoreKind::kDropout) return static_cast<float>(problem.dropout.scale);
+    return kIsHstu ? problem.hstu.out_scale : 1;
+  }
+  __device__ __forceinline__ static float delta_unit(const AttentionProblem& problem) {
+    return kKind == ScoreKind::kDropout ? __fdividef(1, late_factor(problem)) : 1;
+  }
+
   __device__ __forceinline__ static int first_column(const BackwardCall& call) {
     return kSliced ? call.first_column : 0;
   }
@@ -211,12 +220,12 @@ struct LaneTerms {
     }
   }
 
-  __device__ __forceinline__ void store(ColumnTerms& terms) const {
+  __device__ __forceinline__ void store(ColumnTerms& terms, float delta_unit) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int place = ColumnTerms::place(lane_index() + half * kWarpSize);
       terms.lse[place] = lse[half];
-      if (has_delta) terms.minus_delta[place] = minus_delta[half];
+      if (has_delta) terms.minus_delta[place] = minus_delta[half] * delta_unit;
     }
   }
 };
@@ -260,7 +269,7 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
     } else {
       const LaneTerms terms(call.scratch, step, !finds_delta);
       pipeline.query_ring.wait_empty(query_at);
-      terms.store(pipeline.terms[query_at.stage]);
+      terms.store(pipeline.terms[query_at.stage], Config::delta_unit(call.problem.forward));
     }
     if (finds_delta) pipeline.out_ring.wait_empty(out_at);
     if (elect_one()) {

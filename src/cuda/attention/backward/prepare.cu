@@ -87,8 +87,10 @@ __device__ __forceinline__ void zero_unwritten(const BackwardCall& call, int ind
   KeyRange queries{0, sequence.queries};
   KeyRange keys{0, sequence.queries > 0 ? sequence.keys : 0};
   if (call.listing.tiling.is_long(sequence)) {
-    keys = seen_keys(problem, sequence);
-    queries = sequence.keys > 0 ? queries_seeing(problem, sequence.queries, sequence.keys, 0, sequence.keys) : keys;
+    keys = overlap(seen_keys(problem, sequence), call.listing.mask_ranges.shown_to_any(index));
+    queries = keys.begin < keys.end
+                  ? queries_seeing(problem, sequence.queries, sequence.keys, keys.begin, keys.end - keys.begin)
+                  : keys;
   }
   const AttentionSide& side = problem.key_side;
   const int64_t key_slot = (side.offsets ? side.offsets[index + 1] : side.rows) - sequence.first_key;
@@ -171,6 +173,7 @@ void launch_short(const Launch& launch, const BackwardCall& call) {
     };
     if (call.listing.kind == kHstu) return run.template operator()<kHstu>();
     if (call.listing.kind == kHstuBias) return run.template operator()<kHstuBias>();
+    if (call.listing.kind == kDropout) return run.template operator()<kDropout>();
     call.shapes_scores || call.drops ? run.template operator()<kGeneral>() : run.template operator()<kPlain>();
   });
 }

@@ -10,15 +10,16 @@
 namespace serrate::cuda::backward {
 
 // A warp's strip of 16 queries by 2 * kCount keys. The names are those of core/problems/attention_backward.hpp.
-// Without kOptions, the call must neither shape its scores nor drop weights.
-template <class T, int kCount, bool kOptions = true>
+// Without kOptions the call must not shape its scores, and it drops weights exactly if kDrops.
+template <class T, int kCount, bool kOptions = true, bool kDrops = false>
 struct ScoreStrip {
   float weights[kCount] = {};    // Q K^T, then P * M.
   float gradients[kCount] = {};  // dO V^T, then dS, and after apply_cap() dZ / scale.
   float slopes[kCount] = {};     // Of the cap.
 
+  // A mask costs as much as a patch of its draws, so a caller with the registers passes the head's.
   __device__ __forceinline__ void differentiate(const BackwardCall& call, const LaneRows& rows, int first_key,
-                                                const RowTerms (&terms)[2]) {
+                                                const RowTerms (&terms)[2], const AttentionMask* kept_mask = nullptr) {
     const AttentionProblem& problem = call.problem.forward;
     if (kOptions && call.shapes_scores) {
       if (has_soft_cap(problem)) cap_derivatives<T>(slopes, weights, problem);
@@ -31,8 +32,9 @@ struct ScoreStrip {
     mask_scores(weights, problem, rows, first_key);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) weights[i] = Base<T>::power(weights[i]);
-    if (kOptions && call.drops) {
-      return drop(problem.dropout, rows, first_key, [&](int i, float kept) {
+    if (drops(call)) {
+      const AttentionMask mask = kept_mask != nullptr ? *kept_mask : mask_of(call, rows);
+      return drop(problem.dropout, mask, rows, first_key, [&](int i, float kept) {
         gradients[i] = weights[i] * (gradients[i] - terms[row_of(i)].delta);
         weights[i] *= kept;
       });
@@ -57,7 +59,7 @@ struct ScoreStrip {
     const AttentionProblem& problem = call.problem.forward;
     if (kOptions && call.shapes_scores) shape_scores<T>(weights, call.listing, rows, first_key);
     mask_scores(weights, problem, rows, first_key);
-    if (kOptions && call.drops) drop(problem.dropout, rows, first_key, [](int, float) {});
+    if (drops(call)) drop(problem.dropout, mask_of(call, rows), rows, first_key, [](int, float) {});
     float peaks[2] = {-INFINITY, -INFINITY};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) peaks[row_of(i)] = fmaxf(peaks[row_of(i)], weights[i]);
@@ -75,10 +77,15 @@ struct ScoreStrip {
   }
 
  private:
+  __device__ __forceinline__ static bool drops(const BackwardCall& call) { return kOptions ? call.drops : kDrops; }
+  __device__ __forceinline__ static AttentionMask mask_of(const BackwardCall& call, const LaneRows& rows) {
+    return {call.problem.forward.dropout, rows.sequence, rows.head};
+  }
+
   // Multiplies each gradient by its element of M, and then calls visit(i, that element).
   template <class Visit>
-  __device__ __forceinline__ void drop(const Dropout& dropout, const LaneRows& rows, int first_key, Visit&& visit) {
-    const AttentionMask mask(dropout, rows.sequence, rows.head);
+  __device__ __forceinline__ void drop(const Dropout& dropout, const AttentionMask& mask, const LaneRows& rows,
+                                       int first_key, Visit&& visit) {
     const auto scale = static_cast<float>(dropout.scale);
 #pragma unroll
     for (int patch = 0; patch < kCount / 8; ++patch) {

@@ -4,6 +4,7 @@
 
 #include "cuda/attention/backward/lane_gradients.cuh"
 #include "cuda/attention/backward/pipeline_sm90.cuh"
+#include "cuda/attention/common/dropout.cuh"
 #include "cuda/attention/common/hstu.cuh"
 #include "cuda/attention/common/mask.cuh"
 
@@ -53,7 +54,15 @@ class StepScores {
     const int query = step_.query + query_ + lane_column() + (key & 1);
     uint32_t drawn = 0;
 #pragma unroll
-    for (int run = 0; run < kCount / 8; ++run) drawn |= mask.kept(query + 16 * run, key) << 4 * run;
+    for (int run = 0; run < kCount / 8; ++run) {
+      if constexpr (Config::kKind == kDropout) {
+        const RandomBlock draws = mask.draws(query + 16 * run, key);
+#pragma unroll
+        for (int n = 0; n < 4; ++n) drawn |= ~dropped_halves(draws.words[n], mask) & 0x10001U << (4 * run + n);
+      } else {
+        drawn |= mask.kept(query + 16 * run, key) << 4 * run;
+      }
+    }
     kept_ = AttentionMask::transposed(drawn, __shfl_xor_sync(kAllLanes, drawn, 4), key);
     asm volatile("" : "+r"(kept_));
   }
@@ -87,9 +96,16 @@ class StepScores {
 #pragma unroll
       for (int n = 0; n < kCount; ++n) {
         const int i = n % (kCount / 2) / 4 * 8 + n % 2 * 4 + (n & 2) + n / (kCount / 2);  // In the order of the bits.
-        const float factor = (kept_ & 1U << AttentionMask::transposed_bit(i)) != 0 ? kept_scale : 0;
-        dots[i] = scores[i] * fmaf(factor, dots[i], column(i));
-        scores[i] *= factor;
+        const bool is_kept = (kept_ & 1U << AttentionMask::transposed_bit(i)) != 0;
+        if constexpr (Config::kKind == kDropout) {
+          const float rest = scores[i] * column(i);
+          scores[i] = is_kept ? scores[i] : 0;
+          dots[i] = fmaf(scores[i], dots[i], rest);
+        } else {
+          const float factor = is_kept ? kept_scale : 0;
+          dots[i] = scores[i] * fmaf(factor, dots[i], column(i));
+          scores[i] *= factor;
+        }
       }
     } else {
 #pragma unroll

@@ -35,6 +35,14 @@ class SharedSum {
     for_each_word([&]<class Word>(Word* address, int i) { add_word(address, word_at<Word>(sums, i)); });
   }
 
+  // Once it has been loaded for the last time, L2 need not write it back.
+  __device__ __forceinline__ void discard() const {
+    constexpr int kLineBytes = 128;
+    if (rows_ < 16 || columns_ < 2 * kCount || reinterpret_cast<uintptr_t>(first_) % kLineBytes != 0) return;
+    if (lane_index() < kCount)
+      asm volatile("discard.global.L2 [%0], 128;" ::"l"(first_ + kWarpSize * lane_index()) : "memory");
+  }
+
  private:
   template <class Word>
   __device__ __forceinline__ static Word word_at(const float (&sums)[kCount], int i) {

@@ -13,7 +13,7 @@ template <class Config>
 __device__ __forceinline__ void acquire_semaphores(const BackwardCall& call, Pipeline<Config>& pipeline) {
   DeltaFinder<Config> delta;  // This warp has the time.
   follow_steps(pipeline, [&](const Step& step, uint32_t slot) {
-    delta.serve(pipeline, step);
+    delta.serve(pipeline, step, Config::delta_unit(call.problem.forward));
     if (step.flags & kAwaits) await_shares(call.scratch.shares + step.scratch_index, step.awaited);
     __syncwarp();
     if (lane_index() == 0) pipeline.semaphore_acquired[slot].arrive();

@@ -28,13 +28,14 @@ struct ShortTiles {
   };
 };
 
-// kGeneral stands for every option of the softmax.
+// kGeneral stands for every option of the softmax, but dropout alone.
 template <class T, int kWidth, ScoreKind kKind>
 class ShortTeam {
   static constexpr bool kOptions = kKind == ScoreKind::kGeneral;
   static constexpr bool kIsHstu = is_hstu(kKind);
   using Sums = float[kWidth / 2];
-  using Strip = ScoreStrip<T, 8, kOptions>;
+  static constexpr bool kDrops = kKind == ScoreKind::kDropout;
+  using Strip = ScoreStrip<T, 8, kOptions, kDrops>;
 
  public:
   __device__ __forceinline__ ShortTeam(const BackwardCall& call, const WorkEntry& entry,
@@ -220,10 +221,12 @@ class ShortTeam {
   __device__ __forceinline__ void weigh(int head) const {
     RowTerms terms[2];
     find_terms(head, terms);
+    const auto mask =
+        kDrops ? AttentionMask(problem_.dropout, uniform(entry_.sequence), uniform(head)) : AttentionMask();
 #pragma unroll 1
     for (int key = 0; key < entry_.keys; key += 16) {
       Strip strip = strip_at(key);
-      strip.differentiate(call_, strip_rows(entry_, head, first_), key, terms);
+      strip.differentiate(call_, strip_rows(entry_, head, first_), key, terms, kDrops ? &mask : nullptr);
       if (const TermGradient& table = call_.problem.grad_relative_bias; kOptions && table) {
         add_diagonals(table.data + head * table.head_stride, table.column_stride,
                       table_window<8>(problem_, strip_rows(entry_, head, first_), key), strip.gradients);

@@ -41,7 +41,8 @@ __device__ __forceinline__ uint32_t hiding_flags(const HstuTiles& tiles, int fir
   return flags;
 }
 
-// Posts the steps of one tile of keys. If a mask hides it from all queries, one step remains, to write its zeros.
+// Posts the steps of one tile of keys. If a dense mask hides it from all queries, one step remains, to write its zeros.
+// Under a mask of the keys alone, the first kernel has written them.
 template <class Config>
 struct StepPoster {
   const BackwardCall& call;
@@ -55,14 +56,13 @@ struct StepPoster {
     constexpr StepTile tile{Config::kQueries, Config::kKeys};
     const AttentionProblem& problem = call.problem.forward;
     const WorkEntry& entry = item.entry;
-    const auto range_at = [&](int query) {
-      return (Config::kHasRanges ? call.listing.mask_ranges : MaskRanges{}).of(entry, query);
-    };
+    const auto ranges = [&] { return Config::kHasRanges ? call.listing.mask_ranges : MaskRanges{}; };
+    const auto range_at = [&](int query) { return ranges().of(entry, query); };
     const auto stepped_at = [&](int query) { return stepped_keys(problem, tile, entry, query, range_at(query).shown); };
     const auto is_hidden = [&](int query) {
       return Config::kHasRanges && call.listing.mask_ranges && !takes_step(tile, stepped_at(query), key);
     };
-    QueryWalk walk = query_walk(problem, tile, entry, key);
+    QueryWalk walk = query_walk(problem, tile, entry, key, ranges().shown_to_any(entry.sequence));
 #pragma unroll 1
     while (walk.last < walk.first && is_hidden(walk.last)) walk.last += tile.queries;
     const uint32_t finds_delta = Config::kMayFindDelta && call.leaves_delta(entry) ? kFindsDelta : 0;

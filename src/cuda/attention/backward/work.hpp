@@ -79,9 +79,12 @@ struct QueryWalk {
   int32_t last;
 };
 
+// `shown` holds the keys that a mask may show to any query.
 SERRATE_HOST_DEVICE QueryWalk query_walk(const AttentionProblem& problem, StepTile tile, const WorkEntry& entry,
-                                         int32_t key) {
-  const KeyRange seeing = queries_seeing(problem, entry.queries, entry.keys, key, tile.keys);
+                                         int32_t key, KeyRange shown = {0, kNoWindow}) {
+  const KeyRange own = overlap({key, key + tile.keys}, shown);
+  if (own.begin >= own.end) return {-1, 0};
+  const KeyRange seeing = queries_seeing(problem, entry.queries, entry.keys, own.begin, own.end - own.begin);
   if (seeing.begin >= seeing.end) return {-1, 0};
   return {(seeing.end - 1) & -tile.queries, seeing.begin & -tile.queries};
 }

@@ -8,6 +8,9 @@
 
 namespace serrate::cuda {
 
+// What the host can tell of a batch from its mean.
+enum class Lengths : uint8_t { kAny, kShort, kLong };
+
 // A very large batch is run as several calls over ranges of sequences.
 struct AttentionCall {
   AttentionProblem problem;
@@ -24,11 +27,11 @@ struct AttentionCall {
   bool has_spare_offsets = false;   // They are so many that most of them likely repeat the last.
   bool inputs_aligned = false;      // Every row of q, k and v starts and ends on 16 bytes.
   bool output_aligned = false;
-  bool bias_aligned = false;      // The same for the bias, which also is of the inputs' type.
-  bool has_bias_alone = false;    // Nothing else but a moderate scale changes the scores.
-  bool is_single_kernel = false;  // The Hopper kernel runs alone: it takes every sequence, and needs no list.
-  bool may_spread = false;        // It takes spread tiles, if there are any for these heads.
-  bool on_hopper = false;         // That kernel zeroes the padding of its own sequences.
+  bool bias_aligned = false;        // The same for the bias, which also is of the inputs' type.
+  bool has_bias_alone = false;      // Nothing else but a moderate scale changes the scores.
+  bool is_single_kernel = false;    // The Hopper kernel runs alone: it takes every sequence, and needs no list.
+  Lengths lengths = Lengths::kAny;  // It takes the tiles for these, if there are any for these heads.
+  bool on_hopper = false;           // That kernel zeroes the padding of its own sequences.
   bool is_latent = false;
   MaskRanges mask_ranges;
   Divisor static_blocks;

@@ -40,6 +40,11 @@ struct MaskRanges {
     return sequence * batch_tiles + (has_rows ? first_query / kQueries + query / kQueries : 0);
   }
 
+  // No query of the sequence is shown another key.
+  SERRATE_HOST_DEVICE KeyRange shown_to_any(int64_t sequence) const {
+    return (tiles == nullptr || has_rows ? MaskRange::any() : tiles[index(sequence, 0, 0)]).shown;
+  }
+
   // Of the tile that holds `query`.
   SERRATE_HOST_DEVICE MaskRange of(const WorkEntry& entry, int32_t query) const {
     return tiles == nullptr ? MaskRange::any() : tiles[index(entry.sequence, entry.first_query, query)];

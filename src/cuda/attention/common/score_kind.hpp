@@ -13,7 +13,7 @@ enum class ScoreKind {
   kSoftCap,   // Also a soft cap.
   kAlibi,     // Or ALiBi.
   kRelative,  // Or a relative bias.
-  kDropout,   // Or dropout.
+  kDropout,   // Or dropout, at a rate of at most a half.
   kHstu,      // SiLU in place of the softmax, under HSTU's mask.
   kHstuBias,  // The same, with one or both of its biases.
   kMask,      // Or a bool bias.
@@ -81,7 +81,8 @@ inline ScoreKind choose_score_kind(const AttentionProblem& problem, bool bias_is
   if (problem.bias.dtype == DType::kBool) return kMask;
   // Whether a bias is aligned depends on the batch, and the two kinds round differently.
   if (problem.bias) return bias_is_aligned && !problem.batch_invariant ? kBias : kGeneral;
-  return problem.dropout.threshold != 0 ? kDropout : kGeneral;
+  const uint32_t threshold = problem.dropout.threshold;
+  return threshold != 0 && threshold <= Dropout::kDrawRange / 2 ? kDropout : kGeneral;
 }
 
 }  // namespace serrate::cuda

@@ -198,7 +198,7 @@ void attention(const Launch& launch, const AttentionProblem& problem, const Atte
   if (has_fast_layout(call))
     call.split = on_hopper && call.is_latent && plan.latent_split ? plan.latent_split : plan.split;
   const KeySplit& split = call.split;
-  call.may_spread = on_hopper && !split && should_spread(problem);
+  if (on_hopper && !split) call.lengths = likely_lengths(problem);
   call.tiling = choose_tiling(call, kernel);
   call.on_hopper = on_hopper;
   if (on_hopper && !split) use_single_kernel_if_small(call, launch.context.processors());

@@ -147,20 +147,23 @@ void launch_hopper_config(const Launch& launch, const AttentionCall& call, int64
   launch_persistent<attention_hopper<Config>>(launch, blocks, Config::kThreads, sizeof(Pipeline<Config>), call, maps);
 }
 
-// Instantiates a family's rows of kHopperKernels for each of their kinds, and launches the one that was chosen.
-template <class T, HopperFamily kFamily, size_t kIndex = 0, ScoreKind kKind = ScoreKind::kPlain>
+// Instantiates a row of kHopperKernels for each of its kinds, and launches the call's.
+template <class T, size_t kIndex, ScoreKind kKind = ScoreKind::kPlain>
+void launch_kind(const Launch& launch, const AttentionCall& call, int64_t most_items) {
+  if constexpr (kHopperKernels[kIndex].has(kKind)) {
+    if (call.kind == kKind) return launch_hopper_config<HopperConfig<T, kIndex, kKind>>(launch, call, most_items);
+  }
+  if constexpr (kKind != ScoreKind::kGeneral)
+    launch_kind<T, kIndex, ScoreKind{static_cast<int>(kKind) + 1}>(launch, call, most_items);
+}
+
+template <class T, HopperFamily kFamily, size_t kIndex = 0>
 void launch_chosen(const HopperKernel* chosen, const Launch& launch, const AttentionCall& call, int64_t most_items) {
-  constexpr bool kIsOfFamily = kHopperKernels[kIndex].family == kFamily;
-  if constexpr (kIsOfFamily && kHopperKernels[kIndex].has(kKind)) {
-    if (chosen == &kHopperKernels[kIndex] && call.kind == kKind) {
-      return launch_hopper_config<HopperConfig<T, kIndex, kKind>>(launch, call, most_items);
-    }
+  if constexpr (kHopperKernels[kIndex].family == kFamily) {
+    if (chosen == &kHopperKernels[kIndex]) return launch_kind<T, kIndex>(launch, call, most_items);
   }
-  if constexpr (kIsOfFamily && kKind != ScoreKind::kGeneral) {
-    launch_chosen<T, kFamily, kIndex, ScoreKind{static_cast<int>(kKind) + 1}>(chosen, launch, call, most_items);
-  } else if constexpr (kIndex + 1 < std::size(kHopperKernels)) {
+  if constexpr (kIndex + 1 < std::size(kHopperKernels))
     launch_chosen<T, kFamily, kIndex + 1>(chosen, launch, call, most_items);
-  }
 }
 
 template <DType kType, HopperFamily kFamily>

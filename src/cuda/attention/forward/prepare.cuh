@@ -74,13 +74,15 @@ __device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGr
   if (blockIdx.x <= grid.margin_blocks) return zero_margins_apart(call, warp, grid.margin_blocks * kPrepareWarps);
 #pragma unroll 1
   for (uint32_t task = (warp - grid.margin_blocks * kPrepareWarps) / kTaskWarps;;) {
-    const int index = static_cast<int>(call.tiling.heads.divide(task));
-    const int head = static_cast<int>(task) - index * call.problem.heads;
+    const int place = static_cast<int>(call.tiling.heads.divide(task));
+    const int head = static_cast<int>(task) - place * call.problem.heads;
+    // The kernel before has left the last rows in L2, and the one after starts with the first.
+    const int index = kMayLook && grid.task_stride != 0 ? place : call.sequences - 1 - place;
     // Read now, so that no warp ends by waiting for it.
     const bool is_last = !kMayLook || grid.task_stride == 0 ||
                          starts_spare_offsets(call, call.tiling.heads.divide(task + grid.task_stride));
     Sequence sequence;
-    if (index >= call.sequences || read_checked(call, index, sequence)) return;
+    if (place >= call.sequences || read_checked(call, index, sequence)) return;
     if (sequence.queries < sequence.query_slot && warp % kTaskWarps == 0 && !call.pads_later(sequence)) {
       zero_rows_apart(call, call.first_sequence + index, head, sequence.first_query + sequence.queries,
                       sequence.query_slot - sequence.queries);

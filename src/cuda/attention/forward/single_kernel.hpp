@@ -15,14 +15,18 @@ inline int64_t most_items(const AttentionSide& side, const Tiling& tiling, int64
   return tiles * tiling.packs;
 }
 
-// Whether wide heads should take the spread tiles. A large batch with a low mean may still be mostly long sequences,
-// and only the widest heads gain enough on the short ones to risk that.
-inline bool should_spread(const AttentionProblem& problem) {
-  constexpr int64_t kSmallBatchRows = 8192;
-  const int64_t rows =
-      greater(total_rows(problem.query_side, problem.batch), total_rows(problem.key_side, problem.batch));
-  const int64_t most_mean = rows <= kSmallBatchRows ? 128 : tile_width(problem) == 256 ? 64 : 0;
-  return !problem.batch_invariant && !has_spare_offsets(problem) && rows <= most_mean * problem.batch;
+// A large batch with a low mean may still be mostly long sequences, and only the widest heads gain enough on the short
+// ones to risk that. Long blocks of keys lose along a mask's edge what they gain elsewhere.
+inline Lengths likely_lengths(const AttentionProblem& problem) {
+  constexpr int64_t kSmallBatchRows = 8192, kLongMean = 2048;
+  if (problem.batch_invariant || has_spare_offsets(problem)) return Lengths::kAny;
+  const int64_t keys = total_rows(problem.key_side, problem.batch);
+  const int64_t rows = greater(total_rows(problem.query_side, problem.batch), keys);
+  const int64_t short_mean = rows <= kSmallBatchRows ? 128 : tile_width(problem) == 256 ? 64 : 0;
+  if (rows <= short_mean * problem.batch) return Lengths::kShort;
+  const bool sees_all = problem.window_left == kNoWindow && problem.window_right == kNoWindow;
+  const bool are_counted = !problem.cache && !problem.key_side.lengths;
+  return sees_all && are_counted && keys >= kLongMean * problem.batch ? Lengths::kLong : Lengths::kAny;
 }
 
 // The Q tiles in each item of a single-kernel call, or 0 if the call is better with two.

@@ -102,6 +102,8 @@ struct HopperTiles {
 // Narrow heads leave shared memory unused: the short kernel runs under the same split, and needs the L1 cache.
 inline constexpr HopperTiles kNarrow{.consumers = 4, .keys = 64, .stages = 8, .query_stages = 2};
 inline constexpr HopperTiles kNarrowGeneral{.consumers = 3, .keys = 64, .stages = 9, .query_stages = 2};
+// Half as many blocks of keys, for sequences that take dozens.
+inline constexpr HopperTiles kNarrowLong{.consumers = 3, .keys = 128, .stages = 5, .query_stages = 2};
 inline constexpr HopperTiles kWide96{.consumers = 2, .keys = 128, .stages = 3, .query_stages = 2, .ping_pong = true};
 inline constexpr HopperTiles kWide128{
     .consumers = 2, .keys = 128, .stages = 3, .query_stages = 1, .ping_pong = true, .query_in_registers = true};
@@ -110,7 +112,7 @@ inline constexpr HopperTiles kWide256{.consumers = 2, .keys = 80, .stages = 2, .
 inline constexpr HopperTiles kBias128{.consumers = 2, .keys = 64, .stages = 4, .query_stages = 2, .ping_pong = true};
 inline constexpr HopperTiles kBias256{.consumers = 2, .keys = 64, .stages = 2, .query_stages = 1, .ping_pong = true};
 // For sequences of a Q tile or two, of which these run several at once. A third consumer also hides the waits of HSTU's
-// biases.
+// biases, and those of dropout's draws.
 inline constexpr HopperTiles kSpread128{.consumers = 3, .keys = 64, .stages = 4, .query_stages = 2};
 inline constexpr HopperTiles kSpread256{.consumers = 2, .keys = 64, .stages = 2, .query_stages = 1};
 // FP8 tiles take shared memory before they are converted too.
@@ -137,11 +139,12 @@ template <ScoreKind... kKinds>
 inline constexpr uint32_t kKindSet = (0U | ... | (1U << static_cast<int>(kKinds)));
 inline constexpr uint32_t kFoldedKinds =
     kKindSet<ScoreKind::kPlain, ScoreKind::kSoftCap, ScoreKind::kAlibi, ScoreKind::kHstu>;
-inline constexpr uint32_t kNarrowKinds = kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kBias>;
-inline constexpr uint32_t kWideKinds =
-    kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kDropout, ScoreKind::kMask>;
+inline constexpr uint32_t kNarrowKinds =
+    kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kDropout, ScoreKind::kBias>;
+inline constexpr uint32_t kWideKinds = kFoldedKinds | kKindSet<ScoreKind::kRelative, ScoreKind::kMask>;
 inline constexpr uint32_t kAllKinds = kNarrowKinds | kWideKinds | kKindSet<ScoreKind::kHstuBias, ScoreKind::kGeneral>;
-inline constexpr uint32_t kHstuBiasKind = kKindSet<ScoreKind::kHstuBias>;
+inline constexpr uint32_t kDropoutKind = kKindSet<ScoreKind::kDropout>;
+inline constexpr uint32_t kWaitingKinds = kDropoutKind | kKindSet<ScoreKind::kHstuBias>;
 inline constexpr uint32_t kPlainKind = kKindSet<ScoreKind::kPlain>;
 inline constexpr uint32_t kGeneralKind = kKindSet<ScoreKind::kGeneral>;
 
@@ -166,27 +169,30 @@ struct HopperKernel {
   HopperTiles tiles;
   uint32_t kinds;
   HopperFamily family = HopperFamily::kUsual;
-  bool is_spread = false;
+  Lengths lengths = Lengths::kAny;
 
   constexpr bool has(ScoreKind kind) const { return (kinds >> static_cast<int>(kind) & 1) != 0; }
 };
 
 // A call takes the first that suits it.
 inline constexpr HopperKernel kHopperKernels[] = {
+    {.key_width = 32, .value_width = 32, .tiles = kNarrowLong, .kinds = kPlainKind, .lengths = Lengths::kLong},
     {.key_width = 32, .value_width = 32, .tiles = kNarrow, .kinds = kNarrowKinds},
     {.key_width = 32, .value_width = 32, .tiles = kNarrowGeneral, .kinds = kAllKinds - kNarrowKinds},
+    {.key_width = 64, .value_width = 64, .tiles = kNarrowLong, .kinds = kPlainKind, .lengths = Lengths::kLong},
     {.key_width = 64, .value_width = 64, .tiles = kNarrow, .kinds = kNarrowKinds},
     {.key_width = 64, .value_width = 64, .tiles = kNarrowGeneral, .kinds = kAllKinds - kNarrowKinds},
-    {.key_width = 96, .value_width = 96, .tiles = kSpread128, .kinds = kFoldedKinds, .is_spread = true},
+    {.key_width = 96, .value_width = 96, .tiles = kSpread128, .kinds = kFoldedKinds, .lengths = Lengths::kShort},
     {.key_width = 96, .value_width = 96, .tiles = kWide96, .kinds = kWideKinds},
-    {.key_width = 96, .value_width = 96, .tiles = kBias128, .kinds = kAllKinds - kWideKinds - kHstuBiasKind},
-    {.key_width = 128, .value_width = 128, .tiles = kSpread128, .kinds = kFoldedKinds, .is_spread = true},
+    {.key_width = 96, .value_width = 96, .tiles = kBias128, .kinds = kAllKinds - kWideKinds - kWaitingKinds},
+    {.key_width = 96, .value_width = 96, .tiles = kSpread128, .kinds = kDropoutKind},
+    {.key_width = 128, .value_width = 128, .tiles = kSpread128, .kinds = kFoldedKinds, .lengths = Lengths::kShort},
     {.key_width = 128, .value_width = 128, .tiles = kWide128, .kinds = kWideKinds},
-    {.key_width = 128, .value_width = 128, .tiles = kBias128, .kinds = kAllKinds - kWideKinds - kHstuBiasKind},
-    {.key_width = 128, .value_width = 128, .tiles = kSpread128, .kinds = kHstuBiasKind},
-    {.key_width = 256, .value_width = 256, .tiles = kSpread256, .kinds = kFoldedKinds, .is_spread = true},
-    {.key_width = 256, .value_width = 256, .tiles = kWide256, .kinds = kWideKinds},
-    {.key_width = 256, .value_width = 256, .tiles = kBias256, .kinds = kAllKinds - kWideKinds},
+    {.key_width = 128, .value_width = 128, .tiles = kBias128, .kinds = kAllKinds - kWideKinds - kWaitingKinds},
+    {.key_width = 128, .value_width = 128, .tiles = kSpread128, .kinds = kWaitingKinds},
+    {.key_width = 256, .value_width = 256, .tiles = kSpread256, .kinds = kFoldedKinds, .lengths = Lengths::kShort},
+    {.key_width = 256, .value_width = 256, .tiles = kWide256, .kinds = kWideKinds | kDropoutKind},
+    {.key_width = 256, .value_width = 256, .tiles = kBias256, .kinds = kAllKinds - kWideKinds - kDropoutKind},
     {512, 512, kShared512, kPlainKind | kGeneralKind, HopperFamily::kWide},
     {576, 512, kShared512, kPlainKind | kGeneralKind, HopperFamily::kWide},
     {64, 64, kWidened, kPlainKind, HopperFamily::kFloat8Cache},
@@ -204,7 +210,8 @@ inline constexpr HopperKernel kHopperKernels[] = {
 inline const HopperKernel* hopper_kernel(const AttentionCall& call, HopperFamily family) {
   const auto found = std::ranges::find_if(kHopperKernels, [&](const HopperKernel& kernel) {
     return call.problem.head_dim <= kernel.key_width && call.problem.value_dim <= kernel.value_width &&
-           kernel.has(call.kind) && kernel.family == family && (call.may_spread || !kernel.is_spread);
+           kernel.has(call.kind) && kernel.family == family &&
+           (kernel.lengths == Lengths::kAny || kernel.lengths == call.lengths);
   });
   return found == std::end(kHopperKernels) ? nullptr : found;
 }

@@ -58,8 +58,9 @@ class SoftmaxWeighting : public OnlineSoftmax<T, ScoreMod::kMakesWholeScores, Sc
   template <class Block, class Exponent>
   __device__ __forceinline__ void make_weights(Block& block, const Exponent& exponent) {
     this->weigh(block.scores, exponent);
-    block.score_mod.drop(block.scores, block.at);
+    if constexpr (ScoreMod::kMakesWholeScores) block.score_mod.drop(block.scores, block.at);
     pack_weights<Weight>(block.weights, block.scores);
+    if constexpr (!ScoreMod::kMakesWholeScores) block.score_mod.drop(block.weights, block.at);
     pin(block.weights);
     this->pin_sums();
   }
