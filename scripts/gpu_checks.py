@@ -19,6 +19,8 @@ CHECKS = [*TOOLS, "launches", "draws"]
 KERNELS_SUITE = "--test-suite=robustness/kernels"
 TOOL_OPTIONS = {
     "racecheck": ["--racecheck-num-workers=2"],
+    # Its own guess overflows on the portable backward kernel.
+    "synccheck": ["--num-cuda-barriers=128"],
     "initcheck": [
         # The tests copy whole tensors to the host, with their gaps; what kernels read is still checked.
         "--check-api-memory-access=no",
