@@ -21,7 +21,7 @@ constexpr int64_t kMaxItems = int64_t{1} << 31;
 constexpr int64_t kMostTableCopies = 512;
 constexpr int32_t kLeastTile = portable_tile(kSliceWidth, true).keys;
 constexpr int32_t kCachedQueryBytes = 20 << 20;  // Under half of an H100's L2, whose two halves each keep a copy.
-constexpr double kWholeQueryBytes = 72e6;        // Half of them, on average, under a causal mask.
+constexpr double kWholeQueryBytes = 36e6;        // With twice as many, split items are a fifth faster.
 
 int64_t most_entries(const AttentionProblem& problem) {
   return lesser(problem.batch, total_rows(problem.query_side, problem.batch));
@@ -131,8 +131,14 @@ Schedule choose_schedule(const Context& context, const AttentionProblem& problem
       static_cast<int32_t>(window > cached ? lesser(unsplit, greater(cached, 1.0)) : unsplit) * schedule.tile.keys;
   schedule.cached_queries = kCachedQueryBytes / (row_bytes * problem.group_size());
   // Under a causal mask each item ends by waiting for those before it. A claim takes about a step of a wide head.
-  if ((problem.window_right != kNoWindow || problem.hstu) && window > cached)
-    schedule.steps_ahead = widest_head(problem) <= 64 || problem.group_size() >= kLeastBusyGroup ? 4 : 2;
+  // Without such a mask, an item that is claimed early holds up the others where it stands behind long steps.
+  const int width = widest_head(problem);
+  if (window <= cached) return schedule;
+  if (problem.window_right != kNoWindow || problem.hstu) {
+    schedule.steps_ahead = width <= 64 || problem.group_size() >= kLeastBusyGroup ? 4 : 2;
+  } else if (width > 64 && width <= 128) {
+    schedule.steps_ahead = 4;
+  }
   return schedule;
 }
 
