@@ -1,6 +1,7 @@
 // What the warps of a specialised Hopper kernel use to hand work and registers to each other.
 #pragma once
 
+#include "cuda/ptx/barrier.cuh"
 #include "cuda/ptx/named_barrier.cuh"
 #include "cuda/ptx/shared_tile.cuh"
 #include "cuda/ptx/warp.cuh"
@@ -13,40 +14,6 @@ __device__ __forceinline__ bool elect_one() {
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
   return elected != 0;
 }
-
-// An mbarrier; it lives in shared memory.
-struct Barrier {
-  uint64_t state;
-
-  __device__ __forceinline__ void initialize(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
-  }
-  __device__ __forceinline__ void arrive() {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
-  }
-  // Arrives, and makes the phase wait for `bytes` from TMA as well.
-  __device__ __forceinline__ void arrive_expecting(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
-                 : "memory");
-  }
-  // Waits for the end of the phase of this parity. On a new barrier, parity 1 counts as ended.
-  __device__ __forceinline__ void wait(uint32_t parity) {
-#ifdef SERRATE_TRAP_HANGS
-    asm volatile(
-        "{ .reg .pred p; .reg .u32 start, now; mov.u32 start, %%globaltimer_hi;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra done;\n"
-        "mov.u32 now, %%globaltimer_hi; sub.u32 now, now, start; setp.lt.u32 p, now, 2; @p bra again; trap;\n"
-        "done: }" ::"r"(shared_address(this)),
-        "r"(parity)
-        : "memory");
-#else
-    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
-                     shared_address(this)),
-                 "r"(parity)
-                 : "memory");
-#endif
-  }
-};
 
 // A place in a ring of stages. Producer and consumers each keep their own.
 template <int kStages>

@@ -14,8 +14,8 @@
 #include "cuda/attention/backward/work_reader.cuh"
 #include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/forward/portable_loads.cuh"
+#include "cuda/ptx/barrier.cuh"
 #include "cuda/ptx/grid_order.cuh"
-#include "cuda/ptx/split_barrier.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace serrate::cuda::backward {
@@ -23,6 +23,13 @@ namespace {
 
 constexpr int kPairs = 4;
 constexpr int kLoaders = kPairs * kWarpSize;  // The second warps, which come first in the block.
+
+// Where a step's share of grad_q goes.
+struct SharePlan {
+  float* sums;
+  ReductionOrder order;
+  int32_t* to_report;  // Null if no other block waits for it.
+};
 
 // Each inner [2] is for the first and the second warps of the pairs. Each outer one is for even and odd steps.
 template <int kWidth>
@@ -37,8 +44,9 @@ struct PlainTiles {
   char queries[2][2][Queries::kBytes];  // Q and dO.
   char scores[2][Scores::kBytes];       // P^T, and then dS^T.
   float terms[2][2][kTile.queries];     // lse and minus_delta.
+  SharePlan shares[2];
   KeyItem item;
-  SplitBarrier weights_stored[kPairs];
+  Barrier weights_stored[kPairs];  // compute-sanitizer follows these, and not bar.arrive.
 };
 
 // An operand in a swizzled tile, from `row` and `column` on. Its summed axis runs down the rows, or else along them.
@@ -125,7 +133,8 @@ class PlainBlock {
         role_(1 - warp_index() / kPairs),
         pair_(warp_index() % kPairs) {}
 
-  __device__ __forceinline__ void run() const {
+  // `parity` is that of the pair's barrier.
+  __device__ __forceinline__ void run(uint32_t& parity) const {
     const QueryWalk walk = query_walk(problem_, kTile, entry_, key_);
     if (walk.first < walk.last) return;  // The first kernel has zeroed these keys' gradients.
     const int kv_head = tiles_.item.kv_head;
@@ -151,20 +160,20 @@ class PlainBlock {
         if (next.query >= walk.last) load_queries(next, stage ^ 1);
         if (last.query >= walk.last) add_share(last, stage ^ 1);
       }
-      if (step.query >= walk.last && first_key() < entry_.keys) add_step(sums, step, stage);
-      if (role_ == 0) {
-        if (threadIdx.x == 2 * kLoaders - 1 && unreported != nullptr) report_share(unreported);
-        __syncwarp();
-        if (last.query >= walk.last) add_share(last, stage ^ 1);
-        if (threadIdx.x == kLoaders && step.query >= walk.last) await_turn(step);
-        __syncwarp();
+      if (step.query >= walk.last && first_key() < entry_.keys) add_step(sums, step, stage, parity ^= 1);
+      if (threadIdx.x == 2 * kLoaders - 1) {
+        if (unreported != nullptr) report_share(unreported);
+        unreported = last.query >= walk.last ? tiles_.shares[stage ^ 1].to_report : nullptr;
       }
-      unreported = last.query >= walk.last && !order_of(last).is_last ? shares_of(last) : nullptr;
+      __syncwarp();
+      if (role_ == 0 && last.query >= walk.last) add_share(last, stage ^ 1);
+      if (threadIdx.x == kLoaders && step.query >= walk.last) plan_share(step, stage);
+      __syncwarp();
       last = step;
       step = next;
     }
     __syncthreads();
-    if (threadIdx.x == kLoaders - 1 && unreported != nullptr) report_share(unreported);
+    if (unreported != nullptr) report_share(unreported);
     __syncwarp();
     const Rows<T> out = role_ == 0 ? key_rows<T>(call_.problem.grad_v, entry_, kv_head, problem_.value_dim)
                                    : key_rows<T>(call_.problem.grad_k, entry_, kv_head, problem_.head_dim);
@@ -180,19 +189,14 @@ class PlainBlock {
     return call_.scratch.index(entry_.sequence, entry_.first_query + step.query, step.head);
   }
 
-  __device__ __forceinline__ ReductionOrder order_of(Step step) const {
-    return reduction_order(kTile, stepped_keys(problem_, kTile, entry_, step.query), key_);
-  }
-
-  __device__ __forceinline__ int32_t* shares_of(Step step) const {
-    return tiles_.item.has_all_keys() ? nullptr : call_.scratch.shares + scratch_index(step);
-  }
-
-  // The next barrier passes this on to the threads that add the step's share.
-  __device__ __forceinline__ void await_turn(Step step) const {
-    const ReductionOrder order = order_of(step);
-    if (shares_of(step) != nullptr && order.rank > 0)
-      await_shares(shares_of(step), order.awaited(call_.problem.deterministic));
+  // One thread finds where the step's share goes, and waits for its turn. The next barrier passes both on.
+  __device__ __forceinline__ void plan_share(Step step, int stage) const {
+    const RowScratch& scratch = call_.scratch;
+    const ReductionOrder order = reduction_order(kTile, stepped_keys(problem_, kTile, entry_, step.query), key_);
+    int32_t* count = tiles_.item.has_all_keys() ? nullptr : scratch.shares + scratch_index(step);
+    tiles_.shares[stage] = {scratch.sums + scratch_index(step) * scratch.sum_columns, order,
+                            order.is_last ? nullptr : count};
+    if (count != nullptr && order.rank > 0) await_shares(count, order.awaited(call_.problem.deterministic));
   }
 
   template <class Tile>
@@ -216,14 +220,16 @@ class PlainBlock {
     commit_copies();
   }
 
-  __device__ __forceinline__ void add_step(float (&sums)[kStrips][kWidth / 2], Step step, int stage) const {
+  __device__ __forceinline__ void add_step(float (&sums)[kStrips][kWidth / 2], Step step, int stage,
+                                           uint32_t parity) const {
     float dots[kStrips][kCount] = {};
     add_product<T>(dots, TileOperand<typename Tiles::Keys, false, false>(tiles_.keys[role_], pair_ * kPairKeys),
                    TileOperand<typename Tiles::Queries, true, false>(tiles_.queries[stage][role_]), 0, kWidth / 16);
     if (role_ == 0) {
       exponentiate(dots, step, stage);
     } else {
-      tiles_.weights_stored[pair_].arrive_and_wait();
+      tiles_.weights_stored[pair_].wait(parity);
+      __syncwarp();
       differentiate(dots, stage);
     }
     Packed packed;
@@ -295,12 +301,11 @@ class PlainBlock {
     const int row = warp_index() / kShareParts * kShareStrips * 16, column = warp_index() % kShareParts * 32;
     const int rows = lesser(entry_.queries - step.query, kTile.queries);
     if (row >= rows || column >= problem_.head_dim) return;
-    const RowScratch& scratch = call_.scratch;
+    float* const sums = tiles_.shares[stage].sums;
+    const ReductionOrder order = tiles_.shares[stage].order;
     const auto sum = [&](int strip) {
-      return SharedSum<16>(scratch.sums + scratch_index(step) * scratch.sum_columns, rows, scratch.sum_columns,
-                           row + 16 * strip, column);
+      return SharedSum<16>(sums, rows, call_.scratch.sum_columns, row + 16 * strip, column);
     };
-    const ReductionOrder order = order_of(step);
     float grad_q[kShareStrips][16] = {};
     if (order.is_last && order.rank > 0) {
 #pragma unroll
@@ -350,10 +355,10 @@ __global__ void __launch_bounds__(PlainTiles<kWidth>::kThreads, 1)
     attention_backward_plain(const __grid_constant__ BackwardCall call) {
   extern __shared__ __align__(1024) char shared[];
   auto& tiles = *reinterpret_cast<PlainTiles<kWidth>*>(shared);
-  if (threadIdx.x < kPairs) tiles.weights_stored[threadIdx.x].initialize(2 * kWarpSize);
+  if (threadIdx.x < kPairs) tiles.weights_stored[threadIdx.x].initialize(kWarpSize);
   let_next_grid_start();
   wait_for_prior_grid();
-  for (;;) {
+  for (uint32_t parity = 1;;) {
     if (warp_index() == 0) {
       const KeyItem next = take_item(call);
       if (lane_index() == 0) tiles.item = next;
@@ -362,7 +367,7 @@ __global__ void __launch_bounds__(PlainTiles<kWidth>::kThreads, 1)
     if (tiles.item.entry.queries == 0) return;
 #pragma unroll 1
     for (int key = tiles.item.keys.begin; key < tiles.item.keys.end; key += tiles.kTile.keys)
-      PlainBlock<T, kWidth>(call, tiles, key).run();
+      PlainBlock<T, kWidth>(call, tiles, key).run(parity);
     __syncthreads();
   }
 }
