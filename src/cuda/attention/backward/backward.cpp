@@ -98,8 +98,7 @@ SerialAxes plan_serial_axes(const AttentionBackwardProblem& gradients, Arena& ar
   return serial;
 }
 
-Schedule choose_schedule(const Context& context, const AttentionProblem& problem, LongKernel kernel,
-                         bool has_key_mask) {
+Schedule choose_schedule(const Context& context, const AttentionProblem& problem, LongKernel kernel) {
   Schedule schedule;
   schedule.tile = with_width<64, kSliceWidth>(problem, [&](int width) {
     if (kernel == LongKernel::kGeneral) return portable_tile(width, problem.dtype == DType::kFloat32);
@@ -121,8 +120,7 @@ Schedule choose_schedule(const Context& context, const AttentionProblem& problem
   const double mean = static_cast<double>(total_rows(problem.key_side, problem.batch)) /
                       (tile_keys * static_cast<double>(greater<int64_t>(problem.batch, 1)));
   const double whole = most_tiles_for(share * greater(lesser(mean, window), 1.0));
-  const bool knows_mean = !problem.key_side.lengths && !has_key_mask;
-  const bool stay_whole = mean <= whole && knows_mean && problem.group_size() < kLeastBusyGroup;
+  const bool stay_whole = mean <= whole && !problem.key_side.lengths && problem.group_size() < kLeastBusyGroup;
   const int row_bytes = (problem.head_dim + problem.value_dim) * size_of(problem.dtype) + 4 * problem.head_dim;
   // A whole item goes through its queries again for each tile, so those of all blocks must mostly stay in L2.
   const double cached = std::floor(kWholeQueryBytes / (tile_keys * row_bytes * schedule.processors));
@@ -264,7 +262,7 @@ void attention_backward(const Launch& launch, const AttentionBackwardProblem& gr
   const AttentionProblem& problem = gradients.forward;
   BackwardCall call = describe_call(launch, gradients, plan);
   call.kernel = choose_long_kernel(launch.context, call);
-  call.schedule = choose_schedule(launch.context, problem, call.kernel, plan.mask_ranges && !plan.mask_ranges.has_rows);
+  call.schedule = choose_schedule(launch.context, problem, call.kernel);
   call.delta_keys = choose_delta_keys(call);
   call.block_heads = choose_block_heads(launch.context, problem);
   Tiling& tiling = call.listing.tiling;

@@ -210,7 +210,6 @@ class HopperConsumer {
     pin_key_sums();
   }
 
-  __device__ __forceinline__ float value_factor() const { return Config::late_factor(problem_); }
   __device__ __forceinline__ const Step& step(const Place& at) const { return pipeline_.steps[at.step.stage]; }
 
   __device__ __forceinline__ Scores scores_at(const Place& at) const {
@@ -390,7 +389,8 @@ class HopperConsumer {
     if constexpr (Config::kStaged) pipeline_.staged_read.wait(at.step.stage % 2 ^ 1);
     if (at.flags & kLastShare) {
       const Rows<T> tile{static_cast<T*>(step(at).grad_q), call_.problem.grad_q.row_stride, at.rows, problem_.head_dim};
-      store_chunks(tile.from(strip_, Config::first_column(call_) + column), grad_q, problem_.scale * value_factor());
+      store_chunks(tile.from(strip_, Config::first_column(call_) + column), grad_q,
+                   problem_.scale * Config::late_factor(problem_));
       if (ends_sum(at)) shared_sum<kCount>(at, column).discard();
     } else if constexpr (Config::kStaged) {
       SharedSum<kCount>(pipeline_.staged, at.rows, call_.scratch.sum_columns, strip_, column).stage(grad_q);
@@ -412,8 +412,8 @@ class HopperConsumer {
                              Config::first_column(call_) + (kSplitsKeys ? 0 : consumer_ * kKeyColumns)),
                    sums, factor);
     };
-    store(call_.problem.grad_k, problem_.head_dim, grad_k_, problem_.scale * value_factor());
-    store(call_.problem.grad_v, problem_.value_dim, grad_v_, value_factor());
+    store(call_.problem.grad_k, problem_.head_dim, grad_k_, problem_.scale * Config::late_factor(problem_));
+    store(call_.problem.grad_v, problem_.value_dim, grad_v_, Config::late_factor(problem_));
   }
 
   __device__ __forceinline__ void end_step(const Place& at) const {

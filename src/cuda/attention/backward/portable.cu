@@ -282,7 +282,8 @@ class PortableBlock {
         if (rows.query[half] < rows.queries)
           terms[half] = {tiles_.lse[row], -tiles_.minus_delta[row], tiles_.shift[row]};
       }
-      strip.differentiate(call_, rows, key + first, terms);
+      strip.differentiate(call_, rows, key + first, terms,
+                          [&] { return AttentionMask(problem_.dropout, rows.sequence, head); });
     }
     if (call_.has_term_gradients()) {
       auto& tile = tiles_.term_gradients;

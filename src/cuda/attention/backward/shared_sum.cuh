@@ -38,12 +38,14 @@ class SharedSum {
   // Once it has been loaded for the last time, L2 need not write it back.
   __device__ __forceinline__ void discard() const {
     constexpr int kLineBytes = 128;
-    if (rows_ < 16 || columns_ < 2 * kCount || reinterpret_cast<uintptr_t>(first_) % kLineBytes != 0) return;
+    if (!is_whole() || reinterpret_cast<uintptr_t>(first_) % kLineBytes != 0) return;
     if (lane_index() < kCount)
       asm volatile("discard.global.L2 [%0], 128;" ::"l"(first_ + kWarpSize * lane_index()) : "memory");
   }
 
  private:
+  __device__ __forceinline__ bool is_whole() const { return rows_ == 16 && columns_ >= 2 * kCount; }
+
   template <class Word>
   __device__ __forceinline__ static Word word_at(const float (&sums)[kCount], int i) {
     Word word;
@@ -79,7 +81,7 @@ class SharedSum {
   // Calls visit(address, the index of its first sum).
   template <class Visit>
   __device__ __forceinline__ void for_each_word(Visit&& visit) const {
-    if (rows_ == 16 && columns_ >= 2 * kCount) {
+    if (is_whole()) {
 #pragma unroll
       for (int i = 0; i < kCount; i += sizeof(WholeWord) / sizeof(float))
         visit(reinterpret_cast<WholeWord*>(first_ + kWarpSize * i) + lane_index(), i);
