@@ -20,6 +20,10 @@ struct IndexArray {
     return is_wide ? static_cast<const int64_t*>(data)[index * stride]
                    : static_cast<const int32_t*>(data)[index * stride];
   }
+  // An element's low word, and then its high one if it has any.
+  SERRATE_HOST_DEVICE const uint32_t* words(int64_t index) const {
+    return static_cast<const uint32_t*>(data) + index * (is_wide ? 2 * stride : stride);
+  }
 };
 
 // Checks segment `index`, which runs from `begin` to `end`, against `rows`. A segment that passes is safe to read,

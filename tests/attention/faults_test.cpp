@@ -67,6 +67,14 @@ TEST_SUITE("attention/faults") {
     c.index_dtype = kInt64;
     check_fault(with_q_offsets(c, {0, (int64_t{1} << 32) + 5, 145, 165, 200}), "q_offsets[1] is 4294967301;");
     check_fault(with_q_offsets(c, {0, 5, INT64_MIN, INT64_MAX, 200}), "q_offsets[2] is -9223372036854775808;");
+    // The low words are all in order. The last case's are repeats, as under torch.compile.
+    for (const auto& [tokens, place] : {std::pair{9000, 1024}, {9000, 3000}, {1000, 2000}}) {
+      Sizes offsets;
+      for (int64_t i = 0; i <= 3000; ++i) offsets.push_back(std::min<int64_t>(3 * i, tokens));
+      offsets[place] += int64_t{1} << 32;
+      check_fault(with_q_offsets({.queries = {tokens}, .heads = 1, .dim = 32, .index_dtype = kInt64}, offsets),
+                  text("q_offsets[%d] is %ld;", place, offsets[place]));
+    }
   }
 
   TEST_CASE("bad key offsets") {

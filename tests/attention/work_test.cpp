@@ -158,6 +158,17 @@ TEST_SUITE("attention/work") {
     }
   }
 
+  TEST_CASE("the short kernel is left out only where a high mean is known, and the bits may depend on the batch") {
+    CHECK(short_kernel_pays(packed_problem(100, 10'000, 8, 64), 48));
+    AttentionProblem problem = packed_problem(100, 30'000, 8, 64);
+    CHECK_FALSE(short_kernel_pays(problem, 48));
+    problem.batch_invariant = true;
+    CHECK(short_kernel_pays(problem, 48));
+    problem.batch_invariant = false;
+    problem.query_side.lengths.data = &problem;
+    CHECK(short_kernel_pays(problem, 48));
+  }
+
   TEST_CASE("the keys visible to a run of queries follow the window's rule") {
     harness::Random random(7);
     for (int round = 0; round < 2000; ++round) {

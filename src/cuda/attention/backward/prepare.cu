@@ -18,7 +18,7 @@ struct FirstGrid {
 };
 
 // Adds the numbers of the key items to the list that write_work_list() has left, and clears the marks of coarse rows.
-__device__ __noinline__ void number_key_items(const BackwardCall& call) {
+__device__ __forceinline__ void number_key_items(const BackwardCall& call) {
   __syncthreads();
   const WorkEntry* entries = call.listing.entries;
   if (threadIdx.x == 0) *call.coarse_work = {};
@@ -116,10 +116,10 @@ __device__ __forceinline__ void prepare_and(const BackwardCall& call, FirstGrid 
   for (uint32_t task = block - grid.margin_blocks;; task += grid.task_stride) {
     const int index = static_cast<int>(task / grid.sequence_blocks);
     const int first_head = static_cast<int>(task % grid.sequence_blocks) * call.block_heads;
-    const bool is_last =
-        grid.task_stride == 0 || starts_spare_offsets(call.listing, (task + grid.task_stride) / grid.sequence_blocks);
+    const SpareTest next(call.listing, grid.task_stride != 0, (task + grid.task_stride) / grid.sequence_blocks);
     Sequence sequence;
     if (index >= call.listing.sequences || read_checked(call.listing, index, sequence)) return;
+    const bool is_last = grid.task_stride == 0 || next.holds();
     const int kv_head = first_head + warp_index();
     if (kv_head < lesser(first_head + call.block_heads, call.problem.forward.kv_heads))
       zero_unwritten(call, index, sequence, kv_head);

@@ -90,7 +90,8 @@ Tiling choose_tiling(const AttentionCall& call, LongKernel kernel) {
   const bool may_be_short =
       has_fast_layout(call) && !problem.cache && !call.split && !is_wide(problem) &&
       greater(problem.q.row_stride, greater(problem.k.row_stride, problem.v.row_stride)) <= kMaxShortStride;
-  tiling.short_limit = may_be_short ? short_tiles(width).limit : 0;
+  const bool is_worthwhile = kernel != LongKernel::kHopper || short_kernel_pays(problem, short_tiles(width).limit);
+  tiling.short_limit = may_be_short && is_worthwhile ? short_tiles(width).limit : 0;
   tiling.split_queries = call.split.most_queries;
   tiling.pack_heads(problem, choose_pack_shift(problem));
   const int q_tile_rows = kernel == LongKernel::kPortable ? portable.warps * portable.warp_rows : 64;

@@ -34,12 +34,23 @@ struct PrepareGrid {
   uint32_t task_stride;  // From one task of a warp or block to its next; 0 if each has only one.
 };
 
-// Whether no sequence from this one on has rows.
-__device__ __forceinline__ bool starts_spare_offsets(const AttentionCall& call, uint32_t index) {
-  const IndexArray& offsets = call.problem.query_side.offsets;
-  return call.has_spare_offsets &&
-         offsets[call.first_sequence + lesser<uint32_t>(index, call.sequences)] == offsets[call.problem.batch];
-}
+// Whether no sequence from `index` on has rows. Only holds() waits for the offsets.
+class SpareTest {
+ public:
+  __device__ __forceinline__ SpareTest(const AttentionCall& call, bool is_needed, uint32_t index) {
+    if (!is_needed || !call.has_spare_offsets) return;
+    const IndexArray& offsets = call.problem.query_side.offsets;
+    own_ = offsets.words(call.first_sequence + lesser<uint32_t>(index, call.sequences))[0];
+    last_ = offsets.words(call.problem.batch)[0];
+  }
+
+  // Offsets that differ only in their high words are at fault.
+  __device__ __forceinline__ bool holds() const { return own_ == last_; }
+
+ private:
+  uint32_t own_ = 0;
+  uint32_t last_ = 1;
+};
 
 // The first task that has work, of `task` and those a multiple of `stride` later; or one past the last sequence.
 static __device__ __noinline__ uint32_t next_task(const AttentionCall& call, uint32_t task, uint32_t stride) {
@@ -47,12 +58,12 @@ static __device__ __noinline__ uint32_t next_task(const AttentionCall& call, uin
   for (; task < tasks; task += kWarpSize * stride) {
     const uint32_t own = task + lane_index() * stride;
     Sequence sequence;
-    const bool is_spare = starts_spare_offsets(call, call.tiling.heads.divide(own));
+    const SpareTest spare(call, true, call.tiling.heads.divide(own));
     if (own < tasks) static_cast<void>(read_checked(call, call.tiling.heads.divide(own), sequence));
     const bool pads = sequence.queries < sequence.query_slot && !call.pads_later(sequence);
     const uint32_t busy = __ballot_sync(kAllLanes, pads || (sequence.queries > 0 && call.tiling.is_short(sequence)));
     if (busy != 0) return task + (__ffs(busy) - 1) * stride;
-    if (__any_sync(kAllLanes, is_spare)) break;
+    if (__any_sync(kAllLanes, spare.holds())) break;
   }
   return tasks;
 }
@@ -62,7 +73,7 @@ static __device__ __noinline__ uint32_t next_task(const AttentionCall& call, uin
 template <int kTaskWarps = 1, bool kMayLook = true, class Attend>
 __device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGrid grid, Attend&& attend) {
   wait_for_prior_grid();
-  if (blockIdx.x == 0) {
+  if (blockIdx.x == 0) [[likely]] {  // The next kernel waits for this, so its code comes first, and is fetched first.
     const int checked = write_work_list(call);
     __threadfence();
     __syncthreads();
@@ -78,11 +89,11 @@ __device__ __forceinline__ void prepare_and(const AttentionCall& call, PrepareGr
     const int head = static_cast<int>(task) - place * call.problem.heads;
     // The kernel before has left the last rows in L2, and the one after starts with the first.
     const int index = kMayLook && grid.task_stride != 0 ? place : call.sequences - 1 - place;
-    // Read now, so that no warp ends by waiting for it.
-    const bool is_last = !kMayLook || grid.task_stride == 0 ||
-                         starts_spare_offsets(call, call.tiling.heads.divide(task + grid.task_stride));
+    // Read beside the sequence's own offsets, so that no warp waits twice.
+    const SpareTest next(call, kMayLook && grid.task_stride != 0, call.tiling.heads.divide(task + grid.task_stride));
     Sequence sequence;
     if (place >= call.sequences || read_checked(call, index, sequence)) return;
+    const bool is_last = !kMayLook || grid.task_stride == 0 || next.holds();
     if (sequence.queries < sequence.query_slot && warp % kTaskWarps == 0 && !call.pads_later(sequence)) {
       zero_rows_apart(call, call.first_sequence + index, head, sequence.first_query + sequence.queries,
                       sequence.query_slot - sequence.queries);

@@ -30,6 +30,43 @@ __device__ __forceinline__ Fault read_checked(const AttentionCall& call, int ind
   return {kBlocksTooFew, 0, call.first_sequence + index, call.block_bounds[index + 1]};
 }
 
+// Calls visit(index, whether it is at fault, sequence) for this thread's share of the first `count` sequences. Beside
+// the short kernel's traffic a load takes microseconds, so plain offsets are loaded many at a time.
+template <class Visit>
+__device__ __forceinline__ void for_each_sequence(const AttentionCall& call, int count, Visit&& visit) {
+  constexpr int kLoads = 8;
+  const int thread = static_cast<int>(threadIdx.x);
+  if (!call.has_offsets_alone || call.has_counts) {
+#pragma unroll 1
+    for (int index = thread; index < count; index += kScheduleThreads) {
+      Sequence sequence;
+      const bool is_at_fault = static_cast<bool>(read_checked(call, index, sequence));
+      visit(index, is_at_fault, sequence);
+    }
+    return;
+  }
+  const AttentionSide& side = call.problem.query_side;
+#pragma unroll 1
+  for (int start = thread; start < count; start += kLoads * kScheduleThreads) {
+    uint32_t low[kLoads][2], high[kLoads][2] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kLoads; ++i) {
+      const uint32_t* words =
+          side.offsets.words(call.first_sequence + lesser(start + i / 2 * kScheduleThreads + i % 2, count));
+      low[i / 2][i % 2] = words[0];
+      if (side.offsets.is_wide) high[i / 2][i % 2] = words[1];
+    }
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      if (start + i * kScheduleThreads >= count) break;
+      const auto [first, end] = low[i];
+      const auto length = static_cast<int32_t>(end - first);
+      visit(start + i * kScheduleThreads, (high[i][0] | high[i][1]) != 0 || first > end || end > side.rows,
+            Sequence{first, first, length, length, length});
+    }
+  }
+}
+
 // Ranks a sequence by the keys that one of its items reads, in steps of a quarter octave; 0 is the costliest.
 __device__ __forceinline__ int cost_rank(const AttentionCall& call, const Sequence& sequence) {
   const float window = static_cast<float>(call.problem.window_left) + static_cast<float>(call.problem.window_right);
@@ -37,21 +74,20 @@ __device__ __forceinline__ int cost_rank(const AttentionCall& call, const Sequen
   return kScheduleThreads - 1 - ((__float_as_int(keys) - __float_as_int(1.0f)) >> 21);
 }
 
-// Where the empty sequences start that end those from `begin` to `stop`. That also brings their offsets into L1, by
-// loads that are under way together.
+// Where the empty sequences start that end those from `begin` to `stop`. That also brings their offsets into L1.
 static __device__ __noinline__ int count_used(const AttentionCall& call, int begin, int stop) {
-  constexpr int kLoads = 16;
   __shared__ int used;
-  const IndexArray& offsets = call.problem.query_side.offsets;
+  const IndexArray offsets = call.problem.query_side.offsets;
   const int thread = static_cast<int>(threadIdx.x);
   __syncthreads();
   if (thread == 0) used = begin;
   __syncthreads();
   const auto scan = [&]<class Offset>(const Offset* first) {
+    constexpr int kLoads = 192 / sizeof(Offset);
     first += call.first_sequence * offsets.stride;
     const Offset end = first[stop * offsets.stride];
     int own = 0;
-#pragma unroll 2
+#pragma unroll 1
     for (int start = begin + thread; start < stop; start += kLoads * kScheduleThreads) {
       Offset loaded[kLoads];
 #pragma unroll
@@ -109,12 +145,10 @@ __device__ __forceinline__ uint32_t number_items(uint32_t entries, Count&& count
   return total;
 }
 
-// Reports the first fault from `begin` on, where the offsets should all be alike. The list need not wait for that.
-static __device__ __noinline__ void check_spare_offsets(const AttentionCall& call, int begin) {
-  if (begin == call.sequences) return;
+// Of the sequences from `begin` on.
+static __device__ __noinline__ void report_first_fault(const AttentionCall& call, int begin) {
+  if (threadIdx.x >= kWarpSize) return;
   Sequence sequence;
-  const bool are_alike = count_used(call, begin, call.sequences) == begin;
-  if (are_alike || threadIdx.x >= kWarpSize) return;
   for (int index = begin + lane_index(); index - lane_index() < call.sequences; index += kWarpSize) {
     const Fault fault = index < call.sequences ? read_checked(call, index, sequence) : Fault{};
     const uint32_t lanes = __ballot_sync(kAllLanes, static_cast<bool>(fault));
@@ -123,9 +157,15 @@ static __device__ __noinline__ void check_spare_offsets(const AttentionCall& cal
   }
 }
 
+// The offsets from `begin` on should all be alike. The list need not wait for this.
+__device__ __forceinline__ void check_spare_offsets(const AttentionCall& call, int begin) {
+  if (begin != call.sequences && count_used(call, begin, call.sequences) != begin) report_first_fault(call, begin);
+}
+
 // Reports the first fault, and lists the long sequences before it by a counting sort. The order within a rank
 // varies from run to run, which no result depends on. Returns where check_spare_offsets() must go on.
-static __device__ __noinline__ int write_work_list(const AttentionCall& call) {
+// It is inlined, as a call would read `call` by loads that wait in line with the short kernel's.
+__device__ __forceinline__ int write_work_list(const AttentionCall& call) {
   using Scan = cub::BlockScan<uint32_t, kScheduleThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan;
   __shared__ uint32_t places[kScheduleThreads];
@@ -135,30 +175,29 @@ static __device__ __noinline__ int write_work_list(const AttentionCall& call) {
   if (call.has_offsets_alone && call.sequences > kScheduleThreads) {
     // The first sequence is always read, as that checks an offset which all the others repeat.
     if (call.has_spare_offsets) checked = greater(guess_used(call), 1);
-    used = greater(count_used(call, 0, checked), 1);
+    used = call.has_counts ? greater(count_used(call, 0, checked), 1) : checked;
     if (call.problem.hstu.has_own_counts()) used = checked;
   }
   int valid = used;
-  Sequence sequence;
   // A second pass, over the sequences before the fault, happens only if there is one.
   for (bool counted = false; !counted;) {
     places[thread] = 0;
     if (thread == 0) first_fault = valid;
     __syncthreads();
-    for (int index = thread; index < valid; index += kScheduleThreads) {
-      if (read_checked(call, index, sequence)) {
+    for_each_sequence(call, valid, [&](int index, bool is_at_fault, const Sequence& sequence) {
+      if (is_at_fault) {
         atomicMin(&first_fault, index);
       } else if (call.tiling.is_long(sequence)) {
         atomicAdd(&places[cost_rank(call, sequence)], 1);
       }
-    }
+    });
     __syncthreads();
     counted = first_fault == valid;
     valid = first_fault;
     __syncthreads();
   }
   if (valid < used) {
-    if (thread == 0) report_fault(call.faults, read_checked(call, valid, sequence));
+    report_first_fault(call, valid);
     checked = call.sequences;
   }
   if (call.list == nullptr) return checked;
@@ -167,12 +206,12 @@ static __device__ __noinline__ int write_work_list(const AttentionCall& call) {
   Scan(scan).ExclusiveSum(places[thread], places[thread], entries);
   __syncthreads();
   const uint32_t packs = call.tiling.packs;
-  for (int index = thread; index < valid && entries > 0; index += kScheduleThreads) {
-    if (read_checked(call, index, sequence) || !call.tiling.is_long(sequence)) continue;
+  for_each_sequence(call, entries > 0 ? valid : 0, [&](int index, bool is_at_fault, const Sequence& sequence) {
+    if (is_at_fault || !call.tiling.is_long(sequence)) return;
     call.entries[atomicAdd(&places[cost_rank(call, sequence)], 1)] = {
         sequence.first_query, sequence.first_key, call.first_sequence + index,
         sequence.queries,     sequence.keys,      call.tiling.items(sequence.queries) * packs};
-  }
+  });
   const uint32_t items = number_items(
       entries, [&](uint32_t place) { return call.entries[place].items_end; },
       [&](uint32_t place, uint32_t end) { call.entries[place].items_end = end; });
