@@ -46,6 +46,7 @@ bool lanes_add_term_gradients(const BackwardCall& call) {
 bool runs_short(const BackwardCall& call) {
   const AttentionBackwardProblem& gradients = call.problem;
   const AttentionProblem& problem = gradients.forward;
+  if (call.kernel == LongKernel::kHopper && !short_kernel_pays(problem, kShortLimit)) return false;
   int64_t extents = problem.query_side.rows | problem.key_side.rows;
   for (const HeadRows& tensor : {problem.q, problem.k, problem.v, problem.out, gradients.grad_out, gradients.grad_q,
                                  gradients.grad_k, gradients.grad_v}) {

@@ -51,7 +51,7 @@ __device__ __noinline__ void zero_gradients(const BackwardCall& call, bool of_ke
   }
 }
 
-__device__ __noinline__ void zero_both_margins(const BackwardCall& call, uint32_t warp, uint32_t warps) {
+__device__ __forceinline__ void zero_both_margins(const BackwardCall& call, uint32_t warp, uint32_t warps) {
   const AttentionProblem& problem = call.problem.forward;
   const uint32_t heads = problem.kv_heads;
   const uint32_t parts = greater(warps / heads, 1u);
@@ -103,7 +103,7 @@ template <class Compute>
 __device__ __forceinline__ void prepare_and(const BackwardCall& call, FirstGrid grid, Compute&& compute) {
   let_next_grid_start();
   wait_for_prior_grid();
-  if (blockIdx.x == 0) {
+  if (blockIdx.x == 0) [[likely]] {  // As in the forward pass.
     const int checked = write_work_list(call.listing);
     if (call.listing.list != nullptr) number_key_items(call);
     return check_spare_offsets(call.listing, checked);

@@ -35,6 +35,14 @@ inline bool has_spare_offsets(const AttentionProblem& problem) {
   return has_offsets_alone(problem) && !problem.hstu.has_own_counts() && 2 * problem.batch > problem.query_side.rows;
 }
 
+// A kernel for sequences up to `limit` delays the Hopper kernel by microseconds. Under a high mean they are too small a
+// part of the work to win that back, and sooner so where the work grows with the square of a length.
+inline bool short_kernel_pays(const AttentionProblem& problem, int64_t limit) {
+  const AttentionSide& side = problem.query_side;
+  const int64_t high_mean = (problem.window_left == kNoWindow ? 4 : 8) * limit;
+  return problem.batch_invariant || side.lengths || total_rows(side, problem.batch) < high_mean * problem.batch;
+}
+
 inline bool is_aligned(const void* data, int64_t combined_strides, DType dtype) {
   return (reinterpret_cast<uintptr_t>(data) | static_cast<uintptr_t>(combined_strides) * size_of(dtype)) % 16 == 0;
 }

@@ -29,14 +29,6 @@ inline Lengths likely_lengths(const AttentionProblem& problem) {
   return sees_all && are_counted && keys >= kLongMean * problem.batch ? Lengths::kLong : Lengths::kAny;
 }
 
-// The short kernel delays the Hopper kernel by up to 3 microseconds. Under a high mean its sequences are too small a
-// part of the work to win that back, and sooner so where the work grows with the square of a length.
-inline bool short_kernel_pays(const AttentionProblem& problem, int64_t limit) {
-  const AttentionSide& side = problem.query_side;
-  const int64_t high_mean = (problem.window_left == kNoWindow ? 4 : 8) * limit;
-  return problem.batch_invariant || side.lengths || total_rows(side, problem.batch) < high_mean * problem.batch;
-}
-
 // The Q tiles in each item of a single-kernel call, or 0 if the call is better with two.
 inline int single_kernel_q_tiles(const AttentionProblem& problem, Tiling tiling, int processors) {
   constexpr int64_t kShortMean = 20;
