@@ -7,7 +7,7 @@
 namespace serrate::graph {
 namespace {
 
-constexpr int64_t kMaxElements = 32;
+constexpr int64_t kMaxFoldedElements = 32;
 
 Integers sizes_of(const Value& value) { return evaluate(value.shape(), {}); }
 
@@ -146,7 +146,7 @@ std::optional<Dim> element(const Node& node, const std::vector<Shape>& operands,
 
 bool has_few_elements(const Value& value) {
   const auto sizes = to_integers(value.shape());
-  return sizes && count_elements(*sizes) <= kMaxElements;
+  return sizes && count_elements(*sizes) <= kMaxFoldedElements;
 }
 
 bool is_small(const Value& value) {
