@@ -107,7 +107,7 @@ def segments_of(
     tensor: Tensor, name: str, offsets: Tensor | None, offsets_name: str = "offsets"
 ) -> tuple[Tensor, Tensor]:
     """The same for those that need offsets."""
-    if isinstance(offsets, Tensor) and not is_ragged(tensor):
+    if isinstance(offsets, torch.Tensor) and not is_ragged(tensor):
         return tensor, offsets
     rows, offsets = packed_of(tensor, name, offsets)
     if offsets is None:
