@@ -204,7 +204,7 @@ class Operator:
         def gradients(ctx: Any, needs: Sequence[bool], first: Tensor | None, others: Sequence[Any]) -> list[Any]:
             names, options, kept, shapes, first_type = ctx.call
             saved = Saved(options)
-            saved.update(zip(kept, ctx.saved_tensors))  # noqa: B905
+            saved.update(zip(kept, ctx.saved_tensors, strict=True))
             saved.forgotten_shapes = shapes
             saved.needed = needed = set(itertools.compress(names, needs))
             if not needed <= tensor_names:
