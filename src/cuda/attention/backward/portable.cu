@@ -282,8 +282,7 @@ class PortableBlock {
         if (rows.query[half] < rows.queries)
           terms[half] = {tiles_.lse[row], -tiles_.minus_delta[row], tiles_.shift[row]};
       }
-      strip.differentiate(call_, rows, key + first, terms,
-                          [&] { return AttentionMask(problem_.dropout, rows.sequence, head); });
+      strip.differentiate(call_, rows, key + first, terms);
     }
     if (call_.has_term_gradients()) {
       auto& tile = tiles_.term_gradients;

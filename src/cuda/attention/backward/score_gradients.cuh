@@ -17,11 +17,9 @@ struct ScoreStrip {
   float gradients[kCount] = {};  // dO V^T, then dS, and after apply_cap() dZ / scale.
   float slopes[kCount] = {};     // Of the cap.
 
-  // head_mask() is called only under dropout. A mask costs as much as a patch of its draws, so a caller with the
-  // registers keeps one.
-  template <class HeadMask>
+  // A mask costs as much as a patch of its draws, so a caller with the registers passes the head's.
   __device__ __forceinline__ void differentiate(const BackwardCall& call, const LaneRows& rows, int first_key,
-                                                const RowTerms (&terms)[2], HeadMask&& head_mask) {
+                                                const RowTerms (&terms)[2], const AttentionMask* kept_mask = nullptr) {
     const AttentionProblem& problem = call.problem.forward;
     if (kOptions && call.shapes_scores) {
       if (has_soft_cap(problem)) cap_derivatives<T>(slopes, weights, problem);
@@ -35,7 +33,8 @@ struct ScoreStrip {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) weights[i] = Base<T>::power(weights[i]);
     if (drops(call)) {
-      return drop(problem.dropout, head_mask(), rows, first_key, [&](int i, float kept) {
+      const AttentionMask mask = kept_mask != nullptr ? *kept_mask : mask_of(call, rows);
+      return drop(problem.dropout, mask, rows, first_key, [&](int i, float kept) {
         gradients[i] = weights[i] * (gradients[i] - terms[row_of(i)].delta);
         weights[i] *= kept;
       });
@@ -60,8 +59,7 @@ struct ScoreStrip {
     const AttentionProblem& problem = call.problem.forward;
     if (kOptions && call.shapes_scores) shape_scores<T>(weights, call.listing, rows, first_key);
     mask_scores(weights, problem, rows, first_key);
-    if (drops(call))
-      drop(problem.dropout, {problem.dropout, rows.sequence, rows.head}, rows, first_key, [](int, float) {});
+    if (drops(call)) drop(problem.dropout, mask_of(call, rows), rows, first_key, [](int, float) {});
     float peaks[2] = {-INFINITY, -INFINITY};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) peaks[row_of(i)] = fmaxf(peaks[row_of(i)], weights[i]);
@@ -80,6 +78,9 @@ struct ScoreStrip {
 
  private:
   __device__ __forceinline__ static bool drops(const BackwardCall& call) { return kOptions ? call.drops : kDrops; }
+  __device__ __forceinline__ static AttentionMask mask_of(const BackwardCall& call, const LaneRows& rows) {
+    return {call.problem.forward.dropout, rows.sequence, rows.head};
+  }
 
   // Multiplies each gradient by its element of M, and then calls visit(i, that element).
   template <class Visit>

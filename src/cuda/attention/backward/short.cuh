@@ -226,8 +226,7 @@ class ShortTeam {
 #pragma unroll 1
     for (int key = 0; key < entry_.keys; key += 16) {
       Strip strip = strip_at(key);
-      strip.differentiate(call_, strip_rows(entry_, head, first_), key, terms,
-                          [&] { return kDrops ? mask : AttentionMask(problem_.dropout, entry_.sequence, head); });
+      strip.differentiate(call_, strip_rows(entry_, head, first_), key, terms, kDrops ? &mask : nullptr);
       if (const TermGradient& table = call_.problem.grad_relative_bias; kOptions && table) {
         add_diagonals(table.data + head * table.head_stride, table.column_stride,
                       table_window<8>(problem_, strip_rows(entry_, head, first_), key), strip.gradients);

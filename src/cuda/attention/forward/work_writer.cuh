@@ -175,8 +175,8 @@ __device__ __forceinline__ int write_work_list(const AttentionCall& call) {
   if (call.has_offsets_alone && call.sequences > kScheduleThreads) {
     // The first sequence is always read, as that checks an offset which all the others repeat.
     if (call.has_spare_offsets) checked = greater(guess_used(call), 1);
-    used = call.has_counts ? greater(count_used(call, 0, checked), 1) : checked;
-    if (call.problem.hstu.has_own_counts()) used = checked;
+    const bool has_common_counts = call.has_counts && !call.problem.hstu.has_own_counts();
+    used = has_common_counts ? greater(count_used(call, 0, checked), 1) : checked;
   }
   int valid = used;
   // A second pass, over the sequences before the fault, happens only if there is one.
