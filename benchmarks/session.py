@@ -42,6 +42,9 @@ class Chosen(NamedTuple):
         torch.manual_seed(0)
         return _family(self.family_name).comparisons(self.case, device)
 
+    def lost(self, reason: str) -> list[Row]:
+        return [Row(self.family_name, self.case["name"], 0, failures={SERRATE: reason})]
+
 
 def _choose(selections: Sequence[str], device: Device) -> list[Chosen]:
     known = [module.name for module in pkgutil.iter_modules(families.__path__)]
@@ -153,12 +156,15 @@ class Session:
         """Each case's place among the chosen, and its rows."""
         quick = [index for index, entry in enumerate(self.chosen) if entry.case.get("quick")]
         for index, entry in enumerate(self.chosen):
-            if index not in quick:
+            if index in quick:
+                continue
+            try:
                 yield index, job.rows(entry)
+            except OSError as error:  # Such as a model that cannot be downloaded.
+                yield index, entry.lost(str(error))
         for place, result in in_turns(job, [self.chosen[index] for index in quick], self._processes(len(quick))):
-            family, case = self.chosen[quick[place]]
             if isinstance(result, Lost):
-                yield quick[place], [Row(family, case["name"], 0, failures={SERRATE: result.reason})]
+                yield quick[place], self.chosen[quick[place]].lost(result.reason)
             else:
                 rows, columns_seen = result
                 self.columns.seen |= columns_seen

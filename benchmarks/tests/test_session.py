@@ -18,6 +18,21 @@ def test_quick_cases_come_back_from_their_process_in_order(tmp_path, monkeypatch
     assert "note:" not in capsys.readouterr().err
 
 
+def test_a_model_that_cannot_be_fetched_fails_only_its_own_case(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(session, "measure_ceilings", lambda device: Ceilings(1, 1))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    figures = tmp_path / "figures.json"
+    options = {"cases": ["text"], "device": "cpu", "peers": [], "without": [], "threads": 2, "chart": None}
+    run = session.Session(argparse.Namespace(json=figures, **options))
+    shape = {"name": "small", "heads": 1, "kv_heads": 1, "head_dim": 8, "lengths": [3, 1]}
+    run.chosen = [run.chosen[0], session.Chosen("attention", shape)]
+    assert not run.measure()
+    rows = json.loads(figures.read_text())["rows"]
+    assert [(row["table"], bool(row["failures"])) for row in rows] == [("text", True), ("attention", False)]
+    assert "| small |" in capsys.readouterr().out
+
+
 def test_kernel_times_leave_out_gaps_and_count_overlaps_once():
     marker = "at::cuda::spin_kernel(long)"
     kernels = [
