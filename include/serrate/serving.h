@@ -82,8 +82,8 @@ SERRATE_API serrate_error* serrate_append_to_cache_workspace_size(serrate_contex
                                                                   int64_t* bytes);
 
 /** Writes each sequence's new keys and values after those that it has. An append past the capacity or the rotary
- *  tables, a bad page and a bad offset or length are faults: then nothing is written, for any sequence.
- *  @since 1.0 */
+ *  tables, a bad page, offset or length, and a scale that is zero, subnormal or not finite are faults: then nothing is
+ *  written, for any sequence. @since 1.0 */
 SERRATE_API serrate_error* serrate_append_to_cache(serrate_context* context, const serrate_append_to_cache_args* args,
                                                    void* workspace, int64_t workspace_bytes, void* stream);
 

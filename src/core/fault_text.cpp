@@ -84,6 +84,8 @@ constexpr Text kKinds[] = {
     {kBadPosition, "sequence {0} starts at position {1}; a cache length or start position must be from 0 to 2^29"},
     {kCacheFull, "sequence {0} would have {1} keys, more than the cache has room for"},
     {kTooFewAngles, "sequence {0} reaches position {1}, past the last row of cos and sin"},
+    {kBadKeyScale, "k_scale is zero, subnormal or not finite for head {0}"},
+    {kBadValueScale, "v_scale is zero, subnormal or not finite for head {0}"},
     {kBadLength, "lengths[{0}] is {1}; a length must not be negative"},
     {kTotalTooLarge, "the sum for entry {0} of the offsets is too large for their type"},
     {kBadIndex, "indices[{0}] is {1}; an index must be from 0 to one less than the count of segments"},

@@ -141,6 +141,21 @@ TEST_SUITE("serving/writing") {
     }
   }
 
+  TEST_CASE("a scale that would lose the new tokens is a fault") {
+    for (const Backend& backend : backends()) {
+      for (const double scale : {0.0, -0.0, 1e-40, double{INFINITY}, kNaN}) {
+        CAPTURE(backend.name);
+        CAPTURE(scale);
+        Append keys{backend, {.format = {.float8 = true}}}, values{backend, {.format = {.float8 = true}}};
+        keys.k_scale[2] = scale;
+        keys.args.k_scale = keys.put(keys.k_scale);
+        keys.check_fault("k_scale is zero, subnormal or not finite for head 2");
+        values.args.v_scale = values.put(filled(kFloat32, {1}, scale));
+        values.check_fault("v_scale is zero, subnormal or not finite for head 0");
+      }
+    }
+  }
+
   TEST_CASE("bad arguments of an append are refused by name") {
     for (const Backend& backend : backends()) {
       const Append good{backend, {.format = {16}, .pairs = 32}};

@@ -1,6 +1,7 @@
 // Validated calls of rotary embedding, appending and merging, and the logic that every back end shares.
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 
 #include "core/problems/attention.hpp"
@@ -13,6 +14,8 @@ inline constexpr int64_t kBadTokenCount = tag("n_tokens");
 inline constexpr int64_t kBadPosition = tag("position");
 inline constexpr int64_t kCacheFull = tag("full");
 inline constexpr int64_t kTooFewAngles = tag("angles");
+inline constexpr int64_t kBadKeyScale = tag("k_scale");
+inline constexpr int64_t kBadValueScale = tag("v_scale");
 
 struct Rotation {
   const void* cos = nullptr;
@@ -93,6 +96,19 @@ struct AppendProblem {
   SERRATE_HOST_DEVICE Fault read_with_pages(int64_t sequence, NewTokens& tokens) const {
     if (const Fault fault = read(sequence, tokens)) return fault;
     return pages.check(sequence, tokens.begin, tokens.end);
+  }
+
+  // Dividing by zero, Inf or NaN would lose the new tokens. Threads share the heads as in PageTable::check().
+  SERRATE_HOST_DEVICE Fault check_scales(int first = 0, int step = 1) const {
+    for (int index = 1; index < kRoutes; ++index) {
+      const TokenRoute& route = routes[index];
+      for (int32_t head = first; route.scales.data != nullptr && head < route.heads; head += step) {
+        const float size = std::fabs(route.scales[head]);
+        if (size >= FLT_MIN && size <= FLT_MAX) continue;
+        return {index == 1 ? kBadKeyScale : kBadValueScale, 0, head, 0};
+      }
+    }
+    return {};
   }
 
   SERRATE_HOST_DEVICE void write_length(int64_t sequence, int32_t length) const {

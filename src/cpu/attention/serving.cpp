@@ -90,6 +90,7 @@ void append(const Launch& launch, const AppendProblem& problem, NewTokens* token
   for (int64_t sequence = 0; sequence < problem.batch; ++sequence) {
     if (const Fault fault = problem.read_with_pages(sequence, tokens[sequence])) report_fault(launch, fault);
   }
+  if (const Fault fault = problem.check_scales()) report_fault(launch, fault);
   for (int64_t sequence = 0; sequence < problem.batch; ++sequence) problem.write_length(sequence, tokens[sequence].end);
   // With no head, nothing bounds the count of rows.
   if (std::ranges::all_of(problem.routes, [](const TokenRoute& route) { return route.heads == 0; })) return;

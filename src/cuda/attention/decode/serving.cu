@@ -46,13 +46,14 @@ __global__ void __launch_bounds__(kCheckThreads)
     if (!has_good_pages(problem.pages, sequence, own) || is_bad) atomicMin(&first_fault, sequence);
     if (sequence < batch) tokens[sequence] = own;
   }
-  __syncthreads();
-  const bool has_fault = first_fault < batch;
+  const bool has_bad_scale = __syncthreads_or(static_cast<bool>(problem.check_scales(thread, kCheckThreads)));
+  const bool has_fault = first_fault < batch || has_bad_scale;
   if (thread == 0) {
     NewTokens unused;
     *is_valid = !has_fault;
     if (problem.held != nullptr) *problem.held = {};
-    if (has_fault) report_fault(faults, problem.read_with_pages(first_fault, unused));
+    if (has_fault)
+      report_fault(faults, first_fault < batch ? problem.read_with_pages(first_fault, unused) : problem.check_scales());
   }
   for (int sequence = thread; sequence < batch; sequence += kCheckThreads) {
     if (!has_fault) {
