@@ -210,15 +210,39 @@ class PortableWarp {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) mask_scores(scores[strip], call_.problem, rows(strip), key);
     }
-    Rescale rescales[kStrips];
-#pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) rescales[strip] = softmax_[strip].update(scores[strip], call_);
-#pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) rescales[strip].apply(sums_[strip]);
+    exponentiate(scores);
     if constexpr (Config::kShaped) {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) drop_weights(scores[strip], call_.problem, rows(strip), key);
     }
+  }
+
+  // Most blocks raise no running maximum. All that branches comes first, so the exponentials overlap the product with
+  // V.
+  __device__ __forceinline__ void exponentiate(Scores& scores) {
+    // In float32 a running maximum may not lag, so it rises too often for the test to pay.
+    if constexpr (Config::kIsFloat) return softmax_[0].update(scores[0], call_).apply(sums_[0]);
+    auto usual = softmax_[0].exponent_of(call_);
+    decltype(usual) exponents[kStrips];
+    bool holds = true;
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      exponents[strip] = usual;
+      holds &= softmax_[strip].row_max_holds(scores[strip], usual);
+    }
+    if (!__all_sync(kAllLanes, holds)) {
+      Rescale rescales[kStrips];
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip)
+        rescales[strip] = softmax_[strip].update_row_max(scores[strip], usual);
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) {
+        rescales[strip].apply(sums_[strip]);
+        exponents[strip] = softmax_[strip].unfuse_if_huge(scores[strip], usual);
+      }
+    }
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) softmax_[strip].weigh(scores[strip], exponents[strip]);
   }
 
   template <class Tile, bool kTransposed, bool kExact>
