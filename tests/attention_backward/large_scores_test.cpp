@@ -107,6 +107,11 @@ TEST_SUITE("attention_backward/large_scores") {
     }
   }
 
+  TEST_CASE("the same where the kernel before took tall steps") {
+    for (const int64_t dim : {64, 256})
+      check_raised_scores({.queries = {2100}, .keys = {200}, .heads = 1, .dim = dim}, {});
+  }
+
   TEST_CASE("where one key has all the weight, only its value has a gradient") {
     for (const auto& [dtype, dim] : kVariants) {
       for (const auto& [scale, rate] : {std::pair{1e7, 0.0}, {-1e10, 0.0}, {1e18, 0.2}}) {

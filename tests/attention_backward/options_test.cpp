@@ -40,7 +40,7 @@ TEST_SUITE("attention_backward/options") {
   }
 
   TEST_CASE("windows and grouped heads over many tiles, in each width") {
-    for (const int64_t dim : {40, 96, 128, 256}) {
+    for (const int64_t dim : {24, 40, 96, 128, 256}) {
       const Case c{.queries = {300, 70},
                    .keys = {420, 161},
                    .dtype = dim == 128 ? kFloat16 : kBFloat16,
@@ -50,6 +50,17 @@ TEST_SUITE("attention_backward/options") {
                    .left_span = 170,
                    .right_span = 30};
       check_backward(c, {.deterministic = dim == 96});
+    }
+  }
+
+  TEST_CASE("sequences that are long enough for tall steps") {
+    for (const int64_t dim : {56, 256}) {
+      for (const int32_t dtype : {kFloat16, kBFloat16}) {
+        Case c{.queries = {4000, 131}, .keys = {200, 300}, .dtype = dtype, .kv_heads = 1, .dim = dim};
+        c.causal = dtype == kFloat16;
+        c.top_left = dim == 256;
+        check_backward(c, {.deterministic = dim == 256});
+      }
     }
   }
 

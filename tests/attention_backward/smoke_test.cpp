@@ -24,6 +24,10 @@ TEST_SUITE("attention_backward/smoke") {
     }
   }
 
+  TEST_CASE("tall steps") {
+    for (const int64_t dim : {64, 256}) check_backward({.queries = {2050}, .keys = {135}, .heads = 1, .dim = dim});
+  }
+
   TEST_CASE("odd sizes and layouts") {
     check_backward(mixed({.dim = 7, .value_dim = 201, .memory = Memory::kOddGaps}), {.grad_lse = true});
     check_backward(mixed({.dim = 72, .value_dim = 40}));

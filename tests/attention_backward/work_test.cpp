@@ -29,7 +29,7 @@ struct Draw {
     problem.window_left = window();
     problem.window_right = window();
     problem.align_top_left = between(0, 1) == 0;
-    schedule = {{16 << between(0, 2), 16 << between(0, 3)}, 128 * between(1, 2), between(0, 1500), between(1, 12)};
+    schedule = {{16 << between(0, 3), 16 << between(0, 3)}, 128 * between(1, 2), between(0, 1500), between(1, 12)};
     entry.queries = between(1, 300);
     entry.keys = between(0, 500);
     items_after = between(0, 20);

@@ -73,8 +73,7 @@ LongKernel choose_long_kernel(const Context& context, const BackwardCall& call) 
   if (runs_on_hopper(context, call)) return LongKernel::kHopper;
   const AttentionProblem& problem = call.problem.forward;
   const bool is_plain = has_fast_layout(call) && !shapes_scores(problem) && !problem.hstu && !is_wide(problem);
-  return is_plain && plain_shared_bytes(problem) <= context.shared_bytes_per_block ? LongKernel::kPlain
-                                                                                   : LongKernel::kGeneral;
+  return is_plain && choose_plain_tile(context, problem) ? LongKernel::kPlain : LongKernel::kGeneral;
 }
 
 SerialAxes plan_serial_axes(const AttentionBackwardProblem& gradients, Arena& arena) {
@@ -102,8 +101,9 @@ SerialAxes plan_serial_axes(const AttentionBackwardProblem& gradients, Arena& ar
 Schedule choose_schedule(const Context& context, const AttentionProblem& problem, LongKernel kernel) {
   Schedule schedule;
   schedule.tile = with_width<64, kSliceWidth>(problem, [&](int width) {
-    if (kernel == LongKernel::kGeneral) return portable_tile(width, problem.dtype == DType::kFloat32);
-    return kernel == LongKernel::kHopper ? hopper_tile(width) : plain_tile(width);
+    if (kernel == LongKernel::kHopper) return hopper_tile(width);
+    const StepTile general = portable_tile(width, problem.dtype == DType::kFloat32);
+    return kernel == LongKernel::kPlain ? choose_plain_tile(context, problem).value_or(general) : general;
   });
   schedule.processors = context.processors();
   // An item of t tiles costs about t * min(t, the window's tiles). It may be half of a processor's least share.

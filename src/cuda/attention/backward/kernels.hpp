@@ -1,6 +1,8 @@
 // The launchers, in the order in which a call uses them.
 #pragma once
 
+#include <optional>
+
 #include "core/context.hpp"
 #include "cuda/attention/backward/work.hpp"
 
@@ -20,7 +22,8 @@ void launch_hopper(const Launch& launch, const BackwardCall& call, int64_t most_
 void launch_plain(const Launch& launch, const BackwardCall& call, int64_t most_items);
 void launch_portable(const Launch& launch, const BackwardCall& call, int64_t most_items);
 
-int64_t plain_shared_bytes(const AttentionProblem& problem);
+// None if the card has too little shared memory.
+std::optional<StepTile> choose_plain_tile(const Context& context, const AttentionProblem& problem);
 
 // Sums the copies of the relative table's gradient; see SerialAxes.
 void launch_table_sum(const Launch& launch, const BackwardCall& call);

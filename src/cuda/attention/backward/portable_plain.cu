@@ -8,12 +8,16 @@
 //         dO. Each warp also takes a part of the last step's grad_q: the second ones before their own products, and the
 //         first ones after, so that one multiplies while the other exponentiates. The first ones end by handling the
 //         semaphores.
+#include <bit>
+#include <utility>
+
 #include "cuda/attention/backward/gradient_rows.cuh"
 #include "cuda/attention/backward/kernels.hpp"
 #include "cuda/attention/backward/shared_sum.cuh"
 #include "cuda/attention/backward/work_reader.cuh"
 #include "cuda/attention/common/mask.cuh"
 #include "cuda/attention/forward/portable_loads.cuh"
+#include "cuda/attention/forward/tiles.hpp"
 #include "cuda/ptx/barrier.cuh"
 #include "cuda/ptx/grid_order.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -32,10 +36,12 @@ struct SharePlan {
 };
 
 // Each inner [2] is for the first and the second warps of the pairs. Each outer one is for even and odd steps.
-template <int kWidth>
+template <int kTileWidth, bool kIsTall>
 struct PlainTiles {
-  static constexpr StepTile kTile = plain_tile(kWidth);
+  static constexpr int kWidth = kTileWidth;
+  static constexpr StepTile kTile = plain_tile(kWidth, kIsTall);
   static constexpr int kThreads = 2 * kLoaders;
+  static constexpr int kLeastBlocks = kWidth == 32 ? 2 : 1;  // On a multiprocessor, which caps the registers.
   using Keys = SharedTile<kTile.keys, 2 * kWidth>;
   using Queries = SharedTile<kTile.queries, 2 * kWidth>;
   using Scores = SharedTile<kTile.keys, 2 * kTile.queries>;
@@ -103,16 +109,16 @@ __device__ __forceinline__ void add_product(float (&sums)[kStrips][kCount], cons
 }
 
 // One tile of keys.
-template <class T, int kWidth>
+template <class T, class Tiles>
 class PlainBlock {
-  using Tiles = PlainTiles<kWidth>;
+  static constexpr int kWidth = Tiles::kWidth;
   static constexpr StepTile kTile = Tiles::kTile;
   static constexpr int kPairKeys = kTile.keys / kPairs;
   static constexpr int kStrips = kPairKeys / 16;
   static constexpr int kCount = kTile.queries / 2;
-  // A warp's part of grad_q has 32 columns.
-  static constexpr int kShareParts = kWidth / 32;
-  static constexpr int kShareStrips = kTile.queries / 16 * kShareParts / (2 * kPairs);
+  // A warp's part of grad_q has 32 columns. Some warps have none in heads of 32 and 96.
+  static constexpr int kShareParts = std::bit_ceil<uint32_t>(kWidth) / 32;
+  static constexpr int kShareStrips = ceil_div(kTile.queries / 16 * kShareParts, 2 * kPairs);
   // dS is made from the rounded P, so float16's small weights must not be subnormal.
   static constexpr int kLift = kIsHalf<T> ? 14 : 0;
   static constexpr float kLowering = 1.0F / (1 << kLift);
@@ -210,7 +216,10 @@ class PlainBlock {
     // The item is read first, as a read of shared memory waits behind the copies.
     const Rows<T> q = query_rows<T>(problem_.q, entry_, step.head, problem_.head_dim);
     const Rows<T> grad_out = query_rows<T>(call_.problem.grad_out, entry_, step.head, problem_.value_dim);
-    if (const int role = pair_ / 2, row = static_cast<int>(threadIdx.x) % (kLoaders / 2); row < kTile.queries) {
+#pragma unroll
+    for (int first = 0; first < kTile.queries; first += kLoaders / 2) {
+      const int role = pair_ / 2, row = first + static_cast<int>(threadIdx.x) % (kLoaders / 2);
+      if (row >= kTile.queries) break;
       const float* terms = role == 0 ? call_.scratch.lse : call_.scratch.minus_delta;
       copy_async<4>(shared_address(&tiles_.terms[stage][role][row]), terms + scratch_index(step) + row,
                     step.query + row < q.rows);
@@ -240,7 +249,7 @@ class PlainBlock {
       pack_weights<T>(packed.words[strip], dots[strip]);
 #pragma unroll
       for (int i = 0; i < kCount / 2; ++i) {
-        const uint32_t address = (own ^ (16 * (i / 2))) + (16 * strip + i % 2 * 8) * Tiles::Scores::kSwizzleBytes;
+        const uint32_t address = Tiles::Scores::advance(own ^ (i / 2 % 2 * 16), 16 * strip + i % 2 * 8, i / 4);
         asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(packed.words[strip][i]) : "memory");
       }
     }
@@ -350,11 +359,11 @@ __device__ __noinline__ KeyItem take_item(const BackwardCall& call) {
   return next;
 }
 
-template <class T, int kWidth>
-__global__ void __launch_bounds__(PlainTiles<kWidth>::kThreads, 1)
+template <class T, class Tiles>
+__global__ void __launch_bounds__(Tiles::kThreads, Tiles::kLeastBlocks)
     attention_backward_plain(const __grid_constant__ BackwardCall call) {
   extern __shared__ __align__(1024) char shared[];
-  auto& tiles = *reinterpret_cast<PlainTiles<kWidth>*>(shared);
+  auto& tiles = *reinterpret_cast<Tiles*>(shared);
   if (threadIdx.x < kPairs) tiles.weights_stored[threadIdx.x].initialize(kWarpSize);
   let_next_grid_start();
   wait_for_prior_grid();
@@ -367,25 +376,44 @@ __global__ void __launch_bounds__(PlainTiles<kWidth>::kThreads, 1)
     if (tiles.item.entry.queries == 0) return;
 #pragma unroll 1
     for (int key = tiles.item.keys.begin; key < tiles.item.keys.end; key += tiles.kTile.keys)
-      PlainBlock<T, kWidth>(call, tiles, key).run(parity);
+      PlainBlock<T, Tiles>(call, tiles, key).run(parity);
     __syncthreads();
   }
 }
 
+// Calls body() with the call's PlainTiles, if any fit the card.
+template <class Body>
+void with_tiles(const Context& context, const AttentionProblem& problem, Body&& body) {
+  // Under a causal mask, an item that takes one step for its own keys' queries would wait for every item before it.
+  const bool would_wait = problem.window_right != kNoWindow && problem.group_size() == 1;
+  const bool is_long = total_rows(problem.query_side, problem.batch) >= kLeastTallLength * problem.batch &&
+                       problem.window_left >= kLeastTallLength;
+  cuda::with_width(tile_width(problem), [&](auto width) {
+    if constexpr (has_tall_tile(width())) {
+      using Tall = PlainTiles<width(), true>;
+      if (is_long && !would_wait && std::cmp_less_equal(sizeof(Tall), context.shared_bytes_per_block))
+        return body(std::type_identity<Tall>{});
+    }
+    using Tiles = PlainTiles<width(), false>;
+    static_assert(sizeof(Tiles) <= (width() <= 64 ? 99 : 163) * 1024);  // What every card has, and what sm_80 has.
+    if (std::cmp_less_equal(sizeof(Tiles), context.shared_bytes_per_block)) body(std::type_identity<Tiles>{});
+  });
+}
+
 }  // namespace
 
-int64_t plain_shared_bytes(const AttentionProblem& problem) {
-  return with_width<64, kSliceWidth>(problem, [](auto width) { return sizeof(PlainTiles<width()>); });
+std::optional<StepTile> choose_plain_tile(const Context& context, const AttentionProblem& problem) {
+  std::optional<StepTile> tile;
+  with_tiles(context, problem, [&]<class Tiles>(std::type_identity<Tiles>) { tile = Tiles::kTile; });
+  return tile;
 }
 
 void launch_plain(const Launch& launch, const BackwardCall& call, int64_t most_items) {
-  with_width<64, kSliceWidth>(call.problem.forward, [&](auto width) {
-    using Tiles = PlainTiles<width()>;
-    static_assert(sizeof(Tiles) <= (width() == 64 ? 99 : 163) * 1024);  // What every card has, and what sm_80 has.
+  with_tiles(launch.context, call.problem.forward, [&]<class Tiles>(std::type_identity<Tiles>) {
     const auto run = [&](auto element) {
-      constexpr auto kKernel = attention_backward_plain<decltype(element), width()>;
-      resident_blocks<kKernel>(launch.context, Tiles::kThreads, sizeof(Tiles));
-      const dim3 blocks(lesser<int64_t>(launch.context.processors(), most_items));
+      constexpr auto kKernel = attention_backward_plain<decltype(element), Tiles>;
+      const int resident = resident_blocks<kKernel>(launch.context, Tiles::kThreads, sizeof(Tiles));
+      const dim3 blocks(lesser<int64_t>(resident * launch.context.processors(), most_items));
       launch_kernel<kKernel>(launch, {blocks, Tiles::kThreads, sizeof(Tiles), 1, /*has_substitute=*/true}, call);
     };
     call.problem.forward.dtype == DType::kFloat16 ? run(Half{}) : run(BFloat16{});

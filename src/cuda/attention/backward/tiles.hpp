@@ -38,9 +38,13 @@ constexpr StepTile portable_tile(int width, bool is_float32) {
 constexpr StepTile hopper_tile(int width) { return {.queries = 64, .keys = width <= 128 ? 128 : 64}; }
 
 // The same keys, for the portable kernel of plain scores. Two steps' queries fit the shared memory of sm_80.
-constexpr StepTile plain_tile(int width) {
-  return {.queries = width <= 128 ? 64 : 32, .keys = hopper_tile(width).keys};
+constexpr StepTile plain_tile(int width, bool is_tall) {
+  return {.queries = (width <= 128 ? 64 : 32) * (is_tall ? 2 : 1), .keys = hopper_tile(width).keys};
 }
+
+// Tall steps need fewer barriers, but waste more at a mask's edge. Heads of 96 and 128 have no registers for them.
+constexpr bool has_tall_tile(int width) { return width == 64 || width == 256; }
+inline constexpr int kLeastTallLength = 2048;
 
 // Only narrow heads leave it room for `out`. A bias often makes rows coarse, and their sequences need delta beforehand.
 constexpr bool hopper_may_find_delta(int width, ScoreKind kind) { return width <= 64 && kind < ScoreKind::kHstu; }
