@@ -368,6 +368,14 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
   TEST_CASE("attention backward: float16") { check_backward(kFloat16); }
   TEST_CASE("attention backward: bfloat16") { check_backward(kBFloat16); }
 
+  TEST_CASE("attention backward: heads of 96, and tall steps") {
+    for (const int32_t dtype : {kFloat16, kBFloat16}) {
+      attention_tests::check_backward(mixed(dtype, 96));
+      for (const int64_t dim : {64, 256})
+        attention_tests::check_backward({.queries = {2050}, .keys = {135}, .dtype = dtype, .heads = 1, .dim = dim});
+    }
+  }
+
   TEST_CASE("attention backward: float32 and terms") {
     check_backward(kFloat32);
     attention_tests::check_backward(
