@@ -38,6 +38,32 @@ TEST_SUITE("robustness/empty") {
       rotary.cos = rotary.sin = angles;
       rotary.offsets = offsets;
       CHECK(succeeds(run(backend, serrate_rotary_workspace_size, serrate_rotary, rotary)));
+
+      // Leading axes that do not merge are taken one run of rows at a time.
+      serrate_tensor sliced = empty({1 << 18, 1 << 18, 1 << 18, 0});
+      sliced.strides[0] = sliced.strides[1] = sliced.strides[2] = 1;
+      const DeviceTensor scale = input(backend, filled(kFloat32, {1}, 1));
+      for (const serrate_tensor& floats : {empty({int64_t{1} << 50, 0}), sliced}) {
+        serrate_tensor bytes = floats;
+        bytes.dtype = SERRATE_DTYPE_INT8;
+        auto quantize = defaults<serrate_quantize_args>();
+        quantize.x = floats;
+        quantize.out = bytes;
+        quantize.scale = scale;
+        quantize.fixed_scale = 1;
+        CHECK(succeeds(run(backend, serrate_quantize_workspace_size, serrate_quantize, quantize)));
+
+        auto dequantize = defaults<serrate_dequantize_args>();
+        dequantize.x = bytes;
+        dequantize.out = floats;
+        dequantize.scale = scale;
+        CHECK(succeeds(run(backend, serrate_dequantize_workspace_size, serrate_dequantize, dequantize)));
+
+        auto linear = defaults<serrate_linear_args>();
+        linear.x = linear.out = floats;
+        linear.weight = empty({0, 0});
+        CHECK(succeeds(run(backend, serrate_linear_workspace_size, serrate_linear, linear)));
+      }
     }
   }
 }

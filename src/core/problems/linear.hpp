@@ -83,6 +83,8 @@ struct QuantizeProblem {
   OutputRows scale;  // One float a row, which is only read if `fixed_scale`.
   bool fixed_scale = false;
   Quantization form{DType::kInt8};
+
+  bool is_empty() const { return rows == 0 || (width == 0 && fixed_scale); }
 };
 
 struct DequantizeProblem {
@@ -93,6 +95,8 @@ struct DequantizeProblem {
   InputMatrix x;  // Its rows are contiguous.
   OutputRows out;
   StridedVector row_scale, column_scale;
+
+  bool is_empty() const { return rows == 0 || width == 0; }
 };
 
 }  // namespace serrate

@@ -205,13 +205,13 @@ void run(const Launch& launch, const LinearProblem& problem, const LinearPlan& p
 }
 
 void run(const Launch& launch, const QuantizeProblem& problem, NoPlan) {
-  if (problem.rows == 0) return;
+  if (problem.is_empty()) return;
   SERRATE_IF_CUDA (launch.context) return cuda::quantize_rows(launch, problem);
   cpu::quantize_rows(launch, problem);
 }
 
 void run(const Launch& launch, const DequantizeProblem& problem, NoPlan) {
-  if (problem.rows == 0 || problem.width == 0) return;
+  if (problem.is_empty()) return;
   SERRATE_IF_CUDA (launch.context) return cuda::dequantize_rows(launch, problem);
   cpu::dequantize_rows(launch, problem);
 }

@@ -43,6 +43,7 @@ void run(const Launch& launch, const InRuns<Problem>& problem, const Plan& plan)
   const auto advance = []<class T>(T*& data, int64_t bytes) {
     data = static_cast<std::conditional_t<std::is_const_v<T>, const char, char>*>(data) + bytes;
   };
+  if (problem.first.is_empty()) return;  // No memory then bounds the count of runs.
   for (int64_t index = 0; index < problem.runs.count(); ++index) {
     const RowRuns::PerTensor start = problem.runs.start(index);
     Problem part = problem.first;
