@@ -74,6 +74,7 @@ class Job:
     title: str
     command: list[str]
     variables: dict[str, str] = field(default_factory=dict)
+    cases: int | None = None
     output: str = ""
     passed: bool = False
 
@@ -94,6 +95,9 @@ class Job:
         rest, known = without_known_reports(self.check, self.output)
         if result.returncode == 1 and known and is_clean(rest):
             verdict, self.passed = f"passed with {known} known reports", True
+        # doctest says nothing of a name that matches no case.
+        if self.passed and self.cases and not re.search(rf"test cases: +{self.cases} \|", self.output):
+            verdict, self.passed = f"FAILED to run all {self.cases} cases", False
         lines = [f"{self.check} {verdict} in {time.monotonic() - started:.1f} s: {self.title}"]
         if not self.passed:
             lines += dict.fromkeys(line for line in rest.splitlines() if not NOISE.match(line))
@@ -126,8 +130,9 @@ def sanitizer_jobs(tests: str, tool: str, shards: int) -> list[Job]:
     sanitizer += ["--max-connections=256", *TOOL_OPTIONS.get(tool, [])]
 
     def job(chosen: list[str], *options: str) -> Job:
-        command = [*sanitizer, *options, tests, KERNELS_SUITE, f"--test-case={','.join(chosen)}"]
-        return Job(tool, "; ".join(chosen), command, {"SERRATE_TEST_GUARD_BYTES": "0"})
+        names = ",".join(case.replace(",", r"\,") for case in chosen)
+        command = [*sanitizer, *options, tests, KERNELS_SUITE, f"--test-case={names}"]
+        return Job(tool, "; ".join(chosen), command, {"SERRATE_TEST_GUARD_BYTES": "0"}, len(chosen))
 
     apart = []
     if tool == "racecheck":
