@@ -158,8 +158,8 @@ class HopperConsumer {
     read_head(next);
     scores.draw_mask();
     if constexpr (Config::kIsSliced) {
-      if (!is_urgent) end_share();
       if (now.flags & kClosesKeys) close_keys(now);
+      if (!is_urgent) end_share();
       add_other_slices(scores, next);
     }
     scores.load_lse();
@@ -416,6 +416,7 @@ class HopperConsumer {
     store(call_.problem.grad_v, problem_.value_dim, grad_v_, Config::late_factor(problem_));
   }
 
+  // This frees the step's slot, so step(at) must not be read again.
   __device__ __forceinline__ void end_step(const Place& at) const {
     __syncwarp();
     if (elect_one()) pipeline_.share_added[at.step.stage].arrive();

@@ -180,7 +180,7 @@ __device__ __forceinline__ void follow_steps(Pipeline<Config>& pipeline, Serve&&
     pipeline.step_ring.wait_full(at);
     const Step& step = pipeline.steps[at.stage];
     if (step.flags == kNoMoreSteps) return;
-    serve(step, at.stage);
+    serve(step, at);
     __syncwarp();
     pipeline.step_ring.release(at);
   }
@@ -259,7 +259,7 @@ __device__ __forceinline__ void load_tiles(const BackwardCall& call, const Hoppe
   RingCursor<Config::kQueryStages> query_at;
   RingCursor<Config::kKeyStages> key_at;
   RingCursor<kOutStages> out_at;
-  follow_steps(pipeline, [&](const Step& step, uint32_t) {
+  follow_steps(pipeline, [&](const Step& step, RingCursor<kStepSlots>) {
     if constexpr (Config::kIsSliced) load_other_slices(call, maps, pipeline, step, query_at);
     const int column = Config::first_column(call);
     Barrier& queries = pipeline.query_ring.full[query_at.stage];

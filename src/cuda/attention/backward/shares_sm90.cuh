@@ -9,14 +9,22 @@
 
 namespace serrate::cuda::backward {
 
+// An mbarrier's phase must be waited for before the next one begins, and the consumers wait only where they must.
+template <class Config>
+__device__ __forceinline__ void pass_semaphore(Pipeline<Config>& pipeline, RingCursor<kStepSlots> at) {
+  __syncwarp();
+  if (lane_index() == 0) pipeline.semaphore_acquired[at.stage].arrive();
+  __syncwarp();
+  pipeline.semaphore_acquired[at.stage].wait(at.parity);
+}
+
 template <class Config>
 __device__ __forceinline__ void acquire_semaphores(const BackwardCall& call, Pipeline<Config>& pipeline) {
   DeltaFinder<Config> delta;  // This warp has the time.
-  follow_steps(pipeline, [&](const Step& step, uint32_t slot) {
+  follow_steps(pipeline, [&](const Step& step, RingCursor<kStepSlots> at) {
     delta.serve(pipeline, step, Config::delta_unit(call.problem.forward));
     if (step.flags & kAwaits) await_shares(call.scratch.shares + step.scratch_index, step.awaited);
-    __syncwarp();
-    if (lane_index() == 0) pipeline.semaphore_acquired[slot].arrive();
+    pass_semaphore(pipeline, at);
   });
 }
 
@@ -68,9 +76,7 @@ __device__ __forceinline__ void send_shares(const BackwardCall& call, Pipeline<C
     const int bytes = step.rows * call.scratch.sum_columns * static_cast<int>(sizeof(float));
     if (flags & kAwaits) await_shares(shares, step.awaited);
     fence_async_proxy_global();
-    __syncwarp();
-    if (lane_index() == 0) pipeline.semaphore_acquired[at.stage].arrive();
-    __syncwarp();
+    pass_semaphore(pipeline, at);
     pipeline.share_added[at.stage].wait(at.parity);
     if (lane_index() == 0) {
       if (flags & kReports) {
