@@ -32,6 +32,8 @@ RACECHECK_SLOWDOWN = 3
 # cuBLASLt's 16-bit kernels hang or fault under racecheck. It skips the first case, and in the second checks only ours.
 CUBLASLT_CASE = "dense products: 16-bit cuBLASLt and the tuner"
 TUNED_CASE = "dense products: every tiling"
+# On Hopper's path, each reuse of a ring's slot is a false report, and allowing them all would hide any true one.
+LONG_CASE = "attention backward: many steps"
 ACCESS = re.compile(r"^=+ +(?:Error: Race reported between |and )?((?:\w+ access )?at .*)", re.M)
 REPORT = re.compile(r"^=+ (?!COMPUTE-SANITIZER|\w+ SUMMARY)[^ =\n].*\n(?:=+  .*\n)*", re.M)
 # Reports that are no faults; docs/testing.md says why. A pattern must match all of a report's accesses.
@@ -129,15 +131,15 @@ def sanitizer_jobs(tests: str, tool: str, shards: int) -> list[Job]:
     shards *= RACECHECK_SLOWDOWN if tool == "racecheck" else 1
     sanitizer += ["--max-connections=256", *TOOL_OPTIONS.get(tool, [])]
 
-    def job(chosen: list[str], *options: str) -> Job:
+    def job(chosen: list[str], *options: str, **variables: str) -> Job:
         names = ",".join(case.replace(",", r"\,") for case in chosen)
         command = [*sanitizer, *options, tests, KERNELS_SUITE, f"--test-case={names}"]
-        return Job(tool, "; ".join(chosen), command, {"SERRATE_TEST_GUARD_BYTES": "0"}, len(chosen))
+        return Job(tool, "; ".join(chosen), command, {"SERRATE_TEST_GUARD_BYTES": "0"} | variables, len(chosen))
 
     apart = []
     if tool == "racecheck":
-        cases = [case for case in cases if case not in (CUBLASLT_CASE, TUNED_CASE)]
-        apart = [job([TUNED_CASE], "--kernel-name=kns=serrate")]
+        cases = [case for case in cases if case not in (CUBLASLT_CASE, TUNED_CASE, LONG_CASE)]
+        apart = [job([TUNED_CASE], "--kernel-name=kns=serrate"), job([LONG_CASE], SERRATE_TEST_BACKENDS="portable")]
     return apart + [job(chosen) for shard in range(shards) if (chosen := cases[shard::shards])]
 
 

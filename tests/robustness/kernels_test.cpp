@@ -368,10 +368,14 @@ TEST_SUITE("robustness/kernels" * needs_gpu()) {
   TEST_CASE("attention backward: float16") { check_backward(kFloat16); }
   TEST_CASE("attention backward: bfloat16") { check_backward(kBFloat16); }
 
-  TEST_CASE("attention backward: heads of 96, and tall steps") {
-    for (const int32_t dtype : {kFloat16, kBFloat16}) {
-      attention_tests::check_backward(mixed(dtype, 96));
-      for (const int64_t dim : {64, 256})
+  TEST_CASE("attention backward: heads of 96") {
+    for (const int32_t dtype : kHalfTypes) attention_tests::check_backward(mixed(dtype, 96));
+  }
+
+  // The portable kernel takes tall steps, and Hopper's goes round its rings.
+  TEST_CASE("attention backward: many steps") {
+    for (const int32_t dtype : kHalfTypes) {
+      for (const int64_t dim : {64, 128, 256, 320})
         attention_tests::check_backward({.queries = {2050}, .keys = {135}, .dtype = dtype, .heads = 1, .dim = dim});
     }
   }
