@@ -1,6 +1,7 @@
-"""Fixtures that run one test on every kind of array and every path that this machine has."""
+"""Shared fixtures. Most run one test on every kind of array and every path that this machine has."""
 
 import os
+import signal
 
 import pytest
 import serrate
@@ -43,3 +44,11 @@ def backend(request):
 def gpu():
     """Skips the test without a GPU."""
     return _open("serrate-cuda")
+
+
+@pytest.fixture
+def on_sigint():
+    """Sets SIGINT's handler for one test."""
+    before = signal.getsignal(signal.SIGINT)
+    yield lambda function: signal.signal(signal.SIGINT, function)
+    signal.signal(signal.SIGINT, before)

@@ -1,1 +1,1 @@
-from fixtures import backend, gpu  # noqa: F401
+from fixtures import backend, gpu, on_sigint  # noqa: F401

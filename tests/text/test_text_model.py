@@ -151,9 +151,8 @@ def test_memory_stays_flat(backend, folder):
     assert sizes[-1] - sizes[3] < 8 << 20
 
 
-def test_ctrl_c_stops_a_call_and_the_model_goes_on(folder, alone, request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+def test_ctrl_c_stops_a_call_and_the_model_goes_on(folder, alone, on_sigint):
+    on_sigint(signal.default_int_handler)  # A shell's background job ignores it.
     model = serrate.TextModel.load(folder, "cpu")
     timer = threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT))
     texts = list(alone) * 10_000

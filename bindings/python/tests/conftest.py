@@ -1,5 +1,5 @@
 import pytest
-from fixtures import backend, gpu, place  # noqa: F401
+from fixtures import backend, gpu, on_sigint, place  # noqa: F401
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -10,14 +10,6 @@ import pytest
 import serrate
 
 
-@pytest.fixture
-def handler():
-    """Sets SIGINT's handler for one test."""
-    before = signal.getsignal(signal.SIGINT)
-    yield lambda function: signal.signal(signal.SIGINT, function)
-    signal.signal(signal.SIGINT, before)
-
-
 class Run:
     """A chain of products whose first and last results are outputs, and a SIGINT once the first is written."""
 
@@ -50,8 +42,8 @@ class Run:
             thread.join()
 
 
-def test_ctrl_c_stops_a_run_before_its_end(handler):
-    handler(signal.default_int_handler)
+def test_ctrl_c_stops_a_run_before_its_end(on_sigint):
+    on_sigint(signal.default_int_handler)
     run = Run(2000)
     with pytest.raises(KeyboardInterrupt):
         run.interrupted()
@@ -59,22 +51,22 @@ def test_ctrl_c_stops_a_run_before_its_end(handler):
     assert run.model.run({"x0": np.ones((1, 256), np.float32)})["x2000"].all()
 
 
-def test_a_handler_that_raises_nothing_loses_no_result(handler):
+def test_a_handler_that_raises_nothing_loses_no_result(on_sigint):
     run, seen = Run(100), []
-    handler(lambda *_: seen.append(True))
+    on_sigint(lambda *_: seen.append(True))
     run.interrupted()
     assert (seen, run.last.all()) == ([True], True)
 
 
-def test_an_ignored_signal_stays_ignored(handler):
-    handler(signal.SIG_IGN)
+def test_an_ignored_signal_stays_ignored(on_sigint):
+    on_sigint(signal.SIG_IGN)
     run = Run(30)
     run.interrupted()
     assert run.last.all()
 
 
-def test_other_threads_runs_go_on(handler):
-    handler(lambda *_: None)
+def test_other_threads_runs_go_on(on_sigint):
+    on_sigint(lambda *_: None)
     run = Run(30)
     with ThreadPoolExecutor(1) as pool:
         finished = pool.submit(run)
